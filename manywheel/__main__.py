@@ -1,0 +1,3 @@
+from manywheel.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Facts about runtimes and build lanes, kept as data and validated on load."""

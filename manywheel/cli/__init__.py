@@ -1,0 +1,77 @@
+"""The command line: arguments, output and exit codes. Nothing outside this package prints.
+
+Each command is a module with `configure(parser)` and `run(arguments) -> int`. Only the module of the
+command that was called is imported, and it imports its job inside `run`, so that `--help` is quick.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from manywheel import __version__
+from manywheel.cli import output
+from manywheel.errors import FaultError, InputError, ManywheelError
+
+COMMANDS = {
+    "repair": "write a wheel that loads with no environment set up",
+    "preflight": "install a wheel, import it with nothing set, and say where each library came from",
+    "matrix": "list the builds in ci/manywheel.yml, and the combinations that were dropped",
+    "workflows": "write .github/workflows/, or report drift",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError.of("usage", message, fix=f"see `{self.prog} --help`")
+
+
+def build_parser(command: str | None) -> argparse.ArgumentParser:
+    parser = _Parser(prog="manywheel", description="Proven Linux wheels for CPU, CUDA, ROCm, XPU and TPU.")
+    parser.add_argument("--version", action="version", version=f"manywheel {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        if name == command:
+            module = importlib.import_module(f"manywheel.cli.{name}")
+            module.configure(subparser)
+            subparser.add_argument("--json", action="store_true", help="print one JSON document instead")
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    command = next((word for word in words if not word.startswith("-")), None)
+    output.tolerate_any_encoding()
+    # A cancelled CI job gets SIGTERM: unwind as for Ctrl-C, so that scratch files and children go.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments = build_parser(command).parse_args(words)
+        exit_code: int = arguments.run(arguments)
+        sys.stdout.flush()
+        return exit_code
+    except KeyboardInterrupt:
+        print("manywheel: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as problem:
+        failure: ManywheelError = FaultError.from_os_error(problem)
+    except ManywheelError as problem:
+        failure = problem
+    if "--json" in words:
+        output.print_json(command or "", failure.exit_code, findings=[f.to_json() for f in failure.findings])
+    output.print_findings(failure.findings)
+    return failure.exit_code

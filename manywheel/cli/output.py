@@ -1,0 +1,73 @@
+"""Writing for people and for programs. Results go to stdout; findings and progress go to stderr."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from manywheel.findings import Finding
+
+JSON_FORMAT_VERSION = 1
+_FINDINGS_SHOWN_PER_CODE = 8
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
+# Control characters, and the two markers by which a line of a GitHub Actions log becomes a command.
+_UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|(?<=#)#(?=\[)")
+_COMMAND_MARKER = re.compile(r"^(\s*):(?=:)")
+
+
+def tolerate_any_encoding() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def as_text(line: str) -> str:
+    """Make one line safe to show: names from a wheel must not steer a terminal or a CI runner."""
+    escaped = _UNSAFE.sub(lambda match: f"\\x{ord(match[0]):02x}", line)
+    return _COMMAND_MARKER.sub(r"\1\\x3a", escaped)
+
+
+def say(line: str = "", stream: TextIO | None = None) -> None:
+    print(as_text(line), file=stream or sys.stdout, flush=True)
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_json(command: str, exit_code: int, **fields: object) -> None:
+    document = {"format_version": JSON_FORMAT_VERSION, "command": command, "exit_code": exit_code, **fields}
+    print(json.dumps(document, indent=2))
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    """Errors come last, where the eye lands. Many findings of one kind read as one."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: -list(_COLOURS).index(finding.severity)):
+        groups.setdefault((finding.severity, finding.code), []).append(finding)
+    for (severity, code), group in groups.items():
+        # Each mistake in a call or a config needs its own correction, so none is folded away.
+        shown = group if code.startswith(("config", "usage")) else group[:_FINDINGS_SHOWN_PER_CODE]
+        label = _coloured(f"{severity}[{code}]", _COLOURS[severity])
+        for finding, following in zip(shown, [*shown[1:], None], strict=True):
+            first, *rest = str(finding).split("\n")
+            print(f"{label} {as_text(first)}", file=sys.stderr)
+            for line in rest:
+                say(f"    {line}", sys.stderr)
+            if finding.fix and not (following and following.fix == finding.fix):
+                say(f"    fix: {finding.fix}", sys.stderr)
+        if len(group) > len(shown):
+            say(f"    and {len(group) - len(shown)} more of this kind; --json lists them all", sys.stderr)
+
+
+def _coloured(text: str, colour: str) -> str:
+    if sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        return f"\x1b[{colour}m{text}\x1b[0m"
+    return text

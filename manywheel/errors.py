@@ -1,0 +1,44 @@
+"""The failures that end a job. Each carries its findings and the exit code that it stands for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from manywheel.findings import Finding, error
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class ManywheelError(Exception):
+    exit_code: ClassVar[int]
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__("\n".join(map(str, findings)))
+        self.findings = findings
+
+    @classmethod
+    def of(cls, code: str, cause: str, *, file: str = "", fix: str = "") -> Self:
+        return cls(error(code, cause, file=file, fix=fix))
+
+    @classmethod
+    def from_os_error(cls, problem: OSError) -> Self:
+        return cls.of("io-error", problem.strerror or str(problem), file=str(problem.filename or ""))
+
+
+class FaultError(ManywheelError):
+    """The wheel or the repository has a fault."""
+
+    exit_code = 1
+
+
+class InputError(ManywheelError):
+    """The call, the config or an input file cannot be understood."""
+
+    exit_code = 2
+
+
+class UntestableError(ManywheelError):
+    """This machine cannot run the test. Never a pass."""
+
+    exit_code = 3

@@ -1,0 +1,51 @@
+"""The one way that a helper program is run."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from manywheel.errors import FaultError
+
+Argument = str | os.PathLike[str]
+_OUTPUT_LINES_SHOWN = 30
+
+
+def capture(command: Sequence[Argument], env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+    """Run to the end, whatever the exit status."""
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env=env, check=False
+        )
+    except OSError as problem:
+        raise FaultError.of("tool-failed", f"cannot run {command[0]}: {problem.strerror}") from problem
+
+
+def run(
+    command: Sequence[Argument],
+    *,
+    code: str = "tool-failed",
+    file: str = "",
+    fix: str = "",
+    env: Mapping[str, str] | None = None,
+    name: str = "",
+) -> str:
+    """Return the standard output, or fail with the end of all that the program printed."""
+    done = capture(command, env)
+    if done.returncode:
+        cause = f"{name or os.path.basename(command[0])} {describe_exit(done.returncode)}"
+        raise FaultError.of(code, with_output(cause, done.stdout + done.stderr), file=file, fix=fix)
+    return done.stdout
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+
+
+def with_output(cause: str, output: str) -> str:
+    lines = output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
+    return "\n".join([f"{cause}:", *lines]) if lines else cause

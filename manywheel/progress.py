@@ -1,0 +1,16 @@
+"""How a job tells whoever is watching how far it is."""
+
+from __future__ import annotations
+
+
+class Progress:
+    """Shows nothing; the command line has subclasses that do. `advance` is called from any thread."""
+
+    def stage(self, description: str, total_bytes: int | None = None) -> None:
+        pass
+
+    def advance(self, byte_count: int) -> None:
+        pass
+
+
+SILENT = Progress()

@@ -1,0 +1,151 @@
+"""What can be built, in which image and on which runner: lanes.json as validated, typed facts."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from manywheel.errors import FaultError
+
+DATA = Path(__file__).with_name("lanes.json")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    runner: str
+    docker_platform: str
+    aliases: tuple[str, ...] = ()
+    emulated: bool = False  # `runner` has another CPU
+    preflight_image: str = ""  # for runners that cannot install a Python of this architecture
+    missing_pythons: Mapping[str, str] = field(default_factory=dict)  # version -> reason
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """One version of an accelerator's toolkit."""
+
+    gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by CPU architecture
+    index: str = ""  # where its runtime wheels are, if not on the default index
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    name: str
+    variant: str  # the label, with {major} and {minor} if it has versions
+    images: Mapping[str, str]  # by CPU architecture: it exists on these and no others
+    toolkits: Mapping[str, Toolkit]  # by version, or under "" if it has no versions
+    aliases: tuple[str, ...] = ()
+    plat: str = ""
+    large_image: bool = False
+    gpu_key: str = ""  # the target key, and repair option, that lists its GPUs
+    gpu_variable: str = ""
+    gpu_separator: str = ";"
+    has_ptx: bool = False
+    tests: str = ""  # set if it builds nothing, and tests this accelerator's wheel instead
+    docker_options: tuple[str, ...] = ()
+    missing_pythons: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def versioned(self) -> bool:
+        return "" not in self.toolkits
+
+    def label(self, version: str) -> str:
+        major, _, minor = version.partition(".")
+        return self.variant.format(major=major, minor=minor)
+
+
+@dataclass(frozen=True)
+class Action:
+    version: str
+    commit: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    pythons: tuple[str, ...]  # what the images hold
+    tool_python: str  # the one that runs manywheel itself
+    default_arch: str
+    architectures: Mapping[str, Architecture]
+    accelerators: Mapping[str, Accelerator]
+    actions: Mapping[str, Action]
+
+
+@cache
+def load() -> Catalog:
+    return parse(DATA.read_text(encoding="utf-8"))
+
+
+def parse(text: str) -> Catalog:
+    try:
+        data = _frozen(json.loads(text))
+        data["architectures"] = {
+            name: Architecture(name, **_frozen(entry)) for name, entry in data["architectures"].items()
+        }
+        data["accelerators"] = {
+            name: _accelerator(name, _frozen(entry)) for name, entry in data["accelerators"].items()
+        }
+        data["actions"] = {name: Action(**entry) for name, entry in data["actions"].items()}
+        catalog = Catalog(**data)
+        problems = list(_problems(catalog))
+    except (AttributeError, KeyError, TypeError, ValueError) as problem:
+        problems = [f"an entry has the wrong shape: {problem}"]
+    if problems:
+        raise FaultError.of("catalog-invalid", "\n".join(problems), file=DATA.name)
+    return catalog
+
+
+def _frozen(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
+
+
+def _accelerator(name: str, entry: dict[str, Any]) -> Accelerator:
+    versions = entry.pop("versions", None) or {"": {"gpus": entry.pop("gpus", {})}}
+    toolkits = {version: _toolkit(**toolkit) for version, toolkit in versions.items()}
+    return Accelerator(name, toolkits=toolkits, **entry)
+
+
+def _toolkit(gpus: dict[str, str], index: str = "") -> Toolkit:
+    return Toolkit({arch: tuple(names.split()) for arch, names in gpus.items()}, index)
+
+
+def _problems(catalog: Catalog) -> Iterator[str]:
+    if catalog.tool_python not in catalog.pythons:
+        yield f"tool_python {catalog.tool_python} is not among the Pythons"
+    if catalog.default_arch not in catalog.architectures:
+        yield f"default_arch {catalog.default_arch} is not among the architectures"
+    for name, action in catalog.actions.items():
+        if not re.fullmatch(r"[0-9a-f]{40}", action.commit):
+            yield f"{name} is not pinned to a commit"
+    for architecture in catalog.architectures.values():
+        if architecture.runner.endswith("-latest"):
+            yield f"{architecture.name}: the runner {architecture.runner} is not pinned"
+        if architecture.emulated and not architecture.preflight_image:
+            yield f"{architecture.name}: an emulated architecture needs a preflight_image"
+    labels: set[str] = set()
+    for accelerator in catalog.accelerators.values():
+        yield from (f"{accelerator.name}: {cause}" for cause in _accelerator_problems(accelerator, catalog))
+        for label in map(accelerator.label, accelerator.toolkits):
+            if label in labels:
+                yield f"{accelerator.name}: the variant {label} is used twice"
+            labels.add(label)
+
+
+def _accelerator_problems(accelerator: Accelerator, catalog: Catalog) -> Iterator[str]:
+    for arch in sorted(accelerator.images.keys() - catalog.architectures.keys()):
+        yield f"unknown architecture {arch}"
+    if accelerator.tests and accelerator.tests not in catalog.accelerators:
+        yield f"it tests the unknown accelerator {accelerator.tests}"
+    if not accelerator.tests and not accelerator.plat:
+        yield "it builds wheels, so it needs a plat"
+    for version, toolkit in accelerator.toolkits.items():
+        if not re.fullmatch(r"(\d+\.\d+)?", version):
+            yield f"the version {version} is not MAJOR.MINOR"
+        for arch in accelerator.images:
+            if accelerator.gpu_variable and not toolkit.gpus.get(arch):
+                yield f"{accelerator.label(version)} has no GPU list for {arch}"

@@ -1,0 +1,155 @@
+"""Typed readers for YAML nodes. A mistake is noted and reading goes on, so that all are reported at once."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import yaml
+
+from manywheel.config.document import MERGE_TAG, is_null
+from manywheel.errors import InputError
+from manywheel.findings import Finding, error
+
+T = TypeVar("T")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class BadValue(Exception):
+    """Raised by a function that converts one piece of text."""
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(cause)
+        self.fix = fix
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean `{nearest[0]}`?" if nearest else f"use one of: {', '.join(known)}"
+
+
+class Mistakes:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        # A dict, because an alias would otherwise repeat the mistakes of what it names.
+        self._lines: dict[Finding, int] = {}
+
+    def add(self, line: int, code: str, cause: str, fix: str = "") -> None:
+        self._lines[error(code, cause, file=f"{self._path}:{line}", fix=fix)] = line
+
+    def raise_if_any(self) -> None:
+        if self._lines:
+            raise InputError(*sorted(self._lines, key=self._lines.__getitem__))
+
+
+@dataclass(frozen=True)
+class Field:
+    """A node, and the key that it stands under."""
+
+    name: str
+    node: yaml.Node
+    mistakes: Mistakes
+
+    @property
+    def line(self) -> int:
+        return int(self.node.start_mark.line) + 1
+
+    @property
+    def is_scalar(self) -> bool:
+        return isinstance(self.node, yaml.ScalarNode)
+
+    def refuse(self, cause: str, fix: str = "", code: str = "config-value") -> None:
+        self.mistakes.add(self.line, code, f"{self.name}: {cause}" if self.name else cause, fix)
+
+    def value(self, convert: Callable[[str], T]) -> T | None:
+        if not self.is_scalar:
+            shape = "a list" if isinstance(self.node, yaml.SequenceNode) else "a mapping"
+            self.refuse(f"expected one value, found {shape}")
+        elif is_null(self.node) or not self.node.value.strip():
+            self.refuse("has no value")
+        elif not self.node.value.strip().isprintable():
+            self.refuse(f"{self.node.value!r} holds a line break or an invisible character")
+        else:
+            try:
+                return convert(self.node.value.strip())
+            except BadValue as problem:
+                self.refuse(str(problem), problem.fix)
+        return None
+
+    def items(self) -> list[Field]:
+        """One value stands for a list of one, and no value for an empty list."""
+        if isinstance(self.node, yaml.SequenceNode):
+            return [Field(self.name, node, self.mistakes) for node in self.node.value]
+        return [] if is_null(self.node) else [self]
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(text for item in self.items() if (text := item.value(str)))
+
+    def words(self, convert: Callable[[str], str]) -> tuple[str, ...]:
+        """A list of distinct words, which may also be typed as `a, b` or `a;b`."""
+        if not self.items():
+            self.refuse("has no value")
+        found: dict[str, None] = {}
+        for item in self.items():
+            for typed in re.split(r"[,; ]+", text) if (text := item.value(str)) else ():
+                try:
+                    word = convert(typed)
+                except BadValue as problem:
+                    item.refuse(str(problem), problem.fix)
+                    continue
+                if word in found:
+                    item.refuse(f"{word} is listed twice")
+                found[word] = None
+        return tuple(found)
+
+    def mapping(self, known: Collection[str]) -> dict[str, Field]:
+        """The entries by canonical key: lower case, with underscores."""
+        if is_null(self.node):
+            return {}
+        if not isinstance(self.node, yaml.MappingNode):
+            self.refuse("expected lines of the form `key: value`", f"the keys are: {', '.join(known)}")
+            return {}
+        merged: dict[str, Field] = {}
+        entries: dict[str, Field] = {}
+        lines: dict[str, int] = {}
+        for key_node, node in self.node.value:
+            if key_node.tag == MERGE_TAG:
+                for base in Field(self.name, node, self.mistakes).items():
+                    merged = base.mapping(known) | merged
+                continue
+            key_field = Field(self.name, key_node, self.mistakes)
+            if not (typed := key_field.value(str)):
+                continue
+            key = typed.lower().replace("-", "_")
+            if key not in known:
+                fix = "put a space after the colon" if ":" in key else suggest(key, known)
+                key_field.refuse(f"unknown key `{typed}`", fix, "config-unknown-key")
+            elif key in entries:
+                cause = f"`{typed}` is already set on line {lines[key]}"
+                key_field.refuse(cause, "keep one of the two", "config-repeated-key")
+            else:
+                entries[key] = Field(key, node, self.mistakes)
+                lines[key] = key_field.line
+        return merged | entries
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise BadValue(f"`{text}` is neither true nor false")
+    return _BOOLEANS[text.lower()]
+
+
+def integer(text: str) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,18}", text):
+        raise BadValue(f"`{text}` is not a whole number")
+    return int(text)
+
+
+def number(text: str) -> float:
+    if not re.fullmatch(r"[-+]?([0-9]{1,18}(\.[0-9]*)?|\.[0-9]+)", text):
+        raise BadValue(f"`{text}` is not a number")
+    return float(text)

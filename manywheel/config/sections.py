@@ -1,0 +1,58 @@
+"""The sections that hold a command's default options. A new option is one line in the table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import MappingProxyType
+
+from manywheel.config import fields
+from manywheel.config.fields import Field
+
+Kind = Callable[[Field], object]
+TEXT: Kind = partial(Field.value, convert=str)
+LIST: Kind = Field.texts
+BOOL: Kind = partial(Field.value, convert=fields.boolean)
+INT: Kind = partial(Field.value, convert=fields.integer)
+NUMBER: Kind = partial(Field.value, convert=fields.number)
+
+SECTIONS: Mapping[str, Mapping[str, Kind]] = {
+    "repair": {
+        "plat": TEXT,
+        "lib_dir": TEXT,
+        "lib_sdir": TEXT,
+        "local_version": TEXT,
+        "build_tag": TEXT,
+        "exclude": LIST,
+        "include": LIST,
+        "keep_name": LIST,
+        "rename": LIST,
+        "require": LIST,
+        "drop_require": LIST,
+        "ldpaths": LIST,
+        "only_plat": BOOL,
+        "no_update_tags": BOOL,
+        "strip": BOOL,
+        "clear_execstack": BOOL,
+        "disable_isa_ext_check": BOOL,
+        "allow_pure_python_wheel": BOOL,
+        "zip_compression_level": INT,
+    },
+    "preflight": {
+        "import": LIST,
+        "allow": LIST,
+        "extra_index_url": LIST,
+        "find_links": LIST,
+        "index_url": TEXT,
+        "installer": TEXT,
+        "timeout": NUMBER,
+    },
+}
+
+
+def read(section: Field | None) -> Mapping[str, object]:
+    """Only the keys that the file gives, so that the command's own defaults apply to the rest."""
+    if section is None:
+        return MappingProxyType({})
+    kinds = SECTIONS[section.name]
+    return MappingProxyType({key: kinds[key](field) for key, field in section.mapping(kinds).items()})

@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# Install the compilers, emulators and linters that the full test suite uses, on Debian or Ubuntu.
+# System packages need root or sudo; the rest goes into .cache/tools. What is present is left alone.
+set -euo pipefail
+
+tools="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.cache/tools"
+python="${PYTHON:-python3}"
+
+actionlint_module=github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+# nvcc does not pin its own parts, and mixed versions reject each other's PTX.
+cuda_wheels=(
+  'nvidia-cuda-nvcc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+  'nvidia-cuda-cccl==13.0.*' 'nvidia-nvvm==13.0.*' 'nvidia-cuda-cuobjdump==13.*'
+)
+
+say() { echo "install-toolchains: $*" >&2; }
+die() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+installed() { [[ "$(dpkg-query -W -f '${db:Status-Abbrev}\n' "$1" 2>/dev/null)" == *ii* ]]; }
+
+apt_install() {
+  local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  for package in "$@"; do
+    installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    have sudo || die "root or sudo is needed to install: ${missing[*]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "installing ${missing[*]}"
+  "${apt[@]}" update
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+python_is_complete() {
+  "$python" -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
+}
+
+install_system_packages() {
+  have apt-get || die "this script needs apt-get; elsewhere, tests skip the tools that they cannot find"
+  local target native packages=(
+    build-essential git unzip qemu-user musl-tools bubblewrap shellcheck rpm hipcc libamdhip64-dev
+  )
+  native="$(dpkg --print-architecture)"
+  for target in s390x:s390x aarch64:arm64 i686:i386; do # the compiler's name, then Debian's
+    [[ "${target#*:}" == "$native" ]] || packages+=("gcc-${target%:*}-linux-gnu" "libc6-dev-${target#*:}-cross")
+  done
+  python_is_complete || packages+=(python3-venv python3-dev)
+  apt_install "${packages[@]}"
+  # Newer releases put LLVM's version in this name, and there hipcc has brought it along.
+  installed 'rocm-device-libs*' || apt_install rocm-device-libs
+}
+
+install_actionlint() {
+  if [[ -x "$tools/bin/actionlint" ]] || have actionlint; then
+    return
+  fi
+  say "installing actionlint"
+  if have micromamba; then
+    micromamba create --quiet --yes --prefix "$scratch/conda" --override-channels -c conda-forge actionlint
+    install "$scratch/conda/bin/actionlint" "$tools/bin/"
+  elif have go; then
+    GOBIN="$tools/bin" go install "$actionlint_module"
+  else
+    die "actionlint needs micromamba or go to install it; or put its binary in $tools/bin"
+  fi
+}
+
+install_cuda() {
+  if [[ "$(cat "$tools/cuda/.requirements" 2>/dev/null)" == "${cuda_wheels[*]}" ]]; then
+    return
+  fi
+  say "installing nvcc and cuobjdump"
+  "$python" -m venv "$scratch/venv" # a distribution's Python may have no pip of its own
+  "$scratch/venv/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary :all: \
+    --target "$scratch/cuda" "${cuda_wheels[@]}"
+  echo "${cuda_wheels[*]}" >"$scratch/cuda/.requirements"
+  rm -rf "$tools/cuda"
+  mv "$scratch/cuda" "$tools/cuda"
+}
+
+mkdir -p "$tools/bin"
+scratch="$(mktemp -d "$tools/.partial-XXXXXX")"
+trap 'rm -rf "$scratch"' EXIT
+
+install_system_packages
+install_cuda
+install_actionlint
+say "everything is installed"

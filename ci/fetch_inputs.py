@@ -1,0 +1,128 @@
+"""Download the published wheels that tests and benchmarks read, so that they never use the network."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import importlib.metadata
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.tags import sys_tags
+from packaging.utils import parse_wheel_filename
+
+CACHE = Path(__file__).resolve().parents[1] / ".cache"
+WHEELS = CACHE / "wheels"
+
+
+@dataclass(frozen=True)
+class Download:
+    """Requirements that pip resolves together."""
+
+    requirements: tuple[str, ...]
+    expect: str = "*.whl"  # a file that must be among the results
+    fallback_index: str | None = None  # tried when pip's own configuration cannot supply them
+
+
+class DownloadError(Exception):
+    pass
+
+
+def own_requirements() -> tuple[str, ...]:
+    return tuple(line for line in importlib.metadata.requires("manywheel") or () if "extra ==" not in line)
+
+
+TORCH_CPU = Download(("torch==2.13.0+cpu",), "torch-2.13.0+cpu-*.whl", "https://download.pytorch.org/whl/cpu")
+TORCH_CUDA = Download(("torch==2.14.1",), "torch-2.14.1-*.whl")
+
+GROUPS = {
+    "test": [
+        TORCH_CPU,
+        Download((*own_requirements(), "hatchling", "setuptools")),  # to install manywheel offline
+        Download(("nvidia-cuda-runtime==13.0.*",)),
+        Download(("nvidia-cuda-runtime-cu12",)),
+        Download(("intel-sycl-rt==2026.1.*",)),
+    ],
+    "bench": [TORCH_CPU],
+    "large": [TORCH_CUDA],
+}
+
+
+def find(pattern: str, folder: Path = WHEELS) -> Path | None:
+    """The newest downloaded wheel that matches the glob and suits this interpreter."""
+    supported = set(sys_tags())
+    versions = {}
+    for path in sorted(folder.glob(pattern)):
+        if path.suffix == ".whl":
+            _, version, _, tags = parse_wheel_filename(path.name)
+            if tags & supported:
+                versions[path] = version
+    return max(versions, key=versions.__getitem__, default=None)
+
+
+def fetch(download: Download, folder: Path = WHEELS) -> None:
+    """Download unless an earlier run did and all of its files are still there."""
+    key = hashlib.sha256(f"{download} {next(iter(sys_tags()))}".encode()).hexdigest()[:16]
+    receipt = folder / ".receipts" / key
+    if receipt.exists() and all((folder / name).exists() for name in receipt.read_text().split()):
+        return
+    print(f"fetching {', '.join(download.requirements)}", flush=True)
+    receipt.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        names = _pip_download(download, folder)
+    except DownloadError as first:
+        if download.fallback_index is None:
+            raise
+        try:
+            names = _pip_download(download, folder, "--index-url", download.fallback_index)
+        except DownloadError as second:
+            raise DownloadError(f"{first}\nthen from {download.fallback_index}:\n{second}") from None
+    receipt.write_text("\n".join(names))
+
+
+def _pip_download(download: Download, folder: Path, *options: str) -> list[str]:
+    # Staged, so that an interrupted or wrong download never sits among the good ones.
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary", ":all:"]
+        command = [*pip, "--dest", staging, *options, *download.requirements]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise DownloadError("\n".join(done.stderr.strip().splitlines()[-4:]))
+        files = sorted(Path(staging).iterdir())
+        if not any(path.match(download.expect) for path in files):
+            raise DownloadError(f"expected {download.expect}, got {', '.join(path.name for path in files)}")
+        for path in files:
+            if not (folder / path.name).exists():
+                path.rename(folder / path.name)
+        return [path.name for path in files]
+
+
+def fetch_all(downloads: list[Download], folder: Path = WHEELS) -> int:
+    """Try every download and return the exit status: a failure is fatal in CI, and a warning elsewhere."""
+    strict = bool(os.environ.get("CI"))
+    status = 0
+    for download in downloads:
+        try:
+            fetch(download, folder)
+        except DownloadError as error:
+            wanted = ", ".join(download.requirements)
+            if strict:
+                print(f"error: cannot fetch {wanted}\n{error}", file=sys.stderr)
+                status = 1
+            else:
+                print(f"warning: cannot fetch {wanted}; tests that need it skip\n{error}", file=sys.stderr)
+    return status
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="+", choices=GROUPS)
+    return fetch_all([download for group in parser.parse_args().groups for download in GROUPS[group]])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

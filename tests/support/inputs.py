@@ -1,0 +1,17 @@
+"""Published wheels, as downloaded by ci/fetch_inputs.py, and the raw torch made from them."""
+
+from ci.fetch_inputs import WHEELS, find
+from ci.raw_torch import PUBLISHED, cached_raw_wheel
+from tests.support.tools import unavailable
+
+__all__ = ["WHEELS", "published", "raw_torch"]
+
+
+def published(glob):
+    """The newest downloaded wheel whose file name matches, such as "nvidia_cuda_runtime-13.*"."""
+    return find(glob) or unavailable(f"{glob} in {WHEELS} (see ci/fetch_inputs.py)")
+
+
+def raw_torch(variant="cpu"):
+    """torch as its build left it: "cpu" or "cu130". The file is shared between tests, so only read it."""
+    return cached_raw_wheel(published(PUBLISHED[variant]), variant)

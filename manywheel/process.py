@@ -13,7 +13,9 @@ Argument = str | os.PathLike[str]
 _OUTPUT_LINES_SHOWN = 30
 
 
-def capture(command: Sequence[Argument], env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+def capture(
+    command: Sequence[Argument], env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     """Run to the end, whatever the exit status."""
     try:
         return subprocess.run(

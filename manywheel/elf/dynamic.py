@@ -1,0 +1,167 @@
+"""The dynamic section and the tables that it points to: names, versions and symbols."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from manywheel.elf.facts import EM_S390, SHT_DYNSYM, Import, Section, Segment
+from manywheel.elf.image import DamagedElfError, Image, string_at
+
+DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
+DT_SONAME, DT_RPATH, DT_RUNPATH, DT_RELR = 14, 15, 29, 36
+DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1, DT_VERDEF, DT_VERNEED = (
+    0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE,
+)  # fmt: skip
+DF_1_PIE = 0x08000000
+_VERSION_INDEX, _VERSION_HIDDEN = 0x7FFF, 0x8000
+_STB_LOCAL, _STB_WEAK = 0, 2
+_MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
+
+
+class Dynamic:
+    def __init__(self, image: Image, segment: Segment, sections: tuple[Section, ...]) -> None:
+        self._image = image
+        self._sections = sections
+        count = segment.file_size // image.layout("WW").size
+        rows = image.table(
+            "WW", image.offset_of(segment.address, "dynamic section"), count, "dynamic section"
+        )
+        self._entries = list(itertools.takewhile(lambda row: row[0] != DT_NULL, rows))
+        self.tags: dict[int, int] = dict(self._entries)  # of a repeated tag the last counts, as in ld.so
+        if DT_STRTAB not in self.tags or DT_STRSZ not in self.tags:
+            raise DamagedElfError("its dynamic section names no string table")
+        self._strings = image.read(
+            self._offset(DT_STRTAB, "string table"), self.tags[DT_STRSZ], "string table"
+        )
+
+    def names(self, tag: int) -> tuple[str, ...]:
+        return tuple(string_at(self._strings, value) for kind, value in self._entries if kind == tag)
+
+    def path(self, tag: int) -> tuple[str, ...] | None:
+        if tag not in self.tags:
+            return None
+        text = string_at(self._strings, self.tags[tag])
+        return tuple(text.split(":")) if text else ()
+
+    @cached_property
+    def needed_versions(self) -> dict[int, tuple[str, str]]:
+        """Version index to version name and library."""
+        versions: dict[int, tuple[str, str]] = {}
+        if DT_VERNEED in self.tags:
+            for at, (_, _, library, first, _) in self._chain(
+                "HHIII", self._offset(DT_VERNEED, "version table")
+            ):
+                for _, (_, _, index, name, _) in self._chain("IHHII", at + first):
+                    if index & _VERSION_INDEX in versions:
+                        raise DamagedElfError("its version table repeats an index")
+                    names = string_at(self._strings, name), string_at(self._strings, library)
+                    versions[index & _VERSION_INDEX] = names
+        return versions
+
+    @cached_property
+    def defined_versions(self) -> dict[int, str]:
+        versions = {}
+        if DT_VERDEF in self.tags:
+            for at, row in self._chain("HHHHIII", self._offset(DT_VERDEF, "version table")):
+                _, flags, index, _, _, first, _ = row
+                if not flags & 1:  # the base entry only repeats the soname
+                    name = self._image.table("I", at + first, 1, "version table")[0][0]
+                    versions[index] = string_at(self._strings, name)
+        return versions
+
+    def imports(self) -> tuple[Import, ...]:
+        """Includes the variables that a program copies in: they are defined here, with another's version."""
+        versions, strings = self.needed_versions, self._strings
+        return tuple(
+            Import(
+                string_at(strings, name),
+                *versions.get(index & _VERSION_INDEX, ("", "")),
+                info >> 4 == _STB_WEAK,
+            )
+            for (name, info, section), (index,) in self._symbols()
+            if (not section or index in versions) and name and info >> 4 != _STB_LOCAL
+        )
+
+    def exports(self) -> frozenset[str]:
+        names = set()
+        for (name_at, info, section), (index,) in self._symbols():
+            if section and info >> 4 != _STB_LOCAL:
+                name = string_at(self._strings, name_at)
+                version = self.defined_versions.get(index & _VERSION_INDEX)
+                if version:
+                    names.add(f"{name}@{version}")
+                # A reference without a version binds to the default one, or to the oldest.
+                if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
+                    names.add(name)
+        return frozenset(names)
+
+    def python_modules(self) -> tuple[str, ...]:
+        if not any(prefix in self._strings for prefix in _MODULE_ENTRY_POINTS):
+            return ()
+        modules = {
+            string_at(self._strings, name).partition("_")[2]
+            for (name, _, section), _ in self._symbols()
+            if section and self._strings.startswith(_MODULE_ENTRY_POINTS, name)
+        }
+        return tuple(sorted(modules))
+
+    def _offset(self, tag: int, what: str) -> int:
+        return self._image.offset_of(self.tags[tag], what)
+
+    def _chain(self, fields: str, at: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """Records whose last field is the distance to the next."""
+        for _ in range(_VERSION_INDEX):
+            row = self._image.table(fields, at, 1, "version table")[0]
+            yield at, row
+            if not row[-1]:
+                return
+            at += row[-1]
+        raise DamagedElfError("its version table never ends")
+
+    def _symbols(self) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+        """Each symbol's name offset, info and section, with its version index."""
+        symbols, versions = self._symbol_tables
+        rows = self._image.layout("IBxH16x" if self._image.is_64 else "I8xBxH").iter_unpack(symbols)
+        return zip(rows, self._image.layout("H").iter_unpack(versions), strict=True)
+
+    @cached_property
+    def _symbol_tables(self) -> tuple[bytes, bytes]:
+        if DT_SYMTAB not in self.tags:
+            return b"", b""
+        entry_size = 24 if self._image.is_64 else 16
+        count = self._symbol_count(entry_size)
+        symbols = self._image.read(
+            self._offset(DT_SYMTAB, "symbol table"), count * entry_size, "symbol table"
+        )
+        if DT_VERSYM not in self.tags:
+            return symbols, bytes(2 * count)
+        return symbols, self._image.read(self._offset(DT_VERSYM, "version table"), 2 * count, "version table")
+
+    def _symbol_count(self, entry_size: int) -> int:
+        start = self.tags[DT_SYMTAB]
+        for section in self._sections:
+            if section.kind == SHT_DYNSYM and section.address == start:
+                return section.size // entry_size
+        if DT_HASH in self.tags:
+            fields = "WW" if self._image.target.machine == EM_S390 else "II"  # s390x alone has 8-byte words
+            return int(self._image.table(fields, self._offset(DT_HASH, "hash table"), 1, "hash table")[0][1])
+        if DT_GNU_HASH in self.tags and (count := self._count_from_gnu_hash()):
+            return count
+        # Nothing is exported, so no hash table covers the symbols: they reach to the next table.
+        tables = (self.tags.get(tag, 0) for tag in (DT_STRTAB, DT_VERSYM, DT_VERNEED, DT_GNU_HASH))
+        return (min((address for address in tables if address > start), default=start) - start) // entry_size
+
+    def _count_from_gnu_hash(self) -> int:
+        at = self._offset(DT_GNU_HASH, "hash table")
+        bucket_count, first_hashed, bloom_words, _ = self._image.table("IIII", at, 1, "hash table")[0]
+        buckets_at = at + 16 + bloom_words * self._image.layout("W").size
+        (last,) = max(self._image.table("I", buckets_at, bucket_count, "hash table"), default=(0,))
+        if not last or last < first_hashed:
+            return 0
+        chains_at = buckets_at + 4 * (bucket_count - first_hashed)
+        while not self._image.table("I", chains_at + 4 * last, 1, "hash table")[0][0] & 1:
+            last += 1
+        return int(last) + 1

@@ -1,0 +1,142 @@
+"""What is known about an ELF file once it has been read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+ET_EXEC, ET_DYN = 2, 3
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
+PT_GNU_STACK = 0x6474E551
+PF_X, PF_W, PF_R = 1, 2, 4
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_DYNAMIC, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 6, 8, 11
+SHF_WRITE, SHF_ALLOC = 1, 2
+EM_386, EM_PPC64, EM_S390, EM_ARM, EM_X86_64, EM_AARCH64, EM_RISCV, EM_LOONGARCH = (
+    3,
+    21,
+    22,
+    40,
+    62,
+    183,
+    243,
+    258,
+)
+
+
+class Target(NamedTuple):
+    """The loader uses a library only if all three agree with the program's."""
+
+    machine: int
+    bits: int
+    little_endian: bool
+
+
+ARCHITECTURES = {
+    Target(EM_X86_64, 64, True): "x86_64",
+    Target(EM_AARCH64, 64, True): "aarch64",
+    Target(EM_S390, 64, False): "s390x",
+    Target(EM_PPC64, 64, True): "ppc64le",
+    Target(EM_PPC64, 64, False): "ppc64",
+    Target(EM_386, 32, True): "i686",
+    Target(EM_ARM, 32, True): "armv7l",
+    Target(EM_RISCV, 64, True): "riscv64",
+    Target(EM_LOONGARCH, 64, True): "loongarch64",
+}
+_EXECUTABLE_STACK_BY_DEFAULT = (EM_386, EM_X86_64, EM_S390, EM_ARM)
+_MUSL = re.compile(r"libc\.so|libc\.musl-.*|(.*/)?ld-musl-.*")
+_GLIBC = re.compile(r"lib[cm]\.so\.6|libpthread\.so\.0|(.*/)?(ld-linux.*|ld64\.so\.[12])")
+
+
+class Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+
+class Section(NamedTuple):
+    name: str
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+
+
+class Import(NamedTuple):
+    """A symbol that another file must supply; `library` is known only for versioned ones."""
+
+    name: str
+    version: str
+    library: str
+    weak: bool
+
+
+@dataclass(frozen=True, eq=False)
+class ElfFile:
+    target: Target
+    flags: int
+    segments: tuple[Segment, ...]
+    sections: tuple[Section, ...]
+    interpreter: str = ""
+    is_program: bool = False
+    isa_level: int = 1  # the N of x86-64-vN that the file says it needs
+    needed: tuple[str, ...] = ()
+    soname: str = ""
+    rpath: tuple[str, ...] | None = None
+    runpath: tuple[str, ...] | None = None
+    has_packed_relocations: bool = False
+    version_needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    version_definitions: tuple[str, ...] = ()
+    imports: tuple[Import, ...] = ()
+    python_modules: tuple[str, ...] = ()  # the X of each PyInit_X that it defines
+    exports: frozenset[str] | None = None  # NAME and NAME@VERSION; read on request
+
+    @property
+    def architecture(self) -> str:
+        return ARCHITECTURES[self.target]
+
+    @property
+    def search_path(self) -> tuple[str, ...]:
+        """The entries that the loader heeds: a RUNPATH switches the RPATH off."""
+        return self.runpath if self.runpath is not None else self.rpath or ()
+
+    @property
+    def libc(self) -> str | None:
+        names = (self.interpreter, *self.needed)
+        if any(map(_MUSL.fullmatch, names)):
+            return "musl"
+        return "glibc" if any(map(_GLIBC.fullmatch, names)) else None
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(segment.kind == PT_DYNAMIC for segment in self.segments)
+
+    @property
+    def has_executable_stack(self) -> bool:
+        for segment in self.segments:
+            if segment.kind == PT_GNU_STACK:
+                return bool(segment.flags & PF_X)
+        return self.target.machine in _EXECUTABLE_STACK_BY_DEFAULT
+
+    @property
+    def loads(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.kind == PT_LOAD]
+
+    @property
+    def misaligned_loads(self) -> list[Segment]:
+        """glibc before 2.35 refuses a file that has any."""
+        return [load for load in self.loads if (load.address - load.offset) % max(load.alignment, 1)]
+
+    @property
+    def is_stripped(self) -> bool:
+        return not any(s.kind == SHT_SYMTAB or s.name.startswith(".debug_") for s in self.sections)
+
+    @property
+    def opens_libraries(self) -> bool:
+        return any(symbol.name in ("dlopen", "dlmopen") for symbol in self.imports)

@@ -1,0 +1,116 @@
+"""An ELF file's header, segments and sections, and bounds-checked access to its bytes."""
+
+from __future__ import annotations
+
+import os
+import struct
+from typing import Any, Protocol
+
+from manywheel.elf.facts import PT_LOAD, Section, Segment, Target
+
+MAGIC = b"\x7fELF"
+_LARGEST_TABLE = 1 << 30
+_SECTION_INDEX_ESCAPE = 0xFFFF
+
+
+class DamagedElfError(Exception):
+    """Says what is wrong; the caller knows which file it is."""
+
+
+class ByteSource(Protocol):
+    size: int
+
+    def read(self, offset: int, size: int) -> bytes: ...
+
+
+class FileSource:
+    """Reads rather than maps, so that a huge library does not count as our memory."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self.size = os.fstat(self._descriptor).st_size
+
+    def __enter__(self) -> FileSource:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)
+
+
+class BytesSource:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self.size = len(content)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._content[offset : offset + size]
+
+
+class Image:
+    def __init__(self, source: ByteSource) -> None:
+        self.source = source
+        word_class, byte_order = self.read(0, 16, "header")[4:6]
+        if word_class not in (1, 2) or byte_order not in (1, 2):
+            raise DamagedElfError("its header gives no valid word size or byte order")
+        self.is_64 = word_class == 2
+        self._order = "<" if byte_order == 1 else ">"
+        (
+            self.kind, machine, _, _, self._segments_at, self._sections_at, self.flags, _,
+            self._segment_size, self._segment_count, self._section_size, self._section_count, self._names_index,
+        ) = self.table("HHIWWWIHHHHHH", 16, 1, "header")[0]  # fmt: skip
+        self.target = Target(machine, 64 if self.is_64 else 32, byte_order == 1)
+        self.segments: tuple[Segment, ...] = ()
+
+    def layout(self, fields: str) -> struct.Struct:
+        """A struct in this file's byte order, where W stands for its word."""
+        return struct.Struct(self._order + fields.replace("W", "Q" if self.is_64 else "I"))
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        if offset + size > self.source.size:
+            raise DamagedElfError(f"the file ends before its {what} does")
+        if not 0 <= size <= _LARGEST_TABLE:
+            raise DamagedElfError(f"its {what} has an impossible size")
+        return self.source.read(offset, size)
+
+    def table(self, fields: str, offset: int, count: int, what: str) -> list[tuple[Any, ...]]:
+        row = self.layout(fields)
+        return list(row.iter_unpack(self.read(offset, row.size * count, what)))
+
+    def offset_of(self, address: int, what: str) -> int:
+        for segment in reversed(self.segments):  # a later mapping covers an earlier one
+            if segment.kind == PT_LOAD and 0 <= address - segment.address < segment.file_size:
+                return segment.offset + address - segment.address
+        raise DamagedElfError(f"its {what} lies outside every loaded segment")
+
+    def read_segments(self) -> tuple[Segment, ...]:
+        fields = "IIQQQQQQ" if self.is_64 else "IIIIIIII"
+        if self._segment_count and self._segment_size != self.layout(fields).size:
+            raise DamagedElfError("its program headers have the wrong size")
+        rows = self.table(fields, self._segments_at, self._segment_count, "program header table")
+        order = (0, 1, 2, 3, 5, 6, 7) if self.is_64 else (0, 6, 1, 2, 4, 5, 7)
+        self.segments = tuple(Segment(*(row[column] for column in order)) for row in rows)
+        return self.segments
+
+    def read_sections(self) -> tuple[Section, ...]:
+        """Empty if the table is missing or unreadable: the loader never looks at it."""
+        fields = "IIWWWWIIWW"
+        if not self._sections_at or self._section_size != self.layout(fields).size:
+            return ()
+        try:
+            first = self.table(fields, self._sections_at, 1, "section table")[0]
+            rows = self.table(fields, self._sections_at, self._section_count or first[5], "section table")
+            names_row = rows[first[6] if self._names_index == _SECTION_INDEX_ESCAPE else self._names_index]
+            names = self.read(names_row[4], names_row[5], "section names")
+            return tuple(Section(string_at(names, row[0]), *row[1:6]) for row in rows)
+        except (DamagedElfError, IndexError):
+            return ()
+
+
+def string_at(table: bytes, offset: int) -> str:
+    end = table.find(0, offset)
+    if end < 0:
+        raise DamagedElfError("a name lies outside its string table")
+    return table[offset:end].decode("utf-8", "surrogateescape")

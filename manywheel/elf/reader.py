@@ -1,0 +1,112 @@
+"""From bytes to an `ElfFile`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+from manywheel.elf import dynamic as dt
+from manywheel.elf import facts
+from manywheel.elf.facts import ElfFile, Section, Segment
+from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image
+
+_NT_GNU_PROPERTY = 5
+_X86_ISA_NEEDED = 0xC0008002
+_LONGEST_NOTE = 1 << 16
+
+
+def read_elf_file(path: str | os.PathLike[str], *, exports: bool = False) -> ElfFile | None:
+    with FileSource(path) as source:
+        return read_elf(source, exports=exports)
+
+
+def read_elf(source: ByteSource, *, exports: bool = False) -> ElfFile | None:
+    """None for what no Linux loader maps: other formats, GPU code, object files, debug information."""
+    if source.read(0, len(MAGIC)) != MAGIC:
+        return None
+    image = Image(source)
+    if image.kind not in (facts.ET_EXEC, facts.ET_DYN) or image.target not in facts.ARCHITECTURES:
+        return None
+    sections = image.read_sections()
+    if _is_debug_information(sections):
+        return None
+    segments = image.read_segments()
+    elf = ElfFile(image.target, image.flags, segments, sections, is_program=image.kind == facts.ET_EXEC)
+    if not elf.loads:
+        raise DamagedElfError("it has no segment to load")
+    if any(load.file_size and load.offset + load.file_size > source.size for load in elf.loads):
+        raise DamagedElfError("the file ends before its last segment does")
+    by_kind = {segment.kind: segment for segment in segments}
+    elf = replace(
+        elf, interpreter=_interpreter(image, by_kind.get(facts.PT_INTERP)), isa_level=_isa_level(image)
+    )
+    if facts.PT_DYNAMIC not in by_kind:
+        return elf
+    return _with_dynamic(elf, dt.Dynamic(image, by_kind[facts.PT_DYNAMIC], sections), exports)
+
+
+def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, exports: bool) -> ElfFile:
+    version_needs: dict[str, list[str]] = {}
+    for version, library in dynamic.needed_versions.values():
+        version_needs.setdefault(library, []).append(version)
+    soname = "".join(dynamic.names(dt.DT_SONAME)[-1:])
+    modules = dynamic.python_modules()
+    is_pie = bool(dynamic.tags.get(dt.DT_FLAGS_1, 0) & dt.DF_1_PIE)
+    return replace(
+        elf,
+        # Old linkers do not mark a PIE, and some libraries can be run as well.
+        is_program=elf.is_program or is_pie or bool(elf.interpreter and not soname and not modules),
+        needed=dynamic.names(dt.DT_NEEDED),
+        soname=soname,
+        rpath=dynamic.path(dt.DT_RPATH),
+        runpath=dynamic.path(dt.DT_RUNPATH),
+        has_packed_relocations=dt.DT_RELR in dynamic.tags,
+        version_needs={library: tuple(versions) for library, versions in version_needs.items()},
+        version_definitions=tuple(dynamic.defined_versions.values()),
+        imports=dynamic.imports(),
+        python_modules=modules,
+        exports=dynamic.exports() if exports else None,
+    )
+
+
+def _is_debug_information(sections: tuple[Section, ...]) -> bool:
+    return any(s.name in (".dynamic", ".text") and s.kind == facts.SHT_NOBITS for s in sections)
+
+
+def _interpreter(image: Image, segment: Segment | None) -> str:
+    if segment is None:
+        return ""
+    return os.fsdecode(image.read(segment.offset, segment.file_size, "interpreter name").partition(b"\0")[0])
+
+
+def _isa_level(image: Image) -> int:
+    if image.target.machine != facts.EM_X86_64:
+        return 1
+    for segment in image.segments:
+        if segment.kind == facts.PT_NOTE and segment.alignment == 8 and segment.file_size <= _LONGEST_NOTE:
+            properties = _gnu_properties(image, image.read(segment.offset, segment.file_size, "note"))
+            if _X86_ISA_NEEDED in properties:
+                return max(1, int.from_bytes(properties[_X86_ISA_NEEDED], "little").bit_length())
+    return 1
+
+
+def _gnu_properties(image: Image, notes: bytes) -> dict[int, bytes]:
+    note_header, property_header = image.layout("III"), image.layout("II")
+    properties = {}
+    at = 0
+    while at + note_header.size <= len(notes):
+        name_size, size, kind = note_header.unpack_from(notes, at)
+        name_at = at + note_header.size
+        start = _padded(name_at + name_size)
+        at = _padded(start + size)
+        if kind == _NT_GNU_PROPERTY and notes[name_at : name_at + name_size] == b"GNU\0":
+            while start + property_header.size <= min(at, len(notes)):
+                key, length = property_header.unpack_from(notes, start)
+                start += property_header.size
+                properties[key] = notes[start : start + length]
+                start = _padded(start + length)
+    return properties
+
+
+def _padded(offset: int) -> int:
+    return (offset + 7) & ~7

@@ -1,0 +1,58 @@
+# The interpreter that creates .venv, as in `make test PYTHON=python3.12`.
+PYTHON ?= python3
+# Extra arguments for pytest or the benchmark, as in `make bench ARGS="--only manywheel floor"`.
+ARGS ?=
+
+BIN := .venv/bin
+STAMP := .venv/.installed
+EXAMPLE := examples/saxpy
+
+.PHONY: help setup demo test test-real test-gpu lint workflows bench clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+setup: $(STAMP) ## Create .venv, with manywheel and the development tools
+
+$(STAMP): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
+	touch $@
+
+demo: $(STAMP) ## Build, repair and import examples/saxpy, then write the workflows
+	rm -f dist/saxpy-*.whl wheelhouse/saxpy-*.whl
+	SAXPY_BACKEND=cpu $(BIN)/python -m build --quiet --wheel --no-isolation --outdir dist $(EXAMPLE)
+	$(BIN)/python -m manywheel.repair dist/saxpy-*.whl
+	rm -r $(EXAMPLE)/build  # the repaired wheel now holds the only copy of libsaxpy
+	$(BIN)/manywheel preflight wheelhouse/saxpy-*.whl
+	$(BIN)/manywheel workflows
+
+test: $(STAMP) ## Run the tests; ci/install-toolchains.sh installs what the skipped ones need
+	$(BIN)/python ci/fetch_inputs.py test
+	$(BIN)/pytest -n auto $(ARGS)
+
+test-real: $(STAMP) ## Run the tests on CUDA torch, which download about 3 GB
+	$(BIN)/python ci/fetch_inputs.py test large
+	$(BIN)/pytest -m large $(ARGS)
+
+test-gpu: $(STAMP) ## Run the tests that need an NVIDIA GPU
+	$(BIN)/pytest -m gpu $(ARGS)
+
+lint: $(STAMP) ## Check style, types, import layers and shell scripts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	if command -v shellcheck >/dev/null; then shellcheck .ci/run ci/*.sh; else echo "skipped: no shellcheck"; fi
+
+workflows: $(STAMP) ## Write .github/workflows from ci/manywheel.yml
+	$(BIN)/manywheel workflows
+
+bench: $(STAMP) ## Time a repair of torch beside auditwheel, and check the speed targets
+	$(BIN)/python ci/fetch_inputs.py bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean: ## Remove what was built; keep .venv and the downloads in .cache
+	rm -rf build dist wheelhouse .cache/raw .cache/bench* $(addprefix $(EXAMPLE)/,build dist wheelhouse *.egg-info)
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find benchmarks ci examples manywheel tests -name __pycache__ -prune -exec rm -r {} +

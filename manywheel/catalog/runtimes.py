@@ -1,0 +1,391 @@
+"""The one list of each runtime's libraries: runtimes.json, merged with overrides and validated.
+
+Build scripts load this file by its path, so it imports only the standard library, and its records
+are NamedTuples, which unlike dataclasses work in a module that is not in sys.modules.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "runtimes.json")
+
+_CHOICES = {
+    "role": ("preload", "bundle", "driver"),
+    "filter": ("all", "arch-or-generic", "arch-only"),
+    "auto": ("link", "bundle"),
+    "bound": ("major", "minor"),
+}
+_VERSION = re.compile(r"[0-9]+(\.[0-9]+)*")
+_MAJOR_MINOR = re.compile(r"[0-9]+\.[0-9]+")
+_FILE_NAME = re.compile(r"[\w*][\w.+*-]*", re.ASCII)
+_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+_FOLDER = re.compile(r"[\w.+-]+(/[\w.+-]+)*", re.ASCII)  # ":" or "$" would change an RPATH's meaning
+_PREFIX_LIB = "../../"  # <prefix>/lib, seen from site-packages
+
+
+class CatalogError(ValueError):
+    """An entry of the catalog, or an override, is not valid. The message starts with the entry."""
+
+
+def version_key(version: str) -> tuple[int, int]:
+    """Major and minor as integers: 7.14 is newer than 7.2, and 7.2.1 counts as 7.2."""
+    if not (found := _VERSION.match(version)):
+        raise CatalogError(f"{version!r} is not a version such as 13.0")
+    major, minor, *_ = [*map(int, found[0].split(".")), 0]
+    return major, minor
+
+
+class Data(NamedTuple):
+    source: str  # relative to the toolkit's root, or absolute
+    destination: str  # relative to the folder that the library is bundled in
+    filter: str = "all"
+    optional: bool = False
+
+
+class Library(NamedTuple):
+    name: str
+    role: str
+    since: str = ""
+    until: str = ""
+    distribution: str = ""
+    folder: str = ""  # relative to site-packages
+    needs: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()
+    data: tuple[Data, ...] = ()
+    keep_name: bool = False
+    bare_name: bool = False  # something opens it as libX.so, though only a versioned file may exist
+    optional: bool = False
+    generic: bool = False  # also used without this runtime, so linking to it says nothing about the wheel
+
+    def matches(self, soname: str) -> bool:
+        """Whether the soname is this name, or continues it with numbers: libx.so matches libx.so.7."""
+        while not (fnmatchcase(soname, self.name) if "*" in self.name else soname == self.name):
+            soname, _, number = soname.rpartition(".")
+            if not (soname and number.isdigit()):
+                return False
+        return True
+
+
+class Distribution(NamedTuple):
+    name: str
+    via: str = ""  # a meta requirement that implies it
+    require_via: bool = False
+    with_torch: bool = False  # a torch of this variant already pins it
+    index: str = ""  # type: ignore[assignment]  # hides tuple.index, which nothing calls
+    extra_folders: tuple[str, ...] = ()
+
+
+class Runtime(NamedTuple):
+    name: str
+    title: str
+    accelerator: str
+    auto: str
+    libraries: tuple[Library, ...]
+    label: str = ""  # for re.match on a local version label
+    marker: str = ""
+    bound: str = "major"
+    homes: tuple[str, ...] = ()
+    default_homes: tuple[str, ...] = ()
+    home_folders: tuple[str, ...] = ()
+    version_file: str = ""
+    versions: Mapping[str, Mapping[str, str]] = {}  # oldest first, with inherited entries filled in
+    distributions: Mapping[str, Distribution] = {}
+    os_libraries: tuple[Library, ...] = ()
+    plugins: tuple[str, ...] = ()
+
+    def at(self, version: str | None = None) -> tuple[Library, ...]:
+        """The libraries of that version, drivers included. None means the newest."""
+        if not version:
+            version = next(reversed(list(self.versions)), "")
+        if not version:
+            return tuple(library for library in self.libraries if not library.until)
+        key = version_key(version)
+        return tuple(
+            library
+            for library in self.libraries
+            if version_key(library.since or version) <= key <= version_key(library.until or version)
+        )
+
+    def find(self, soname: str) -> Library | None:
+        """The entry in `libraries`, of any role and version. A plain name beats a pattern."""
+        found = [library for library in self.libraries if library.matches(soname)]
+        return min(found, key=lambda library: "*" in library.name, default=None)
+
+    def minimum(self, distribution: str, version: str | None = None) -> str:
+        """The lowest X.Y of a distribution that serves a build against that version, or "" if unknown."""
+        if version and self.bound == "minor" and distribution in self.distributions:
+            return "{}.{}".format(*version_key(version))  # such wheels carry the runtime's own version
+        lowest = ""
+        for known, minimums in self.versions.items():
+            if not (lowest and version) or version_key(known) <= version_key(version):
+                lowest = minimums.get(distribution, "")
+        return lowest
+
+
+class Project(NamedTuple):
+    """Rules for repairing this project itself."""
+
+    name: str
+    lib_dir: str = ""
+    keep_names: tuple[str, ...] = ()
+    whole_list: bool = False  # a bundled runtime means its whole list
+
+
+class Catalog(NamedTuple):
+    runtimes: Mapping[str, Runtime]
+    projects: Mapping[str, Project]
+
+    def is_driver(self, soname: str) -> bool:
+        libraries = (library for runtime in self.runtimes.values() for library in runtime.libraries)
+        return any(library.role == "driver" and library.matches(soname) for library in libraries)
+
+    def is_plugin(self, file_name: str) -> bool:
+        name = file_name.rpartition("/")[2]
+        return any(fnmatchcase(name, glob) for runtime in self.runtimes.values() for glob in runtime.plugins)
+
+    def matches(self, soname: str) -> list[tuple[Runtime, Library]]:
+        """Every runtime that can supply this soname."""
+        found = ((runtime, runtime.find(soname)) for runtime in self.runtimes.values())
+        return [(runtime, library) for runtime, library in found if library and library.role != "driver"]
+
+    def project(self, name: str) -> Project | None:
+        return self.projects.get(re.sub(r"[-_.]+", "-", name).lower())
+
+
+def load(overrides: Mapping[str, Any] | None = None) -> Catalog:
+    """`overrides` has the shape of the file's "runtimes", and may spell booleans as strings."""
+    with open(PATH, encoding="utf-8") as file:
+        document = json.load(file, object_pairs_hook=_unique_keys)
+    raw: dict[str, dict[str, Any]] = {}
+    for layer in (document["runtimes"], {} if overrides is None else overrides):
+        for name, entry in _mapping(layer, "runtimes").items():
+            raw[name] = _merge_runtime(raw, name, _mapping(entry, f"runtimes.{name}"))
+    projects = {
+        name: Project(**_fields(Project, entry, f"projects.{name}", name=name))
+        for name, entry in document["projects"].items()
+    }
+    catalog = Catalog({name: _runtime(name, entry) for name, entry in raw.items()}, projects)
+    _check_drivers(catalog)
+    return catalog
+
+
+def _require(condition: object, where: str, problem: str) -> None:
+    if not condition:
+        raise CatalogError(f"{where}: {problem}")
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entry = dict(pairs)
+    if len(entry) < len(pairs):
+        _no_repeats([key for key, _ in pairs], f"runtimes.json: {entry.get('name', pairs[0][0])}")
+    return entry
+
+
+def _no_repeats(names: list[str], where: str) -> None:
+    if len(set(names)) < len(names):
+        raise CatalogError(f"{where}: {max(names, key=names.count)} is listed twice")
+
+
+def _mapping(value: Any, where: str) -> dict[str, Any]:
+    is_mapping = isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+    _require(is_mapping, where, "must be a mapping whose keys are strings")
+    return dict(value)
+
+
+def _sequence(value: Any, where: str) -> list[Any]:
+    _require(isinstance(value, (list, tuple)), where, "must be a list")
+    return list(value)
+
+
+def _merge_runtime(known: Mapping[str, dict[str, Any]], name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    where = f"runtimes.{name}"
+    base = known.get(name, {})
+    if "extends" in entry:
+        parent = entry.pop("extends")
+        _require(not base, where, "exists already, so it cannot extend another")
+        _require(parent in list(known), where, f"extends {parent!r}, which is not one of {', '.join(known)}")
+        base = dict(known[parent])
+        if versions := _versions(entry.get("versions", {}), where):
+            # It does not claim its parent's versions, but starts from the newest one's minimums.
+            newest = list(_versions(base.get("versions", {}), where).values())[-1:]
+            base["versions"] = {next(iter(versions)): minimums for minimums in newest}
+    merged = {**base, **entry}
+    for key in ("versions", "distributions"):
+        merged[key] = dict(base.get(key, {}))
+        for item, value in _mapping(entry.get(key, {}), f"{where}.{key}").items():
+            merged[key][item] = {**merged[key].get(item, {}), **_mapping(value, f"{where}.{key}.{item}")}
+    for key in ("libraries", "os_libraries"):
+        merged[key] = _merge_libraries(base.get(key, []), entry.get(key, []), f"{where}.{key}")
+    return merged
+
+
+def _merge_libraries(base: list[dict[str, Any]], changes: Any, where: str) -> list[dict[str, Any]]:
+    entries = [_mapping(entry, f"{where}[{at}]") for at, entry in enumerate(_sequence(changes, where))]
+    for at, entry in enumerate(entries):
+        _require(isinstance(entry.get("name"), str), f"{where}[{at}]", "has no name")
+        for key in entry.keys() & {"needs", "opens"}:
+            _sequence(entry[key], f"{where}[{entry['name']}].{key}")
+    _no_repeats([entry["name"] for entry in entries], where)
+    if not base:
+        return entries
+    merged = [dict(library) for library in base]
+    for entry in entries:
+        names, name = [library["name"] for library in merged], entry["name"]
+        old = entry.pop("replaces", name)
+        if old in names:
+            merged[names.index(old)].update(entry)
+            for library in merged:
+                for key in library.keys() & {"needs", "opens"}:
+                    library[key] = [name if other == old else other for other in library[key]]
+        else:
+            _require(old == name, f"{where}[{name}]", f"replaces {old!r}, which is not listed")
+            users = (at for at, library in enumerate(merged) if name in library.get("needs", ()))
+            merged.insert(next(users, len(merged)), entry)
+    return merged
+
+
+def _fields(record: Any, entry: Any, where: str, **parsed: Any) -> dict[str, Any]:
+    """The arguments for a record. A field's default gives its type; one with no default is a string."""
+    values: dict[str, Any] = {}
+    for key, value in _mapping(entry, where).items():
+        if key not in record._fields:
+            raise CatalogError(f"{where}: unknown key {key!r}; the keys are {', '.join(record._fields)}")
+        default, here = record._field_defaults.get(key, ""), f"{where}.{key}"
+        if key in parsed:
+            _require(key != "name", here, "is given by the entry's key")
+        elif isinstance(default, bool):
+            _require(str(value).lower() in ("true", "false"), here, "must be true or false")
+            values[key] = str(value).lower() == "true"
+        elif isinstance(default, tuple):
+            values[key] = items = tuple(_sequence(value, here))
+            _require(all(item and isinstance(item, str) for item in items), here, "must be a list of names")
+            _no_repeats(list(items), here)
+        else:
+            _require(isinstance(value, str), here, "must be a string")
+            if key in _CHOICES and value not in _CHOICES[key]:
+                raise CatalogError(f"{here}: {value!r} is not one of {', '.join(_CHOICES[key])}")
+            values[key] = value
+    values.update(parsed)
+    for key in record._fields[: -len(record._field_defaults)]:
+        _require(values.get(key), f"{where}.{key}", "is missing or empty")
+    return values
+
+
+def _check_folders(folders: Iterable[str], where: str, start: str = "") -> None:
+    """Only `start` may lead out of the root."""
+    for folder in filter(None, folders):
+        rest = "." if folder == start.rstrip("/") else folder.removeprefix(start)
+        is_safe = _FOLDER.fullmatch(rest) and ".." not in rest.split("/")
+        _require(is_safe, where, f"{folder!r} must be a plain relative path that stays inside its root")
+
+
+def _versions(entries: Any, where: str) -> dict[str, dict[str, str]]:
+    entries = _mapping(entries, f"{where}.versions")
+    for version in entries:
+        _require(_MAJOR_MINOR.fullmatch(version), f"{where}.versions", f"{version!r} is not of the form X.Y")
+    versions: dict[str, dict[str, str]] = {}
+    inherited: dict[str, str] = {}
+    for version in sorted(entries, key=version_key):
+        here = f"{where}.versions.{version}"
+        for name, lowest in _mapping(entries[version], here).items():
+            is_valid = isinstance(lowest, str) and _MAJOR_MINOR.fullmatch(lowest)
+            _require(is_valid, f"{here}.{name}", f"{lowest!r} is not a string of the form X.Y")
+        versions[version] = inherited = {**inherited, **entries[version]}
+    return versions
+
+
+def _data(entry: Any, where: str) -> Data:
+    data = Data(**_fields(Data, entry, where))
+    _check_folders([data.source], f"{where}.source", start="/")
+    _check_folders([data.destination], f"{where}.destination", start="../")
+    return data
+
+
+def _library(entry: Mapping[str, Any], where: str) -> Library:
+    where = f"{where}[{entry['name']}]"
+    listed = _sequence(entry.get("data", ()), f"{where}.data")
+    data = tuple(_data(item, f"{where}.data[{at}]") for at, item in enumerate(listed))
+    library = Library(**_fields(Library, entry, where, data=data))
+    for name in (library.name, *library.opens):
+        _require(_FILE_NAME.fullmatch(name) and ".so" in name, where, f"{name!r} is not a bare .so file name")
+    _require(library.role != "preload" or "*" not in library.name, where, "a preload cannot be a pattern")
+    for version in filter(None, (library.since, library.until)):
+        _require(_MAJOR_MINOR.fullmatch(version), where, f"{version!r} is not of the form X.Y")
+    if library.since and library.until:
+        _require(version_key(library.since) <= version_key(library.until), where, "since is after until")
+    _require(bool(library.distribution) == bool(library.folder), where, "distribution and folder go together")
+    _require(library.role != "driver" or not library.distribution, where, "a driver has no distribution")
+    _check_folders([library.folder], f"{where}.folder", start=_PREFIX_LIB)
+    return library
+
+
+def _distribution(name: str, entry: Any, where: str) -> Distribution:
+    distribution = Distribution(**_fields(Distribution, entry, where, name=name))
+    _require(_NAME.fullmatch(name), where, "must be a normalized name: lower case, with hyphens")
+    _require(distribution.via or not distribution.require_via, where, "require_via needs via")
+    _check_folders(distribution.extra_folders, f"{where}.extra_folders", start=_PREFIX_LIB)
+    return distribution
+
+
+def _runtime(name: str, entry: Mapping[str, Any]) -> Runtime:
+    where = f"runtimes.{name}"
+    _require(_NAME.fullmatch(name), where, "must be a name in lower case")
+    parsed: dict[str, Any] = {
+        key: tuple(_library(item, f"{where}.{key}") for item in entry[key])
+        for key in ("libraries", "os_libraries")
+    }
+    parsed["versions"] = _versions(entry["versions"], where)
+    parsed["distributions"] = {
+        key: _distribution(key, item, f"{where}.distributions.{key}")
+        for key, item in entry["distributions"].items()
+    }
+    runtime = Runtime(**_fields(Runtime, entry, where, name=name, **parsed))
+    try:
+        has_groups = not runtime.label or {"major", "minor"} <= set(re.compile(runtime.label).groupindex)
+    except re.error as problem:
+        raise CatalogError(f"{where}.label: {problem}") from None
+    _require(has_groups, f"{where}.label", "needs the groups major and minor")
+    _check_folders((*runtime.home_folders, runtime.version_file), where)
+    for version, minimums in runtime.versions.items():
+        for unknown in minimums.keys() - runtime.distributions.keys():
+            raise CatalogError(f"{where}.versions.{version}: {unknown} is not under distributions")
+    _check_references(runtime, where)
+    return runtime
+
+
+def _check_references(runtime: Runtime, where: str) -> None:
+    libraries = (*runtime.os_libraries, *runtime.libraries)
+    _no_repeats([library.name for library in libraries], f"{where}.libraries")
+    roles = {library.name: library.role for library in libraries}
+    earlier = set()
+    for library in libraries:
+        here, stem = f"{where}.libraries[{library.name}]", library.name
+        while stem := stem.rpartition(".")[0]:
+            _require(stem not in roles, here, f"is covered already by {stem}")
+        if library.distribution and library.distribution not in runtime.distributions:
+            raise CatalogError(f"{here}: {library.distribution} is not under distributions")
+        for needed in library.needs:
+            _require(needed in roles, here, f"needs {needed}, which is not listed")
+            if library.role == roles[needed] == "preload":
+                _require(needed in earlier, here, f"needs {needed}, which must be listed before it")
+        earlier.add(library.name)
+
+
+def _check_drivers(catalog: Catalog) -> None:
+    """What one runtime leaves to the host, no runtime may ship."""
+    listed = [(r.name, lib) for r in catalog.runtimes.values() for lib in (*r.libraries, *r.os_libraries)]
+    drivers = {library.name: library for _, library in listed if library.role == "driver"}
+    starts = tuple(name.partition("*")[0] for name in drivers)
+    for name, library in listed:
+        if library.role != "driver" and library.name.startswith(starts):
+            for driver in drivers.values():
+                problem = f"is also a driver ({driver.name}), and a library has one role"
+                _require(
+                    not driver.matches(library.name), f"runtimes.{name}.libraries[{library.name}]", problem
+                )

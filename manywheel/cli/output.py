@@ -47,8 +47,20 @@ def print_json(command: str, exit_code: int, **fields: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def print_findings(findings: Iterable[Finding]) -> None:
-    """Errors come last, where the eye lands. Many findings of one kind read as one."""
+def count(number: int, singular: str, plural: str = "") -> str:
+    return f"{number} {singular if number == 1 else plural or singular + 's'}"
+
+
+def worst(exit_codes: Iterable[int]) -> int:
+    """Of several wheels' results: bad input outranks a fault, and a fault outranks "not tested"."""
+    return max(exit_codes, key=(0, 3, 1, 2).index)
+
+
+def print_findings(findings: Iterable[Finding], subject: str = "") -> None:
+    """Errors come last, where the eye lands. Many findings of one kind read as one.
+
+    `subject` is named in the findings that have no file of their own.
+    """
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: -list(_COLOURS).index(finding.severity)):
         groups.setdefault((finding.severity, finding.code), []).append(finding)
@@ -57,7 +69,8 @@ def print_findings(findings: Iterable[Finding]) -> None:
         shown = group if code.startswith(("config", "usage")) else group[:_FINDINGS_SHOWN_PER_CODE]
         label = _coloured(f"{severity}[{code}]", _COLOURS[severity])
         for finding, following in zip(shown, [*shown[1:], None], strict=True):
-            first, *rest = str(finding).split("\n")
+            first, *rest = finding.cause.split("\n")
+            first = ": ".join(filter(None, (finding.file or subject, first)))
             print(f"{label} {as_text(first)}", file=sys.stderr)
             for line in rest:
                 say(f"    {line}", sys.stderr)

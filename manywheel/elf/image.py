@@ -59,7 +59,8 @@ class Image:
         self._order = "<" if byte_order == 1 else ">"
         (
             self.kind, machine, _, _, self._segments_at, self._sections_at, self.flags, _,
-            self._segment_size, self._segment_count, self._section_size, self._section_count, self._names_index,
+            self._segment_size, self._segment_count,
+            self._section_size, self._section_count, self._names_index,
         ) = self.table("HHIWWWIHHHHHH", 16, 1, "header")[0]  # fmt: skip
         self.target = Target(machine, 64 if self.is_64 else 32, byte_order == 1)
         self.segments: tuple[Segment, ...] = ()

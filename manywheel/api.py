@@ -1,0 +1,58 @@
+"""manywheel from Python. Each job yields one report for each wheel, with the same content as `--json`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manywheel.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from manywheel.preflight.options import PreflightOptions
+    from manywheel.preflight.report import PreflightReport
+    from manywheel.repair.options import RepairOptions
+    from manywheel.repair.report import RepairReport
+
+
+@dataclass(frozen=True)
+class RepairResult:
+    repair: RepairReport
+    preflight: PreflightReport | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return self.preflight.exit_code if self.preflight else self.repair.exit_code
+
+    def to_json(self) -> dict[str, object]:
+        tested = self.preflight and self.preflight.to_json()
+        return {**self.repair.to_json(), "exit_code": self.exit_code, "preflight": tested}
+
+
+def repair(
+    wheels: Sequence[Path],
+    options: RepairOptions,
+    *,
+    preflight: PreflightOptions | None = None,
+    progress: Progress = SILENT,
+) -> Iterator[RepairResult]:
+    from manywheel.repair.job import repair_wheels
+
+    for report in repair_wheels(wheels, options, progress):
+        if preflight and report.output and not options.dry_run:
+            from manywheel.preflight.job import preflight_wheel
+
+            # What was left to the user's machine on purpose is not borrowed.
+            allowing = replace(preflight, allow=(*preflight.allow, *options.exclude))
+            yield RepairResult(report, preflight_wheel(report.output, allowing, progress))
+        else:
+            yield RepairResult(report)
+
+
+def preflight(
+    wheels: Sequence[Path], options: PreflightOptions, *, progress: Progress = SILENT
+) -> Iterator[PreflightReport]:
+    from manywheel.preflight.job import preflight_wheel
+
+    return (preflight_wheel(wheel, options, progress) for wheel in dict.fromkeys(wheels))

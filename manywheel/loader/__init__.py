@@ -1,0 +1,1 @@
+"""What the dynamic loader will do with an installed wheel, and what the manylinux policy allows."""

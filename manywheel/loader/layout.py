@@ -1,0 +1,97 @@
+"""Where a wheel's files land when it is installed, as paths in an imaginary environment."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from manywheel.archive.directory import parent_folders
+from manywheel.archive.wheelname import WheelName
+from manywheel.elf.facts import ElfFile
+
+PREFIX = "/<prefix>"
+SCRIPTS = f"{PREFIX}/bin"
+SCHEMES = ("purelib", "platlib", "scripts", "data", "headers")
+ORIGIN = re.compile(r"\$(?:ORIGIN(?!\w)|\{ORIGIN\})")
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    path: str  # where the loader finds it
+    name: str  # what people call it: its name in the wheel, or its place on this machine
+    elf: ElfFile
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.path)
+
+    @property
+    def file_name(self) -> str:
+        return posixpath.basename(self.path)
+
+
+def split_scheme(member_name: str) -> tuple[str, str]:
+    """`p-1.data/scripts/run` gives `scripts` and `run`. Outside `.data` the scheme is empty."""
+    top, slash, rest = member_name.partition("/")
+    if not (slash and top.endswith(".data")):
+        return "", member_name
+    scheme, _, path = rest.partition("/")
+    return scheme, path
+
+
+class Environment:
+    """The folders of a virtual environment. Its Python version is known only if the wheel fixes it."""
+
+    def __init__(self, wheel: WheelName) -> None:
+        self.site = f"{PREFIX}/lib/python{wheel.cpython or '<version>'}/site-packages"
+        headers = f"{PREFIX}/include/site/python{wheel.cpython or '<version>'}/{wheel.distribution}"
+        self._roots = {"scripts": SCRIPTS, "data": PREFIX, "headers": headers}
+
+    def path_of(self, member_name: str) -> str:
+        scheme, path = split_scheme(member_name)
+        return f"{self._roots.get(scheme, self.site)}/{path}"
+
+    def in_site(self, path: str) -> bool:
+        return is_within(path, self.site)
+
+
+class Layout:
+    """Installed paths, each with its binary, or None for any other file."""
+
+    def __init__(self, files: Mapping[str, Binary | None]) -> None:
+        self.files = files
+        self._folders = parent_folders(set(files)) | {SCRIPTS, f"{PREFIX}/lib"}
+
+    def follow(self, entry: str, origin: str) -> str | None:
+        """The installed path that a search path entry leads to, if a real walk would get there."""
+        if not ORIGIN.match(entry):
+            return None
+        path = ""
+        for part in expand_origin(entry, origin).split("/"):
+            if part == "..":
+                if path == PREFIX or path not in self._folders:
+                    return None
+                path = posixpath.dirname(path)
+            elif part not in ("", "."):
+                path = f"{path}/{part}"
+        return path
+
+
+def expand_origin(entry: str, origin: str) -> str:
+    return ORIGIN.sub(lambda _: origin, entry)
+
+
+def is_portable(entry: str, origin: str) -> bool:
+    """Whether a search path entry stays inside the environment, wherever that is."""
+    return bool(ORIGIN.match(entry)) and is_within(posixpath.normpath(expand_origin(entry, origin)), PREFIX)
+
+
+def entry_between(origin: str, folder: str) -> str:
+    relative = posixpath.relpath(folder, origin)
+    return "$ORIGIN" if relative == "." else f"$ORIGIN/{relative}"
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(f"{folder}/")

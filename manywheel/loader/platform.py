@@ -1,0 +1,94 @@
+"""Platform tags: what one claims, and which machine a wheel's binaries are really for."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from manywheel.archive.wheelname import WheelName
+from manywheel.elf.facts import ARCHITECTURES, ElfFile
+from manywheel.errors import FaultError, InputError
+from manywheel.loader.policy import TAG_FAMILIES, Policy, policies
+
+_TAG = re.compile(rf"(\w+?)_({'|'.join(ARCHITECTURES.values())})")
+_LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+
+
+class PlatformTag(NamedTuple):
+    architecture: str
+    libc: str | None  # None for plain `linux`
+    libc_version: tuple[int, ...] = ()
+
+    @classmethod
+    def parse(cls, tag: str) -> PlatformTag | None:
+        """None unless it is a Linux tag."""
+        match = _TAG.fullmatch(tag)
+        if not match:
+            return None
+        family, architecture = match.groups()
+        if family in _LEGACY_GLIBC:
+            return cls(architecture, "glibc", _LEGACY_GLIBC[family])
+        for libc, prefix in TAG_FAMILIES.items():
+            if version := re.fullmatch(rf"{prefix}_(\d+)_(\d+)", family):
+                return cls(architecture, libc, (int(version[1]), int(version[2])))
+        return cls(architecture, None) if family == "linux" else None
+
+
+@dataclass(frozen=True)
+class Platform:
+    architecture: str
+    libc: str
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        return policies(self.libc, self.architecture)
+
+    def runs(self, elf: ElfFile) -> bool:
+        return elf.architecture == self.architecture and elf.libc in (None, self.libc)
+
+    def policy_for(self, tag: PlatformTag) -> Policy | None:
+        """The newest policy that asks no more of a system than the tag does."""
+        if (tag.architecture, tag.libc) != (self.architecture, self.libc):
+            return None
+        older = [p for p in self.policies if (own := PlatformTag.parse(p.tag)) and own <= tag]
+        return older[-1] if older else None
+
+
+def linux_tags(wheel: WheelName) -> list[PlatformTag]:
+    """Empty for `any`. Refuses a wheel for another operating system."""
+    tags = [tag for tag in map(PlatformTag.parse, wheel.platforms) if tag]
+    if not tags and wheel.platforms != ("any",):
+        raise InputError.of(
+            "not-linux",
+            f"is a wheel for {', '.join(wheel.platforms)}, and manywheel handles Linux wheels only",
+            fix="use cibuildwheel, which calls delocate on macOS and can call delvewheel on Windows",
+        )
+    return tags
+
+
+def detect_platform(
+    wheel: WheelName, binaries: Iterable[ElfFile], default_libc: str | None = None
+) -> Platform | None:
+    """The file name decides where it can, else most of the binaries do. None if there are no binaries."""
+    tags = linux_tags(wheel)
+    binaries = list(binaries)
+    if not binaries:
+        return None
+    found = Counter(elf.architecture for elf in binaries)
+    architecture = next((tag.architecture for tag in tags if tag.architecture in found), None)
+    if tags and not architecture:
+        cause = (
+            f"the file name says {tags[0].architecture}, but the binaries are for {', '.join(sorted(found))}"
+        )
+        raise FaultError.of("wrong-architecture", cause, fix="give the build the right platform tag")
+    architecture = architecture or found.most_common(1)[0][0]
+    linked = Counter(elf.libc for elf in binaries if elf.libc and elf.architecture == architecture)
+    claimed = [libc for libc in (*(tag.libc for tag in tags), default_libc) if libc]
+    libc = next((libc for libc in claimed if libc in linked or not linked), None)
+    platform = Platform(architecture, libc or (linked.most_common(1)[0][0] if linked else "glibc"))
+    if not platform.policies:
+        raise FaultError.of("wrong-architecture", f"no {platform.libc} policy exists for {architecture}")
+    return platform

@@ -1,0 +1,96 @@
+"""glibc's search for libraries, run over a layout instead of a disk."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from manywheel.loader.layout import Binary, Layout
+
+
+class Link(NamedTuple):
+    """One DT_NEEDED entry and its outcome. With neither outcome, the search goes on in the host."""
+
+    requester: Binary
+    name: str
+    found: Binary | None = None
+    obstacle: str = ""  # a file of that name that is no library: the loader stops at it
+
+
+class Process:
+    """One process, with no LD_LIBRARY_PATH. What it has loaded stays loaded."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._by_name: dict[str, Binary | None] = {}
+        self.loaded_by: dict[Binary, Binary | None] = {}  # in the order of loading
+
+    def open(self, root: Binary) -> list[Link]:
+        """dlopen or execute `root`. Needs are met breadth first."""
+        links = []
+        waiting = deque([root] if self._map(root, None) else [])
+        while waiting:
+            requester = waiting.popleft()
+            for name in requester.elf.needed:
+                if name in self._by_name:
+                    link = Link(requester, name, self._by_name[name])
+                else:
+                    link = find(self._layout, requester, name, self._search_path(requester))
+                    if "/" not in name:
+                        self._by_name[name] = link.found
+                    if link.found and self._map(link.found, requester):
+                        waiting.append(link.found)
+                links.append(link)
+        return links
+
+    def chain(self, binary: Binary) -> Iterator[Binary]:
+        """The binary, what loaded it, and so on up to the root."""
+        current: Binary | None = binary
+        while current:
+            yield current
+            current = self.loaded_by[current]
+
+    def _map(self, binary: Binary, requester: Binary | None) -> bool:
+        if binary in self.loaded_by:
+            return False
+        self.loaded_by[binary] = requester
+        if binary.elf.soname:
+            self._by_name.setdefault(binary.elf.soname, binary)
+        return True
+
+    def _search_path(self, requester: Binary) -> Iterator[tuple[str, str]]:
+        """A RUNPATH serves its own file alone. An RPATH also serves all below it that have no RUNPATH."""
+        if requester.elf.runpath is not None:
+            yield from own_search_path(requester)
+            return
+        for ancestor in self.chain(requester):
+            if ancestor.elf.runpath is None:
+                yield from own_search_path(ancestor)
+
+
+def own_search_path(binary: Binary) -> list[tuple[str, str]]:
+    return [(entry, binary.folder) for entry in binary.elf.search_path]
+
+
+def find(layout: Layout, requester: Binary, name: str, search_path: Iterable[tuple[str, str]]) -> Link:
+    """`search_path` pairs each entry with the folder that its $ORIGIN stands for."""
+    if "/" in name:
+        paths: Iterable[str | None] = [layout.follow(name, requester.folder)]
+    else:
+        paths = (
+            f"{folder}/{name}" for entry, origin in search_path if (folder := layout.follow(entry, origin))
+        )
+    for path in paths:
+        if path is not None and path in layout.files:
+            binary = layout.files[path]
+            if binary is None:
+                return Link(requester, name, obstacle=path)
+            if binary.elf.target == requester.elf.target:
+                return Link(requester, name, binary)
+    return Link(requester, name)
+
+
+def find_cold(layout: Layout, requester: Binary, name: str) -> Link:
+    """What the file finds by its own search path, whatever loads it."""
+    return find(layout, requester, name, own_search_path(requester))

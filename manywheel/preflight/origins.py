@@ -1,0 +1,132 @@
+"""Where each loaded library came from, and whether a user's machine will have it too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from manywheel.loader.layout import is_within
+from manywheel.loader.policy import Policy, is_libpython
+from manywheel.preflight.child import Observation
+from manywheel.preflight.contents import Contents
+from manywheel.preflight.environment import Interpreter
+
+ORIGINS = ("wheel", "dependency", "system", "driver", "interpreter", "allowed", "borrowed")
+# Through these, the package's own Python code calls dlopen.
+_ON_BEHALF_OF_THE_PACKAGE = ("_ctypes", "libffi", "python", "libpython")
+
+
+@dataclass(frozen=True)
+class LoadedLibrary:
+    name: str
+    path: str
+    shown_path: str  # below site-packages where it can be, since the environment is gone afterwards
+    origin: str
+    distribution: str = ""
+    wanted_by: str = ""
+
+
+@dataclass(frozen=True)
+class Rules:
+    policy: Policy
+    is_driver: Callable[[str], bool]
+    allowed: tuple[str, ...]
+
+
+class Classifier:
+    def __init__(
+        self, observation: Observation, interpreter: Interpreter, contents: Contents, rules: Rules
+    ) -> None:
+        self._interpreter = interpreter
+        self._contents = contents
+        self._rules = rules
+        spelled = {
+            path: os.path.realpath(path) for path in sorted(observation.loaded) if path.startswith("/")
+        }
+        self._elves = {real: elf for real in spelled.values() if (elf := contents.elf(real))}
+        # An installer may fill the environment with links into its cache.
+        self._owners = {
+            real: owner
+            for path, real in spelled.items()
+            if real in self._elves
+            and (owner := contents.owners.get(os.path.normpath(path)) or contents.owners.get(real))
+        }
+        self._names = {real: [elf.soname or os.path.basename(real)] for real, elf in self._elves.items()}
+        for path, real in spelled.items():
+            self._names.get(real, []).append(os.path.basename(path))
+        self._by_name = {name: real for real, names in self._names.items() for name in names}
+        # A need that a copy inside the environment can have met is no proof of borrowing.
+        self._by_name.update({name: real for real in self._owners for name in self._names[real]})
+        self._opened = {
+            real: os.path.realpath(observation.opener[name]) if name in observation.opener else ""
+            for path in observation.opened
+            if (real := os.path.realpath(path)) in self._elves and (name := os.path.basename(path))
+        }
+
+    def libraries(self) -> list[LoadedLibrary]:
+        origins = {path: origin for path in self._elves if (origin := self._on_its_own(path))}
+        wanted_by = {}
+        # What the packages ask for by name is judged by that name alone, whoever else has loaded it.
+        for path in self._owners:
+            wanted_by.update(dict.fromkeys(self._children(path), self._shown(path)))
+        for path, opener in self._opened.items():
+            if not opener or os.path.basename(opener).startswith(_ON_BEHALF_OF_THE_PACKAGE):
+                wanted_by.setdefault(path, "a call of dlopen")
+        origins.update({path: "borrowed" for path in wanted_by if path not in origins})
+        for origin in ("system", "driver", "allowed", "borrowed", "interpreter"):
+            waiting = [path for path in origins if origins[path] == origin]
+            if origin == "interpreter":
+                waiting += [
+                    path for path in self._elves if self._is_interpreter(path) and path not in origins
+                ]
+                origins.update(dict.fromkeys(waiting, origin))
+            while waiting:
+                parent = waiting.pop()
+                for child in (child for child in self._children(parent) if child not in origins):
+                    origins[child], wanted_by[child] = origin, self._shown(parent)
+                    waiting.append(child)
+        return [
+            LoadedLibrary(
+                self._names[path][0],
+                path,
+                self._shown(path),
+                origins.get(path, "borrowed"),
+                self._owners.get(path, ""),
+                wanted_by.get(path, ""),
+            )
+            for path, elf in self._elves.items()
+            if not elf.is_program and not self._is_standard_module(path)
+        ]
+
+    def _on_its_own(self, path: str) -> str | None:
+        names = self._names[path]
+        if path in self._owners:
+            return "wheel" if self._owners[path] == self._contents.project else "dependency"
+        if any(map(self._rules.policy.allows_library, names)):
+            return "system"
+        if any(map(self._rules.is_driver, names)):
+            return "driver"
+        if any(fnmatchcase(name, glob) for name in names for glob in self._rules.allowed):
+            return "allowed"
+        return "interpreter" if self._is_standard_module(path) else None
+
+    def _is_standard_module(self, path: str) -> bool:
+        folder = os.path.dirname(path)
+        in_site = any(is_within(folder, site) for site in self._interpreter.site_folders)
+        return not in_site and folder in self._interpreter.standard_library
+
+    def _is_interpreter(self, path: str) -> bool:
+        return self._elves[path].is_program or is_libpython(path)
+
+    def _children(self, parent: str) -> Iterable[str]:
+        names = map(os.path.basename, self._elves[parent].needed)
+        needed = [self._by_name[name] for name in names if name in self._by_name]
+        return [*needed, *(path for path, opener in self._opened.items() if opener == parent)]
+
+    def _shown(self, path: str) -> str:
+        for folder in (*self._interpreter.site_folders, self._interpreter.prefix):
+            if path in self._owners and is_within(path, folder):
+                return os.path.relpath(path, folder)
+        return path

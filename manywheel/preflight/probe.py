@@ -1,0 +1,47 @@
+"""Runs inside the interpreter under test. It imports nothing before the wheel that could load a library."""
+
+import os
+import sys
+
+
+def describe() -> None:
+    import importlib.machinery
+    import json
+    import site
+    import sysconfig
+
+    suffix = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    site_folders = site.getsitepackages()
+    first_site = min(
+        (at for at, folder in enumerate(sys.path) if folder in site_folders), default=len(sys.path)
+    )
+    facts = {
+        "executable": sys.executable,
+        "version": f"{sys.version_info[0]}.{sys.version_info[1]}{suffix}",
+        "machine": sysconfig.get_platform().partition("-")[2].replace("-", "_"),
+        "prefix": os.path.realpath(sys.prefix),
+        "site_folders": [
+            os.path.realpath(folder) for folder in sys.path[first_site:] if os.path.isdir(folder)
+        ],
+        "standard_library": [os.path.realpath(folder) for folder in sys.path[:first_site]],
+        "extension_suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+    }
+    sys.stdout.write(json.dumps(facts) + "\n")
+
+
+def try_import(result_path: str, *modules: str) -> None:
+    # The loader has read these already; the package and its children must not see them.
+    for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):
+        os.environ.pop(name, None)
+    del sys.argv[1:]
+    for module in modules:
+        __import__(module)
+    with open("/proc/self/maps", "rb") as maps, open(result_path, "wb") as result:
+        result.write(maps.read())
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "describe":
+        describe()
+    else:
+        try_import(*sys.argv[2:])

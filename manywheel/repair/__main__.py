@@ -1,0 +1,5 @@
+import sys
+
+from manywheel.cli import main
+
+raise SystemExit(main(["repair", *sys.argv[1:]]))

@@ -1,0 +1,83 @@
+"""Carrying out one binary's edit on an extracted copy."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from manywheel import process
+from manywheel.elf.facts import ElfFile
+from manywheel.errors import FaultError
+from manywheel.repair.plan import BinaryEdit
+from manywheel.repair.readback import Snapshot, confirm
+
+
+def edit_binary(path: Path, member: str, edit: BinaryEdit) -> ElfFile:
+    """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
+    before = Snapshot.of(path, member)
+    # Stripping comes first: strip does not understand the layout that patchelf leaves.
+    if edit.strip:
+        process.run(
+            [_strip_program(before.elf), "--strip-all", path], file=member, fix="repair without --strip"
+        )
+    if arguments := _patchelf_arguments(edit, before.elf):
+        process.run([_patchelf_program(), *arguments, path], file=member)
+    after = Snapshot.of(path, member)
+    confirm(before, after, edit, member)
+    return after.elf
+
+
+def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
+    arguments = ["--set-soname", edit.soname] if edit.soname else []
+    for old, new in edit.replace_needed.items():
+        arguments += ["--replace-needed", old, new]
+    for name in edit.remove_needed:
+        arguments += ["--remove-needed", name]
+    if edit.rpath is not None:
+        arguments += (
+            ["--force-rpath", "--set-rpath", ":".join(edit.rpath)] if edit.rpath else ["--remove-rpath"]
+        )
+    if edit.clear_execstack:
+        arguments.append("--clear-execstack")
+    if any(argument.startswith("@") for argument in arguments):  # patchelf would read it as a file of text
+        raise FaultError.of("tool-failed", "patchelf cannot handle a library name that starts with '@'")
+    # New segments must suit the largest pages that the file was linked for, whatever this machine's are.
+    page_size = min(max(0x1000, *(load.alignment for load in elf.loads)), 0x10000)
+    return arguments and ["--page-size", str(page_size), *arguments]
+
+
+def _patchelf_program() -> str:
+    return os.environ.get("MANYWHEEL_PATCHELF") or _packaged_patchelf()
+
+
+@functools.cache
+def _packaged_patchelf() -> str:
+    """Never the one on PATH: releases before 0.19 corrupt some libraries."""
+    from importlib import metadata  # slow to import, and only edits need it
+
+    for distribution in metadata.distributions(name="patchelf"):
+        # pip install --target records the place that the program had before it was moved.
+        recorded = [file for file in distribution.files or () if file.name == "patchelf"]
+        for file in [*map(str, recorded), "bin/patchelf"]:
+            if os.path.isfile(path := str(distribution.locate_file(file))):
+                return path
+    raise FaultError.of(
+        "tool-failed", "the patchelf package is not installed", fix="pip install 'patchelf>=0.19'"
+    )
+
+
+def _strip_program(elf: ElfFile) -> str:
+    cross = {"ppc64le": "powerpc64le-linux-gnu", "armv7l": "arm-linux-gnueabihf"}.get(
+        elf.architecture, f"{elf.architecture}-linux-gnu"
+    )
+    candidates = [f"{cross}-strip", "llvm-strip", "strip"]
+    if elf.architecture == platform.machine():
+        candidates.reverse()
+    if found := next(filter(None, map(shutil.which, candidates)), None):
+        return found
+    raise FaultError.of(
+        "tool-failed", f"--strip needs one of {', '.join(candidates)}", fix="install binutils"
+    )

@@ -1,0 +1,65 @@
+"""Who needs which library, and where each will come from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from manywheel.loader.layout import Binary
+
+
+class Origin(Enum):
+    WHEEL = "wheel"
+    SYSTEM = "system"
+    DRIVER = "driver"
+    EXCLUDED = "excluded"
+    INTERPRETER = "interpreter"
+    BUNDLED = "bundled"
+
+
+class Need(NamedTuple):
+    name: str
+    origin: Origin
+    target: Binary | None = None
+    reason: str = ""
+
+
+@dataclass
+class Bundle:
+    """A file from this machine that goes into the wheel."""
+
+    reason: str
+    names: list[str] = field(default_factory=list)  # all that it was asked for by
+    opened_as: list[str] = field(default_factory=list)  # names that must work for dlopen
+    destination: str = ""  # its name in the wheel, if the caller chose one
+
+
+@dataclass
+class Graph:
+    needs: dict[Binary, list[Need]] = field(default_factory=dict)
+    bundles: dict[Binary, Bundle] = field(default_factory=dict)
+    first_requester: dict[Binary, Binary | None] = field(default_factory=dict)
+    opened: list[Binary] = field(default_factory=list)  # what any caller of dlopen must be able to find
+
+    def chain(self, binary: Binary) -> list[Binary]:
+        """From the file that nothing needs down to this one."""
+        chain = [binary]
+        while requester := self.first_requester.get(chain[-1]):
+            chain.append(requester)
+        return chain[::-1]
+
+    def describe_chain(self, binary: Binary) -> str:
+        """A line to add to a finding about the binary; empty if nothing led to it."""
+        chain = self.chain(binary)
+        return "\nreached by " + " -> ".join(link.name for link in chain) if len(chain) > 1 else ""
+
+    def closure(self, roots: Iterable[Binary]) -> set[Binary]:
+        reached, waiting = set(), list(roots)
+        while waiting:
+            binary = waiting.pop()
+            if binary not in reached:
+                reached.add(binary)
+                waiting += [need.target for need in self.needs.get(binary, ()) if need.target]
+        return reached

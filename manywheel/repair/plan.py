@@ -1,0 +1,77 @@
+"""A repair, decided in full before anything is written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from manywheel.archive.wheelname import WheelName
+from manywheel.elf.facts import ElfFile
+from manywheel.findings import Finding
+from manywheel.inventory import WheelFile
+
+PLAIN = 0o644
+EXECUTABLE = 0o755
+
+
+@dataclass(frozen=True)
+class BinaryEdit:
+    """Everything that happens to one binary. Its defaults change nothing."""
+
+    soname: str = ""
+    replace_needed: Mapping[str, str] = field(default_factory=dict)
+    remove_needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] | None = None  # replaces both RPATH and RUNPATH; empty removes them
+    clear_execstack: bool = False
+    strip: bool = False
+
+    def __bool__(self) -> bool:
+        return self != BinaryEdit()
+
+    def needed_after(self, elf: ElfFile) -> tuple[str, ...]:
+        return tuple(
+            self.replace_needed.get(name, name) for name in elf.needed if name not in self.remove_needed
+        )
+
+
+@dataclass(frozen=True)
+class PlannedFile:
+    source: WheelFile | Path | bytes
+    permissions: int = PLAIN
+    elf: ElfFile | None = None  # before the edit; only for binaries that the wheel's platform runs
+    edit: BinaryEdit = field(default_factory=BinaryEdit)
+
+    @property
+    def size(self) -> int:
+        if isinstance(self.source, WheelFile):
+            return self.source.member.size
+        return len(self.source) if isinstance(self.source, bytes) else self.source.stat().st_size
+
+
+@dataclass(frozen=True)
+class BundledLibrary:
+    name: str  # as it was asked for
+    source: str
+    destination: str
+    reason: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class LinkedLibrary:
+    """A library that stays outside the wheel."""
+
+    name: str
+    origin: str  # system, driver, excluded or provider
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: WheelName
+    dist_info: str
+    files: Mapping[str, PlannedFile]  # all but RECORD, in the order of writing
+    bundled: tuple[BundledLibrary, ...] = ()
+    linked: tuple[LinkedLibrary, ...] = ()
+    findings: tuple[Finding, ...] = ()

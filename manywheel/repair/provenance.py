@@ -1,0 +1,134 @@
+"""Which system package a bundled library came from, and where its licence texts are."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from manywheel.process import capture
+
+_LICENCE_NAME = re.compile(r"(licen[cs]e|copying|copyright|notice|eula).*", re.IGNORECASE)
+_COMMON_LICENCE = re.compile(r"/usr/share/common-licenses/([\w.+-]*\w)")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    package: str
+    version: str = ""
+    purl: str = ""
+    licences: tuple[Path, ...] = ()
+
+
+# Each takes the root folder and paths inside it, and answers for those that its database knows.
+_Lookup = Callable[[str, Sequence[str]], dict[str, Provenance]]
+
+
+def trace(paths: Sequence[str], sysroot: str) -> dict[str, Provenance]:
+    # Where /lib is a link to /usr/lib, a database may know a file by either name.
+    spellings = {
+        path: list(dict.fromkeys([inside, inside.removeprefix("/usr")]))
+        for path in paths
+        if (inside := path.removeprefix(sysroot)) != path or not sysroot
+    }
+    found: dict[str, Provenance] = {}
+    lookups: tuple[_Lookup, ...] = (_dpkg, _rpm, _apk)
+    for lookup in lookups:
+        if unknown := [name for path, names in spellings.items() if path not in found for name in names]:
+            known = lookup(sysroot, unknown)
+            found.update(
+                {path: known[name] for path, names in spellings.items() for name in names if name in known}
+            )
+    return {path: found.get(path) or _unpackaged(Path(path)) for path in paths}
+
+
+def _dpkg(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
+    if not (shutil.which("dpkg-query") and Path(f"{root}/var/lib/dpkg/status").exists()):
+        return {}
+    query = ["dpkg-query", f"--admindir={root}/var/lib/dpkg"]
+    literal = [re.sub(r"([*?\[\\])", r"\\\1", path) for path in paths]
+    owners = {}
+    for line in capture([*query, "--search", *literal]).stdout.splitlines():
+        packages, _, path = line.partition(": ")
+        if path in paths and " " not in (package := packages.split(", ")[0]):  # skips notes on diversions
+            owners[path] = package
+    found = {}
+    for path, package in owners.items():
+        name, _, version = capture([*query, "--show", package]).stdout.strip().partition("\t")
+        name = name.partition(":")[0]
+        notice = Path(f"{root}/usr/share/doc/{name}/copyright")
+        # Debian's notices cite the long licences instead of holding them.
+        cited = _COMMON_LICENCE.findall(notice.read_text(errors="replace")) if notice.is_file() else []
+        texts = [notice, *(Path(f"{root}/usr/share/common-licenses/{text}") for text in sorted(set(cited)))]
+        found[path] = _packaged("deb", root, name, version, texts)
+    return found
+
+
+def _rpm(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
+    # Asked about a database that does not exist, rpm would create one.
+    if not shutil.which("rpm") or not any(
+        Path(f"{root}/{db}").is_dir() for db in ("var/lib/rpm", "usr/lib/sysimage/rpm")
+    ):
+        return {}
+    query = ["rpm", f"--root={root or '/'}", "--query"]
+    found = {}
+    for path in paths:
+        owner = capture(
+            [*query, "--queryformat", "%{NAME}\t%{VERSION}-%{RELEASE}\t%{SOURCERPM}\n", "--file", path]
+        )
+        if owner.returncode == 0 and owner.stdout.count("\t") >= 2:
+            name, version, source = owner.stdout.splitlines()[0].split("\t")
+            listed = capture([*query, "--licensefiles", name]).stdout.splitlines()
+            texts = [Path(root + line) for line in listed if line.startswith("/")]
+            if not texts:  # the subpackages of one source often share one package's texts, as libgomp does
+                siblings = capture(
+                    [*query, "--all", "--queryformat", "%{SOURCERPM}\t%{NAME}\n"]
+                ).stdout.splitlines()
+                names = sorted(line.partition("\t")[2] for line in siblings if line.startswith(f"{source}\t"))
+                texts = [text for other in names for text in _texts_of(Path(f"{root}/usr"), other)]
+            found[path] = _packaged("rpm", root, name, version, texts)
+    return found
+
+
+def _apk(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
+    database = Path(f"{root}/lib/apk/db/installed")
+    found = {}
+    latest: dict[str, str] = {}
+    for line in database.read_text(errors="replace").splitlines() if database.is_file() else ():
+        key, _, latest[key] = line.partition(":")
+        if key == "R" and (path := f"/{latest.get('F')}/{latest['R']}") in paths:
+            name = latest.get("P", "")
+            found[path] = _packaged(
+                "apk", root, name, latest.get("V", ""), _texts_of(Path(f"{root}/usr"), name)
+            )
+    return found
+
+
+def _packaged(kind: str, root: str, name: str, version: str, texts: Sequence[Path]) -> Provenance:
+    release = Path(f"{root}/etc/os-release")
+    vendor = re.search(r"^ID=\W?([\w.-]+)", release.read_text() if release.is_file() else "", re.MULTILINE)
+    purl = f"pkg:{kind}/{vendor[1] + '/' if vendor else ''}{quote(name, safe='')}@{quote(version, safe=':')}"
+    return Provenance(name, version, purl, tuple(text for text in texts if text.is_file()))
+
+
+def _unpackaged(path: Path) -> Provenance:
+    """After `make install` the texts are under share/, and an unpacked SDK has them at its top."""
+    name = path.name.partition(".so")[0]
+    if not path.parent.name.startswith("lib"):
+        return Provenance(name)
+    prefix = path.parent.parent
+    texts = _texts_of(prefix, name) or _texts_of(prefix, name.removeprefix("lib"))
+    is_shared_prefix = str(prefix) in ("/", "/usr", "/usr/local") or (prefix / "conda-meta").exists()
+    return Provenance(name, licences=tuple(texts or ([] if is_shared_prefix else _licences_in(prefix))))
+
+
+def _texts_of(prefix: Path, package: str) -> list[Path]:
+    dedicated = sorted(path for path in (prefix / "share/licenses" / package).glob("*") if path.is_file())
+    return dedicated or _licences_in(prefix / "share/doc" / package)
+
+
+def _licences_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if _LICENCE_NAME.fullmatch(path.name) and path.is_file())

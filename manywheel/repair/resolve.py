@@ -1,0 +1,160 @@
+"""Deciding where each needed library comes from."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from manywheel.findings import Finding, error, warning
+from manywheel.loader.host import Host
+from manywheel.loader.layout import Binary, Layout
+from manywheel.loader.policy import Policy, is_libpython
+from manywheel.loader.search import find, find_cold, own_search_path
+from manywheel.repair.graph import Bundle, Graph, Need, Origin
+from manywheel.repair.patterns import Patterns
+from manywheel.repair.runtimes import Runtimes
+
+
+class Resolver:
+    def __init__(
+        self, layout: Layout, host: Host, policy: Policy, runtimes: Runtimes, excluded: Patterns
+    ) -> None:
+        self.graph = Graph()
+        self.findings: list[Finding] = []
+        self._layout = layout
+        self._host = host
+        self._policy = policy
+        self._runtimes = runtimes
+        self._excluded = excluded
+        self._own = list(dict.fromkeys(filter(None, layout.files.values())))
+        self._libraries: dict[str, list[Binary]] = defaultdict(list)
+        libraries = {p: b for p, b in layout.files.items() if b and b.elf.is_dynamic and not b.elf.is_program}
+        for path, library in libraries.items():
+            self._libraries[posixpath.basename(path)].append(library)
+        for library in libraries.values():
+            self._libraries.setdefault(library.elf.soname, [library])
+
+    def resolve_wheel(self) -> None:
+        """Modules and programs go first, so that each chain starts where a user's load would."""
+        for binary in sorted(
+            self._own, key=lambda b: (not b.elf.python_modules, not b.elf.is_program, b.path)
+        ):
+            self._resolve_from(binary)
+
+    def include(self, name: str, reason: str, destination: str = "", path: str = "") -> Binary | None:
+        """Make a library that nothing links findable under this name. None if there is no such library."""
+        if own := self._libraries.get(posixpath.basename(destination) or name):
+            return own[0]
+        library = self._host.open(path, programs=True) if path else self._find_for_dlopen(name)
+        if library:
+            bundle = self._bundle(library, name, reason)
+            bundle.opened_as.append(posixpath.basename(destination) or name)
+            bundle.destination = destination or bundle.destination
+            self._resolve_from(library)
+        return library
+
+    def _find_for_dlopen(self, name: str) -> Binary | None:
+        already = next(
+            (library for library, bundle in self.graph.bundles.items() if name in bundle.names), None
+        )
+        callers = [[binary] for binary in self.graph.needs if binary.elf.opens_libraries]
+        return already or next(filter(None, (self._host.find(name, chain) for chain in [*callers, []])), None)
+
+    def _resolve_from(self, root: Binary) -> None:
+        if root in self.graph.first_requester:
+            return
+        self.graph.first_requester[root] = None
+        waiting = deque([root])
+        while waiting:
+            binary = waiting.popleft()
+            needs = self.graph.needs[binary] = [
+                n for name in binary.elf.needed if (n := self._meet(binary, name))
+            ]
+            for need in needs:
+                if need.target:
+                    self._check_versions(binary, need.name, need.target)
+                    if need.target not in self.graph.first_requester:
+                        self.graph.first_requester[need.target] = binary
+                        waiting.append(need.target)
+
+    def _meet(self, requester: Binary, name: str) -> Need | None:
+        file_name = posixpath.basename(name)
+        is_excluded = self._excluded.matches(name, file_name)
+        if reached := find_cold(self._layout, requester, name).found:
+            return Need(name, Origin.WHEEL, reached)
+        if self._policy.allows_library(file_name):
+            return Need(name, Origin.SYSTEM, reason="the platform tag promises it")
+        if self._runtimes.is_driver(file_name):
+            return Need(
+                name, Origin.DRIVER, reason="it is part of the driver, which must match the user's machine"
+            )
+        if is_excluded:
+            return Need(name, Origin.EXCLUDED, reason="--exclude")
+        if is_libpython(name) and not (requester.elf.is_program and file_name in self._libraries):
+            return self._libpython(requester, name)
+        if candidates := self._libraries.get(file_name):
+            return Need(name, Origin.WHEEL, self._choose(requester, file_name, candidates))
+        if library := self._host.find(name, self.graph.chain(requester)):
+            self._bundle(
+                library, file_name, f"{requester.file_name} needs it, and the policy does not promise it"
+            )
+            return Need(name, Origin.BUNDLED, library)
+        self._report_missing(requester, name)
+        return None
+
+    def _bundle(self, library: Binary, name: str, reason: str) -> Bundle:
+        bundle = self.graph.bundles.setdefault(library, Bundle(reason))
+        if name not in bundle.names:
+            bundle.names.append(name)
+        return bundle
+
+    def _libpython(self, requester: Binary, name: str) -> Need:
+        if requester.elf.is_program:
+            cause = f"embeds Python, so it will run only where the system has {name}"
+            self.findings.append(warning("libpython", cause, file=requester.name))
+            return Need(name, Origin.EXCLUDED, reason="a program embeds Python")
+        cause = f"links {name}, which many interpreters lack; the link is removed"
+        self.findings.append(warning("libpython", cause, file=requester.name, fix="link without -lpython"))
+        return Need(name, Origin.INTERPRETER)
+
+    def _choose(self, requester: Binary, name: str, candidates: list[Binary]) -> Binary:
+        """Among the wheel's libraries of one name: what an inherited RPATH gives, else the nearest."""
+        if len(candidates) == 1:
+            return candidates[0]
+        inherited = (
+            entry for binary in self.graph.chain(requester)[::-1] for entry in own_search_path(binary)
+        )
+        if found := find(self._layout, requester, name, inherited).found:
+            return found
+        nearest = max(candidates, key=lambda other: len(posixpath.commonpath([other.path, requester.path])))
+        cause = f"needs {name}, of which the wheel has {len(candidates)}; it gets {nearest.name}"
+        self.findings.append(
+            warning("ambiguous-library", cause, file=requester.name, fix="link it with an RPATH")
+        )
+        return nearest
+
+    def _check_versions(self, requester: Binary, name: str, library: Binary) -> None:
+        defined = library.elf.version_definitions
+        lacking = [version for version in requester.elf.version_needs.get(name, ()) if version not in defined]
+        if defined and lacking:
+            self.findings.append(
+                error(
+                    "library-too-old",
+                    f"needs version {', '.join(lacking)} of {name}, which {library.name} lacks",
+                    file=requester.name,
+                    fix="put the folder of the library that it was built against first in LD_LIBRARY_PATH",
+                )
+            )
+
+    def _report_missing(self, requester: Binary, name: str) -> None:
+        cause = f"needs {name}, which is neither in the wheel nor on this machine"
+        if passed_over := self._host.passed_over.get(posixpath.basename(name)):
+            cause += f" ({passed_over})"
+        fix = f"add its folder to LD_LIBRARY_PATH, or pass --exclude {name} if users get it some other way"
+        cause += self.graph.describe_chain(requester)
+        self.findings.append(error("missing-library", cause, file=requester.name, fix=fix))
+
+
+def needed_names(binaries: Iterable[Binary]) -> set[str]:
+    return {name for binary in binaries for name in binary.elf.needed}

@@ -1,0 +1,102 @@
+"""What the wheel says about its bundled libraries: a CycloneDX SBOM (PEP 770) and their licence texts.
+
+Neither holds a time or a path of this machine, so the same libraries give the same bytes.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from packaging.utils import canonicalize_name
+
+from manywheel import __version__
+from manywheel.errors import FaultError
+from manywheel.inventory import Identity
+from manywheel.repair.plan import BundledLibrary, PlannedFile
+from manywheel.repair.provenance import Provenance
+
+SBOM = "sboms/manywheel.cdx.json"
+LICENCES = "licenses/bundled"
+_FORMAT_VERSION = "1"
+
+
+def record_bundled(
+    files: dict[str, PlannedFile],
+    identity: Identity,
+    bundled: Sequence[BundledLibrary],
+    origins: Mapping[str, Provenance],
+    read: Callable[[PlannedFile], bytes],
+) -> None:
+    """Add to `files`, keeping whatever an earlier repair recorded."""
+    name = f"{identity.dist_info}/{SBOM}"
+    earlier = _parse(name, read(files[name])) if name in files else None
+    if not (earlier or bundled):
+        return
+    components = {component["bom-ref"]: component for component in earlier["components"]} if earlier else {}
+    for library in bundled:
+        origin = origins[library.source]
+        component = _component(library, origin)
+        components[component["bom-ref"]] = component
+        for text in origin.licences:
+            files.setdefault(
+                f"{identity.dist_info}/{LICENCES}/{origin.package}/{text.name}", PlannedFile(text)
+            )
+    document = _document(identity, [components[key] for key in sorted(components)])
+    if earlier and not bundled:
+        document["metadata"]["tools"] = earlier["metadata"]["tools"]
+    if document != earlier:
+        files[name] = PlannedFile(json.dumps(document, indent=2).encode() + b"\n")
+
+
+def _component(library: BundledLibrary, origin: Provenance) -> dict[str, Any]:
+    file_name = library.destination.rpartition("/")[2]
+    return {
+        "type": "library",
+        "bom-ref": f"{file_name}#{library.sha256[:16]}",
+        "name": origin.package,
+        **{key: value for key, value in (("version", origin.version), ("purl", origin.purl)) if value},
+        "hashes": [{"alg": "SHA-256", "content": library.sha256}],
+        "properties": [{"name": "manywheel:file", "value": file_name}],
+    }
+
+
+def _document(identity: Identity, components: list[dict[str, Any]]) -> dict[str, Any]:
+    project, version = canonicalize_name(identity.name.distribution), identity.name.version
+    purl = f"pkg:pypi/{project}@{quote(version, safe='')}"
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {
+            "component": {
+                "type": "library",
+                "bom-ref": purl,
+                "name": project,
+                "version": version,
+                "purl": purl,
+            },
+            "tools": {"components": [{"type": "application", "name": "manywheel", "version": __version__}]},
+            "properties": [{"name": "manywheel:format", "value": _FORMAT_VERSION}],
+        },
+        "components": components,
+        "dependencies": [{"ref": purl, "dependsOn": [component["bom-ref"] for component in components]}],
+    }
+
+
+def _parse(name: str, content: bytes) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = json.loads(content)
+        is_ours = {"name": "manywheel:format", "value": _FORMAT_VERSION} in document["metadata"]["properties"]
+        if (
+            is_ours
+            and document["metadata"]["tools"]
+            and all(str(c["bom-ref"]) for c in document["components"])
+        ):
+            return document
+    except (ValueError, LookupError, TypeError):
+        pass
+    cause = "is damaged, or was written by a newer manywheel"
+    raise FaultError.of("bad-sbom", cause, file=name, fix="repair the original wheel, or upgrade manywheel")

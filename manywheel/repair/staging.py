@@ -1,0 +1,167 @@
+"""The wheel's own files as an installer should meet them: no links, no binaries in purelib."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from manywheel.findings import Finding, error, note, warning
+from manywheel.inventory import UNLISTED_IN_RECORD, Inventory, WheelFile
+from manywheel.loader.layout import SCHEMES, Environment, split_scheme
+from manywheel.loader.platform import Platform
+from manywheel.repair.patterns import Patterns
+from manywheel.repair.plan import PLAIN, PlannedFile
+
+_LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
+_MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
+_MOST_LINKS = 40
+
+
+@dataclass
+class Staged:
+    files: dict[str, PlannedFile] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)  # a second name of a library, and its first
+    findings: list[Finding] = field(default_factory=list)
+
+
+def stage(
+    inventory: Inventory, platform: Platform | None, environment: Environment, excluded: Patterns
+) -> Staged:
+    staged = Staged()
+    regenerated = {f"{inventory.identity.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
+    for name, cause in inventory.record_faults:
+        staged.findings.append(
+            warning("record", cause, file=name, fix="none is needed: a true RECORD is written")
+        )
+    for name in sorted(regenerated & inventory.files.keys()):
+        if not name.endswith("/RECORD"):
+            staged.findings.append(
+                warning("signature-dropped", "signs a RECORD that is rewritten", file=name)
+            )
+    files = _without_links(
+        {n: f for n, f in inventory.files.items() if n not in regenerated}, staged.findings
+    )
+    files = _out_of_purelib(files, staged.findings)
+    for name, file in files.items():
+        runs = bool(file.elf and platform and platform.runs(file.elf))
+        permissions = (file.member.mode & 0o777 or PLAIN) | 0o400
+        staged.files[name] = PlannedFile(file, permissions, file.elf if runs else None)
+        if file.elf and not runs:
+            cause = (
+                f"is for {file.elf.architecture} with {file.elf.libc or 'no libc'}, so it is left as it is"
+            )
+            staged.findings.append(warning("foreign-binary", cause, file=name))
+        elif not file.elf and (file.damage or name.endswith(".so")):
+            staged.findings += _damage(name, file, excluded)
+    staged.findings += _install_conflicts(files, environment)
+    staged.aliases = _second_names({name: files[name] for name, file in staged.files.items() if file.elf})
+    for alias, real in staged.aliases.items():
+        cause = f"is {posixpath.basename(real)} again, so it becomes a small alias that loads that one copy"
+        fix = f"projects that link to it should pass -l:{posixpath.basename(real)}"
+        staged.findings.append(note("library-alias", cause, file=alias, fix=fix))
+    return staged
+
+
+def _without_links(files: dict[str, WheelFile], findings: list[Finding]) -> dict[str, WheelFile]:
+    """Installers write a link as a text file, so each becomes what it points to."""
+    if not any(file.member.is_symlink for file in files.values()):
+        return files
+
+    def real_name(name: str) -> str | None:
+        walked, ahead, hops = "", name.split("/"), 0
+        while ahead:
+            walked = posixpath.normpath(posixpath.join(walked, ahead.pop(0)))
+            if walked in files and files[walked].member.is_symlink:
+                target, hops = files[walked].link_target, hops + 1
+                if not target or target.startswith("/") or hops > _MOST_LINKS:
+                    return None
+                walked, ahead = posixpath.dirname(walked), target.split("/") + ahead
+        return walked
+
+    def contents(name: str, entered: tuple[str, ...]) -> dict[str, WheelFile]:
+        real = real_name(name)
+        if real is None or real in entered:
+            return {}
+        if real in files:
+            return {name: files[real]}
+        inside = [name + other.removeprefix(real) for other in files if other.startswith(f"{real}/")]
+        return {path: file for child in inside for path, file in contents(child, (*entered, real)).items()}
+
+    plain = {}
+    for name, file in files.items():
+        found = contents(name, ()) if file.member.is_symlink else {name: file}
+        plain.update(found)
+        if not found:
+            cause = f"is a link to {file.link_target}, which is not in the wheel"
+            findings.append(error("broken-link", cause, file=name, fix="ship the file itself"))
+    return plain
+
+
+def _out_of_purelib(files: dict[str, WheelFile], findings: list[Finding]) -> dict[str, WheelFile]:
+    """Some systems keep purelib apart from platlib, where no $ORIGIN path could join the two."""
+    binary = next(
+        (name for name, file in files.items() if file.elf and split_scheme(name)[0] == "purelib"), None
+    )
+    if binary is None:
+        return files
+    cause = "is a binary in purelib, so all of purelib moves to the wheel's root"
+    findings.append(warning("binary-in-purelib", cause, file=binary, fix="declare the project as not pure"))
+    moved = {}
+    for name, file in files.items():
+        scheme, path = split_scheme(name)
+        moved[path if scheme == "purelib" and path not in files else name] = file
+    return moved
+
+
+def _damage(name: str, file: WheelFile, excluded: Patterns) -> list[Finding]:
+    if not file.damage and not _MODULE_NAME.fullmatch(name):
+        return []  # a linker script, or GPU code
+    cause = f"is a damaged ELF file: {file.damage or 'it does not start like one'}"
+    is_loaded = (
+        _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or split_scheme(name)[0] == "scripts"
+    )
+    if is_loaded and not excluded.matches(posixpath.basename(name)):
+        fix = f"build it again; if it is only test data, pass --exclude {posixpath.basename(name)}"
+        return [error("damaged-elf", cause, file=name, fix=fix)]
+    return [warning("damaged-elf", f"{cause}; it is left as it is", file=name)]
+
+
+def _install_conflicts(names: Iterable[str], environment: Environment) -> list[Finding]:
+    findings = []
+    installed: dict[str, str] = {}
+    for name in names:
+        scheme, path = split_scheme(name)
+        if scheme and (scheme not in SCHEMES or not path):
+            cause = f"is in no folder that installers know: {', '.join(SCHEMES)}"
+            findings.append(error("bad-member-name", cause, file=name, fix="correct the build"))
+        elif (other := installed.setdefault(environment.path_of(name), name)) != name:
+            findings.append(
+                error("bad-member-name", f"installs over {other}", file=name, fix="ship only one")
+            )
+    return findings
+
+
+def _second_names(binaries: dict[str, WheelFile]) -> dict[str, str]:
+    """Copies of a library in one folder, and links to it, would each be mapped with their own globals."""
+    groups: dict[tuple[str, bytes], list[str]] = defaultdict(list)
+    for name, file in binaries.items():
+        elf = file.elf
+        if elf and elf.is_dynamic and not elf.is_program and not elf.python_modules:
+            groups[posixpath.dirname(file.member.name), file.sha256].append(name)
+    aliases = {}
+    for names in groups.values():
+        elf = binaries[names[0]].elf
+        soname = elf.soname if elf else ""
+        real = max(
+            names, key=lambda n: (posixpath.basename(n) == soname, binaries[n].member.name == n, len(n), n)
+        )
+        for name in names:
+            file_name, real_name = posixpath.basename(name), posixpath.basename(real)
+            # Copies under unrelated names may be meant as separate instances.
+            is_related = file_name.partition(".")[0] == real_name.partition(".")[0]
+            if file_name != real_name and (is_related or binaries[name].member is binaries[real].member):
+                aliases[name] = real
+    return aliases

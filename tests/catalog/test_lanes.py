@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from manywheel import config, matrix
+from manywheel.catalog import lanes
+from manywheel.config import spelling
+from manywheel.errors import FaultError
+
+
+def edited(path, value):
+    data = entry = json.loads(lanes.DATA.read_text())
+    for key in path[:-1]:
+        entry = entry[key]
+    entry[path[-1]] = value
+    return json.dumps(data)
+
+
+def test_labels_are_those_of_the_upstream_indexes():
+    accelerators = lanes.load().accelerators
+    assert accelerators["cuda"].label("13.0") == "cu130"
+    assert accelerators["rocm"].label("7.14") == "rocm7.14"
+    assert accelerators["xpu"].label("") == "xpu"
+
+
+def test_the_catalog_spells_everything_as_the_config_would():
+    catalog = lanes.load()
+    assert tuple(map(spelling.python, catalog.pythons)) == catalog.pythons
+    for entry in catalog.accelerators.values():
+        for version, toolkit in entry.toolkits.items():
+            assert spelling.accelerator(entry.label(version)) == (entry.name, version)
+            for gpus in toolkit.gpus.values() if entry.gpu_key else ():
+                assert tuple(map(getattr(spelling, entry.gpu_key), gpus)) == gpus
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (["actions", "actions/checkout", "commit"], "v7", "not pinned to a commit"),
+        (["architectures", "x86_64", "runner"], "ubuntu-latest", "is not pinned"),
+        (["architectures", "s390x", "preflight_image"], "", "needs a preflight_image"),
+        (["accelerators", "cpu", "images", "sparc"], "image", "unknown architecture sparc"),
+        (["accelerators", "cpu", "plat"], "", "needs a plat"),
+        (["accelerators", "cpu", "varient"], "cpu", "varient"),
+        (["accelerators", "xpu", "variant"], "cpu", "used twice"),
+        (["accelerators", "tpu", "tests"], "npu", "unknown accelerator npu"),
+        (
+            ["accelerators", "cuda", "versions", "14.0"],
+            {"gpus": {"x86_64": "9.0"}},
+            "no GPU list for aarch64",
+        ),
+        (["accelerators", "rocm", "versions", "11"], {"gpus": {"x86_64": "gfx942"}}, "not MAJOR.MINOR"),
+        (["tool_python"], "2.7", "not among the Pythons"),
+    ],
+)
+def test_a_bad_entry_is_refused_on_load(path, value, message):
+    with pytest.raises(FaultError, match=message):
+        lanes.parse(edited(path, value))
+
+
+def test_a_new_accelerator_needs_only_an_entry(monkeypatch):
+    entry = {
+        "variant": "npu{major}.{minor}",
+        "plat": "manylinux_2_34",
+        "images": {"aarch64": "example/npu:{version}"},
+        "gpu_variable": "NPU_LIST",
+        "versions": {"8.1": {"gpus": {"aarch64": "a b"}}},
+    }
+    catalog = lanes.parse(edited(["accelerators", "npu"], entry))
+    monkeypatch.setattr(lanes, "load", lambda: catalog)
+    Path("m.yml").write_text("project: p\npython: 3.12\ntargets: {accelerator: npu8.1, arch: arm64}")
+    (build,) = matrix.plan(config.load(Path("m.yml"))).builds
+    assert build.name == "py3.12-npu8.1-aarch64"
+    assert (build.lane.image, build.lane.environment) == ("example/npu:8.1", {"NPU_LIST": "a;b"})

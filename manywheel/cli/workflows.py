@@ -1,0 +1,53 @@
+"""`manywheel workflows`"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from manywheel.cli import output
+from manywheel.errors import FaultError
+
+_DONE = {"current": "unchanged", "missing": "created", "stale": "updated", "leftover": "removed"}
+_PLANNED = {
+    "current": "unchanged",
+    "missing": "would create",
+    "stale": "would update",
+    "leftover": "would remove",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="default: ci/manywheel.yml")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="write nothing; on drift, show a diff and exit 1")
+    mode.add_argument("--dry-run", action="store_true", help="write nothing; list what would change")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from manywheel import config, workflows
+
+    plan = workflows.plan(config.load(arguments.config or config.DEFAULT_PATH))
+    writes = not (arguments.check or arguments.dry_run)
+    if writes:
+        workflows.apply(plan)
+    drift = plan.drift() if arguments.check else []
+    findings = [*plan.findings, *drift]
+    exit_code = FaultError.exit_code if drift else 0
+    if arguments.json:
+        output.print_json(
+            "workflows",
+            exit_code,
+            written=writes,
+            files=[change.to_json() for change in plan.changes],
+            findings=[finding.to_json() for finding in findings],
+        )
+    elif drift:
+        for change in plan.changes:
+            for line in change.diff():
+                output.say(line)
+    else:
+        verbs = _DONE if writes else _PLANNED
+        output.print_table([(verbs[change.state], str(change.path)) for change in plan.changes])
+    output.print_findings(findings)
+    return exit_code

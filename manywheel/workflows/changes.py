@@ -1,0 +1,110 @@
+"""Comparing rendered workflows with those on disk. Checking and writing share this one plan."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from manywheel import matrix
+from manywheel.config import Config
+from manywheel.errors import FaultError
+from manywheel.findings import Finding, error
+from manywheel.workflows import context, render
+
+FOLDER = Path(".github/workflows")
+State = Literal["current", "missing", "stale", "leftover"]
+
+
+@dataclass(frozen=True)
+class Change:
+    path: Path  # relative to the repository's root
+    old: str | None
+    new: str | None
+
+    @property
+    def state(self) -> State:
+        if self.old == self.new:
+            return "current"
+        return "missing" if self.old is None else "leftover" if self.new is None else "stale"
+
+    def diff(self) -> list[str]:
+        # Split on "\n" alone, so that a lost final newline shows too.
+        old, new = ([] if text is None else text.split("\n") for text in (self.old, self.new))
+        if old[-1:] in ([""], []) and new[-1:] in ([""], []):
+            old, new = old[:-1], new[:-1]
+        before = os.devnull if self.old is None else f"a/{self.path}"
+        after = os.devnull if self.new is None else f"b/{self.path}"
+        return list(difflib.unified_diff(old, new, before, after, lineterm=""))
+
+    def to_json(self) -> dict[str, object]:
+        return {"path": str(self.path), "state": self.state, "diff": "\n".join(self.diff())}
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: Path
+    changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]
+
+    def drift(self) -> list[Finding]:
+        causes = {
+            "missing": "has not been generated",
+            "stale": "differs from what the config and templates give",
+            "leftover": "was generated, but the config no longer gives it",
+        }
+        fix = "run `manywheel workflows` and commit the result"
+        return [
+            error("workflow-drift", causes[change.state], file=str(change.path), fix=fix)
+            for change in self.changes
+            if change.state != "current"
+        ]
+
+
+def plan(config: Config, root: Path = Path()) -> Plan:
+    """Work out what `root`/.github/workflows/ should hold, and change nothing."""
+    planned = matrix.plan(config)
+    wanted = render.render(root, context.variables(config, planned, root))
+    present = {
+        path.name: _read(path) for path in (root / FOLDER).glob("*.y*ml") if path.suffix in (".yml", ".yaml")
+    }
+    generated = {name: text for name, text in present.items() if text.startswith(render.MARKER)}
+    if in_the_way := sorted(wanted.keys() & present.keys() - generated.keys()):
+        cause = "manywheel did not write this file, and will not replace it"
+        raise FaultError(
+            *(
+                error("workflow-conflict", cause, file=str(FOLDER / name), fix="rename it")
+                for name in in_the_way
+            )
+        )
+    changes = (
+        Change(FOLDER / name, generated.get(name), wanted.get(name)) for name in sorted(wanted | generated)
+    )
+    return Plan(root, tuple(changes), (*planned.findings, *context.findings(config, planned, root)))
+
+
+def apply(planned: Plan) -> None:
+    (planned.root / FOLDER).mkdir(parents=True, exist_ok=True)
+    for change in planned.changes:
+        path = planned.root / change.path
+        if change.new is None:
+            path.unlink()
+        elif change.state != "current":
+            _write(path, change.new)
+
+
+def _read(path: Path) -> str:
+    # Text mode, so that a checkout with CRLF line ends is not drift.
+    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def _write(path: Path, text: str) -> None:
+    """A half-written file could lack its marker, and would then pass for a hand-written one."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        scratch.write_bytes(text.encode())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -74,6 +74,10 @@ def _syntax_error(path: Path, text: str, problem: yaml.MarkedYAMLError) -> Input
     if problem.context and problem.context_mark:
         cause += f" ({problem.context}, line {problem.context_mark.line + 1})"
     fix = "use spaces, not tabs" if mark and text[mark.index : mark.index + 1] == "\t" else ""
+    # It comes with text pasted from a web page, and YAML trips over it only on a later line.
+    if mark and (position := text.rfind("\xa0", 0, mark.index + 1)) >= 0:
+        line = text.count("\n", 0, position) + 1
+        fix = fix or f"line {line} has a non-breaking space; type an ordinary one"
     return InputError.of("config-syntax", cause, file=f"{path}:{mark.line + 1 if mark else 1}", fix=fix)
 
 
@@ -86,7 +90,7 @@ class _BoundedLoader(yaml.SafeLoader):
         self._nodes = 0
         self._sizes: dict[int, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if self._depth >= MAX_DEPTH:
             raise _refusal(event, f"nested more than {MAX_DEPTH} levels deep")

@@ -95,7 +95,7 @@ class Field:
             self.refuse("has no value")
         found: dict[str, None] = {}
         for item in self.items():
-            for typed in re.split(r"[,; ]+", text) if (text := item.value(str)) else ():
+            for typed in item.value(_split) or ():
                 try:
                     word = convert(typed)
                 except BadValue as problem:
@@ -135,6 +135,12 @@ class Field:
                 entries[key] = Field(key, node, self.mistakes)
                 lines[key] = key_field.line
         return merged | entries
+
+
+def _split(text: str) -> list[str]:
+    if words := re.findall(r"[^,; ]+", text):
+        return words
+    raise BadValue("has no value")
 
 
 def boolean(text: str) -> bool:

@@ -1,0 +1,70 @@
+"""What is known about one binary's device code once it has been read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+EntryKind = Literal["cubin", "ptx", "other"]
+_NAME_PREFIXES = {"cubin": "sm", "ptx": "compute", "other": "other"}
+
+
+class Entry(NamedTuple):
+    """One translation unit's CUDA code, compiled for one architecture."""
+
+    kind: EntryKind
+    arch: int  # 90 for compute capability 9.0
+    variant: str  # "a" for that GPU alone, "f" for its family, or ""
+    size: int  # header and payload
+
+    @property
+    def name(self) -> str:
+        return f"{_NAME_PREFIXES[self.kind]}_{self.arch}{self.variant}"
+
+
+class Container(NamedTuple):
+    """The alternatives among which the CUDA driver picks. They follow its header without gaps."""
+
+    offset: int
+    entries: tuple[Entry, ...]
+
+
+class CodeObject(NamedTuple):
+    target: str  # with its features, as in gfx90a:xnack-
+    size: int  # in a compressed bundle, its share of the compressed bytes
+
+
+class Bundle(NamedTuple):
+    """The alternatives among which the HIP runtime picks."""
+
+    offset: int
+    entries: tuple[CodeObject, ...]
+    compressed: bool = False
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    containers: tuple[Container, ...] = ()
+    bundles: tuple[Bundle, ...] = ()
+    in_kpack: bool = False  # its HIP code was moved out, into .kpack files
+    unreadable: str = ""  # why it did not parse exactly; then nothing else is known
+
+    def bytes_by_arch(self) -> dict[str, int]:
+        """Keyed by names such as sm_90a, compute_120 and gfx90a:xnack-."""
+        totals: Counter[str] = Counter()
+        entries = (entry for container in self.containers for entry in container.entries)
+        for entry in sorted(entries, key=lambda entry: (entry.arch, entry.variant, entry.kind)):
+            totals[entry.name] += entry.size
+        for target, size in sorted(entry for bundle in self.bundles for entry in bundle.entries):
+            totals[target] += size
+        return dict(totals)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "cuda_containers": len(self.containers),
+            "hip_bundles": len(self.bundles),
+            "bytes": self.bytes_by_arch(),
+            "in_kpack": self.in_kpack,
+            "unreadable": self.unreadable or None,
+        }

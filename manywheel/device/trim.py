@@ -1,0 +1,216 @@
+"""Which CUDA code to drop: the PTX rule and pruning, as a plan that touches nothing.
+
+The driver picks from each container separately, so every decision is made for one container.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from manywheel.device.code import Container, DeviceCode, Entry
+from manywheel.device.coverage import unreadable_findings
+from manywheel.device.gpus import CudaArch, Service, capability, cuda_service, entry_service, parse_cuda_archs
+from manywheel.findings import Finding, error, has_errors, warning
+
+PtxMode = Literal["auto", "keep", "strip"]
+
+
+@dataclass(frozen=True)
+class FileTrim:
+    file: str
+    containers: tuple[Container, ...]  # all that it holds now
+    drops: tuple[frozenset[int], ...]  # for each container, the positions of the entries to drop
+    ptx_bytes: int
+    pruned_bytes: int
+    lost_gpus: tuple[str, ...]  # those that could run one of its containers, and no longer can
+
+    def to_json(self) -> dict[str, object]:
+        dropped = Counter(
+            container.entries[index].name
+            for container, drops in zip(self.containers, self.drops, strict=True)
+            for index in sorted(drops)
+        )
+        return {
+            "file": self.file,
+            "dropped_entries": dict(dropped),
+            "ptx_bytes": self.ptx_bytes,
+            "pruned_bytes": self.pruned_bytes,
+            "lost_gpus": list(self.lost_gpus),
+        }
+
+
+@dataclass(frozen=True)
+class TrimPlan:
+    files: Mapping[str, FileTrim]  # only those that change; none if a finding is an error
+    findings: tuple[Finding, ...]
+
+    @property
+    def ptx_bytes(self) -> int:
+        return sum(trim.ptx_bytes for trim in self.files.values())
+
+    @property
+    def pruned_bytes(self) -> int:
+        return sum(trim.pruned_bytes for trim in self.files.values())
+
+    @property
+    def lost_gpus(self) -> tuple[str, ...]:
+        return tuple(sorted({gpu for trim in self.files.values() for gpu in trim.lost_gpus}, key=float))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "files": [trim.to_json() for trim in self.files.values()],
+            "ptx_bytes": self.ptx_bytes,
+            "pruned_bytes": self.pruned_bytes,
+            "lost_gpus": list(self.lost_gpus),
+        }
+
+
+class _Audience(NamedTuple):
+    listed: frozenset[int]
+    promised: frozenset[int]
+    everyone: frozenset[int]
+
+    @classmethod
+    def of(cls, declared: Sequence[CudaArch], known_gpus: Iterable[str], *, prune: bool) -> _Audience:
+        known = {arch.gpu for arch in parse_cuda_archs(known_gpus)}
+        families = [arch.gpu for arch in declared if arch.variant == "f"]
+        listed = frozenset(arch.gpu for arch in declared).union(
+            gpu for gpu in known for first in families if gpu >= first and gpu // 10 == first // 10
+        )
+        with_ptx = [arch.gpu for arch in declared if arch.ptx]
+        if declared and not with_ptx:
+            return cls(listed, listed, listed | known)
+        # Pruning gives up older GPUs on purpose, so there +PTX promises only the newer ones.
+        oldest = min(with_ptx, default=0) if prune else 0
+        return cls(listed, listed | {gpu for gpu in known if gpu >= oldest}, listed | known)
+
+
+class _Decision(NamedTuple):
+    pruned: frozenset[int]
+    stripped: frozenset[int]
+    ptx_kept_for: frozenset[int]
+    has_only_ptx: bool
+    lost: frozenset[int]
+
+
+def release_arch_list(declared: Sequence[CudaArch], known_gpus: Iterable[str]) -> tuple[CudaArch, ...]:
+    """The list to build a release with: `+PTX` stays only where a promised GPU needs it."""
+    cubins = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in declared]
+    ptx = {arch: Entry("ptx", arch.gpu, arch.variant, 0) for arch in declared if arch.ptx}
+    needed = _needed_ptx([*cubins, *ptx.values()], _Audience.of(declared, known_gpus, prune=False).promised)
+    return tuple(dict.fromkeys(arch._replace(ptx=ptx.get(arch) in needed) for arch in declared))
+
+
+def plan_trim(
+    codes: Mapping[str, DeviceCode],
+    *,
+    ptx: PtxMode,
+    is_release: bool,
+    declared: Sequence[CudaArch],
+    known_gpus: Iterable[str],
+    prune: bool,
+) -> TrimPlan:
+    """`codes` should hold the project's own binaries only, never a vendor's."""
+    if prune and not declared:
+        cause = "pruning needs to know which GPUs to keep, and none is declared"
+        return TrimPlan({}, (error("prune-without-archs", cause, fix='add --cuda-arch, as in "8.0;9.0"'),))
+    mode: PtxMode = "keep" if ptx == "auto" and not is_release else ptx
+    if mode == "keep" and not prune:
+        return TrimPlan({}, ())
+    audience = _Audience.of(declared, known_gpus, prune=prune)
+    files = {}
+    findings = unreadable_findings(codes)
+    for file, code in codes.items():
+        decisions = [_decide(container.entries, mode, prune, audience) for container in code.containers]
+        findings += _findings(file, decisions, mode, audience)
+        if any(decision.pruned or decision.stripped for decision in decisions):
+            files[file] = _file_trim(file, code.containers, decisions)
+    if has_errors(findings):
+        return TrimPlan({}, tuple(finding for finding in findings if finding.severity == "error"))
+    return TrimPlan(files, tuple(findings))
+
+
+def _decide(entries: Sequence[Entry], mode: PtxMode, prune: bool, audience: _Audience) -> _Decision:
+    code = {index: entry for index, entry in enumerate(entries) if entry.kind != "other"}
+    pruned = _unusable(code, audience.listed) if prune else frozenset()
+    left = {index: entry for index, entry in code.items() if index not in pruned}
+    has_only_ptx = {entry.kind for entry in left.values()} == {"ptx"}
+    needed = _needed_ptx(left.values(), audience.promised) if mode == "auto" else {}
+    stripped = frozenset(
+        index for index, entry in left.items() if entry.kind == "ptx" and entry not in needed
+    )
+    if mode == "keep" or len(stripped) == len(left):
+        stripped = frozenset()
+    kept = [entry for index, entry in left.items() if index not in stripped]
+    lost = (gpu for gpu in audience.everyone if cuda_service(entries, gpu) and not cuda_service(kept, gpu))
+    return _Decision(pruned, stripped, frozenset().union(*needed.values()), has_only_ptx, frozenset(lost))
+
+
+def _unusable(code: Mapping[int, Entry], gpus: Collection[int]) -> frozenset[int]:
+    unusable = {index for index, entry in code.items() if not any(entry_service(entry, gpu) for gpu in gpus)}
+    if code and len(unusable) == len(code):
+        # The library still registers this container when it loads, so its smallest cubin stays.
+        unusable.remove(min(code, key=lambda index: (code[index].kind != "cubin", code[index].size)))
+    return frozenset(unusable)
+
+
+def _needed_ptx(entries: Collection[Entry], promised: Iterable[int]) -> dict[Entry, set[int]]:
+    """For each GPU that has no cubin, the newest PTX that it can run, which is what the driver compiles."""
+    needed: dict[Entry, set[int]] = {}
+    for gpu in promised:
+        if cuda_service(entries, gpu) == Service.PTX_ONLY:
+            usable = [entry for entry in entries if entry_service(entry, gpu)]
+            newest = max(entry.arch for entry in usable)
+            for entry in usable:
+                if entry.arch == newest:
+                    needed.setdefault(entry, set()).add(gpu)
+    return needed
+
+
+def _file_trim(file: str, containers: tuple[Container, ...], decisions: Sequence[_Decision]) -> FileTrim:
+    pairs = list(zip(containers, decisions, strict=True))
+    return FileTrim(
+        file,
+        containers,
+        drops=tuple(decision.pruned | decision.stripped for decision in decisions),
+        ptx_bytes=sum(
+            container.entries[at].size for container, decision in pairs for at in decision.stripped
+        ),
+        pruned_bytes=sum(
+            container.entries[at].size for container, decision in pairs for at in decision.pruned
+        ),
+        lost_gpus=tuple(map(capability, sorted({gpu for decision in decisions for gpu in decision.lost}))),
+    )
+
+
+def _findings(
+    file: str, decisions: Sequence[_Decision], mode: PtxMode, audience: _Audience
+) -> Iterator[Finding]:
+    lost = {gpu for decision in decisions for gpu in decision.lost}
+    kept_for = {gpu for decision in decisions for gpu in decision.ptx_kept_for}
+    only_ptx = sum(decision.has_only_ptx for decision in decisions)
+    nothing_else = f"{only_ptx} of its {len(decisions)} compiled units have nothing but PTX"
+    if mode == "strip" and only_ptx:
+        cause = f"{nothing_else}, so stripping would leave their kernels with no code"
+        yield error("ptx-is-only-code", cause, file=file, fix="build cubins as well, or use --ptx auto")
+    if listed := lost & audience.listed:
+        cause = f"stripping PTX would take away the only code for the declared {_named(listed)}"
+        fix = f"add {_named(listed)} to the build's arch list, or use --ptx auto"
+        yield error("ptx-needed", cause, file=file, fix=fix)
+    if kept_for:
+        cause = f"PTX stays in this release, because it is the only code for {_named(kept_for)}"
+        fix = "build for those GPUs too, or declare a list without them and without +PTX"
+        yield warning("ptx-kept", cause, file=file, fix=fix)
+    elif mode == "auto" and only_ptx:
+        cause = f"PTX stays in this release, because {nothing_else}"
+        yield warning("ptx-kept", cause, file=file, fix="build cubins as well")
+    if lost:
+        cause = f"after trimming, code that ran on {_named(lost)} no longer does"
+        yield warning("gpus-lost", cause, file=file, fix="to keep serving a GPU, declare it with --cuda-arch")
+
+
+def _named(gpus: Iterable[int]) -> str:
+    return ", ".join(map(capability, sorted(gpus)))

@@ -38,6 +38,9 @@ def own_requirements() -> tuple[str, ...]:
 
 TORCH_CPU = Download(("torch==2.13.0+cpu",), "torch-2.13.0+cpu-*.whl", "https://download.pytorch.org/whl/cpu")
 TORCH_CUDA = Download(("torch==2.14.1",), "torch-2.14.1-*.whl")
+# Resolved together: on its own, oneMKL would bring a newer SYCL runtime than the `test` group's.
+_ONEMKL = tuple(f"onemkl-sycl-{part}==2026.1.*" for part in ("dft", "lapack", "rng", "sparse"))
+ONEAPI = Download((*_ONEMKL, "oneccl==2022.1.*", "intel-sycl-rt==2026.1.*", "dpcpp-cpp-rt==2026.1.*"))
 
 GROUPS = {
     "test": [
@@ -46,9 +49,18 @@ GROUPS = {
         Download(("nvidia-cuda-runtime==13.0.*",)),
         Download(("nvidia-cuda-runtime-cu12",)),
         Download(("intel-sycl-rt==2026.1.*",)),
+        # The runtime catalog is held against these, and against the rest of their families in `large`.
+        Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==13.0.3",)),
+        Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==12.9.1",)),
+        Download(("intel-pti==1.0.1", "tbb==2023.1.*")),
     ],
     "bench": [TORCH_CPU],
-    "large": [TORCH_CUDA],
+    "large": [
+        TORCH_CUDA,
+        Download(("cuda-toolkit[npp]==13.0.3",)),
+        ONEAPI,
+        Download(("libtpu==0.0.42.1",)),
+    ],
 }
 
 

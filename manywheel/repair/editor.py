@@ -23,6 +23,9 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit) -> ElfFile:
         process.run(
             [_strip_program(before.elf), "--strip-all", path], file=member, fix="repair without --strip"
         )
+    if edit.rpath and before.elf.rpath is not None and before.elf.runpath is not None:
+        # Asked to set the path of a file that has both tags, patchelf would leave the stale one in.
+        process.run([_patchelf_program(), "--remove-rpath", path], file=member)
     if arguments := _patchelf_arguments(edit, before.elf):
         process.run([_patchelf_program(), *arguments, path], file=member)
     after = Snapshot.of(path, member)

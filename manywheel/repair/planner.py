@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from manywheel.archive.directory import parent_folders
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.inventory import Identity, Inventory
@@ -102,6 +103,8 @@ def _plan_binaries(
         findings += patterns.unmatched(
             (library.name for library in placement.bundled), "library being bundled"
         )
+    for name in sorted(files.keys() & parent_folders(set(files))):
+        findings.append(error("name-clash", "would be both a file and a folder", file=name))
     findings += _patcher_findings(files, options)
     return _Outcome(platforms, placement.bundled, _linked(graph))
 

@@ -1,0 +1,145 @@
+"""The model of the loader, held against the real one on generated library graphs."""
+
+import functools
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import event, given, settings
+from hypothesis import strategies as st
+
+from manywheel.archive.wheelname import WheelName
+from manywheel.elf.reader import read_elf_file
+from manywheel.loader.layout import PREFIX, Binary, Environment, Layout
+from manywheel.loader.search import Process
+from tests.support.project import Project
+from tests.support.tools import run, tool
+
+NAMES = ["liba.so", "libb.so", "libc0.so", "libd.so"]
+SITE = "lib/python3.11/site-packages"
+# Where the wheel format says that each folder lands, spelled out apart from the model.
+FOLDERS = {
+    "p": f"{SITE}/p",
+    "p/lib": f"{SITE}/p/lib",
+    "p-1.data/platlib/p.libs": f"{SITE}/p.libs",
+    "p-1.data/purelib/q": f"{SITE}/q",
+    "p-1.data/data/lib": "lib",
+    "p-1.data/scripts": "bin",
+}
+ENTRIES = [
+    "$ORIGIN", "${ORIGIN}/lib", "$ORIGIN/..", "$ORIGIN/../p.libs", "$ORIGIN.libs", "$ORIGIN/../q/", "$ORIGIN/../p",
+    "$ORIGIN/../../..", "$ORIGIN/../lib", f"$ORIGIN/../{SITE}/p", "$ORIGIN/absent/..", "$ORIGINAL", "/absent",
+]  # fmt: skip
+
+libraries = st.fixed_dictionaries(
+    {
+        "needs": st.lists(st.sampled_from(NAMES), max_size=3, unique=True),
+        "path": st.lists(st.sampled_from(ENTRIES), max_size=7, unique=True),
+        "is_runpath": st.booleans(),
+        "soname": st.sampled_from([None, None, None, "", *NAMES]),
+    }
+)
+places = st.tuples(st.sampled_from(list(FOLDERS)), st.sampled_from(NAMES))
+files = st.integers(0, 14).flatmap(
+    lambda roll: {13: st.just("text"), 14: st.just("foreign")}.get(roll, libraries)
+)
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("parts"))
+    for name in NAMES:
+        project.library(name, "-nostdlib")
+    project.compile(project.build / "empty.o", "int x;", "-c")
+    source = """#include <dlfcn.h>
+        #include <link.h>
+        #include <stdio.h>
+        int main(int count, char **arguments) {
+            struct link_map *map = dlopen(arguments[1], RTLD_NOW);
+            if (!map) return puts(dlerror()), 1;
+            for (; map; map = map->l_next) puts(map->l_name);
+        }"""
+    project.compile(project.build / "open", source, "-ldl")
+    project.cc = "aarch64-linux-gnu-gcc"
+    project.library("foreign.so", "-nostdlib")
+    return project
+
+
+def link(parts, path, spec):
+    if spec == "text":
+        path.write_text("liba.so.1")
+    elif spec == "foreign":
+        shutil.copy(parts.lib / "foreign.so", path)
+    else:
+        soname = path.name if spec["soname"] is None else spec["soname"]
+        flags = ["--enable-new-dtags" if spec["is_runpath"] else "--disable-new-dtags", f"-L{parts.lib}"]
+        flags += ["-soname", soname] if soname else []
+        flags += ["-rpath", ":".join(spec["path"])] if spec["path"] else []
+        run(
+            LINKER(),
+            "-shared",
+            "-o",
+            path,
+            parts.build / "empty.o",
+            *flags,
+            *(f"-l:{n}" for n in spec["needs"]),
+        )
+
+
+LINKER = functools.cache(lambda: tool("ld"))
+
+
+@settings(max_examples=250)
+@given(
+    root=libraries.filter(lambda spec: spec["needs"] and len(spec["path"]) > 1),
+    root_folder=st.sampled_from(list(FOLDERS)),
+    others=st.dictionaries(places, files, min_size=10, max_size=18),
+)
+def test_the_model_loads_what_ld_so_loads(parts, root, root_folder, others):
+    environment = Environment(WheelName.parse("p-1-cp311-cp311-linux_x86_64.whl"))
+    with tempfile.TemporaryDirectory() as scratch:
+        prefix = Path(scratch).resolve() / "a/b/c/prefix"
+        (prefix / "bin").mkdir(parents=True)
+        (prefix / "lib").mkdir()
+        installed = {}
+        for (folder, name), spec in {**others, (root_folder, "root.so"): root}.items():
+            path = prefix / FOLDERS[folder] / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            link(parts, path, spec)
+            modelled, elf = environment.path_of(f"{folder}/{name}"), read_elf_file(path)
+            installed[modelled] = elf and Binary(modelled, name, elf)
+        real = subprocess.run(
+            [parts.build / "open", path], capture_output=True, text=True, env={}, check=False
+        )
+        process = Process(Layout(installed))
+        unmet = [need for need in process.open(installed[modelled]) if not need.found]
+
+        if real.returncode:
+            event("fails")
+            culprit, _, cause = real.stdout.partition(": ")
+            assert unmet[0].name == Path(culprit).name
+            assert bool(unmet[0].obstacle) == bool(re.match("file too short|invalid ELF", cause))
+        else:
+            event(f"loads {len(process.loaded_by)}")
+            loaded = [
+                str(Path(line).resolve()).replace(str(prefix), PREFIX) for line in real.stdout.splitlines()
+            ]
+            assert (unmet, [binary.path for binary in process.loaded_by]) == ([], loaded)
+
+
+@pytest.mark.parametrize(
+    ("dtags", "is_inherited"), [("--disable-new-dtags", True), ("--enable-new-dtags", False)]
+)
+def test_only_an_rpath_serves_the_needs_of_needs(project, dtags, is_inherited):
+    a = project.library("liba.so", needs=[project.library("libb.so")], rpath="")
+    e = project.library("libe.so", f"-Wl,{dtags}", needs=[a], rpath="$ORIGIN")
+    binaries = [
+        Binary(f"{PREFIX}/lib/{p.name}", p.name, read_elf_file(p)) for p in (e, a, project.lib / "libb.so")
+    ]
+    process = Process(Layout({binary.path: binary for binary in binaries}))
+    process.open(binaries[0])
+    assert (binaries[2] in process.loaded_by) is is_inherited
+    assert ("not found" not in run("ldd", e).stdout) is is_inherited

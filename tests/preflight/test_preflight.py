@@ -1,0 +1,154 @@
+import os
+import time
+
+import psutil
+import pytest
+
+from tests.support.project import ARCH, Project
+from tests.support.tools import manywheel, manywheel_json, run
+
+CONSTRUCTOR = """#include <dlfcn.h>
+#include <signal.h>
+__attribute__((constructor)) static void start(void) {{ {} }}"""
+
+
+def preflight(wheel, *flags, **options):
+    (report,) = manywheel_json("preflight", wheel, "--installer", "uv", *flags, **options)["wheels"]
+    report["origins"] = {library["name"]: library["origin"] for library in report["libraries"]}
+    report["codes"] = [finding["code"] for finding in report["findings"]]
+    return report
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_each_library_is_traced_to_its_source(project, installer):
+    dependency = Project(project.root, "q")
+    dependency.extension()
+    project.files["p/__init__.py"] = "import q.e, ssl, lzma, ctypes, sqlite3"
+    project.extension(needs=[project.library("liba.so", "-l:libstdc++.so.6")])
+    wheel = project.repair("--keep-name", "*", "--require", "q")["path"]
+    report = preflight(wheel, "--installer", installer, "--no-index", "-f", dependency.wheel().parent)
+    assert [run["module"] for run in report["imports"]] == ["p", "p.e"]
+    paths = {library["path"]: (library["origin"], library["distribution"]) for library in report["libraries"]}
+    assert paths["p.libs/liba.so"] == paths["p/e.so"] == ("wheel", "p")
+    assert paths["q/e.so"] == ("dependency", "q")
+    assert report["origins"]["libstdc++.so.6"] == "system"
+    assert report["origins"]["liblzma.so.5"] == "interpreter"
+
+
+def test_an_unrepaired_wheel_fails_although_it_imports_here(project):
+    project.extension(needs=[project.library("liba.so", needs=[project.library("libb.so")])])
+    done = manywheel("preflight", project.wheel(), "--installer", "uv", expect=1)
+    assert f"liba.so was borrowed from this machine ({project.lib}/liba.so), for p/e.so" in done.stderr
+    assert "libb.so was borrowed" in done.stderr
+    assert preflight(project.wheel(), "--allow", "liba.*")["origins"]["libb.so"] == "allowed"
+
+
+def test_the_callers_environment_and_folder_do_not_help(project):
+    project.extension(needs=[project.library("liba.so")], rpath="")
+    project.files["p/__init__.py"] = "import os\nassert not os.listdir() and set(os.environ) <= {'LC_CTYPE'}"
+    report = preflight(project.wheel(), env={"LD_LIBRARY_PATH": project.lib}, cwd=project.lib, expect=1)
+    assert [run["passed"] for run in report["imports"]] == [True, False]
+    assert "liba.so: cannot open shared object file" in report["findings"][0]["cause"]
+
+
+@pytest.mark.parametrize("how", ["links", "dlopen", "ctypes"])
+def test_what_the_wheel_needs_is_borrowed_even_if_the_interpreter_loads_it_too(project, how):
+    project.files["p/__init__.py"] = "import lzma, ctypes\n" + (
+        "ctypes.CDLL('liblzma.so.5')" if how == "ctypes" else ""
+    )
+    code = CONSTRUCTOR.format('dlopen("liblzma.so.5", RTLD_NOW);') if how == "dlopen" else ""
+    project.extension("p/e.so", *(["-l:liblzma.so.5"] if how == "links" else []), code=code)
+    report = preflight(project.wheel(), expect=1)
+    assert [name for name, origin in report["origins"].items() if origin == "borrowed"] == ["liblzma.so.5"]
+
+
+@pytest.mark.parametrize(
+    "call", ['dlopen("libnum.so", RTLD_NOW);', 'dlclose(dlopen("libnum.so", RTLD_NOW));']
+)
+def test_a_library_opened_by_a_constructor_is_named_and_include_fixes_it(project, call):
+    project.library("libnum.so")
+    project.extension(code=CONSTRUCTOR.format(call), rpath=str(project.lib))
+    (finding,) = preflight(project.wheel(), expect=1)["findings"]
+    assert finding["cause"].startswith("libnum.so was borrowed")
+    assert "--include" in finding["fix"]
+    assert preflight(project.repair("--include", "libnum.so")["path"])["origins"]["libnum.so"] == "wheel"
+
+
+def test_the_driver_and_what_it_needs_are_the_hosts(project):
+    project.extension(needs=[project.library("libcuda.so.1", needs=[project.library("libinner.so")])])
+    origins = preflight(project.wheel())["origins"]
+    assert origins["libcuda.so.1"] == origins["libinner.so"] == "driver"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ('puts("bye"); exit(0);', "ended the process with status 0 before it was done:\nbye"),
+        ("raise(SIGSEGV);", "killed by signal 11"),
+        (
+            'dlopen("libgone.so", RTLD_NOW); fputs(dlerror(), stderr);',
+            "loader error:\nlibgone.so: cannot open",
+        ),
+        ('puts("waiting"); fflush(stdout); for (;;) sleep(1);', "still running after 3 s:\nwaiting"),
+    ],
+)
+def test_a_constructor_that_misbehaves_fails_with_its_output(project, code, cause):
+    project.extension(code=CONSTRUCTOR.format(code))
+    assert cause in preflight(project.wheel(), "--timeout", "3", expect=1)["findings"][0]["cause"]
+
+
+def test_children_are_cleaned_up(project):
+    marker = project.root / "pid"
+    project.files["p/__init__.py"] = (
+        f"import subprocess\nopen({str(marker)!r}, 'w').write(str(subprocess.Popen(['/bin/sleep', '99']).pid))"
+    )
+    (project.root / "tmp").mkdir()
+    preflight(project.wheel(), env={"TMPDIR": project.root / "tmp"})
+    pid, deadline = int(marker.read_text()), time.monotonic() + 5
+    while psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie":
+        assert time.monotonic() < deadline
+    assert [name for name in os.listdir(project.root / "tmp") if name.startswith("manywheel")] == []
+
+
+def test_default_imports_are_the_top_level_packages(project):
+    project.files |= {
+        "single.py": "",
+        "space/inner/__init__.py": "",
+        "tests/__init__.py": "1/0",
+        "p/sub.py": "1/0",
+    }
+    project.files["p/libplain.so"] = project.library("libplain.so")
+    assert [run["module"] for run in preflight(project.wheel())["imports"]] == ["p", "single", "space.inner"]
+    report = preflight(project.wheel(), "--import", "p.sub", expect=1)
+    assert "ZeroDivisionError" in report["findings"][0]["cause"]
+
+
+def test_a_dependency_that_cannot_be_installed(project):
+    report = preflight(project.wheel(metadata="Requires-Dist: nowhere\n"), "--installer", "pip", expect=1)
+    assert report["codes"] == ["install-failed"]
+    assert "nowhere" in report["findings"][0]["cause"]
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize(
+    "tag", [f"cp399-cp399-linux_{ARCH}", "py3-none-linux_riscv64", f"py3-none-manylinux_2_99_{ARCH}"]
+)
+def test_what_cannot_run_here_is_never_a_pass(project, tag, installer):
+    assert preflight(project.wheel(tag), "--installer", installer, expect=3)["imports"] == []
+
+
+def test_repair_can_chain_preflight(project):
+    project.extension(needs=[project.library("liba.so")])
+    assert project.repair("--preflight")["preflight"]["exit_code"] == 0
+    project.files["p/__init__.py"] = "raise SystemExit(4)"
+    assert "status 4" in project.repair("--preflight", expect=1)["preflight"]["findings"][0]["cause"]
+
+
+def test_bad_calls(project):
+    assert (
+        "is not a working Python"
+        in manywheel("preflight", project.wheel(), "--python", "/bin/true", expect=2).stderr
+    )
+    assert "--timeout" in manywheel("preflight", project.wheel(), "--timeout", "0", expect=2).stderr
+    run("truncate", "-s", "10", project.wheel().rename("p-1-py3-none-any.whl"))
+    assert "not a ZIP" in manywheel("preflight", "p-1-py3-none-any.whl", expect=2).stderr

@@ -19,7 +19,7 @@ from manywheel.archive.zipformat import Member
 from manywheel.cores import run_all
 from manywheel.elf.facts import ElfFile
 from manywheel.elf.image import MAGIC, ByteSource, BytesSource, DamagedElfError
-from manywheel.elf.reader import read_elf
+from manywheel.elf.reader import Symbols, read_elf
 from manywheel.errors import InputError
 from manywheel.progress import SILENT, Progress
 
@@ -84,19 +84,24 @@ def read_identity(reader: ZipReader) -> Identity:
 
 
 def take_inventory(
-    reader: ZipReader, threads: int, progress: Progress = SILENT, *, exports: bool = False
+    reader: ZipReader, threads: int, progress: Progress = SILENT, *, symbols: Symbols = "imports"
 ) -> Inventory:
     identity = read_identity(reader)
     progress.stage("reading", sum(member.size for member in reader.members))
-    files = scan_members(reader, reader.members, threads, progress, exports=exports)
+    files = scan_members(reader, reader.members, threads, progress, symbols=symbols)
     return Inventory(identity, files, tuple(_record_faults(reader, identity.dist_info, files)))
 
 
 def scan_members(
-    reader: ZipReader, members: Sequence[Member], threads: int, progress: Progress, *, exports: bool = False
+    reader: ZipReader,
+    members: Sequence[Member],
+    threads: int,
+    progress: Progress,
+    *,
+    symbols: Symbols = "imports",
 ) -> dict[str, WheelFile]:
     def scan_batch(batch: list[Member]) -> list[WheelFile]:
-        return [_scan(reader, member, progress, exports) for member in batch]
+        return [_scan(reader, member, progress, symbols) for member in batch]
 
     scanned = {
         file.member.name: file for batch in run_all(scan_batch, _batches(members), threads) for file in batch
@@ -112,7 +117,7 @@ def _batches(members: Sequence[Member]) -> list[list[Member]]:
     return [[member] for member in ordered[:large]] + small
 
 
-def _scan(reader: ZipReader, member: Member, progress: Progress, exports: bool) -> WheelFile:
+def _scan(reader: ZipReader, member: Member, progress: Progress, symbols: Symbols) -> WheelFile:
     source: ByteSource
     if member.size <= PLAIN_WINDOW:
         content = reader.read(member)
@@ -130,7 +135,7 @@ def _scan(reader: ZipReader, member: Member, progress: Progress, exports: bool) 
             digest.update(window)
             progress.advance(len(window))
     try:
-        return WheelFile(member, digest.digest(), read_elf(source, exports=exports))
+        return WheelFile(member, digest.digest(), read_elf(source, symbols=symbols))
     except DamagedElfError as damage:
         return WheelFile(member, digest.digest(), damage=str(damage))
 

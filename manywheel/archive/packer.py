@@ -30,6 +30,13 @@ class Packed(NamedTuple):
     compressed: Callable[[], Iterable[bytes]]
 
 
+class Piece(NamedTuple):
+    """Part of a deflate stream, in whole blocks and whole bytes."""
+
+    size: int
+    windows: Callable[[], Iterable[bytes]]
+
+
 class Packer:
     """Holds its results in one nameless file until the wheel is written. `pack` is thread-safe."""
 
@@ -50,28 +57,40 @@ class Packer:
     def pack(self, windows: Iterable[bytes]) -> Packed:
         digest = hashlib.sha256()
         crc = size = 0
-        history = b""
+
+        def measured() -> Iterator[bytes]:
+            nonlocal crc, size
+            for window in windows:
+                digest.update(window)
+                crc, size = zlib.crc32(window, crc), size + len(window)
+                yield window
+
+        piece = self.compress(measured(), b"", True)
+        return self.joined([piece], crc, size, digest.digest())
+
+    def compress(self, windows: Iterable[bytes], history: bytes, ends_stream: bool) -> Piece:
+        """`history` is the plain text just before these bytes."""
         queued: list[Future[_Extent]] = []
         for block, is_last in _blocks(windows):
-            digest.update(block)
-            crc = zlib.crc32(block, crc)
-            size += len(block)
             if is_last:
-                last = self._spool_block(block, history, is_last)
+                last = self._spool_block(block, history, ends_stream)
             else:
                 self._blocks_in_flight.acquire()
-                queued.append(self._pool.submit(self._spool_block, block, history, is_last))
+                queued.append(self._pool.submit(self._spool_block, block, history, False))
                 queued[-1].add_done_callback(lambda _: self._blocks_in_flight.release())
                 history = block[-HISTORY:]
         extents = [*(future.result() for future in queued), last]
-        return Packed(
-            DEFLATED if self._level else STORED,
-            crc,
-            size,
+        return Piece(
             sum(length for _, length in extents),
-            digest.digest(),
             lambda: (os.pread(self._spool.fileno(), length, offset) for offset, length in extents),
         )
+
+    def joined(self, pieces: list[Piece], crc: int, size: int, sha256: bytes) -> Packed:
+        def windows() -> Iterator[bytes]:
+            return (window for piece in pieces for window in piece.windows())
+
+        method = DEFLATED if self._level else STORED
+        return Packed(method, crc, size, sum(piece.size for piece in pieces), sha256, windows)
 
     def _spool_block(self, block: bytes, history: bytes, is_last: bool) -> _Extent:
         if self._level:

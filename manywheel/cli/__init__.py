@@ -57,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     output.tolerate_any_encoding()
     # A cancelled CI job gets SIGTERM: unwind as for Ctrl-C, so that scratch files and children go.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Threads that inflate need the GIL only for moments, and by default wait 5 ms for each.
+    sys.setswitchinterval(0.0002)
     try:
         arguments = build_parser(command).parse_args(words)
         exit_code: int = arguments.run(arguments)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import sys
+from array import array
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from manywheel.elf.facts import EM_S390, SHT_DYNSYM, Import, Section, Segment
+from manywheel.elf.facts import EM_S390, PT_INTERP, SHT_DYNSYM, Import, Section, Segment
 from manywheel.elf.image import DamagedElfError, Image, string_at
 
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
@@ -21,10 +23,20 @@ _STB_LOCAL, _STB_WEAK = 0, 2
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
 
 
+class _SymbolColumns(NamedTuple):
+    """By column, since slicing is many times faster than unpacking each of 100,000 rows."""
+
+    names: array[int]
+    infos: bytes
+    sections: array[int]
+    versions: array[int]
+
+
 class Dynamic:
     def __init__(self, image: Image, segment: Segment, sections: tuple[Section, ...]) -> None:
         self._image = image
         self._sections = sections
+        self._has_interpreter = any(segment.kind == PT_INTERP for segment in image.segments)
         count = segment.file_size // image.layout("WW").size
         rows = image.table(
             "WW", image.offset_of(segment.address, "dynamic section"), count, "dynamic section"
@@ -74,36 +86,44 @@ class Dynamic:
 
     def imports(self) -> tuple[Import, ...]:
         """Includes the variables that a program copies in: they are defined here, with another's version."""
-        versions, strings = self.needed_versions, self._strings
+        needed, table = self.needed_versions, self._symbols
+        rows = [at for at, section in enumerate(table.sections) if not section]
+        if self._has_interpreter:
+            rows += [at for at, index in enumerate(table.versions) if index in needed and table.sections[at]]
         return tuple(
             Import(
-                string_at(strings, name),
-                *versions.get(index & _VERSION_INDEX, ("", "")),
-                info >> 4 == _STB_WEAK,
+                string_at(self._strings, table.names[at]),
+                *needed.get(table.versions[at] & _VERSION_INDEX, ("", "")),
+                table.infos[at] >> 4 == _STB_WEAK,
             )
-            for (name, info, section), (index,) in self._symbols()
-            if (not section or index in versions) and name and info >> 4 != _STB_LOCAL
+            for at in rows
+            if table.names[at] and table.infos[at] >> 4 != _STB_LOCAL
         )
 
     def exports(self) -> frozenset[str]:
         names = set()
-        for (name_at, info, section), (index,) in self._symbols():
+        for name_at, info, section, index in zip(*self._symbols, strict=True):
             if section and info >> 4 != _STB_LOCAL:
                 name = string_at(self._strings, name_at)
-                version = self.defined_versions.get(index & _VERSION_INDEX)
-                if version:
+                if version := self.defined_versions.get(index & _VERSION_INDEX):
                     names.add(f"{name}@{version}")
                 # A reference without a version binds to the default one, or to the oldest.
                 if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
                     names.add(name)
         return frozenset(names)
 
+    def fingerprint(self) -> int:
+        """Changes if any symbol's name, binding or version does."""
+        strings, find, table = self._strings, self._strings.find, self._symbols
+        names = b"\0".join([strings[at : find(0, at)] for at in table.names])
+        return hash((names, table.infos, table.versions.tobytes()))
+
     def python_modules(self) -> tuple[str, ...]:
         if not any(prefix in self._strings for prefix in _MODULE_ENTRY_POINTS):
             return ()
         modules = {
             string_at(self._strings, name).partition("_")[2]
-            for (name, _, section), _ in self._symbols()
+            for name, section in zip(self._symbols.names, self._symbols.sections, strict=True)
             if section and self._strings.startswith(_MODULE_ENTRY_POINTS, name)
         }
         return tuple(sorted(modules))
@@ -121,24 +141,26 @@ class Dynamic:
             at += row[-1]
         raise DamagedElfError("its version table never ends")
 
-    def _symbols(self) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
-        """Each symbol's name offset, info and section, with its version index."""
-        symbols, versions = self._symbol_tables
-        rows = self._image.layout("IBxH16x" if self._image.is_64 else "I8xBxH").iter_unpack(symbols)
-        return zip(rows, self._image.layout("H").iter_unpack(versions), strict=True)
-
     @cached_property
-    def _symbol_tables(self) -> tuple[bytes, bytes]:
-        if DT_SYMTAB not in self.tags:
-            return b"", b""
-        entry_size = 24 if self._image.is_64 else 16
-        count = self._symbol_count(entry_size)
-        symbols = self._image.read(
-            self._offset(DT_SYMTAB, "symbol table"), count * entry_size, "symbol table"
+    def _symbols(self) -> _SymbolColumns:
+        size, info_at, section_at = (24, 4, 6) if self._image.is_64 else (16, 12, 14)
+        count = self._symbol_count(size) if DT_SYMTAB in self.tags else 0
+        symbols = self._table(DT_SYMTAB, count * size, "symbol table")
+        return _SymbolColumns(
+            self._numbers("I", symbols)[:: size // 4],
+            symbols[info_at::size],
+            self._numbers("H", symbols)[section_at // 2 :: size // 2],
+            self._numbers("H", self._table(DT_VERSYM, 2 * count, "version table")),
         )
-        if DT_VERSYM not in self.tags:
-            return symbols, bytes(2 * count)
-        return symbols, self._image.read(self._offset(DT_VERSYM, "version table"), 2 * count, "version table")
+
+    def _table(self, tag: int, size: int, what: str) -> bytes:
+        return self._image.read(self._offset(tag, what), size, what) if tag in self.tags else bytes(size)
+
+    def _numbers(self, code: str, content: bytes) -> array[int]:
+        numbers = array(code, content)
+        if self._image.target.little_endian != (sys.byteorder == "little"):
+            numbers.byteswap()
+        return numbers
 
     def _symbol_count(self, entry_size: int) -> int:
         start = self.tags[DT_SYMTAB]

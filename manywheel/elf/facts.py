@@ -96,6 +96,7 @@ class ElfFile:
     imports: tuple[Import, ...] = ()
     python_modules: tuple[str, ...] = ()  # the X of each PyInit_X that it defines
     exports: frozenset[str] | None = None  # NAME and NAME@VERSION; read on request
+    symbol_fingerprint: int | None = None  # likewise
 
     @property
     def architecture(self) -> str:

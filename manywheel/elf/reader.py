@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from typing import Literal
 
 from manywheel.elf import dynamic as dt
 from manywheel.elf import facts
 from manywheel.elf.facts import ElfFile, Section, Segment
 from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image
 
+Symbols = Literal["fingerprint", "imports", "all"]  # how much of the symbol table is wanted
 _NT_GNU_PROPERTY = 5
 _X86_ISA_NEEDED = 0xC0008002
 _LONGEST_NOTE = 1 << 16
 
 
-def read_elf_file(path: str | os.PathLike[str], *, exports: bool = False) -> ElfFile | None:
+def read_elf_file(path: str | os.PathLike[str], *, symbols: Symbols = "imports") -> ElfFile | None:
     with FileSource(path) as source:
-        return read_elf(source, exports=exports)
+        return read_elf(source, symbols=symbols)
 
 
-def read_elf(source: ByteSource, *, exports: bool = False) -> ElfFile | None:
+def read_elf(source: ByteSource, *, symbols: Symbols = "imports") -> ElfFile | None:
     """None for what no Linux loader maps: other formats, GPU code, object files, debug information."""
     if source.read(0, len(MAGIC)) != MAGIC:
         return None
@@ -42,10 +44,10 @@ def read_elf(source: ByteSource, *, exports: bool = False) -> ElfFile | None:
     )
     if facts.PT_DYNAMIC not in by_kind:
         return elf
-    return _with_dynamic(elf, dt.Dynamic(image, by_kind[facts.PT_DYNAMIC], sections), exports)
+    return _with_dynamic(elf, dt.Dynamic(image, by_kind[facts.PT_DYNAMIC], sections), symbols)
 
 
-def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, exports: bool) -> ElfFile:
+def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, symbols: Symbols) -> ElfFile:
     version_needs: dict[str, list[str]] = {}
     for version, library in dynamic.needed_versions.values():
         version_needs.setdefault(library, []).append(version)
@@ -63,9 +65,10 @@ def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, exports: bool) -> ElfFile:
         has_packed_relocations=dt.DT_RELR in dynamic.tags,
         version_needs={library: tuple(versions) for library, versions in version_needs.items()},
         version_definitions=tuple(dynamic.defined_versions.values()),
-        imports=dynamic.imports(),
+        imports=() if symbols == "fingerprint" else dynamic.imports(),
         python_modules=modules,
-        exports=dynamic.exports() if exports else None,
+        exports=dynamic.exports() if symbols == "all" else None,
+        symbol_fingerprint=dynamic.fingerprint() if symbols == "fingerprint" else None,
     )
 
 

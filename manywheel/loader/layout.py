@@ -50,6 +50,8 @@ class Environment:
         self._roots = {"scripts": SCRIPTS, "data": PREFIX, "headers": headers}
 
     def path_of(self, member_name: str) -> str:
+        if ".data/" not in member_name:
+            return f"{self.site}/{member_name}"
         scheme, path = split_scheme(member_name)
         return f"{self._roots.get(scheme, self.site)}/{path}"
 

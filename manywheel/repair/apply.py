@@ -12,6 +12,7 @@ from typing import BinaryIO
 from manywheel.archive.packer import DEFAULT_LEVEL, Packed, Packer, file_windows
 from manywheel.archive.reader import ZipReader
 from manywheel.archive.record import format_record
+from manywheel.archive.splice import Splicer
 from manywheel.archive.writer import ZipWriter, draft_in
 from manywheel.archive.zipformat import STORED, dos_timestamp
 from manywheel.cores import run_all
@@ -79,12 +80,20 @@ class WheelBuilder:
                 return name, packer.pack(self._counted(windows_of(self._reader, file)))
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
                 copy = Path(folder, "binary")  # never a name from the wheel, which could read as an option
-                with copy.open("wb") as extracted:
-                    extracted.writelines(windows_of(self._reader, file))
-                self._edited[name] = edit_binary(copy, name, file.edit)
-                return name, packer.pack(self._counted(file_windows(copy)))
+                return name, self._edit_and_pack(name, file, copy, packer)
 
         return dict(run_all(pack, changed, self._threads))
+
+    def _edit_and_pack(self, name: str, file: PlannedFile, copy: Path, packer: Packer) -> Packed:
+        if isinstance(file.source, WheelFile) and self._options.zip_compression_level is None:
+            splicer = Splicer(self._reader, file.source.member)
+            splicer.extract(copy)
+            self._edited[name] = edit_binary(copy, name, file.edit)
+            return splicer.pack(copy, packer, self._progress.advance)
+        with copy.open("wb") as extracted:
+            extracted.writelines(windows_of(self._reader, file))
+        self._edited[name] = edit_binary(copy, name, file.edit)
+        return packer.pack(self._counted(file_windows(copy)))
 
     def _is_copied(self, file: PlannedFile) -> bool:
         if (

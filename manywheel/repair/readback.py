@@ -26,7 +26,7 @@ class Snapshot:
     def of(cls, path: Path, member: str) -> Snapshot:
         with FileSource(path) as source:
             try:
-                elf = read_elf(source, exports=True)
+                elf = read_elf(source, symbols="fingerprint")
                 if elf is None:
                     raise DamagedElfError("it is no longer an ELF file")
                 image = Image(source)
@@ -80,7 +80,7 @@ def _surprises(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator[str]:
     ):
         if expected != found:
             yield f"its {what} should be {expected!r}, but is {found!r}"
-    if old.exports != new.exports or [s[:2] for s in old.imports] != [s[:2] for s in new.imports]:
+    if old.symbol_fingerprint != new.symbol_fingerprint:
         yield "its symbols changed"
     if len(new.misaligned_loads) > len(old.misaligned_loads):
         yield "a segment's offset and address no longer agree"

@@ -67,7 +67,7 @@ def test_any_damage_gives_the_true_content_or_a_clean_error(project):
 
 
 def test_headers_change_only_the_field_asked_for():
-    text = b"Name: p\r\nLicense: one\r\n  two\r\nrequires-dist: a\r\nSummary: \xe9\r\n\r\nRequires-Dist: prose\r\n"
+    text = b"License: one\r\n  two\r\nrequires-dist: a\r\nSummary: \xe9\r\n\r\nRequires-Dist: prose\r\n"
     headers = Headers.parse(text)
     assert bytes(headers) == text
     assert headers.values("Requires-Dist") == ["a"]

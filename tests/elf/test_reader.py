@@ -41,7 +41,7 @@ def test_agrees_with_pyelftools_and_readelf(project, architecture, hash_style):
         (s.name, s["st_info"]["bind"] == "STB_WEAK") for s in symbols if s["st_shndx"] == "SHN_UNDEF"
     ]
 
-    for elf in (read_elf_file(path, exports=True), read_elf(without_sections(path), exports=True)):
+    for elf in (read_elf_file(path, symbols="all"), read_elf(without_sections(path), symbols="all")):
         assert (elf.architecture, elf.libc, elf.soname) == (architecture, "glibc", "liba.so.1")
         assert list(elf.needed) == dynamic(path, "NEEDED")
         assert (elf.rpath, elf.runpath) == (None, ("$ORIGIN", "/x"))
@@ -89,7 +89,7 @@ def test_any_damage_gives_facts_or_a_clean_error(project):
         for at, word in changes:
             struct.pack_into("<I", data, at * 4, word)
         try:
-            elf = read_elf(BytesSource(bytes(data[: len(data) * (quarters_kept or 4) // 4])), exports=True)
+            elf = read_elf(BytesSource(bytes(data[: len(data) * (quarters_kept or 4) // 4])), symbols="all")
         except DamagedElfError as damage:
             assert str(damage)
         else:

@@ -30,8 +30,9 @@ FOLDERS = {
     "p-1.data/scripts": "bin",
 }
 ENTRIES = [
-    "$ORIGIN", "${ORIGIN}/lib", "$ORIGIN/..", "$ORIGIN/../p.libs", "$ORIGIN.libs", "$ORIGIN/../q/", "$ORIGIN/../p",
-    "$ORIGIN/../../..", "$ORIGIN/../lib", f"$ORIGIN/../{SITE}/p", "$ORIGIN/absent/..", "$ORIGINAL", "/absent",
+    "$ORIGIN", "${ORIGIN}/lib", "$ORIGIN/..", "$ORIGIN/../p.libs", "$ORIGIN.libs", "$ORIGIN/../q/",
+    "$ORIGIN/../../..", "$ORIGIN/../lib", f"$ORIGIN/../{SITE}/p", "$ORIGIN/absent/..", "$ORIGINAL",
+    "$ORIGIN/../p", "/absent",
 ]  # fmt: skip
 
 libraries = st.fixed_dictionaries(

@@ -100,7 +100,7 @@ def test_a_constructor_that_misbehaves_fails_with_its_output(project, code, caus
 def test_children_are_cleaned_up(project):
     marker = project.root / "pid"
     project.files["p/__init__.py"] = (
-        f"import subprocess\nopen({str(marker)!r}, 'w').write(str(subprocess.Popen(['/bin/sleep', '99']).pid))"
+        f"import subprocess\nopen('{marker}', 'w').write(str(subprocess.Popen(['/bin/sleep', '99']).pid))"
     )
     (project.root / "tmp").mkdir()
     preflight(project.wheel(), env={"TMPDIR": project.root / "tmp"})

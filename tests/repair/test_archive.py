@@ -76,13 +76,13 @@ def test_any_legal_name(project, wheel):
         f"p/{'n' * 250}",
     ]
     project.files |= {name: name for name in names}
-    project.extension("p/sp ace, é/-f.so".replace("-f", "f"), needs=[project.lib / "liba.so"])
+    project.extension("p/sp ace, é/f.so", needs=[project.lib / "liba.so"])
     output = project.repair()["path"]
     assert_sound(output)
     site = pip_install(output, project.root / "site")
     assert [(site / name).read_text() for name in names] == names
     installed = project.install(output)
-    code = f"import sys; sys.path.append({str(installed.site)!a} + '/p/sp ace, \\xe9'); import f; print(f.value())"
+    code = f"import sys; sys.path.append('{installed.site}/p/sp ace, \\xe9'); import f; print(f.value())"
     assert installed.run(code).stdout == "1\n"
 
 

@@ -320,8 +320,8 @@ def test_every_missing_library_is_reported_with_its_chain(project):
     done = manywheel("repair", project.wheel(), expect=1)
     assert "p/e.so: needs libx.so" in done.stderr
     assert (
-        f"needs libb.so, which is neither in the wheel nor on this machine\n    reached by p/e.so -> {project.lib}/liba.so"
-        in done.stderr
+        f"needs libb.so, which is neither in the wheel nor on this machine\n"
+        f"    reached by p/e.so -> {project.lib}/liba.so" in done.stderr
     )
     assert not (project.root / "wheelhouse").exists()
 

@@ -104,9 +104,10 @@ class Project:
     def wheel(self, tag=TAG, metadata="", after_record=None, purelib=False, method=zipfile.ZIP_DEFLATED):
         """`after_record` holds members that are changed or added once RECORD has been computed."""
         info = f"{self.name}-{self.version}.dist-info"
+        metadata = f"Metadata-Version: 2.1\nName: {self.name}\nVersion: {self.version}\n{metadata}"
         files = {
             **self.files,
-            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {self.name}\nVersion: {self.version}\n{metadata}",
+            f"{info}/METADATA": metadata,
             f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {str(purelib).lower()}\nTag: {tag}\n",
         }
         record = io.StringIO()

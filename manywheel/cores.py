@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
+from threading import Event
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -26,14 +27,24 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
-def run_all(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
-    """Start the items in order and return their results in order. A failure cancels those still waiting."""
+def run_all(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int, stop: Event | None = None
+) -> list[Result]:
+    """Start the items in order and return their results in order.
+
+    A failure or an interrupt cancels those still waiting, and sets `stop` for those that are running.
+    """
     if threads == 1 or len(items) < 2:
         return [work(item) for item in items]
     pool = ThreadPoolExecutor(threads)
     try:
         futures = [pool.submit(work, item) for item in items]
-        wait(futures, return_when=FIRST_EXCEPTION)
+        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+            future.result()
+    except BaseException:
+        if stop:
+            stop.set()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
     return [future.result() for future in futures]

@@ -17,6 +17,9 @@ from manywheel.archive.view import MemberView
 from manywheel.archive.wheelname import WheelName
 from manywheel.archive.zipformat import Member
 from manywheel.cores import run_all
+from manywheel.device.code import DeviceCode
+from manywheel.device.reader import read_device_code
+from manywheel.device.sniffer import Sniffer
 from manywheel.elf.facts import ElfFile
 from manywheel.elf.image import MAGIC, ByteSource, BytesSource, DamagedElfError
 from manywheel.elf.reader import Symbols, read_elf
@@ -34,6 +37,7 @@ class WheelFile(NamedTuple):
     elf: ElfFile | None = None
     damage: str = ""  # why something that starts like an ELF file could not be read as one
     link_target: str | None = None
+    device_code: DeviceCode | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ def read_identity(reader: ZipReader) -> Identity:
     if canonicalize_name(project := identity.metadata.first("Name")) != canonicalize_name(name.distribution):
         cause = f"the file name says {name.distribution}, but METADATA says {project}"
         raise InputError.of("bad-file-name", cause, fix="give the file its original name back")
+    if not canonicalize_name(folders[0]).startswith(f"{canonicalize_name(project)}-"):
+        raise InputError.of("not-a-wheel", f"is not named after the project, {project}", file=folders[0])
     return identity
 
 
@@ -119,6 +125,7 @@ def _batches(members: Sequence[Member]) -> list[list[Member]]:
 
 def _scan(reader: ZipReader, member: Member, progress: Progress, symbols: Symbols) -> WheelFile:
     source: ByteSource
+    sniffer = None
     if member.size <= PLAIN_WINDOW:
         content = reader.read(member)
         digest = hashlib.sha256(content)
@@ -131,13 +138,25 @@ def _scan(reader: ZipReader, member: Member, progress: Progress, symbols: Symbol
     else:
         source = view = MemberView(reader, member)
         digest = hashlib.sha256()
+        offset = 0
         for window in view.stream():
+            if not offset and window.startswith(MAGIC):
+                sniffer = Sniffer()
+            if sniffer:
+                sniffer.feed(offset, window)
+            offset += len(window)
             digest.update(window)
             progress.advance(len(window))
     try:
-        return WheelFile(member, digest.digest(), read_elf(source, symbols=symbols))
+        elf = read_elf(source, symbols=symbols)
     except DamagedElfError as damage:
         return WheelFile(member, digest.digest(), damage=str(damage))
+    code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
+    return WheelFile(member, digest.digest(), elf, device_code=code)
+
+
+def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:
+    return read_device_code(source, elf.section_spans)
 
 
 def _record_faults(

@@ -46,6 +46,7 @@ class Data(NamedTuple):
     destination: str  # relative to the folder that the library is bundled in
     filter: str = "all"
     optional: bool = False
+    every_gpu: bool = False  # the library is of no use on a GPU that has no file here
 
 
 class Library(NamedTuple):
@@ -62,6 +63,13 @@ class Library(NamedTuple):
     bare_name: bool = False  # something opens it as libX.so, though only a versioned file may exist
     optional: bool = False
     generic: bool = False  # also used without this runtime, so linking to it says nothing about the wheel
+    alias: str = ""  # the bare name, where it is not this name without its version
+    soname: str = ""  # in full, for when the provider is not installed to tell
+    accelerator: str = ""  # only torch's builds for this accelerator have it
+
+    @property
+    def opened_as(self) -> str:
+        return self.alias or self.name.partition(".so")[0] + ".so"
 
     def matches(self, soname: str) -> bool:
         """Whether the soname is this name, or continues it with numbers: libx.so matches libx.so.7."""
@@ -79,6 +87,7 @@ class Distribution(NamedTuple):
     with_torch: bool = False  # a torch of this variant already pins it
     index: str = ""  # type: ignore[assignment]  # hides tuple.index, which nothing calls
     extra_folders: tuple[str, ...] = ()
+    device_extra: str = ""  # the extra of `via` that brings a GPU's kernels, with {gpu} for its name or "all"
 
 
 class Runtime(NamedTuple):
@@ -312,7 +321,7 @@ def _library(entry: Mapping[str, Any], where: str) -> Library:
     listed = _sequence(entry.get("data", ()), f"{where}.data")
     data = tuple(_data(item, f"{where}.data[{at}]") for at, item in enumerate(listed))
     library = Library(**_fields(Library, entry, where, data=data))
-    for name in (library.name, *library.opens):
+    for name in filter(None, (library.name, library.alias, library.soname, *library.opens)):
         _require(_FILE_NAME.fullmatch(name) and ".so" in name, where, f"{name!r} is not a bare .so file name")
     _require(library.role != "preload" or "*" not in library.name, where, "a preload cannot be a pattern")
     for version in filter(None, (library.since, library.until)):

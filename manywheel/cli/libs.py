@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output
+from manywheel.cli import output, settings
 from manywheel.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,12 +24,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--version", metavar="X.Y", help="only the libraries of this version of the runtime")
     parser.add_argument("--path", action="store_true", help="print where the catalog's JSON file is instead")
+    settings.add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.catalog import runtimes
 
-    catalog = runtimes.load()
+    catalog = settings.catalog_of(settings.optional_config(arguments))
     version = arguments.version
     if arguments.path and arguments.runtime is None:
         selected = []

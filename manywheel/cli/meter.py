@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from manywheel.cli import output
 from manywheel.progress import SILENT, Progress
+from manywheel.sizes import size_text
 
 if TYPE_CHECKING:
     import rich.progress
@@ -25,13 +26,6 @@ def meter(quiet: bool) -> Iterator[Progress]:
         yield progress
     finally:
         progress.pause()
-
-
-def size_text(byte_count: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if byte_count >= scale:
-            return f"{byte_count / scale:.1f} {unit}"
-    return f"{byte_count} bytes"
 
 
 class _Lines(Progress):

@@ -48,7 +48,12 @@ def options_from(config: Config | None, flags: Mapping[str, Any]) -> PreflightOp
 
     section = dict(config.preflight) if config else {}
     section["imports"] = section.pop("import", None)
-    return PreflightOptions(**settings.merged(PreflightOptions, section, flags))
+    if config:  # what repair leaves to the user's machine is not borrowed
+        listed: list[Any] = [section.get("allow", ()), config.repair.get("exclude", ())]
+        section["allow"] = (*listed[0], *listed[1])
+    return PreflightOptions(
+        catalog=settings.catalog_of(config), **settings.merged(PreflightOptions, section, flags)
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output, settings
 from manywheel.cli import preflight as preflight_command
-from manywheel.cli.meter import meter, size_text
+from manywheel.cli.meter import meter
 from manywheel.errors import InputError
+from manywheel.sizes import size_text
 
 if TYPE_CHECKING:
     from manywheel.repair.plan import BinaryEdit
@@ -34,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-w", "--wheel-dir", type=Path, metavar="DIR", help="where to write; default: wheelhouse")
     add("--dry-run", **switch, help="print the plan and write nothing")
     add("--preflight", **switch, help="then install the result and import it with nothing set")
-    add("--python", metavar="EXE", help="the interpreter for --preflight")
+    add("--python", metavar="EXE", help="the environment that holds provider wheels, and runs --preflight")
     add("-j", "--jobs", type=int, metavar="N", help="threads; default: all usable cores")
     add("-q", "--quiet", **switch, help="show no progress")
     settings.add_config_flag(parser)
@@ -64,11 +65,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--clear-execstack", **switch, help="stop libraries from asking for an executable stack")
     add("--patcher", metavar="NAME", help="`none` makes any needed edit an error")
 
+    add = parser.add_argument_group("other wheels and GPUs").add_argument
+    add("--provider", **repeatable, metavar="DIST", help="take libraries from this installed distribution")
+    add(
+        "--runtime",
+        metavar="auto|link|bundle|bundle-all",
+        help="depend on a GPU runtime's wheels, or ship it",
+    )
+    add("--cuda-arch", **repeatable, metavar="LIST", help='the NVIDIA GPUs that it promises, as in "8.0;9.0"')
+    add(
+        "--rocm-arch",
+        **repeatable,
+        metavar="LIST",
+        help='the AMD GPUs that it promises, as in "gfx90a;gfx942"',
+    )
+    add("--ptx", metavar="auto|keep|strip", help="auto strips releases, unless a promised GPU needs it")
+    add("--prune-archs", **switch, help="drop CUDA code that no promised GPU can run")
+
     add = parser.add_argument_group("metadata and archive").add_argument
     add("--local-version", metavar="LABEL", help="set the +LABEL of the version; '' removes it")
     add("--build-tag", metavar="N", help="set the build tag; '' removes it")
     add("--require", **repeatable, metavar="SPEC", help="add this requirement")
     add("--drop-require", **repeatable, metavar="NAME", help="remove the requirements on this project")
+    add("--max-size", metavar="SIZE", help="fail if a wheel would be larger, as in 850MB")
     add("-z", "--zip-compression-level", type=int, metavar="0-9", help="compress every member again")
 
 
@@ -78,7 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     config = settings.optional_config(arguments)
     sources = (config.repair if config else {}, _variables(), vars(arguments))
-    options = RepairOptions(**settings.merged(RepairOptions, *sources))
+    options = RepairOptions(catalog=settings.catalog_of(config), **settings.merged(RepairOptions, *sources))
     preflight = (
         preflight_command.options_from(config, {"python": arguments.python}) if arguments.preflight else None
     )
@@ -101,6 +120,7 @@ def _variables() -> dict[str, object]:
         "patcher": os.environ.get("AUDITWHEEL_PATCHER") or None,
         "zip_compression_level": _integer("AUDITWHEEL_ZIP_COMPRESSION_LEVEL"),
         "source_date_epoch": _integer("SOURCE_DATE_EPOCH"),
+        "toolkit_variables": os.environ,
         "library_path": _folders(os.environ.get("AUDITWHEEL_LD_LIBRARY_PATH", "")),
         "ld_library_path": _folders(os.environ.get("LD_LIBRARY_PATH", "")),
     }
@@ -137,6 +157,15 @@ def _show(report: RepairReport, findings_only: bool) -> None:
         rows += [("edit", f"{name}: {_describe(edit)}") for name, edit in report.edits.items()]
     elif report.edits:
         rows.append(("edited", output.count(len(report.edits), "binary", "binaries")))
+    rows += [("requires", requirement) for requirement in plan.requirements]
+    rows += [("preload", module) for module in plan.preloads]
+    if plan.trim and plan.trim.files:
+        savings = (("PTX", plan.trim.ptx_bytes), ("code for other GPUs", plan.trim.pruned_bytes))
+        removed = " and ".join(f"{size_text(size)} of {what}" for what, size in savings if size)
+        lost = (
+            f"no longer served: {', '.join(plan.trim.lost_gpus)}" if plan.trim.lost_gpus else "no GPU is lost"
+        )
+        rows.append(("trimmed", f"{removed}; {lost}"))
     rows.append(("tag", ", ".join(plan.name.platforms)))
     if report.size is not None:
         rows.append(("size", f"{size_text(report.size)}, from {size_text(report.input_size or 0)}"))
@@ -150,9 +179,6 @@ def _describe(edit: BinaryEdit) -> str:
     steps += [f"drop {name}" for name in edit.remove_needed]
     if edit.rpath is not None:
         steps.append(f"RPATH {':'.join(edit.rpath)}" if edit.rpath else "no RPATH")
-    steps += [
-        step
-        for step, wanted in (("no executable stack", edit.clear_execstack), ("strip", edit.strip))
-        if wanted
-    ]
+    switches = {"no executable stack": edit.clear_execstack, "strip": edit.strip, "trim GPU code": edit.trim}
+    steps += [step for step, wanted in switches.items() if wanted]
     return "; ".join(steps)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from manywheel.catalog.runtimes import Catalog
     from manywheel.config import Config
 
 DEFAULT_CONFIG = Path("ci/manywheel.yml")
@@ -26,6 +27,12 @@ def optional_config(arguments: argparse.Namespace) -> Config | None:
     from manywheel import config  # YAML is slow to import
 
     return config.load(arguments.config or DEFAULT_CONFIG)
+
+
+def catalog_of(config: Config | None) -> Catalog:
+    from manywheel.catalog import runtimes
+
+    return runtimes.load(config.runtimes if config else None)
 
 
 def merged(options_class: Any, *sources: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
@@ -105,6 +105,21 @@ class Field:
                     item.refuse(f"{word} is listed twice")
                 found[word] = None
         return tuple(found)
+
+    def plain(self) -> Any:
+        """Dicts, lists and text as typed, for a section that another part validates. No value is `{}`."""
+        if isinstance(self.node, yaml.SequenceNode):
+            return [item.plain() for item in self.items()]
+        if isinstance(self.node, yaml.ScalarNode):
+            return {} if is_null(self.node) else self.node.value
+        entries: dict[str, Any] = {}
+        for key_node, node in self.node.value:
+            key_field = Field(self.name, key_node, self.mistakes)
+            key = key_field.value(str) or ""
+            if key in entries:
+                key_field.refuse(f"`{key}` is set twice", "keep one of the two", "config-repeated-key")
+            entries[key] = Field(self.name, node, self.mistakes).plain()
+        return entries
 
     def mapping(self, known: Collection[str]) -> dict[str, Field]:
         """The entries by canonical key: lower case, with underscores."""

@@ -41,6 +41,7 @@ class Config:
     runners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     repair: Mapping[str, object] = field(default_factory=dict)
     preflight: Mapping[str, object] = field(default_factory=dict)
+    runtimes: Mapping[str, object] = field(default_factory=dict)  # additions to the catalog
 
     def place(self, line: int) -> str:
         return f"{self.path}:{line}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-from manywheel.catalog import lanes
+from manywheel.catalog import lanes, runtimes
 from manywheel.config import document, sections, spelling
 from manywheel.config.fields import Field, Mistakes, integer
 from manywheel.config.model import Config
@@ -23,6 +23,7 @@ KEYS = (
     "targets",
     "exclude",
     "runners",
+    "runtimes",
     *sections.SECTIONS,
 )
 
@@ -54,6 +55,7 @@ def load(path: Path) -> Config:
         runners=_runners(given["runners"]) if "runners" in given else {},
         repair=sections.read(given.get("repair")),
         preflight=sections.read(given.get("preflight")),
+        runtimes=_runtimes(given["runtimes"]) if "runtimes" in given else {},
     )
     mistakes.raise_if_any()
     return config
@@ -67,6 +69,18 @@ def _check_format(field: Field, path: Path) -> None:
         raise InputError.of("config-format", cause, file=f"{path}:{field.line}", fix="upgrade manywheel")
     if number is not None and number < 1:
         field.refuse(f"there is no format {number}", f"write `format: {FORMAT}`")
+
+
+def _runtimes(section: Field) -> Mapping[str, object]:
+    additions = section.plain()
+    try:
+        runtimes.load(additions)
+    except runtimes.CatalogError as problem:
+        section.mistakes.add(
+            section.line, "config-value", str(problem), "see docs/libraries.md for the fields"
+        )
+        return {}
+    return dict(additions)
 
 
 def _runners(section: Field) -> Mapping[str, tuple[str, ...]]:

@@ -115,6 +115,11 @@ class ElfFile:
         return "glibc" if any(map(_GLIBC.fullmatch, names)) else None
 
     @property
+    def is_part_of_libc(self) -> bool:
+        is_glibc = any(version.startswith("GLIBC_") for version in self.version_definitions)
+        return (is_glibc and not self.soname.startswith("libgcc")) or bool(_MUSL.fullmatch(self.soname))
+
+    @property
     def is_dynamic(self) -> bool:
         return any(segment.kind == PT_DYNAMIC for segment in self.segments)
 
@@ -133,6 +138,11 @@ class ElfFile:
     def misaligned_loads(self) -> list[Segment]:
         """glibc before 2.35 refuses a file that has any."""
         return [load for load in self.loads if (load.address - load.offset) % max(load.alignment, 1)]
+
+    @property
+    def section_spans(self) -> dict[str, tuple[int, int]]:
+        """The file offset and size of each section that has bytes."""
+        return {s.name: (s.offset, s.size) for s in self.sections if s.kind != SHT_NOBITS}
 
     @property
     def is_stripped(self) -> bool:

@@ -38,6 +38,7 @@ class Host:
         self._platform = platform
         self._settings = settings
         self.sysroot = settings.root
+        self.library_path = settings.library_path
         self._opened: dict[str, Binary | None] = {}
         self.passed_over: dict[str, str] = {}  # a file name, and why a file of that name would not do
 
@@ -95,6 +96,13 @@ class Host:
             ]
         return [self.sysroot + folder for folder in dict.fromkeys(folders)]
 
+    def is_system_folder(self, folder: str) -> bool:
+        return os.path.realpath(folder) in self._real_system_folders
+
+    @functools.cached_property
+    def _real_system_folders(self) -> set[str]:
+        return set(map(os.path.realpath, self.system_folders))
+
     def _objection(self, path: str, elf: ElfFile | None) -> str:
         if elf is None or not elf.is_dynamic:
             return "is not a shared library"
@@ -109,7 +117,7 @@ class Host:
         for binary in reversed(chain) if runpath is None else ():
             for entry in binary.elf.search_path if binary.elf.runpath is None else ():
                 yield from self._places(entry, binary)
-        yield from self._settings.library_path
+        yield from self.library_path
         for entry in runpath or ():
             yield from self._places(entry, chain[-1])
 

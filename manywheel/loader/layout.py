@@ -13,6 +13,7 @@ from manywheel.elf.facts import ElfFile
 
 PREFIX = "/<prefix>"
 SCRIPTS = f"{PREFIX}/bin"
+_PYTHON_FOLDER = f"{PREFIX}/lib/python"
 SCHEMES = ("purelib", "platlib", "scripts", "data", "headers")
 ORIGIN = re.compile(r"\$(?:ORIGIN(?!\w)|\{ORIGIN\})")
 
@@ -92,6 +93,9 @@ def is_portable(entry: str, origin: str) -> bool:
 
 def entry_between(origin: str, folder: str) -> str:
     relative = posixpath.relpath(folder, origin)
+    if origin.startswith(_PYTHON_FOLDER) and not folder.startswith(_PYTHON_FOLDER):
+        # By way of the prefix, since site-packages may be under lib64 while data is under lib.
+        relative = posixpath.join(posixpath.relpath(PREFIX, origin), folder.removeprefix(PREFIX).lstrip("/"))
     return "$ORIGIN" if relative == "." else f"$ORIGIN/{relative}"
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from manywheel.archive.wheelname import WheelName
-from manywheel.elf.facts import ARCHITECTURES, ElfFile
+from manywheel.elf.facts import ARCHITECTURES, ElfFile, Target
 from manywheel.errors import FaultError, InputError
 from manywheel.loader.policy import TAG_FAMILIES, Policy, policies
 
@@ -45,6 +45,10 @@ class Platform:
     @property
     def policies(self) -> tuple[Policy, ...]:
         return policies(self.libc, self.architecture)
+
+    @property
+    def target(self) -> Target:
+        return next(target for target, name in ARCHITECTURES.items() if name == self.architecture)
 
     def runs(self, elf: ElfFile) -> bool:
         return elf.architecture == self.architecture and elf.libc in (None, self.libc)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 import tempfile
 from pathlib import Path
+from threading import Event
 
 from manywheel.archive.reader import ZipReader
 from manywheel.archive.wheelname import WheelName
-from manywheel.catalog import runtimes
 from manywheel.cores import run_all, usable_cores
 from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, has_errors
 from manywheel.inventory import read_identity
+from manywheel.loader.host import Host, SearchSettings
 from manywheel.loader.platform import Platform, linux_tags
 from manywheel.loader.policy import Policy
-from manywheel.preflight.child import Observation, observe_import
+from manywheel.preflight.child import NOT_TESTED, Observation, observe_import
 from manywheel.preflight.contents import Contents
 from manywheel.preflight.environment import Interpreter, choose_interpreter, install
 from manywheel.preflight.options import PreflightOptions
@@ -47,8 +48,10 @@ def _test(
     wheel: Path, name: WheelName, interpreter: Interpreter, options: PreflightOptions
 ) -> PreflightReport:
     contents = Contents(interpreter, name.distribution)
-    observations = _import_all(interpreter, contents, options)
-    rules = Rules(_policy(name, interpreter, contents), runtimes.load().is_driver, options.allow)
+    platform = _platform(interpreter, contents)
+    is_system_folder = Host(platform, SearchSettings()).is_system_folder
+    rules = Rules(_policy(name, platform), options.catalog.is_driver, options.allow, is_system_folder)
+    observations = _import_all(interpreter, contents, options, rules)
     seen = [lib for run in observations for lib in Classifier(run, interpreter, contents, rules).libraries()]
     seen.sort(key=lambda library: (ORIGINS.index(library.origin), library.shown_path))
     # One library may be the interpreter's in one process and borrowed in another: the worse counts.
@@ -56,13 +59,16 @@ def _test(
     libraries = [library for library in seen if worst[library.path] is library]
     findings = [run.failure for run in observations if run.failure]
     findings += [_borrowed(library) for library in libraries if library.origin == "borrowed"]
-    exit_code = FaultError.exit_code if has_errors(findings) else 0
+    untested = UntestableError.exit_code if any(finding.code == NOT_TESTED for finding in findings) else 0
+    exit_code = FaultError.exit_code if has_errors(findings) else untested
     return PreflightReport(
         wheel, exit_code, tuple(findings), interpreter.version, tuple(observations), tuple(libraries)
     )
 
 
-def _import_all(interpreter: Interpreter, contents: Contents, options: PreflightOptions) -> list[Observation]:
+def _import_all(
+    interpreter: Interpreter, contents: Contents, options: PreflightOptions, rules: Rules
+) -> list[Observation]:
     """The packages, then each extension module below them that they did not load themselves."""
     packages = list(options.imports) or contents.top_level()
     if not packages:
@@ -70,24 +76,25 @@ def _import_all(interpreter: Interpreter, contents: Contents, options: Preflight
             "nothing-to-import", "holds no package or module", fix="name one with --import"
         )
 
+    stop = Event()
+
     def observe(module: str) -> Observation:
-        return observe_import(interpreter, [module], options.timeout)
+        return observe_import(interpreter, [module], options.timeout, rules.users_supply, stop)
 
-    observations = run_all(observe, packages, usable_cores())
-    loaded = {os.path.realpath(path) for run in observations for path in run.loaded}
+    observations = run_all(observe, packages, usable_cores(), stop)
+    tried = {*packages, *(module for run in observations for module in run.modules)}
     working = tuple(f"{run.module}." for run in observations if run.passed)
-    remaining = [
-        module
-        for module, path in sorted(contents.extension_modules().items())
-        if module.startswith(working) and module not in packages and os.path.realpath(path) not in loaded
-    ]
-    return observations + run_all(observe, remaining, usable_cores())
+    remaining = [m for m in sorted(contents.extension_modules()) if m.startswith(working) and m not in tried]
+    return observations + run_all(observe, remaining, usable_cores(), stop)
 
 
-def _policy(name: WheelName, interpreter: Interpreter, contents: Contents) -> Policy:
-    """The one of the wheel's oldest tag, since that is its widest promise."""
+def _platform(interpreter: Interpreter, contents: Contents) -> Platform:
     python = contents.elf(os.path.realpath(interpreter.executable))
-    platform = Platform(interpreter.machine, (python and python.libc) or "glibc")
+    return Platform(interpreter.machine, (python and python.libc) or "glibc")
+
+
+def _policy(name: WheelName, platform: Platform) -> Policy:
+    """The one of the wheel's oldest tag, since that is its widest promise."""
     claimed = [platform.policy_for(tag) for tag in linux_tags(name)]
     return next((policy for policy in platform.policies if policy in claimed), platform.policies[-1])
 

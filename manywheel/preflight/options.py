@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from manywheel.catalog import runtimes
+from manywheel.catalog.runtimes import Catalog
 from manywheel.errors import InputError
 from manywheel.findings import error
 
@@ -15,6 +17,7 @@ class PreflightOptions:
     imports: tuple[str, ...] = ()
     timeout: float = 120
     allow: tuple[str, ...] = ()
+    catalog: Catalog = field(default_factory=runtimes.load, repr=False)
 
     installer: str = "pip"
     index_url: str | None = None

@@ -33,6 +33,13 @@ class Rules:
     policy: Policy
     is_driver: Callable[[str], bool]
     allowed: tuple[str, ...]
+    is_system_folder: Callable[[str], bool]
+
+    def is_allowed(self, name: str) -> bool:
+        return any(fnmatchcase(name, glob) for glob in self.allowed)
+
+    def users_supply(self, name: str) -> bool:
+        return self.is_driver(name) or self.is_allowed(name)
 
 
 class Classifier:
@@ -104,13 +111,20 @@ class Classifier:
         names = self._names[path]
         if path in self._owners:
             return "wheel" if self._owners[path] == self._contents.project else "dependency"
-        if any(map(self._rules.policy.allows_library, names)):
+        if any(map(self._rules.policy.allows_library, names)) and not self._is_from_build_folder(path):
             return "system"
         if any(map(self._rules.is_driver, names)):
             return "driver"
-        if any(fnmatchcase(name, glob) for name in names for glob in self._rules.allowed):
+        if any(map(self._rules.is_allowed, names)):
             return "allowed"
         return "interpreter" if self._is_standard_module(path) else None
+
+    def _is_from_build_folder(self, path: str) -> bool:
+        """Whether an absolute RPATH gave a private copy of a library that the policy promises."""
+        folder = os.path.dirname(path)
+        entries = (entry for owned in self._owners for entry in self._elves[owned].search_path)
+        is_named = any(entry.startswith("/") and os.path.realpath(entry) == folder for entry in entries)
+        return is_named and not self._rules.is_system_folder(folder)
 
     def _is_standard_module(self, path: str) -> bool:
         folder = os.path.dirname(path)

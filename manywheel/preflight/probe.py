@@ -37,7 +37,7 @@ def try_import(result_path: str, *modules: str) -> None:
     for module in modules:
         __import__(module)
     with open("/proc/self/maps", "rb") as maps, open(result_path, "wb") as result:
-        result.write(maps.read())
+        result.write(ascii(sorted(map(str, sys.modules))).encode() + b"\n" + maps.read())
 
 
 if __name__ == "__main__":

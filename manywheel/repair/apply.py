@@ -24,6 +24,7 @@ from manywheel.repair.editor import edit_binary
 from manywheel.repair.options import RepairOptions
 from manywheel.repair.plan import PLAIN, Plan, PlannedFile
 from manywheel.repair.verify import verify_archive, verify_closure
+from manywheel.sizes import parse_size, size_text
 
 
 def windows_of(reader: ZipReader, file: PlannedFile) -> Iterable[bytes]:
@@ -58,6 +59,7 @@ class WheelBuilder:
             fresh = self._pack_changed(packer, Path(scratch))
             verify_closure(self._plan, self._edited)
             written = self._assemble(stream, packer, fresh)
+            self._check_budget(draft.stat().st_size)
             verify_archive(draft, written, [*fresh, self._record_name], self._threads, self._progress)
             if self._reader.has_changed():
                 raise FaultError.of(
@@ -137,6 +139,12 @@ class WheelBuilder:
         return Packed(
             member.method, member.crc, *sizes, file.source.sha256, lambda: self._reader.compressed(member)
         )
+
+    def _check_budget(self, size: int) -> None:
+        budget = parse_size(self._options.max_size or "")
+        if budget is not None and size > budget:
+            cause = f"would be {size_text(size)}, which is over the budget of {size_text(budget)}"
+            raise FaultError.of("over-budget", cause, fix="try --strip, --prune-archs or --runtime link")
 
     def _publish(self, draft: Path, output: Path, inputs: Collection[Path]) -> Path:
         if not (output.exists() and any(path.exists() and output.samefile(path) for path in inputs)):

@@ -9,7 +9,9 @@ import shutil
 from pathlib import Path
 
 from manywheel import process
+from manywheel.device.rewrite import apply_trim, verify_trim
 from manywheel.elf.facts import ElfFile
+from manywheel.elf.image import FileSource
 from manywheel.errors import FaultError
 from manywheel.repair.plan import BinaryEdit
 from manywheel.repair.readback import Snapshot, confirm
@@ -17,6 +19,7 @@ from manywheel.repair.readback import Snapshot, confirm
 
 def edit_binary(path: Path, member: str, edit: BinaryEdit) -> ElfFile:
     """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
+    kept_code = apply_trim(path, edit.trim) if edit.trim else b""
     before = Snapshot.of(path, member)
     # Stripping comes first: strip does not understand the layout that patchelf leaves.
     if edit.strip:
@@ -30,6 +33,9 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit) -> ElfFile:
         process.run([_patchelf_program(), *arguments, path], file=member)
     after = Snapshot.of(path, member)
     confirm(before, after, edit, member)
+    if edit.trim:
+        with FileSource(path) as source:
+            verify_trim(source, after.elf.section_spans, edit.trim, kept_code)
     return after.elf
 
 

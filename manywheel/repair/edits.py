@@ -18,7 +18,7 @@ from manywheel.loader.layout import (
     is_portable,
 )
 from manywheel.loader.search import find
-from manywheel.repair.graph import Graph, Origin
+from manywheel.repair.graph import Graph, Need, Origin
 from manywheel.repair.options import RepairOptions
 from manywheel.repair.placement import Placement
 from manywheel.repair.plan import EXECUTABLE, BinaryEdit, PlannedFile
@@ -43,6 +43,10 @@ class EditPlanner:
             binary: Binary(environment.path_of(member), member, binary.elf)
             for binary, member in placement.members.items()
         }
+        for needs in graph.needs.values():
+            self._installed.update(
+                {n.target: n.target for n in needs if n.target and n.origin is Origin.PROVIDER}
+            )
         paths: dict[str, Binary | None] = dict.fromkeys(map(environment.path_of, files))
         paths.update(
             {environment.path_of(alias): self._installed[real] for alias, real in placement.aliases.items()}
@@ -55,11 +59,15 @@ class EditPlanner:
         for binary, member in self._placement.members.items():
             self._files[member] = replace(self._files[member], edit=self._edit(binary))
         for alias, library in self._placement.aliases.items():
-            real = self._installed[library]
-            folder, name = posixpath.split(self._environment.path_of(alias))
-            path = entry_between(folder, real.folder)
-            content = alias_library(name, real.file_name, path, real.elf.target, real.elf.flags)
-            self._files[alias] = PlannedFile(content, EXECUTABLE, read_elf(BytesSource(content)))
+            self.add_alias(alias, Need(alias, Origin.WHEEL, self._installed[library]))
+
+    def add_alias(self, member: str, need: Need) -> None:
+        assert need.target
+        real = need.target
+        folder, name = posixpath.split(self._environment.path_of(member))
+        path = ":".join(entry_between(folder, other) for other in need.folders or [real.folder])
+        content = alias_library(name, real.file_name, path, real.elf.target, real.elf.flags)
+        self._files[member] = PlannedFile(content, EXECUTABLE, read_elf(BytesSource(content)))
 
     def _edit(self, binary: Binary) -> BinaryEdit:
         elf, here = binary.elf, self._installed[binary]
@@ -87,9 +95,13 @@ class EditPlanner:
             clear_execstack=self._clears_stack(here),
         )
         path = self._search_path(binary, here, wanted)
+        inherited = [folder for need in self._graph.needs[binary] for folder in need.folders]
+        reached = {self._layout.follow(entry, here.folder) for entry in path}
+        path += tuple(entry_between(here.folder, f) for f in dict.fromkeys(inherited) if f not in reached)
         is_right = all(old in (None, path) for old in (elf.rpath, elf.runpath)) and path == elf.search_path
-        # A file that is edited anyway gets DT_RPATH, which a stale LD_LIBRARY_PATH cannot outrank.
-        if not is_right or (edit and path and elf.runpath is not None):
+        # DT_RPATH is inherited, and a stale LD_LIBRARY_PATH cannot outrank it.
+        wants_rpath = edit or inherited or (wanted and binary in self._graph.bundles)
+        if not is_right or (wants_rpath and path and elf.runpath is not None):
             edit = replace(edit, rpath=path)
         return replace(edit, strip=self._options.strip and not elf.is_stripped)
 
@@ -101,10 +113,17 @@ class EditPlanner:
                 entry = entry_between(here.folder, target.folder)
                 others = [other for other in entries if other != entry]
                 entries = [entry, *others] if link.found or link.obstacle else [*others, entry]
+        for name, target in wanted.items():
+            found = find(self._layout, here, name, [(entry, here.folder) for entry in entries]).found
+            if found and found is not target:
+                cause = f"needs {target.name}, but every search path that serves it meets {found.name} first"
+                self.findings.append(error("unreachable-library", cause, file=here.name, fix="rename one"))
         return tuple(entries)
 
     def _sound_entries(self, binary: Binary, here: Binary) -> list[str]:
         entries = binary.elf.search_path
+        if binary in self._graph.bundles and self._graph.bundles[binary].destination:
+            return [entry for entry in entries if is_portable(entry, here.folder)]
         if binary in self._graph.bundles:
             # Its relative entries described this machine's folders. $ORIGIN still finds its plugins.
             return ["$ORIGIN"] if "$ORIGIN" in entries or binary.elf.opens_libraries else []

@@ -16,6 +16,7 @@ class Origin(Enum):
     DRIVER = "driver"
     EXCLUDED = "excluded"
     INTERPRETER = "interpreter"
+    PROVIDER = "provider"
     BUNDLED = "bundled"
 
 
@@ -24,6 +25,7 @@ class Need(NamedTuple):
     origin: Origin
     target: Binary | None = None
     reason: str = ""
+    folders: tuple[str, ...] = ()  # of a provider's library and of all that it needs in turn
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Bundle:
     names: list[str] = field(default_factory=list)  # all that it was asked for by
     opened_as: list[str] = field(default_factory=list)  # names that must work for dlopen
     destination: str = ""  # its name in the wheel, if the caller chose one
+    also_at: list[str] = field(default_factory=list)  # further names that the caller chose
 
 
 @dataclass

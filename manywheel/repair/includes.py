@@ -6,7 +6,7 @@ import filecmp
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from manywheel.findings import Finding, error
@@ -15,23 +15,23 @@ from manywheel.loader.host import Host
 from manywheel.repair.options import split_include
 from manywheel.repair.plan import EXECUTABLE, PLAIN, PlannedFile
 from manywheel.repair.resolve import Resolver
-from manywheel.repair.runtimes import Runtimes
 
 
 class Includes:
     """Adds data to `files`, and hands libraries to the resolver so that their own needs are met."""
 
-    def __init__(
-        self, files: dict[str, PlannedFile], resolver: Resolver, host: Host, runtimes: Runtimes, lib_dir: str
-    ) -> None:
+    def __init__(self, files: dict[str, PlannedFile], resolver: Resolver, host: Host, lib_dir: str) -> None:
         self.findings: list[Finding] = []
         self._files = files
         self._resolver = resolver
         self._host = host
-        self._runtimes = runtimes
         self._lib_dir = lib_dir
 
-    def add(self, item: str) -> None:
+    def add_all(self, items: Iterable[str]) -> None:
+        for item in items:
+            self._add(item)
+
+    def _add(self, item: str) -> None:
         source, destination = split_include(item)
         name = os.path.basename(os.path.abspath(source))
         if os.path.isdir(source):
@@ -58,7 +58,7 @@ class Includes:
         if present is None:
             self._files[destination] = PlannedFile(path, EXECUTABLE if path.stat().st_mode & 0o100 else PLAIN)
         elif not _same_content(present, path):
-            self._refuse(str(path), f"would replace {destination}, which is a different file")
+            self.findings.append(error("name-clash", f"would be replaced by {path}", file=destination))
 
     def _add_file(self, path: Path, destination: str) -> None:
         if self._host.open(str(path), programs=True):
@@ -69,7 +69,7 @@ class Includes:
             self.add_data(path, destination or f"{self._lib_dir}/{path.name}")
 
     def _add_library(self, name: str, destination: str, path: str) -> bool:
-        if self._runtimes.is_driver(name):
+        if self._resolver.catalog.is_driver(name):
             self._refuse(name, "is part of the driver, and a bundled copy would not match the user's")
             return True
         library = self._resolver.include(name, "--include", destination, path)

@@ -20,9 +20,21 @@ from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import PlannedFile
 
 
+def new_version(old: Identity, options: RepairOptions) -> str:
+    if options.local_version is None:
+        return old.name.version
+    label = options.local_version.lstrip("+")
+    return str(Version(Version(old.name.version).public + (label and f"+{label}")))
+
+
 def new_identity(
-    old: Identity, platforms: tuple[str, ...], options: RepairOptions, findings: list[Finding]
+    old: Identity,
+    platforms: tuple[str, ...],
+    needed: Iterable[str],
+    options: RepairOptions,
+    findings: list[Finding],
 ) -> Identity:
+    """`needed` are the requirements that linking calls for; `--drop-require` removes those too."""
     name, dist_info, metadata, wheel = (
         replace(old.name, platforms=platforms),
         old.dist_info,
@@ -30,8 +42,7 @@ def new_identity(
         old.wheel,
     )
     if options.local_version is not None:
-        label = options.local_version.lstrip("+")
-        version = str(Version(Version(name.version).public + (label and f"+{label}")))
+        version = new_version(old, options)
         name = replace(name, version=version)
         dist_info = f"{name.distribution}-{version}.dist-info"
         if _version(metadata.first("Version").partition("+")[0]) == Version(Version(version).public):
@@ -47,13 +58,20 @@ def new_identity(
         wheel = wheel.with_values("Tag", name.tags)
     if platforms != ("any",):
         wheel = wheel.with_values("Root-Is-Purelib", ["false"])
-    metadata = _without_requirements(metadata, options.drop_require, findings)
+    metadata = _without_requirements(with_requirements(metadata, needed), options.drop_require, findings)
     return Identity(name, dist_info, with_requirements(metadata, options.require), wheel)
 
 
 def requirements(metadata: Headers) -> list[Requirement]:
     """Those that parse; an installer will complain about the others."""
     return [parsed for text in metadata.values("Requires-Dist") if (parsed := _requirement(text))]
+
+
+def declared_requirements(metadata: Headers, options: RepairOptions) -> list[Requirement]:
+    """What the wheel will require on the word of its author and of the caller."""
+    return requirements(
+        with_requirements(_without_requirements(metadata, options.drop_require, []), options.require)
+    )
 
 
 def with_requirements(metadata: Headers, specifiers: Iterable[str]) -> Headers:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from manywheel.catalog import runtimes
+from manywheel.catalog.runtimes import Catalog
+from manywheel.device.gpus import parse_cuda_archs, parse_rocm_archs
+from manywheel.device.trim import PtxMode
 from manywheel.errors import InputError
 from manywheel.findings import error
 from manywheel.loader.host import SearchSettings
 from manywheel.loader.platform import PlatformTag
+from manywheel.sizes import parse_size
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,16 @@ class RepairOptions:
     ldpaths: tuple[str, ...] | None = None
     sysroot: str = ""
 
+    runtime: str = "auto"
+    provider: tuple[str, ...] = ()
+    python: str | None = None
+    toolkit_variables: Mapping[str, str] = field(default_factory=dict)  # CUDA_HOME and its like
+    catalog: Catalog = field(default_factory=runtimes.load, repr=False)
+    ptx: PtxMode = "auto"
+    prune_archs: bool = False
+    cuda_arch: tuple[str, ...] = ()
+    rocm_arch: tuple[str, ...] = ()
+
     strip: bool = False
     clear_execstack: bool = False
     patcher: str = "patchelf"
@@ -49,6 +64,7 @@ class RepairOptions:
 
     zip_compression_level: int | None = None
     source_date_epoch: int | None = None
+    max_size: str | None = None
     jobs: int | None = None
 
     def __post_init__(self) -> None:
@@ -73,6 +89,19 @@ class RepairOptions:
             yield f"--jobs must be at least 1, not {self.jobs}"
         if self.patcher not in ("patchelf", "lief-patchelf", "none"):
             yield f"--patcher must be patchelf or none, not {self.patcher}"
+        if self.runtime not in ("auto", "link", "bundle", "bundle-all"):
+            yield f"--runtime must be auto, link, bundle or bundle-all, not {self.runtime}"
+        if self.ptx not in ("auto", "keep", "strip"):
+            yield f"--ptx must be auto, keep or strip, not {self.ptx}"
+        if self.prune_archs and not self.cuda_arch:
+            yield '--prune-archs needs the GPUs to keep, as in --cuda-arch "8.0;9.0"'
+        for parse, gpus in ((parse_cuda_archs, self.cuda_arch), (parse_rocm_archs, self.rocm_arch)):
+            try:
+                parse(gpus)
+            except InputError as problem:
+                yield from (f"{finding.cause}; {finding.fix}" for finding in problem.findings)
+        if self.max_size is not None and parse_size(self.max_size) is None:
+            yield f"--max-size {self.max_size} is not a size such as 850MB"
         if self.sysroot and not os.path.isdir(self.sysroot):
             yield f"--sysroot {self.sysroot} is not a folder"
         if self.wheel_dir.exists() and not self.wheel_dir.is_dir():

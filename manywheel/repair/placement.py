@@ -13,7 +13,6 @@ from manywheel.repair.graph import Bundle, Graph
 from manywheel.repair.includes import file_sha256
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import EXECUTABLE, BundledLibrary, PlannedFile
-from manywheel.repair.runtimes import Runtimes
 
 _LAUNCHER = """\
 #!python
@@ -41,6 +40,7 @@ class Naming:
     data_dir: str
     keep_name: Patterns
     rename: Patterns
+    kept_by_project: Patterns
 
 
 @dataclass
@@ -58,7 +58,6 @@ def place(
     layout: Layout,
     environment: Environment,
     naming: Naming,
-    runtimes: Runtimes,
 ) -> Placement:
     """Also adds the bundled libraries and the launchers to `files`."""
     own = [binary for binary in graph.needs if binary not in graph.bundles]
@@ -70,7 +69,7 @@ def place(
         folder = (
             f"{naming.data_dir}/data/lib/{naming.lib_dir}" if library in needed_outside else naming.lib_dir
         )
-        _place_bundle(files, placement, library, bundle, folder, naming, runtimes)
+        _place_bundle(files, placement, library, bundle, folder, naming)
     for script in (binary for binary in own if split_scheme(binary.name)[0] == "scripts"):
         if _needs_site_packages(script, graph, layout, environment):
             moved = placement.members[script] = f"{naming.scripts_dir}/{split_scheme(script.name)[1]}"
@@ -86,7 +85,6 @@ def _place_bundle(
     bundle: Bundle,
     folder: str,
     naming: Naming,
-    runtimes: Runtimes,
 ) -> None:
     sha256 = file_sha256(library.name).hex()
     names = [*bundle.names, *filter(None, [library.elf.soname])]
@@ -95,7 +93,7 @@ def _place_bundle(
         placement.findings.append(error("usage", f"{names[0]} matches both --keep-name and --rename"))
     if bundle.destination:
         folder, file_name = posixpath.split(bundle.destination)
-    elif must_rename or not (must_keep or bundle.opened_as or any(map(runtimes.keeps_name, names))):
+    elif must_rename or not (must_keep or bundle.opened_as or naming.kept_by_project.matches(*names)):
         file_name = placement.sonames[library] = hashed_name(posixpath.basename(library.name), sha256)
     else:
         file_name = library.elf.soname if library.elf.soname in bundle.names else bundle.names[0]
@@ -104,6 +102,7 @@ def _place_bundle(
     for name in dict.fromkeys(bundle.opened_as):
         if name != file_name:
             placement.aliases[posixpath.normpath(posixpath.join(folder, name))] = library
+    placement.aliases.update(dict.fromkeys(bundle.also_at, library))
     placement.bundled.append(BundledLibrary(bundle.names[0], library.name, member, bundle.reason, sha256))
 
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from manywheel.archive.wheelname import WheelName
+from manywheel.device.trim import FileTrim, TrimPlan
 from manywheel.elf.facts import ElfFile
 from manywheel.findings import Finding
 from manywheel.inventory import WheelFile
+from manywheel.loader.layout import Binary
 
 PLAIN = 0o644
 EXECUTABLE = 0o755
@@ -25,6 +27,7 @@ class BinaryEdit:
     rpath: tuple[str, ...] | None = None  # replaces both RPATH and RUNPATH; empty removes them
     clear_execstack: bool = False
     strip: bool = False
+    trim: FileTrim | None = None
 
     def __bool__(self) -> bool:
         return self != BinaryEdit()
@@ -74,4 +77,8 @@ class Plan:
     files: Mapping[str, PlannedFile]  # all but RECORD, in the order of writing
     bundled: tuple[BundledLibrary, ...] = ()
     linked: tuple[LinkedLibrary, ...] = ()
+    provided: tuple[Binary, ...] = ()  # the linked libraries of other wheels, where they will be installed
+    requirements: tuple[str, ...] = ()  # those that are added
+    preloads: tuple[str, ...] = ()
+    trim: TrimPlan | None = None
     findings: tuple[Finding, ...] = ()

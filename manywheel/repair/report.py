@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from manywheel.findings import Finding
@@ -34,6 +34,13 @@ class RepairReport:
             "platforms": list(plan.name.platforms) if plan else [],
             "bundled": [asdict(library) for library in plan.bundled] if plan else [],
             "linked": [asdict(library) for library in plan.linked] if plan else [],
-            "edited": [{"file": name, **asdict(edit)} for name, edit in self.edits.items()],
+            "edited": [{"file": name, **_edit_json(edit)} for name, edit in self.edits.items()],
+            "requirements": list(plan.requirements) if plan else [],
+            "preloads": list(plan.preloads) if plan else [],
+            "device_code": plan.trim.to_json() if plan and plan.trim else None,
             "findings": [finding.to_json() for finding in self.findings],
         }
+
+
+def _edit_json(edit: BinaryEdit) -> dict[str, object]:
+    return {**asdict(replace(edit, trim=None)), "trim": bool(edit.trim)}

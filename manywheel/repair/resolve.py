@@ -4,28 +4,47 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 
+from manywheel.catalog.runtimes import Catalog
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.host import Host
-from manywheel.loader.layout import Binary, Layout
+from manywheel.loader.layout import Binary, Layout, is_portable
 from manywheel.loader.policy import Policy, is_libpython
 from manywheel.loader.search import find, find_cold, own_search_path
 from manywheel.repair.graph import Bundle, Graph, Need, Origin
 from manywheel.repair.patterns import Patterns
-from manywheel.repair.runtimes import Runtimes
+
+
+class Supplier:
+    """Other wheels and toolkits as sources of libraries. This one has none."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+
+    def link(self, name: str, chain: Sequence[Binary]) -> Need | None:
+        return None
+
+    def find(self, name: str, chain: Sequence[Binary]) -> tuple[Binary, str] | None:
+        """A file to bundle from outside the loader's usual places, and the reason."""
+        return None
+
+    def advice(self, name: str) -> str:
+        return "add its folder to LD_LIBRARY_PATH"
 
 
 class Resolver:
     def __init__(
-        self, layout: Layout, host: Host, policy: Policy, runtimes: Runtimes, excluded: Patterns
+        self, layout: Layout, host: Host, policy: Policy, supplier: Supplier, excluded: Patterns
     ) -> None:
         self.graph = Graph()
         self.findings: list[Finding] = []
         self._layout = layout
         self._host = host
         self._policy = policy
-        self._runtimes = runtimes
+        self._supplier = supplier
+        self.catalog = supplier.catalog
         self._excluded = excluded
         self._own = list(dict.fromkeys(filter(None, layout.files.values())))
         self._libraries: dict[str, list[Binary]] = defaultdict(list)
@@ -34,6 +53,10 @@ class Resolver:
             self._libraries[posixpath.basename(path)].append(library)
         for library in libraries.values():
             self._libraries.setdefault(library.elf.soname, [library])
+
+    @property
+    def own_library_names(self) -> list[str]:
+        return list(self._libraries)
 
     def resolve_wheel(self) -> None:
         """Modules and programs go first, so that each chain starts where a user's load would."""
@@ -44,14 +67,25 @@ class Resolver:
 
     def include(self, name: str, reason: str, destination: str = "", path: str = "") -> Binary | None:
         """Make a library that nothing links findable under this name. None if there is no such library."""
-        if own := self._libraries.get(posixpath.basename(destination) or name):
+        own = [b for b in self._own if b.name == destination] if destination else self._libraries.get(name)
+        if own:
             return own[0]
         library = self._host.open(path, programs=True) if path else self._find_for_dlopen(name)
-        if library:
-            bundle = self._bundle(library, name, reason)
-            bundle.opened_as.append(posixpath.basename(destination) or name)
-            bundle.destination = destination or bundle.destination
-            self._resolve_from(library)
+        if library is None:
+            return None
+        first_place = self.graph.bundles[library].destination if library in self.graph.bundles else ""
+        if destination and first_place not in ("", destination):
+            if (
+                posixpath.basename(first_place) != posixpath.basename(destination)
+                and not library.elf.is_program
+            ):
+                self.graph.bundles[library].also_at.append(destination)
+                return library
+            library = replace(library)  # an alias cannot have the name of what it loads, so this is a copy
+        bundle = self._bundle(library, name, reason)
+        bundle.opened_as.append(posixpath.basename(destination) or name)
+        bundle.destination = destination or bundle.destination
+        self._resolve_from(library)
         return library
 
     def _find_for_dlopen(self, name: str) -> Binary | None:
@@ -74,7 +108,7 @@ class Resolver:
             for need in needs:
                 if need.target:
                     self._check_versions(binary, need.name, need.target)
-                    if need.target not in self.graph.first_requester:
+                    if need.target not in self.graph.first_requester and need.origin is not Origin.PROVIDER:
                         self.graph.first_requester[need.target] = binary
                         waiting.append(need.target)
 
@@ -84,24 +118,60 @@ class Resolver:
         if reached := find_cold(self._layout, requester, name).found:
             return Need(name, Origin.WHEEL, reached)
         if self._policy.allows_library(file_name):
-            return Need(name, Origin.SYSTEM, reason="the platform tag promises it")
-        if self._runtimes.is_driver(file_name):
+            return self._promised(requester, name)
+        if self.catalog.is_driver(file_name):
             return Need(
                 name, Origin.DRIVER, reason="it is part of the driver, which must match the user's machine"
             )
         if is_excluded:
             return Need(name, Origin.EXCLUDED, reason="--exclude")
-        if is_libpython(name) and not (requester.elf.is_program and file_name in self._libraries):
+        if is_libpython(name) and not (
+            self.graph.chain(requester)[0].elf.is_program and file_name in self._libraries
+        ):
             return self._libpython(requester, name)
         if candidates := self._libraries.get(file_name):
             return Need(name, Origin.WHEEL, self._choose(requester, file_name, candidates))
-        if library := self._host.find(name, self.graph.chain(requester)):
-            self._bundle(
-                library, file_name, f"{requester.file_name} needs it, and the policy does not promise it"
-            )
+        if self.catalog.is_plugin(requester.file_name):
+            return Need(name, Origin.EXCLUDED, reason="only an optional plugin needs it")
+        chain = self.graph.chain(requester)
+        if linked := self._supplier.link(file_name, chain):
+            return linked._replace(name=name)
+        library, why = self._supplier.find(name, chain) or (
+            self._on_host(name, chain),
+            "the policy does not promise it",
+        )
+        if library:
+            self._bundle(library, file_name, f"{requester.file_name} needs it, and {why}")
             return Need(name, Origin.BUNDLED, library)
         self._report_missing(requester, name)
         return None
+
+    def _promised(self, requester: Binary, name: str) -> Need:
+        """The system's copy serves, unless the build pointed this file at another."""
+        file_name = posixpath.basename(name)
+        own = [library for library in self._libraries.get(file_name, ()) if not library.elf.is_part_of_libc]
+        entries = requester.elf.search_path if requester not in self.graph.bundles else ()
+        build_paths = [entry for entry in entries if not is_portable(entry, requester.folder)]
+        if own and build_paths:
+            return Need(name, Origin.WHEEL, self._choose(requester, file_name, own))
+        private = self._host.find_in(
+            file_name, [f for f in build_paths if not self._host.is_system_folder(f)]
+        )
+        if other := own[0] if own else private:
+            cause = f"will get the system's {file_name}, not {other.name}"
+            fix = "if it must have that one, ship it in the wheel and link with an RPATH to it"
+            self.findings.append(warning("system-copy-used", cause, file=requester.name, fix=fix))
+        return Need(name, Origin.SYSTEM, reason="the platform tag promises it")
+
+    def _on_host(self, name: str, chain: Sequence[Binary]) -> Binary | None:
+        """As in the loader, a library of that name that this load has met already is not searched for."""
+        known = [
+            b for b, bundle in self.graph.bundles.items() if name in bundle.names or name == b.elf.soname
+        ]
+        loaded = self.graph.closure(chain[:1]) if known else set()
+        met = next((library for library in known if library in loaded), None)
+        # Failing all else, this file has relied on another being loaded before it.
+        return met or self._host.find(name, chain) or next(iter(known), None)
 
     def _bundle(self, library: Binary, name: str, reason: str) -> Bundle:
         bundle = self.graph.bundles.setdefault(library, Bundle(reason))
@@ -110,7 +180,7 @@ class Resolver:
         return bundle
 
     def _libpython(self, requester: Binary, name: str) -> Need:
-        if requester.elf.is_program:
+        if self.graph.chain(requester)[0].elf.is_program:
             cause = f"embeds Python, so it will run only where the system has {name}"
             self.findings.append(warning("libpython", cause, file=requester.name))
             return Need(name, Origin.EXCLUDED, reason="a program embeds Python")
@@ -151,10 +221,6 @@ class Resolver:
         cause = f"needs {name}, which is neither in the wheel nor on this machine"
         if passed_over := self._host.passed_over.get(posixpath.basename(name)):
             cause += f" ({passed_over})"
-        fix = f"add its folder to LD_LIBRARY_PATH, or pass --exclude {name} if users get it some other way"
+        fix = f"{self._supplier.advice(name)}, or pass --exclude {name} if users get it some other way"
         cause += self.graph.describe_chain(requester)
         self.findings.append(error("missing-library", cause, file=requester.name, fix=fix))
-
-
-def needed_names(binaries: Iterable[Binary]) -> set[str]:
-    return {name for binary in binaries for name in binary.elf.needed}

@@ -51,6 +51,15 @@ def record_bundled(
         files[name] = PlannedFile(json.dumps(document, indent=2).encode() + b"\n")
 
 
+def bundled_before(
+    files: dict[str, PlannedFile], identity: Identity, read: Callable[[PlannedFile], bytes]
+) -> set[str]:
+    """The file names of the libraries that earlier repairs bundled."""
+    name = f"{identity.dist_info}/{SBOM}"
+    components = _parse(name, read(files[name]))["components"] if name in files else []
+    return {str(component["bom-ref"]).rpartition("#")[0] for component in components}
+
+
 def _component(library: BundledLibrary, origin: Provenance) -> dict[str, Any]:
     file_name = library.destination.rpartition("/")[2]
     return {

@@ -5,9 +5,11 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from manywheel.archive.directory import parent_folders
+from manywheel.elf.facts import ElfFile
 from manywheel.findings import Finding, error, note, warning
 from manywheel.inventory import UNLISTED_IN_RECORD, Inventory, WheelFile
 from manywheel.loader.layout import SCHEMES, Environment, split_scheme
@@ -27,9 +29,7 @@ class Staged:
     findings: list[Finding] = field(default_factory=list)
 
 
-def stage(
-    inventory: Inventory, platform: Platform | None, environment: Environment, excluded: Patterns
-) -> Staged:
+def stage(inventory: Inventory, platform: Platform | None, excluded: Patterns) -> Staged:
     staged = Staged()
     regenerated = {f"{inventory.identity.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
     for name, cause in inventory.record_faults:
@@ -45,18 +45,16 @@ def stage(
         {n: f for n, f in inventory.files.items() if n not in regenerated}, staged.findings
     )
     files = _out_of_purelib(files, staged.findings)
+    elves = [file.elf for file in files.values() if file.elf and platform and platform.runs(file.elf)]
+    native_modules = {module for elf in elves for module in elf.python_modules}
     for name, file in files.items():
         runs = bool(file.elf and platform and platform.runs(file.elf))
         permissions = (file.member.mode & 0o777 or PLAIN) | 0o400
         staged.files[name] = PlannedFile(file, permissions, file.elf if runs else None)
         if file.elf and not runs:
-            cause = (
-                f"is for {file.elf.architecture} with {file.elf.libc or 'no libc'}, so it is left as it is"
-            )
-            staged.findings.append(warning("foreign-binary", cause, file=name))
+            staged.findings.append(_foreign(name, file.elf, native_modules))
         elif not file.elf and (file.damage or name.endswith(".so")):
             staged.findings += _damage(name, file, excluded)
-    staged.findings += _install_conflicts(files, environment)
     staged.aliases = _second_names({name: files[name] for name, file in staged.files.items() if file.elf})
     for alias, real in staged.aliases.items():
         cause = f"is {posixpath.basename(real)} again, so it becomes a small alias that loads that one copy"
@@ -116,6 +114,14 @@ def _out_of_purelib(files: dict[str, WheelFile], findings: list[Finding]) -> dic
     return moved
 
 
+def _foreign(name: str, elf: ElfFile, native_modules: set[str]) -> Finding:
+    cause = f"is for {elf.architecture} with {elf.libc or 'no libc'}"
+    if set(elf.python_modules) - native_modules:
+        fix = "clean the build folder, and build again"
+        return error("wrong-architecture", f"{cause}, so it cannot be imported", file=name, fix=fix)
+    return warning("foreign-binary", f"{cause}, so it is left as it is", file=name)
+
+
 def _damage(name: str, file: WheelFile, excluded: Patterns) -> list[Finding]:
     if not file.damage and not _MODULE_NAME.fullmatch(name):
         return []  # a linker script, or GPU code
@@ -129,12 +135,18 @@ def _damage(name: str, file: WheelFile, excluded: Patterns) -> list[Finding]:
     return [warning("damaged-elf", f"{cause}; it is left as it is", file=name)]
 
 
-def _install_conflicts(names: Iterable[str], environment: Environment) -> list[Finding]:
-    findings = []
+def install_conflicts(names: Collection[str], environment: Environment) -> list[Finding]:
+    """What an installer would refuse, among all the files to be written."""
+    folders = parent_folders(set(names))
+    findings = [
+        error("name-clash", "would be both a file and a folder", file=n) for n in names if n in folders
+    ]
     installed: dict[str, str] = {}
     for name in names:
         scheme, path = split_scheme(name)
-        if scheme and (scheme not in SCHEMES or not path):
+        if not name.isascii() and re.search("[\ud800-\udfff]", name):
+            findings.append(error("bad-member-name", "is not a UTF-8 name", file=name, fix="rename the file"))
+        elif scheme and (scheme not in SCHEMES or not path):
             cause = f"is in no folder that installers know: {', '.join(SCHEMES)}"
             findings.append(error("bad-member-name", cause, file=name, fix="correct the build"))
         elif (other := installed.setdefault(environment.path_of(name), name)) != name:

@@ -42,6 +42,8 @@ class Tagger:
 
     def choose(self, old_tags: tuple[str, ...]) -> tuple[str, ...]:
         """Adds errors to `findings` if no tag, or not the requested one, is true."""
+        if not self._from_system:
+            return old_tags
         requested = requested_policy(self._platform, self._options)
         if self._options.requested_tag and not requested:
             return old_tags if self._options.no_update_tags else (self._options.plat,)

@@ -28,8 +28,9 @@ def verify_closure(plan: Plan, edited: Mapping[str, ElfFile]) -> None:
     for name, file in plan.files.items():
         path, elf = environment.path_of(name), edited.get(name, file.elf)
         files[path] = Binary(path, name, elf) if elf else None
-    layout = Layout(files)
-    outside = {name for library in plan.linked for name in (library.name, posixpath.basename(library.name))}
+    layout = Layout({**{binary.path: binary for binary in plan.provided}, **files})
+    left = [library.name for library in plan.linked if library.origin != "provider"]
+    outside = {*left, *map(posixpath.basename, left)}
     problems = []
     for binary in filter(None, files.values()):
         for name in binary.elf.needed:

@@ -8,13 +8,15 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import event, given, settings
+from hypothesis import assume, event, given, settings
 from hypothesis import strategies as st
 
+from manywheel import api
 from manywheel.archive.wheelname import WheelName
 from manywheel.elf.reader import read_elf_file
 from manywheel.loader.layout import PREFIX, Binary, Environment, Layout
 from manywheel.loader.search import Process
+from manywheel.repair.options import RepairOptions
 from tests.support.project import Project
 from tests.support.tools import run, tool
 
@@ -129,6 +131,47 @@ def test_the_model_loads_what_ld_so_loads(parts, root, root_folder, others):
                 str(Path(line).resolve()).replace(str(prefix), PREFIX) for line in real.stdout.splitlines()
             ]
             assert (unmet, [binary.path for binary in process.loaded_by]) == ([], loaded)
+
+
+host_libraries = st.fixed_dictionaries(
+    {
+        "needs": st.lists(st.sampled_from(NAMES), max_size=3, unique=True),
+        "path": st.lists(
+            st.sampled_from(["$ORIGIN", "$ORIGIN/../x", "$ORIGIN/../y", "$ORIGIN/../z"]), unique=True
+        ),
+        "is_runpath": st.booleans(),
+        "soname": st.none(),
+    }
+)
+
+
+@settings(max_examples=80)
+@given(
+    root=host_libraries,
+    others=st.dictionaries(
+        st.tuples(st.sampled_from("xyz"), st.sampled_from(NAMES)), host_libraries, min_size=8
+    ),
+)
+def test_repair_bundles_what_ld_so_loads_on_the_build_machine(parts, root, others):
+    with tempfile.TemporaryDirectory() as scratch:
+        project = Project(Path(scratch).resolve())
+        for folder in "xyz":
+            (project.build / folder).mkdir(parents=True)
+        for (folder, name), spec in others.items():
+            link(parts, project.build / folder / name, spec)
+        path = project.files["p/root.so"] = project.build / "root.so"
+        link(
+            parts,
+            path,
+            {**root, "needs": root["needs"] or NAMES[:1], "path": [f"{project.build}/{f}" for f in "xyz"]},
+        )
+        real = subprocess.run(
+            [parts.build / "open", path], capture_output=True, text=True, env={}, check=False
+        )
+        assume(real.returncode == 0)
+        (result,) = api.repair([project.wheel()], RepairOptions(dry_run=True))
+        loaded = [str(Path(line).resolve()) for line in real.stdout.splitlines()[1:]]
+        assert [library.source for library in result.repair.plan.bundled] == loaded
 
 
 @pytest.mark.parametrize(

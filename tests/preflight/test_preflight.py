@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 
 import psutil
@@ -95,6 +97,40 @@ def test_the_driver_and_what_it_needs_are_the_hosts(project):
 def test_a_constructor_that_misbehaves_fails_with_its_output(project, code, cause):
     project.extension(code=CONSTRUCTOR.format(code))
     assert cause in preflight(project.wheel(), "--timeout", "3", expect=1)["findings"][0]["cause"]
+
+
+def test_a_private_copy_of_a_promised_library_is_borrowed(project):
+    project.extension(needs=[project.library("libz.so.1")])
+    assert preflight(project.wheel(), expect=1)["origins"]["libz.so.1"] == "borrowed"
+
+
+def test_a_module_whose_failure_the_package_swallows(project):
+    project.files["p/__init__.py"] = "try:\n from . import f\nexcept Exception: pass"
+    project.files["p/f.so"] = project.library("f.so", code="void *PyInit_f(void) { return 0; }")
+    assert preflight(project.wheel(), expect=1)["findings"][0]["cause"].startswith("import p.f ")
+
+
+def test_a_library_that_users_supply_may_be_absent_here(project):
+    project.files["p/__init__.py"] = (
+        "import ctypes\ntry: ctypes.CDLL('libze_loader.so.1')\nexcept OSError as e: print(e)"
+    )
+    assert preflight(project.wheel())["findings"] == []
+    project.extension(needs=[project.library("libx.so")], rpath="")
+    assert preflight(project.wheel(), "--allow", "libx.so", expect=3)["codes"] == ["import-not-tested"]
+
+
+def test_an_interrupt_ends_the_imports_at_once(project):
+    started = project.root / "started"
+    project.files |= dict.fromkeys(
+        ["p/__init__.py", "q.py"], f"import time; open('{started}', 'w'); time.sleep(999)"
+    )
+    command = [sys.executable, "-m", "manywheel", "preflight", project.wheel(), "--timeout", "999"]
+    with subprocess.Popen(command) as child:
+        while not started.exists():
+            assert child.poll() is None
+            time.sleep(0.05)
+        child.terminate()
+        assert child.wait(60) == 130
 
 
 def test_children_are_cleaned_up(project):

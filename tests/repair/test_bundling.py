@@ -65,6 +65,66 @@ def test_two_builds_of_one_soname_each_reach_their_own_user(project):
     assert installed.run("import p.e, p.f; print(p.e.value(), p.f.value())").stdout == "1 2\n"
 
 
+def test_a_library_that_is_loaded_already_is_not_searched_for_again(project):
+    q = project.library("libq.so", value=10)
+    older = project.library("libq.so", value=500, folder=project.build / "older").parent
+    for rpath in ("", str(older)):
+        project.extension(needs=[q, project.library("liba.so", needs=[q], rpath=rpath)])
+        report = project.repair()
+        assert [library["source"] for library in report["bundled"]] == [str(q), str(project.lib / "liba.so")]
+    assert project.install(report["path"]).value() == 21
+
+
+def test_the_wheels_own_copy_of_a_promised_library(project):
+    project.files["p/vendor/libz.so.1"] = z = project.library("libz.so.1", value=3)
+    project.extension("p/f.so", "-l:libz.so.1")
+    project.extension(needs=[z])
+    report = project.repair()
+    assert [(f["code"], f["file"]) for f in report["findings"]] == [("system-copy-used", "p/f.so")]
+    del project.files["p/vendor/libz.so.1"]
+    assert str(z) in project.repair("-w", "without")["findings"][0]["cause"]
+    assert project.install(report["path"]).value() == 3
+
+
+def test_libpython_stays_below_a_program_that_embeds_python(project):
+    project.program(
+        "p/tool", needs=[project.library("libemb.so", needs=[project.library("libpython3.11.so")])]
+    )
+    assert "libpython3.11.so" in dynamic(extract(project.repair()["path"], "libemb-*"), "NEEDED")
+
+
+def test_an_included_folder_keeps_every_library_and_its_own_paths(project):
+    project.files["p/libx.so"] = project.library("libx.so")
+    plugins = project.build / "plugins"
+    for name, value in (("a", 2), ("b", 3)):
+        project.library("libx.so", value=value, folder=plugins / name, rpath="$ORIGIN/../more")
+    (plugins / "c").mkdir()
+    (plugins / "c/libx.so").symlink_to("../b/libx.so")
+    (plugins / "c/liby.so").symlink_to("../b/libx.so")
+    wheel = project.repair("--include", f"{plugins}=p/plugins")["path"]
+    assert dynamic(extract(wheel, "a/libx.so"), "RUNPATH") == ["$ORIGIN/../more"]
+    installed = project.install(wheel)
+    for name, value in (("a/libx.so", 2), ("b/libx.so", 3), ("c/libx.so", 3), ("c/liby.so", 3)):
+        code = f"import ctypes; print(ctypes.CDLL('{installed.site}/p/plugins/{name}').x_value())"
+        assert int(installed.run(code).stdout) == value
+
+
+def test_a_pure_wheel_that_is_given_a_library_becomes_a_platform_wheel(project):
+    wheel = project.wheel("py3-none-any", purelib=True)
+    report = project.repair("--include", f"{project.library('liba.so')}=p", wheel=wheel)
+    assert "p/liba.so" in members(report["path"])
+    assert report["platforms"][0].startswith("manylinux")
+    assert project.repair("--include", "/absent", wheel=wheel, expect=1)["codes"] == ["include-failed"]
+
+
+def test_additions_that_an_installer_would_refuse(project):
+    project.extension(needs=[project.library("liba.so")])
+    assert project.repair("-L", ".data", expect=1)["codes"] == ["bad-member-name"]
+    (project.build / "data").mkdir()
+    (project.build / "data/\udcff").write_text("x")
+    assert project.repair("--include", project.build / "data", expect=1)["codes"] == ["bad-member-name"]
+
+
 def test_a_need_given_as_a_build_path(project):
     a = project.library("liba.so", soname="")
     project.extension("p/e.so", "-xnone", a, code="int a_value(void);", value="a_value()")

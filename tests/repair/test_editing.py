@@ -191,5 +191,12 @@ def test_a_binary_for_another_machine_is_left_alone(project):
     report = project.repair("--strip")
     assert report["codes"] == ["foreign-binary"]
     assert members(report["path"])["p/arm/liba.so"] == a.read_bytes()
+    project.library("f.so", code="void PyInit_f(void) {}")
+    assert (
+        project.repair(wheel=project.wheel(after_record={"p/f.so": project.lib / "f.so"}), expect=1)["codes"][
+            -1
+        ]
+        == "wrong-architecture"
+    )
     mislabelled = project.wheel(f"{PYTHON}-{PYTHON}-linux_s390x")
     assert project.repair(wheel=mislabelled, expect=1)["codes"] == ["wrong-architecture"]

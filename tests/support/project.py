@@ -148,8 +148,8 @@ class Installed:
         if wheels:
             run(tool("uv"), "pip", "install", "--python", self.python, "--no-deps", *wheels)
 
-    def run(self, code, env=None, **options):
-        return run(self.python, "-I", "-c", code, env=env or {}, cwd="/", **options)
+    def run(self, code, env=None, prefix=(), **options):
+        return run(*prefix, self.python, "-I", "-c", code, env=env or {}, cwd="/", **options)
 
     def value(self, module="p.e", **options):
         return int(self.run(f"import {module} as module; print(module.value())", **options).stdout)

@@ -1,0 +1,76 @@
+"""Making an import the first thing that a module does, without changing what the module means."""
+
+from __future__ import annotations
+
+import io
+import re
+import tokenize
+from collections.abc import Iterator
+
+_SKIPPED = (tokenize.COMMENT, tokenize.NL, tokenize.ENCODING)
+_TEXT_START = re.compile(r"[rRuU]?['\"]")
+
+
+def with_first_statement(source: bytes, statement: str) -> bytes:
+    """It goes after the docstring and the __future__ imports. Raises SyntaxError if those cannot be read."""
+    try:
+        encoding, _ = tokenize.detect_encoding(iter(source.splitlines(keepends=True)).__next__)
+        lines = io.StringIO(source.decode(encoding), newline="").readlines()
+        (row, column), shares_line = _end_of_preamble(lines)
+    except (tokenize.TokenError, UnicodeError) as problem:
+        raise SyntaxError(str(problem)) from None
+    if any(line.split("#")[0].strip() == statement or f"; {statement}" in line for line in lines):
+        return source
+    ending = lines[0][len(lines[0].rstrip("\r\n")) :] if lines else ""
+    ending = ending or "\n"
+    if shares_line:
+        lines[row - 1] = f"{lines[row - 1][:column]}; {statement}{lines[row - 1][column:]}"
+    else:
+        if row and not lines[row - 1].endswith(("\n", "\r")):
+            lines[row - 1] += ending
+        lines.insert(row, statement + ending)
+    return "".join(lines).encode(encoding)
+
+
+def _end_of_preamble(lines: list[str]) -> tuple[tuple[int, int], bool]:
+    """The row and column to insert after, and whether another statement may follow on that row."""
+    # A shebang and a coding line count only on the first two rows.
+    end = (
+        max(
+            (row + 1 for row, line in enumerate(lines[:2]) if _is_leading_comment(lines, row, line)),
+            default=0,
+        ),
+        0,
+    )
+    shares_line = False
+    for index, (tokens, terminator) in enumerate(_statements(lines)):
+        is_docstring = index == 0 and _is_plain_string(tokens)
+        if not is_docstring and [token.string for token in tokens[:2]] != ["from", "__future__"]:
+            break
+        shares_line = terminator.string == ";"
+        end = tokens[-1].end if shares_line else terminator.start
+    return end, shares_line
+
+
+def _is_leading_comment(lines: list[str], row: int, line: str) -> bool:
+    return line.lstrip().startswith("#") and all(above.lstrip()[:1] in ("#", "") for above in lines[:row])
+
+
+def _is_plain_string(tokens: list[tokenize.TokenInfo]) -> bool:
+    strings = [token for token in tokens if token.string not in ("(", ")")]
+    return bool(strings) and all(t.type == tokenize.STRING and _TEXT_START.match(t.string) for t in strings)
+
+
+def _statements(lines: list[str]) -> Iterator[tuple[list[tokenize.TokenInfo], tokenize.TokenInfo]]:
+    """Only while they could belong to the preamble: the rest may be in a newer syntax than ours."""
+    plain = iter(line.rstrip("\r\n") + "\n" for line in lines)
+    tokens: list[tokenize.TokenInfo] = []
+    for token in tokenize.generate_tokens(lambda: next(plain, "")):
+        if token.type == tokenize.NEWLINE or token.string == ";":
+            if tokens:
+                yield tokens, token
+            tokens = []
+        elif token.type not in _SKIPPED:
+            if not tokens and token.type != tokenize.STRING and token.string not in ("from", "("):
+                return
+            tokens.append(token)

@@ -1,0 +1,109 @@
+"""Extensions of torch, against a small stand-in. tests/test_real_torch.py has the real one."""
+
+import pytest
+
+from tests.support import providers
+from tests.support.project import Installed
+
+CUDA_PARTS = {"torch/lib/libc10_cuda.so": {}}
+
+
+def against(project, torch, *names, more=(), code=""):
+    """Built in an environment that has this torch, which only the extension's RPATH tells of."""
+    lib = providers.environment(project.root, torch).site / "torch/lib"
+    project.extension(needs=[*(lib / name for name in names or ["libtorch.so"]), *more], code=code)
+
+
+def test_torch_is_linked_required_and_supplies_libgomp(project):
+    torch = providers.torch(project.root)
+    against(project, torch, more=[project.library("libgomp.so.1", value=1000)])
+    report = project.repair()
+    assert (report["bundled"], report["findings"], report["requirements"]) == (
+        [],
+        [],
+        ["torch<2.15,>=2.14.1"],
+    )
+    assert (
+        project.repair("-w", "again", wheel=report["path"])["path"].read_bytes()
+        == report["path"].read_bytes()
+    )
+    installed = project.install(report["path"], torch.path)
+    assert installed.value() == 42
+    assert installed.run("import p, sys; print('torch' in sys.modules)").stdout == "True\n"
+    assert installed.mapped("import p.e", "libgomp") == [installed.site / "torch/lib/libgomp.so.1"]
+
+
+def test_a_torch_that_is_not_here_is_still_required(project):
+    project.extension(needs=[project.library("libtorch.so")])
+    report = project.repair()
+    assert (report["bundled"], report["requirements"], report["codes"]) == ([], ["torch"], ["torch-unpinned"])
+    assert project.repair("--local-version", "cpu.torch2.13")["requirements"] == ["torch<2.14,>=2.13"]
+
+
+@pytest.mark.parametrize(
+    ("version", "declared", "code", "added"),
+    [
+        ("2.14.0+cpu", "torch>=2", "", ["torch<2.15,>=2.14.0"]),
+        ("2.14.1", "torch==2.14.1", "", []),
+        ("2.15.0.dev20261001+cpu", "numpy", "", ["torch==2.15.0.dev20261001"]),
+        ("2.14.1", "numpy", "void aoti_torch_x(void); void *use = aoti_torch_x;", ["torch>=2.14"]),
+        ("2.14.1", "torch>=2.10", "void aoti_torch_x(void); void *use = aoti_torch_x;", []),
+    ],
+)
+def test_the_pin(project, version, declared, code, added):
+    against(project, providers.torch(project.root, version), code=code)
+    assert (
+        project.repair(wheel=project.wheel(metadata=f"Requires-Dist: {declared}\n"))["requirements"] == added
+    )
+
+
+def test_a_torch_that_contradicts_the_wheel_is_refused(project):
+    against(project, providers.torch(project.root))
+    assert project.repair(wheel=project.wheel(metadata="Requires-Dist: torch<2.14\n"), expect=1)["codes"] == [
+        "wrong-provider"
+    ]
+    assert project.repair("--local-version", "cpu.torch2.13", expect=1)["codes"] == ["wrong-provider"]
+    against(project, providers.torch(project.root), more=[project.library("libc10_cuda.so")])
+    assert "libc10_cuda.so" in project.repair(expect=1)["findings"][0]["cause"]
+
+
+def test_a_cuda_torch_pins_the_runtime_itself(project):
+    more = [project.library("libcudart.so.13"), project.library("libnvjpeg.so.13")]
+    against(project, providers.torch(project.root, cuda="13.0", more=CUDA_PARTS), "libc10_cuda.so", more=more)
+    assert [text.partition("<")[0] for text in project.repair()["requirements"]] == ["nvidia-nvjpeg", "torch"]
+
+
+def test_classic_rocm_comes_from_torch_under_torchs_name_for_it(project):
+    parts = {
+        "torch/lib/libc10_hip.so": {},
+        "torch/lib/libamdhip64.so": {"soname": "libamdhip64.so.7", "value": 70},
+    }
+    torch = providers.torch(project.root, more=parts)
+    against(project, torch, "libc10_hip.so", more=[project.library("libamdhip64.so.7")])
+    report = project.repair()
+    assert report["bundled"] == []
+    installed = project.install(report["path"], torch.path)
+    assert (installed.value(), len(installed.mapped("import p.e", "libamdhip64"))) == (71, 1)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (None, "p needs torch<2.15,>=2.14.1. Install it with"),
+        (
+            {"version": "2.13.0", "cuda": "13.0", "more": CUDA_PARTS},
+            "was built for torch<2.15,>=2.14.1, but torch 2.13.0",
+        ),
+        ({"version": "2.14.1+cpu"}, "needs a torch built for CUDA 13, but torch 2.14.1+cpu is installed"),
+        ({"cuda": "12.6", "more": CUDA_PARTS}, "needs a torch built for CUDA 13"),
+    ],
+)
+def test_the_wrong_torch_says_what_to_install(project, other, message):
+    torch = providers.torch(project.root, cuda="13.0", more=CUDA_PARTS)
+    against(project, torch, "libc10_cuda.so", more=[project.library("libcudart.so.13")])
+    wheel = project.repair("--local-version", "cu130")["path"]
+    wheels = [providers.torch(project.root, **other).path] if other else []
+    last = Installed(project.root / "env", wheel, *wheels).run("import p", expect=1).stderr.splitlines()[-1]
+    assert last.startswith("ImportError: ")
+    assert message in last
+    assert last.endswith("/whl/cu130")

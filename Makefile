@@ -36,6 +36,7 @@ test-real: $(STAMP) ## Run the tests on CUDA torch, which download about 3 GB
 	$(BIN)/pytest -m large $(ARGS)
 
 test-gpu: $(STAMP) ## Run the tests that need an NVIDIA GPU
+	$(BIN)/python ci/fetch_inputs.py test
 	$(BIN)/pytest -m gpu $(ARGS)
 
 lint: $(STAMP) ## Check style, types, import layers and shell scripts

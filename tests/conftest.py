@@ -10,7 +10,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_STEERING_VARIABLES = ("AUDITWHEEL_", "MANYWHEEL_", "LD_", "SOURCE_DATE_EPOCH", "GITHUB_", "CUDA_", "ROCM_")
+_STEERING_VARIABLES = (
+    "AUDITWHEEL_",
+    "MANYWHEEL_",
+    "LD_",
+    "SOURCE_DATE_EPOCH",
+    "GITHUB_",
+    "CUDA_",
+    "ROCM_",
+    "VIRTUAL_ENV",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -57,6 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--keep-name", **repeatable, metavar="GLOB", help="bundle this library under its own name")
     add("--rename", **repeatable, metavar="GLOB", help="bundle this library under a hashed name")
+    add("--keep-copies", **switch, help="leave a library's second names as full copies, to link against")
     add("--lib-dir", metavar="PATH", help="the wheel's folder for bundled libraries; default: NAME.libs")
     add("-L", "--lib-sdir", metavar="SUFFIX", help="bundle into NAME followed by this")
     add("--ldpaths", type=_folders, metavar="DIR:DIR", help="search these instead of the system's folders")
@@ -120,7 +121,7 @@ def _variables() -> dict[str, object]:
         "patcher": os.environ.get("AUDITWHEEL_PATCHER") or None,
         "zip_compression_level": _integer("AUDITWHEEL_ZIP_COMPRESSION_LEVEL"),
         "source_date_epoch": _integer("SOURCE_DATE_EPOCH"),
-        "toolkit_variables": os.environ,
+        "variables": os.environ,
         "library_path": _folders(os.environ.get("AUDITWHEEL_LD_LIBRARY_PATH", "")),
         "ld_library_path": _folders(os.environ.get("LD_LIBRARY_PATH", "")),
     }

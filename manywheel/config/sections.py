@@ -39,6 +39,7 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "only_plat": BOOL,
         "no_update_tags": BOOL,
         "strip": BOOL,
+        "keep_copies": BOOL,
         "prune_archs": BOOL,
         "clear_execstack": BOOL,
         "disable_isa_ext_check": BOOL,

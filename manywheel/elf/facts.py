@@ -45,6 +45,7 @@ ARCHITECTURES = {
     Target(EM_LOONGARCH, 64, True): "loongarch64",
 }
 _EXECUTABLE_STACK_BY_DEFAULT = (EM_386, EM_X86_64, EM_S390, EM_ARM)
+_LEADING_TABLES = (".dynstr", ".dynsym", ".hash", ".gnu.hash")
 _MUSL = re.compile(r"libc\.so|libc\.musl-.*|(.*/)?ld-musl-.*")
 _GLIBC = re.compile(r"lib[cm]\.so\.6|libpthread\.so\.0|(.*/)?(ld-linux.*|ld64\.so\.[12])")
 
@@ -85,6 +86,7 @@ class ElfFile:
     sections: tuple[Section, ...]
     interpreter: str = ""
     is_program: bool = False
+    build_id: bytes = b""
     isa_level: int = 1  # the N of x86-64-vN that the file says it needs
     needed: tuple[str, ...] = ()
     soname: str = ""
@@ -147,6 +149,12 @@ class ElfFile:
     @property
     def is_stripped(self) -> bool:
         return not any(s.kind == SHT_SYMTAB or s.name.startswith(".debug_") for s in self.sections)
+
+    @property
+    def was_rearranged(self) -> bool:
+        """Whether an editor has moved its tables behind its code, where no linker puts them."""
+        code = next((section.address for section in self.sections if section.name == ".text"), None)
+        return code is not None and any(s.name in _LEADING_TABLES and s.address > code for s in self.sections)
 
     @property
     def opens_libraries(self) -> bool:

@@ -12,7 +12,7 @@ from manywheel.elf.facts import ElfFile, Section, Segment
 from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image
 
 Symbols = Literal["fingerprint", "imports", "all"]  # how much of the symbol table is wanted
-_NT_GNU_PROPERTY = 5
+_NT_GNU_BUILD_ID, _NT_GNU_PROPERTY = 3, 5
 _X86_ISA_NEEDED = 0xC0008002
 _LONGEST_NOTE = 1 << 16
 
@@ -39,8 +39,12 @@ def read_elf(source: ByteSource, *, symbols: Symbols = "imports") -> ElfFile | N
     if any(load.file_size and load.offset + load.file_size > source.size for load in elf.loads):
         raise DamagedElfError("the file ends before its last segment does")
     by_kind = {segment.kind: segment for segment in segments}
+    notes = _gnu_notes(image)
     elf = replace(
-        elf, interpreter=_interpreter(image, by_kind.get(facts.PT_INTERP)), isa_level=_isa_level(image)
+        elf,
+        interpreter=_interpreter(image, by_kind.get(facts.PT_INTERP)),
+        build_id=notes.get(_NT_GNU_BUILD_ID, b""),
+        isa_level=_isa_level(image, notes.get(_NT_GNU_PROPERTY, b"")),
     )
     if facts.PT_DYNAMIC not in by_kind:
         return elf
@@ -82,34 +86,38 @@ def _interpreter(image: Image, segment: Segment | None) -> str:
     return os.fsdecode(image.read(segment.offset, segment.file_size, "interpreter name").partition(b"\0")[0])
 
 
-def _isa_level(image: Image) -> int:
-    if image.target.machine != facts.EM_X86_64:
-        return 1
+def _gnu_notes(image: Image) -> dict[int, bytes]:
+    """By type."""
+    header = image.layout("III")
+    found = {}
     for segment in image.segments:
-        if segment.kind == facts.PT_NOTE and segment.alignment == 8 and segment.file_size <= _LONGEST_NOTE:
-            properties = _gnu_properties(image, image.read(segment.offset, segment.file_size, "note"))
-            if _X86_ISA_NEEDED in properties:
-                return max(1, int.from_bytes(properties[_X86_ISA_NEEDED], "little").bit_length())
+        if segment.kind == facts.PT_NOTE and segment.file_size <= _LONGEST_NOTE:
+            notes, alignment = (
+                image.source.read(min(segment.offset, image.source.size), segment.file_size),
+                segment.alignment,
+            )
+            at = 0
+            while at + header.size <= len(notes):
+                name_size, size, kind = header.unpack_from(notes, at)
+                name_at = at + header.size
+                start = _padded(name_at + name_size, alignment)
+                at = _padded(start + size, alignment)
+                if notes[name_at : name_at + name_size] == b"GNU\0":
+                    found[kind] = notes[start : start + size]
+    return found
+
+
+def _isa_level(image: Image, properties: bytes) -> int:
+    header = image.layout("II")
+    at = 0
+    while image.target.machine == facts.EM_X86_64 and at + header.size <= len(properties):
+        key, size = header.unpack_from(properties, at)
+        at += header.size
+        if key == _X86_ISA_NEEDED:
+            return max(1, int.from_bytes(properties[at : at + size], "little").bit_length())
+        at = _padded(at + size, 8)
     return 1
 
 
-def _gnu_properties(image: Image, notes: bytes) -> dict[int, bytes]:
-    note_header, property_header = image.layout("III"), image.layout("II")
-    properties = {}
-    at = 0
-    while at + note_header.size <= len(notes):
-        name_size, size, kind = note_header.unpack_from(notes, at)
-        name_at = at + note_header.size
-        start = _padded(name_at + name_size)
-        at = _padded(start + size)
-        if kind == _NT_GNU_PROPERTY and notes[name_at : name_at + name_size] == b"GNU\0":
-            while start + property_header.size <= min(at, len(notes)):
-                key, length = property_header.unpack_from(notes, start)
-                start += property_header.size
-                properties[key] = notes[start : start + length]
-                start = _padded(start + length)
-    return properties
-
-
-def _padded(offset: int) -> int:
-    return (offset + 7) & ~7
+def _padded(offset: int, alignment: int) -> int:
+    return offset + -offset % (8 if alignment == 8 else 4)

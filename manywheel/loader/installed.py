@@ -68,10 +68,13 @@ def installed_distributions(sites: Iterable[str]) -> dict[str, Distribution]:
     return found
 
 
-def site_folders(python: str | None) -> list[str]:
-    """Where that interpreter, or ours, finds distributions."""
+def site_folders(python: str | None, active_environment: str | None = None) -> list[str]:
+    """Where that interpreter finds distributions; with none named, the active environment and ours."""
     if python is None:
-        return [folder for folder in sys.path if os.path.isabs(folder) and folder != os.getcwd()]
+        active = (
+            sorted(Path(active_environment).glob("lib/python*/site-packages")) if active_environment else []
+        )
+        return [*map(str, active), *(f for f in sys.path if os.path.isabs(f) and f != os.getcwd())]
     try:
         output = process.run([python, "-c", "import json, sys; print(); print(json.dumps(sys.path))"])
         return [folder for folder in json.loads(output.splitlines()[-1]) if os.path.isabs(folder)]

@@ -45,7 +45,10 @@ class Contents:
 
     def extension_modules(self) -> dict[str, str]:
         """Each one's name and path. A library that only looks like one has no entry point."""
-        return dict(self._modules(self._suffixes))
+        modules = self._modules(self._suffixes)
+        return {
+            name: path for name, path in modules if not set(name.split(".")[1:-1]) & set(_NOT_THE_PRODUCT)
+        }
 
     def _modules(self, suffixes: Iterable[str]) -> Iterator[tuple[str, str]]:
         for name, path in self._own_files.items():

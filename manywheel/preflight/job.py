@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -85,7 +86,14 @@ def _import_all(
     tried = {*packages, *(module for run in observations for module in run.modules)}
     working = tuple(f"{run.module}." for run in observations if run.passed)
     remaining = [m for m in sorted(contents.extension_modules()) if m.startswith(working) and m not in tried]
-    return observations + run_all(observe, remaining, usable_cores(), stop)
+    return observations + [_leniently(run) for run in run_all(observe, remaining, usable_cores(), stop)]
+
+
+def _leniently(run: Observation) -> Observation:
+    """A module that loaded, and then missed an optional Python package, is no fault of the binaries."""
+    if run.failure and run.failure.cause.splitlines()[-1].startswith("ModuleNotFoundError: No module named"):
+        return replace(run, failure=replace(run.failure, code="optional-import-failed", severity="warning"))
+    return run
 
 
 def _platform(interpreter: Interpreter, contents: Contents) -> Platform:

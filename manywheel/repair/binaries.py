@@ -18,9 +18,11 @@ from manywheel.loader.host import Host
 from manywheel.loader.layout import Binary, Environment, Layout
 from manywheel.loader.platform import Platform
 from manywheel.repair import metadata, sbom
+from manywheel.repair.dlopen import dlopen_findings
 from manywheel.repair.edits import EditPlanner
 from manywheel.repair.gpu import device_code
 from manywheel.repair.gpu.bundling import RuntimeBundler
+from manywheel.repair.gpu.preload import has_preload
 from manywheel.repair.gpu.supply import Linked, Supply, Survey
 from manywheel.repair.graph import Graph, Origin
 from manywheel.repair.includes import Includes
@@ -32,8 +34,6 @@ from manywheel.repair.resolve import Resolver, Supplier
 from manywheel.repair.staging import Staged
 from manywheel.repair.tags import Tagger, requested_policy
 from manywheel.versions import is_release
-
-_OUTSIDE = (Origin.SYSTEM, Origin.DRIVER, Origin.EXCLUDED, Origin.PROVIDER)
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ class BinaryPlanner:
         graph = resolver.graph
         gpus = self._rocm_gpus()
         naming = self._add_extras(resolver, supply, gpus)
+
+        self._findings += dlopen_findings(self._files, resolver, self._host, self._read)
 
         placement = place(self._files, graph, self._layout, self._environment, naming)
         for alias in self._staged.aliases:
@@ -154,6 +156,7 @@ class BinaryPlanner:
             self._environment,
             options,
         )
+        supply.was_linked = has_preload(self._files)
         return walk(supply), supply
 
     def _rocm_gpus(self) -> tuple[str, ...]:
@@ -216,7 +219,7 @@ class BinaryPlanner:
 
 
 def _linked(graph: Graph) -> tuple[LinkedLibrary, ...]:
-    outside = {need.name: need for needs in graph.needs.values() for need in needs if need.origin in _OUTSIDE}
+    outside = {need.name: need for needs in graph.needs.values() for need in needs if need.reason}
     return tuple(
         LinkedLibrary(name, need.origin.value, need.reason) for name, need in sorted(outside.items())
     )

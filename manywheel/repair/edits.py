@@ -103,7 +103,7 @@ class EditPlanner:
         wants_rpath = edit or inherited or (wanted and binary in self._graph.bundles)
         if not is_right or (wants_rpath and path and elf.runpath is not None):
             edit = replace(edit, rpath=path)
-        return replace(edit, strip=self._options.strip and not elf.is_stripped)
+        return replace(edit, strip=self._strips(here))
 
     def _search_path(self, binary: Binary, here: Binary, wanted: dict[str, Binary]) -> tuple[str, ...]:
         entries = self._sound_entries(binary, here)
@@ -115,7 +115,7 @@ class EditPlanner:
                 entries = [entry, *others] if link.found or link.obstacle else [*others, entry]
         for name, target in wanted.items():
             found = find(self._layout, here, name, [(entry, here.folder) for entry in entries]).found
-            if found and found is not target:
+            if found and found.path != target.path:
                 cause = f"needs {target.name}, but every search path that serves it meets {found.name} first"
                 self.findings.append(error("unreachable-library", cause, file=here.name, fix="rename one"))
         return tuple(entries)
@@ -144,6 +144,16 @@ class EditPlanner:
             return True
         self.findings.append(error("unreachable-library", cause, file=here.name, fix=fix))
         return False
+
+    def _strips(self, binary: Binary) -> bool:
+        if not self._options.strip or binary.elf.is_stripped:
+            return False
+        if binary.elf.was_rearranged:
+            cause = "is not stripped, because patchelf has edited it before and strip would then break it"
+            self.findings.append(
+                warning("not-stripped", cause, file=binary.name, fix="strip it in the build")
+            )
+        return not binary.elf.was_rearranged
 
     def _clears_stack(self, binary: Binary) -> bool:
         if binary.elf.is_program or not binary.elf.has_executable_stack:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from manywheel.loader.layout import Binary
+from manywheel.loader.layout import Binary, is_portable
 
 
 class Origin(Enum):
@@ -57,6 +57,11 @@ class Graph:
         """A line to add to a finding about the binary; empty if nothing led to it."""
         chain = self.chain(binary)
         return "\nreached by " + " -> ".join(link.name for link in chain) if len(chain) > 1 else ""
+
+    def build_paths(self, binary: Binary) -> list[str]:
+        """The entries of a wheel's binary that lead to the build machine."""
+        entries = () if binary in self.bundles else binary.elf.search_path
+        return [entry for entry in entries if entry and not is_portable(entry, binary.folder)]
 
     def closure(self, roots: Iterable[Binary]) -> set[Binary]:
         reached, waiting = set(), list(roots)

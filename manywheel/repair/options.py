@@ -36,6 +36,7 @@ class RepairOptions:
     include: tuple[str, ...] = ()
     keep_name: tuple[str, ...] = ()
     rename: tuple[str, ...] = ()
+    keep_copies: bool = False
     lib_dir: str | None = None
     lib_sdir: str | None = None
     library_path: tuple[str, ...] = ()  # AUDITWHEEL_LD_LIBRARY_PATH
@@ -46,7 +47,7 @@ class RepairOptions:
     runtime: str = "auto"
     provider: tuple[str, ...] = ()
     python: str | None = None
-    toolkit_variables: Mapping[str, str] = field(default_factory=dict)  # CUDA_HOME and its like
+    variables: Mapping[str, str] = field(default_factory=dict)  # VIRTUAL_ENV, CUDA_HOME and their like
     catalog: Catalog = field(default_factory=runtimes.load, repr=False)
     ptx: PtxMode = "auto"
     prune_archs: bool = False

@@ -63,10 +63,10 @@ class BundledLibrary:
 
 @dataclass(frozen=True)
 class LinkedLibrary:
-    """A library that stays outside the wheel."""
+    """A library that is not bundled, nor was within reach in the wheel."""
 
     name: str
-    origin: str  # system, driver, excluded or provider
+    origin: str  # wheel, system, driver, excluded or provider
     reason: str
 
 

@@ -28,7 +28,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
     binaries = [file.elf for file in inventory.files.values() if file.elf]
     platform = detect_platform(old.name, binaries, options.requested_tag and options.requested_tag.libc)
     excluded = Patterns("--exclude", options.exclude)
-    staged = stage(inventory, platform, excluded)
+    staged = stage(inventory, platform, excluded, keep_copies=options.keep_copies)
     findings = staged.findings
     if options.include and not platform:
         platform = _platform_to_include_for(options)

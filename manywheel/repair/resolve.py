@@ -10,7 +10,7 @@ from dataclasses import replace
 from manywheel.catalog.runtimes import Catalog
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.host import Host
-from manywheel.loader.layout import Binary, Layout, is_portable
+from manywheel.loader.layout import Binary, Layout
 from manywheel.loader.policy import Policy, is_libpython
 from manywheel.loader.search import find, find_cold, own_search_path
 from manywheel.repair.graph import Bundle, Graph, Need, Origin
@@ -130,7 +130,7 @@ class Resolver:
         ):
             return self._libpython(requester, name)
         if candidates := self._libraries.get(file_name):
-            return Need(name, Origin.WHEEL, self._choose(requester, file_name, candidates))
+            return self._out_of_reach(requester, name, candidates)
         if self.catalog.is_plugin(requester.file_name):
             return Need(name, Origin.EXCLUDED, reason="only an optional plugin needs it")
         chain = self.graph.chain(requester)
@@ -150,10 +150,9 @@ class Resolver:
         """The system's copy serves, unless the build pointed this file at another."""
         file_name = posixpath.basename(name)
         own = [library for library in self._libraries.get(file_name, ()) if not library.elf.is_part_of_libc]
-        entries = requester.elf.search_path if requester not in self.graph.bundles else ()
-        build_paths = [entry for entry in entries if not is_portable(entry, requester.folder)]
+        build_paths = self.graph.build_paths(requester)
         if own and build_paths:
-            return Need(name, Origin.WHEEL, self._choose(requester, file_name, own))
+            return self._out_of_reach(requester, name, own)
         private = self._host.find_in(
             file_name, [f for f in build_paths if not self._host.is_system_folder(f)]
         )
@@ -162,6 +161,23 @@ class Resolver:
             fix = "if it must have that one, ship it in the wheel and link with an RPATH to it"
             self.findings.append(warning("system-copy-used", cause, file=requester.name, fix=fix))
         return Need(name, Origin.SYSTEM, reason="the platform tag promises it")
+
+    def _out_of_reach(self, requester: Binary, name: str, candidates: list[Binary]) -> Need:
+        file_name = posixpath.basename(name)
+        built_against = self._host.find_in(file_name, self.graph.build_paths(requester))
+        build_id = built_against.elf.build_id if built_against else b""
+        same = [library for library in candidates if build_id and library.elf.build_id == build_id]
+        library = self._choose(requester, file_name, same or candidates)
+        if built_against and build_id and not same:
+            cause = f"gets the wheel's {library.name}, which is not the build of it at {built_against.name}"
+            fix = "if it needs that one, take the other out of the wheel"
+            self.findings.append(warning("different-library", cause, file=requester.name, fix=fix))
+        return Need(
+            name,
+            Origin.WHEEL,
+            library,
+            f"the wheel has it in {posixpath.dirname(library.name) or 'its root'}",
+        )
 
     def _on_host(self, name: str, chain: Sequence[Binary]) -> Binary | None:
         """As in the loader, a library of that name that this load has met already is not searched for."""

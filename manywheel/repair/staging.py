@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from manywheel.archive.directory import parent_folders
 from manywheel.elf.facts import ElfFile
-from manywheel.findings import Finding, error, note, warning
+from manywheel.findings import Finding, error, warning
 from manywheel.inventory import UNLISTED_IN_RECORD, Inventory, WheelFile
 from manywheel.loader.layout import SCHEMES, Environment, split_scheme
 from manywheel.loader.platform import Platform
@@ -29,7 +29,9 @@ class Staged:
     findings: list[Finding] = field(default_factory=list)
 
 
-def stage(inventory: Inventory, platform: Platform | None, excluded: Patterns) -> Staged:
+def stage(
+    inventory: Inventory, platform: Platform | None, excluded: Patterns, *, keep_copies: bool
+) -> Staged:
     staged = Staged()
     regenerated = {f"{inventory.identity.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
     for name, cause in inventory.record_faults:
@@ -55,11 +57,12 @@ def stage(inventory: Inventory, platform: Platform | None, excluded: Patterns) -
             staged.findings.append(_foreign(name, file.elf, native_modules))
         elif not file.elf and (file.damage or name.endswith(".so")):
             staged.findings += _damage(name, file, excluded)
-    staged.aliases = _second_names({name: files[name] for name, file in staged.files.items() if file.elf})
+    if not keep_copies:
+        staged.aliases = _second_names({name: files[name] for name, file in staged.files.items() if file.elf})
     for alias, real in staged.aliases.items():
         cause = f"is {posixpath.basename(real)} again, so it becomes a small alias that loads that one copy"
-        fix = f"projects that link to it should pass -l:{posixpath.basename(real)}"
-        staged.findings.append(note("library-alias", cause, file=alias, fix=fix))
+        fix = f"projects that link to it need -l:{posixpath.basename(real)}; --keep-copies leaves it as it is"
+        staged.findings.append(warning("library-alias", cause, file=alias, fix=fix))
     return staged
 
 

@@ -78,7 +78,16 @@ class Tagger:
         if policy and self._is_true(policy):
             return True
         outcome = "--no-update-tags keeps it" if self._options.no_update_tags else "it is dropped"
-        self.findings.append(warning("untrue-tag", f"the tag {old_tag} is not true of this wheel; {outcome}"))
+        reasons = (
+            f", as {binary.name} {violation.cause}"
+            for binary, names in self._from_system.items()
+            for violation in (
+                violations(policy, binary.elf, names, check_isa=self._check_isa) if policy else ()
+            )
+        )
+        self.findings.append(
+            warning("untrue-tag", f"the tag {old_tag} is not true{next(reasons, '')}; {outcome}")
+        )
         return False
 
     def _explain(self, policy: Policy, best: Policy | None) -> None:

@@ -29,7 +29,7 @@ def verify_closure(plan: Plan, edited: Mapping[str, ElfFile]) -> None:
         path, elf = environment.path_of(name), edited.get(name, file.elf)
         files[path] = Binary(path, name, elf) if elf else None
     layout = Layout({**{binary.path: binary for binary in plan.provided}, **files})
-    left = [library.name for library in plan.linked if library.origin != "provider"]
+    left = [library.name for library in plan.linked if library.origin not in ("provider", "wheel")]
     outside = {*left, *map(posixpath.basename, left)}
     problems = []
     for binary in filter(None, files.values()):

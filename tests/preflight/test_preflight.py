@@ -133,6 +133,17 @@ def test_an_interrupt_ends_the_imports_at_once(project):
         assert child.wait(60) == 130
 
 
+def test_modules_that_need_an_optional_package_or_are_tests_do_not_fail_the_wheel(project):
+    code = 'void *PyImport_ImportModule(); void *PyInit_f(void) { return PyImport_ImportModule("nope"); }'
+    project.files["p/f.so"] = project.files["p/tests/f.so"] = project.library("f.so", code=code)
+    report = preflight(project.wheel())
+    assert ([run["module"] for run in report["imports"]], report["codes"]) == (
+        ["p", "p.f"],
+        ["optional-import-failed"],
+    )
+    assert preflight(project.wheel(), "--import", "p.f", expect=1)["codes"] == ["import-failed"]
+
+
 def test_children_are_cleaned_up(project):
     marker = project.root / "pid"
     project.files["p/__init__.py"] = (

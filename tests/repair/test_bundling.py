@@ -125,6 +125,31 @@ def test_additions_that_an_installer_would_refuse(project):
     assert project.repair("--include", project.build / "data", expect=1)["codes"] == ["bad-member-name"]
 
 
+def test_the_wheels_copy_is_used_openly_and_a_different_build_is_pointed_out(project):
+    project.files["p/data/liba.so"] = project.library("liba.so", value=200, folder=project.build / "other")
+    project.extension(needs=[project.library("liba.so")])
+    report = project.repair()
+    assert report["codes"] == ["different-library"]
+    assert {"name": "liba.so", "origin": "wheel", "reason": "the wheel has it in p/data"} in report["linked"]
+    project.files["p/zz/deep/liba.so"] = project.lib / "liba.so"
+    report = project.repair()
+    assert (report["codes"], project.install(report["path"]).value()) == ([], 1)
+
+
+def test_a_dropped_path_that_dlopen_relied_on(project):
+    project.library("libnum.so.1")
+    project.library("libunrelated.so")
+    project.extension(code=DLOPEN, value='opened("libnum.so.1", "num_value")', rpath=str(project.lib))
+    assert [finding["fix"] for finding in project.repair()["findings"]] == ["pass --include libnum.so.1"]
+    assert project.repair("--include", "libnum.so.1")["codes"] == ["no-licence-text"]
+
+
+def test_copies_can_be_kept_to_link_against(project):
+    project.files["p/liba.so"] = project.files["p/liba.so.1"] = real = project.library("liba.so.1")
+    assert project.repair()["codes"] == ["library-alias"]
+    assert members(project.repair("--keep-copies")["path"])["p/liba.so"] == real.read_bytes()
+
+
 def test_a_need_given_as_a_build_path(project):
     a = project.library("liba.so", soname="")
     project.extension("p/e.so", "-xnone", a, code="int a_value(void);", value="a_value()")

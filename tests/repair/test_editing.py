@@ -184,6 +184,13 @@ def test_strip_removes_symbols_but_never_touches_gpu_code(project):
     assert project.install(wheel).value() == 1
 
 
+def test_a_file_that_patchelf_has_rearranged_is_not_stripped(project):
+    project.extension(needs=[project.library("liba.so")])
+    report = project.repair("--strip", "-w", "again", wheel=project.repair()["path"])
+    assert set(report["codes"]) == {"not-stripped"}
+    assert project.install(report["path"]).value() == 1
+
+
 def test_a_binary_for_another_machine_is_left_alone(project):
     project.extension()
     project.cc = "aarch64-linux-gnu-gcc"

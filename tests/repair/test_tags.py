@@ -88,7 +88,7 @@ def test_a_private_symbol_of_a_promised_library_is_refused(project):
         needs=[project.library("libz.so.1", code="void z_errmsg(void) {}")], code=calling("z_errmsg")
     )
     report = project.repair("--plat", "manylinux_2_28_x86_64", expect=1)
-    assert report["codes"] == ["symbol-forbidden"]
+    assert report["codes"] == ["system-copy-used", "symbol-forbidden"]
 
 
 def test_packed_relocations_need_glibc_2_36_even_without_the_marker(project):

@@ -63,11 +63,7 @@ class RuntimeBundler:
                     self.findings.append(error("missing-data", cause, file=library.name, fix=self._where()))
 
     def _follow_opens(self) -> None:
-        while new := [
-            (b, entry)
-            for b in self._resolver.graph.bundles
-            if b not in self._members and (entry := self._entry(b))
-        ]:
+        while new := self._unseen_members():
             for library, entry in new:
                 self._members[library] = entry
                 bundle = self._resolver.graph.bundles[library]
@@ -76,7 +72,7 @@ class RuntimeBundler:
                 if entry.bare_name:
                     bundle.opened_as.append(entry.opened_as)
                 if any(section.name == _KPACK_SECTION for section in library.elf.sections):
-                    cause = "keeps its GPU code in .kpack files of other wheels, so a bundled copy would have none"
+                    cause = "has its GPU code in .kpack files, which a bundled copy would lack"
                     self.findings.append(
                         error("cannot-bundle", cause, file=library.name, fix="use --runtime link")
                     )
@@ -86,8 +82,14 @@ class RuntimeBundler:
                         is_part = other.distribution == entry.distribution
                         self._add(other, f"{bundle.names[0]} opens it", is_part, [library])
 
-    def _entry(self, library: Binary) -> Library | None:
-        return next(filter(None, map(self._use.entry, self._resolver.graph.bundles[library].names)), None)
+    def _unseen_members(self) -> list[tuple[Binary, Library]]:
+        bundles = self._resolver.graph.bundles
+        entries = {
+            b: next(filter(None, map(self._use.entry, bundle.names)), None) for b, bundle in bundles.items()
+        }
+        return [
+            (library, entry) for library, entry in entries.items() if entry and library not in self._members
+        ]
 
     def _add(self, entry: Library, reason: str, is_essential: bool, near: Sequence[Binary]) -> None:
         if entry.name in self._tried:

@@ -161,7 +161,7 @@ class Linker:
 
     def _note_if_installed(self, distribution: str, name: str) -> None:
         if installed := self._installed.get(distribution):
-            cause = f"needs {name}, which the {distribution} {installed.version} in {installed.site} does not have"
+            cause = f"needs {name}, which the {distribution} {installed.version} in {installed.site} lacks"
             fix = "name the environment that it was built against with --python"
             if (finding := error("wrong-provider", cause, fix=fix)) not in self.findings:
                 self.findings.append(finding)

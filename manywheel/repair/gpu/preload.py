@@ -75,6 +75,10 @@ class Preload:
         return requirement, *_series_allowed(Requirement(requirement)), tuple(files), runtime, command
 
 
+def has_preload(members: Iterable[str]) -> bool:
+    return any(name.endswith(f"/{MODULE}.py") for name in members)
+
+
 def add_preload(
     files: dict[str, PlannedFile],
     preload: Preload,

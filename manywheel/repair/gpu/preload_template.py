@@ -102,6 +102,10 @@ def _load_unless_mapped(path: str) -> None:
 
 def _preload() -> None:
     _import_torch()
+    try:
+        __import__("ctypes" if LIBRARIES or ALIASES else "os")
+    except ImportError:  # a Python built without it still has the RPATHs
+        return
     places: dict[tuple[str, str], list[str]] = {}
     for name, folder, distribution, command in LIBRARIES:
         if (folder, distribution) not in places:

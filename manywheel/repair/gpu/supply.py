@@ -61,18 +61,19 @@ class Supply(Supplier):
     ) -> None:
         super().__init__(catalog)
         self.findings: list[Finding] = []
+        self.was_linked = False  # by an earlier repair, which may have known more about the providers
         self._label = label
         self._environment = environment
         # What the build was really linked against goes before what happens to be beside manywheel.
         found = (host.find(name, chain) for name, chain in sightings.items())
         folders = {library.folder: library for library in found if library}
         built_against = [site for library in folders.values() if (site := site_holding(library.path))]
-        sites = site_folders(options.python)
+        sites = site_folders(options.python, options.variables.get("VIRTUAL_ENV"))
         installed = installed_distributions(
             [*sites, *built_against] if options.python else [*built_against, *sites]
         )
         installed.pop(project.name, None)
-        self.toolkits = Toolkits(host, options.toolkit_variables, installed)
+        self.toolkits = Toolkits(host, options.variables, installed)
         facts = Circumstances(label, options.runtime, project.whole_list, installed, self.toolkits)
         self.uses = select(catalog, sightings, facts, self.findings)
         self._linker = Linker(self.uses, options.provider, installed, host, environment, platform.target)
@@ -82,9 +83,8 @@ class Supply(Supplier):
         provided = self._linker.offer(name)
         if provided is None:
             return None
-        return Need(
-            name, Origin.PROVIDER, provided.binary, provided.reason, tuple(self._linker.folders(provided))
-        )
+        folders = [provided.binary.folder] if self.was_linked else self._linker.folders(provided)
+        return Need(name, Origin.PROVIDER, provided.binary, provided.reason, tuple(folders))
 
     def find(self, name: str, chain: Sequence[Binary]) -> tuple[Binary, str] | None:
         for use in self.uses:
@@ -156,7 +156,8 @@ class Supply(Supplier):
             for name, file in files.items()
             if file.elf and posixpath.basename(name) in bare
         )
-        if not (preloaded or aliases):
+        is_unchanged = not graph.bundles and not any(file.edit for file in files.values())
+        if not (preloaded or aliases) or (self.was_linked and is_unchanged):
             return Linked(wanted.added)
         essential = frozenset(p for binary, p in provided.items() if binary in for_modules)
         preload = Preload(preloaded, essential, aliases, self.uses, wanted.by_distribution, self._label)

@@ -124,7 +124,7 @@ def hip_code(project):
         data = ",".join(map(str, bundle.ljust(1024, b"\0") + b"\1" * 8 * len(gpus)))
         return project.library(
             "libkernel.so",
-            code=f'__attribute__((section(".hip_fatbin"), aligned(4096))) const unsigned char code[] = {{{data}}};',
+            code=f'__attribute__((section(".hip_fatbin"), aligned(4096))) const char code[] = {{{data}}};',
         )
 
     return build

@@ -47,8 +47,8 @@ def test_the_system_serves_when_the_provider_is_absent(project, linked):
     assert installed.value("p", env={"LD_LIBRARY_PATH": stale.parent}) == -1
     message = installed.run("import p", expect=1).stderr.splitlines()[-1]
     assert (
-        message
-        == f"ImportError: p needs {NAME}, which was not found. Install it with: pip install 'nvidia-nvjpeg<14,>=13.0'"
+        message == f"ImportError: p needs {NAME}, which was not found. "
+        "Install it with: pip install 'nvidia-nvjpeg<14,>=13.0'"
     )
 
 
@@ -101,7 +101,8 @@ STARTS = [
     b"\n# coding: latin-1\n'''\xe9'''\nx = 1\n",
     b"\xef\xbb\xbf'''doc \xc3\xa9'''\r\nfrom __future__ import annotations\r\nx: y = 1\r\n",
     b"'''doc\n\nmore'''",
-    b"('doc'\n 'more')  # why\n\nfrom __future__ import (\n    annotations,\n)\nfrom __future__ import division\nx = 1",
+    b"('doc'\n 'more')  # why\n\n"
+    b"from __future__ import (\n    annotations,\n)\nfrom __future__ import division\nx = 1",
     b"'d\xc3\xa9'; from __future__ import annotations; x = 1\n",
     b"'doc';\nx = 1\n",
     b"r'doc'\rx = 1\r",

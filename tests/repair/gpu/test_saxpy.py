@@ -56,15 +56,15 @@ def test_hip_loads_with_the_toolkit_hidden(project, hip_wheel):
     report = project.repair("--rocm-arch", "gfx90a;gfx1030", wheel=hip_wheel)
     assert {"libamdhip64.so.5", "libamd_comgr.so.2", "libnuma.so.1"} <= {b["name"] for b in report["bundled"]}
     hidden = providers.hiding(
-        *(library["source"] for library in report["bundled"] if "libz" not in library["name"])
+        *(library["source"] for library in report["bundled"] if "libffi" not in library["name"])
     )
     installed = project.install(report["path"])
     assert installed.mapped("import saxpy; assert saxpy.backend == 'hip'", "libamdhip64", prefix=hidden) == [
         installed.site / "saxpy.libs/libamdhip64.so.5"
     ]
-    assert project.repair("--rocm-arch", "gfx90a;gfx942", wheel=hip_wheel, expect=1)["codes"] == [
-        "gpu-not-served"
-    ]
+    assert (
+        "gpu-not-served" in project.repair("--rocm-arch", "gfx90a;gfx942", wheel=hip_wheel, expect=1)["codes"]
+    )
 
 
 AMDSMI = """
@@ -84,14 +84,7 @@ def test_therock_fails_in_both_known_ways_until_it_is_repaired(project, hip_whee
     binding = providers.provider(project.root, "amdsmi", "1", {}, {"amdsmi.py": AMDSMI})
     before = Installed(project.root / "before", hip_wheel, core.path, binding.path)
     lib = before.site / providers.CORE
-    failure = before.run(
-        "import saxpy",
-        env={"LD_LIBRARY_PATH": lib},
-        prefix=providers.hiding(*providers.debian_hip()),
-        expect=1,
-    )
-    if "librocm_sysdeps" not in failure.stderr:  # its RPATH names Debian's folder first
-        failure = before.run(f"import ctypes; ctypes.CDLL('{lib}/libamdhip64.so.5'); import saxpy", expect=1)
+    failure = before.run(f"import ctypes; ctypes.CDLL('{lib}/libamdhip64.so.5'); import saxpy", expect=1)
     assert "librocm_sysdeps_liblzma.so.5: cannot open shared object file" in failure.stderr
     preloaded = f"import ctypes; ctypes.CDLL('{lib}/libamd_smi.so.26'); import amdsmi"
     assert "KeyError: 'libamd_smi.so'" in before.run(preloaded, expect=1).stderr

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from manywheel.progress import SILENT, Progress
 
 if TYPE_CHECKING:
+    from manywheel.check.options import CheckOptions
+    from manywheel.check.report import CheckReport
     from manywheel.preflight.options import PreflightOptions
     from manywheel.preflight.report import PreflightReport
     from manywheel.repair.options import RepairOptions
@@ -50,9 +52,18 @@ def repair(
             yield RepairResult(report)
 
 
+def check(
+    wheels: Sequence[Path], options: CheckOptions, *, progress: Progress = SILENT
+) -> Iterator[CheckReport]:
+    from manywheel.check.job import check_wheels
+
+    return check_wheels(wheels, options, progress)
+
+
 def preflight(
-    wheels: Sequence[Path], options: PreflightOptions, *, progress: Progress = SILENT
+    wheels: Sequence[Path | str], options: PreflightOptions, *, progress: Progress = SILENT
 ) -> Iterator[PreflightReport]:
+    """With `installed` or `from_index`, a requirement such as "torch" may stand for a wheel."""
     from manywheel.preflight.job import preflight_wheel
 
     return (preflight_wheel(wheel, options, progress) for wheel in dict.fromkeys(wheels))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.archive.headers import Headers
@@ -27,6 +29,8 @@ from manywheel.errors import InputError
 from manywheel.progress import SILENT, Progress
 
 UNLISTED_IN_RECORD = ("RECORD", "RECORD.jws", "RECORD.p7s")
+_LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
+_MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
 _LONGEST_LINK = 4096
 _BATCH_MEMBERS = 200
 
@@ -55,6 +59,30 @@ class Inventory:
     identity: Identity
     files: Mapping[str, WheelFile]
     record_faults: tuple[tuple[str, str], ...]  # member and cause
+
+
+class Damage(NamedTuple):
+    cause: str
+    matters: bool  # it is named or marked like something that gets loaded, not like test data
+
+
+def damage_of(name: str, file: WheelFile) -> Damage | None:
+    if not file.damage and (file.elf or not name.endswith(".so") or not _MODULE_NAME.fullmatch(name)):
+        return None
+    matters = _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or ".data/scripts/" in name
+    return Damage(f"is a damaged ELF file: {file.damage or 'it does not start like one'}", bool(matters))
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        return None
+
+
+def requirements(metadata: Headers) -> list[Requirement]:
+    """Those that parse."""
+    return [parsed for text in metadata.values("Requires-Dist") if (parsed := parse_requirement(text))]
 
 
 def read_identity(reader: ZipReader) -> Identity:

@@ -107,6 +107,8 @@ class Runtime(NamedTuple):
     distributions: Mapping[str, Distribution] = {}
     os_libraries: tuple[Library, ...] = ()
     plugins: tuple[str, ...] = ()
+    core: str = ""  # the stem of the library whose major tells this runtime from its other majors
+    vendor_names: tuple[str, ...] = ()  # globs for the vendor's libraries that are not on the list
 
     def at(self, version: str | None = None) -> tuple[Library, ...]:
         """The libraries of that version, drivers included. None means the newest."""
@@ -120,6 +122,11 @@ class Runtime(NamedTuple):
             for library in self.libraries
             if version_key(library.since or version) <= key <= version_key(library.until or version)
         )
+
+    def version_in(self, label: str) -> str | None:
+        """The X.Y that a wheel's local version names, if it names this runtime."""
+        match = re.match(self.label, label) if self.label else None
+        return f"{match['major']}.{match['minor']}" if match else None
 
     def find(self, soname: str) -> Library | None:
         """The entry in `libraries`, of any role and version. A plain name beats a pattern."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from manywheel.catalog.runtimes import Catalog
 
 TORCH = "torch"
+PRELOAD_MODULE = "_manywheel_preload"
 
 
 def relies_on_torch(project: str, needed: Iterable[str], catalog: Catalog) -> bool:

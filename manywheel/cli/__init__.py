@@ -20,6 +20,7 @@ from manywheel.errors import FaultError, InputError, ManywheelError
 
 COMMANDS = {
     "repair": "write a wheel that loads with no environment set up",
+    "check": "say what will break for users, without running or changing anything",
     "preflight": "install a wheel, import it with nothing set, and say where each library came from",
     "libs": "print a runtime's canonical library list",
     "matrix": "list the builds in ci/manywheel.yml, and the combinations that were dropped",

@@ -56,15 +56,21 @@ def worst(exit_codes: Iterable[int]) -> int:
     return max(exit_codes, key=(0, 3, 1, 2).index)
 
 
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """By severity and code, errors last."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: -list(_COLOURS).index(finding.severity)):
+        groups.setdefault((finding.severity, finding.code), []).append(finding)
+    return list(groups.values())
+
+
 def print_findings(findings: Iterable[Finding], subject: str = "") -> None:
     """Errors come last, where the eye lands. Many findings of one kind read as one.
 
     `subject` is named in the findings that have no file of their own.
     """
-    groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in sorted(findings, key=lambda finding: -list(_COLOURS).index(finding.severity)):
-        groups.setdefault((finding.severity, finding.code), []).append(finding)
-    for (severity, code), group in groups.items():
+    for group in grouped(findings):
+        severity, code = group[0].severity, group[0].code
         # Each mistake in a call or a config needs its own correction, so none is folded away.
         shown = group if code.startswith(("config", "usage")) else group[:_FINDINGS_SHOWN_PER_CODE]
         label = _coloured(f"{severity}[{code}]", _COLOURS[severity])

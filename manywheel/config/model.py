@@ -40,6 +40,7 @@ class Config:
     exclusions: tuple[Exclusion, ...] = ()
     runners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     repair: Mapping[str, object] = field(default_factory=dict)
+    check: Mapping[str, object] = field(default_factory=dict)
     preflight: Mapping[str, object] = field(default_factory=dict)
     runtimes: Mapping[str, object] = field(default_factory=dict)  # additions to the catalog
 

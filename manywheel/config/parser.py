@@ -54,6 +54,7 @@ def load(path: Path) -> Config:
         exclusions=tuple(map(read_exclusion, items("exclude"))),
         runners=_runners(given["runners"]) if "runners" in given else {},
         repair=sections.read(given.get("repair")),
+        check=sections.read(given.get("check")),
         preflight=sections.read(given.get("preflight")),
         runtimes=_runtimes(given["runtimes"]) if "runtimes" in given else {},
     )

@@ -16,6 +16,20 @@ BOOL: Kind = partial(Field.value, convert=fields.boolean)
 INT: Kind = partial(Field.value, convert=fields.integer)
 NUMBER: Kind = partial(Field.value, convert=fields.number)
 
+
+def _ignores(field: Field) -> tuple[str, ...]:
+    """CODE and CODE:GLOB as on the command line, or `CODE: GLOBS`, which YAML reads as a mapping."""
+    entries: list[str] = []
+    for item in field.items():
+        plain = item.plain()
+        if not isinstance(plain, dict):
+            entries += item.texts()
+            continue
+        for code, globs in item.mapping([key.lower().replace("-", "_") for key in plain]).items():
+            entries += [f"{code.replace('_', '-')}:{glob}" for glob in globs.texts() or [""]]
+    return tuple(entries)
+
+
 SECTIONS: Mapping[str, Mapping[str, Kind]] = {
     "repair": {
         "plat": TEXT,
@@ -46,6 +60,7 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "allow_pure_python_wheel": BOOL,
         "zip_compression_level": INT,
     },
+    "check": {"ignore": _ignores, "max_size": TEXT, "cuda_arch": LIST, "rocm_arch": LIST, "exclude": LIST},
     "preflight": {
         "import": LIST,
         "allow": LIST,
@@ -54,6 +69,12 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "index_url": TEXT,
         "installer": TEXT,
         "timeout": NUMBER,
+        "split_sites": BOOL,
+        "smoke": LIST,
+        "smoke_timeout": NUMBER,
+        "pass_env": LIST,
+        "expect_fail": LIST,
+        "require_device": BOOL,
     },
 }
 

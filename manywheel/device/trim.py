@@ -112,8 +112,12 @@ def plan_trim(
     declared: Sequence[CudaArch],
     known_gpus: Iterable[str],
     prune: bool,
+    newer_gpus: Iterable[str] = (),
 ) -> TrimPlan:
-    """`codes` should hold the project's own binaries only, never a vendor's."""
+    """`codes` should hold the project's own binaries only, never a vendor's.
+
+    `newer_gpus` came after the toolkit. They are never promised unasked, but their loss is reported.
+    """
     if prune and not declared:
         cause = "pruning needs to know which GPUs to keep, and none is declared"
         return TrimPlan({}, (error("prune-without-archs", cause, fix='add --cuda-arch, as in "8.0;9.0"'),))
@@ -121,6 +125,9 @@ def plan_trim(
     if mode == "keep" and not prune:
         return TrimPlan({}, ())
     audience = _Audience.of(declared, known_gpus, prune=prune)
+    audience = audience._replace(
+        everyone=audience.everyone | {arch.gpu for arch in parse_cuda_archs(newer_gpus)}
+    )
     files = {}
     findings = unreadable_findings(codes)
     for file, code in codes.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -30,6 +30,38 @@ class _SymbolColumns(NamedTuple):
     infos: bytes
     sections: array[int]
     versions: array[int]
+
+
+class _Exports(Set[str]):
+    """Decoded on first use: most binaries' exports are never looked at."""
+
+    def __init__(self, strings: bytes, symbols: _SymbolColumns, versions: dict[int, str]) -> None:
+        if symbols.names and max(symbols.names) > strings.rfind(0):
+            raise DamagedElfError("a name lies outside its string table")
+        self._tables = strings, symbols, versions
+
+    @cached_property
+    def _names(self) -> set[str]:
+        strings, symbols, versions = self._tables
+        names = set()
+        for name_at, info, section, index in zip(*symbols, strict=True):
+            if section and info >> 4 != _STB_LOCAL:
+                name = string_at(strings, name_at)
+                if version := versions.get(index & _VERSION_INDEX):
+                    names.add(f"{name}@{version}")
+                # A reference without a version binds to the default one, or to the oldest.
+                if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
+                    names.add(name)
+        return names
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class Dynamic:
@@ -100,17 +132,8 @@ class Dynamic:
             if table.names[at] and table.infos[at] >> 4 != _STB_LOCAL
         )
 
-    def exports(self) -> frozenset[str]:
-        names = set()
-        for name_at, info, section, index in zip(*self._symbols, strict=True):
-            if section and info >> 4 != _STB_LOCAL:
-                name = string_at(self._strings, name_at)
-                if version := self.defined_versions.get(index & _VERSION_INDEX):
-                    names.add(f"{name}@{version}")
-                # A reference without a version binds to the default one, or to the oldest.
-                if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
-                    names.add(name)
-        return frozenset(names)
+    def exports(self) -> Set[str]:
+        return _Exports(self._strings, self._symbols, self.defined_versions)
 
     def fingerprint(self) -> int:
         """Changes if any symbol's name, binding or version does."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -97,7 +97,7 @@ class ElfFile:
     version_definitions: tuple[str, ...] = ()
     imports: tuple[Import, ...] = ()
     python_modules: tuple[str, ...] = ()  # the X of each PyInit_X that it defines
-    exports: frozenset[str] | None = None  # NAME and NAME@VERSION; read on request
+    exports: Set[str] | None = None  # NAME and NAME@VERSION; read on request
     symbol_fingerprint: int | None = None  # likewise
 
     @property

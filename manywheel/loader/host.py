@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from manywheel.elf.facts import ElfFile
 from manywheel.elf.image import DamagedElfError
-from manywheel.elf.reader import read_elf_file
+from manywheel.elf.reader import Symbols, read_elf_file
 from manywheel.errors import FaultError
 from manywheel.loader.layout import ORIGIN, Binary, expand_origin
 from manywheel.loader.platform import Platform
@@ -34,7 +34,8 @@ class SearchSettings:
 class Host:
     """A `Binary` from here has the path it was first found under, and its real path as its name."""
 
-    def __init__(self, platform: Platform, settings: SearchSettings) -> None:
+    def __init__(self, platform: Platform, settings: SearchSettings, symbols: Symbols = "imports") -> None:
+        self._symbols: Symbols = symbols
         self._platform = platform
         self._settings = settings
         self.sysroot = settings.root
@@ -59,7 +60,7 @@ class Host:
             return None
         if real not in self._opened:
             try:
-                elf = read_elf_file(real)
+                elf = read_elf_file(real, symbols=self._symbols)
             except DamagedElfError as damage:
                 raise FaultError.of("damaged-elf", f"is damaged: {damage}", file=real) from None
             if objection := self._objection(real, elf):

@@ -31,10 +31,17 @@ class Distribution:
         self._dist_info = dist_info
 
     @functools.cached_property
+    def metadata(self) -> Headers:
+        try:
+            return Headers.parse((self._dist_info / "METADATA").read_bytes())
+        except OSError as problem:
+            raise self._damaged(problem) from None
+
+    @functools.cached_property
     def version(self) -> Version:
         try:
-            return Version(Headers.parse((self._dist_info / "METADATA").read_bytes()).first("Version"))
-        except (OSError, InvalidVersion) as problem:
+            return Version(self.metadata.first("Version"))
+        except InvalidVersion as problem:
             raise self._damaged(problem) from None
 
     @functools.cached_property

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from manywheel.archive.directory import parent_folders
 from manywheel.archive.wheelname import WheelName
 from manywheel.elf.facts import ElfFile
+from manywheel.findings import Finding, error
 
 PREFIX = "/<prefix>"
 SCRIPTS = f"{PREFIX}/bin"
@@ -67,6 +68,9 @@ class Layout:
         self.files = files
         self._folders = parent_folders(set(files)) | {SCRIPTS, f"{PREFIX}/lib"}
 
+    def has_folder(self, path: str) -> bool:
+        return path in self._folders
+
     def follow(self, entry: str, origin: str) -> str | None:
         """The installed path that a search path entry leads to, if a real walk would get there."""
         if not ORIGIN.match(entry):
@@ -101,3 +105,24 @@ def entry_between(origin: str, folder: str) -> str:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(f"{folder}/")
+
+
+def install_conflicts(names: Collection[str], environment: Environment) -> list[Finding]:
+    """What an installer would refuse, among all the files to be written."""
+    folders = parent_folders(set(names))
+    findings = [
+        error("name-clash", "would be both a file and a folder", file=n) for n in names if n in folders
+    ]
+    installed: dict[str, str] = {}
+    for name in names:
+        scheme, path = split_scheme(name)
+        if not name.isascii() and re.search("[\ud800-\udfff]", name):
+            findings.append(error("bad-member-name", "is not a UTF-8 name", file=name, fix="rename the file"))
+        elif scheme and (scheme not in SCHEMES or not path):
+            cause = f"is in no folder that installers know: {', '.join(SCHEMES)}"
+            findings.append(error("bad-member-name", cause, file=name, fix="correct the build"))
+        elif (other := installed.setdefault(environment.path_of(name), name)) != name:
+            findings.append(
+                error("bad-member-name", f"installs over {other}", file=name, fix="ship only one")
+            )
+    return findings

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from manywheel.archive.wheelname import WheelName
 from manywheel.elf.facts import ARCHITECTURES, ElfFile, Target
 from manywheel.errors import FaultError, InputError
+from manywheel.findings import Finding, error, warning
 from manywheel.loader.policy import TAG_FAMILIES, Policy, policies
 
 _TAG = re.compile(rf"(\w+?)_({'|'.join(ARCHITECTURES.values())})")
@@ -54,11 +55,24 @@ class Platform:
         return elf.architecture == self.architecture and elf.libc in (None, self.libc)
 
     def policy_for(self, tag: PlatformTag) -> Policy | None:
-        """The newest policy that asks no more of a system than the tag does."""
+        """A tag that has no policy of its own gets the next newer one's, but with its own glibc."""
         if (tag.architecture, tag.libc) != (self.architecture, self.libc):
             return None
-        older = [p for p in self.policies if (own := PlatformTag.parse(p.tag)) and own <= tag]
-        return older[-1] if older else None
+        newer = [policy for policy in self.policies if (own := PlatformTag.parse(policy.tag)) and own >= tag]
+        policy = newer[0] if newer else self.policies[-1]
+        if PlatformTag.parse(policy.tag) == tag or self.libc != "glibc":
+            return policy
+        major, minor = tag.libc_version
+        numbered = {f"{major}.{number}" for number in range(minor + 1)}
+        glibc = {
+            v
+            for v in policy.versions["GLIBC"]
+            if not v[0].isdigit() or ".".join(v.split(".")[:2]) in numbered
+        }
+        versions = {**policy.versions, "GLIBC": frozenset(glibc | numbered)}
+        return replace(
+            policy, tag=f"manylinux_{major}_{minor}_{self.architecture}", aliases=(), versions=versions
+        )
 
 
 def linux_tags(wheel: WheelName) -> list[PlatformTag]:
@@ -74,7 +88,11 @@ def linux_tags(wheel: WheelName) -> list[PlatformTag]:
 
 
 def detect_platform(
-    wheel: WheelName, binaries: Iterable[ElfFile], default_libc: str | None = None
+    wheel: WheelName,
+    binaries: Iterable[ElfFile],
+    default_libc: str | None = None,
+    *,
+    trust_binaries: bool = False,
 ) -> Platform | None:
     """The file name decides where it can, else most of the binaries do. None if there are no binaries."""
     tags = linux_tags(wheel)
@@ -83,7 +101,7 @@ def detect_platform(
         return None
     found = Counter(elf.architecture for elf in binaries)
     architecture = next((tag.architecture for tag in tags if tag.architecture in found), None)
-    if tags and not architecture:
+    if tags and not architecture and not trust_binaries:
         cause = (
             f"the file name says {tags[0].architecture}, but the binaries are for {', '.join(sorted(found))}"
         )
@@ -96,3 +114,17 @@ def detect_platform(
     if not platform.policies:
         raise FaultError.of("wrong-architecture", f"no {platform.libc} policy exists for {architecture}")
     return platform
+
+
+def foreign_binaries(binaries: Mapping[str, ElfFile], platform: Platform) -> Iterator[Finding]:
+    """A module is a fault unless it is one of several builds, of which the platform can import one."""
+    importable = {module for elf in binaries.values() if platform.runs(elf) for module in elf.python_modules}
+    for name, elf in binaries.items():
+        cause = f"is for {elf.architecture} with {elf.libc or 'no libc'}"
+        if set(elf.python_modules) - importable:
+            fix = "clean the build folder, and build again"
+            yield error("wrong-architecture", f"{cause}, so it cannot be imported", file=name, fix=fix)
+        elif not platform.runs(elf):
+            yield warning(
+                "foreign-binary", f"{cause}, so it is left alone", file=name, fix="leave it out of the wheel"
+            )

@@ -36,13 +36,17 @@ class Process:
                 if name in self._by_name:
                     link = Link(requester, name, self._by_name[name])
                 else:
-                    link = find(self._layout, requester, name, self._search_path(requester))
+                    link = self.search(requester, name)
                     if "/" not in name:
                         self._by_name[name] = link.found
                     if link.found and self._map(link.found, requester):
                         waiting.append(link.found)
                 links.append(link)
         return links
+
+    def search(self, requester: Binary, name: str) -> Link:
+        """What the paths alone give, whatever is loaded already."""
+        return find(self._layout, requester, name, self._search_path(requester))
 
     def chain(self, binary: Binary) -> Iterator[Binary]:
         """The binary, what loaded it, and so on up to the root."""

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import Project
+from manywheel.check.device import cuda_version
 from manywheel.device.trim import TrimPlan
 from manywheel.findings import Finding, error, warning
 from manywheel.inventory import Identity
@@ -195,7 +196,11 @@ class BinaryPlanner:
         )
 
     def _trim(self, supply: Supply | None) -> TrimPlan:
-        version = device_code.cuda_version(self._catalog, self._label, supply.uses if supply else ())
+        needed = sorted({name for file in self._files.values() if file.elf for name in file.elf.needed})
+        toolkits = [
+            use.version for use in (supply.uses if supply else ()) if use.runtime.accelerator == "cuda"
+        ]
+        version = next(filter(None, toolkits), None) or cuda_version(self._catalog, self._label, needed)
         trim, findings = device_code.plan_device_code(
             self._files,
             self._catalog,

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from manywheel.archive.headers import Headers
 from manywheel.findings import Finding, error
-from manywheel.inventory import Identity
+from manywheel.inventory import Identity, requirements
 from manywheel.loader.layout import split_scheme
 from manywheel.repair.options import RepairOptions
 from manywheel.repair.patterns import Patterns
@@ -62,11 +62,6 @@ def new_identity(
     return Identity(name, dist_info, with_requirements(metadata, options.require), wheel)
 
 
-def requirements(metadata: Headers) -> list[Requirement]:
-    """Those that parse; an installer will complain about the others."""
-    return [parsed for text in metadata.values("Requires-Dist") if (parsed := _requirement(text))]
-
-
 def declared_requirements(metadata: Headers, options: RepairOptions) -> list[Requirement]:
     """What the wheel will require on the word of its author and of the caller."""
     return requirements(
@@ -111,13 +106,6 @@ def final_name(member: str, old: Identity, new: Identity) -> str:
 
 def data_folder(identity: Identity) -> str:
     return identity.dist_info.removesuffix(".dist-info") + ".data"
-
-
-def _requirement(text: str) -> Requirement | None:
-    try:
-        return Requirement(text)
-    except InvalidRequirement:
-        return None
 
 
 def _version(text: str) -> Version | None:

@@ -4,35 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from manywheel.catalog import runtimes
-from manywheel.catalog.runtimes import Catalog
-from manywheel.device.gpus import parse_cuda_archs, parse_rocm_archs
+from manywheel.check.options import WheelPromises
 from manywheel.device.trim import PtxMode
-from manywheel.errors import InputError
-from manywheel.findings import error
 from manywheel.loader.host import SearchSettings
 from manywheel.loader.platform import PlatformTag
-from manywheel.sizes import parse_size
 
 
 @dataclass(frozen=True)
-class RepairOptions:
+class RepairOptions(WheelPromises):
     wheel_dir: Path = Path("wheelhouse")
     dry_run: bool = False
 
     plat: str = "auto"
     only_plat: bool = False
     no_update_tags: bool = False
-    disable_isa_ext_check: bool = False
     allow_pure_python_wheel: bool = False
 
-    exclude: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     keep_name: tuple[str, ...] = ()
     rename: tuple[str, ...] = ()
@@ -42,17 +35,11 @@ class RepairOptions:
     library_path: tuple[str, ...] = ()  # AUDITWHEEL_LD_LIBRARY_PATH
     ld_library_path: tuple[str, ...] = ()  # searched next, unless `ldpaths` is given
     ldpaths: tuple[str, ...] | None = None
-    sysroot: str = ""
 
     runtime: str = "auto"
     provider: tuple[str, ...] = ()
-    python: str | None = None
-    variables: Mapping[str, str] = field(default_factory=dict)  # VIRTUAL_ENV, CUDA_HOME and their like
-    catalog: Catalog = field(default_factory=runtimes.load, repr=False)
     ptx: PtxMode = "auto"
     prune_archs: bool = False
-    cuda_arch: tuple[str, ...] = ()
-    rocm_arch: tuple[str, ...] = ()
 
     strip: bool = False
     clear_execstack: bool = False
@@ -65,12 +52,6 @@ class RepairOptions:
 
     zip_compression_level: int | None = None
     source_date_epoch: int | None = None
-    max_size: str | None = None
-    jobs: int | None = None
-
-    def __post_init__(self) -> None:
-        if mistakes := [error("usage", cause) for cause in self._mistakes()]:
-            raise InputError(*mistakes)
 
     @property
     def requested_tag(self) -> PlatformTag | None:
@@ -82,12 +63,11 @@ class RepairOptions:
         return SearchSettings(first, self.ldpaths, self.sysroot)
 
     def _mistakes(self) -> Iterator[str]:
+        yield from super()._mistakes()
         if self.plat != "auto" and not self.requested_tag:
             yield f"--plat {self.plat} is not a Linux platform tag such as manylinux_2_28_x86_64, nor auto"
         if self.zip_compression_level not in (None, *range(-1, 10)):
             yield f"the compression level must be 0 to 9, not {self.zip_compression_level}"
-        if self.jobs is not None and self.jobs < 1:
-            yield f"--jobs must be at least 1, not {self.jobs}"
         if self.patcher not in ("patchelf", "lief-patchelf", "none"):
             yield f"--patcher must be patchelf or none, not {self.patcher}"
         if self.runtime not in ("auto", "link", "bundle", "bundle-all"):
@@ -96,15 +76,6 @@ class RepairOptions:
             yield f"--ptx must be auto, keep or strip, not {self.ptx}"
         if self.prune_archs and not self.cuda_arch:
             yield '--prune-archs needs the GPUs to keep, as in --cuda-arch "8.0;9.0"'
-        for parse, gpus in ((parse_cuda_archs, self.cuda_arch), (parse_rocm_archs, self.rocm_arch)):
-            try:
-                parse(gpus)
-            except InputError as problem:
-                yield from (f"{finding.cause}; {finding.fix}" for finding in problem.findings)
-        if self.max_size is not None and parse_size(self.max_size) is None:
-            yield f"--max-size {self.max_size} is not a size such as 850MB"
-        if self.sysroot and not os.path.isdir(self.sysroot):
-            yield f"--sysroot {self.sysroot} is not a folder"
         if self.wheel_dir.exists() and not self.wheel_dir.is_dir():
             yield f"--wheel-dir {self.wheel_dir} is not a folder"
         if self.local_version and not re.fullmatch(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from manywheel.findings import Finding, error
 from manywheel.loader.layout import Binary, Environment, Layout, split_scheme
+from manywheel.loader.names import hashed
 from manywheel.loader.search import find_cold
 from manywheel.repair.graph import Bundle, Graph
 from manywheel.repair.includes import file_sha256
@@ -94,7 +95,7 @@ def _place_bundle(
     if bundle.destination:
         folder, file_name = posixpath.split(bundle.destination)
     elif must_rename or not (must_keep or bundle.opened_as or naming.kept_by_project.matches(*names)):
-        file_name = placement.sonames[library] = hashed_name(posixpath.basename(library.name), sha256)
+        file_name = placement.sonames[library] = hashed(posixpath.basename(library.name), sha256)
     else:
         file_name = library.elf.soname if library.elf.soname in bundle.names else bundle.names[0]
     member = placement.members[library] = posixpath.normpath(posixpath.join(folder, file_name))
@@ -104,12 +105,6 @@ def _place_bundle(
             placement.aliases[posixpath.normpath(posixpath.join(folder, name))] = library
     placement.aliases.update(dict.fromkeys(bundle.also_at, library))
     placement.bundled.append(BundledLibrary(bundle.names[0], library.name, member, bundle.reason, sha256))
-
-
-def hashed_name(file_name: str, sha256: str) -> str:
-    """libfoo.so.1.2 becomes libfoo-0123abcd.so.1.2, so that two wheels' builds of it never meet."""
-    stem, dot, rest = file_name.partition(".")
-    return f"{stem}-{sha256[:8]}{dot}{rest}"
 
 
 def _needs_site_packages(script: Binary, graph: Graph, layout: Layout, environment: Environment) -> bool:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from manywheel.elf.reader import read_elf_file
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error, has_errors, note
-from manywheel.inventory import Inventory
-from manywheel.loader.layout import Environment
+from manywheel.inventory import Inventory, requirements
+from manywheel.loader.layout import Environment, install_conflicts
 from manywheel.loader.platform import Platform, detect_platform
 from manywheel.repair import metadata, provenance
 from manywheel.repair.binaries import BinaryPlanner, Outcome
@@ -19,7 +19,7 @@ from manywheel.repair.options import RepairOptions
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import Plan, PlannedFile
 from manywheel.repair.sbom import record_bundled
-from manywheel.repair.staging import install_conflicts, stage
+from manywheel.repair.staging import stage
 
 
 def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[PlannedFile], bytes]) -> Plan:
@@ -52,7 +52,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
         cause = f"no licence text was found for {', '.join(unlicensed)}"
         fix = "unless it is your own code, ship the text with --include FILE=FOLDER"
         findings.append(note("no-licence-text", cause, fix=fix))
-    before = metadata.requirements(old.metadata)
+    before = requirements(old.metadata)
     return Plan(
         new.name,
         new.dist_info,
@@ -60,7 +60,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
         tuple(bundled),
         outcome.linked,
         outcome.provided,
-        tuple(str(added) for added in metadata.requirements(new.metadata) if added not in before),
+        tuple(str(added) for added in requirements(new.metadata) if added not in before),
         outcome.preloads,
         outcome.trim,
         tuple(findings),

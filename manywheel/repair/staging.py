@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from manywheel.archive.directory import parent_folders
-from manywheel.elf.facts import ElfFile
 from manywheel.findings import Finding, error, warning
-from manywheel.inventory import UNLISTED_IN_RECORD, Inventory, WheelFile
-from manywheel.loader.layout import SCHEMES, Environment, split_scheme
-from manywheel.loader.platform import Platform
+from manywheel.inventory import UNLISTED_IN_RECORD, Damage, Inventory, WheelFile, damage_of
+from manywheel.loader.layout import split_scheme
+from manywheel.loader.platform import Platform, foreign_binaries
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import PLAIN, PlannedFile
 
-_LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
-_MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
 _MOST_LINKS = 40
 
 
@@ -47,16 +41,16 @@ def stage(
         {n: f for n, f in inventory.files.items() if n not in regenerated}, staged.findings
     )
     files = _out_of_purelib(files, staged.findings)
-    elves = [file.elf for file in files.values() if file.elf and platform and platform.runs(file.elf)]
-    native_modules = {module for elf in elves for module in elf.python_modules}
+    if platform:
+        staged.findings += foreign_binaries(
+            {name: file.elf for name, file in files.items() if file.elf}, platform
+        )
     for name, file in files.items():
         runs = bool(file.elf and platform and platform.runs(file.elf))
         permissions = (file.member.mode & 0o777 or PLAIN) | 0o400
         staged.files[name] = PlannedFile(file, permissions, file.elf if runs else None)
-        if file.elf and not runs:
-            staged.findings.append(_foreign(name, file.elf, native_modules))
-        elif not file.elf and (file.damage or name.endswith(".so")):
-            staged.findings += _damage(name, file, excluded)
+        if damage := damage_of(name, file):
+            staged.findings.append(_damaged(name, damage, excluded))
     if not keep_copies:
         staged.aliases = _second_names({name: files[name] for name, file in staged.files.items() if file.elf})
     for alias, real in staged.aliases.items():
@@ -117,46 +111,12 @@ def _out_of_purelib(files: dict[str, WheelFile], findings: list[Finding]) -> dic
     return moved
 
 
-def _foreign(name: str, elf: ElfFile, native_modules: set[str]) -> Finding:
-    cause = f"is for {elf.architecture} with {elf.libc or 'no libc'}"
-    if set(elf.python_modules) - native_modules:
-        fix = "clean the build folder, and build again"
-        return error("wrong-architecture", f"{cause}, so it cannot be imported", file=name, fix=fix)
-    return warning("foreign-binary", f"{cause}, so it is left as it is", file=name)
-
-
-def _damage(name: str, file: WheelFile, excluded: Patterns) -> list[Finding]:
-    if not file.damage and not _MODULE_NAME.fullmatch(name):
-        return []  # a linker script, or GPU code
-    cause = f"is a damaged ELF file: {file.damage or 'it does not start like one'}"
-    is_loaded = (
-        _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or split_scheme(name)[0] == "scripts"
-    )
-    if is_loaded and not excluded.matches(posixpath.basename(name)):
-        fix = f"build it again; if it is only test data, pass --exclude {posixpath.basename(name)}"
-        return [error("damaged-elf", cause, file=name, fix=fix)]
-    return [warning("damaged-elf", f"{cause}; it is left as it is", file=name)]
-
-
-def install_conflicts(names: Collection[str], environment: Environment) -> list[Finding]:
-    """What an installer would refuse, among all the files to be written."""
-    folders = parent_folders(set(names))
-    findings = [
-        error("name-clash", "would be both a file and a folder", file=n) for n in names if n in folders
-    ]
-    installed: dict[str, str] = {}
-    for name in names:
-        scheme, path = split_scheme(name)
-        if not name.isascii() and re.search("[\ud800-\udfff]", name):
-            findings.append(error("bad-member-name", "is not a UTF-8 name", file=name, fix="rename the file"))
-        elif scheme and (scheme not in SCHEMES or not path):
-            cause = f"is in no folder that installers know: {', '.join(SCHEMES)}"
-            findings.append(error("bad-member-name", cause, file=name, fix="correct the build"))
-        elif (other := installed.setdefault(environment.path_of(name), name)) != name:
-            findings.append(
-                error("bad-member-name", f"installs over {other}", file=name, fix="ship only one")
-            )
-    return findings
+def _damaged(name: str, damage: Damage, excluded: Patterns) -> Finding:
+    file_name = posixpath.basename(name)
+    if damage.matters and not excluded.matches(file_name):
+        fix = f"build it again; if it is only test data, pass --exclude {file_name}"
+        return error("damaged-elf", damage.cause, file=name, fix=fix)
+    return warning("damaged-elf", f"{damage.cause}; it is left as it is", file=name)
 
 
 def _second_names(binaries: dict[str, WheelFile]) -> dict[str, str]:

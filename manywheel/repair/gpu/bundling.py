@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from manywheel.catalog.runtimes import Data, Library
 from manywheel.device.gpus import mentions_arch, names_an_arch
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.layout import Binary
+from manywheel.loader.names import unhashed
 from manywheel.repair.gpu.selection import Use
 from manywheel.repair.gpu.toolkits import Toolkits, beside
 from manywheel.repair.includes import files_below
@@ -95,7 +95,7 @@ class RuntimeBundler:
         if entry.name in self._tried:
             return
         self._tried.add(entry.name)
-        in_wheel = (re.sub(r"-[0-9a-f]{8}(?=\.)", "", name) for name in self._resolver.own_library_names)
+        in_wheel = map(unhashed, self._resolver.own_library_names)
         if any(map(entry.matches, in_wheel)) or self._excluded.matches(entry.name):
             return
         found = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +17,9 @@ from manywheel.device.trim import TrimPlan, plan_trim
 from manywheel.elf.image import FileSource
 from manywheel.findings import Finding, note
 from manywheel.inventory import WheelFile, device_code_of
-from manywheel.repair.gpu.selection import Use, labelled_version
+from manywheel.loader.names import is_gpu_runtime, looks_bundled
 from manywheel.repair.options import RepairOptions
 from manywheel.repair.plan import PlannedFile
-
-_HASH = re.compile(r"-[0-9a-f]{8}(?=\.)")
 
 
 def project_code(files: dict[str, PlannedFile], catalog: Catalog) -> dict[str, DeviceCode]:
@@ -31,10 +29,10 @@ def project_code(files: dict[str, PlannedFile], catalog: Catalog) -> dict[str, D
         code = None
         if file.elf and isinstance(file.source, WheelFile):
             code = file.source.device_code
-        elif file.elf and isinstance(file.source, Path) and not _is_runtime(name, catalog):
+        elif file.elf and isinstance(file.source, Path) and not is_gpu_runtime(name, catalog):
             with FileSource(file.source) as source:
                 code = device_code_of(source, file.elf)
-        if code and not _is_runtime(name, catalog):
+        if code and not is_gpu_runtime(name, catalog):
             codes[name] = code
     return codes
 
@@ -44,14 +42,6 @@ def rocm_gpus(codes: Collection[DeviceCode], options: RepairOptions) -> tuple[st
     built_for = (entry.target for code in codes for bundle in code.bundles for entry in bundle.entries)
     gpus = {target.partition(":")[0] for target in parse_rocm_archs(options.rocm_arch) or built_for}
     return tuple(sorted(gpus)) if all(re.fullmatch(r"gfx[0-9a-f]+", gpu) for gpu in gpus) else ()
-
-
-def cuda_version(catalog: Catalog, label: str, uses: Sequence[Use]) -> str | None:
-    runtimes = [runtime for runtime in catalog.runtimes.values() if runtime.accelerator == "cuda"]
-    known = [labelled_version(runtime, label) for runtime in runtimes]
-    for use in (use for use in uses if use.runtime in runtimes):
-        known += [use.version, next(iter(use.runtime.versions), "").partition(".")[0]]
-    return next(filter(None, known), None)
 
 
 def plan_device_code(
@@ -76,6 +66,7 @@ def plan_device_code(
             is_release=is_release,
             declared=declared,
             known_gpus=gpus,
+            newer_gpus=[gpu for gpu in cuda_gpus(None, known_gpus[1]) if gpus and float(gpu) > float(gpus[-1])],
             prune=options.prune_archs,
         )
 
@@ -92,14 +83,5 @@ def plan_device_code(
     return plan, list(dict.fromkeys([*findings, *plan.findings]))
 
 
-def _is_runtime(name: str, catalog: Catalog) -> bool:
-    file_name = _HASH.sub("", posixpath.basename(name))
-    return any(
-        runtime.accelerator != "cpu" for runtime, _ in catalog.matches(file_name)
-    ) or catalog.is_plugin(file_name)
-
-
 def _is_bundled(name: str, file: PlannedFile, bundled_before: Collection[str]) -> bool:
-    file_name = posixpath.basename(name)
-    by_another_tool = name.partition("/")[0].endswith(".libs") or _HASH.search(file_name)
-    return bool(isinstance(file.source, Path) or file_name in bundled_before or by_another_tool)
+    return isinstance(file.source, Path) or posixpath.basename(name) in bundled_before or looks_bundled(name)

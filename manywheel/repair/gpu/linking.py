@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library
+from manywheel.check.assumptions import TORCH
 from manywheel.elf.facts import ElfFile, Target
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.host import Host
 from manywheel.loader.installed import Distribution
 from manywheel.loader.layout import Binary, Environment
-from manywheel.repair.gpu.selection import TORCH, Use
-
-_HASH = re.compile(r"-[0-9a-f]{8}(?=\.)")
+from manywheel.loader.names import unhashed
+from manywheel.repair.gpu.selection import Use
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +175,7 @@ class Linker:
         for place in sorted(places, key=lambda place: posixpath.basename(place) != name):
             file_name = posixpath.basename(place)
             library = self._host.open(str(installed.libraries[place])) if installed else None
-            names = (file_name, _HASH.sub("", file_name), library.elf.soname) if library else ()
+            names = (file_name, unhashed(file_name), library.elf.soname) if library else ()
             if library and (any(map(entry.matches, names)) if entry else name in names):
                 entry = entry or (use.runtime.find(name) if use else None)
                 return self._remember(place, library.elf, distribution, installed, use, entry)

@@ -12,15 +12,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from manywheel.catalog.runtimes import version_key
+from manywheel.check.assumptions import PRELOAD_MODULE, TORCH
 from manywheel.findings import Finding, warning
 from manywheel.loader.layout import Binary, Environment
 from manywheel.repair.gpu.hook import with_first_statement
 from manywheel.repair.gpu.linking import Provided
-from manywheel.repair.gpu.selection import TORCH, Use
+from manywheel.repair.gpu.selection import Use
 from manywheel.repair.plan import PlannedFile
 
-MODULE = "_manywheel_preload"
-_STATEMENT = f"from . import {MODULE}"
+_STATEMENT = f"from . import {PRELOAD_MODULE}"
 _TEMPLATE = Path(__file__).with_name("preload_template.py")
 _TORCH_VERSION_FIELDS = {"cuda": "cuda", "rocm": "hip"}
 
@@ -76,7 +76,7 @@ class Preload:
 
 
 def has_preload(members: Iterable[str]) -> bool:
-    return any(name.endswith(f"/{MODULE}.py") for name in members)
+    return any(name.endswith(f"/{PRELOAD_MODULE}.py") for name in members)
 
 
 def add_preload(
@@ -106,8 +106,8 @@ def add_preload(
             files[member] = replace(files[member], source=changed)
             for stale in [name for name in files if name.startswith(f"{folder}/__pycache__/__init__.")]:
                 del files[stale]
-        files[f"{folder}/{MODULE}.py"] = PlannedFile(preload.source(package))
-        written.append(f"{folder}/{MODULE}.py")
+        files[f"{folder}/{PRELOAD_MODULE}.py"] = PlannedFile(preload.source(package))
+        written.append(f"{folder}/{PRELOAD_MODULE}.py")
     for user, home in homes.items():
         if home is None and (user.elf.python_modules or not hooked):
             problems[user.name] = "is in no package with an __init__.py, so it can rely only on its RPATH"

@@ -11,10 +11,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import version_key
+from manywheel.check.assumptions import TORCH
 from manywheel.elf.facts import ElfFile
 from manywheel.findings import Finding, error, warning
 from manywheel.repair.gpu.linking import Provided
-from manywheel.repair.gpu.selection import TORCH, Use
+from manywheel.repair.gpu.selection import Use
 
 _LINUX = 'platform_system == "Linux"'
 _TORCH_LABEL = re.compile(r"(?:^|\.)torch(\d+\.\d+)")

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from manywheel.catalog.runtimes import Catalog, Library, Runtime, version_key
+from manywheel.check.assumptions import TORCH
 from manywheel.findings import Finding, error
 from manywheel.loader.installed import Distribution, site_holding
 from manywheel.loader.layout import Binary
 from manywheel.repair.gpu.toolkits import Toolkits, toolkit_version
 
-TORCH = "torch"
 Mode = Literal["link", "torch", "bundle", "bundle-all"]  # torch: the copy that torch bundles
 Sightings = Mapping[
     str, Sequence[Binary]
@@ -58,22 +57,17 @@ def select(
     for runtime_name, names in sorted(needed_from.items(), key=lambda item: item[0] != TORCH):
         runtime = catalog.runtimes[runtime_name]
         found = (facts.toolkits.find(runtime, name, sightings[name]) for name in names)
-        version = labelled_version(runtime, facts.label)
+        version = runtime.version_in(facts.label)
         version = version or next(filter(None, (toolkit_version(runtime, f) for f in found if f)), None)
         uses.append(Use(runtime, _mode(runtime, TORCH in needed_from, facts), version))
     findings += _label_conflicts(catalog, uses, needed_from, facts.label)
     return uses
 
 
-def labelled_version(runtime: Runtime, label: str) -> str | None:
-    match = re.match(runtime.label, label) if runtime.label else None
-    return f"{match['major']}.{match['minor']}" if match else None
-
-
 def _choose(
     runtimes: list[Runtime], name: str, chain: Sequence[Binary], facts: Circumstances, findings: list[Finding]
 ) -> Runtime | None:
-    runtimes = [runtime for runtime in runtimes if labelled_version(runtime, facts.label)] or runtimes
+    runtimes = [runtime for runtime in runtimes if runtime.version_in(facts.label)] or runtimes
     if len(runtimes) == 1:
         return runtimes[0]
     as_wheels = [runtime for runtime in runtimes if runtime.distributions]
@@ -104,7 +98,7 @@ def _is_toolkit_build(
         start = wheels.libraries[0].folder.partition("/")[0].rpartition("_")[0]
         is_in_wheels = f"/{start}_" in found.path or site_holding(found.path)
         return not (is_in_wheels or (is_installed and facts.toolkits.is_system_copy(found)))
-    version, oldest = labelled_version(wheels, facts.label), next(iter(wheels.versions), None)
+    version, oldest = wheels.version_in(facts.label), next(iter(wheels.versions), None)
     return not (is_installed or (version and oldest and version_key(version) >= version_key(oldest)))
 
 
@@ -128,7 +122,7 @@ def _mode(runtime: Runtime, links_torch: bool, facts: Circumstances) -> Mode:
 def _label_conflicts(
     catalog: Catalog, uses: list[Use], needed_from: Mapping[str, list[str]], label: str
 ) -> list[Finding]:
-    named = [runtime for runtime in catalog.runtimes.values() if labelled_version(runtime, label)]
+    named = [runtime for runtime in catalog.runtimes.values() if runtime.version_in(label)]
     gpus = [use.runtime for use in uses if use.runtime.label]
     if not named or not gpus or any(runtime in named for runtime in gpus):
         return []

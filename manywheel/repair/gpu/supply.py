@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 
 from manywheel.catalog.runtimes import Catalog, Project
+from manywheel.check.assumptions import TORCH
 from manywheel.findings import Finding, warning
 from manywheel.loader.host import Host
 from manywheel.loader.installed import installed_distributions, site_folders, site_holding
@@ -17,7 +18,7 @@ from manywheel.loader.platform import Platform
 from manywheel.repair.gpu.linking import Linker, Provided
 from manywheel.repair.gpu.preload import Preload, add_preload
 from manywheel.repair.gpu.requirements import Requirements
-from manywheel.repair.gpu.selection import TORCH, Circumstances, Sightings, select
+from manywheel.repair.gpu.selection import Circumstances, Sightings, select
 from manywheel.repair.gpu.toolkits import Toolkits
 from manywheel.repair.graph import Graph, Need, Origin
 from manywheel.repair.options import RepairOptions

@@ -1,0 +1,90 @@
+"""Checking wheels: one inventory for each, then every rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from manywheel.archive.reader import ZipReader
+from manywheel.check import hygiene, tags
+from manywheel.check.closure import Closure
+from manywheel.check.device import DeviceCheck
+from manywheel.check.options import CheckOptions
+from manywheel.check.report import CheckReport
+from manywheel.check.siblings import Siblings
+from manywheel.check.subject import Subject
+from manywheel.check.symbols import SymbolCheck
+from manywheel.check.weight import weigh
+from manywheel.cores import usable_cores
+from manywheel.errors import FaultError, ManywheelError
+from manywheel.findings import Finding, warning
+from manywheel.inventory import take_inventory
+from manywheel.loader.platform import detect_platform
+from manywheel.progress import SILENT, Progress
+
+
+def check_wheels(
+    wheels: Sequence[Path], options: CheckOptions, progress: Progress = SILENT
+) -> Iterator[CheckReport]:
+    siblings = Siblings()
+    for wheel in dict.fromkeys(wheels):
+        progress.subject(wheel.name)
+        try:
+            with ZipReader(wheel) as reader:
+                report = _check(reader, options, siblings, progress)
+        except OSError as problem:
+            report = CheckReport(
+                wheel, FaultError.from_os_error(problem).findings, refused_with=FaultError.exit_code
+            )
+        except ManywheelError as problem:
+            report = CheckReport(wheel, problem.findings, refused_with=problem.exit_code)
+        finally:
+            progress.pause()
+        yield report
+
+
+def unused_ignores(reports: Sequence[CheckReport], options: CheckOptions) -> list[Finding]:
+    ignored = [finding for report in reports for finding in report.ignored]
+    unused = [entry for entry in options.ignore if not any(_ignores(entry, finding) for finding in ignored)]
+    return [
+        warning("pattern-unmatched", f"ignoring {entry} changes nothing in these wheels") for entry in unused
+    ]
+
+
+def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progress: Progress) -> CheckReport:
+    inventory = take_inventory(reader, options.jobs or usable_cores(), progress, symbols="all")
+    elves = [file.elf for file in inventory.files.values() if file.elf]
+    platform = detect_platform(inventory.identity.name, elves, trust_binaries=True)
+    subject = Subject(reader, inventory, platform, options)
+    device = DeviceCheck(subject)
+    findings = [
+        *tags.identity_findings(inventory.identity),
+        *hygiene.archive_findings(subject),
+        *device.findings(),
+    ]
+    best = None
+    if platform:
+        closure = Closure(subject, platform)
+        best = tags.best_policy(subject, platform)
+        findings += [*closure.findings(), *SymbolCheck(subject, platform, closure).findings()]
+        findings += [*tags.platform_findings(subject, platform, best), *tags.python_findings(subject)]
+        findings += hygiene.binary_findings(subject, closure.essential)
+    findings += siblings.compare(inventory.identity)
+    is_ignored = {finding: any(_ignores(entry, finding) for entry in options.ignore) for finding in findings}
+    return CheckReport(
+        reader.path,
+        findings=tuple(finding for finding, ignored in is_ignored.items() if not ignored),
+        ignored=tuple(finding for finding, ignored in is_ignored.items() if ignored),
+        identity=inventory.identity,
+        binaries=len(subject.binaries),
+        best_tag=best.tag if best else None,
+        gpus=tuple(device.rows()),
+        weight=weigh(subject, device),
+    )
+
+
+def _ignores(entry: str, finding: Finding) -> bool:
+    code, _, glob = (part.strip() for part in entry.partition(":"))
+    is_there = not glob or fnmatchcase(finding.file, glob) or finding.file.startswith(f"{glob.rstrip('/')}/")
+    return finding.code == code and is_there

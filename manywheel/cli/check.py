@@ -1,0 +1,134 @@
+"""`manywheel check`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manywheel.cli import actions, output, settings
+from manywheel.cli.meter import meter
+from manywheel.sizes import size_text
+
+if TYPE_CHECKING:
+    from manywheel.check.device import GpuRow
+    from manywheel.check.report import CheckReport
+
+_EXAMPLES = """\
+examples:
+  manywheel check wheelhouse/*.whl
+  manywheel check wheelhouse/*cu130*.whl --cuda-arch "8.0;9.0" --python .venv/bin/python
+  manywheel check dist/*.whl --ignore 'build-path:mypackage/tests/*'
+"""
+_SHOWN_BY_SIZE = 5
+_WORTH_SAVING = 100_000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    add = parser.add_argument
+    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add(
+        "--cuda-arch",
+        action="append",
+        metavar="LIST",
+        help='the NVIDIA GPUs that it promises, as in "8.0;9.0"',
+    )
+    add("--rocm-arch", action="append", metavar="LIST", help="the AMD GPUs that it promises")
+    add("--max-size", metavar="SIZE", help="fail if a wheel is larger, as in 850MB")
+    add("--python", metavar="EXE", help="the environment that holds the wheel's requirements")
+    add("--sysroot", metavar="DIR", help="the root of another architecture's libraries")
+    add("--exclude", action="append", metavar="GLOB", help="a library that users are meant to supply")
+    add("--ignore", action="append", metavar="CODE[:GLOB]", help="drop these findings, for these files")
+    add(
+        "--disable-isa-ext-check",
+        action="store_true",
+        default=None,
+        help="allow code for x86-64-v2 and above",
+    )
+    add("-j", "--jobs", type=int, metavar="N", help="threads; default: all usable cores")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+    settings.add_config_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from manywheel import api
+    from manywheel.check.job import unused_ignores
+    from manywheel.check.options import CheckOptions
+
+    config = settings.optional_config(arguments)
+    # What a project promises when it repairs, it promises when it checks.
+    sources = (*((config.repair, config.check) if config else ()), {"variables": os.environ}, vars(arguments))
+    options = CheckOptions(catalog=settings.catalog_of(config), **settings.merged(CheckOptions, *sources))
+    reports = []
+    with meter(arguments.quiet) as progress:
+        for report in api.check(arguments.wheels, options, progress=progress):
+            reports.append(report)
+            _show(report, arguments.json)
+            actions.report(report.input.name, _verdict(report), report.findings, _gpu_table(report))
+    unused = unused_ignores(reports, options)
+    output.print_findings(unused)
+    exit_code = output.worst(report.exit_code for report in reports)
+    if arguments.json:
+        wheels = [report.to_json() for report in reports]
+        output.print_json(
+            "check", exit_code, findings=[finding.to_json() for finding in unused], wheels=wheels
+        )
+    return exit_code
+
+
+def _show(report: CheckReport, findings_only: bool) -> None:
+    if report.weight and not findings_only:
+        weight = report.weight
+        rows = [
+            ("binaries", f"{report.binaries}" + (f", fit for {report.best_tag}" if report.best_tag else ""))
+        ]
+        rows.append(("size", f"{size_text(weight.size)}, {size_text(weight.unpacked_size)} unpacked"))
+        largest = [
+            member for member in weight.largest[:_SHOWN_BY_SIZE] if member.compressed_size > _WORTH_SAVING
+        ]
+        rows += [("", f"{size_text(member.compressed_size):>9}  {member.name}") for member in largest]
+        savings = {flag: size for flag, size in weight.savings.items() if size > _WORTH_SAVING}
+        rows += [
+            ("could save", f"{size_text(size)} unpacked, with repair {flag}")
+            for flag, size in savings.items()
+        ]
+        output.say(str(report.input))
+        output.print_table(rows, indent="  ")
+        output.print_table(_gpu_table(report), indent="  ")
+    output.print_findings(report.findings, report.input.name)
+    if not findings_only:
+        output.say(f"{report.input}: {_verdict(report)}")
+
+
+def _verdict(report: CheckReport) -> str:
+    if report.weight is None:
+        return "not checked"
+    severities = Counter(finding.severity for finding in report.findings)
+    counts = [output.count(severities[kind], kind) for kind in ("error", "warning") if severities[kind]]
+    counts += [f"{len(report.ignored)} ignored"] if report.ignored else []
+    return ("check FAILED" if report.exit_code else "check passed") + (
+        f" ({', '.join(counts)})" if counts else ""
+    )
+
+
+def _gpu_table(report: CheckReport) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        (
+            row.coverage.gpu,
+            _served(row),
+            size_text(row.size) if row.size else "",
+            "yes" if row.declared else "",
+        )
+        for row in report.gpus
+    ]
+    return [("GPU", "SERVED", "CODE", "DECLARED"), *rows] if rows else []
+
+
+def _served(row: GpuRow) -> str:
+    counts = sorted(row.coverage.counts.items(), reverse=True)
+    if len(counts) < 2:
+        return row.coverage.by_all.label
+    return ", ".join(f"{service.label} in {count}" for service, count in counts) + " compiled units"

@@ -1,0 +1,31 @@
+import json
+
+import jsonschema
+import pytest
+
+from manywheel.check.codes import CODES
+from tests.support.project import ARCH, PYTHON
+from tests.support.tools import REPOSITORY, manywheel_json
+
+SCHEMA = json.loads((REPOSITORY / "manywheel/check/schema.json").read_text())
+
+
+@pytest.fixture
+def check(project):
+    """One wheel's report, held to the schema. `seen` has a `severity code file` line for each finding."""
+
+    def run(*flags, wheel=None, metadata="", tag=f"{PYTHON}-{PYTHON}-manylinux_2_36_{ARCH}", **options):
+        document = manywheel_json(
+            "check", wheel or project.wheel(tag, metadata), *flags, expect=None, **options
+        )
+        jsonschema.validate(document, SCHEMA)
+        report = document["wheels"][-1]
+        findings = report["findings"]
+        assert {finding["code"] for finding in findings} <= CODES.keys()
+        assert all(finding["fix"] for finding in findings if finding["severity"] != "note")
+        assert report["exit_code"] == any(finding["severity"] == "error" for finding in findings)
+        report["seen"] = [f"{f['severity']} {f['code']} {f['file']}".strip() for f in findings]
+        report["text"] = "\n".join(f"{finding['cause']}\n{finding['fix']}" for finding in findings)
+        return report
+
+    return run

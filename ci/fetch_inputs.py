@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.tags import sys_tags
@@ -26,6 +26,8 @@ class Download:
     requirements: tuple[str, ...]
     expect: str = "*.whl"  # a file that must be among the results
     fallback_index: str | None = None  # tried when pip's own configuration cannot supply them
+    # An architecture, if the wheels are for the Python in its sysroot and not for ours.
+    foreign: str = field(default="", repr=False)
 
 
 class DownloadError(Exception):
@@ -53,6 +55,7 @@ GROUPS = {
         Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==13.0.3",)),
         Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==12.9.1",)),
         Download(("intel-pti==1.0.1", "tbb==2023.1.*")),
+        Download(("pyyaml==6.0.*",), "*s390x*.whl", foreign="s390x"),
     ],
     "bench": [TORCH_CPU],
     "large": [
@@ -96,11 +99,21 @@ def fetch(download: Download, folder: Path = WHEELS) -> None:
     receipt.write_text("\n".join(names))
 
 
+def _target_flags(download: Download) -> list[str]:
+    if not download.foreign:
+        return []
+    python = CACHE / "sysroots" / download.foreign / "usr/bin/python3"
+    if not python.exists():
+        raise DownloadError(f"there is no sysroot; run ci/make-sysroot.sh {download.foreign}")
+    version = python.resolve().name.removeprefix("python")
+    return [f"--python-version={version}", f"--platform=manylinux2014_{download.foreign}"]
+
+
 def _pip_download(download: Download, folder: Path, *options: str) -> list[str]:
     # Staged, so that an interrupted or wrong download never sits among the good ones.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary", ":all:"]
-        command = [*pip, "--dest", staging, *options, *download.requirements]
+        command = [*pip, "--dest", staging, *options, *_target_flags(download), *download.requirements]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise DownloadError("\n".join(done.stderr.strip().splitlines()[-4:]))

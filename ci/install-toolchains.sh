@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install the compilers, emulators and linters that the full test suite uses, on Debian or Ubuntu.
-# System packages need root or sudo; the rest goes into .cache/tools. What is present is left alone.
+# System packages need root or sudo; the rest goes into .cache. What is present is left alone.
 set -euo pipefail
 
 tools="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.cache/tools"
@@ -87,4 +87,7 @@ trap 'rm -rf "$scratch"' EXIT
 install_system_packages
 install_cuda
 install_actionlint
+for arch in s390x aarch64; do
+  "$(dirname "${BASH_SOURCE[0]}")/make-sysroot.sh" "$arch"
+done
 say "everything is installed"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping
-from pathlib import Path
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output, settings
@@ -12,35 +13,60 @@ from manywheel.cli.meter import meter
 
 if TYPE_CHECKING:
     from manywheel.config import Config
+    from manywheel.preflight.observation import Observation
     from manywheel.preflight.options import PreflightOptions
+    from manywheel.preflight.origins import LoadedLibrary
     from manywheel.preflight.report import PreflightReport
+    from manywheel.preflight.system import System
 
 _EXAMPLES = """\
 examples:
   manywheel preflight wheelhouse/*.whl
   manywheel preflight wheelhouse/*cp313*.whl --python python3.13 --import mypackage.ops
+  manywheel preflight wheelhouse/*s390x.whl --sysroot sysroots/s390x
+  manywheel preflight --installed torch --smoke torch --require-device
 """
 _VERDICTS = {0: "passed", 1: "FAILED", 2: "not tested", 3: "not tested"}
+_IMPORTS_LISTED, _LIBRARIES_LISTED = 8, 3
+_ALWAYS_LISTED = ("borrowed", "stub")
+Row = tuple[str, str, str]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
+    switch: dict[str, Any] = {"action": "store_true", "default": None}
     add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add("wheels", nargs="+", metavar="WHEEL", help="with --installed or --from-index, also a name")
     add("--python", metavar="EXE", help="the interpreter to test with; default: one that fits the wheel")
     add("--import", dest="imports", action="append", metavar="MODULE", help="default: the top-level packages")
     add("--timeout", type=float, metavar="SECONDS", help="for each import; default: 120")
     add("--allow", action="append", metavar="GLOB", help="a library that users are meant to supply")
+    add("--split-sites", **switch, help="import again with each distribution in its own folder")
+    add(
+        "--sysroot", metavar="DIR", help="another architecture's Python and libraries, to run under qemu-user"
+    )
+    add("-v", "--verbose", action="store_true", help="list every import and library")
     add("-q", "--quiet", action="store_true", help="show no progress")
     settings.add_config_flag(parser)
 
     add = parser.add_argument_group("installing").add_argument
+    add("--installed", **switch, help="install nothing: test what --python already has")
+    add(
+        "--from-index", metavar="URL", help="take the wheel from this index; it must equal the file, if given"
+    )
     add("--installer", metavar="pip|uv", help="default: pip")
     add("-i", "--index-url", metavar="URL")
     add("--extra-index-url", action="append", metavar="URL")
     add("-f", "--find-links", action="append", metavar="URL_OR_DIR")
-    add("--no-index", action="store_true", default=None)
-    add("--pre", action="store_true", default=None, help="allow pre-releases of dependencies")
+    add("--no-index", **switch)
+    add("--pre", **switch, help="allow pre-releases of dependencies")
+
+    add = parser.add_argument_group("smoke checks").add_argument
+    add("--smoke", action="append", metavar="FILE|torch", help="run this Python script, or the built-in one")
+    add("--smoke-timeout", type=float, metavar="SECONDS", help="for each script; default: 1800")
+    add("--pass-env", action="append", metavar="NAME", help="let the scripts see this variable")
+    add("--expect-fail", action="append", metavar="GLOB[:SPEC]", help="as in 'cuda/flex*:torch>=2.13,<2.15'")
+    add("--require-device", **switch, help="fail if a check was not run")
 
 
 def options_from(config: Config | None, flags: Mapping[str, Any]) -> PreflightOptions:
@@ -64,21 +90,65 @@ def run(arguments: argparse.Namespace) -> int:
     with meter(arguments.quiet) as progress:
         for report in api.preflight(arguments.wheels, options, progress=progress):
             reports.append(report)
-            show(report, arguments.json)
+            show(report, arguments.json, arguments.verbose)
     exit_code = output.worst(report.exit_code for report in reports)
     if arguments.json:
         output.print_json("preflight", exit_code, wheels=[report.to_json() for report in reports])
     return exit_code
 
 
-def show(report: PreflightReport, findings_only: bool) -> None:
+def show(report: PreflightReport, findings_only: bool, verbose: bool = False) -> None:
     if not findings_only:
-        rows = [
-            ("import", run.module, f"{run.seconds:.1f} s" if run.passed else "failed")
-            for run in report.imports
-        ]
-        rows += [(library.origin, library.shown_path, library.distribution) for library in report.libraries]
+        for index in report.indexes:
+            output.say(f"  also looked for dependencies in {index}")
+        rows = [*_import_rows(report.imports, verbose), *_library_rows(report.libraries, verbose)]
+        for check in report.smoke:
+            took = f" in {check.seconds:.1f} s" if check.status == "passed" else ""
+            rows.append(("smoke", check.name, check.status + took))
         output.print_table(rows, indent="  ")
     output.print_findings(report.findings, report.input.name)
     if not findings_only:
-        output.say(f"{report.input}: preflight {_VERDICTS[report.exit_code]}")
+        not_run = sum(check.status == "not run" for check in report.smoke)
+        caveat = f"; {output.count(not_run, 'smoke check')} not run" if not_run else ""
+        output.say(f"{report.input}: preflight {_VERDICTS[report.exit_code]}{caveat}")
+        output.print_table(_system_rows(report.system) if report.system else [], indent="  ")
+
+
+def _import_rows(imports: Sequence[Observation], verbose: bool) -> Iterator[Row]:
+    plain = [run for run in imports if run.passed and not run.stubs]
+    folded = [] if verbose or len(plain) <= _IMPORTS_LISTED + 1 else plain[_IMPORTS_LISTED:]
+    for run in imports:
+        if run not in folded:
+            is_untested = run.failure and run.failure.code == "import-not-tested"
+            remarks = [f"{run.seconds:.1f} s" if run.passed else "not tested" if is_untested else "failed"]
+            remarks += [f"after {module}" for module in run.assumed]
+            remarks += ["against a stub"] * bool(run.stubs) + ["split sites"] * run.split_sites
+            yield "import", run.module, ", ".join(remarks)
+    if folded:
+        yield "import", f"{len(folded)} more", f"{sum(run.seconds for run in folded):.1f} s"
+
+
+def _library_rows(libraries: Sequence[LoadedLibrary], verbose: bool) -> Iterator[Row]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for library in libraries:
+        groups.setdefault((library.origin, library.distribution), []).append(library.shown_path)
+    for (origin, distribution), paths in groups.items():
+        if verbose or origin in _ALWAYS_LISTED or len(paths) <= _LIBRARIES_LISTED:
+            yield from ((origin, path, distribution) for path in paths)
+        else:
+            yield origin, f"{len(paths)} libraries", distribution
+
+
+def _system_rows(system: System) -> list[tuple[str, str]]:
+    machine = system.machine + (f" under {system.emulator}" if system.emulator else "")
+    gpus = (name if number == 1 else f"{number} x {name}" for name, number in Counter(system.gpus).items())
+    wheels = ", ".join(f"{name}=={version}" for name, version in system.runtime_wheels.items())
+    lines = textwrap.wrap(wheels or "none", 100, break_on_hyphens=False)
+    return [
+        ("OS", f"{system.os or 'unknown'}, Linux {system.kernel}, {machine}"),
+        ("glibc", system.glibc or "none"),
+        ("Python", system.python),
+        ("driver", system.driver or "none found"),
+        ("GPUs", ", ".join(gpus) or "none found"),
+        *(("" if at else "runtimes", line) for at, line in enumerate(lines)),
+    ]

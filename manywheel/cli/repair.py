@@ -99,9 +99,8 @@ def run(arguments: argparse.Namespace) -> int:
     config = settings.optional_config(arguments)
     sources = (config.repair if config else {}, _variables(), vars(arguments))
     options = RepairOptions(catalog=settings.catalog_of(config), **settings.merged(RepairOptions, *sources))
-    preflight = (
-        preflight_command.options_from(config, {"python": arguments.python}) if arguments.preflight else None
-    )
+    shared_flags = {"python": arguments.python, "sysroot": arguments.sysroot}
+    preflight = preflight_command.options_from(config, shared_flags) if arguments.preflight else None
     results = []
     with meter(arguments.quiet) as progress:
         for result in api.repair(arguments.wheels, options, preflight=preflight, progress=progress):

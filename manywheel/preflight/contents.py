@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,30 +13,81 @@ from packaging.utils import canonicalize_name
 
 from manywheel.archive.record import parse_record
 from manywheel.elf.facts import ElfFile
-from manywheel.elf.image import DamagedElfError
+from manywheel.elf.image import MAGIC, DamagedElfError
 from manywheel.elf.reader import read_elf_file
-from manywheel.preflight.environment import Interpreter
+from manywheel.preflight.interpreter import Interpreter
 
+_LIBRARY = re.compile(r"\.so(\.[^/]*)?$")
 _NOT_THE_PRODUCT = ("test", "tests", "doc", "docs", "example", "examples", "benchmarks", "setup", "conftest")
+
+
+class Distribution:
+    def __init__(self, dist_info: Path) -> None:
+        name, _, self.version = dist_info.name.removesuffix(".dist-info").partition("-")
+        self.name: str = canonicalize_name(name)
+        self.site = str(dist_info.parent)
+        self._dist_info = dist_info
+
+    def read(self, file_name: str) -> bytes:
+        """One of its metadata files; empty if there is none."""
+        try:
+            return (self._dist_info / file_name).read_bytes()
+        except OSError:
+            return b""
+
+    @functools.cached_property
+    def record(self) -> dict[str, tuple[str, str]]:
+        with contextlib.suppress(ValueError):
+            return parse_record(self.read("RECORD"))
+        return {}
+
+    @functools.cached_property
+    def files(self) -> dict[str, str]:
+        """From the path below site-packages to the absolute one."""
+        return {name: os.path.normpath(os.path.join(self.site, name)) for name in self.record}
 
 
 class Contents:
     def __init__(self, interpreter: Interpreter, project: str) -> None:
-        self.project = canonicalize_name(project)
-        self.owners: dict[str, str] = {}  # by absolute path
+        self.project: str = canonicalize_name(project)
         self.elf = functools.cache(_read_leniently)
         self._suffixes = interpreter.extension_suffixes
-        self._own_files: dict[str, str] = {}  # by path below site-packages
-        for site in reversed(interpreter.site_folders):
-            for record in Path(site).glob("*.dist-info/RECORD"):
-                owner = canonicalize_name(record.parent.name.partition("-")[0])
-                with contextlib.suppress(ValueError):
-                    paths = {
-                        name: os.path.normpath(f"{site}/{name}") for name in parse_record(record.read_bytes())
-                    }
-                    self.owners.update(dict.fromkeys(paths.values(), owner))
-                    if owner == self.project:
-                        self._own_files = paths
+        self.distributions: dict[str, Distribution] = {}
+        self._owners: dict[str, str] = {}
+        for site in reversed(interpreter.site_folders):  # an earlier folder hides a later one
+            for distribution in map(Distribution, sorted(Path(site).glob("*.dist-info"))):
+                self.distributions[distribution.name] = distribution
+                self._owners.update(dict.fromkeys(distribution.files.values(), distribution.name))
+        own = self.distributions.get(self.project)
+        self._own_files = own.files if own else {}
+        self.libraries = [path for path in self._owners if _LIBRARY.search(path)]
+        # An installer may fill the environment with links into its cache. By the file that each leads to.
+        self.links = {real: path for path in self.libraries if (real := os.path.realpath(path)) != path}
+
+    def owner_of(self, real_path: str) -> str:
+        return self._owners.get(real_path) or self._owners.get(self.links.get(real_path, ""), "")
+
+    def own_binaries(self) -> dict[str, str]:
+        """The real path of each library and program of the project, by its path below site-packages."""
+        return {
+            name: os.path.realpath(path)
+            for name, path in self._own_files.items()
+            if (_LIBRARY.search(name) or "." not in os.path.basename(name)) and _is_elf(path)
+        }
+
+    def all_needed(self, path: str) -> set[str]:
+        """What a file links, itself or through the project's other libraries."""
+        own = {
+            os.path.basename(other): other for other in self.libraries if self._owners[other] == self.project
+        }
+        needed: set[str] = set()
+        waiting = [path]
+        while waiting:
+            elf = self.elf(waiting.pop())
+            new = set(elf.needed if elf else ()) - needed
+            needed |= new
+            waiting += [own[name] for name in new if name in own]
+        return needed
 
     def top_level(self) -> list[str]:
         """In a namespace package, the regular packages and modules nearest the top."""
@@ -63,6 +115,12 @@ class Contents:
 def _parents(module: str) -> Iterator[str]:
     while module := module.rpartition(".")[0]:
         yield module
+
+
+def _is_elf(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read(len(MAGIC)) == MAGIC
+    return False
 
 
 def _read_leniently(path: str) -> ElfFile | None:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import json
+import importlib.util
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from manywheel import process
-from manywheel.archive.wheelname import WheelName
 from manywheel.errors import FaultError, InputError, UntestableError
-from manywheel.loader.platform import linux_tags
+from manywheel.preflight.interpreter import Interpreter
 from manywheel.preflight.options import PreflightOptions
 
-PROBE = Path(__file__).with_name("probe.py")
+_PIP_FOR_TARGET = Path(__file__).with_name("pip_for_target.py")
+_OLDEST_PYTHON_FOR_PIP = (3, 10)
+_LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 # These would make the installer skip a dependency, or put files somewhere else.
 _MISLEADING_VARIABLES = (
     "PYTHONPATH",
@@ -33,71 +34,83 @@ _UNSUPPORTED = (
 )
 
 
-@dataclass(frozen=True)
-class Interpreter:
-    executable: str
-    version: str  # as a wheel's tag gives it: 3.12 or 3.14t
-    machine: str
-    prefix: str
-    site_folders: list[str]
-    standard_library: list[str]
-    extension_suffixes: list[str]
-
-    @classmethod
-    def ask(cls, executable: str) -> Interpreter:
-        try:
-            return cls(**json.loads(process.run([executable, "-I", PROBE, "describe"]).splitlines()[-1]))
-        except (FaultError, ValueError, TypeError, IndexError) as problem:
-            raise InputError.of("usage", f"{executable} is not a working Python: {problem}") from None
+def installer_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
 
 
-def choose_interpreter(wheel: WheelName, options: PreflightOptions) -> Interpreter:
-    interpreter = Interpreter.ask(options.python or sys.executable)
-    architectures = {tag.architecture for tag in linux_tags(wheel)}
-    if architectures and interpreter.machine not in architectures:
-        cause = f"is for {', '.join(sorted(architectures))}, and this Python runs on {interpreter.machine}"
-        raise UntestableError.of("wrong-machine", cause, fix="run preflight on that architecture")
-    if wheel.cpython in (None, interpreter.version):
-        return interpreter
-    other = None if options.python else shutil.which(f"python{wheel.cpython}")
-    if other and process.capture([other, "-c", ""]).returncode == 0:  # version managers leave dead shims
-        return Interpreter.ask(other)
-    cause = f"is for Python {wheel.cpython}, and {interpreter.executable} is {interpreter.version}"
-    raise UntestableError.of("wrong-python", cause, fix=f"name a Python {wheel.cpython} with --python")
+def create_environment(base: Interpreter, folder: Path) -> str:
+    """Returns its Python."""
+    command, variables = base.call(["-B", "-m", "venv", "--without-pip", folder], installer_variables())
+    process.run(command, env=variables, name="venv")
+    return str(folder / "bin" / "python")
 
 
-def install(wheel: Path, base: Interpreter, folder: Path, options: PreflightOptions) -> Interpreter:
-    variables = {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
-    process.run([base.executable, "-I", "-m", "venv", "--without-pip", folder], env=variables, name="venv")
-    python = str(folder / "bin" / "python")
-    done = process.capture(
-        [*_installer(python, options), *_index_flags(options), wheel.absolute()], variables
-    )
+def site_packages(base: Interpreter, prefix: Path) -> Path:
+    return next(prefix.glob("lib/*/site-packages"), prefix / f"lib/python{base.version}/site-packages")
+
+
+def install(
+    wheel: str, base: Interpreter, folder: Path, more_indexes: Sequence[str], options: PreflightOptions
+) -> Interpreter:
+    """`wheel` is an absolute path, and may end in extras."""
+    python = create_environment(base, folder)
+    # uv cannot be told every architecture.
+    installer = "pip" if base.emulator else options.installer
+    if installer == "uv":
+        command = [_uv(), "pip", "install", "--quiet", "--python", python]
+    else:
+        command = [*pip_command("install", base, python), "--no-compile"]
+        command += [f"--target={site_packages(base, folder)}"] if _goes_by_tags(base) else []
+    done = process.capture([*command, *_index_flags(options, more_indexes), wheel], installer_variables())
     if done.returncode:
-        cause = process.with_output(f"{options.installer} could not install it", done.stderr or done.stdout)
+        cause = process.with_output(f"{installer} could not install it", done.stderr or done.stdout)
         if any(phrase in cause for phrase in _UNSUPPORTED):
             raise UntestableError.of(
                 "wrong-machine", cause, fix="run preflight on a system that its tag covers"
             )
         raise FaultError.of("install-failed", cause)
-    return Interpreter.ask(python)
+    return Interpreter.ask(python, base.emulator)
 
 
-def _installer(python: str, options: PreflightOptions) -> list[str]:
-    if options.installer == "pip":
-        import pip  # by its folder, since PYTHONPATH is not passed on
+def pip_command(action: str, base: Interpreter, python: str) -> list[str]:
+    """Our own pip, working for `python`. It is named by its folder, since PYTHONPATH is not passed on."""
+    spec = importlib.util.find_spec("pip")
+    if not (spec and spec.origin):
+        raise InputError.of("usage", "pip is not installed beside manywheel", fix="install pip there")
+    pip = Path(spec.origin).parent
+    quiet = ["--quiet", "--no-input", "--disable-pip-version-check"]
+    if not _goes_by_tags(base):
+        return [sys.executable, str(pip), "--python", python, action, *quiet]
+    runner = [sys.executable, "-I", str(_PIP_FOR_TARGET), str(pip.parent), base.machine, base.full_version]
+    target = [f"--python-version={base.full_version}", f"--abi=cp{base.version.replace('.', '')}"]
+    target += [f"--platform={family}_{base.machine}" for family in _tag_families(base.glibc)]
+    return [*runner, action, *quiet, "--implementation=cp", "--only-binary=:all:", *target]
 
-        runner = [sys.executable, os.path.dirname(pip.__file__), "--python", python]
-        return [*runner, "install", "--quiet", "--no-compile", "--no-input", "--disable-pip-version-check"]
+
+def _goes_by_tags(base: Interpreter) -> bool:
+    """Whether pip cannot run in that interpreter, or only slowly."""
+    return bool(base.emulator) or tuple(map(int, base.full_version.split("."))) < _OLDEST_PYTHON_FOR_PIP
+
+
+def _tag_families(glibc: str) -> list[str]:
+    """Best first."""
+    if not glibc:
+        return ["musllinux_1_2", "musllinux_1_1", "linux"]
+    minors = range(int(glibc.split(".")[1]), 4, -1)
+    families = (name for minor in minors for name in (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
+    return [*filter(None, families), "linux"]
+
+
+def _uv() -> str:
     uv = shutil.which("uv", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]))
     if uv is None:
         raise InputError.of("usage", "--installer uv needs uv, which is not installed", fix="pip install uv")
-    return [uv, "pip", "install", "--quiet", "--python", python]
+    return uv
 
 
-def _index_flags(options: PreflightOptions) -> list[str]:
+def _index_flags(options: PreflightOptions, more_indexes: Sequence[str]) -> list[str]:
     flags = [f"--index-url={options.index_url}"] if options.index_url else []
-    flags += [f"--extra-index-url={url}" for url in options.extra_index_url]
+    flags += [f"--extra-index-url={url}" for url in (*options.extra_index_url, *more_indexes)]
     flags += [f"--find-links={place}" for place in options.find_links]
     return flags + [
         flag for flag, wanted in (("--no-index", options.no_index), ("--pre", options.pre)) if wanted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,6 +10,9 @@ from manywheel.catalog import runtimes
 from manywheel.catalog.runtimes import Catalog
 from manywheel.errors import InputError
 from manywheel.findings import error
+from manywheel.preflight.expectations import Expectation
+
+BUILT_IN_SMOKE = {"torch": os.path.join(os.path.dirname(__file__), "smoke_torch.py")}
 
 
 @dataclass(frozen=True)
@@ -17,8 +21,12 @@ class PreflightOptions:
     imports: tuple[str, ...] = ()
     timeout: float = 120
     allow: tuple[str, ...] = ()
+    split_sites: bool = False
+    sysroot: str | None = None
     catalog: Catalog = field(default_factory=runtimes.load, repr=False)
 
+    installed: bool = False
+    from_index: str | None = None
     installer: str = "pip"
     index_url: str | None = None
     extra_index_url: tuple[str, ...] = ()
@@ -26,15 +34,42 @@ class PreflightOptions:
     no_index: bool = False
     pre: bool = False
 
+    smoke: tuple[str, ...] = ()
+    smoke_timeout: float = 1800
+    pass_env: tuple[str, ...] = ()
+    expect_fail: tuple[str, ...] = ()
+    require_device: bool = False
+
     def __post_init__(self) -> None:
         if mistakes := [error("usage", cause) for cause in self._mistakes()]:
             raise InputError(*mistakes)
 
     def _mistakes(self) -> Iterator[str]:
-        if not 0 < self.timeout < float("inf"):
-            yield f"--timeout must be a number of seconds above 0, not {self.timeout}"
+        for flag, seconds in (("--timeout", self.timeout), ("--smoke-timeout", self.smoke_timeout)):
+            if not 0 < seconds < float("inf"):
+                yield f"{flag} must be a number of seconds above 0, not {seconds}"
         if self.installer not in ("pip", "uv"):
             yield f"--installer must be pip or uv, not {self.installer}"
         for module in self.imports:
             if not all(part.isidentifier() for part in module.split(".")):
                 yield f"--import {module} is not the name of a module"
+        if self.installed and self.from_index:
+            yield "--installed installs nothing, so it cannot go with --from-index"
+        if self.sysroot and not os.path.isdir(self.sysroot):
+            yield f"--sysroot {self.sysroot} is not a folder"
+        yield from self._smoke_mistakes()
+
+    def _smoke_mistakes(self) -> Iterator[str]:
+        for script in self.smoke:
+            if script not in BUILT_IN_SMOKE and not os.path.isfile(script):
+                yield f"--smoke {script} is neither a file nor one of: {', '.join(BUILT_IN_SMOKE)}"
+        if self.require_device and not self.smoke:
+            yield "--require-device needs --smoke: an import alone does not use the device"
+        for name in self.pass_env:
+            if "=" in name:
+                yield f"--pass-env takes a name such as {name.partition('=')[0]}, and no value"
+        for text in self.expect_fail:
+            try:
+                Expectation.parse(text)
+            except ValueError:
+                yield f"--expect-fail {text} is not of the form NAME_GLOB or 'NAME_GLOB:torch>=2.13,<2.15'"

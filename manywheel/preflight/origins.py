@@ -9,11 +9,11 @@ from fnmatch import fnmatchcase
 
 from manywheel.loader.layout import is_within
 from manywheel.loader.policy import Policy, is_libpython
-from manywheel.preflight.child import Observation
 from manywheel.preflight.contents import Contents
-from manywheel.preflight.environment import Interpreter
+from manywheel.preflight.interpreter import Interpreter
+from manywheel.preflight.observation import Observation
 
-ORIGINS = ("wheel", "dependency", "system", "driver", "interpreter", "allowed", "borrowed")
+ORIGINS = ("wheel", "dependency", "system", "driver", "stub", "interpreter", "allowed", "borrowed")
 # Through these, the package's own Python code calls dlopen.
 _ON_BEHALF_OF_THE_PACKAGE = ("_ctypes", "libffi", "python", "libpython")
 
@@ -42,6 +42,13 @@ class Rules:
         return self.is_driver(name) or self.is_allowed(name)
 
 
+def worst_of_each(seen: Iterable[LoadedLibrary]) -> list[LoadedLibrary]:
+    """One library may be the interpreter's in one process and borrowed in another: the worse counts."""
+    ranked = sorted(seen, key=lambda library: (ORIGINS.index(library.origin), library.shown_path))
+    worst = {library.path: library for library in ranked}
+    return [library for library in ranked if worst[library.path] is library]
+
+
 class Classifier:
     def __init__(
         self, observation: Observation, interpreter: Interpreter, contents: Contents, rules: Rules
@@ -49,17 +56,12 @@ class Classifier:
         self._interpreter = interpreter
         self._contents = contents
         self._rules = rules
+        self._stubs = observation.stubs
         spelled = {
             path: os.path.realpath(path) for path in sorted(observation.loaded) if path.startswith("/")
         }
         self._elves = {real: elf for real in spelled.values() if (elf := contents.elf(real))}
-        # An installer may fill the environment with links into its cache.
-        self._owners = {
-            real: owner
-            for path, real in spelled.items()
-            if real in self._elves
-            and (owner := contents.owners.get(os.path.normpath(path)) or contents.owners.get(real))
-        }
+        self._owners = {real: owner for real in self._elves if (owner := contents.owner_of(real))}
         self._names = {real: [elf.soname or os.path.basename(real)] for real, elf in self._elves.items()}
         for path, real in spelled.items():
             self._names.get(real, []).append(os.path.basename(path))
@@ -111,6 +113,8 @@ class Classifier:
         names = self._names[path]
         if path in self._owners:
             return "wheel" if self._owners[path] == self._contents.project else "dependency"
+        if path in self._stubs:
+            return "stub"
         if any(map(self._rules.policy.allows_library, names)) and not self._is_from_build_folder(path):
             return "system"
         if any(map(self._rules.is_driver, names)):
@@ -123,7 +127,8 @@ class Classifier:
         """Whether an absolute RPATH gave a private copy of a library that the policy promises."""
         folder = os.path.dirname(path)
         entries = (entry for owned in self._owners for entry in self._elves[owned].search_path)
-        is_named = any(entry.startswith("/") and os.path.realpath(entry) == folder for entry in entries)
+        named = (self._interpreter.on_host(entry) for entry in entries if entry.startswith("/"))
+        is_named = folder in map(os.path.realpath, named)
         return is_named and not self._rules.is_system_folder(folder)
 
     def _is_standard_module(self, path: str) -> bool:
@@ -140,7 +145,10 @@ class Classifier:
         return [*needed, *(path for path, opener in self._opened.items() if opener == parent)]
 
     def _shown(self, path: str) -> str:
+        if path in self._stubs:
+            return os.path.basename(path)
+        installed_as = self._contents.links.get(path, path)
         for folder in (*self._interpreter.site_folders, self._interpreter.prefix):
-            if path in self._owners and is_within(path, folder):
-                return os.path.relpath(path, folder)
+            if path in self._owners and is_within(installed_as, folder):
+                return os.path.relpath(installed_as, folder)
         return path

@@ -1,4 +1,7 @@
-"""Runs inside the interpreter under test. It imports nothing before the wheel that could load a library."""
+"""Runs inside the interpreter under test, which may be as old as 3.8.
+
+It imports nothing before the wheel that could load a library.
+"""
 
 import os
 import sys
@@ -15,9 +18,15 @@ def describe() -> None:
     first_site = min(
         (at for at, folder in enumerate(sys.path) if folder in site_folders), default=len(sys.path)
     )
+    try:
+        libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (OSError, ValueError):
+        libc = ""
     facts = {
         "executable": sys.executable,
         "version": f"{sys.version_info[0]}.{sys.version_info[1]}{suffix}",
+        "full_version": ".".join(map(str, sys.version_info[:3])),
+        "glibc": libc.partition(" ")[2],
         "machine": sysconfig.get_platform().partition("-")[2].replace("-", "_"),
         "prefix": os.path.realpath(sys.prefix),
         "site_folders": [
@@ -31,7 +40,7 @@ def describe() -> None:
 
 def try_import(result_path: str, *modules: str) -> None:
     # The loader has read these already; the package and its children must not see them.
-    for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):
+    for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT", "LD_LIBRARY_PATH"):
         os.environ.pop(name, None)
     del sys.argv[1:]
     for module in modules:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from manywheel.findings import Finding
-from manywheel.preflight.child import Observation
+from manywheel.preflight.observation import Observation
 from manywheel.preflight.origins import LoadedLibrary
+from manywheel.preflight.smoke import Check
+from manywheel.preflight.system import System
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,9 @@ class PreflightReport:
     python: str = ""
     imports: tuple[Observation, ...] = ()
     libraries: tuple[LoadedLibrary, ...] = ()
+    indexes: tuple[str, ...] = ()  # those that preflight added to the installer's own
+    smoke: tuple[Check, ...] = ()
+    system: System | None = None
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -25,7 +30,13 @@ class PreflightReport:
             "exit_code": self.exit_code,
             "python": self.python or None,
             "imports": [
-                {"module": run.module, "passed": run.passed, "seconds": round(run.seconds, 3)}
+                {
+                    "module": run.module,
+                    "passed": run.passed,
+                    "seconds": round(run.seconds, 3),
+                    "assumed": list(run.assumed),
+                    "split_sites": run.split_sites,
+                }
                 for run in self.imports
             ],
             "libraries": [
@@ -38,5 +49,8 @@ class PreflightReport:
                 }
                 for library in self.libraries
             ],
+            "indexes": list(self.indexes),
+            "smoke": [{**asdict(check), "seconds": round(check.seconds, 3)} for check in self.smoke],
+            "system": asdict(self.system) if self.system else None,
             "findings": [finding.to_json() for finding in self.findings],
         }

@@ -1,4 +1,6 @@
 import os
+import platform
+import re
 import subprocess
 import sys
 import time
@@ -6,19 +8,16 @@ import time
 import psutil
 import pytest
 
+from manywheel.elf.alias import alias_library
+from manywheel.elf.reader import read_elf_file
+from tests.support import providers
+from tests.support.preflight import preflight
 from tests.support.project import ARCH, Project
-from tests.support.tools import manywheel, manywheel_json, run
+from tests.support.tools import manywheel, run
 
 CONSTRUCTOR = """#include <dlfcn.h>
 #include <signal.h>
 __attribute__((constructor)) static void start(void) {{ {} }}"""
-
-
-def preflight(wheel, *flags, **options):
-    (report,) = manywheel_json("preflight", wheel, "--installer", "uv", *flags, **options)["wheels"]
-    report["origins"] = {library["name"]: library["origin"] for library in report["libraries"]}
-    report["codes"] = [finding["code"] for finding in report["findings"]]
-    return report
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
@@ -199,3 +198,68 @@ def test_bad_calls(project):
     assert "--timeout" in manywheel("preflight", project.wheel(), "--timeout", "0", expect=2).stderr
     run("truncate", "-s", "10", project.wheel().rename("p-1-py3-none-any.whl"))
     assert "not a ZIP" in manywheel("preflight", "p-1-py3-none-any.whl", expect=2).stderr
+
+
+@pytest.mark.parametrize("member", ["p/e.so", "e.so"])
+def test_an_extension_that_links_torch_is_imported_after_it(project, member):
+    torch = providers.torch(project.root)
+    project.extension(member, needs=[torch.lib / "libtorch.so"], rpath="")
+    project.extension("p/plain.so")
+    report = preflight(
+        project.wheel(metadata="Requires-Dist: torch\n"), "--no-index", "-f", torch.path.parent
+    )
+    assumed = {run["module"]: run["assumed"] for run in report["imports"] if run["assumed"]}
+    assert assumed == {member.removesuffix(".so").replace("/", "."): ["torch"]}
+    assert report["origins"]["libtorch.so"] == "dependency"
+    assert "libtorch.so: cannot open" in preflight(project.wheel(), expect=1)["causes"]["import-failed"]
+
+
+def test_binaries_that_no_import_loads_are_counted(project):
+    project.extension()
+    project.files["p/libplugin.so"] = project.library("libplugin.so")
+    project.program("p/bin/tool")
+    (finding,) = preflight(project.wheel())["findings"]
+    assert finding["cause"] == "no import loaded 2 of its 3 binaries: p/bin/tool, p/libplugin.so"
+    assert (finding["severity"], "manywheel check" in finding["fix"]) == ("note", True)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "title"),
+    [
+        ("libgomp-a34b3233.so.1", "libiomp5.so", "OpenMP"),
+        ("libcudart.41118559.so.12", "libcudart.so.13", "CUDA"),
+        ("libamdhip64.so", "libamdhip64.so.7", "HIP"),
+    ],
+)
+def test_two_copies_of_a_runtime_are_both_named(project, own, other, title):
+    dependency = Project(project.root, "q")
+    for owner, name in ((project, own), (dependency, other)):
+        owner.files[f"{owner.name}/{name}"] = library = owner.library(name)
+        owner.extension(needs=[library], rpath="$ORIGIN")
+    project.files["p/__init__.py"] = "import q.e"
+    wheel = project.wheel(metadata="Requires-Dist: q\n")
+    (finding,) = preflight(wheel, "--no-index", "-f", dependency.wheel().parent)["findings"]
+    assert (finding["code"], finding["severity"]) == ("duplicate-runtime", "warning")
+    assert finding["cause"].endswith(f"2 {title} runtimes: p/{own} (p) and q/{other} (q)")
+
+
+def test_an_alias_of_a_runtime_is_no_second_copy(project):
+    project.files["p/libgomp.so.1"] = real = project.library("libgomp.so.1")
+    target = read_elf_file(real).target
+    project.files["p/libgomp.so"] = alias_library("libgomp.so", real.name, "$ORIGIN", target)
+    project.files["p/__init__.py"] = "import ctypes; ctypes.CDLL(__path__[0] + '/libgomp.so')"
+    assert preflight(project.wheel())["findings"] == []
+
+
+def test_the_output_is_folded_but_for_what_was_borrowed_and_ends_with_the_system(project):
+    own = [project.library(f"libown{number}.so", folder=project.build / "own") for number in range(4)]
+    project.files |= {f"p/{library.name}": library for library in own}
+    outside = [project.library(f"libout{number}.so") for number in range(4)]
+    project.extension(needs=[*own, *outside], rpath=f"$ORIGIN:{project.lib}")
+    command = ["preflight", project.wheel(), "--installer", "uv"]
+    short, verbose = (manywheel(*command, *flags, expect=1).stdout for flags in ([], ["-v"]))
+    assert re.search(r"wheel +5 libraries +p", short)
+    assert (short.count("libown"), short.count("libout"), verbose.count("libown")) == (0, 4, 4)
+    rows = dict(line.split(None, 1) for line in short.splitlines()[-6:])
+    assert list(rows) == ["OS", "glibc", "Python", "driver", "GPUs", "runtimes"]
+    assert (rows["glibc"], rows["Python"]) == (platform.libc_ver()[1], platform.python_version())

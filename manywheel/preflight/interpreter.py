@@ -1,0 +1,93 @@
+"""The Python to test with: one of this machine's, or one in a sysroot under qemu-user."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from manywheel import process
+from manywheel.archive.wheelname import WheelName
+from manywheel.errors import FaultError, InputError, UntestableError
+from manywheel.loader.platform import linux_tags
+from manywheel.preflight.emulation import Emulator, find_emulated_python
+from manywheel.preflight.options import PreflightOptions
+from manywheel.process import Argument
+
+PROBE = Path(__file__).with_name("probe.py")
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+    version: str  # as a wheel's tag gives it: 3.12 or 3.14t
+    full_version: str
+    glibc: str  # empty with another C library
+    machine: str
+    prefix: str
+    site_folders: list[str]
+    standard_library: list[str]
+    extension_suffixes: list[str]
+    emulator: Emulator | None = None
+    read_only: bool = False  # the environment is the user's, so not even bytecode is written
+
+    @classmethod
+    def ask(cls, executable: str, emulator: Emulator | None = None, read_only: bool = False) -> Interpreter:
+        command: list[Argument] = [executable, "-I", "-B", PROBE, "describe"]
+        try:
+            output = process.run([*emulator.prefix({}), *command] if emulator else command)
+            return cls(**json.loads(output.splitlines()[-1]), emulator=emulator, read_only=read_only)
+        except (FaultError, ValueError, TypeError, IndexError) as problem:
+            raise InputError.of("usage", f"{executable} is not a working Python: {problem}") from None
+
+    @property
+    def sysroot(self) -> str:
+        return self.emulator.sysroot if self.emulator else ""
+
+    def call(
+        self, arguments: Sequence[Argument], variables: Mapping[str, str]
+    ) -> tuple[list[Argument], dict[str, str]]:
+        """The command and the environment that run it, isolated, with these variables."""
+        command = [self.executable, "-IB" if self.read_only else "-I", *arguments]
+        variables = {**variables, **({"PYTHONDONTWRITEBYTECODE": "1"} if self.read_only else {})}
+        if not self.emulator:
+            return command, variables
+        # The emulator's own loader must not see these.
+        for_loader = {name: variables.pop(name) for name in list(variables) if name.startswith("LD_")}
+        return [*self.emulator.prefix(for_loader), *command], variables
+
+    def on_host(self, path: str) -> str:
+        """The file that this interpreter gets when it opens the path."""
+        in_sysroot = self.sysroot + path
+        return in_sysroot if self.sysroot and path.startswith("/") and os.path.exists(in_sysroot) else path
+
+
+def choose_interpreter(wheel: WheelName | None, options: PreflightOptions) -> Interpreter:
+    architectures = {tag.architecture for tag in linux_tags(wheel)} if wheel else set()
+    wanted = wheel.cpython if wheel else None
+    if options.sysroot and platform.machine() not in architectures:
+        executable, emulator = find_emulated_python(options.sysroot, options.python, wanted)
+        interpreter = Interpreter.ask(executable, emulator, options.installed)
+    else:
+        interpreter = Interpreter.ask(options.python or sys.executable, read_only=options.installed)
+    if architectures and interpreter.machine not in architectures:
+        names = ", ".join(sorted(architectures))
+        raise UntestableError.of(
+            "wrong-machine",
+            f"is for {names}, and this Python runs on {interpreter.machine}",
+            fix=f"install qemu-user and pass --sysroot DIR, a folder with a Python for {names}; "
+            "or run preflight on that architecture",
+        )
+    if wanted in (None, interpreter.version):
+        return interpreter
+    is_fixed = options.python or options.installed or interpreter.emulator
+    other = None if is_fixed else shutil.which(f"python{wanted}")
+    if other and process.capture([other, "-c", ""]).returncode == 0:  # version managers leave dead shims
+        return Interpreter.ask(other)
+    cause = f"is for Python {wanted}, and {interpreter.executable} is {interpreter.version}"
+    raise UntestableError.of("wrong-python", cause, fix=f"name a Python {wanted} with --python")

@@ -1,0 +1,20 @@
+"""Runs pip with another interpreter's machine and version in its environment markers.
+
+pip's --platform and --python-version choose among wheels, but it still judges a requirement's marker by the
+Python that runs it, through these functions.
+"""
+
+import platform
+import runpy
+import sys
+
+if __name__ == "__main__":
+    pip_parent, machine, version = sys.argv[1:4]
+    del sys.argv[1:4]
+    vars(platform).update(
+        machine=lambda: machine,
+        python_version=lambda: version,
+        python_version_tuple=lambda: tuple(version.split(".")),
+    )
+    sys.path.insert(0, pip_parent)
+    runpy.run_module("pip", run_name="__main__", alter_sys=True)

@@ -1,0 +1,124 @@
+"""Running smoke scripts in the environment under test, and reading what they report."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from threading import Event
+
+from manywheel import process
+from manywheel.catalog import lanes
+from manywheel.preflight.child import Outcome, read_text, run_child
+from manywheel.preflight.interpreter import Interpreter
+from manywheel.preflight.observation import stopped_for_lack_of
+from manywheel.preflight.options import BUILT_IN_SMOKE, PreflightOptions
+
+PASSED, FAILED, NOT_RUN, EXPECTED = "passed", "failed", "not run", "expected failure"
+_STARTED = "started"
+_DEVICE_VARIABLES = (
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MPS_*", "NVIDIA_VISIBLE_DEVICES"),
+    *("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "HSA_OVERRIDE_GFX_VERSION"),
+    *("ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_ALT_DRIVERS", "ONEAPI_DEVICE_SELECTOR"),
+    *("OCL_ICD_VENDORS", "TPU_*"),
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    script: str
+    name: str
+    status: str
+    detail: str = ""
+    seconds: float = 0
+
+
+def smoke_variables(
+    interpreter: Interpreter, label: str, real_drivers: Sequence[Path], pass_env: Sequence[str]
+) -> dict[str, str]:
+    docker_options = (
+        option for entry in lanes.load().accelerators.values() for option in entry.docker_options
+    )
+    for_containers = [option.split("=")[1] for option in docker_options if option.startswith("--env=")]
+    patterns = (*_DEVICE_VARIABLES, *for_containers)
+    return {
+        "PATH": os.pathsep.join([os.path.dirname(interpreter.executable), *os.get_exec_path()]),
+        **({"LD_LIBRARY_PATH": os.pathsep.join(map(str, real_drivers))} if real_drivers else {}),
+        **{
+            name: value
+            for name, value in os.environ.items()
+            if name in pass_env or any(fnmatchcase(name, pattern) for pattern in patterns)
+        },
+        "MANYWHEEL_LABEL": label,
+    }
+
+
+def script_name(script: str) -> str:
+    return os.path.basename(script)
+
+
+def run_script(
+    script: str, interpreter: Interpreter, variables: Mapping[str, str], options: PreflightOptions
+) -> list[Check]:
+    path = BUILT_IN_SMOKE.get(script) or os.path.abspath(script)
+    with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
+        home, temporary, results = (Path(scratch, name) for name in ("home", "tmp", "results"))
+        home.mkdir()
+        temporary.mkdir()  # a compiler's cache from an earlier run would hide a broken compiler
+        results.touch()
+        own = {"HOME": str(home), "TMPDIR": str(temporary)}
+        variables = {**own, **variables, "MANYWHEEL_SMOKE_RESULTS": str(results)}
+        outcome = run_child(interpreter, [path], variables, options.smoke_timeout, Event())
+        lines = [line for line in read_text(results).split("\n") if line.strip()]
+    return list(
+        _checks(script_name(script), lines, outcome, options.smoke_timeout, options.catalog.is_driver)
+    )
+
+
+def _checks(
+    script: str, lines: Sequence[str], outcome: Outcome, timeout: float, is_driver: Callable[[str], bool]
+) -> Iterator[Check]:
+    unfinished: dict[str, None] = {}
+    has_failed = False
+    for check in (_parse(script, line) for line in lines):
+        if check.status == _STARTED:
+            unfinished[check.name] = None
+        else:
+            unfinished.pop(check.name, None)
+            has_failed |= check.status == FAILED
+            yield check
+
+    if outcome.status is None:
+        ending = f"the script was still running after {timeout:g} s"
+    else:
+        ending = f"the script {process.describe_exit(outcome.status)}"
+    status, detail = FAILED, process.with_output(ending, outcome.output)
+    if lacking := stopped_for_lack_of(outcome, is_driver):
+        status, detail = NOT_RUN, f"it needs {lacking}, and this machine has no such driver"
+    if unfinished:
+        prefix = "it gave no result; " if status == FAILED else ""
+        yield from (Check(script, name, status, prefix + detail) for name in unfinished)
+        if _parse(script, lines[-1]).status == _STARTED:
+            yield Check(script, f"{script} (the rest)", NOT_RUN, "the script ended early")
+    elif outcome.status == 0:
+        if not lines:
+            yield Check(script, script, PASSED, seconds=outcome.seconds)
+    elif not (has_failed and outcome.status == 1):  # else the status only repeats what it has reported
+        yield Check(script, script, status, detail, outcome.seconds)
+
+
+def _parse(script: str, line: str) -> Check:
+    try:
+        entry = json.loads(line)
+        name, status, seconds = entry["name"], entry["status"], float(entry.get("seconds") or 0)
+        is_sound = name and isinstance(name, str) and math.isfinite(seconds)
+        if is_sound and status in (PASSED, FAILED, NOT_RUN, _STARTED):
+            return Check(script, name, status, str(entry.get("detail") or ""), seconds)
+    except (ValueError, KeyError, TypeError):
+        pass
+    return Check(script, script, FAILED, f"it reported a line that cannot be understood: {line[:200]}")

@@ -1,0 +1,112 @@
+"""What a bug report needs to say about this machine. Whatever cannot be found out is left empty."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from manywheel.catalog.runtimes import Catalog
+from manywheel.preflight.contents import Contents
+from manywheel.preflight.interpreter import Interpreter
+
+_NVIDIA_SMI_SECONDS = 5
+_RUNTIME_FAMILIES = re.compile(r"nvidia-|cuda-|rocm(-|$)|(pytorch-)?triton(-|$)")
+# By PCI vendor: the name, and the device classes that are its accelerators.
+_OTHER_VENDORS = {
+    "0x1002": ("AMD", ("0x03", "0x12")),
+    "0x8086": ("Intel", ("0x03",)),
+    "0x1ae0": ("Google", ("0x12", "0xff")),
+}
+
+
+@dataclass(frozen=True)
+class System:
+    os: str
+    kernel: str
+    machine: str
+    emulator: str
+    glibc: str
+    python: str
+    driver: str
+    gpus: tuple[str, ...]
+    runtime_wheels: Mapping[str, str]
+
+
+def describe_system(interpreter: Interpreter, contents: Contents | None, catalog: Catalog) -> System:
+    release = _read(Path(interpreter.sysroot or "/", "etc/os-release"))
+    known = {name for runtime in catalog.runtimes.values() for name in runtime.distributions}
+    return System(
+        _field(r'^PRETTY_NAME="?([^"\n]*)', release),
+        os.uname().release,
+        interpreter.machine,
+        os.path.basename(interpreter.emulator.program) if interpreter.emulator else "",
+        interpreter.glibc,
+        interpreter.full_version + ("t" if interpreter.version.endswith("t") else ""),
+        *find_devices(),
+        {
+            name: distribution.version
+            for name, distribution in sorted(contents.distributions.items() if contents else ())
+            if name in known or _RUNTIME_FAMILIES.match(name)
+        },
+    )
+
+
+def find_devices(root: Path = Path("/")) -> tuple[str, tuple[str, ...]]:
+    """The drivers' versions, and the GPUs."""
+    nvidia = root / "proc/driver/nvidia"
+    version = _field(r"NVRM version:.*?\s(\d+\.\d+[.\d]*)\s", _read(nvidia / "version"))
+    models = (_field(r"^Model:\s*(.*)", _read(path)) for path in _glob(nvidia, "gpus/*/information"))
+    gpus = [model for model in models if model not in ("", "Unknown")]
+    if not (version and gpus):  # nvidia-smi can take seconds, so it is asked only if need be
+        rows = _ask_nvidia_smi()
+        version, gpus = (rows[0][1], [name for name, _ in rows]) if rows else (version, gpus)
+    versions = {"NVIDIA": version, "amdgpu": _read(root / "sys/module/amdgpu/version")}
+    driver = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+    return driver, (*gpus, *_pci_accelerators(root))
+
+
+def _ask_nvidia_smi() -> list[tuple[str, str]]:
+    if not (program := shutil.which("nvidia-smi")):
+        return []
+    try:
+        output = subprocess.check_output(
+            [program, "--query-gpu=name,driver_version", "--format=csv,noheader"],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            errors="replace",
+            timeout=_NVIDIA_SMI_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return re.findall(r"^(.+), *([\d.]+)$", output, re.MULTILINE)
+
+
+def _pci_accelerators(root: Path) -> Iterator[str]:
+    for device in _glob(root / "sys/bus/pci/devices", "*"):
+        vendor, classes = _OTHER_VENDORS.get(_read(device / "vendor"), ("", ()))
+        if vendor and _read(device / "class").startswith(classes):
+            yield _read(device / "product_name") or f"{vendor} device {_read(device / 'device')}"
+
+
+def _field(pattern: str, text: str) -> str:
+    found = re.search(pattern, text, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _glob(folder: Path, pattern: str) -> list[Path]:
+    try:
+        return sorted(folder.glob(pattern))
+    except OSError:
+        return []
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,20 +11,24 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import Project
+from manywheel.check.assumptions import TORCH
 from manywheel.check.device import cuda_version
 from manywheel.device.trim import TrimPlan
 from manywheel.findings import Finding, error, warning
 from manywheel.inventory import Identity
 from manywheel.loader.host import Host
 from manywheel.loader.layout import Binary, Environment, Layout
+from manywheel.loader.names import is_gpu_runtime
 from manywheel.loader.platform import Platform
 from manywheel.repair import metadata, sbom
 from manywheel.repair.dlopen import dlopen_findings
 from manywheel.repair.edits import EditPlanner
 from manywheel.repair.gpu import device_code
 from manywheel.repair.gpu.bundling import RuntimeBundler
-from manywheel.repair.gpu.preload import has_preload
-from manywheel.repair.gpu.supply import Linked, Supply, Survey
+from manywheel.repair.gpu.linked import Linked, finish_linking
+from manywheel.repair.gpu.preload import earlier_layout
+from manywheel.repair.gpu.requirements import Declared
+from manywheel.repair.gpu.supply import Supply, Survey
 from manywheel.repair.graph import Graph, Origin
 from manywheel.repair.includes import Includes
 from manywheel.repair.options import RepairOptions
@@ -34,7 +38,7 @@ from manywheel.repair.plan import BundledLibrary, LinkedLibrary, PlannedFile
 from manywheel.repair.resolve import Resolver, Supplier
 from manywheel.repair.staging import Staged
 from manywheel.repair.tags import Tagger, requested_policy
-from manywheel.versions import is_release
+from manywheel.versions import applies, is_release
 
 
 @dataclass(frozen=True)
@@ -99,13 +103,19 @@ class BinaryPlanner:
                 if name not in resolver.own_library_names:
                     edits.add_alias(f"{naming.lib_dir}/{name}", need)
                     provided.append(need)
-            declared = metadata.declared_requirements(self._identity.metadata, self._options)
-            linked = supply.finish(self._files, graph, declared, gpus, self._read)
+            linked = finish_linking(
+                supply, self._files, graph, self._environment, self._declared(), gpus, self._read
+            )
+            self._findings += [
+                *supply.findings,
+                *supply.linker.findings,
+                *supply.linker.unused_providers(),
+                *linked.findings,
+            ]
         trim = self._trim(supply)
         tagger = Tagger(self._platform, graph, self._options)
         platforms = tagger.choose(self._identity.name.platforms)
 
-        self._findings += supply.findings if supply else []
         for step in (resolver, placement, edits, tagger):
             self._findings += step.findings
         needed = {name for binary in graph.needs for name in binary.elf.needed}
@@ -145,11 +155,13 @@ class BinaryPlanner:
         resolver = walk(survey)
         # What is included may need a runtime too. Its files and faults are for the real walk to record.
         Includes(dict(self._files), resolver, self._host, "").add_all(options.include)
-        if not (survey.sightings or options.provider):
+        earlier = earlier_layout(self._files, self._read)
+        self._findings += self._unmet_wishes(survey, bool(earlier))
+        if not (survey.sightings or options.provider or earlier):
             return walk(Supplier(self._catalog)) if options.include else resolver, None
         supply = Supply(
-            self._catalog,
-            survey.sightings,
+            survey,
+            earlier,
             self._project,
             self._label,
             self._platform,
@@ -157,8 +169,41 @@ class BinaryPlanner:
             self._environment,
             options,
         )
-        supply.was_linked = has_preload(self._files)
         return walk(supply), supply
+
+    def _unmet_wishes(self, survey: Survey, was_linked: bool) -> Iterator[Finding]:
+        """Options that cannot have their usual effect on this wheel."""
+        mode, runtimes = self._options.runtime, self._catalog.runtimes.values()
+        old_label = Version(self._identity.name.version).local or ""
+        versions = ((runtime.version_in(old_label), runtime.version_in(self._label)) for runtime in runtimes)
+        if was_linked and (
+            mode.startswith("bundle") or any(old and new and old != new for old, new in versions)
+        ):
+            cause = "is already linked to a runtime's wheels, and its requirements would be left untrue"
+            yield error("already-linked", cause, fix="repair the wheel as its build left it")
+        shipped = (name for name, file in self._files.items() if file.elf)
+        if mode == "bundle-all" and not (
+            survey.sightings or any(is_gpu_runtime(n, self._catalog) for n in shipped)
+        ):
+            yield warning(
+                "no-runtime",
+                "links no GPU runtime, so --runtime bundle-all does nothing",
+                fix="use --include",
+            )
+        torch = self._catalog.runtimes[TORCH].libraries
+        needed = {name for file in self._files.values() if file.elf for name in file.elf.needed}
+        if self._project.name != TORCH and any(
+            self._excluded.matches(n) for n in needed & {t.name for t in torch if not t.generic}
+        ):
+            cause = "--exclude hides that it links torch, so it gets no pin, and maybe a second libgomp"
+            yield warning("torch-excluded", cause, fix="drop those --exclude options: torch is never bundled")
+
+    def _declared(self) -> Declared:
+        declared = metadata.declared_requirements(self._identity.metadata, self._options)
+        target = (self._platform.architecture, self._identity.name.cpython)
+        return Declared(
+            [r for r in declared if applies(r, *target)], [r for r in declared if "extra" in str(r.marker)]
+        )
 
     def _rocm_gpus(self) -> tuple[str, ...]:
         return device_code.rocm_gpus(

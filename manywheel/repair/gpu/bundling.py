@@ -29,7 +29,7 @@ class RuntimeBundler:
         self._toolkits = toolkits
         self._excluded = excluded
         self._members: dict[Binary, Library] = {}
-        self._tried: set[str] = set()
+        self._tried: set[tuple[str, bool]] = set()
 
     def complete(self) -> None:
         """Add to the resolver's graph until nothing more is opened."""
@@ -52,7 +52,7 @@ class RuntimeBundler:
                 source = Path(data.source) if data.source.startswith("/") else beside(library, data.source)
                 if source and source.is_dir():
                     names = {str(path.relative_to(source)): path for path in files_below(source)}
-                    self._check_served(entry, data, list(names), gpus if declared else ())
+                    self._check_served(entry, data, list(names), gpus, declared)
                     for name, path in names.items():
                         if _is_wanted(name, data, gpus):
                             yield path, posixpath.join(data.destination, name)
@@ -92,9 +92,9 @@ class RuntimeBundler:
         ]
 
     def _add(self, entry: Library, reason: str, is_essential: bool, near: Sequence[Binary]) -> None:
-        if entry.name in self._tried:
+        if {(entry.name, is_essential), (entry.name, True)} & self._tried:
             return
-        self._tried.add(entry.name)
+        self._tried.add((entry.name, is_essential))
         in_wheel = map(unhashed, self._resolver.own_library_names)
         if any(map(entry.matches, in_wheel)) or self._excluded.matches(entry.name):
             return
@@ -112,12 +112,16 @@ class RuntimeBundler:
                 (error if is_essential else warning)("missing-runtime-library", cause, fix=fix)
             )
 
-    def _check_served(self, entry: Library, data: Data, names: list[str], gpus: Sequence[str]) -> None:
+    def _check_served(
+        self, entry: Library, data: Data, names: list[str], gpus: Sequence[str], declared: bool
+    ) -> None:
         lacking = [gpu for gpu in gpus if not any(mentions_arch(name, gpu) for name in names)]
         if lacking and data.filter != "all":
             cause = f"{entry.name} has no data for {', '.join(lacking)} in {data.source}"
             fix = "use a toolkit that serves it, or stop declaring it"
-            self.findings.append((error if data.every_gpu else warning)("gpu-data-missing", cause, fix=fix))
+            self.findings.append(
+                (error if data.every_gpu and declared else warning)("gpu-data-missing", cause, fix=fix)
+            )
 
     def _where(self) -> str:
         homes = self._runtime.homes

@@ -66,7 +66,9 @@ def plan_device_code(
             is_release=is_release,
             declared=declared,
             known_gpus=gpus,
-            newer_gpus=[gpu for gpu in cuda_gpus(None, known_gpus[1]) if gpus and float(gpu) > float(gpus[-1])],
+            newer_gpus=[
+                gpu for gpu in cuda_gpus(None, known_gpus[1]) if gpus and float(gpu) > float(gpus[-1])
+            ],
             prune=options.prune_archs,
         )
 

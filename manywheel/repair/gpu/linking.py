@@ -40,6 +40,7 @@ class Linker:
         uses: Sequence[Use],
         providers: Iterable[str],
         installed: Mapping[str, Distribution],
+        earlier: Mapping[str, tuple[str, str]],
         host: Host,
         environment: Environment,
         target: Target,
@@ -48,6 +49,7 @@ class Linker:
         self.provided: dict[Binary, Provided] = {}
         self._uses = uses
         self._installed = installed
+        self._earlier = earlier
         self._host = host
         self._environment = environment
         self._target = target
@@ -57,6 +59,13 @@ class Linker:
 
     def offer(self, name: str) -> Provided | None:
         """From torch, then a --provider, then a runtime's wheels."""
+        if name in self._earlier:
+            folder, distribution = self._earlier[name]
+            use = next((use for use in self._uses if distribution in use.runtime.distributions), None)
+            found = self._from_installed(distribution, name, use)
+            return found or self._assumed(
+                distribution, folder, name, use, use.runtime.find(name) if use else None
+            )
         if self._torch and (found := self._from_torch(self._torch, name)):
             return found
         for provider in self._providers:
@@ -133,7 +142,7 @@ class Linker:
     def _from_torch(self, torch: Use, name: str) -> Provided | None:
         if found := self._from_installed(TORCH, name, torch):
             return found
-        entry = torch.runtime.find(name)
+        entry = next((library for library in torch.runtime.libraries if library.name == name), None)
         owner = (
             torch
             if entry
@@ -153,7 +162,11 @@ class Linker:
         )
         if found := next(filter(None, installed), None):
             return found
-        if entry is None or not entry.distribution:
+        if (
+            entry is None
+            or not entry.distribution
+            or (entry.generic and entry.distribution in self._installed)
+        ):
             return None
         self._note_if_installed(entry.distribution, name)
         return self._assumed(entry.distribution, entry.folder, name, use, entry)
@@ -182,7 +195,7 @@ class Linker:
         return None
 
     def _assumed(
-        self, distribution: str, folder: str, name: str, use: Use, entry: Library | None
+        self, distribution: str, folder: str, name: str, use: Use | None, entry: Library | None
     ) -> Provided:
         elf = ElfFile(self._target, 0, (), (), soname=name)
         return self._remember(f"{folder}/{name}", elf, distribution, None, use, entry)

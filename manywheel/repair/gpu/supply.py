@@ -1,28 +1,21 @@
-"""The catalog's answers to the resolver, and all that follows from them."""
+"""The catalog's answers to the resolver."""
 
 from __future__ import annotations
 
-import posixpath
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-
-from packaging.requirements import Requirement
+from collections.abc import Mapping, Sequence
 
 from manywheel.catalog.runtimes import Catalog, Project
 from manywheel.check.assumptions import TORCH
-from manywheel.findings import Finding, warning
+from manywheel.findings import Finding
 from manywheel.loader.host import Host
 from manywheel.loader.installed import installed_distributions, site_folders, site_holding
 from manywheel.loader.layout import Binary, Environment
 from manywheel.loader.platform import Platform
 from manywheel.repair.gpu.linking import Linker, Provided
-from manywheel.repair.gpu.preload import Preload, add_preload
-from manywheel.repair.gpu.requirements import Requirements
-from manywheel.repair.gpu.selection import Circumstances, Sightings, select
+from manywheel.repair.gpu.selection import Circumstances, known_majors, select, torch_variant
 from manywheel.repair.gpu.toolkits import Toolkits
-from manywheel.repair.graph import Graph, Need, Origin
+from manywheel.repair.graph import Need, Origin
 from manywheel.repair.options import RepairOptions
-from manywheel.repair.plan import PlannedFile
 from manywheel.repair.resolve import Supplier
 
 
@@ -32,9 +25,11 @@ class Survey(Supplier):
     def __init__(self, catalog: Catalog, project: str) -> None:
         super().__init__(catalog)
         self.sightings: dict[str, Sequence[Binary]] = {}
+        self.names: set[str] = set()  # all that is needed from outside
         self._project = project
 
     def link(self, name: str, chain: Sequence[Binary]) -> Need | None:
+        self.names.add(name)
         matches = [(r, library) for r, library in self.catalog.matches(name) if r.name != self._project]
         if all(library.generic for _, library in matches):
             return None
@@ -42,17 +37,11 @@ class Survey(Supplier):
         return Need(name, Origin.EXCLUDED)
 
 
-@dataclass(frozen=True)
-class Linked:
-    requirements: tuple[str, ...] = ()
-    preloads: tuple[str, ...] = ()
-
-
 class Supply(Supplier):
     def __init__(
         self,
-        catalog: Catalog,
-        sightings: Sightings,
+        survey: Survey,
+        earlier: Mapping[str, tuple[str, str]],
         project: Project,
         label: str,
         platform: Platform,
@@ -60,11 +49,14 @@ class Supply(Supplier):
         environment: Environment,
         options: RepairOptions,
     ) -> None:
+        """`earlier` is where an earlier repair found the libraries that it linked."""
+        catalog = survey.catalog
         super().__init__(catalog)
         self.findings: list[Finding] = []
-        self.was_linked = False  # by an earlier repair, which may have known more about the providers
-        self._label = label
-        self._environment = environment
+        self.was_linked = bool(earlier)
+        self.label = label
+        self._host = host
+        sightings = known_majors(catalog, survey.sightings, survey.names, label, self.findings)
         # What the build was really linked against goes before what happens to be beside manywheel.
         found = (host.find(name, chain) for name, chain in sightings.items())
         folders = {library.folder: library for library in found if library}
@@ -75,17 +67,28 @@ class Supply(Supplier):
         )
         installed.pop(project.name, None)
         self.toolkits = Toolkits(host, options.variables, installed)
-        facts = Circumstances(label, options.runtime, project.whole_list, installed, self.toolkits)
+        before = {distribution for _, distribution in earlier.values()}
+        facts = Circumstances(label, options.runtime, project.whole_list, installed, self.toolkits, before)
         self.uses = select(catalog, sightings, facts, self.findings)
-        self._linker = Linker(self.uses, options.provider, installed, host, environment, platform.target)
-        self._bare_names: dict[str, Provided] = {}
+        self.torch_variant = torch_variant(catalog, self.uses, facts, self.findings)
+        self.linker = Linker(
+            self.uses, options.provider, installed, earlier, host, environment, platform.target
+        )
 
     def link(self, name: str, chain: Sequence[Binary]) -> Need | None:
-        provided = self._linker.offer(name)
-        if provided is None:
+        provided = self.linker.offer(name)
+        if provided is None or self._is_anothers_build(provided, name, chain):
             return None
-        folders = [provided.binary.folder] if self.was_linked else self._linker.folders(provided)
+        folders = [provided.binary.folder] if self.was_linked else self.linker.folders(provided)
         return Need(name, Origin.PROVIDER, provided.binary, provided.reason, tuple(folders))
+
+    def _is_anothers_build(self, provided: Provided, name: str, chain: Sequence[Binary]) -> bool:
+        """MPI or OpenMP from somewhere else is not the runtime's, although it has the same name."""
+        use = provided.use
+        if not (use and provided.entry and provided.entry.generic) or provided.distribution == TORCH:
+            return False
+        found = self._host.find(name, chain)
+        return bool(found and not site_holding(found.path) and not self.toolkits.holds(use.runtime, found))
 
     def find(self, name: str, chain: Sequence[Binary]) -> tuple[Binary, str] | None:
         for use in self.uses:
@@ -99,79 +102,13 @@ class Supply(Supplier):
 
     def aliases(self) -> dict[str, Need]:
         """The bare names that linked runtimes lack, and the library that each must lead to."""
+        aliases = {}
         for use in (use for use in self.uses if use.mode == "link"):
-            for provided in self._linker.entries(
-                use, [entry for entry in use.runtime.libraries if entry.bare_name]
-            ):
-                if provided.entry and provided.entry.opened_as != provided.binary.file_name:
-                    self._bare_names[provided.entry.opened_as] = provided
-        return {
-            name: Need(
-                p.binary.file_name, Origin.PROVIDER, p.binary, p.reason, tuple(self._linker.folders(p))
-            )
-            for name, p in self._bare_names.items()
-        }
-
-    def finish(
-        self,
-        files: dict[str, PlannedFile],
-        graph: Graph,
-        declared: Iterable[Requirement],
-        gpus: Sequence[str],
-        read: Callable[[PlannedFile], bytes],
-    ) -> Linked:
-        """Work out the requirements, and add the preload to `files`."""
-        provided = self._linker.provided
-        own = [binary for binary in graph.needs if binary not in graph.bundles]
-        libraries = [binary for binary in own if not binary.elf.is_program and not _is_alias(binary)]
-        for_modules = graph.closure(binary for binary in libraries if binary.elf.python_modules)
-        # A wheel with a plugin for each of several runtimes picks one itself; loading all would harm it.
-        is_mixed = sum(use.runtime.name != TORCH for use in self.uses) > 1
-        reached = for_modules if is_mixed else graph.closure(libraries)
-        preloaded = self._with_all_below(
-            [*(p for b, p in provided.items() if b in reached), *self._bare_names.values()]
-        )
-        everything = graph.closure(graph.needs)
-        linked = self._with_all_below([p for binary, p in provided.items() if binary in everything])
-
-        requirements = Requirements(declared, self._label, gpus)
-        from_torch = {binary for binary, p in provided.items() if p.distribution == TORCH}
-        torch_users = [
-            b.elf for b, needs in graph.needs.items() if any(n.target in from_torch for n in needs)
-        ]
-        wanted = requirements.of(list(dict.fromkeys([*linked, *preloaded])), torch_users)
-        self.findings += [*self._linker.findings, *self._linker.unused_providers(), *requirements.findings]
-        if is_mixed:
-            titles = " and ".join(use.runtime.title for use in self.uses if use.runtime.name != TORCH)
-            fix = "build a wheel for each, or --exclude the libraries that users are meant to supply"
-            self.findings.append(warning("mixed-runtimes", f"uses {titles}, and now needs them all", fix=fix))
-
-        bare = [
-            entry.opened_as
-            for r in self.catalog.runtimes.values()
-            for entry in (*r.libraries, *r.os_libraries)
-            if entry.bare_name
-        ]
-        aliases = sorted(
-            self._environment.path_of(name)
-            for name, file in files.items()
-            if file.elf and posixpath.basename(name) in bare
-        )
-        is_unchanged = not graph.bundles and not any(file.edit for file in files.values())
-        if not (preloaded or aliases) or (self.was_linked and is_unchanged):
-            return Linked(wanted.added)
-        essential = frozenset(p for binary, p in provided.items() if binary in for_modules)
-        preload = Preload(preloaded, essential, aliases, self.uses, wanted.by_distribution, self._label)
-        outside = {*provided, *graph.bundles}
-        users = [binary for binary in libraries if binary in reached and graph.closure([binary]) & outside]
-        written, warnings = add_preload(files, preload, users, self._environment, read)
-        self.findings += warnings
-        return Linked(wanted.added, tuple(written))
-
-    def _with_all_below(self, roots: Iterable[Provided]) -> list[Provided]:
-        ordered = sorted(roots, key=lambda provided: provided.binary.path)
-        return list(dict.fromkeys(other for root in ordered for other in self._linker.closure(root)))
-
-
-def _is_alias(binary: Binary) -> bool:
-    return not binary.elf.imports and len(binary.elf.needed) == 1 and len(binary.elf.loads) == 1
+            bare = [entry for entry in use.runtime.libraries if entry.bare_name]
+            for provided in self.linker.entries(use, bare):
+                binary, folders = provided.binary, tuple(self.linker.folders(provided))
+                if provided.entry and provided.entry.opened_as != binary.file_name:
+                    aliases[provided.entry.opened_as] = Need(
+                        binary.file_name, Origin.PROVIDER, binary, "", folders
+                    )
+        return aliases

@@ -47,6 +47,22 @@ class Toolkits:
                 return found if "*" in library.name else found[:1]
         return []
 
+    def holds(self, runtime: Runtime, library: Binary) -> bool:
+        """Whether it lies in one of the runtime's toolkits, or beside a library that only the runtime has."""
+        homes = (os.path.realpath(home) for home in (*self._named_homes(runtime), *runtime.default_homes))
+        if any(home != "/usr" and library.name.startswith(f"{home}/") for home in homes):
+            return True
+        own = [entry for entry in runtime.libraries if not entry.generic and entry.role != "driver"]
+        beside_it = () if self.is_system_copy(library) else _listing(library.folder)
+        return any(entry.matches(name) for name in beside_it for entry in own)
+
+    def mistaken_homes(self, runtime: Runtime) -> list[str]:
+        return [
+            name
+            for name in runtime.homes
+            if self._variables.get(name) and not os.path.isdir(self._variables[name])
+        ]
+
     def is_system_copy(self, library: Binary) -> bool:
         return self._host.is_system_folder(library.folder)
 

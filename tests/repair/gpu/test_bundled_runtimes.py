@@ -204,3 +204,11 @@ def test_drivers_and_stubs_are_never_bundled(project, mode):
     assert report["bundled"] == []
     if is_bundled:
         assert "is a stub" in next(f["cause"] for f in report["findings"] if f["code"] == "missing-library")
+
+
+def test_a_toolkit_without_its_data_or_with_its_code_elsewhere(project):
+    blas = project.library(
+        "librocblas.so.5", code='__attribute__((section(".rocm_kpack_ref"))) char ref[] = "x";'
+    )
+    project.extension(needs=[blas])
+    assert repair(project, project.build, expect=1)["codes"] == ["cannot-bundle", "missing-data"]

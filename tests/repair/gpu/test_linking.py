@@ -46,12 +46,71 @@ def test_the_catalog_serves_when_no_provider_is_installed(project, name, label, 
     assert report["requirements"] == [requirement + LINUX for requirement in requirements]
 
 
-def test_libtpu_is_linked_but_never_preloaded(project):
+def test_libtpu_is_loaded_only_with_the_module_that_links_it(project):
+    tpu = providers.provider(project.root, "libtpu", "0.0.42", {"libtpu/libtpu.so": {"value": 4}})
     needing(project, "libtpu.so")
     report = project.repair()
-    assert rpath(report) == ["$ORIGIN/../libtpu"]
-    assert report["requirements"][0].startswith("libtpu")
-    assert b"libtpu" not in members(report["path"]).get("p/_manywheel_preload.py", b"")
+    assert (rpath(report), report["requirements"][0].partition("<")[0]) == (["$ORIGIN/../libtpu"], "libtpu")
+    installed = project.install(report["path"])
+    assert "pip install 'libtpu" in installed.run("import p.e", expect=1).stderr
+    (installed.site / "other.pth").write_text(str(providers.environment(project.root, tpu).site))
+    assert (installed.mapped("import p", "libtpu"), installed.value()) == ([], 4)
+
+
+@pytest.mark.parametrize("declared", ["cuda-toolkit[cudart]==12.9.1", "nvidia-cuda-runtime<13"])
+def test_a_requirement_on_another_major_is_refused(project, declared):
+    needing(project, "libcudart.so.13")
+    assert project.repair(wheel=project.wheel(metadata=f"Requires-Dist: {declared}\n"), expect=1)[
+        "codes"
+    ] == ["wrong-provider"]
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "bounds"),
+    [("libnvToolsExt.so.1", "cu129", "<12.9,>=12"), ("libnvtx3interop.so.1", "cu126", "<13,>=12.9")],
+)
+def test_a_library_that_came_or_went_bounds_its_distribution(project, name, label, bounds):
+    needing(project, name)
+    assert project.repair("--local-version", label)["requirements"] == [f"nvidia-nvtx-cu12{bounds}{LINUX}"]
+
+
+def test_a_major_that_the_catalog_lacks_is_bundled_whole(project):
+    project.extension(needs=[project.library("libcudart.so.11.0"), project.library("libcusolver.so.11")])
+    report = project.repair()
+    assert (len(report["bundled"]), report["requirements"], report["codes"][0]) == (2, [], "unknown-runtime")
+
+
+def test_a_shared_name_from_elsewhere_is_not_the_runtimes(project):
+    mpi = project.library("libmpi.so.12", folder=project.build / "mpich")
+    project.extension(
+        needs=[
+            project.library("libsycl.so.9"),
+            project.library("libimf.so"),
+            mpi,
+            project.library("libshm.so.1"),
+        ]
+    )
+    assert [library["name"] for library in project.repair()["bundled"]] == ["libmpi.so.12", "libshm.so.1"]
+
+
+def test_what_cannot_be_as_asked_is_said(project):
+    needing(project, "libcudart.so.13")
+    linked = project.repair("--local-version", "cu132")["path"]
+    for flags in (["--runtime", "bundle"], ["--local-version", "cu130"]):
+        assert "already-linked" in project.repair(*flags, "-w", "again", wheel=linked, expect=1)["codes"]
+    assert project.repair("--local-version", "cpu")["codes"] == ["wrong-variant"]
+    assert project.repair(
+        wheel=project.wheel(metadata="Requires-Dist: cuda-toolkit[cudart]; extra == 'x'\n")
+    )["codes"] == ["extra-promoted"]
+    project.files["p/libold.so"] = project.library("libold.so", needs=[project.library("libcudart.so.12")])
+    assert project.repair()["codes"] == ["mixed-runtimes"]
+    del project.files["p/libold.so"]
+    needing(project, "libamdhip64.so.6")
+    assert project.repair("--runtime", "link", "--local-version", "rocm6.4", expect=1)["codes"] == [
+        "wrong-variant"
+    ]
+    project.extension()
+    assert project.repair("--runtime", "bundle-all")["codes"] == ["no-runtime"]
 
 
 def test_each_file_gets_the_path_for_its_own_depth(project):
@@ -86,6 +145,10 @@ def test_an_installed_provider_is_read_for_its_real_layout_and_version(project):
     report = project.repair("--python", providers.environment(project.root, old).python)
     assert rpath(report)[0] == "$ORIGIN/../cusparselt/lib"
     assert f"nvidia-cusparselt-cu12<1,>=0.6{LINUX}" in report["requirements"]
+    assert (
+        project.repair("-w", "again", wheel=report["path"])["path"].read_bytes()
+        == report["path"].read_bytes()
+    )
 
 
 def test_wheels_of_one_variant_agree_although_repaired_apart(project):
@@ -117,6 +180,7 @@ def test_without_a_label_the_toolkit_that_was_built_against_sets_the_bound(proje
         ("nvidia_cuda_runtime==13.0.96", []),
         ("cuda-toolkit[cudart,nvtx]==13.0.3", []),
         ("cuda-toolkit[nvtx]==13.0.3", ["nvidia-cuda-runtime<14,>=13"]),
+        ("nvidia-cuda-runtime; sys_platform == 'win32'", ["nvidia-cuda-runtime<14,>=13.2"]),
         ("torch", ["nvidia-cuda-runtime<14,>=13"]),
         ("nvidia-cuda-runtime; extra == 'gpu'", ["nvidia-cuda-runtime<14,>=13.2"]),
     ],
@@ -176,7 +240,14 @@ def test_any_provider(project):
     )
     python = providers.environment(project.root, mine).python
     report = project.repair("--provider", "Mine", "--python", python)
-    assert (report["bundled"], report["requirements"]) == ([], [f"mine<0.5,>=0.4.2{LINUX}"])
+    assert (report["bundled"], report["requirements"]) == (
+        [],
+        [f"mine==0.4.2{LINUX}"],
+    )  # the next has another hash
+    assert (
+        project.repair("-w", "again", wheel=report["path"])["path"].read_bytes()
+        == report["path"].read_bytes()
+    )
     assert rpath(report) == ["$ORIGIN/../mine/lib", "$ORIGIN/../mine/deep"]
     assert (
         "absent is not installed"

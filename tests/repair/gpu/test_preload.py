@@ -31,7 +31,9 @@ def test_provider_in_another_site_folder_wins_over_a_stale_copy(project, linked)
     (installed.site / "nvidia").mkdir()
     (installed.site / "nvidia/__init__.py").write_text("")  # as older NVIDIA wheels have
     assert installed.value("p", env={"LD_LIBRARY_PATH": stale.parent}) == 7
-    assert installed.mapped("import p", "libnvjpeg") == [other.site / CU13 / NAME]
+    assert installed.mapped("import p", "libnvjpeg", env={"LD_LIBRARY_PATH": stale.parent}) == [
+        other.site / CU13 / NAME
+    ]
 
 
 def test_a_soname_that_is_mapped_already_is_kept(project, linked):
@@ -47,7 +49,7 @@ def test_the_system_serves_when_the_provider_is_absent(project, linked):
     assert installed.value("p", env={"LD_LIBRARY_PATH": stale.parent}) == -1
     message = installed.run("import p", expect=1).stderr.splitlines()[-1]
     assert (
-        message == f"ImportError: p needs {NAME}, which was not found. "
+        message == f"ImportError: p.e needs {NAME}, which was not found. "
         "Install it with: pip install 'nvidia-nvjpeg<14,>=13.0'"
     )
 
@@ -80,7 +82,24 @@ def test_the_module_needs_only_the_standard_library_and_hides_no_old_bytecode(pr
         for node in ast.walk(tree)
         if isinstance(node, ast.Import | ast.ImportFrom)
     }
-    assert imported == {"os", "sys", "ctypes", "importlib.util"}
+    assert imported == {"os", "sys"}
+
+
+def test_only_the_modules_that_need_a_missing_library_fail(project, linked):
+    project.files["p/__init__.py"] = (
+        "try:\n from .e import value\nexcept ImportError:\n from .cpu import value"
+    )
+    project.extension("p/cpu.so", value=3)
+    installed = project.install(project.repair()["path"])
+    assert installed.value("p") == 3
+    installed.run("import importlib.util; assert importlib.util.find_spec('p.e')")
+
+
+def test_a_namespace_that_wheels_share_is_left_alone(project, linked):
+    shared = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"
+    project.files = {"space/__init__.py": shared, "space/a/__init__.py": ""}
+    project.extension("space/a/e.so", needs=[linked[2]], rpath="")
+    assert project.repair()["preloads"] == ["space/a/_manywheel_preload.py"]
 
 
 def test_a_package_inside_a_namespace_is_hooked(project, linked):

@@ -176,13 +176,14 @@ def test_declared_gpus_with_no_device_code_at_all(project):
 
 def test_vendor_and_bundled_code_is_never_touched(project, cuda_wheel):
     kernel = extract(cuda_wheel, MODULE)
-    project.files["p/libnvjpeg.so.13"] = project.files["p/own.so"] = kernel
+    project.files["p/libnvjpeg.so.11"] = project.files["p/libcutensor.so.2"] = project.files["p/own.so"] = (
+        kernel
+    )
     shutil.copy(kernel, project.root / "libother.so")
     flags = ["--ptx", "strip", "--include", project.root / "libother.so", "--lib-dir", "p/lib"]
     wheel = project.repair(*flags)["path"]
-    assert [
-        "compute_90" in listing(wheel, name) for name in ("own.so", "libnvjpeg.so.13", "libother.so")
-    ] == [False, True, True]
+    names = ("own.so", "libnvjpeg*", "libcutensor*", "libother.so")
+    assert ["compute_90" in listing(wheel, name) for name in names] == [False, True, True, True]
     assert members(project.repair(*flags, "-w", "again", wheel=wheel)["path"]) == members(wheel)
 
 

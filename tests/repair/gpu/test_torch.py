@@ -45,6 +45,7 @@ def test_a_torch_that_is_not_here_is_still_required(project):
     [
         ("2.14.0+cpu", "torch>=2", "", ["torch<2.15,>=2.14.0"]),
         ("2.14.1", "torch==2.14.1", "", []),
+        ("2.14.1", "torch==2.2.2; sys_platform == 'darwin'", "", ["torch<2.15,>=2.14.1"]),
         ("2.15.0.dev20261001+cpu", "numpy", "", ["torch==2.15.0.dev20261001"]),
         ("2.14.1", "numpy", "void aoti_torch_x(void); void *use = aoti_torch_x;", ["torch>=2.14"]),
         ("2.14.1", "torch>=2.10", "void aoti_torch_x(void); void *use = aoti_torch_x;", []),
@@ -89,7 +90,7 @@ def test_classic_rocm_comes_from_torch_under_torchs_name_for_it(project):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (None, "p needs torch<2.15,>=2.14.1. Install it with"),
+        (None, "p.e needs torch<2.15,>=2.14.1. Install it with"),
         (
             {"version": "2.13.0", "cuda": "13.0", "more": CUDA_PARTS},
             "was built for torch<2.15,>=2.14.1, but torch 2.13.0",
@@ -103,7 +104,30 @@ def test_the_wrong_torch_says_what_to_install(project, other, message):
     against(project, torch, "libc10_cuda.so", more=[project.library("libcudart.so.13")])
     wheel = project.repair("--local-version", "cu130")["path"]
     wheels = [providers.torch(project.root, **other).path] if other else []
-    last = Installed(project.root / "env", wheel, *wheels).run("import p", expect=1).stderr.splitlines()[-1]
+    last = Installed(project.root / "env", wheel, *wheels).run("import p.e", expect=1).stderr.splitlines()[-1]
     assert last.startswith("ImportError: ")
     assert message in last
     assert last.endswith("/whl/cu130")
+
+
+def test_a_library_opened_by_path_gets_a_warning_about_the_wrong_torch(project):
+    project.files["p/ops.so"] = project.library("ops.so", needs=[project.library("libc10_cuda.so")])
+    wheel = project.repair("--local-version", "cu130.torch2.14")["path"]
+    warned = project.install(wheel, providers.torch(project.root).path).run("import p").stderr
+    assert "p needs a torch built for CUDA 13" in warned
+
+
+def test_a_loose_requirement_is_not_mistaken_for_a_series(project):
+    project.extension(needs=[project.library("libtorch.so")])
+    wheel = project.repair(wheel=project.wheel(metadata="Requires-Dist: torch==2.*\n"))["path"]
+    assert project.install(wheel, providers.torch(project.root).path).value() == 2
+
+
+def test_doubtful_calls(project):
+    torch = providers.torch(project.root, cuda="12.6", more=CUDA_PARTS)
+    against(project, torch, "libc10_cuda.so")
+    assert project.repair("--local-version", "cu130", expect=1)["codes"] == ["wrong-variant"]
+    assert project.repair("--exclude", "libc10*")["codes"] == ["torch-excluded"]
+    against(project, torch, "libc10_cuda.so", more=[project.library("libcudart.so.12")])
+    codes = project.repair("--runtime", "bundle", env={"CUDA_HOME": "/absent"})["codes"]
+    assert codes[:2] == ["no-such-toolkit", "second-runtime"]

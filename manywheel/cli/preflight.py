@@ -66,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--smoke-timeout", type=float, metavar="SECONDS", help="for each script; default: 1800")
     add("--pass-env", action="append", metavar="NAME", help="let the scripts see this variable")
     add("--expect-fail", action="append", metavar="GLOB[:SPEC]", help="as in 'cuda/flex*:torch>=2.13,<2.15'")
-    add("--require-device", **switch, help="fail if a check was not run")
+    add("--require-device", **switch, help="fail if a device's check was not run")
 
 
 def options_from(config: Config | None, flags: Mapping[str, Any]) -> PreflightOptions:

@@ -12,6 +12,9 @@ from manywheel.preflight.expectations import Expectation
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.smoke import EXPECTED, FAILED, NOT_RUN, PASSED, Check
 
+_NEEDS_NO_DEVICE = "cpu/"
+_DEVICE_FIX = "run it where the device is, or drop --require-device"
+
 
 def judge_checks(
     checks: Sequence[Check], contents: Contents, options: PreflightOptions
@@ -42,6 +45,8 @@ def judge_checks(
     for name in options.pass_env:
         if name not in os.environ:
             findings.append(warning("pass-env-unset", f"--pass-env {name} names a variable that is not set"))
+    if options.require_device and all(check.name.startswith(_NEEDS_NO_DEVICE) for check in checks):
+        findings.append(error("device-required", "every smoke check was for the CPU", fix=_DEVICE_FIX))
     return judged, [*findings, *_not_run(checks, options.require_device)]
 
 
@@ -52,7 +57,7 @@ def _not_run(checks: Sequence[Check], require_device: bool) -> Iterator[Finding]
             by_reason.setdefault(check.detail or "no reason was given", []).append(check.name)
     for reason, names in by_reason.items():
         cause = f"not run: {', '.join(names)}: {reason}"
-        if require_device:
-            yield error("device-required", cause, fix="run it where the device is, or drop --require-device")
+        if require_device and not all(name.startswith(_NEEDS_NO_DEVICE) for name in names):
+            yield error("device-required", cause, fix=_DEVICE_FIX)
         else:
             yield note("smoke-not-run", cause)

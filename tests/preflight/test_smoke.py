@@ -67,6 +67,14 @@ def test_not_run_is_never_a_pass(project):
     assert smoke(project, "", expect=1)["checks"] == {"use.py": "not run"}
 
 
+def test_require_device_is_about_the_devices_checks(project):
+    on_cpu = "report('cpu/a', 'passed'); report('cpu/b', 'not run', 'no such kernel')"
+    assert smoke(project, f"{on_cpu}; report('cuda/a', 'passed')", "--require-device")["codes"] == [
+        "smoke-not-run"
+    ]
+    assert "for the CPU" in smoke(project, on_cpu, "--require-device", expect=1)["causes"]["device-required"]
+
+
 def test_known_failures_from_the_config(project):
     (project.root / "config.yml").write_text(
         "preflight: {expect_fail: ['flex*:p>=1,<2', fixed, typo, 'old:<1', 'other:torch>=2']}"

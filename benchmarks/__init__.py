@@ -1,1 +1,1 @@
-"""Time a repair of raw torch beside its peers, and hold it to the speed targets. Run `make bench`."""
+"""Time manywheel beside its peers, and hold it to the speed targets. Run `make bench`."""

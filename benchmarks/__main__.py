@@ -1,4 +1,4 @@
-"""Time a repair of raw torch beside its peers. Exits with 1 if a target is missed or a contender fails."""
+"""Time manywheel beside its peers. Exits with 1 if a target is missed or a contender fails."""
 
 from __future__ import annotations
 
@@ -7,74 +7,103 @@ import json
 import platform
 import re
 import sys
+import tempfile
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import report
-from benchmarks.contenders import CONTENDERS, TARGETS
+from benchmarks import docs, report
+from benchmarks.contenders import BY_NAME, CONTENDERS, TARGETS, Contender
+from benchmarks.inputs import INPUTS
 from benchmarks.measure import ContenderError, Measurement, measure
-from ci.fetch_inputs import CACHE, find
-from ci.raw_torch import PUBLISHED, cached_raw_wheel
+from benchmarks.steps import InputError
+from ci.fetch_inputs import CACHE
 from manywheel.cores import usable_cores
 
 RESULTS = CACHE / "bench.json"
 
 
-def describe_setup(wheel: Path) -> dict[str, str]:
+def describe_setup() -> dict[str, str]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     tools = ", ".join(
-        f"{name} {version(name)}" for name in ("manywheel", "auditwheel", "patchelf", "zlib-ng")
+        f"{name} {version(name)}" for name in ("manywheel", "auditwheel", "patchelf", "zlib-ng", "pip")
     )
     return {
         "machine": f"{model[1] if model else platform.machine()}, {usable_cores()} usable cores",
         "tools": f"Python {platform.python_version()}, {tools}",
-        "input": f"{wheel.name}, {wheel.stat().st_size / 1e6:.1f} MB",
     }
 
 
-def run_contenders(names: list[str], wheel: Path) -> tuple[dict[str, Measurement], dict[str, str]]:
-    with wheel.open("rb") as file:  # so that the first contender does not pay for a cold page cache
-        while file.read(1 << 20):
-            pass
+def make_inputs(contenders: list[Contender], scratch: Path) -> dict[str, Path]:
+    wheels = {}
+    for name in dict.fromkeys(contender.input for contender in contenders):
+        (scratch / name).mkdir()
+        wheels[name] = INPUTS[name].make(scratch / name)
+    return wheels
+
+
+def run_contenders(
+    contenders: list[Contender], wheels: Mapping[str, Path]
+) -> tuple[dict[str, Measurement], dict[str, str]]:
     results, failures = {}, {}
-    for contender in CONTENDERS:
-        if contender.name in names:
-            print(f"running {contender.description}", file=sys.stderr)
-            try:
-                results[contender.name] = measure(contender, wheel, CACHE)
-            except ContenderError as error:
-                failures[contender.name] = str(error)
-                print(f"{contender.name} failed: {error}", file=sys.stderr)
+    for contender in contenders:
+        print(f"running {contender.name}: {contender.description}", file=sys.stderr)
+        wheel = wheels[contender.input]
+        with wheel.open("rb") as file:  # so that no contender pays for a cold page cache
+            while file.read(1 << 20):
+                pass
+        try:
+            results[contender.name] = measure(contender, wheel, CACHE)
+        except ContenderError as error:
+            failures[contender.name] = str(error)
+            print(f"{contender.name} failed: {error}", file=sys.stderr)
     return results, failures
 
 
-def main() -> int:
-    names = [contender.name for contender in CONTENDERS]
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", action="extend", choices=names, help="run just these contenders")
-    chosen = parser.parse_args().only or names
-    source = find(PUBLISHED["cpu"])
-    if source is None:
-        parser.error("torch has not been downloaded; run: python ci/fetch_inputs.py bench")
-    wheel = cached_raw_wheel(source, "cpu")
-
-    setup = describe_setup(wheel)
-    print(*(f"{key}: {value}" for key, value in setup.items()), sep="\n", flush=True)
-    results, failures = run_contenders(chosen, wheel)
+def run(names: list[str], update_docs: bool) -> int:
+    if update_docs:
+        docs.require_updatable(docs.PAGE, names)  # now, not after minutes of work
+    setup = describe_setup()
+    chosen = [contender for contender in CONTENDERS if contender.name in names]
+    CACHE.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=CACHE) as scratch:
+        wheels = make_inputs(chosen, Path(scratch))
+        inputs = {name: INPUTS[name].describe(wheel) for name, wheel in wheels.items()}
+        results, failures = run_contenders(chosen, wheels)
     rows = report.figures(results)
-    print("", report.table(rows), "", *(report.describe(target, rows) for target in TARGETS), sep="\n")
+    text = report.render(setup, inputs, rows)
 
     verdicts = [report.verdict(target, rows) for target in TARGETS]
     document = {
         **setup,
+        "inputs": inputs,
         "contenders": {name: {**rows[name], "run_seconds": results[name].run_seconds} for name in rows},
         "failures": failures,
         "targets": [{**asdict(target), "verdict": report.verdict(target, rows)} for target in TARGETS],
     }
     RESULTS.write_text(json.dumps(document, indent=2) + "\n")
-    print(f"\nwrote {RESULTS}")
+    print(f"\n{text}\n\nwrote {RESULTS}", flush=True)
+    if update_docs:
+        docs.update(docs.PAGE, results, text)
+        print(f"wrote {docs.PAGE}")
     return 1 if failures or "missed" in verdicts else 0
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "--only", nargs="+", action="extend", choices=BY_NAME, help="run just these contenders"
+    )
+    parser.add_argument(
+        "--update-docs", action="store_true", help="write a whole run into docs/benchmarks.md"
+    )
+    options = parser.parse_args(arguments)
+    try:
+        return run(options.only or list(BY_NAME), options.update_docs)
+    except (InputError, docs.DocsError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def measure(contender: Contender, wheel: Path, scratch: Path) -> Measurement:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=scratch) as folder:
             runs.append(_run_once(contender, wheel, Path(folder)))
     return Measurement(
-        tuple(run.seconds for run in runs),
+        tuple(seconds for run in runs for seconds in run.run_seconds),
         max(run.own_memory for run in runs),
         max(run.child_memory for run in runs),
         max(run.temporary_disk for run in runs),
@@ -62,7 +63,7 @@ def _run_once(contender: Contender, wheel: Path, folder: Path) -> Measurement:
     start = time.perf_counter()
     # Run away from the checkout, where manywheel would read ci/manywheel.yml.
     with subprocess.Popen(
-        command, cwd=folder, env=_environment(temporary), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command, cwd=folder, env=environment(temporary), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as process:
         watcher = DiskWatcher(process.pid, temporary, output)
         watcher.start()
@@ -79,10 +80,18 @@ def _run_once(contender: Contender, wheel: Path, folder: Path) -> Measurement:
         raise ContenderError("it did not write one wheel with libgomp in it, so its time means nothing")
     own, children = map(int, peaks.read_text().split())
     size = sum(path.stat().st_size for path in results)
-    return Measurement((seconds,), own, children, watcher.peak(results), size)
+    samples = _printed_seconds(log) if contender.times_itself else (seconds,)
+    return Measurement(samples, own, children, watcher.peak(results), size)
 
 
-def _environment(temporary: Path) -> dict[str, str]:
+def _printed_seconds(log: str) -> tuple[float, ...]:
+    samples = tuple(map(float, re.findall(r"^seconds: (\S+)$", log, re.MULTILINE)))
+    if not samples:
+        raise ContenderError("it printed no times")
+    return samples
+
+
+def environment(temporary: Path) -> dict[str, str]:
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith(_STEERING_VARIABLES)
     }

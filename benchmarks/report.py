@@ -1,44 +1,50 @@
-"""From measurements to figures, verdicts and a table."""
+"""From measurements to figures, verdicts and Markdown that also reads well in a terminal."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from benchmarks.contenders import BASELINE, CONTENDERS, Target
+from benchmarks.contenders import BY_NAME, TARGETS, Contender, Target
 from benchmarks.measure import Measurement
 
-Figures = dict[str, float | None]  # None where a figure does not apply, or the baseline did not run
+Figures = dict[str, float | None]  # None where a figure does not apply, or the peer did not run
 
 _MB = 1e6
 _COLUMNS = {
     "seconds": ("Time", "{:.2f} s"),
-    "speedup": ("vs auditwheel", "{:.1f}x"),
+    "runs": ("Runs", "{}"),
+    "speedup": ("Speedup", "{:.1f}x"),
     "own_memory_mb": ("Own memory", "{:.0f} MB"),
-    "child_memory_mb": ("patchelf", "{:.0f} MB"),
+    "child_memory_mb": ("Largest child", "{:.0f} MB"),
     "temporary_disk_mb": ("Temp disk", "{:.0f} MB"),
     "size_mb": ("Output", "{:.1f} MB"),
-    "size_ratio": ("vs auditwheel", "{:.3f}x"),
+    "size_ratio": ("Size vs peer", "{:.3f}x"),
 }
 _NOTES = """\
 Times are medians. Memory is the kernel's high-water mark; disk is sampled, so a brief peak can be missed.
-<=: Linux starts a child's mark at its parent's, so a child smaller than its parent shows only a bound."""
+`<=`: Linux starts a child's mark at its parent's, so a child smaller than its parent shows only a bound."""
 
 
 def figures(results: Mapping[str, Measurement]) -> dict[str, Figures]:
-    baseline = results.get(BASELINE)
-    return {
-        name: {
-            "seconds": result.seconds,
-            "speedup": baseline.seconds / result.seconds if baseline else None,
-            "own_memory_mb": result.own_memory / _MB,
-            "child_memory_mb": result.child_memory / _MB or None,
-            "temporary_disk_mb": result.temporary_disk / _MB,
-            "size_mb": result.output_size / _MB or None,
-            "size_ratio": result.output_size / baseline.output_size
-            if baseline and result.output_size
-            else None,
-        }
-        for name, result in results.items()
+    return {name: _figures_of(BY_NAME[name], results) for name in results}
+
+
+def _figures_of(contender: Contender, results: Mapping[str, Measurement]) -> Figures:
+    result = results[contender.name]
+    peer = results.get(contender.peer) if contender.peer else None
+    times: Figures = {
+        "seconds": result.seconds,
+        "runs": len(result.run_seconds),
+        "speedup": peer.seconds / result.seconds if peer else None,
+    }
+    if contender.only_time:
+        return dict.fromkeys(_COLUMNS) | times
+    return times | {
+        "own_memory_mb": result.own_memory / _MB,
+        "child_memory_mb": result.child_memory / _MB or None,
+        "temporary_disk_mb": result.temporary_disk / _MB,
+        "size_mb": result.output_size / _MB or None,
+        "size_ratio": result.output_size / peer.output_size if peer and result.output_size else None,
     }
 
 
@@ -49,24 +55,45 @@ def verdict(target: Target, rows: Mapping[str, Figures]) -> str:
     return "met" if (value >= target.bound if target.at_least else value <= target.bound) else "missed"
 
 
-def describe(target: Target, rows: Mapping[str, Figures]) -> str:
-    line = f"{verdict(target, rows):<12}  {target.contender}: {target.description.format(target.bound)}"
-    row = rows.get(target.contender, {})
-    return line if row.get(target.figure) is None else f"{line} ({_cell(row, target.figure)})"
+def render(setup: Mapping[str, str], inputs: Mapping[str, str], rows: Mapping[str, Figures]) -> str:
+    """`inputs` describes each input that was used, by name."""
+    parts = ["\n".join(f"- {key.capitalize()}: {value}" for key, value in setup.items())]
+    for name, description in inputs.items():
+        if own := {contender: row for contender, row in rows.items() if BY_NAME[contender].input == name}:
+            parts += [f"{description}:", table(own)]
+    return "\n\n".join([*parts, _NOTES, _targets_table(rows)])
 
 
 def table(rows: Mapping[str, Figures]) -> str:
-    titles = {contender.name: contender.description for contender in CONTENDERS}
-    lines = [["", *(heading for heading, _ in _COLUMNS.values())]]
-    lines += [[titles[name], *(_cell(row, key) for key in _COLUMNS)] for name, row in rows.items()]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    text = ("  ".join([title.ljust(first), *map(str.rjust, cells, widths)]) for title, *cells in lines)
-    return "\n".join([*text, "", _NOTES])
+    keys = [key for key in _COLUMNS if any(row[key] is not None for row in rows.values())]
+    lines = [["Name", "What", "Peer", *(_COLUMNS[key][0] for key in keys)]]
+    for name, row in rows.items():
+        contender = BY_NAME[name]
+        lines.append([name, contender.description, contender.peer or "-", *(_cell(row, key) for key in keys)])
+    return _markdown(lines)
+
+
+def _targets_table(rows: Mapping[str, Figures]) -> str:
+    lines = [["Name", "Target", "Measured", "Verdict"]]
+    for target in TARGETS:
+        measured = _cell(rows.get(target.contender, {}), target.figure)
+        lines.append(
+            [target.contender, target.description.format(target.bound), measured, verdict(target, rows)]
+        )
+    return _markdown(lines)
+
+
+def _markdown(lines: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in ruled)
 
 
 def _cell(row: Figures, key: str) -> str:
-    value = row[key]
+    value = row.get(key)
     if value is None:
         return "-"
+    if key == "seconds" and value < 0.1:
+        return f"{value * 1000:.1f} ms"
     only_a_bound = key == "child_memory_mb" and value <= (row["own_memory_mb"] or 0)
     return ("<=" if only_a_bound else "") + _COLUMNS[key][1].format(value)

@@ -13,14 +13,14 @@ from benchmarks.measure import ContenderError, Measurement, measure
 MB = 10**6
 
 
-def measure_program(folder, source, writes_wheel=False):
+def measure_program(folder, source, **options):
     prelude = "import os, subprocess, sys, tempfile, time, zipfile\nos.chdir(sys.argv[1])\n"
 
     def command(_, output):
         (output.parent / "program.py").write_text(prelude + textwrap.dedent(source))
         return ["program", str(output)]
 
-    return measure(Contender("program", "", command, runs=1, writes_wheel=writes_wheel), folder, folder)
+    return measure(Contender("program", "", command, "", runs=1, **options), folder, folder)
 
 
 def test_brief_peaks_of_a_tool_and_its_child_are_seen_apart(tmp_path):
@@ -62,6 +62,13 @@ def test_temporary_disk_counts_nameless_files_and_litter_but_not_the_result(tmp_
 def test_a_contender_that_did_not_do_the_job_gets_no_time(tmp_path, source, message):
     with pytest.raises(ContenderError, match=message):
         measure_program(tmp_path, source, writes_wheel=True)
+
+
+def test_a_contender_that_times_itself_is_not_held_to_the_wall_clock(tmp_path):
+    source = "print('noise', 'seconds: 1e-05', 'seconds: 70', 'seconds: 900', sep='\\n')"
+    assert measure_program(tmp_path, source, times_itself=True).seconds == 70
+    with pytest.raises(ContenderError, match="no times"):
+        measure_program(tmp_path, "", times_itself=True)
 
 
 def test_targets_are_met_missed_or_not_measured():

@@ -5,15 +5,18 @@ from __future__ import annotations
 import functools
 import posixpath
 import re
+import string
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+from packaging.utils import canonicalize_name
 
 from manywheel.check.assumptions import PRELOAD_MODULE, TORCH, relies_on_torch
 from manywheel.check.providers import Offer, Providers
 from manywheel.check.subject import Subject, is_entry_point, is_module
 from manywheel.findings import Finding, Severity, note, warning
-from manywheel.loader.layout import Binary, Layout, is_portable
+from manywheel.loader.layout import Binary, Layout, is_portable, is_within
 from manywheel.loader.platform import Platform
 from manywheel.loader.policy import is_libpython
 from manywheel.loader.search import Link, Process
@@ -40,10 +43,8 @@ class Closure:
         self._catalog = subject.options.catalog
         self._policy = platform.policies[-1]
         self._own = set(subject.binaries)
-        self._by_name: dict[str, Binary] = {}
-        for binary in (binary for binary in subject.binaries if not binary.elf.is_program):
-            self._by_name.setdefault(binary.file_name, binary)
-            self._by_name.setdefault(binary.elf.soname, binary)
+        libraries = [binary for binary in reversed(subject.binaries) if not binary.elf.is_program]
+        self._by_name = {b.elf.soname: b for b in libraries} | {b.file_name: b for b in libraries}
         needed = {name for binary in self._own for name in binary.elf.needed}
         self.providers = Providers(subject, platform)
         # torch loads its own copy of a runtime first, whatever the wheel holds under that soname.
@@ -148,14 +149,13 @@ class Closure:
         return "".join(self._subject.text(f"{folder}/{PRELOAD_MODULE}.py") for folder in hooked)
 
     @functools.cached_property
+    def _sources(self) -> dict[str, str]:
+        files = self._subject.inventory.files
+        return {n: self._subject.text(n) for n in files if n.endswith(".py") and PRELOAD_MODULE not in n}
+
+    @functools.cached_property
     def _hand_written_loaders(self) -> dict[str, str]:
-        names = (
-            name
-            for name in self._subject.inventory.files
-            if name.endswith(".py") and PRELOAD_MODULE not in name
-        )
-        texts = ((name, self._subject.text(name)) for name in names)
-        return {name: text for name, text in texts if _LOADS_BY_HAND.search(text)}
+        return {name: text for name, text in self._sources.items() if _LOADS_BY_HAND.search(text)}
 
     def _explain(self, load: Load, link: Link, chain: str) -> Finding:
         code, is_certain, cause, fix = self._diagnose(load, link)
@@ -172,6 +172,9 @@ class Closure:
         if library := self._by_name.get(name) or (offer and offer.binary):
             if first := self._may_load_first(load, library, offer):
                 return "load-order", False, f"which it finds only if {first} has loaded it", _REPAIR
+            if library.file_name != name and not offer:
+                cause = f"but it is shipped under another name, as {library.name}"
+                return "unreachable-library", True, cause, _REPAIR
             return "unreachable-library", True, f"but no search path leads to {library.name}", _REPAIR
         for runtime, entry in self._catalog.matches(name):
             if entry.distribution and not entry.generic:
@@ -186,17 +189,25 @@ class Closure:
         return "missing-library", True, cause, f"{_REPAIR}, or pass --exclude {name} if users supply it"
 
     def _may_load_first(self, load: Load, library: Binary, offer: Offer | None) -> str:
-        if load.root.elf.is_program or load.severity != "error":
+        if load.root.elf.is_program:
             return ""
         if offer and not offer.is_in_catalog:
             return f"`import` of {offer.distribution}"
         others = (other for other in self.loads if other is not load and is_module(other.root))
         if module := next((other.root.name for other in others if library in other.mapped), None):
             return module
-        words = (library.file_name.partition(".")[0].removeprefix("lib"), ".so")
-        return next(
-            (n for n, text in self._hand_written_loaders.items() if any(w in text for w in words)), ""
-        )
+        return self._loaded_by_hand(library) if is_module(load.root) else ""
+
+    def _loaded_by_hand(self, library: Binary) -> str:
+        """The Python file that may load it."""
+        loaders = self._hand_written_loaders
+        stem = library.file_name.partition(".")[0]
+        words = (stem.removeprefix("lib"), ".so")
+        direct = (name for name, text in loaders.items() if any(word in text for word in words))
+        # Another file may hand the name to a loader, with its version filled in.
+        quoted = re.compile(rf"""["']{re.escape(stem.rstrip(string.digits))}""")
+        callers = (name for name, text in self._sources.items() if loaders and quoted.search(text))
+        return next(direct, "") or next(callers, "")
 
     def _likely_suppliers(self, link: Link) -> list[str]:
         """Unread requirements, if one has a kindred name or the binary looks outside its wheel."""
@@ -214,6 +225,19 @@ class Closure:
             for e in binary.elf.search_path
             if is_portable(e, binary.folder)
         )
-        return kindred or (
-            unread if any(not self._layout.has_folder(folder or "") for folder in folders) else []
-        )
+        return kindred or (unread if any(map(self._is_shared, folders)) else [])
+
+    def _is_shared(self, folder: str | None) -> bool:
+        """Whether other distributions may install there: a common prefix, or a namespace package."""
+        site = self._subject.environment.site
+        if folder is None or not is_within(folder, site):
+            return True
+        parts = folder.removeprefix(site).split("/")[1:]
+        if not parts:
+            return False
+        is_own = canonicalize_name(parts[0].removesuffix(".libs")) == self._subject.project
+        is_bundle = parts[0].endswith(".libs")
+        if not self._layout.has_folder(folder):  # PyQt's libraries install into its bindings' package
+            return not (is_own and is_bundle)
+        packages = ("/".join([site, *parts[: depth + 1], "__init__.py"]) for depth in range(len(parts)))
+        return not (is_own or is_bundle or any(package in self._layout.files for package in packages))

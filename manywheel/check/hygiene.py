@@ -60,8 +60,12 @@ def binary_findings(subject: Subject, essential: Collection[Binary]) -> Iterator
 
 def _search_path(binary: Binary, severity: Severity) -> Iterator[Finding]:
     elf = binary.elf
-    if entries := [entry or "." for entry in elf.search_path if not is_portable(entry, binary.folder)]:
-        cause = f"looks for libraries in {', '.join(entries)}, where a user's machine may have anything"
+    # An empty entry means the current folder, but the loader skips a path that is empty as a whole.
+    entries = () if elf.search_path == ("",) else dict.fromkeys(elf.search_path)
+    if places := [
+        entry or "the current folder" for entry in entries if not is_portable(entry, binary.folder)
+    ]:
+        cause = f"looks for libraries in {', '.join(places)}, where a user's machine may have anything"
         yield warning("build-path", cause, file=binary.name, fix=_REPAIR)
     if elf.is_program and elf.interpreter and not _STANDARD_LOADER.fullmatch(elf.interpreter):
         cause = f"runs only where there is a loader at {elf.interpreter}"
@@ -119,6 +123,10 @@ def _duplicates(subject: Subject) -> Iterator[Finding]:
         same_build = first.setdefault(elf.build_id or binary, binary)
         if other := next((other for other in (same_bytes, same_build) if other is not binary), None):
             cause = f"is {other.name} again; if both are loaded, each has its own globals"
+            if elf.soname and (elf.soname, binary.folder) == (other.elf.soname, other.folder):
+                # What was a link before zipping. The loader maps one file for each soname.
+                size = size_text(subject.inventory.files[binary.name].member.size)
+                cause = f"is a full copy of {other.name}, which takes another {size}"
             yield warning(
                 "duplicate-library",
                 cause,

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 
 from packaging.version import InvalidVersion, Version
 
+from manywheel.archive.wheelname import WheelName
 from manywheel.check.subject import Subject, is_entry_point, is_module
 from manywheel.findings import Finding, error, warning
 from manywheel.inventory import Identity, parse_requirement
 from manywheel.loader.compliance import complies, violations
 from manywheel.loader.layout import Binary
-from manywheel.loader.platform import Platform, foreign_binaries, linux_tags
+from manywheel.loader.platform import Platform, PlatformTag, foreign_binaries, linux_tags
 from manywheel.loader.policy import Policy
 
 _SUFFIX = re.compile(r"\.cpython-(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.so$")
+_ONE_FOR_EACH = "build one wheel for each platform"
 
 
 def best_policy(subject: Subject, platform: Platform) -> Policy | None:
@@ -31,11 +33,11 @@ def best_policy(subject: Subject, platform: Platform) -> Policy | None:
 def platform_findings(subject: Subject, platform: Platform, best: Policy | None) -> Iterator[Finding]:
     tags = linux_tags(subject.inventory.identity.name)
     retag = f"`manywheel repair` gives it {best.tag}" if best else "run `manywheel repair` on it"
+    shipped = {file.elf.architecture for file in subject.inventory.files.values() if file.elf}
     if not tags:
         report = error if any(map(is_entry_point, subject.binaries)) else warning
-        yield report(
-            "wrong-architecture", f"is tagged `any`, but has binaries for {platform.architecture}", fix=retag
-        )
+        cause = f"is tagged `any`, but has binaries for {', '.join(sorted(shipped))}"
+        yield report("wrong-architecture", cause, fix=retag if len(shipped) == 1 else _ONE_FOR_EACH)
         return
     yield from foreign_binaries(
         {name: f.elf for name, f in subject.inventory.files.items() if f.elf}, platform
@@ -44,7 +46,6 @@ def platform_findings(subject: Subject, platform: Platform, best: Policy | None)
         yield warning("unportable-tag", "is tagged plain `linux`, which promises nothing", fix=retag)
     for tag in dict.fromkeys(tags):
         has_other_libc = tag.libc not in (None, platform.libc) and any(b.elf.libc for b in subject.binaries)
-        shipped = {file.elf.architecture for file in subject.inventory.files.values() if file.elf}
         if tag.architecture not in shipped or has_other_libc:
             cause = f"is tagged for {tag.architecture} with {tag.libc or 'any libc'}"
             cause += f", but its binaries are for {platform.architecture} with {platform.libc}"
@@ -101,7 +102,7 @@ def identity_findings(identity: Identity) -> Iterator[Finding]:
     if listed != set(name.tags):
         written = ", ".join(sorted(listed)) or "nothing"
         cause = f"the file name says {', '.join(name.tags)}, but WHEEL says {written}"
-        report = warning if listed & set(name.tags) else error
+        report = warning if any(_fits(tag, name) for tag in listed) else error
         yield report(
             "metadata-mismatch", cause, fix="retag it with `manywheel repair` instead of renaming it"
         )
@@ -115,6 +116,22 @@ def identity_findings(identity: Identity) -> Iterator[Finding]:
                 f"pip refuses `Requires-Dist: {text}`",
                 fix="use --drop-require and --require",
             )
+
+
+def _fits(listed: str, name: WheelName) -> bool:
+    """Whether a tag suits the machines that the file name admits. If none does, `pip check` fails there."""
+    if listed in name.tags:
+        return True
+    interpreter, _, platform = listed.rpartition("-")
+    if interpreter not in ("py3-none", *(tag.rpartition("-")[0] for tag in name.tags)):
+        return False
+    own = PlatformTag.parse(platform)
+    return platform == "any" or any(
+        own
+        and own.architecture == tag.architecture
+        and (not own.libc or (own.libc == tag.libc and own <= tag))
+        for tag in linux_tags(name)
+    )
 
 
 def _expanded(line: str) -> list[str]:

@@ -201,3 +201,53 @@ def test_a_version_that_the_shipped_library_lacks(project, check):
             project.extension(needs=[a], rpath="$ORIGIN")
     assert check()["seen"] == ["error missing-version p/e.so"]
     assert not imports(project)
+
+
+@pytest.mark.parametrize(("library", "spelling"), [("libzed.so", "'libzed'"), ("libzed4.so", "f'libzed{4}'")])
+def test_a_library_whose_name_is_handed_to_a_loader_in_another_file(project, check, library, spelling):
+    project.files[f"p/{library}"] = zed = project.library(library)
+    project.extension(needs=[zed], rpath="")
+    project.files["p/util.py"] = (
+        "import ctypes, p\ndef load(name, suffix='so'): ctypes.CDLL(f'{p.__path__[0]}/{name}.{suffix}')"
+    )
+    assert check()["seen"] == ["error unreachable-library p/e.so"]
+    project.files["p/__init__.py"] = f"from p.util import load; load({spelling})"
+    assert check()["seen"] == ["warning load-order p/e.so"]
+    assert imports(project)
+
+
+@pytest.mark.parametrize(
+    ("member", "rpath", "seen"),
+    [
+        ("prefix/lib/site/q/e.so", "$ORIGIN/../..", "warning unverified-library"),
+        ("p-1.data/data/lib/e.so", "$ORIGIN", "warning unverified-library"),
+        ("p/lib/e.so", "$ORIGIN", "error missing-library"),
+        ("p/e.so", "$ORIGIN/Qt/lib", "warning unverified-library"),
+        ("p/e.so", "$ORIGIN/../other.libs", "warning unverified-library"),
+        ("p/e.so", "$ORIGIN/../p.libs", "error missing-library"),
+        ("e.so", "$ORIGIN", "error missing-library"),
+    ],
+)
+def test_a_requirement_may_install_into_a_shared_folder(project, check, member, rpath, seen):
+    project.extension(member, needs=[project.library("libzed.so")], rpath=rpath)
+    assert check(metadata="Requires-Dist: not-installed\n")["seen"] == [f"{seen} {member}"]
+    assert check()["seen"] == [f"error missing-library {member}"]
+
+
+def test_the_file_that_the_loader_wants_is_the_one_named(project, check):
+    project.files["p/lib/liba.so"] = a = project.library("liba.so.1")
+    project.extension(needs=[a], rpath="")
+    assert "shipped under another name, as p/lib/liba.so\n" in check()["text"]
+    project.files["p/lib/liba.so.1"] = a
+    text = check()["text"]
+    assert "no search path leads to p/lib/liba.so.1\n" in text
+    assert "is a full copy of p/lib/liba.so," in text
+
+
+def test_a_plugin_finds_what_an_extension_has_loaded(project, check):
+    project.files["p/liba.so"] = a = project.library("liba.so")
+    project.files["p/plugins/libb.so"] = project.library("libb.so", needs=[a], rpath="")
+    assert check()["seen"] == ["warning unreachable-library p/plugins/libb.so"]
+    project.extension(needs=[a], rpath="$ORIGIN")
+    assert check()["seen"] == ["warning load-order p/plugins/libb.so"]
+    assert imports(project, code="import ctypes, p.e; ctypes.CDLL(p.__path__[0] + '/plugins/libb.so')")

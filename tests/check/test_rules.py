@@ -294,3 +294,35 @@ def test_the_manual_lists_every_code():
         r"^\| `([a-z-]+)` \| (.*) \|$", (REPOSITORY / "docs/check.md").read_text(), re.MULTILINE
     )
     assert dict(rows) == CODES
+
+
+@pytest.mark.parametrize(
+    ("listed", "severity"),
+    [
+        (f"{BOTH}-linux_{ARCH}", "warning"),
+        (f"{BOTH}-manylinux2014_{ARCH}", "warning"),
+        ("py3-none-any", "warning"),
+        (f"{BOTH}-manylinux_2_39_{ARCH}", "error"),
+        (f"{BOTH}-linux_s390x", "error"),
+        (f"cp38-cp38-linux_{ARCH}", "error"),
+    ],
+)
+def test_a_stale_tag_in_wheel_is_an_error_only_if_pip_check_would_fail(project, check, listed, severity):
+    project.extension()
+    renamed = project.wheel(listed).rename(project.root / f"p-1-{TAG}.whl")
+    assert check(wheel=renamed)["seen"] == [f"{severity} metadata-mismatch"]
+
+
+def test_an_empty_entry_in_a_search_path_is_the_current_folder(project, check):
+    project.extension(rpath="$ORIGIN:")
+    assert "looks for libraries in the current folder" in check()["text"]
+    project.extension("p/e.so", "-Wl,-rpath=")
+    assert check()["seen"] == []
+
+
+def test_a_wheel_for_any_platform_with_a_library_for_each(project, check):
+    for project.cc in ("gcc", "s390x-linux-gnu-gcc"):
+        project.files[f"p/{project.cc}/liba.so"] = project.library("liba.so").read_bytes()
+    report = check(tag="py3-none-any")
+    assert report["seen"] == ["warning wrong-architecture"]
+    assert ARCH in report["text"] and "s390x" in report["text"]

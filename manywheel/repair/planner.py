@@ -14,7 +14,8 @@ from manywheel.inventory import Inventory, requirements
 from manywheel.loader.layout import Environment, install_conflicts
 from manywheel.loader.platform import Platform, detect_platform
 from manywheel.repair import metadata, provenance
-from manywheel.repair.binaries import BinaryPlanner, Outcome
+from manywheel.repair.binaries import Outcome, plan_binaries
+from manywheel.repair.context import Context
 from manywheel.repair.options import RepairOptions
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import Plan, PlannedFile
@@ -34,7 +35,9 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
         platform = _platform_to_include_for(options)
     outcome = Outcome(old.name.platforms)
     if platform:
-        outcome = BinaryPlanner(staged, old, platform, options, excluded, read).plan()
+        outcome = plan_binaries(
+            Context(old, platform, options, excluded, read, staged.files, findings), staged.aliases
+        )
     findings += install_conflicts(staged.files, Environment(old.name))
     is_pure = not any(file.elf for file in staged.files.values())
     if is_pure and not options.allow_pure_python_wheel and not has_errors(findings):

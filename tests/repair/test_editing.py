@@ -191,6 +191,13 @@ def test_a_file_that_patchelf_has_rearranged_is_not_stripped(project):
     assert project.install(report["path"]).value() == 1
 
 
+def test_patcher_none_forbids_edits(project):
+    project.extension()
+    project.repair("--patcher", "none")
+    project.extension(rpath="/build")
+    assert project.repair(env={"AUDITWHEEL_PATCHER": "none"}, expect=1)["codes"] == ["edit-forbidden"]
+
+
 def test_a_binary_for_another_machine_is_left_alone(project):
     project.extension()
     project.cc = "aarch64-linux-gnu-gcc"

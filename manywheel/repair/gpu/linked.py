@@ -3,39 +3,33 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from manywheel.check.assumptions import TORCH
 from manywheel.check.subject import is_module
-from manywheel.findings import Finding, warning
+from manywheel.findings import warning
 from manywheel.loader.layout import Binary, Environment
+from manywheel.repair.context import Context
 from manywheel.repair.gpu.linking import Provided
 from manywheel.repair.gpu.packages import add_preload
 from manywheel.repair.gpu.preload import Preload
 from manywheel.repair.gpu.requirements import Declared, Requirements
 from manywheel.repair.gpu.supply import Supply
 from manywheel.repair.graph import Graph
-from manywheel.repair.plan import PlannedFile
+from manywheel.repair.metadata import declared_requirements
+from manywheel.versions import applies
 
 
 @dataclass(frozen=True)
 class Linked:
     requirements: tuple[str, ...] = ()
     preloads: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()
 
 
-def finish_linking(
-    supply: Supply,
-    files: dict[str, PlannedFile],
-    graph: Graph,
-    environment: Environment,
-    declared: Declared,
-    gpus: Sequence[str],
-    read: Callable[[PlannedFile], bytes],
-) -> Linked:
-    """Adds the preload to `files`."""
+def finish_linking(context: Context, supply: Supply, graph: Graph, gpus: Sequence[str]) -> Linked:
+    """Adds the preload to the context's files."""
+    files, findings, environment = context.files, context.findings, context.environment
     provided = supply.linker.provided
 
     def with_all_below(binaries: Iterable[Binary]) -> list[Provided]:
@@ -44,7 +38,6 @@ def finish_linking(
 
     own = (binary for binary in graph.needs if binary not in graph.bundles)
     reaches = {b: graph.closure([b]) for b in own if not b.elf.is_program and not _is_alias(b)}
-    findings = []
     runtimes = [use.runtime.title for use in supply.uses if use.runtime.name != TORCH]
     if len(runtimes) > 1:
         # It picks one of its plugins itself, and loading every runtime would harm it.
@@ -56,11 +49,11 @@ def finish_linking(
     behind_aliases = [need.target for need in supply.aliases().values() if need.target]
     preloaded = with_all_below({*behind_aliases}.union(*reaches.values()))
 
-    requirements = Requirements(declared, supply.label, gpus)
+    requirements = Requirements(_declared(context), context.label, gpus)
     from_torch = {binary for binary, library in provided.items() if library.distribution == TORCH}
     torch_users = [b.elf for b, needs in graph.needs.items() if any(n.target in from_torch for n in needs)]
     wanted = requirements.of(with_all_below({*behind_aliases, *graph.closure(graph.needs)}), torch_users)
-    findings += requirements.findings
+    findings += [*supply.linker.findings, *supply.linker.unused_providers(), *requirements.findings]
 
     entries = (entry for r in supply.catalog.runtimes.values() for entry in (*r.libraries, *r.os_libraries))
     bare_names = {entry.opened_as for entry in entries if entry.bare_name}
@@ -72,7 +65,7 @@ def finish_linking(
         wanted.added or graph.bundles or any(f.edit for f in files.values())
     )
     if is_settled or not (preloaded or aliases):
-        return Linked(wanted.added, (), tuple(findings))
+        return Linked(wanted.added)
     modules: dict[str, list[str]] = {}
     for binary, reached in reaches.items():
         if names := {other.file_name for other in reached if other in provided}:
@@ -80,8 +73,17 @@ def finish_linking(
             modules[key] = sorted(names.union(modules.get(key, ())))
     preload = Preload(preloaded, modules, aliases, wanted.by_distribution, supply.torch_variant)
     users = [binary for binary, reached in reaches.items() if reached & {*provided, *graph.bundles}]
-    written, warnings = add_preload(files, preload, users, environment, read)
-    return Linked(wanted.added, tuple(written), (*findings, *warnings))
+    written, warnings = add_preload(files, preload, users, environment, context.read)
+    findings += warnings
+    return Linked(wanted.added, tuple(written))
+
+
+def _declared(context: Context) -> Declared:
+    declared = declared_requirements(context.identity.metadata, context.options)
+    target = (context.platform.architecture, context.identity.name.cpython)
+    return Declared(
+        [r for r in declared if applies(r, *target)], [r for r in declared if "extra" in str(r.marker)]
+    )
 
 
 def _module_name(binary: Binary, environment: Environment) -> str:

@@ -16,7 +16,7 @@ from manywheel.catalog.runtimes import version_key
 from manywheel.check.assumptions import PRELOAD_MODULE, TORCH
 from manywheel.errors import FaultError
 from manywheel.repair.gpu.linking import Provided
-from manywheel.repair.gpu.selection import TorchVariant
+from manywheel.repair.gpu.variant import TorchVariant
 from manywheel.repair.plan import PlannedFile
 
 _TEMPLATE = Path(__file__).with_name("preload_template.py")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from manywheel.catalog.runtimes import Catalog, Library, Runtime, version_key
 from manywheel.check.assumptions import TORCH
@@ -15,7 +15,6 @@ from manywheel.loader.installed import Distribution, site_holding
 from manywheel.loader.layout import Binary
 from manywheel.repair.gpu.toolkits import Toolkits, toolkit_version
 
-_TORCH_VERSION_FIELDS = {"cuda": "cuda", "rocm": "hip"}
 Mode = Literal["link", "torch", "bundle", "bundle-all"]  # torch: the copy that torch bundles
 Sightings = Mapping[
     str, Sequence[Binary]
@@ -27,6 +26,11 @@ class Use:
     runtime: Runtime
     mode: Mode
     version: str | None
+    needed: tuple[str, ...] = ()  # the libraries that chose it
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.mode in ("bundle", "bundle-all")
 
     def entry(self, name: str) -> Library | None:
         os_library = next((library for library in self.runtime.os_libraries if library.matches(name)), None)
@@ -41,15 +45,6 @@ class Circumstances:
     installed: Mapping[str, Distribution]
     toolkits: Toolkits
     linked_before: Collection[str]  # the distributions that an earlier repair chose
-
-
-class TorchVariant(NamedTuple):
-    """The build of torch that a wheel with GPU parts needs."""
-
-    name: str  # such as cu130, if the label says
-    field: str  # of torch.version
-    major: str  # empty if unknown
-    title: str
 
 
 def known_majors(
@@ -77,34 +72,6 @@ def known_majors(
     }
 
 
-def torch_variant(
-    catalog: Catalog, uses: Sequence[Use], facts: Circumstances, findings: list[Finding]
-) -> TorchVariant | None:
-    gpus = [use for use in uses if use.runtime.name != TORCH]
-    labelled = [
-        Use(r, "link", r.version_in(facts.label))
-        for r in catalog.runtimes.values()
-        if r.version_in(facts.label)
-    ]
-    use = next(iter([*gpus, *labelled]), None)
-    if use is None or len(gpus) == len(uses):
-        return None
-    runtime = use.runtime
-    field = _TORCH_VERSION_FIELDS.get(runtime.accelerator, "")
-    majors = {version_key(version)[0] for version in ([use.version] if use.version else runtime.versions)}
-    major = str(*majors) if field and len(majors) == 1 else ""
-    name = re.match(rf"{runtime.label or runtime.accelerator}", facts.label)
-    variant = TorchVariant(name[0] if name else "", field, major, f"{runtime.title.split()[0]} {major}")
-    torch = facts.installed.get(TORCH)
-    file = torch.site / "torch/version.py" if torch else None
-    text = file.read_text(errors="replace") if file and file.is_file() else ""
-    built_for = re.search(rf"^{field}\b.*= *['\"](\d+)", text, re.MULTILINE)
-    if major and built_for and built_for[1] != major:
-        cause = f"is for {variant.title}, but the torch that it links here is for major {built_for[1]}"
-        findings.append(error("wrong-variant", cause, fix="name the build's environment with --python"))
-    return variant
-
-
 def select(
     catalog: Catalog, sightings: Sightings, facts: Circumstances, findings: list[Finding]
 ) -> list[Use]:
@@ -124,9 +91,7 @@ def select(
         found = (facts.toolkits.find(runtime, name, sightings[name]) for name in names)
         version = runtime.version_in(facts.label)
         version = version or next(filter(None, (toolkit_version(runtime, f) for f in found if f)), None)
-        uses.append(Use(runtime, _mode(runtime, TORCH in needed_from, facts), version))
-    findings += (finding for use in uses for finding in _doubts(use, TORCH in needed_from, facts))
-    findings += _label_conflicts(catalog, uses, needed_from, facts.label)
+        uses.append(Use(runtime, _mode(runtime, TORCH in needed_from, facts), version, tuple(names)))
     return uses
 
 
@@ -184,39 +149,3 @@ def _mode(runtime: Runtime, links_torch: bool, facts: Circumstances) -> Mode:
         return "link" if runtime.distributions else "bundle"
     is_whole = mode == "bundle-all" or (facts.requested_mode == "auto" and facts.takes_whole_list)
     return "bundle-all" if is_whole else "bundle"
-
-
-def _doubts(use: Use, links_torch: bool, facts: Circumstances) -> Iterator[Finding]:
-    runtime = use.runtime
-    oldest = next(iter(runtime.versions), None)
-    is_too_old = use.version and oldest and version_key(use.version) < version_key(oldest)
-    if use.mode == "link" and runtime.bound == "minor" and is_too_old:
-        cause = f"is for version {use.version}, but {runtime.title} starts at {oldest}"
-        yield error("wrong-variant", cause, fix="use --runtime bundle")
-    if use.mode.startswith("bundle"):
-        for variable in facts.toolkits.mistaken_homes(runtime):
-            yield warning(
-                "no-such-toolkit", f"{variable} is not a folder, so it is not used", fix="correct or unset it"
-            )
-        if links_torch:
-            cause = f"bundles {runtime.title}, although torch will load a copy of its own"
-            yield warning("second-runtime", cause, fix="use --runtime link")
-    if runtime.name != TORCH and facts.label.partition(".")[0] == "cpu":
-        yield warning("wrong-variant", f"is labelled cpu, but needs {runtime.title}", fix="correct the label")
-
-
-def _label_conflicts(
-    catalog: Catalog, uses: list[Use], needed_from: Mapping[str, list[str]], label: str
-) -> list[Finding]:
-    named = [runtime for runtime in catalog.runtimes.values() if runtime.version_in(label)]
-    gpus = [use.runtime for use in uses if use.runtime.label]
-    if not named or not gpus or any(runtime in named for runtime in gpus):
-        return []
-    cause = f"is labelled {label}, but needs {needed_from[gpus[0].name][0]} of {gpus[0].title}"
-    return [
-        error(
-            "wrong-variant",
-            cause,
-            fix="build with the right toolkit, or correct the label with --local-version",
-        )
-    ]

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from manywheel.catalog.runtimes import Catalog, Project
+from manywheel.catalog.runtimes import Catalog
 from manywheel.check.assumptions import TORCH
-from manywheel.findings import Finding
-from manywheel.loader.host import Host
 from manywheel.loader.installed import installed_distributions, site_folders, site_holding
-from manywheel.loader.layout import Binary, Environment
-from manywheel.loader.platform import Platform
+from manywheel.loader.layout import Binary
+from manywheel.repair.context import Context
+from manywheel.repair.gpu.doubts import doubts_about_uses
 from manywheel.repair.gpu.linking import Linker, Provided
-from manywheel.repair.gpu.selection import Circumstances, known_majors, select, torch_variant
+from manywheel.repair.gpu.selection import Circumstances, known_majors, select
 from manywheel.repair.gpu.toolkits import Toolkits
+from manywheel.repair.gpu.variant import torch_variant
 from manywheel.repair.graph import Need, Origin
-from manywheel.repair.options import RepairOptions
 from manywheel.repair.resolve import Supplier
 
 
@@ -38,25 +37,14 @@ class Survey(Supplier):
 
 
 class Supply(Supplier):
-    def __init__(
-        self,
-        survey: Survey,
-        earlier: Mapping[str, tuple[str, str]],
-        project: Project,
-        label: str,
-        platform: Platform,
-        host: Host,
-        environment: Environment,
-        options: RepairOptions,
-    ) -> None:
+    def __init__(self, context: Context, survey: Survey, earlier: Mapping[str, tuple[str, str]]) -> None:
         """`earlier` is where an earlier repair found the libraries that it linked."""
-        catalog = survey.catalog
+        options, host, label, project = context.options, context.host, context.label, context.project
+        catalog = options.catalog
         super().__init__(catalog)
-        self.findings: list[Finding] = []
         self.was_linked = bool(earlier)
-        self.label = label
         self._host = host
-        sightings = known_majors(catalog, survey.sightings, survey.names, label, self.findings)
+        sightings = known_majors(catalog, survey.sightings, survey.names, label, context.findings)
         # What the build was really linked against goes before what happens to be beside manywheel.
         found = (host.find(name, chain) for name, chain in sightings.items())
         folders = {library.folder: library for library in found if library}
@@ -69,10 +57,17 @@ class Supply(Supplier):
         self.toolkits = Toolkits(host, options.variables, installed)
         before = {distribution for _, distribution in earlier.values()}
         facts = Circumstances(label, options.runtime, project.whole_list, installed, self.toolkits, before)
-        self.uses = select(catalog, sightings, facts, self.findings)
-        self.torch_variant = torch_variant(catalog, self.uses, facts, self.findings)
+        self.uses = select(catalog, sightings, facts, context.findings)
+        context.findings.extend(doubts_about_uses(catalog, self.uses, facts))
+        self.torch_variant = torch_variant(catalog, self.uses, facts, context.findings)
         self.linker = Linker(
-            self.uses, options.provider, installed, earlier, host, environment, platform.target
+            self.uses,
+            options.provider,
+            installed,
+            earlier,
+            host,
+            context.environment,
+            context.platform.target,
         )
 
     def link(self, name: str, chain: Sequence[Binary]) -> Need | None:

@@ -12,7 +12,7 @@ from manywheel.preflight.expectations import Expectation
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.smoke import EXPECTED, FAILED, NOT_RUN, PASSED, Check
 
-_NEEDS_NO_DEVICE = "cpu/"
+_NO_DEVICE = "cpu"
 _DEVICE_FIX = "run it where the device is, or drop --require-device"
 
 
@@ -45,7 +45,7 @@ def judge_checks(
     for name in options.pass_env:
         if name not in os.environ:
             findings.append(warning("pass-env-unset", f"--pass-env {name} names a variable that is not set"))
-    if options.require_device and all(check.name.startswith(_NEEDS_NO_DEVICE) for check in checks):
+    if options.require_device and all(_device(check.name) == _NO_DEVICE for check in checks):
         findings.append(error("device-required", "every smoke check was for the CPU", fix=_DEVICE_FIX))
     return judged, [*findings, *_not_run(checks, options.require_device)]
 
@@ -55,9 +55,15 @@ def _not_run(checks: Sequence[Check], require_device: bool) -> Iterator[Finding]
     for check in checks:
         if check.status == NOT_RUN:
             by_reason.setdefault(check.detail or "no reason was given", []).append(check.name)
+    # A device that ran some checks is there, even if it lacks the kernel for another.
+    present = {_NO_DEVICE, *(_device(check.name) for check in checks if check.status != NOT_RUN)}
     for reason, names in by_reason.items():
         cause = f"not run: {', '.join(names)}: {reason}"
-        if require_device and not all(name.startswith(_NEEDS_NO_DEVICE) for name in names):
+        if require_device and not present.issuperset(map(_device, names)):
             yield error("device-required", cause, fix=_DEVICE_FIX)
         else:
             yield note("smoke-not-run", cause)
+
+
+def _device(check_name: str) -> str:
+    return check_name.partition("/")[0]

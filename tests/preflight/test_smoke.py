@@ -69,9 +69,8 @@ def test_not_run_is_never_a_pass(project):
 
 def test_require_device_is_about_the_devices_checks(project):
     on_cpu = "report('cpu/a', 'passed'); report('cpu/b', 'not run', 'no such kernel')"
-    assert smoke(project, f"{on_cpu}; report('cuda/a', 'passed')", "--require-device")["codes"] == [
-        "smoke-not-run"
-    ]
+    on_gpu = "report('cuda/a', 'passed'); report('cuda/b', 'not run', 'no such kernel')"
+    assert smoke(project, f"{on_cpu}; {on_gpu}", "--require-device")["codes"] == ["smoke-not-run"]
     assert "for the CPU" in smoke(project, on_cpu, "--require-device", expect=1)["causes"]["device-required"]
 
 

@@ -1,0 +1,1 @@
+"""Holds check and repair against published wheels. See docs/corpus.md."""

@@ -6,7 +6,12 @@ set -euo pipefail
 tools="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.cache/tools"
 python="${PYTHON:-python3}"
 
-actionlint_module=github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+# Each program with its package on conda-forge, and its Go module for machines without micromamba.
+go_programs=(
+  'actionlint actionlint github.com/rhysd/actionlint/cmd/actionlint@v1.7.12'
+  'act act github.com/nektos/act@v0.2.87'
+  'weed seaweedfs github.com/seaweedfs/seaweedfs/weed@latest'
+)
 # nvcc does not pin its own parts, and mixed versions reject each other's PTX.
 cuda_wheels=(
   'nvidia-cuda-nvcc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
@@ -52,18 +57,19 @@ install_system_packages() {
   installed 'rocm-device-libs*' || apt_install rocm-device-libs
 }
 
-install_actionlint() {
-  if [[ -x "$tools/bin/actionlint" ]] || have actionlint; then
+install_go_program() {
+  local program="$1" package="$2" module="$3"
+  if [[ -x "$tools/bin/$program" ]] || have "$program"; then
     return
   fi
-  say "installing actionlint"
+  say "installing $package"
   if have micromamba; then
-    micromamba create --quiet --yes --prefix "$scratch/conda" --override-channels -c conda-forge actionlint
-    install "$scratch/conda/bin/actionlint" "$tools/bin/"
+    micromamba create --quiet --yes --no-deps --prefix "$scratch/$package" --override-channels -c conda-forge "$package"
+    install "$scratch/$package/bin/$program" "$tools/bin/"
   elif have go; then
-    GOBIN="$tools/bin" go install "$actionlint_module"
+    GOBIN="$tools/bin" go install "$module"
   else
-    die "actionlint needs micromamba or go to install it; or put its binary in $tools/bin"
+    die "$package needs micromamba or go to install it; or put $program in $tools/bin"
   fi
 }
 
@@ -86,7 +92,10 @@ trap 'rm -rf "$scratch"' EXIT
 
 install_system_packages
 install_cuda
-install_actionlint
+for entry in "${go_programs[@]}"; do
+  read -ra words <<<"$entry"
+  install_go_program "${words[@]}"
+done
 for arch in s390x aarch64; do
   "$(dirname "${BASH_SOURCE[0]}")/make-sysroot.sh" "$arch"
 done

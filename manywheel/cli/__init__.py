@@ -25,6 +25,9 @@ COMMANDS = {
     "libs": "print a runtime's canonical library list",
     "matrix": "list the builds in ci/manywheel.yml, and the combinations that were dropped",
     "workflows": "write .github/workflows/, or report drift",
+    "publish": "add wheels to a static index",
+    "release": "cut a release branch; promote, yank or prune published wheels",
+    "status": "say which jobs are failing, since which commit, and which variants have stopped publishing",
 }
 
 
@@ -58,6 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     output.tolerate_any_encoding()
     # A cancelled CI job gets SIGTERM: unwind as for Ctrl-C, so that scratch files and children go.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup means it
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     # Threads that inflate need the GIL only for moments, and by default wait 5 ms for each.
     sys.setswitchinterval(0.0002)
     try:

@@ -16,6 +16,7 @@ _STEERING_VARIABLES = (
     "LD_",
     "SOURCE_DATE_EPOCH",
     "GITHUB_",
+    "GH_TOKEN",
     "CUDA_",
     "ROCM_",
     "VIRTUAL_ENV",

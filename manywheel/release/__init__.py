@@ -1,0 +1,1 @@
+"""From a branch cut to a published index."""

@@ -1,0 +1,228 @@
+"""The one way that an HTTP request is made: with timeouts, retries, and errors that hold no secret."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Collection, Mapping
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
+
+import requests
+
+from manywheel import __version__
+from manywheel.errors import FaultError
+from manywheel.findings import error
+
+Body = bytes | Path | Callable[[], BinaryIO]
+"""A path or an opener is streamed, and opened afresh for each attempt."""
+
+_PASSING_STATUSES = (408, 500, 502, 503, 504)
+_PASSING_PROBLEMS = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
+_DETAIL_SHOWN = 300
+
+
+class HttpError(FaultError):
+    status: int | None = None
+    """None when no answer came."""
+
+
+class Client:
+    """A session. A subclass teaches it one service's credentials, rate limits and error format."""
+
+    def __init__(
+        self,
+        *,
+        secrets: Collection[str] = (),
+        attempts: int = 5,
+        timeout: tuple[float, float] = (15, 120),
+        longest_wait: float = 900,
+        sleep: Callable[[float], None] | None = None,
+        on_wait: Callable[[str], None] | None = None,
+    ) -> None:
+        self.secrets = [secret for secret in secrets if secret]
+        self.attempts = attempts
+        self.timeout = timeout
+        self.longest_wait = longest_wait
+        self.sleep = sleep or time.sleep
+        self.on_wait = on_wait
+        self.session = requests.Session()
+        self.session.headers["User-Agent"] = f"manywheel/{__version__}"
+
+    def close(self) -> None:
+        self.session.close()
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        params: Mapping[str, str | int] | None = None,
+        headers: Mapping[str, str] | None = None,
+        json: object = None,
+        body: Body | None = None,
+        allow: Collection[int] = (),
+        repeatable: bool = True,
+        save_to: Path | None = None,
+    ) -> requests.Response:
+        """Return an answer whose status is below 400 or in `allow`, or raise HttpError.
+
+        A request that is not `repeatable` is sent again only after a rate limit, which means that it had
+        no effect. With `save_to`, a good answer is streamed to that file.
+        """
+        url = self.resolve(url)
+        options = {"params": params, "headers": headers, "json": json, "auth": self.credentials(url)}
+        attempt = 0
+        while True:
+            attempt += 1
+            wait: float | None = None
+            try:
+                response = self._send(method, url, body, save_to, options)
+            except (requests.RequestException, ValueError) as problem:
+                failure = self._failure(method, url, _root_cause(problem))
+                passing = isinstance(problem, _PASSING_PROBLEMS)
+                if repeatable and passing and not isinstance(problem, requests.exceptions.SSLError):
+                    wait = back_off(attempt)
+            else:
+                wait = self.rate_limit_wait(response, attempt)
+                if wait is None and (response.ok or response.status_code in allow):
+                    return response
+                failure = self._refusal(method, url, response, wait)
+                if wait is None and repeatable and response.status_code in _PASSING_STATUSES:
+                    wait = max(retry_after(response) or 0, back_off(attempt))
+            if wait is None or wait > self.longest_wait or attempt >= self.attempts:
+                raise failure
+            if self.on_wait:
+                self.on_wait(f"{failure}; trying again in {wait:.0f} s")
+            self.sleep(wait)
+
+    def get(self, url: str, **options: Any) -> requests.Response:
+        return self.request("GET", url, **options)
+
+    def decode(self, response: requests.Response) -> Any:
+        """The answer's JSON."""
+        try:
+            return response.json()
+        except ValueError:
+            raise self._failure(
+                response.request.method or "", response.url, "the answer is not JSON"
+            ) from None
+
+    def mask(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def resolve(self, url: str) -> str:
+        return url
+
+    def credentials(self, url: str) -> requests.auth.AuthBase | None:
+        return None
+
+    def rate_limit_wait(self, response: requests.Response, attempt: int) -> float | None:
+        """Seconds to wait if this answer is a rate limit, else None."""
+        if response.status_code != 429:
+            return None
+        asked = retry_after(response)
+        return back_off(attempt) if asked is None else asked
+
+    def explain(self, response: requests.Response) -> tuple[str, str]:
+        """What a refusal says, and what the user can do about it."""
+        return ("" if "html" in response.headers.get("Content-Type", "") else response.text), ""
+
+    def _send(
+        self, method: str, url: str, body: Body | None, save_to: Path | None, options: Mapping[str, Any]
+    ) -> requests.Response:
+        with contextlib.ExitStack() as stack:
+            data: bytes | BinaryIO | None
+            if isinstance(body, Path):
+                # requests would send an empty file in chunks, which not every server takes.
+                data = stack.enter_context(body.open("rb")) if body.stat().st_size else b""
+            else:
+                data = stack.enter_context(body()) if callable(body) else body
+            response = self.session.request(
+                method, url, data=data, timeout=self.timeout, stream=bool(save_to), **options
+            )
+            if save_to and response.ok:
+                with response, save_to.open("wb") as file:
+                    file.writelines(response.iter_content(1 << 20))
+            else:
+                _ = response.content  # read here, so that a broken answer is retried
+            return response
+
+    def _refusal(self, method: str, url: str, response: requests.Response, wait: float | None) -> HttpError:
+        detail, fix = self.explain(response)
+        detail = " ".join(self.mask(detail).split())[:_DETAIL_SHOWN]
+        cause = ": ".join(filter(None, (f"{response.status_code} {response.reason}".strip(), detail)))
+        if wait is not None:
+            fix = "; ".join(filter(None, (f"this is a rate limit: try again in {wait:.0f} s", fix)))
+        failure = self._failure(method, url, cause, fix)
+        failure.status = response.status_code
+        return failure
+
+    def _failure(self, method: str, url: str, cause: str, fix: str = "") -> HttpError:
+        return HttpError(error("http-failed", self.mask(f"{method} {shown(url)}: {cause}"), fix=fix))
+
+
+class Bearer(requests.auth.AuthBase):
+    """Unlike a plain header, this is not overridden by ~/.netrc. A redirect to another host drops it."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+
+def back_off(attempt: int) -> float:
+    """Doubles with each attempt. The jitter keeps jobs that failed together from returning together."""
+    return min(2.0 ** (attempt - 1), 30) * random.uniform(0.5, 1)
+
+
+def retry_after(response: requests.Response) -> float | None:
+    """The Retry-After header, which is a number of seconds or a date."""
+    value = response.headers.get("Retry-After", "").strip()
+    if value.isdecimal():
+        return float(value)
+    moment = _timestamp(value)
+    return None if moment is None else max(0.0, moment - server_time(response))
+
+
+def server_time(response: requests.Response) -> float:
+    """Deadlines are by the server's clock, which may differ from ours."""
+    return _timestamp(response.headers.get("Date", "")) or time.time()
+
+
+def shown(url: str) -> str:
+    """Without the user, password and query, where credentials travel."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "an invalid URL"
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+
+
+def _timestamp(date: str) -> float | None:
+    try:
+        return parsedate_to_datetime(date).timestamp()
+    except ValueError:
+        return None
+
+
+def _root_cause(problem: BaseException) -> str:
+    """The libraries' own messages quote the whole URL or header, so they are never shown."""
+    if isinstance(problem, requests.Timeout):
+        return "timed out"
+    if isinstance(problem, ValueError):
+        return "the URL or a header is not valid"
+    if isinstance(problem, requests.TooManyRedirects):
+        return "too many redirects"
+    while deeper := problem.__cause__ or problem.__context__:
+        problem = deeper
+    if isinstance(problem, TimeoutError):
+        return "timed out"
+    return getattr(problem, "strerror", None) or "the answer was cut short or damaged"

@@ -1,5 +1,4 @@
 """Check published wheels, compare tags with auditwheel, and repair some of them again."""
-# ruff: noqa: T201
 
 from __future__ import annotations
 

@@ -32,6 +32,11 @@ class Toolkit:
 
     gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by CPU architecture
     index: str = ""  # where its runtime wheels are, if not on the default index
+    packages: tuple[str, ...] = ()  # the toolkit as wheels, if it exists so
+    packages_only: bool = False  # a toolkit on the machine will not do
+    home_in_site: str = ""  # where those wheels put it
+    home_command: tuple[str, ...] = ()  # or the program of theirs that says where
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,25 @@ class Accelerator:
     gpu_separator: str = ";"
     has_ptx: bool = False
     tests: str = ""  # set if it builds nothing, and tests this accelerator's wheel instead
-    docker_options: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # these force it on in a build
+    compiler: str = ""
+    homes: tuple[str, ...] = ()  # the variables that name its toolkit
+    usual_homes: tuple[str, ...] = ()
+    setup_script: str = ""  # in the toolkit, to be sourced before a build
+    torch_fields: tuple[str, ...] = ()  # of torch/version.py, set if torch is built for it
+    test_images: Mapping[str, str] = field(default_factory=dict)  # default: the one that builds
+    docker_options: tuple[str, ...] = ()  # these hand its device to a container
+    host_groups: tuple[str, ...] = ()  # which own the device, and have no fixed number
+    job_container: bool = False  # its test runs in GitHub's `container:`, not by `docker run`
     missing_pythons: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def versioned(self) -> bool:
         return "" not in self.toolkits
+
+    @property
+    def has_device(self) -> bool:
+        return bool(self.docker_options)
 
     def label(self, version: str) -> str:
         major, _, minor = version.partition(".")
@@ -67,13 +85,23 @@ class Action:
 
 
 @dataclass(frozen=True)
+class TorchRelease:
+    variants: tuple[str, ...]
+    pythons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Catalog:
     pythons: tuple[str, ...]  # what the images hold
     tool_python: str  # the one that runs manywheel itself
     default_arch: str
     architectures: Mapping[str, Architecture]
     accelerators: Mapping[str, Accelerator]
+    torch: Mapping[str, TorchRelease]  # by MAJOR.MINOR
     actions: Mapping[str, Action]
+
+    def device_runner_key(self, accelerator: Accelerator, arch: str) -> str:
+        return accelerator.name if arch == self.default_arch else f"{accelerator.name}_{arch}"
 
 
 @cache
@@ -91,6 +119,10 @@ def parse(text: str) -> Catalog:
             name: _accelerator(name, _frozen(entry)) for name, entry in data["accelerators"].items()
         }
         data["actions"] = {name: Action(**entry) for name, entry in data["actions"].items()}
+        data["torch"] = {
+            version: TorchRelease(**{key: tuple(names.split()) for key, names in entry.items()})
+            for version, entry in data["torch"].items()
+        }
         catalog = Catalog(**data)
         problems = list(_problems(catalog))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:
@@ -106,12 +138,12 @@ def _frozen(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _accelerator(name: str, entry: dict[str, Any]) -> Accelerator:
     versions = entry.pop("versions", None) or {"": {"gpus": entry.pop("gpus", {})}}
-    toolkits = {version: _toolkit(**toolkit) for version, toolkit in versions.items()}
+    toolkits = {version: _toolkit(**_frozen(toolkit)) for version, toolkit in versions.items()}
     return Accelerator(name, toolkits=toolkits, **entry)
 
 
-def _toolkit(gpus: dict[str, str], index: str = "") -> Toolkit:
-    return Toolkit({arch: tuple(names.split()) for arch, names in gpus.items()}, index)
+def _toolkit(gpus: dict[str, str], **rest: Any) -> Toolkit:
+    return Toolkit({arch: tuple(names.split()) for arch, names in gpus.items()}, **rest)
 
 
 def _problems(catalog: Catalog) -> Iterator[str]:
@@ -134,6 +166,9 @@ def _problems(catalog: Catalog) -> Iterator[str]:
             if label in labels:
                 yield f"{accelerator.name}: the variant {label} is used twice"
             labels.add(label)
+    for version, release in catalog.torch.items():
+        for unknown in sorted({*release.variants, *release.pythons} - {*labels, *catalog.pythons}):
+            yield f"torch {version}: {unknown} is neither a variant nor a Python of this catalog"
 
 
 def _accelerator_problems(accelerator: Accelerator, catalog: Catalog) -> Iterator[str]:

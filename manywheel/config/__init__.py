@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from manywheel.config.model import Config, Exclusion, Target
+from manywheel.config.model import Config, Rule, Target
 from manywheel.config.parser import load
 
 DEFAULT_PATH = Path("ci/manywheel.yml")
 
-__all__ = ["DEFAULT_PATH", "Config", "Exclusion", "Target", "load"]
+__all__ = ["DEFAULT_PATH", "Config", "Rule", "Target", "load"]

@@ -86,15 +86,32 @@ class Field:
             return [Field(self.name, node, self.mistakes) for node in self.node.value]
         return [] if is_null(self.node) else [self]
 
+    def required_items(self) -> list[Field]:
+        if not self.items():
+            self.refuse("has no value")
+        return self.items()
+
+    def verbatim(self) -> str:
+        """Text in which spaces and line breaks matter, and which may be empty."""
+        if not self.is_scalar:
+            self.refuse("expected text, found a list or a mapping", "put the text in quotes")
+        elif re.search("[\0\ud800-\udfff]", self.node.value):
+            self.refuse("holds a character that no program can be given")
+        else:
+            return str(self.node.value)
+        return ""
+
+    def labels(self) -> tuple[str, ...]:
+        """A list whose items may hold spaces, which may also be typed as `a, b`."""
+        return tuple(part.strip() for text in self.texts() for part in text.split(",") if part.strip())
+
     def texts(self) -> tuple[str, ...]:
         return tuple(text for item in self.items() if (text := item.value(str)))
 
     def words(self, convert: Callable[[str], str]) -> tuple[str, ...]:
         """A list of distinct words, which may also be typed as `a, b` or `a;b`."""
-        if not self.items():
-            self.refuse("has no value")
         found: dict[str, None] = {}
-        for item in self.items():
+        for item in self.required_items():
             for typed in item.value(_split) or ():
                 try:
                     word = convert(typed)
@@ -112,35 +129,36 @@ class Field:
             return [item.plain() for item in self.items()]
         if isinstance(self.node, yaml.ScalarNode):
             return {} if is_null(self.node) else self.node.value
-        entries: dict[str, Any] = {}
-        for key_node, node in self.node.value:
-            key_field = Field(self.name, key_node, self.mistakes)
-            key = key_field.value(str) or ""
-            if key in entries:
-                key_field.refuse(f"`{key}` is set twice", "keep one of the two", "config-repeated-key")
-            entries[key] = Field(self.name, node, self.mistakes).plain()
-        return entries
+        return {key: field.plain() for key, field in self.named().items()}
 
-    def mapping(self, known: Collection[str]) -> dict[str, Field]:
+    def named(self) -> Entries:
+        """The entries under keys that the user chooses, as typed."""
+        return self._entries(None)
+
+    def mapping(self, known: Collection[str]) -> Entries:
         """The entries by canonical key: lower case, with underscores."""
+        return self._entries(known)
+
+    def _entries(self, known: Collection[str] | None) -> Entries:
         if is_null(self.node):
-            return {}
+            return Entries()
         if not isinstance(self.node, yaml.MappingNode):
-            self.refuse("expected lines of the form `key: value`", f"the keys are: {', '.join(known)}")
-            return {}
+            fix = f"the keys are: {', '.join(known)}" if known else ""
+            self.refuse("expected lines of the form `key: value`", fix)
+            return Entries()
         merged: dict[str, Field] = {}
         entries: dict[str, Field] = {}
         lines: dict[str, int] = {}
         for key_node, node in self.node.value:
             if key_node.tag == MERGE_TAG:
                 for base in Field(self.name, node, self.mistakes).items():
-                    merged = base.mapping(known) | merged
+                    merged = base._entries(known) | merged
                 continue
             key_field = Field(self.name, key_node, self.mistakes)
             if not (typed := key_field.value(str)):
                 continue
-            key = typed.lower().replace("-", "_")
-            if key not in known:
+            key = typed if known is None else typed.lower().replace("-", "_")
+            if known is not None and key not in known:
                 fix = "put a space after the colon" if ":" in key else suggest(key, known)
                 key_field.refuse(f"unknown key `{typed}`", fix, "config-unknown-key")
             elif key in entries:
@@ -149,7 +167,23 @@ class Field:
             else:
                 entries[key] = Field(key, node, self.mistakes)
                 lines[key] = key_field.line
-        return merged | entries
+        return Entries(merged | entries)
+
+
+class Entries(dict[str, Field]):
+    """A mapping's fields, with readers that give nothing for a key that is left out."""
+
+    def read(self, key: str, reader: Callable[[Field], T]) -> T | None:
+        return reader(self[key]) if key in self else None
+
+    def value(self, key: str, convert: Callable[[str], T]) -> T | None:
+        return self[key].value(convert) if key in self else None
+
+    def words(self, key: str, convert: Callable[[str], str]) -> tuple[str, ...]:
+        return self[key].words(convert) if key in self else ()
+
+    def listed(self, key: str) -> list[Field]:
+        return self[key].items() if key in self else []
 
 
 def _split(text: str) -> list[str]:

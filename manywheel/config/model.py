@@ -6,7 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from manywheel.catalog.lanes import Action
+from manywheel.config.pins import Pins
+
 ON_THE_RUNNER = "none"
+Options = Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -19,14 +23,39 @@ class Target:
     ptx: str = ""
     image: str = ""
     plat: str = ""
+    pythons: tuple[str, ...] = ()
+    torches: tuple[str, ...] = ()
+    runner: tuple[str, ...] = ()
+    test_runner: tuple[str, ...] = ()
+    test_image: str = ""
+    timeout: int | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    sections: Mapping[str, Options] = field(default_factory=dict)  # over the file's, key by key
 
 
 @dataclass(frozen=True)
-class Exclusion:
-    """Drops each combination that matches on all the axes given."""
+class Rule:
+    """Selects each combination that matches on all the axes given."""
 
     line: int
     axes: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Edit:
+    line: int
+    files: tuple[str, ...]  # globs, from the repository's root
+    find: str
+    replace: str
+    expect: int
+
+
+@dataclass(frozen=True)
+class Release:
+    version_file: str = ""
+    base: str = ""
+    remote: str = ""
+    edits: tuple[Edit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,13 +65,25 @@ class Config:
     source: str = "."
     install_from: str = ""
     pythons: tuple[str, ...] = ()
+    torches: tuple[str, ...] = ()
+    abi3: bool = False
     targets: tuple[Target, ...] = ()
-    exclusions: tuple[Exclusion, ...] = ()
+    exclusions: tuple[Rule, ...] = ()
+    pull_request: tuple[Rule, ...] | None = None  # None leaves the choice to the planner
+    nightly: str = ""  # a cron schedule
     runners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    repair: Mapping[str, object] = field(default_factory=dict)
-    check: Mapping[str, object] = field(default_factory=dict)
-    preflight: Mapping[str, object] = field(default_factory=dict)
-    runtimes: Mapping[str, object] = field(default_factory=dict)  # additions to the catalog
+    env: Mapping[str, str] = field(default_factory=dict)
+    hooks: Mapping[str, str] = field(default_factory=dict)
+    caches: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    actions: Mapping[str, Action] = field(default_factory=dict)
+    build: Options = field(default_factory=dict)
+    repair: Options = field(default_factory=dict)
+    check: Options = field(default_factory=dict)
+    preflight: Options = field(default_factory=dict)
+    publish: Options = field(default_factory=dict)
+    release: Release = field(default_factory=Release)
+    runtimes: Options = field(default_factory=dict)  # additions to the catalog
+    pins: Pins = field(default_factory=Pins)
 
     def place(self, line: int) -> str:
         return f"{self.path}:{line}"

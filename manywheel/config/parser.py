@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from types import MappingProxyType
 
-from manywheel.catalog import lanes, runtimes
-from manywheel.config import document, sections, spelling
-from manywheel.config.fields import Field, Mistakes, integer
-from manywheel.config.model import Config
-from manywheel.config.targets import read_exclusion, read_target
+from manywheel.catalog import runtimes
+from manywheel.config import document, jobs, pins, sections, spelling
+from manywheel.config.fields import Field, Mistakes, boolean, integer
+from manywheel.config.model import Config, Release
+from manywheel.config.release import read_release
+from manywheel.config.targets import read_pull_request, read_rule, read_target
 from manywheel.errors import InputError
 
 FORMAT = 1
@@ -20,10 +20,19 @@ KEYS = (
     "source",
     "install_from",
     "python",
+    "torch",
+    "abi3",
     "targets",
     "exclude",
+    "pull_request",
+    "nightly",
     "runners",
+    "env",
+    "hooks",
+    "caches",
+    "actions",
     "runtimes",
+    "release",
     *sections.SECTIONS,
 )
 
@@ -35,28 +44,33 @@ def load(path: Path) -> Config:
         return Config(path)
     mistakes = Mistakes(path)
     given = Field("", root, mistakes).mapping(KEYS)
-
-    def text(key: str, convert: Callable[[str], str]) -> str:
-        return (given[key].value(convert) or "") if key in given else ""
-
-    def items(key: str) -> list[Field]:
-        return given[key].items() if key in given else []
-
     if "format" in given:
         _check_format(given["format"], path)
     config = Config(
         path,
-        project=text("project", spelling.project),
-        source=text("source", spelling.source) or ".",
-        install_from=text("install_from", spelling.install_from),
-        pythons=given["python"].words(spelling.python) if "python" in given else (),
-        targets=tuple(filter(None, map(read_target, items("targets")))),
-        exclusions=tuple(map(read_exclusion, items("exclude"))),
-        runners=_runners(given["runners"]) if "runners" in given else {},
-        repair=sections.read(given.get("repair")),
-        check=sections.read(given.get("check")),
-        preflight=sections.read(given.get("preflight")),
-        runtimes=_runtimes(given["runtimes"]) if "runtimes" in given else {},
+        project=given.value("project", spelling.project) or "",
+        source=given.value("source", spelling.source) or ".",
+        install_from=given.value("install_from", spelling.install_from) or "",
+        pythons=given.words("python", spelling.python),
+        torches=given.words("torch", spelling.torch),
+        abi3=given.value("abi3", boolean) or False,
+        targets=tuple(filter(None, map(read_target, given.listed("targets")))),
+        exclusions=tuple(map(read_rule, given.listed("exclude"))),
+        pull_request=given.read("pull_request", read_pull_request),
+        nightly=given.value("nightly", spelling.schedule) or "",
+        runners=given.read("runners", jobs.read_runners) or {},
+        env=given.read("env", jobs.read_env) or {},
+        hooks=given.read("hooks", jobs.read_hooks) or {},
+        caches=given.read("caches", jobs.read_caches) or {},
+        actions=given.read("actions", jobs.read_actions) or {},
+        build=given.read("build", sections.read) or {},
+        repair=given.read("repair", sections.read) or {},
+        check=given.read("check", sections.read) or {},
+        preflight=given.read("preflight", sections.read) or {},
+        publish=given.read("publish", sections.read) or {},
+        release=given.read("release", read_release) or Release(),
+        runtimes=given.read("runtimes", _runtimes) or {},
+        pins=pins.load(pins.path_for(path)),
     )
     mistakes.raise_if_any()
     return config
@@ -82,19 +96,3 @@ def _runtimes(section: Field) -> Mapping[str, object]:
         )
         return {}
     return dict(additions)
-
-
-def _runners(section: Field) -> Mapping[str, tuple[str, ...]]:
-    catalog = lanes.load()
-    names = {
-        alias: arch.name for arch in catalog.architectures.values() for alias in (arch.name, *arch.aliases)
-    }
-    names |= {entry.name: entry.name for entry in catalog.accelerators.values() if entry.tests}
-    runners: dict[str, tuple[str, ...]] = {}
-    for key, field in section.mapping(names).items():
-        if names[key] in runners:
-            field.refuse(f"{names[key]} already has a runner", "keep one of the two", "config-repeated-key")
-        if not field.items():
-            field.refuse("has no value")
-        runners[names[key]] = field.texts()
-    return MappingProxyType(runners)

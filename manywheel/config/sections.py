@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
 
-from manywheel.config import fields
+from manywheel.config import fields, spelling
 from manywheel.config.fields import Field
 
 Kind = Callable[[Field], object]
@@ -15,6 +15,23 @@ LIST: Kind = Field.texts
 BOOL: Kind = partial(Field.value, convert=fields.boolean)
 INT: Kind = partial(Field.value, convert=fields.integer)
 NUMBER: Kind = partial(Field.value, convert=fields.number)
+COUNT: Kind = partial(Field.value, convert=spelling.positive)
+SIZE: Kind = partial(Field.value, convert=spelling.size)
+PTX: Kind = partial(Field.value, convert=spelling.ptx)
+CUDA_GPUS: Kind = partial(Field.words, convert=spelling.cuda_arch)
+ROCM_GPUS: Kind = partial(Field.words, convert=spelling.rocm_arch)
+NAMES: Kind = Field.labels  # no such name holds a comma, so `a, b` is two of them
+
+
+def _requirements(field: Field) -> tuple[str, ...]:
+    return tuple(filter(None, (item.value(spelling.requirement) for item in field.items())))
+
+
+def _settings(field: Field) -> Mapping[str, str | list[str]]:
+    return {
+        key: value.verbatim() if value.is_scalar else [item.verbatim() for item in value.items()]
+        for key, value in field.named().items()
+    }
 
 
 def _ignores(field: Field) -> tuple[str, ...]:
@@ -31,6 +48,7 @@ def _ignores(field: Field) -> tuple[str, ...]:
 
 
 SECTIONS: Mapping[str, Mapping[str, Kind]] = {
+    "build": {"requires": _requirements, "config_settings": _settings, "sccache": BOOL},
     "repair": {
         "plat": TEXT,
         "lib_dir": TEXT,
@@ -38,17 +56,17 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "local_version": TEXT,
         "build_tag": TEXT,
         "runtime": TEXT,
-        "ptx": TEXT,
-        "max_size": TEXT,
-        "provider": LIST,
-        "cuda_arch": LIST,
-        "rocm_arch": LIST,
-        "exclude": LIST,
+        "ptx": PTX,
+        "max_size": SIZE,
+        "provider": NAMES,
+        "cuda_arch": CUDA_GPUS,
+        "rocm_arch": ROCM_GPUS,
+        "exclude": NAMES,
         "include": LIST,
-        "keep_name": LIST,
-        "rename": LIST,
-        "require": LIST,
-        "drop_require": LIST,
+        "keep_name": NAMES,
+        "rename": NAMES,
+        "require": _requirements,
+        "drop_require": NAMES,
         "ldpaths": LIST,
         "only_plat": BOOL,
         "no_update_tags": BOOL,
@@ -60,10 +78,17 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "allow_pure_python_wheel": BOOL,
         "zip_compression_level": INT,
     },
-    "check": {"ignore": _ignores, "max_size": TEXT, "cuda_arch": LIST, "rocm_arch": LIST, "exclude": LIST},
+    "check": {
+        "ignore": _ignores,
+        "max_size": SIZE,
+        "cuda_arch": CUDA_GPUS,
+        "rocm_arch": ROCM_GPUS,
+        "exclude": NAMES,
+    },
     "preflight": {
-        "import": LIST,
-        "allow": LIST,
+        "import": NAMES,
+        "skip_import": NAMES,
+        "allow": NAMES,
         "extra_index_url": LIST,
         "find_links": LIST,
         "index_url": TEXT,
@@ -72,16 +97,25 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "split_sites": BOOL,
         "smoke": LIST,
         "smoke_timeout": NUMBER,
-        "pass_env": LIST,
+        "pass_env": NAMES,
         "expect_fail": LIST,
         "require_device": BOOL,
+    },
+    "publish": {
+        "to": TEXT,
+        "url": TEXT,
+        "pages": TEXT,
+        "max_size": SIZE,
+        "keep_days": COUNT,
+        "keep_count": COUNT,
+        "pypi": TEXT,
+        "aws_role": TEXT,
+        "aws_region": TEXT,
     },
 }
 
 
-def read(section: Field | None) -> Mapping[str, object]:
+def read(section: Field) -> Mapping[str, object]:
     """Only the keys that the file gives, so that the command's own defaults apply to the rest."""
-    if section is None:
-        return MappingProxyType({})
     kinds = SECTIONS[section.name]
     return MappingProxyType({key: kinds[key](field) for key, field in section.mapping(kinds).items()})

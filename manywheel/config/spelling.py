@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Callable, Sequence
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from manywheel.catalog import lanes
-from manywheel.config.fields import BadValue, suggest
+from manywheel.config.fields import BadValue, integer, suggest
 from manywheel.config.model import ON_THE_RUNNER
+from manywheel.device.gpus import parse_cuda_archs, parse_rocm_archs
+from manywheel.errors import InputError
+from manywheel.sizes import parse_size
 
 _PTX_MODES = ("auto", "keep", "strip")
 _OLDEST_PYTHON_MINOR = 8
+_CRON_RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7))
 
 
 def _match(pattern: str, text: str) -> re.Match[str] | None:
@@ -46,6 +53,13 @@ def python(text: str) -> str:
     return f"3.{found[1]}{found[2].lower()}"
 
 
+def torch(text: str) -> str:
+    found = _match(r"(?:torch[-=]*|v)?([1-9]\.(?:0|[1-9]\d?)(?:\.\d{1,2})?)(?:\.[*x])?", text)
+    if not found:
+        raise BadValue(f"`{text}` is not a torch version", "write it as 2.14, or 2.14.1 for that very build")
+    return found[1]
+
+
 def architecture(text: str) -> str:
     known = lanes.load().architectures
     for entry in known.values():
@@ -78,17 +92,18 @@ def version(text: str, entry: lanes.Accelerator) -> str:
 
 
 def cuda_arch(text: str) -> str:
-    found = _match(r"(?:sm_?)?([1-9]\d?)\.?(\d[af]?)(\+ptx)?", text)
-    # Without this, a bare 12 would be read as compute capability 1.2.
-    if not found or int(found[1]) < 3:
-        raise BadValue(f"`{text}` is not a compute capability", "write it as 8.0, 9.0a or 12.0+PTX")
-    return f"{found[1]}.{found[2].lower()}{'+PTX' if found[3] else ''}"
+    return _gpu(parse_cuda_archs, text)
 
 
 def rocm_arch(text: str) -> str:
-    if not _match(r"gfx([0-9a-f]{3,4}|\d+(-\d+)?-generic)(:[a-z]+[+-])*", text):
-        raise BadValue(f"`{text}` is not an AMD GPU target", "write it as gfx90a or gfx1100")
-    return text.lower()
+    return _gpu(parse_rocm_archs, text)
+
+
+def _gpu(parse: Callable[[str], Sequence[object]], text: str) -> str:
+    try:
+        return str(parse(text)[0])
+    except InputError as problem:
+        raise BadValue(problem.findings[0].cause, problem.findings[0].fix) from None
 
 
 def ptx(text: str) -> str:
@@ -111,3 +126,45 @@ def plat(text: str) -> str:
     if not _match(rf"auto|(linux|manylinux(2014|_\d+_\d+))(_({suffix}))?", text):
         raise BadValue(f"`{text}` is not a platform that a lane can build", "write manylinux_2_28 or auto")
     return text.lower()
+
+
+def positive(text: str) -> int:
+    if integer(text) < 1:
+        raise BadValue(f"must be at least 1, not {text}")
+    return integer(text)
+
+
+def size(text: str) -> str:
+    if parse_size(text) is None:
+        raise BadValue(f"`{text}` is not a size", "write it as 850MB")
+    return text
+
+
+def requirement(text: str) -> str:
+    try:
+        Requirement(text)
+    except InvalidRequirement as problem:
+        raise BadValue(f"`{text}` is not a requirement: {str(problem).splitlines()[0]}") from None
+    return text
+
+
+def git_name(text: str) -> str:
+    if text.startswith("-") or " " in text:
+        raise BadValue(f"`{text}` is not a name that git takes")
+    return text
+
+
+def schedule(text: str) -> str:
+    """A time of day in UTC, or a cron line."""
+    if found := _match(r"([01]?\d|2[0-3]):([0-5]\d)(?: *UTC)?", text):
+        return f"{int(found[2])} {int(found[1])} * * *"
+    fields = text.split()
+    if len(fields) == len(_CRON_RANGES) and all(map(_is_cron_field, fields, _CRON_RANGES)):
+        return " ".join(fields)
+    raise BadValue(f"`{text}` is not a schedule", 'write a time in UTC, such as 07:30, or "30 7 * * 1-5"')
+
+
+def _is_cron_field(text: str, allowed: range) -> bool:
+    item = r"(\*|\d\d?(-\d\d?)?|[a-z]{3}(-[a-z]{3})?)(/\d\d?)?"
+    numbers = re.findall(r"(?<![/\d])\d+", text)
+    return bool(_match(f"{item}(,{item})*", text)) and all(int(number) in allowed for number in numbers)

@@ -1,29 +1,45 @@
-"""Reading the entries of `targets` and `exclude`."""
+"""Reading the entries of `targets`, `exclude` and `pull_request`."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from manywheel.catalog import lanes
-from manywheel.config import spelling
+from manywheel.config import jobs, sections, spelling
 from manywheel.config.document import is_null
-from manywheel.config.fields import BadValue, Field
-from manywheel.config.model import Exclusion, Target
+from manywheel.config.fields import BadValue, Entries, Field
+from manywheel.config.model import Rule, Target
 
 _GPU_LISTS = {"cuda_arch": spelling.cuda_arch, "rocm_arch": spelling.rocm_arch}
-TARGET_KEYS = ("accelerator", "version", "arch", *_GPU_LISTS, "ptx", "image", "plat")
-EXCLUDE_KEYS = ("python", "accelerator", "version", "arch")
+TARGET_SECTIONS = ("build", "repair", "check", "preflight")
+_OF_EVERY_TARGET = ("accelerator", "version", "arch", "python", "torch", "image", "runner", "preflight")
+_OF_BUILDS = ("plat", "timeout", "env", "build", "repair", "check")
+_OF_DEVICES = ("test_runner", "test_image")
+TARGET_KEYS = (*_OF_EVERY_TARGET, *_GPU_LISTS, "ptx", *_OF_BUILDS, *_OF_DEVICES)
+RULE_KEYS = ("python", "accelerator", "version", "arch", "torch")
 
 
 def read_target(item: Field) -> Target | None:
     # `- cpu` and `- cu130` need no keys.
-    given = {"accelerator": item} if item.is_scalar else item.mapping(TARGET_KEYS)
-    architectures = given["arch"].words(spelling.architecture) if "arch" in given else ()
-    ptx, image, plat = (
-        (given[key].value(convert) or "") if key in given else ""
-        for key, convert in (("ptx", spelling.ptx), ("image", spelling.image), ("plat", spelling.plat))
+    given = Entries(accelerator=item) if item.is_scalar else item.mapping(TARGET_KEYS)
+    gpu_lists = {key: given.words(key, convert) for key, convert in _GPU_LISTS.items()}
+    target = Target(
+        item.line,
+        accelerator="",
+        architectures=given.words("arch", spelling.architecture),
+        ptx=given.value("ptx", spelling.ptx) or "",
+        image=given.value("image", spelling.image) or "",
+        plat=given.value("plat", spelling.plat) or "",
+        pythons=given.words("python", spelling.python),
+        torches=given.words("torch", spelling.torch),
+        runner=given.read("runner", jobs.read_runner) or (),
+        test_runner=given.read("test_runner", jobs.read_runner) or (),
+        test_image=given.value("test_image", spelling.image) or "",
+        timeout=given.value("timeout", spelling.positive),
+        env=given.read("env", jobs.read_env) or {},
+        sections={name: sections.read(given[name]) for name in TARGET_SECTIONS if name in given},
     )
-    gpu_lists = {key: given[key].words(convert) for key, convert in _GPU_LISTS.items() if key in given}
     if "accelerator" not in given:
         fix = f"add one of: {', '.join(lanes.load().accelerators)}"
         item.refuse("this target has no `accelerator`", fix, "config-missing-key")
@@ -35,16 +51,15 @@ def read_target(item: Field) -> Target | None:
     for key in sorted(given.keys() - _keys_of(entry)):
         given[key].refuse(f"does not apply to {entry.name}", "remove it from this target")
     versions = _versions(item, given, entry, named[1])
-    gpus = gpu_lists.get(entry.gpu_key, ())
-    return Target(item.line, entry.name, versions, architectures, gpus, ptx, image, plat)
+    return replace(target, accelerator=entry.name, versions=versions, gpus=gpu_lists.get(entry.gpu_key, ()))
 
 
 def _keys_of(entry: lanes.Accelerator) -> set[str]:
-    keys = {"accelerator", "version", "arch", "image", entry.gpu_key}
+    keys = {*_OF_EVERY_TARGET, entry.gpu_key}
     if entry.has_ptx:
         keys.add("ptx")
     if not entry.tests:
-        keys.add("plat")
+        keys.update(_OF_BUILDS, _OF_DEVICES if entry.has_device else ())
     return keys
 
 
@@ -70,17 +85,26 @@ def _versions(
     return versions
 
 
-def read_exclusion(item: Field) -> Exclusion:
-    given = item.mapping(EXCLUDE_KEYS)
+def read_pull_request(section: Field) -> tuple[Rule, ...]:
+    """Rules, or the words `all` and `none`."""
+    word = section.node.value.strip().lower() if section.is_scalar else ""
+    if word in ("all", "none"):
+        return (Rule(section.line, {}),) if word == "all" else ()
+    return tuple(map(read_rule, section.required_items()))
+
+
+def read_rule(item: Field) -> Rule:
+    given = item.mapping(RULE_KEYS)
     if is_null(item.node) or not item.node.value:
-        item.refuse("an empty rule would drop every build", f"give any of: {', '.join(EXCLUDE_KEYS)}")
+        item.refuse("an empty rule would match every build", f"give any of: {', '.join(RULE_KEYS)}")
     converters = {
+        "torch": spelling.torch,
         "python": spelling.python,
         "accelerator": _accelerator_or_variant,
         "version": _any_version,
         "arch": spelling.architecture,
     }
-    return Exclusion(item.line, {key: field.words(converters[key]) for key, field in given.items()})
+    return Rule(item.line, {key: field.words(converters[key]) for key, field in given.items()})
 
 
 def _accelerator_or_variant(text: str) -> str:

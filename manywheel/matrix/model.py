@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from packaging.version import Version
+
+from manywheel.archive.wheelname import WheelName
+from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
+from manywheel.catalog.variants import Variant
+from manywheel.config.model import Options
+from manywheel.device.gpus import parse_cuda_archs
+from manywheel.errors import InputError
 from manywheel.findings import Finding
+from manywheel.versions import is_release
+
+
+def python_order(python: str) -> tuple[bool, int]:
+    """Oldest first, and the free-threaded ones last."""
+    return python.endswith("t"), int(python.rstrip("t").partition(".")[2])
 
 
 @dataclass(frozen=True)
@@ -18,6 +33,7 @@ class Combination:
     version: str
     arch: str
     variant: str
+    torch: str = ""
 
     @property
     def name(self) -> str:
@@ -37,46 +53,78 @@ class Dropped:
 
 
 @dataclass(frozen=True)
-class _Group:
+class Group:
     """One variant on one CPU architecture, for several Pythons."""
 
     accelerator: Accelerator
     version: str
+    torch: str
     arch: str
     pythons: tuple[str, ...]
     image: str  # empty on the runner itself
     runner: tuple[str, ...]
+    sections: Mapping[str, Options]  # the target's own options for each command
+
+    @property
+    def parts(self) -> Variant:
+        return Variant(self.accelerator, self.version, self.torch)
 
     @property
     def variant(self) -> str:
-        return self.accelerator.label(self.version)
+        return self.parts.label
 
     @property
     def name(self) -> str:
         return f"{self.variant}-{self.arch}"
 
+    def combination(self, python: str) -> Combination:
+        return Combination(python, self.accelerator.name, self.version, self.arch, self.variant, self.torch)
+
 
 @dataclass(frozen=True)
-class Lane(_Group):
+class Lane(Group):
     """Builds that differ only in their Python."""
 
     plat: str
+    pinned_as: str  # the image's key among the pins of a branch cut
     emulated: bool
     gpus: tuple[str, ...]
     ptx: str
-    index: str
+    abi3: bool
+    timeout: int
+    variables: Mapping[str, str]  # the config's
+    requirements: tuple[str, ...]  # torch, and the toolkit where it comes as wheels
+    device_runner: tuple[str, ...]
+    device_image: str
+
+    @property
+    def builds(self) -> tuple[Build, ...]:
+        return tuple(dict.fromkeys(map(self.build_for, self.pythons)))
+
+    def build_for(self, python: str) -> Build:
+        """The build whose wheel this Python installs."""
+        if self.abi3 and not python.endswith("t"):
+            return Build(self, min(self.pythons, key=python_order))
+        return Build(self, python)
 
     @property
     def gpu_list(self) -> str:
         return self.accelerator.gpu_separator.join(self.gpus)
 
-    @property
-    def environment(self) -> Mapping[str, str]:
-        return {self.accelerator.gpu_variable: self.gpu_list} if self.gpus else {}
+    def gpus_for(self, version: str | None) -> tuple[str, ...]:
+        """What to compile for. `gpus` stays the promise that the wheel is held to."""
+        if not self.ptx or self.ptx == "keep" or (self.ptx == "auto" and not is_release(version)):
+            return self.gpus
+        from manywheel.device.trim import release_arch_list  # brings the ELF readers with it
+
+        declared = parse_cuda_archs(self.gpus)
+        if self.ptx == "strip":
+            return tuple(dict.fromkeys(str(arch._replace(ptx=False)) for arch in declared))
+        return tuple(map(str, release_arch_list(declared, gpus.cuda_gpus(self.version, self.arch))))
 
 
 @dataclass(frozen=True)
-class DeviceTest(_Group):
+class DeviceTest(Group):
     """Tests another lane's wheels and builds none. Without a runner it does not run."""
 
     wheels: Lane
@@ -87,7 +135,7 @@ class DeviceTest(_Group):
             "accelerator": self.accelerator.name,
             "arch": self.arch,
             "pythons": self.pythons,
-            "builds": [Build(self.wheels, python).name for python in self.pythons],
+            "builds": list(dict.fromkeys(self.wheels.build_for(python).name for python in self.pythons)),
             "image": self.image,
             "runner": self.runner,
         }
@@ -100,14 +148,41 @@ class Build:
     lane: Lane
     python: str
 
-    @property
-    def combination(self) -> Combination:
-        lane = self.lane
-        return Combination(self.python, lane.accelerator.name, lane.version, lane.arch, lane.variant)
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def name(self) -> str:
-        return self.combination.name
+        return f"py{self.python}-{self.lane.name}"
+
+    @property
+    def is_abi3(self) -> bool:
+        return self.lane.abi3 and not self.python.endswith("t")
+
+    @property
+    def serves(self) -> tuple[str, ...]:
+        """The Pythons that it is tested on."""
+        if not self.is_abi3:
+            return (self.python,)
+        return tuple(python for python in self.lane.pythons if not python.endswith("t"))
+
+    @property
+    def check_options(self) -> Options:
+        key = self.lane.accelerator.gpu_key
+        return {key: self.lane.gpus} if key and self.lane.gpus else {}
+
+    def accepts(self, wheel: WheelName) -> bool:
+        """Whether a file of this name can be this build's wheel. No label means cpu."""
+        is_for_arch = any(platform.endswith(f"_{self.lane.arch}") for platform in wheel.platforms)
+        label = Version(wheel.version).local or "cpu"
+        return is_for_arch and label == self.lane.variant and self.suits_python(wheel)
+
+    def suits_python(self, wheel: WheelName) -> bool:
+        if not self.is_abi3:
+            return wheel.cpython == self.python
+        minors = [tag[3:] or "0" for tag in wheel.pythons if tag.startswith(("cp3", "py3"))]
+        is_old_enough = any(m.isdigit() and int(m) <= python_order(self.python)[1] for m in minors)
+        return is_old_enough and ("abi3" in wheel.abis or wheel.pythons[-1] == "py3")
 
     def to_json(self) -> dict[str, object]:
         lane = self.lane
@@ -116,14 +191,17 @@ class Build:
             for key in ("cuda_arch", "rocm_arch")
         }
         return {
-            **self.combination.to_json(),
+            **lane.combination(self.python).to_json(),
+            "lane": lane.name,
+            "abi3": self.is_abi3,
+            "test_pythons": self.serves,
             "image": lane.image,
             "plat": lane.plat,
             "runner": lane.runner,
             "emulated": lane.emulated,
             **gpu_lists,
             "ptx": lane.ptx,
-            "env": dict(lane.environment),
+            "env": {lane.accelerator.gpu_variable: lane.gpu_list} if lane.gpus else {},
         }
 
 
@@ -137,7 +215,23 @@ class Matrix:
 
     @property
     def builds(self) -> tuple[Build, ...]:
-        return tuple(Build(lane, python) for lane in self.lanes for python in lane.pythons)
+        return tuple(build for lane in self.lanes for build in lane.builds)
+
+    def build_named(self, name: str) -> Build:
+        """With abi3, each Python's name leads to the one build that serves it."""
+        builds = {
+            lane.combination(python).name: lane.build_for(python)
+            for lane in self.lanes
+            for python in lane.pythons
+        }
+        if name in builds:
+            return builds[name]
+        for dropped in self.dropped:
+            if dropped.combination.name == name:
+                raise InputError.of("unknown-build", f"{name} is not built: {dropped.reason}")
+        nearest = difflib.get_close_matches(name, builds, n=1, cutoff=0.3)
+        fix = "`manywheel matrix` lists them" + "".join(f"; did you mean {near}?" for near in nearest)
+        raise InputError.of("unknown-build", f"there is no build called {name}", fix=fix)
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import product
 
 from manywheel.catalog import lanes
-from manywheel.config import Config, Exclusion, Target
-from manywheel.config.model import ON_THE_RUNNER
+from manywheel.catalog.variants import TORCH, Variant, series
+from manywheel.config import Config, Target
 from manywheel.errors import InputError
-from manywheel.findings import Finding, error, has_errors, warning
+from manywheel.findings import Finding, error, has_errors, note
+from manywheel.matrix.advice import idle_settings
+from manywheel.matrix.lanes import LaneMaker
 from manywheel.matrix.model import Combination, DeviceTest, Dropped, Lane, Matrix
+from manywheel.matrix.selection import matches
 
 
 def plan(config: Config, catalog: lanes.Catalog | None = None) -> Matrix:
@@ -22,7 +24,11 @@ def plan(config: Config, catalog: lanes.Catalog | None = None) -> Matrix:
 def _demand_axes(config: Config) -> None:
     required = (
         ("project", config.project, "NAME"),
-        ("python", config.pythons, "[3.12, 3.13]"),
+        (
+            "python",
+            config.pythons or (config.targets and all(t.pythons for t in config.targets)),
+            "[3.12, 3.13]",
+        ),
         ("targets", config.targets, "[{accelerator: cpu}]"),
     )
     missing = [
@@ -39,14 +45,6 @@ def _demand_axes(config: Config) -> None:
         raise InputError(*missing)
 
 
-def _matches(rule: Exclusion, combination: Combination) -> bool:
-    # `accelerator: cu130` names a variant, and `accelerator: cuda` all of them.
-    return all(
-        getattr(combination, axis) in values or (axis == "accelerator" and combination.variant in values)
-        for axis, values in rule.axes.items()
-    )
-
-
 class _Planner:
     def __init__(self, config: Config, catalog: lanes.Catalog) -> None:
         self.config = config
@@ -56,18 +54,17 @@ class _Planner:
         self.dropped: list[Dropped] = []
         self.findings: list[Finding] = []
         self.claimed: dict[tuple[str, str], Target] = {}
-        self.unused_rules = dict(enumerate(config.exclusions))
+        self.maker = LaneMaker(config, catalog, self.findings)
 
     def plan(self) -> Matrix:
         # Test-only targets go last, since they need to know which wheels exist.
         for target in sorted(self.config.targets, key=lambda t: bool(self.accelerator(t).tests)):
             self.add(target)
-        self.warn_of_idle_settings()
-        findings = tuple(dict.fromkeys(self.findings))
-        if has_errors(findings):
-            raise InputError(*(finding for finding in findings if finding.severity == "error"))
-        built = tuple(self.lanes.values())
-        return Matrix(self.config.project, built, tuple(self.tests), tuple(self.dropped), findings)
+        if has_errors(self.findings):
+            raise InputError(*dict.fromkeys(f for f in self.findings if f.severity == "error"))
+        built, tests, dropped = tuple(self.lanes.values()), tuple(self.tests), tuple(self.dropped)
+        self.findings += idle_settings(self.config, self.catalog, built, tests, dropped)
+        return Matrix(self.config.project, built, tests, dropped, tuple(dict.fromkeys(self.findings)))
 
     def accelerator(self, target: Target) -> lanes.Accelerator:
         return self.catalog.accelerators[target.accelerator]
@@ -79,36 +76,39 @@ class _Planner:
         accelerator = self.accelerator(target)
         first_dropped = len(self.dropped)
         yielded = False
-        for version, arch in product(
-            target.versions or [""], target.architectures or [self.catalog.default_arch]
+        for version, torch, arch in product(
+            target.versions or [""],
+            target.torches or self.config.torches or [""],
+            target.architectures or [self.catalog.default_arch],
         ):
-            point = Combination("", accelerator.name, version, arch, accelerator.label(version))
-            pythons = tuple(p for p in self.config.pythons if self.admit(target, replace(point, python=p)))
-            if not pythons:
+            variant = Variant(accelerator, version, torch)
+            wanted = target.pythons or self.config.pythons
+            pythons = tuple(python for python in wanted if self.admit(target, variant, arch, python))
+            yielded = yielded or bool(pythons)
+            if not pythons or not self.claim(target, variant, arch):
                 continue
-            yielded = True
-            if not self.claim(target, point):
-                continue
-            if accelerator.tests:
-                self.tests.append(self.device_test(target, point, pythons))
+            if tested := self.tested_lane(variant, arch):
+                self.tests.append(self.maker.device_test(target, variant, pythons, tested))
             else:
-                self.lanes[point.variant, arch] = self.lane(target, point, pythons)
+                self.lanes[variant.label, arch] = self.maker.lane(target, variant, arch, pythons)
         if not yielded:
             reasons = "; ".join(dict.fromkeys(dropped.reason for dropped in self.dropped[first_dropped:]))
             cause = f"this {accelerator.name} target yields nothing: {reasons}"
             self.refuse(target, "config-empty-target", cause, "change the target, or remove it")
 
-    def admit(self, target: Target, combination: Combination) -> bool:
-        matching = {i: rule for i, rule in enumerate(self.config.exclusions) if _matches(rule, combination)}
-        for index in matching:
-            self.unused_rules.pop(index, None)
-        excluded = next((f"excluded on line {rule.line}" for rule in matching.values()), "")
-        if reason := excluded or self.obstacle(target, combination):
-            self.dropped.append(Dropped(combination, reason))
+    def admit(self, target: Target, variant: Variant, arch: str, python: str) -> bool:
+        name = variant.accelerator.name
+        point = Combination(python, name, variant.version, arch, variant.label, variant.torch)
+        excluded = (
+            f"excluded on line {rule.line}" for rule in self.config.exclusions if matches(rule, point)
+        )
+        reason = next(excluded, "") or self.obstacle(target, variant, arch, python)
+        if reason := reason or self.torch_obstacle(variant, python):
+            self.dropped.append(Dropped(point, reason))
         return not reason
 
-    def obstacle(self, target: Target, combination: Combination) -> str:
-        accelerator, python, arch = self.accelerator(target), combination.python, combination.arch
+    def obstacle(self, target: Target, variant: Variant, arch: str, python: str) -> str:
+        accelerator = variant.accelerator
         if arch not in accelerator.images:
             return f"{accelerator.name} exists only on {' and '.join(accelerator.images)}"
         missing = {**self.catalog.architectures[arch].missing_pythons, **accelerator.missing_pythons}
@@ -116,100 +116,35 @@ class _Planner:
             return missing[python]
         if not target.image and python not in self.catalog.pythons:
             return f"the catalog's images have no Python {python}"
-        if accelerator.tests:
-            tested = self.lanes.get((accelerator.tests, arch))
-            if not tested or python not in tested.pythons:
-                return f"it tests the {accelerator.tests} wheel for {arch}, which is not built"
+        tested = self.tested_lane(variant, arch)
+        if accelerator.tests and not (tested and python in tested.pythons):
+            return f"it tests the {accelerator.tests} wheel for {arch}, which is not built"
         return ""
 
-    def claim(self, target: Target, point: Combination) -> bool:
-        first = self.claimed.setdefault((point.variant, point.arch), target)
-        if first is not target:
-            harm = (
-                "it would run twice"
-                if self.accelerator(target).tests
-                else "two wheels would share a file name"
-            )
-            cause = f"the target on line {first.line} already has {point.variant} on {point.arch}, so {harm}"
-            self.refuse(target, "config-duplicate-build", cause, "keep it in one of the two targets")
-        return first is target
-
-    def image(self, target: Target, point: Combination) -> str:
-        if target.image == ON_THE_RUNNER:
+    def torch_obstacle(self, variant: Variant, python: str) -> str:
+        # The catalog knows PyTorch's own index, and nothing of one that the config names.
+        if not variant.torch or variant.accelerator.tests or TORCH in self.config.runtimes:
             return ""
-        pattern = target.image or self.accelerator(target).images[point.arch]
-        return pattern.format(arch=point.arch, version=point.version)
+        release = self.catalog.torch.get(series(variant.torch))
+        if release is None:
+            cause = f"the catalog has no torch {variant.torch}, so each of its builds is taken to exist"
+            fix = "`exclude` those that do not"
+            self.findings.append(note("config-unknown-torch", cause, file=str(self.config.path), fix=fix))
+        elif variant.base not in release.variants:
+            return f"torch {variant.torch} has no {variant.base} build"
+        elif python in self.catalog.pythons and python not in release.pythons:
+            return f"torch {variant.torch} has no build for Python {python}"
+        return ""
 
-    def plat(self, target: Target, arch: str) -> str:
-        # The catalog's policy describes the catalog's image, and says nothing of another.
-        plat = target.plat or ("auto" if target.image else self.accelerator(target).plat)
-        named = next((name for name in self.catalog.architectures if plat.endswith(f"_{name}")), "")
-        if named and named != arch:
-            fix = f"write `plat: {plat.removesuffix('_' + named)}`, and each lane adds its own architecture"
-            self.refuse(target, "config-value", f"plat: {plat} does not fit {arch}", fix)
-        return plat if named or plat == "auto" else f"{plat}_{arch}"
+    def tested_lane(self, variant: Variant, arch: str) -> Lane | None:
+        tested = self.catalog.accelerators.get(variant.accelerator.tests)
+        return self.lanes.get((Variant(tested, "", variant.torch).label, arch)) if tested else None
 
-    def lane(self, target: Target, point: Combination, pythons: tuple[str, ...]) -> Lane:
-        accelerator, arch = self.accelerator(target), self.catalog.architectures[point.arch]
-        toolkit = accelerator.toolkits.get(point.version, lanes.Toolkit())
-        runner = self.config.runners.get(arch.name, (arch.runner,))
-        emulated = arch.emulated and runner == (arch.runner,)
-        if arch.preflight_image and target.image == ON_THE_RUNNER:
-            cause = f"`image: none` cannot build for {arch.name}: the workflow has no Python to install there"
-            self.refuse(target, "config-value", cause, f"give {arch.name} a target of its own, with an image")
-        gpus = target.gpus or toolkit.gpus.get(arch.name, ())
-        if accelerator.gpu_variable and not gpus:
-            cause = (
-                f"the catalog has no GPU list for {point.variant}, so {accelerator.gpu_variable} is not set"
-            )
-            place, fix = self.config.place(target.line), f"add `{accelerator.gpu_key}` to this target"
-            self.findings.append(warning("config-no-gpus", cause, file=place, fix=fix))
-        return Lane(
-            accelerator,
-            point.version,
-            arch.name,
-            pythons,
-            image=self.image(target, point),
-            runner=runner,
-            plat=self.plat(target, arch.name),
-            emulated=emulated,
-            gpus=gpus,
-            ptx=target.ptx or ("auto" if accelerator.has_ptx else ""),
-            index=toolkit.index,
-        )
-
-    def device_test(self, target: Target, point: Combination, pythons: tuple[str, ...]) -> DeviceTest:
-        accelerator = self.accelerator(target)
-        return DeviceTest(
-            accelerator,
-            point.version,
-            point.arch,
-            pythons,
-            image=self.image(target, point),
-            runner=self.config.runners.get(accelerator.name, ()),
-            wheels=self.lanes[accelerator.tests, point.arch],
-        )
-
-    def warn_of_idle_settings(self) -> None:
-        def warn(code: str, cause: str, fix: str, place: str = str(self.config.path)) -> None:
-            self.findings.append(warning(code, cause, file=place, fix=fix))
-
-        for rule in self.unused_rules.values():
-            cause = "this `exclude` rule matches nothing"
-            warn("config-unused", cause, "correct it, or remove it", self.config.place(rule.line))
-        for python in self.config.pythons:
-            if not any(python in lane.pythons for lane in self.lanes.values()):
-                fix = f"the catalog has {', '.join(self.catalog.pythons)}; any other needs an `image`"
-                warn("config-unused", f"no wheel is built for Python {python}", fix)
-        used = {lane.arch for lane in self.lanes.values()} | {test.accelerator.name for test in self.tests}
-        for name, labels in self.config.runners.items():
-            if name not in used:
-                warn(
-                    "config-unused",
-                    f"nothing runs on the {name} runner",
-                    "add a target, or remove the runner",
-                )
-            for label in labels:
-                if label.endswith("-latest"):
-                    cause = f"the runner {label} changes without notice"
-                    warn("config-floating-runner", cause, "name a version, such as ubuntu-24.04")
+    def claim(self, target: Target, variant: Variant, arch: str) -> bool:
+        if first := self.claimed.get((variant.label, arch)):
+            harm = "it would run twice" if variant.accelerator.tests else "two wheels would share a file name"
+            cause = f"the target on line {first.line} already has {variant.label} on {arch}, so {harm}"
+            self.refuse(target, "config-duplicate-build", cause, "keep one of the two")
+            return False
+        self.claimed[variant.label, arch] = target
+        return True

@@ -39,11 +39,11 @@ def repair_options(lane: Lane) -> list[str]:
 
 
 def preflight_options(config: Config, lane: Lane) -> list[str]:
-    if not lane.index:
+    if not lane.parts.toolkit.index:
         return []
     # A flag beats the file, so the file's own indexes are repeated beside the lane's.
     own = cast("tuple[str, ...]", config.preflight.get("extra_index_url", ()))
-    return [f"--extra-index-url={url}" for url in dict.fromkeys((*own, lane.index))]
+    return [f"--extra-index-url={url}" for url in dict.fromkeys((*own, lane.parts.toolkit.index))]
 
 
 def findings(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:

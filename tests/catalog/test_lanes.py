@@ -72,4 +72,4 @@ def test_a_new_accelerator_needs_only_an_entry(monkeypatch):
     Path("m.yml").write_text("project: p\npython: 3.12\ntargets: {accelerator: npu8.1, arch: arm64}")
     (build,) = matrix.plan(config.load(Path("m.yml"))).builds
     assert build.name == "py3.12-npu8.1-aarch64"
-    assert (build.lane.image, build.lane.environment) == ("example/npu:8.1", {"NPU_LIST": "a;b"})
+    assert (build.lane.image, build.to_json()["env"]) == ("example/npu:8.1", {"NPU_LIST": "a;b"})

@@ -39,6 +39,10 @@ def test_json_has_a_row_for_each_wheel_and_lists_tests_apart():
         "version": "13.0",
         "arch": "aarch64",
         "variant": "cu130",
+        "torch": "",
+        "lane": "cu130-aarch64",
+        "abi3": False,
+        "test_pythons": ["3.10"],
         "image": "docker.io/pytorch/manylinuxaarch64-builder:cuda13.0",
         "plat": "manylinux_2_28_aarch64",
         "runner": ["ubuntu-24.04-arm"],
@@ -90,7 +94,7 @@ def test_an_own_image_brings_its_own_versions():
     (build,) = plan(target, "3.9").builds
     assert build.name == "py3.9-cu1210-aarch64"
     assert (build.lane.image, build.lane.plat, build.lane.ptx) == ("me/aarch64:12.10", "auto", "keep")
-    assert build.lane.environment == {"TORCH_CUDA_ARCH_LIST": "9.0a"}
+    assert build.lane.gpus == ("9.0a",)
 
 
 def test_each_lane_adds_its_architecture_to_plat():

@@ -1,0 +1,67 @@
+"""What a wheel's local label says, and where the dependencies of that variant are."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from manywheel.catalog import lanes, runtimes
+
+TORCH = "torch"
+_ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"]+)['"]""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Variant:
+    accelerator: lanes.Accelerator
+    version: str = ""
+    torch: str = ""  # MAJOR.MINOR, with or without a patch number
+
+    @property
+    def base(self) -> str:
+        """cu130, whatever the torch."""
+        return self.accelerator.label(self.version)
+
+    @property
+    def label(self) -> str:
+        return f"{self.base}.torch{series(self.torch)}" if self.torch else self.base
+
+    @property
+    def toolkit(self) -> lanes.Toolkit:
+        return self.accelerator.toolkits.get(self.version, lanes.Toolkit())
+
+    def torch_index(self, catalog: runtimes.Catalog | None = None) -> str:
+        entry = (catalog or runtimes.load()).runtimes[TORCH].distributions[TORCH]
+        return entry.index.replace("{variant}", self.base)
+
+    @property
+    def indexes(self) -> tuple[str, ...]:
+        """torch's, then the runtime's if it has one of its own."""
+        return tuple(filter(None, (self.torch_index(), self.toolkit.index)))
+
+
+def series(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def parse(label: str) -> Variant | None:
+    """None if the label names no accelerator, as a commit's hash does not."""
+    torch = re.search(r"(?<![a-z])torch(\d+\.\d+)", label)
+    for accelerator in lanes.load().accelerators.values():
+        form = re.escape(accelerator.variant).replace(r"\{major\}\{minor\}", r"(\d\d)(\d+)")
+        form = form.replace(r"\{major\}", r"(\d+)").replace(r"\{minor\}", r"(\d+)")
+        if not accelerator.tests and (found := re.search(rf"(?<![a-z]){form}", label)):
+            return Variant(accelerator, ".".join(found.groups()), torch[1] if torch else "")
+    return None
+
+
+def torch_built_for(version: str, version_module: str) -> str:
+    """From torch's version, else from the text of torch/version.py, since some indexes allow no label."""
+    facts = dict(_ASSIGNMENT.findall(version_module))
+    for text in (version, facts.get("__version__", "")):
+        if variant := parse(text.partition("+")[2]):
+            return variant.base
+    for accelerator in lanes.load().accelerators.values():
+        for key in filter(facts.__contains__, accelerator.torch_fields):
+            return accelerator.label(series(facts[key]))
+    return "cpu" if version_module else ""

@@ -1,0 +1,91 @@
+"""Reading the keys that say where and how jobs run: runners, variables, hooks, caches and actions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from manywheel.catalog import lanes
+from manywheel.config import spelling
+from manywheel.config.fields import BadValue, Field
+
+HOOKS = ("before_build", "after_build", "before_test")
+CACHES = ("build", "test")
+PUBLISHER = "publish"
+
+
+def runner_names() -> dict[str, str]:
+    """Each key of `runners`, and the name that it is a spelling of."""
+    catalog = lanes.load()
+    names = {
+        alias: arch.name for arch in catalog.architectures.values() for alias in (arch.name, *arch.aliases)
+    }
+    for entry in catalog.accelerators.values():
+        for arch in entry.images if entry.has_device else ():
+            names[catalog.device_runner_key(entry, arch)] = catalog.device_runner_key(entry, arch)
+    return names | {PUBLISHER: PUBLISHER}
+
+
+def read_runners(section: Field) -> Mapping[str, tuple[str, ...]]:
+    names = runner_names()
+    runners: dict[str, tuple[str, ...]] = {}
+    for key, field in section.mapping(names).items():
+        if names[key] in runners:
+            field.refuse(f"{names[key]} already has a runner", "keep one of the two", "config-repeated-key")
+        runners[names[key]] = read_runner(field)
+    return runners
+
+
+def read_runner(field: Field) -> tuple[str, ...]:
+    return field.labels() if field.required_items() else ()
+
+
+def read_env(section: Field) -> Mapping[str, str]:
+    gpu_keys = {entry.gpu_variable: entry.gpu_key for entry in lanes.load().accelerators.values()}
+    variables = {}
+    for name, field in section.named().items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            field.refuse("is not a variable's name", "write NAME: value")
+        elif gpu_keys.get(name):
+            field.refuse("would hide the GPU list from `check`", f"set `{gpu_keys[name]}` on the target")
+        variables[name] = field.verbatim()
+    return variables
+
+
+def read_hooks(section: Field) -> Mapping[str, str]:
+    """A script, or a list of its lines."""
+    given = section.mapping(HOOKS)
+    return {
+        key: "\n".join(item.verbatim() for item in field.required_items()) for key, field in given.items()
+    }
+
+
+def read_caches(section: Field) -> Mapping[str, tuple[str, ...]]:
+    return {
+        key: tuple(filter(None, (item.value(_cache_folder) for item in field.required_items())))
+        for key, field in section.mapping(CACHES).items()
+    }
+
+
+def _cache_folder(text: str) -> str:
+    folder = spelling.source(text)
+    if folder == "." or re.search(r"^[!#]|[*?\[]", folder):
+        raise BadValue(f"`{text}` is not one folder inside the repository", "write it as .cache/sccache")
+    return folder
+
+
+def read_actions(section: Field) -> Mapping[str, lanes.Action]:
+    pins = {}
+    for name, field in section.named().items():
+        if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name, re.ASCII):
+            field.refuse("is not an action's repository", "write OWNER/REPOSITORY")
+        elif pin := field.value(_pin):
+            pins[name] = pin
+    return pins
+
+
+def _pin(text: str) -> lanes.Action:
+    found = re.fullmatch(r"([0-9a-f]{40}) +(v?\d+(?:\.\d+)*)", text)
+    if not found:
+        raise BadValue(f"`{text}` is not a pin", "write the full commit, a space and its version, with no #")
+    return lanes.Action(found[2], found[1])

@@ -1,0 +1,64 @@
+"""The moving parts of a matrix as a branch cut froze them, in a file beside the config."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from manywheel.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Pins:
+    images: Mapping[str, str] = field(default_factory=dict)  # by Lane.pinned_as
+    gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by lane
+    requirements: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by variant
+
+    def dumps(self) -> str:
+        tables = {"images": self.images, "gpus": self.gpus, "requirements": self.requirements}
+        ordered = {name: dict(sorted(table.items())) for name, table in tables.items()}
+        return json.dumps({"format_version": FORMAT, **ordered}, indent=2) + "\n"
+
+
+def path_for(config_path: Path) -> Path:
+    return config_path.with_name(f"{config_path.stem}.pins.json")
+
+
+def load(path: Path) -> Pins:
+    try:
+        document = json.loads(path.read_text(encoding="utf-8-sig"))
+        if document["format_version"] > FORMAT:
+            cause = f"has format {document['format_version']}, and this manywheel reads format {FORMAT}"
+            raise InputError.of("config-format", cause, file=str(path), fix="upgrade manywheel")
+        pins = Pins(
+            images={name: _text(image) for name, image in document.get("images", {}).items()},
+            gpus=_lists(document.get("gpus", {})),
+            requirements=_lists(document.get("requirements", {})),
+        )
+        for texts in pins.requirements.values():
+            list(map(Requirement, texts))  # raises a ValueError
+        return pins
+    except FileNotFoundError:
+        return Pins()
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as problem:
+        cause = f"cannot be read as the pins of a branch cut: {problem}"
+        fix = "restore it from git, or delete it to follow the catalog again"
+        raise InputError.of("config-pins", cause, file=str(path), fix=fix) from problem
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.isprintable() or value.startswith("-"):
+        raise ValueError(f"{value!r} is not a name")
+    return value
+
+
+def _lists(table: Mapping[str, object]) -> dict[str, tuple[str, ...]]:
+    return {
+        key: tuple(map(_text, value if isinstance(value, list) else [value])) for key, value in table.items()
+    }

@@ -1,0 +1,68 @@
+"""Finding the version that a project's source states, without running any of it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from manywheel.config.model import Config
+from manywheel.errors import InputError
+
+USUAL_FILES = ("pyproject.toml", "version.txt", "VERSION", "setup.cfg", "setup.py")
+_VERSION = r"(?P<version>\d[\w.!+-]*)"
+_WHOLE_FILE = re.compile(rf"\A\ufeff?\s*v?{_VERSION}\s*\Z")
+_NAME = r"(?:__version__|version|VERSION)(?: *: *str)?"
+_ASSIGNMENT = re.compile(rf"""(?:^|[(,\ufeff])[ \t]*{_NAME}[ \t]*=[ \t]*["']?{_VERSION}""", re.MULTILINE)
+# Other tables of these files have versions of their own, such as a tool's or a dependency's.
+_TABLES = {".toml": r"project|tool\.poetry|package|workspace\.package", ".cfg": "metadata"}
+
+
+def locate(config: Config, root: Path = Path()) -> Path | None:
+    """None if the version comes from somewhere else, such as git tags."""
+    if config.release.version_file:
+        return root / config.release.version_file
+    candidates = (root / config.source / name for name in USUAL_FILES)
+    return next((path for path in candidates if path.is_file() and find(_text(path), path.name)), None)
+
+
+def read(path: Path) -> Version:
+    try:
+        return Version(_require(_text(path), str(path))["version"])
+    except OSError as problem:
+        raise InputError.of("version-file", problem.strerror or str(problem), file=str(path)) from problem
+
+
+def replace(text: str, name: str, new: str) -> str:
+    start, end = _require(text, name).span("version")
+    return text[:start] + new + text[end:]
+
+
+def find(text: str, name: str) -> re.Match[str] | None:
+    """The match's group `version` is the place of the version in the text of a file called `name`."""
+    spans = [(0, len(text))]
+    if tables := _TABLES.get(Path(name).suffix):
+        table = rf"^\ufeff?[ \t]*\[(?:{tables})\].*?(?=^[ \t]*\[|\Z)"
+        spans = [found.span() for found in re.finditer(table, text, re.MULTILINE | re.DOTALL)]
+    matches = [_WHOLE_FILE.match(text), *(m for span in spans for m in _ASSIGNMENT.finditer(text, *span))]
+    return next((match for match in matches if match and _is_version(match["version"])), None)
+
+
+def _require(text: str, name: str) -> re.Match[str]:
+    if found := find(text, name):
+        return found
+    fix = 'name a file that holds only the version, or a line such as version = "1.2.0"'
+    raise InputError.of("version-file", "states no version", file=name, fix=fix)
+
+
+def _is_version(text: str) -> bool:
+    try:
+        Version(text)
+    except InvalidVersion:
+        return False
+    return True
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace")

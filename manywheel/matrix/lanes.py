@@ -1,0 +1,118 @@
+"""Filling in a lane's details. The target wins over a branch cut's pins, and those over the catalog."""
+
+from __future__ import annotations
+
+from packaging.requirements import Requirement
+
+from manywheel.catalog import lanes
+from manywheel.catalog.variants import TORCH, Variant
+from manywheel.config import Config, Target
+from manywheel.config.model import ON_THE_RUNNER
+from manywheel.findings import Finding, error, warning
+from manywheel.matrix.model import DeviceTest, Lane
+
+HOSTED_MINUTES = 360
+
+
+class LaneMaker:
+    def __init__(self, config: Config, catalog: lanes.Catalog, findings: list[Finding]) -> None:
+        self._config = config
+        self._catalog = catalog
+        self._findings = findings
+
+    def lane(self, target: Target, variant: Variant, arch_name: str, pythons: tuple[str, ...]) -> Lane:
+        accelerator, arch = variant.accelerator, self._catalog.architectures[arch_name]
+        runner = target.runner or self._config.runners.get(arch.name, (arch.runner,))
+        if arch.preflight_image and target.image == ON_THE_RUNNER:
+            cause = f"`image: none` cannot build for {arch.name}: the workflow has no Python to install there"
+            self._refuse(target, cause, f"give {arch.name} a target of its own, with an image")
+        image = _image(target.image or accelerator.images[arch.name], variant, arch.name)
+        # A target that names its image may need what that image holds, so it is tested in it too.
+        test_image = target.test_image or target.image or accelerator.test_images.get(arch.name) or image
+        device_key = self._catalog.device_runner_key(accelerator, arch.name)
+        # The catalog's tag may move with manywheel's version, so its pin goes by the lane instead.
+        pinned_as = image if target.image else f"{variant.base}-{arch.name}"
+        return Lane(
+            accelerator,
+            variant.version,
+            variant.torch,
+            arch.name,
+            pythons,
+            image=image and self._config.pins.images.get(pinned_as, image),
+            runner=runner,
+            sections=target.sections,
+            plat=self._plat(target, accelerator, arch.name),
+            pinned_as=pinned_as,
+            emulated=arch.emulated and runner == (arch.runner,),
+            gpus=self._gpus(target, variant, arch.name),
+            ptx=(target.ptx or self._configured_ptx(target)) if accelerator.has_ptx else "",
+            abi3=self._config.abi3,
+            timeout=target.timeout or HOSTED_MINUTES,
+            variables={**self._config.env, **target.env},
+            requirements=self._requirements(variant),
+            device_runner=target.test_runner or self._config.runners.get(device_key, ()),
+            device_image=_image(test_image, variant, arch.name) if accelerator.has_device else "",
+        )
+
+    def device_test(
+        self, target: Target, variant: Variant, pythons: tuple[str, ...], wheels: Lane
+    ) -> DeviceTest:
+        accelerator, arch = variant.accelerator, wheels.arch
+        device_key = self._catalog.device_runner_key(accelerator, arch)
+        return DeviceTest(
+            accelerator,
+            variant.version,
+            variant.torch,
+            arch,
+            pythons,
+            image=_image(target.image or accelerator.images[arch], variant, arch),
+            runner=target.runner or self._config.runners.get(device_key, ()),
+            sections=target.sections,
+            wheels=wheels,
+        )
+
+    def _refuse(self, target: Target, cause: str, fix: str) -> None:
+        self._findings.append(error("config-value", cause, file=self._config.place(target.line), fix=fix))
+
+    def _repair_option(self, target: Target, key: str) -> object:
+        return {**self._config.repair, **target.sections.get("repair", {})}.get(key)
+
+    def _configured_ptx(self, target: Target) -> str:
+        return str(self._repair_option(target, "ptx") or "auto")
+
+    def _plat(self, target: Target, accelerator: lanes.Accelerator, arch: str) -> str:
+        # The catalog's policy describes the catalog's image, and says nothing of another.
+        default = "auto" if target.image else accelerator.plat
+        plat = target.plat or str(self._repair_option(target, "plat") or default)
+        named = next((name for name in self._catalog.architectures if plat.endswith(f"_{name}")), "")
+        if named and named != arch:
+            fix = f"write `plat: {plat.removesuffix('_' + named)}`, and each lane adds its own architecture"
+            self._refuse(target, f"plat: {plat} does not fit {arch}", fix)
+        return plat if named or plat == "auto" else f"{plat}_{arch}"
+
+    def _gpus(self, target: Target, variant: Variant, arch: str) -> tuple[str, ...]:
+        accelerator = variant.accelerator
+        configured = self._repair_option(target, accelerator.gpu_key)
+        pinned = self._config.pins.gpus.get(f"{variant.label}-{arch}")
+        gpus = target.gpus or (configured if isinstance(configured, tuple) else ()) or pinned
+        gpus = gpus or variant.toolkit.gpus.get(arch, ())
+        if accelerator.gpu_variable and not gpus:
+            cause = (
+                f"the catalog has no GPU list for {variant.base}, so {accelerator.gpu_variable} is not set"
+            )
+            place, fix = self._config.place(target.line), f"add `{accelerator.gpu_key}` to this target"
+            self._findings.append(warning("config-no-gpus", cause, file=place, fix=fix))
+        return gpus
+
+    def _requirements(self, variant: Variant) -> tuple[str, ...]:
+        wanted = [package.replace("{version}", variant.version) for package in variant.toolkit.packages]
+        if variant.torch:
+            wanted.insert(0, f"{TORCH}=={variant.torch}" + (".*" if variant.torch.count(".") == 1 else ""))
+        pinned = {
+            Requirement(text).name: text for text in self._config.pins.requirements.get(variant.label, ())
+        }
+        return tuple(pinned.get(Requirement(text).name, text) for text in wanted)
+
+
+def _image(pattern: str, variant: Variant, arch: str) -> str:
+    return "" if pattern == ON_THE_RUNNER else pattern.format(arch=arch, version=variant.version)

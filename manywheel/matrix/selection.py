@@ -1,0 +1,66 @@
+"""Choosing part of a matrix: by the config's rules, for a pull request, or by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from manywheel.catalog import lanes
+from manywheel.catalog.variants import series
+from manywheel.config import Config, Rule
+from manywheel.errors import InputError
+from manywheel.findings import error
+from manywheel.matrix.model import Combination, Group, Lane, Matrix, python_order
+
+
+def matches(rule: Rule, combination: Combination) -> bool:
+    names = {
+        "python": [combination.python],
+        # `accelerator: cu130` names a variant, and `accelerator: cuda` all of them.
+        "accelerator": [combination.accelerator, combination.variant.partition(".torch")[0]],
+        "version": [combination.version],
+        "arch": [combination.arch],
+        "torch": [combination.torch, series(combination.torch)],
+    }
+    return all(any(name in values for name in names[axis]) for axis, values in rule.axes.items())
+
+
+def for_pull_request(matrix: Matrix, config: Config) -> Matrix:
+    """By default the oldest Python, on the newest version of each accelerator and of torch."""
+    if (rules := config.pull_request) is not None:
+        return _narrowed(matrix, lambda point: any(matches(rule, point) for rule in rules))
+    preferred = sorted(matrix.lanes, key=_preference)
+    one_each = {lane.accelerator.name: lane for lane in preferred}.values()
+    names = {lane.combination(min(lane.pythons, key=python_order)).name for lane in one_each}
+    return _narrowed(matrix, lambda point: point.name in names)
+
+
+def named(matrix: Matrix, globs: Sequence[str]) -> Matrix:
+    """The builds whose names match, each with all of its tests."""
+    if idle := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in matrix.builds)]:
+        fix = "`manywheel matrix` lists the names"
+        raise InputError(*(error("pattern-unmatched", f"no build matches {glob}", fix=fix) for glob in idle))
+    chosen = [build for build in matrix.builds if any(fnmatchcase(build.name, glob) for glob in globs)]
+    names = {build.lane.combination(python).name for build in chosen for python in build.serves}
+    names |= {test.combination(python).name for test in matrix.tests for python in test.pythons}
+    return _narrowed(matrix, lambda point: point.name in names)
+
+
+def _preference(lane: Lane) -> tuple[bool, bool, list[int], list[int]]:
+    version, torch = ([int(part) for part in text.split(".") if part] for text in (lane.version, lane.torch))
+    return lane.arch == lanes.load().default_arch, not lane.emulated, version, torch
+
+
+def _narrowed(matrix: Matrix, keep: Callable[[Combination], bool]) -> Matrix:
+    def kept(group: Group) -> tuple[str, ...]:
+        return tuple(python for python in group.pythons if keep(group.combination(python)))
+
+    built = {lane.name: replace(lane, pythons=pythons) for lane in matrix.lanes if (pythons := kept(lane))}
+    tests = [
+        replace(test, pythons=pythons, wheels=wheels)
+        for test in matrix.tests
+        if (wheels := built.get(test.wheels.name))
+        and (pythons := tuple(python for python in kept(test) if python in wheels.pythons))
+    ]
+    return replace(matrix, lanes=tuple(built.values()), tests=tuple(tests))

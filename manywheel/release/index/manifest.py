@@ -1,0 +1,123 @@
+"""`manifest.json`: the truth about one project in one channel and variant. See docs/index-format.md."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from manywheel.release.index import stored
+from manywheel.release.index.layout import Candidate, Place, version_of
+from manywheel.release.index.stored import texts, typed
+
+_WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-[\w.]+){3,4}\.whl", re.ASCII)
+
+
+class File(NamedTuple):
+    name: str
+    sha256: str
+    size: int
+    requires_python: str
+    metadata_sha256: str
+    uploaded: str
+    yanked: str | None = None  # the reason, which may be empty
+    url: str = ""  # only if it is not beside the manifest
+
+    @property
+    def version(self) -> Version:
+        return version_of(self.name.split("-", 2)[1])
+
+    @property
+    def candidate(self) -> Candidate:
+        parts = self.name.split("-")
+        return Candidate.of(parts[1], parts[2] if len(parts) == 6 else "")
+
+
+class Promise(NamedTuple):
+    """What a candidate must hold, in all variants together, before it may be promoted."""
+
+    builds: tuple[str, ...] = ()  # every build of the matrix; empty if there was no config
+    delivered: tuple[str, ...] = ()  # those of them whose wheels are in this manifest
+    files: tuple[str, ...] = ()  # VARIANT/NAME of what was published in the same calls as those wheels
+
+    def updated(self, newer: Promise) -> Promise:
+        delivered, files = {*self.delivered, *newer.delivered}, {*self.files, *newer.files}
+        return Promise(newer.builds or self.builds, tuple(sorted(delivered)), tuple(sorted(files)))
+
+
+class Needs(NamedTuple):
+    """What an install command must add to the installer's default index."""
+
+    indexes: tuple[str, ...] = ()
+    torch: tuple[str, ...] = ()  # the wheel's requirements on torch
+    torch_index: str = ""
+
+    @classmethod
+    def from_json(cls, fields: Any) -> Needs:
+        return cls(texts(fields["indexes"]), texts(fields["torch"]), typed(fields["torch_index"], str))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    place: Place
+    files: Mapping[str, File] = field(default_factory=dict)
+    promises: Mapping[str, Promise] = field(default_factory=dict)  # by candidate
+    needs: Mapping[str, Needs] = field(default_factory=dict)  # by version
+    pruned: Mapping[str, str] = field(default_factory=dict)  # the hash that each name once had
+
+    @classmethod
+    def parse(cls, place: Place, content: bytes, where: str) -> Manifest:
+        with stored.reading(content, where, "restore it from a backup or from its history") as document:
+            files = map(_file, typed(document["files"], list))
+            promises = typed(document["promises"], dict).items()
+            return cls(
+                place,
+                {file.name: file for file in files},
+                {key: Promise(*(texts(value[name]) for name in Promise._fields)) for key, value in promises},
+                {key: Needs.from_json(value) for key, value in typed(document["needs"], dict).items()},
+                {_name(name): typed(sha256, str) for name, sha256 in typed(document["pruned"], dict).items()},
+            )
+
+    def __bytes__(self) -> bytes:
+        return stored.written(
+            {
+                "files": [self.files[name]._asdict() for name in sorted(self.files)],
+                "promises": {key: promise._asdict() for key, promise in self.promises.items()},
+                "needs": {key: needs._asdict() for key, needs in self.needs.items()},
+                "pruned": dict(self.pruned),
+            }
+        )
+
+    def sha256_of(self, name: str) -> str | None:
+        """The only content that this name may ever have; None if it was never used."""
+        return self.files[name].sha256 if name in self.files else self.pruned.get(name)
+
+    def of_candidate(self, candidate: Candidate) -> list[File]:
+        return [file for file in self.files.values() if file.candidate == candidate]
+
+    def newest(self) -> list[File]:
+        """The files of the highest version that is not yanked."""
+        offered = [file for file in self.files.values() if file.yanked is None]
+        highest = max({file.version for file in offered}, default=None)
+        return [file for file in offered if file.version == highest]
+
+
+def _file(fields: Any) -> File:
+    file = File(*(fields[name] for name in File._fields))
+    for text in (file.sha256, file.requires_python, file.metadata_sha256, file.url, file.yanked or ""):
+        typed(text, str)
+    typed(file.size, int)
+    stored.parse_time(typed(file.uploaded, str))
+    _name(file.name)
+    return file
+
+
+def _name(name: str) -> str:
+    """Names become paths, so only a wheel's will do."""
+    if not _WHEEL_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not the name of a wheel")
+    version_of(name.split("-", 2)[1])
+    return name

@@ -1,0 +1,48 @@
+"""The places that can hold an index."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from manywheel.errors import InputError
+from manywheel.release.index.stores.base import Store
+from manywheel.release.index.stores.folder import FolderStore
+
+_FORMS = "a destination is a folder, s3://BUCKET/PREFIX or github://OWNER/REPO"
+
+
+def open_store(destination: str, pages: Path | None = None) -> Store:
+    """Nothing is read or written yet. `pages` matters only to GitHub."""
+    scheme, is_url, rest = destination.partition("://")
+    parts = rest.rstrip("/").split("/")
+    if destination and not is_url and not re.match(r"(s3|github):", destination):
+        return FolderStore(Path(destination).expanduser())
+    if scheme == "s3" and re.fullmatch(r"[\w.-]+", parts[0]) and not {"", ".", ".."} & {*parts}:
+        return _open_s3(parts[0], "".join(f"{part}/" for part in parts[1:]))
+    if scheme == "github" and len(parts) == 2 and all(re.fullmatch(r"\.*[\w-][\w.-]*", p) for p in parts):
+        return _open_github("/".join(parts), pages)
+    shown = re.sub(r"(?<=://).*@|\?.*", "", destination)
+    raise InputError.of("bad-destination", f"{shown!r} is not a destination", fix=_FORMS)
+
+
+def _open_s3(bucket: str, prefix: str) -> Store:
+    try:
+        from manywheel.release.index.stores.s3 import S3Store
+    except ModuleNotFoundError as problem:
+        cause = f"S3 needs {problem.name}, which is not installed"
+        raise InputError.of("missing-extra", cause, fix="install manywheel[s3]") from None
+    return S3Store(bucket, prefix)
+
+
+def _open_github(repository: str, pages: Path | None) -> Store:
+    from manywheel.release.github import GitHub
+    from manywheel.release.index.stores.github import GitHubStore
+
+    if pages is None:
+        raise InputError.of(
+            "usage",
+            "GitHub releases hold the wheels, but the pages need a folder",
+            fix="pass --pages with a checkout of the branch that GitHub Pages serves",
+        )
+    return GitHubStore(repository, FolderStore(Path(pages)), GitHub.from_environment())

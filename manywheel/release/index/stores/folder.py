@@ -1,0 +1,125 @@
+"""An index in a folder. Writers take turns under one lock, which the kernel frees if they die."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from manywheel.findings import Finding, error
+from manywheel.release.index.layout import HTML_PAGE
+from manywheel.release.index.stores import base
+from manywheel.release.index.stores.base import Document
+from manywheel.sizes import size_text
+
+LOCK = ".manywheel.lock"
+_DRAFT = ".manywheel.draft"  # one name, so that the next write clears away what a killed one left
+
+
+class FolderStore:
+    serves_json = True
+    pages_are_live = True
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def describe(self, key: str) -> str:
+        return str(self.root / key)
+
+    def read(self, key: str) -> Document | None:
+        try:
+            content = (self.root / key).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Document(content, hashlib.sha256(content).hexdigest())
+
+    def replace(self, key: str, content: bytes, token: str | None) -> bool:
+        with self._lock():
+            if self.sha256(key) != token:
+                return False
+            with _draft_of(self.root / key) as draft:
+                draft.write(content)
+            return True
+
+    def page_keys(self, folder: str) -> list[str]:
+        return [folder + HTML_PAGE]
+
+    def folders(self, folder: str) -> list[str]:
+        path = self.root / folder
+        return sorted(child.name for child in path.iterdir() if child.is_dir()) if path.is_dir() else []
+
+    def objections(self, sizes: Mapping[str, int]) -> list[Finding]:
+        nearest = next(path for path in (self.root, *self.root.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            return [error("bad-destination", "is not a folder", file=str(nearest))]
+        needed, free = sum(sizes.values()), shutil.disk_usage(nearest).free
+        cause = f"the new files take {size_text(needed)}, and {size_text(free)} is free"
+        return [error("over-host-limit", cause, file=str(self.root))] if needed > free else []
+
+    def remarks(self) -> list[Finding]:
+        return []
+
+    def sha256(self, key: str) -> str | None:
+        try:
+            return base.file_sha256(self.root / key)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def add(self, key: str, source: Path, sha256: str) -> None:
+        with self._lock():
+            if stored := self.sha256(key):
+                base.require_same(self.describe(key), stored, sha256)
+                return
+            digest = hashlib.sha256()
+            with source.open("rb") as file, _draft_of(self.root / key) as draft:
+                while window := file.read(base.WINDOW):
+                    digest.update(window)
+                    draft.write(window)
+                base.require_unchanged(source, digest.hexdigest(), sha256)
+
+    def url(self, key: str) -> str:
+        return ""
+
+    def download(self, key: str, target: Path) -> None:
+        shutil.copyfile(self.root / key, target)
+
+    def discard(self, folder: str, names: Collection[str]) -> None:
+        for name in set(os.listdir(self.root / folder)).intersection(names):
+            (self.root / folder / name).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _lock(self) -> Iterator[None]:
+        self.root.mkdir(parents=True, exist_ok=True)
+        # NFS locks only a file that is open for writing. Locally, one that another user made will do.
+        path = self.root / LOCK
+        mode = "rb" if path.exists() and not os.access(path, os.W_OK) else "ab"
+        with path.open(mode) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path) -> Iterator[BinaryIO]:
+    """Each step is on the disk before the next starts, so that a power cut keeps their order."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(_DRAFT)
+    draft.unlink(missing_ok=True)
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # not every file system can sync a folder
+            os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,195 @@
+"""Files as GitHub release assets, and documents in a folder for GitHub Pages. One writer at a time."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from manywheel import web
+from manywheel.archive.wheelname import WheelName
+from manywheel.errors import FaultError
+from manywheel.findings import Finding, error
+from manywheel.release.github import GitHub
+from manywheel.release.index.layout import METADATA_SUFFIX, RELEASE, UNLABELLED_VARIANT, Candidate
+from manywheel.release.index.stores import base
+from manywheel.release.index.stores.base import Document
+from manywheel.release.index.stores.folder import FolderStore
+
+ASSET_SIZE_LIMIT = 2 << 30
+MOST_ASSETS = 1000
+_KEPT_AS_IT_IS = re.compile(r"[\w+-]+(\.[\w+-]+)*", re.ASCII)  # GitHub turns other characters into dots
+_BINARY = "application/octet-stream"
+_Json = dict[str, Any]
+
+
+class GitHubStore:
+    serves_json = False
+    pages_are_live = False
+
+    def __init__(self, repository: str, pages: FolderStore, client: GitHub) -> None:
+        self.repository, self.pages, self.client = repository, pages, client
+        self._api = f"/repos/{repository}"
+        self._releases: dict[str, _Json | None] = {}
+        self._assets: dict[str, dict[str, _Json]] = {}
+
+    def describe(self, key: str) -> str:
+        is_asset = key.endswith((".whl", METADATA_SUFFIX))
+        return (
+            f"github://{self.repository}/{tag_of(key)}/{_name(key)}" if is_asset else self.pages.describe(key)
+        )
+
+    def read(self, key: str) -> Document | None:
+        return self.pages.read(key)
+
+    def replace(self, key: str, content: bytes, token: str | None) -> bool:
+        return self.pages.replace(key, content, token)
+
+    def page_keys(self, folder: str) -> list[str]:
+        return self.pages.page_keys(folder)
+
+    def folders(self, folder: str) -> list[str]:
+        return self.pages.folders(folder)
+
+    def objections(self, sizes: Mapping[str, int]) -> list[Finding]:
+        findings = [*self.pages.objections({}), *base.over_limit(sizes, ASSET_SIZE_LIMIT, "GitHub")]
+        for key in sizes:
+            if key.endswith(".whl") and not _KEPT_AS_IT_IS.fullmatch(_name(key)):
+                cause = "GitHub would rename it, and installers take a wheel's version from its name"
+                findings.append(error("renamed-by-host", cause, file=key, fix="use a version with no epoch"))
+        for tag, count in Counter(map(tag_of, sizes)).items():
+            if (total := count + sum(map(_is_whole, self._assets_of(tag).values()))) > MOST_ASSETS:
+                cause = f"the release {tag} would have {total} assets, and GitHub allows {MOST_ASSETS}"
+                findings.append(error("over-host-limit", cause, fix="each wheel takes two; publish to S3"))
+        return findings
+
+    def remarks(self) -> list[Finding]:
+        return []
+
+    def sha256(self, key: str) -> str | None:
+        asset = self._asset(key)
+        if not asset:
+            return None
+        algorithm, _, digest = str(asset.get("digest")).partition(":")
+        if algorithm == "sha256":
+            return digest
+        with tempfile.TemporaryDirectory() as scratch:  # older servers record none
+            self.download(key, Path(scratch, "asset"))
+            return base.file_sha256(Path(scratch, "asset"))
+
+    def add(self, key: str, source: Path, sha256: str) -> None:
+        tag = tag_of(key)
+        attempt = 0
+        while not (stored := self.sha256(key)):
+            attempt += 1
+            try:
+                self._upload(key, source, sha256)
+                return
+            except web.HttpError as problem:
+                # After a broken answer nobody knows what arrived; 422 says that something did.
+                if attempt >= self.client.attempts or problem.status not in (None, 422, 500, 502, 503, 504):
+                    raise
+            self.client.sleep(web.back_off(attempt))
+            self._releases.pop(tag, None)
+            self._assets.pop(tag, None)
+        base.require_same(self.describe(key), stored, sha256)
+
+    def url(self, key: str) -> str:
+        asset = self._asset(key)
+        return str(asset["browser_download_url"]).replace("+", "%2B") if asset else ""
+
+    def download(self, key: str, target: Path) -> None:
+        if not (asset := self._asset(key)):
+            raise FaultError.of("file-lost", "is not there", file=self.describe(key))
+        self.client.get(self._address(asset), headers={"Accept": _BINARY}, save_to=target)
+
+    def discard(self, folder: str, names: Collection[str]) -> None:
+        doomed = {(tag_of(folder + name), name) for name in names}
+        tags = {tag for tag, _ in doomed}
+        for release in list(self.client.pages(f"{self._api}/releases")) if doomed else []:
+            if (tag := release["tag_name"]) not in tags:
+                continue
+            self._releases[tag] = release
+            assets = self._assets_of(tag)
+            for name in [name for name in assets if (tag, name) in doomed]:
+                self._delete(self._address(assets.pop(name)))
+            if not assets:
+                # The tag goes first, since a rerun finds what is left through the release.
+                self.client.request("DELETE", f"{self._api}/git/refs/tags/{tag}", allow=[404, 422])
+                self._delete(f"{self._api}/releases/{release['id']}")
+                self._releases[tag] = None
+
+    def _upload(self, key: str, source: Path, sha256: str) -> None:
+        tag, name = tag_of(key), _name(key)
+        release = self._release(tag) or self._create_release(tag)
+        if broken := self._assets_of(tag).pop(name, None):  # a failed upload holds the name until deleted
+            self._delete(self._address(broken))
+        options = {"params": {"name": name}, "headers": {"Content-Type": _BINARY}, "repeatable": False}
+        asset = self.client.call("POST", release["upload_url"], body=source, **options)
+        try:
+            if asset["name"] != name:
+                cause = f"GitHub renamed it to {asset['name']}, which no installer would take for this wheel"
+                raise FaultError.of("renamed-by-host", cause, file=name)
+            sent = str(asset.get("digest") or "").removeprefix("sha256:") or base.file_sha256(source)
+            base.require_unchanged(source, sent, sha256)
+        except FaultError:
+            self._delete(self._address(asset))
+            raise
+        self._assets_of(tag)[name] = asset
+
+    def _create_release(self, tag: str) -> _Json:
+        fields = {
+            "tag_name": tag,
+            "name": tag,
+            "body": "Files of this project's package index. Deleting one leaves a dead link there.",
+            "prerelease": not tag.startswith(f"wheels-{RELEASE}-"),
+            "make_latest": "false",
+        }
+        release: _Json = self.client.call("POST", f"{self._api}/releases", json=fields, repeatable=False)
+        self._releases[tag], self._assets[tag] = release, {}
+        return release
+
+    def _release(self, tag: str) -> _Json | None:
+        if tag not in self._releases:
+            self._releases[tag] = self.client.call("GET", f"{self._api}/releases/tags/{tag}", allow=[404])
+        return self._releases[tag]
+
+    def _assets_of(self, tag: str) -> dict[str, _Json]:
+        if tag not in self._assets:
+            release = self._release(tag)
+            listing = self.client.pages(f"{self._api}/releases/{release['id']}/assets") if release else ()
+            self._assets[tag] = {asset["name"]: asset for asset in listing}
+        return self._assets[tag]
+
+    def _asset(self, key: str) -> _Json | None:
+        asset = self._assets_of(tag_of(key)).get(_name(key))
+        return asset if asset and _is_whole(asset) else None
+
+    def _address(self, asset: _Json) -> str:
+        return f"{self._api}/releases/assets/{asset['id']}"
+
+    def _delete(self, address: str) -> None:
+        self.client.request("DELETE", address, allow=[404])
+
+
+def tag_of(key: str) -> str:
+    """One release for each channel and candidate. No tag starts with `v`, since those start builds."""
+    *channel, variant, _, name = key.split("/")
+    wheel = WheelName.parse(name.removesuffix(METADATA_SUFFIX))
+    tag = f"wheels-{channel[0] if channel else RELEASE}-{Candidate.of(wheel.version, wheel.build)}"
+    label = wheel.version.partition("+")[2] or UNLABELLED_VARIANT
+    # A name that does not tell its variant may be in use in another.
+    return tag if canonicalize_name(label) == canonicalize_name(variant) else f"{tag}-{variant}"
+
+
+def _name(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def _is_whole(asset: _Json) -> bool:
+    return bool(asset["state"] == "uploaded")

@@ -6,12 +6,16 @@ import itertools
 import os
 import struct
 
+from manywheel import limits
 from manywheel.archive import zipformat as zf
 from manywheel.archive.zipformat import Member
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
 
 REBUILD = "build or download the wheel again"
+_LONGEST_PATH = 4095  # Linux opens no longer one
+_BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
+_RECORD_ROW = 200  # all of a row but its name, with the longest hash
 
 
 def damaged(cause: str, member: str = "") -> InputError:
@@ -21,15 +25,39 @@ def damaged(cause: str, member: str = "") -> InputError:
 def read_directory(descriptor: int) -> list[Member]:
     """The files in the order listed. Folder entries are left out: installers ignore them."""
     count, start, size = _locate(descriptor)
+    limits.enforce("members", min(count, size // zf.CENTRAL_HEADER.size))
+    limits.enforce("directory-size", size)
     try:
         entries = _parse(os.pread(descriptor, size, start), count)
     except struct.error:
         raise damaged("the ZIP directory is damaged") from None
     members = [entry for entry in entries if not entry.raw_name.endswith(b"/")]
+    _enforce_name_limits(members)
     problems = [*_name_problems(members), *_storage_problems(members, start)]
     if problems:
         raise InputError(*problems)
+    _enforce_size_limits(members, start)
     return members
+
+
+def _enforce_name_limits(members: list[Member]) -> None:
+    if deepest := max(members, key=lambda member: member.name.count("/"), default=None):
+        limits.enforce("folder-depth", deepest.name.count("/"), deepest.name[:200])
+
+
+def _enforce_size_limits(members: list[Member], stored_size: int) -> None:
+    """On the declared sizes: reading a member stops as soon as it passes its own."""
+    unpacked_size = sum(member.size for member in members)
+    limits.enforce("unpacked-size", unpacked_size)
+    if unpacked_size > limits.RATIO_APPLIES_ABOVE:
+        limits.enforce("expansion-ratio", unpacked_size // stored_size)
+    true_record = sum(len(member.raw_name) + _RECORD_ROW for member in members)
+    for member in members:
+        if member.name.count("/") == 1:
+            if member.name.endswith((".dist-info/METADATA", ".dist-info/WHEEL")):
+                limits.enforce("metadata-size", member.size, member.name)
+            elif member.name.endswith(".dist-info/RECORD"):
+                limits.enforce("metadata-size", member.size, member.name, allowance=true_record)
 
 
 def _locate(descriptor: int) -> tuple[int, int, int]:
@@ -69,9 +97,10 @@ def _without_directory(descriptor: int, file_size: int) -> InputError:
 
 
 def _parse(directory: bytes, count: int) -> list[Member]:
-    members = []
+    members: list[Member] = []
     at = 0
-    while at < len(directory):
+    most = limits.value("members")
+    while at < len(directory) and len(members) <= most:
         (
             magic, _, _, flags, method, timestamp, crc, compressed_size, size,
             name_size, extra_size, comment_size, _, _, attributes, offset,
@@ -89,6 +118,7 @@ def _parse(directory: bytes, count: int) -> list[Member]:
         at += extra_size + comment_size
         mode = attributes >> 16
         members.append(Member(name, raw_name, method, crc, size, compressed_size, mode, timestamp, offset))
+    limits.enforce("members", len(members), at_least=at < len(directory))
     # Some writers without ZIP64 let the count wrap around.
     if count not in (len(members), len(members) & zf.MAX_16):
         raise damaged(f"the ZIP directory lists {len(members)} members but should hold {count}")
@@ -130,6 +160,9 @@ def _name_problems(members: list[Member]) -> list[Finding]:
             causes.append((name, "would be installed outside the environment"))
         elif name in ("", ".") or "\0" in name:
             causes.append((name, "is not a legal file name"))
+        elif len(name) > _LONGEST_PATH:
+            causes.append((name[:200], f"starts a name of {len(name)} characters, which Linux cannot open"))
+            continue
         elif name in files:
             causes.append((name, "is in the wheel twice, and installers disagree on which copy wins"))
         files.add(name)
@@ -154,9 +187,15 @@ def _storage_problems(members: list[Member], directory_start: int) -> list[Findi
         for member in members
         if member.method not in (zf.STORED, zf.DEFLATED)
     ]
+    causes += [
+        (member.name, f"declares {member.size} bytes, which its {member.compressed_size} cannot unpack to")
+        for member in members
+        if (member.method == zf.STORED and member.size > member.compressed_size)
+        or (member.method == zf.DEFLATED and member.size > _BEST_DEFLATE_RATIO * member.compressed_size)
+    ]
     by_offset = sorted(members, key=lambda member: member.offset)
-    limits = itertools.chain((member.offset for member in by_offset[1:]), [directory_start])
-    for member, limit in zip(by_offset, limits, strict=False):
-        if member.offset + zf.LOCAL_HEADER.size + len(member.raw_name) + member.compressed_size > limit:
+    ends = itertools.chain((member.offset for member in by_offset[1:]), [directory_start])
+    for member, end in zip(by_offset, ends, strict=False):
+        if member.offset + zf.LOCAL_HEADER.size + len(member.raw_name) + member.compressed_size > end:
             causes.append((member.name, "overlaps what follows it in the ZIP"))
     return [error("bad-archive", cause, file=name, fix=REBUILD) for name, cause in causes]

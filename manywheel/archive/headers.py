@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from manywheel import limits
+
 _BLANK_LINE = re.compile(r"^\r?\n", re.MULTILINE)
-_FIELD = re.compile(r"[^\n]*\n(?:[ \t][^\n]*\n)*")
+_FIELD_END = re.compile(r"\n(?![ \t])")
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,11 @@ class Headers:
         text = content.decode("utf-8-sig", "surrogateescape")
         blank = _BLANK_LINE.search(text)
         head, body = (text[: blank.start()], text[blank.start() :]) if blank else (text, "")
-        return cls(tuple(_FIELD.findall(head if head.endswith("\n") or not head else head + "\n")), body)
+        head += "" if head.endswith("\n") or not head else "\n"
+        found = itertools.islice(_FIELD_END.finditer(head), limits.value("metadata-fields") + 1)
+        ends = [match.end() for match in found]
+        limits.enforce("metadata-fields", len(ends), at_least=True)
+        return cls(tuple(head[start:end] for start, end in itertools.pairwise([0, *ends])), body)
 
     def __bytes__(self) -> bytes:
         return "".join([*self.fields, self.body]).encode("utf-8", "surrogateescape")
@@ -49,4 +56,4 @@ def _has_key(field: str, key: str) -> bool:
 
 
 def _value(field: str) -> str:
-    return re.sub(r"\r?\n", "", field.partition(":")[2]).strip()
+    return field.partition(":")[2].replace("\r\n", "").replace("\n", "").strip()

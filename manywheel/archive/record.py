@@ -14,13 +14,15 @@ def encode_digest(digest: bytes) -> str:
 
 def parse_record(content: bytes) -> dict[str, tuple[str, str]]:
     """Each path's hash and size as written. Raises ValueError if it is not CSV in UTF-8."""
+    listed = {}
     try:
-        rows = [row for row in csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")) if row]
+        for row in filter(None, csv.reader(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=""))):
+            if len(row) != 3:
+                raise ValueError(f"the row for {row[0]} has {len(row)} fields, not 3")
+            listed[row[0]] = row[1], row[2]
     except csv.Error as problem:
         raise ValueError(str(problem)) from None
-    if odd := next((row for row in rows if len(row) != 3), None):
-        raise ValueError(f"the row for {odd[0]} has {len(odd)} fields, not 3")
-    return {path: (digest, size) for path, digest, size in rows}
+    return listed
 
 
 def format_record(files: Iterable[tuple[str, bytes, int]], record_name: str) -> bytes:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import codecs
+import os
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from manywheel import limits
 from manywheel.errors import InputError
 
-MAX_BYTES = 256 * 1024
-MAX_DEPTH = 16
-MAX_NODES = 20_000
 _TAG = "tag:yaml.org,2002:"
 MERGE_TAG = _TAG + "merge"
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
@@ -31,6 +30,10 @@ def read(path: Path) -> yaml.Node | None:
     text = _text(path)
     try:
         documents = [node for node in yaml.compose_all(text, Loader=_BoundedLoader) if not is_null(node)]
+    except limits.LimitError as problem:
+        raise problem.about(str(path)) from None
+    except RecursionError:  # only past a raised limit
+        raise InputError.of("config-syntax", "nested too deeply to be read", file=str(path)) from None
     except yaml.MarkedYAMLError as problem:
         raise _syntax_error(path, text, problem) from problem
     except yaml.reader.ReaderError as problem:
@@ -50,14 +53,15 @@ def read(path: Path) -> yaml.Node | None:
 def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            limits.enforce("config-size", os.fstat(file.fileno()).st_size, str(path))
+            data = b""
+            while len(data) <= limits.value("config-size") and (more := file.read(1 << 20)):
+                data += more  # a pipe has no size
     except OSError as problem:
         cause = f"cannot read the config: {problem.strerror}"
         fix = "run from the project's root, or name the file with --config"
         raise InputError.of("config-unreadable", cause, file=str(path), fix=fix) from problem
-    if len(data) > MAX_BYTES:
-        cause = f"larger than {MAX_BYTES // 1024} KiB, which is too large for a config"
-        raise InputError.of("config-unreadable", cause, file=str(path))
+    limits.enforce("config-size", len(data), str(path), at_least=True)
     encoding = next((name for name, marks in _ENCODINGS.items() if data.startswith(marks)), "utf-8")
     try:
         return data.decode(encoding)
@@ -92,8 +96,7 @@ class _BoundedLoader(yaml.SafeLoader):
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
-        if self._depth >= MAX_DEPTH:
-            raise _refusal(event, f"nested more than {MAX_DEPTH} levels deep")
+        limits.enforce("config-depth", self._depth + 1, at_least=True)
         if getattr(event, "tag", None) not in (None, "!", _TAG + "str", _TAG + "float", _TAG + "int"):
             raise _refusal(
                 event, f"the YAML tag {event.tag} has no meaning here; quote text that starts with !"
@@ -109,8 +112,7 @@ class _BoundedLoader(yaml.SafeLoader):
             self._nodes += self._sizes[id(node)]
         else:
             raise _refusal(event, f"the alias *{event.anchor} contains itself")
-        if self._nodes > MAX_NODES:
-            raise _refusal(event, f"more than {MAX_NODES} values, counting those that aliases repeat")
+        limits.enforce("config-nodes", self._nodes, at_least=True)
         return node
 
 

@@ -28,6 +28,7 @@ _ZLIB, _ZSTD = 0, 1
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _COMPRESSED_CHUNK = 2 << 10
 _PLAIN_CHUNK = 16 << 10
+_MOST_EXPANSION = 1000  # machine code stays far below it; zstd can reach 30,000
 
 
 def read_bundle(offset: int, end: int) -> Steps[tuple[Bundle, int]]:
@@ -79,7 +80,7 @@ class _Stream:
 
     def __init__(self, method: int, offset: int, end: int) -> None:
         self._decompressor, self._error = _decompressor_for(method)
-        self._offset = offset
+        self._start = self._offset = offset
         self._end = end
         self._produced = 0
 
@@ -101,9 +102,18 @@ class _Stream:
     def find_end(self, plain_size: int) -> Steps[int]:
         while not self._decompressor.eof and self._produced <= plain_size:
             yield from self._more()
+            self._bound_expansion()
         if self._produced != plain_size:
             raise UnreadableError("a compressed bundle does not have the size that its header gives")
+        return self._used_end
+
+    @property
+    def _used_end(self) -> int:
         return self._offset - len(self._decompressor.unused_data)
+
+    def _bound_expansion(self) -> None:
+        if self._produced > _MOST_EXPANSION * (self._used_end - self._start) + _PLAIN_CHUNK:
+            raise UnreadableError("a compressed bundle expands far more than GPU code can")
 
     def _more(self) -> Steps[bytes]:
         # zlib hands back the input that it has not used yet; zstd keeps it.

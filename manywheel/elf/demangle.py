@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
+import re
+from collections import Counter
 
-_LONGEST = 1000  # the demangler's output can grow much faster than its input
+_LONGEST = 1000
+_MOST_GROWTH = 1_000_000
 
 
 def demangle(symbol: str) -> str:
     """The symbol itself if it is not C++, or if there is no libstdc++ here."""
     runtime = _runtime()
     if not (runtime and symbol.startswith("_Z") and symbol.isascii() and len(symbol) <= _LONGEST):
+        return symbol
+    if _growth(symbol) > _MOST_GROWTH:
         return symbol
     text = runtime["__cxa_demangle"]
     text.restype = ctypes.c_void_p
@@ -22,6 +28,14 @@ def demangle(symbol: str) -> str:
         return ctypes.string_at(address).decode(errors="replace")
     finally:
         runtime.free(ctypes.c_void_p(address))
+
+
+def _growth(symbol: str) -> int:
+    """How often one part may be printed. Back references nest, so 400 bytes can stand for terabytes."""
+    references = Counter(re.findall(r"(?=(S[0-9A-Z]{0,2}_))", symbol))
+    parameters = len(re.findall(r"T\d*_", symbol))
+    packs = symbol.count("Dp") + symbol.count("sp") * ("J" in symbol)
+    return int(math.prod(count + 1 for count in references.values()) * 2**parameters * 100**packs)
 
 
 @functools.cache

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Set
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from manywheel import limits
 from manywheel.elf.facts import EM_S390, PT_INTERP, SHT_DYNSYM, Import, Section, Segment
-from manywheel.elf.image import DamagedElfError, Image, string_at
+from manywheel.elf.image import DamagedElfError, Image, check_names, string_at
 
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
 DT_SONAME, DT_RPATH, DT_RUNPATH, DT_RELR = 14, 15, 29, 36
@@ -19,6 +20,8 @@ DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1, DT_VERDEF, DT_VERNEED = (
 )  # fmt: skip
 DF_1_PIE = 0x08000000
 _VERSION_INDEX, _VERSION_HIDDEN = 0x7FFF, 0x8000
+_MOST_ENTRIES = 1 << 16
+_LARGEST_VERSION_TABLE = 2 << 20  # holds every index that there can be
 _STB_LOCAL, _STB_WEAK = 0, 2
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
 
@@ -36,8 +39,6 @@ class _Exports(Set[str]):
     """Decoded on first use: most binaries' exports are never looked at."""
 
     def __init__(self, strings: bytes, symbols: _SymbolColumns, versions: dict[int, str]) -> None:
-        if symbols.names and max(symbols.names) > strings.rfind(0):
-            raise DamagedElfError("a name lies outside its string table")
         self._tables = strings, symbols, versions
 
     @cached_property
@@ -68,12 +69,15 @@ class Dynamic:
     def __init__(self, image: Image, segment: Segment, sections: tuple[Section, ...]) -> None:
         self._image = image
         self._sections = sections
+        self._version_tables: dict[int, int] = {}
         self._has_interpreter = any(segment.kind == PT_INTERP for segment in image.segments)
-        count = segment.file_size // image.layout("WW").size
+        count = min(segment.file_size // image.layout("WW").size, _MOST_ENTRIES)
         rows = image.table(
             "WW", image.offset_of(segment.address, "dynamic section"), count, "dynamic section"
         )
         self._entries = list(itertools.takewhile(lambda row: row[0] != DT_NULL, rows))
+        if len(self._entries) == _MOST_ENTRIES:
+            raise DamagedElfError("its dynamic section never ends")
         self.tags: dict[int, int] = dict(self._entries)  # of a repeated tag the last counts, as in ld.so
         if DT_STRTAB not in self.tags or DT_STRSZ not in self.tags:
             raise DamagedElfError("its dynamic section names no string table")
@@ -82,7 +86,7 @@ class Dynamic:
         )
 
     def names(self, tag: int) -> tuple[str, ...]:
-        return tuple(string_at(self._strings, value) for kind, value in self._entries if kind == tag)
+        return self._texts([value for kind, value in self._entries if kind == tag])
 
     def path(self, tag: int) -> tuple[str, ...] | None:
         if tag not in self.tags:
@@ -93,28 +97,25 @@ class Dynamic:
     @cached_property
     def needed_versions(self) -> dict[int, tuple[str, str]]:
         """Version index to version name and library."""
-        versions: dict[int, tuple[str, str]] = {}
-        if DT_VERNEED in self.tags:
-            for at, (_, _, library, first, _) in self._chain(
-                "HHIII", self._offset(DT_VERNEED, "version table")
-            ):
-                for _, (_, _, index, name, _) in self._chain("IHHII", at + first):
-                    if index & _VERSION_INDEX in versions:
-                        raise DamagedElfError("its version table repeats an index")
-                    names = string_at(self._strings, name), string_at(self._strings, library)
-                    versions[index & _VERSION_INDEX] = names
-        return versions
+        names: dict[int, int] = {}
+        libraries = []
+        for at, (_, _, library, first, _) in self._chain(DT_VERNEED, "HHIII"):
+            for _, (_, _, index, name, _) in self._chain(DT_VERNEED, "IHHII", at + first):
+                if index & _VERSION_INDEX in names:
+                    raise DamagedElfError("its version table repeats an index")
+                names[index & _VERSION_INDEX] = name
+                libraries.append(library)
+        pairs = zip(self._texts(list(names.values())), self._texts(libraries), strict=True)
+        return dict(zip(names, pairs, strict=True))
 
     @cached_property
     def defined_versions(self) -> dict[int, str]:
-        versions = {}
-        if DT_VERDEF in self.tags:
-            for at, row in self._chain("HHHHIII", self._offset(DT_VERDEF, "version table")):
-                _, flags, index, _, _, first, _ = row
-                if not flags & 1:  # the base entry only repeats the soname
-                    name = self._image.table("I", at + first, 1, "version table")[0][0]
-                    versions[index] = string_at(self._strings, name)
-        return versions
+        names = {
+            index: self._version_row(DT_VERDEF, "I", at + first)[0]
+            for at, (_, flags, index, _, _, first, _) in self._chain(DT_VERDEF, "HHHHIII")
+            if not flags & 1  # the base entry only repeats the soname
+        }
+        return dict(zip(names, self._texts(list(names.values())), strict=True))
 
     def imports(self) -> tuple[Import, ...]:
         """Includes the variables that a program copies in: they are defined here, with another's version."""
@@ -154,10 +155,24 @@ class Dynamic:
     def _offset(self, tag: int, what: str) -> int:
         return self._image.offset_of(self.tags[tag], what)
 
-    def _chain(self, fields: str, at: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    def _texts(self, offsets: list[int]) -> tuple[str, ...]:
+        check_names(self._strings, offsets)
+        return tuple(string_at(self._strings, offset) for offset in offsets)
+
+    def _version_row(self, tag: int, fields: str, at: int) -> tuple[Any, ...]:
+        """`at` counts from the table's start. Far jumps would each inflate part of the member again."""
+        if at > _LARGEST_VERSION_TABLE:
+            raise DamagedElfError("its version table never ends")
+        if tag not in self._version_tables:
+            self._version_tables[tag] = self._offset(tag, "version table")
+        return self._image.table(fields, self._version_tables[tag] + at, 1, "version table")[0]
+
+    def _chain(self, tag: int, fields: str, at: int = 0) -> Iterator[tuple[int, tuple[Any, ...]]]:
         """Records whose last field is the distance to the next."""
+        if tag not in self.tags:
+            return
         for _ in range(_VERSION_INDEX):
-            row = self._image.table(fields, at, 1, "version table")[0]
+            row = self._version_row(tag, fields, at)
             yield at, row
             if not row[-1]:
                 return
@@ -168,9 +183,14 @@ class Dynamic:
     def _symbols(self) -> _SymbolColumns:
         size, info_at, section_at = (24, 4, 6) if self._image.is_64 else (16, 12, 14)
         count = self._symbol_count(size) if DT_SYMTAB in self.tags else 0
+        if count * size > self._image.source.size:
+            raise DamagedElfError("the file ends before its symbol table does")
+        limits.enforce("elf-symbols", count)
         symbols = self._table(DT_SYMTAB, count * size, "symbol table")
+        names = self._numbers("I", symbols)[:: size // 4]
+        check_names(self._strings, names)
         return _SymbolColumns(
-            self._numbers("I", symbols)[:: size // 4],
+            names,
             symbols[info_at::size],
             self._numbers("H", symbols)[section_at // 2 :: size // 2],
             self._numbers("H", self._table(DT_VERSYM, 2 * count, "version table")),
@@ -203,10 +223,17 @@ class Dynamic:
         at = self._offset(DT_GNU_HASH, "hash table")
         bucket_count, first_hashed, bloom_words, _ = self._image.table("IIII", at, 1, "hash table")[0]
         buckets_at = at + 16 + bloom_words * self._image.layout("W").size
-        (last,) = max(self._image.table("I", buckets_at, bucket_count, "hash table"), default=(0,))
+        last = max(
+            self._numbers("I", self._image.read(buckets_at, 4 * bucket_count, "hash table")), default=0
+        )
         if not last or last < first_hashed:
             return 0
         chains_at = buckets_at + 4 * (bucket_count - first_hashed)
-        while not self._image.table("I", chains_at + 4 * last, 1, "hash table")[0][0] & 1:
-            last += 1
-        return int(last) + 1
+        while True:  # to the end of the last chain, which an odd word marks
+            at = chains_at + 4 * last
+            count = max(1, min(1024, (self._image.source.size - at) // 4))
+            for word in self._numbers("I", self._image.read(at, 4 * count, "hash table")):
+                last += 1
+                if word & 1:
+                    return last
+            limits.enforce("elf-symbols", last, at_least=True)

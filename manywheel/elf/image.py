@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import struct
+from collections.abc import Sequence
 from typing import Any, Protocol
 
+from manywheel import limits
 from manywheel.elf.facts import PT_LOAD, Section, Segment, Target
 
 MAGIC = b"\x7fELF"
-_LARGEST_TABLE = 1 << 30
+_MOST_SECTIONS = 1 << 18  # only object files come near it
+_MOST_SHARING = 16
 _SECTION_INDEX_ESCAPE = 0xFFFF
 
 
@@ -72,8 +76,9 @@ class Image:
     def read(self, offset: int, size: int, what: str) -> bytes:
         if offset + size > self.source.size:
             raise DamagedElfError(f"the file ends before its {what} does")
-        if not 0 <= size <= _LARGEST_TABLE:
+        if size < 0 or offset < 0:
             raise DamagedElfError(f"its {what} has an impossible size")
+        limits.enforce("elf-table-size", size)
         return self.source.read(offset, size)
 
     def table(self, fields: str, offset: int, count: int, what: str) -> list[tuple[Any, ...]]:
@@ -102,12 +107,28 @@ class Image:
             return ()
         try:
             first = self.table(fields, self._sections_at, 1, "section table")[0]
-            rows = self.table(fields, self._sections_at, self._section_count or first[5], "section table")
+            count = self._section_count or first[5]
+            if count > _MOST_SECTIONS:
+                return ()
+            rows = self.table(fields, self._sections_at, count, "section table")
             names_row = rows[first[6] if self._names_index == _SECTION_INDEX_ESCAPE else self._names_index]
             names = self.read(names_row[4], names_row[5], "section names")
+            check_names(names, [row[0] for row in rows])
             return tuple(Section(string_at(names, row[0]), *row[1:6]) for row in rows)
         except (DamagedElfError, IndexError):
             return ()
+
+
+def check_names(table: bytes, offsets: Sequence[int]) -> None:
+    """Linkers let a few names share bytes. If all shared one long name, reading them would be quadratic."""
+    if offsets and max(offsets) > table.rfind(0):
+        raise DamagedElfError("a name lies outside its string table")
+    room = _MOST_SHARING * len(table) + (1 << 20)
+    for at in range(0, len(offsets), 256):
+        starts = offsets[at : at + 256]
+        room -= sum(map(table.find, itertools.repeat(0), starts)) - sum(starts)
+        if room < 0:
+            raise DamagedElfError("its names overlap far more than a linker makes them")
 
 
 def string_at(table: bytes, offset: int) -> str:

@@ -10,16 +10,21 @@ from manywheel.elf import dynamic as dt
 from manywheel.elf import facts
 from manywheel.elf.facts import ElfFile, Section, Segment
 from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image
+from manywheel.limits import LimitError
 
 Symbols = Literal["fingerprint", "imports", "all"]  # how much of the symbol table is wanted
 _NT_GNU_BUILD_ID, _NT_GNU_PROPERTY = 3, 5
 _X86_ISA_NEEDED = 0xC0008002
 _LONGEST_NOTE = 1 << 16
+_MOST_NOTES = 16
 
 
 def read_elf_file(path: str | os.PathLike[str], *, symbols: Symbols = "imports") -> ElfFile | None:
     with FileSource(path) as source:
-        return read_elf(source, symbols=symbols)
+        try:
+            return read_elf(source, symbols=symbols)
+        except LimitError as problem:
+            raise problem.about(os.fspath(path)) from None
 
 
 def read_elf(source: ByteSource, *, symbols: Symbols = "imports") -> ElfFile | None:
@@ -90,8 +95,8 @@ def _gnu_notes(image: Image) -> dict[int, bytes]:
     """By type."""
     header = image.layout("III")
     found = {}
-    for segment in image.segments:
-        if segment.kind == facts.PT_NOTE and segment.file_size <= _LONGEST_NOTE:
+    for segment in [segment for segment in image.segments if segment.kind == facts.PT_NOTE][:_MOST_NOTES]:
+        if segment.file_size <= _LONGEST_NOTE:
             notes, alignment = (
                 image.source.read(min(segment.offset, image.source.size), segment.file_size),
                 segment.alignment,

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
+from manywheel import limits
 from manywheel.elf.reader import read_elf_file
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error, has_errors, note
-from manywheel.inventory import Inventory, requirements
+from manywheel.inventory import Inventory, WheelFile, requirements
 from manywheel.loader.layout import Environment, install_conflicts
 from manywheel.loader.platform import Platform, detect_platform
 from manywheel.repair import metadata, provenance
@@ -26,6 +27,7 @@ from manywheel.repair.staging import stage
 def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[PlannedFile], bytes]) -> Plan:
     """Raises with every problem at once. `read` fetches the few small files whose text matters."""
     old = inventory.identity
+    read = _bounded(read)
     binaries = [file.elf for file in inventory.files.values() if file.elf]
     platform = detect_platform(old.name, binaries, options.requested_tag and options.requested_tag.libc)
     excluded = Patterns("--exclude", options.exclude)
@@ -68,6 +70,15 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
         outcome.trim,
         tuple(findings),
     )
+
+
+def _bounded(read: Callable[[PlannedFile], bytes]) -> Callable[[PlannedFile], bytes]:
+    def read_text(file: PlannedFile) -> bytes:
+        if isinstance(file.source, WheelFile) and not file.elf:  # the search of a binary has its own bound
+            limits.enforce("metadata-size", file.size, file.source.member.name)
+        return read(file)
+
+    return read_text
 
 
 def _platform_to_include_for(options: RepairOptions) -> Platform:

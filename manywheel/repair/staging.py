@@ -10,10 +10,9 @@ from manywheel.findings import Finding, error, warning
 from manywheel.inventory import UNLISTED_IN_RECORD, Damage, Inventory, WheelFile, damage_of
 from manywheel.loader.layout import split_scheme
 from manywheel.loader.platform import Platform, foreign_binaries
+from manywheel.repair.links import without_links
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import PLAIN, PlannedFile
-
-_MOST_LINKS = 40
 
 
 @dataclass
@@ -37,9 +36,7 @@ def stage(
             staged.findings.append(
                 warning("signature-dropped", "signs a RECORD that is rewritten", file=name)
             )
-    files = _without_links(
-        {n: f for n, f in inventory.files.items() if n not in regenerated}, staged.findings
-    )
+    files = without_links({n: f for n, f in inventory.files.items() if n not in regenerated}, staged.findings)
     files = _out_of_purelib(files, staged.findings)
     if platform:
         staged.findings += foreign_binaries(
@@ -58,41 +55,6 @@ def stage(
         fix = f"projects that link to it need -l:{posixpath.basename(real)}; --keep-copies leaves it as it is"
         staged.findings.append(warning("library-alias", cause, file=alias, fix=fix))
     return staged
-
-
-def _without_links(files: dict[str, WheelFile], findings: list[Finding]) -> dict[str, WheelFile]:
-    """Installers write a link as a text file, so each becomes what it points to."""
-    if not any(file.member.is_symlink for file in files.values()):
-        return files
-
-    def real_name(name: str) -> str | None:
-        walked, ahead, hops = "", name.split("/"), 0
-        while ahead:
-            walked = posixpath.normpath(posixpath.join(walked, ahead.pop(0)))
-            if walked in files and files[walked].member.is_symlink:
-                target, hops = files[walked].link_target, hops + 1
-                if not target or target.startswith("/") or hops > _MOST_LINKS:
-                    return None
-                walked, ahead = posixpath.dirname(walked), target.split("/") + ahead
-        return walked
-
-    def contents(name: str, entered: tuple[str, ...]) -> dict[str, WheelFile]:
-        real = real_name(name)
-        if real is None or real in entered:
-            return {}
-        if real in files:
-            return {name: files[real]}
-        inside = [name + other.removeprefix(real) for other in files if other.startswith(f"{real}/")]
-        return {path: file for child in inside for path, file in contents(child, (*entered, real)).items()}
-
-    plain = {}
-    for name, file in files.items():
-        found = contents(name, ()) if file.member.is_symlink else {name: file}
-        plain.update(found)
-        if not found:
-            cause = f"is a link to {file.link_target}, which is not in the wheel"
-            findings.append(error("broken-link", cause, file=name, fix="ship the file itself"))
-    return plain
 
 
 def _out_of_purelib(files: dict[str, WheelFile], findings: list[Finding]) -> dict[str, WheelFile]:

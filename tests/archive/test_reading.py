@@ -34,7 +34,7 @@ def test_a_view_reads_anywhere_after_one_pass(tmp_path, method):
             assert view.read(offset, size) == content[offset : offset + size]
 
 
-@pytest.mark.parametrize(("declared", "cause"), [(10, "holds more than"), (10**6, "but the ZIP declares")])
+@pytest.mark.parametrize(("declared", "cause"), [(10, "holds more than"), (6000, "but the ZIP declares")])
 def test_a_false_size_is_refused(tmp_path, declared, cause):
     data = bytearray(zipped(tmp_path / "a.zip", bytes(5000)).read_bytes())
     struct.pack_into("<I", data, data.index(b"PK\x01\x02") + 24, declared)

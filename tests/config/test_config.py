@@ -28,7 +28,7 @@ def load(content):
 def mistakes(content):
     with pytest.raises(InputError) as caught:
         load(content)
-    assert all(finding.code.startswith("config") for finding in caught.value.findings)
+    assert all(finding.code.startswith(("config", "over-limit")) for finding in caught.value.findings)
     return [f"{finding} [{finding.fix}]" for finding in caught.value.findings]
 
 
@@ -160,9 +160,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("project: a\n\0", "m.yml:2: the control character"),
         (b"project: a\n# caf\xe9\n", "m.yml:2: not UTF-8"),
         ("targets: &a [*a]", "contains itself"),
-        pytest.param("[" * 5000, "nested more than", id="deep"),
+        pytest.param("[" * 5000, "the limit config-depth", id="deep"),
         pytest.param(BOMB, "counting those that aliases repeat", id="aliases"),
-        pytest.param("#" * 300_000, "too large", id="large"),
+        pytest.param("#" * 300_000, "the limit config-size", id="large"),
     ],
 )
 def test_a_mistake_is_named(content, message):

@@ -1,0 +1,90 @@
+"""How much of an input is read before it is refused. Each default is far above any real use."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from manywheel.errors import InputError
+from manywheel.findings import error
+from manywheel.sizes import parse_size
+
+VARIABLE = "MANYWHEEL_LIMITS"
+
+
+class Limit(NamedTuple):
+    default: int
+    unit: str  # as it reads after a number
+
+
+LIMITS = {
+    "members": Limit(1_000_000, "members"),
+    "directory-size": Limit(256_000_000, "bytes of ZIP directory"),
+    "folder-depth": Limit(100, "levels of folders"),
+    "unpacked-size": Limit(100_000_000_000, "bytes when unpacked"),
+    "expansion-ratio": Limit(100, "unpacked bytes for each stored byte"),
+    "metadata-size": Limit(16_000_000, "bytes to be read whole"),
+    "metadata-fields": Limit(50_000, "fields"),
+    "elf-table-size": Limit(256_000_000, "bytes in one ELF table"),
+    "elf-symbols": Limit(2_000_000, "dynamic symbols"),
+    "config-size": Limit(256_000, "bytes"),
+    "config-depth": Limit(16, "levels of nesting"),
+    "config-nodes": Limit(20_000, "values, counting those that aliases repeat"),
+}
+# Zero-filled and PTX-stripped libraries shrink a thousandfold, so the ratio alone proves nothing.
+RATIO_APPLIES_ABOVE = 16_000_000_000
+
+_in_force = {name: limit.default for name, limit in LIMITS.items()}
+
+
+class LimitError(InputError):
+    def about(self, file: str) -> LimitError:
+        """For a caller that knows which file a parser was reading."""
+        return LimitError(*(replace(finding, file=finding.file or file) for finding in self.findings))
+
+
+def value(name: str) -> int:
+    return _in_force[name]
+
+
+def enforce(name: str, found: int, file: str = "", *, at_least: bool = False, allowance: int = 0) -> None:
+    """`at_least` says that counting stopped early. `allowance` is the part that has a good reason."""
+    if found - allowance <= _in_force[name]:
+        return
+    amount = f"{'at least ' if at_least else ''}{found:,} {LIMITS[name].unit}"
+    cause = f"has {amount}; the limit {name} is {_in_force[name]:,}"
+    fix = f"if you trust it, pass --limit {name}={'MORE' if at_least else found}, or put that in {VARIABLE}"
+    raise LimitError(error("over-limit", cause, file=file, fix=fix))
+
+
+def parse(settings: Iterable[str]) -> dict[str, int]:
+    """Each text holds NAME=VALUE entries, apart by commas or spaces. The last for a name counts."""
+    values, mistakes = {}, []
+    for entry in (entry for text in settings for entry in re.findall(r"[^,\s]+", text)):
+        name, _, amount = entry.partition("=")
+        if name not in LIMITS:
+            mistakes.append(
+                error("usage", f"there is no limit {name}", fix=f"choose from {', '.join(LIMITS)}")
+            )
+        elif number := parse_size(amount):
+            values[name] = number
+        else:
+            fix = f"write it as in {name}={LIMITS[name].default}, or with a prefix as in 20M"
+            mistakes.append(error("usage", f"the limit {entry} needs a number above 0", fix=fix))
+    if mistakes:
+        raise InputError(*mistakes)
+    return values
+
+
+@contextlib.contextmanager
+def changed(values: Mapping[str, int]) -> Iterator[None]:
+    """Holds in every thread of the process, since jobs read wheels on threads of their own."""
+    before = dict(_in_force)
+    _in_force.update(parse(f"{name}={number}" for name, number in values.items()))
+    try:
+        yield
+    finally:
+        _in_force.update(before)

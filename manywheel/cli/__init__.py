@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from manywheel import __version__
+from manywheel import __version__, limits
 from manywheel.cli import output
 from manywheel.errors import FaultError, InputError, ManywheelError
 
@@ -51,8 +51,24 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
             module = importlib.import_module(f"manywheel.cli.{name}")
             module.configure(subparser)
             subparser.add_argument("--json", action="store_true", help="print one JSON document instead")
+            _add_limit_flag(subparser, "limit")
             subparser.set_defaults(run=module.run)
     return parser
+
+
+def _add_limit_flag(parser: argparse.ArgumentParser, dest: str) -> None:
+    """A sub-command gets a list of its own, since its values would replace those before it."""
+    summary = f"raise a limit on input; also {limits.VARIABLE}"
+    parser.add_argument("--limit", dest=dest, action="append", metavar="NAME=VALUE", help=summary)
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for nested in dict.fromkeys(action.choices.values()):
+                _add_limit_flag(nested, "nested_limit")
+
+
+def _limits(arguments: argparse.Namespace) -> dict[str, int]:
+    flags = [*(arguments.limit or ()), *(getattr(arguments, "nested_limit", None) or ())]
+    return limits.parse([os.environ.get(limits.VARIABLE, ""), *flags])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,7 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.setswitchinterval(0.0002)
     try:
         arguments = build_parser(command).parse_args(words)
-        exit_code: int = arguments.run(arguments)
+        with limits.changed(_limits(arguments)):
+            exit_code: int = arguments.run(arguments)
         sys.stdout.flush()
         return exit_code
     except KeyboardInterrupt:

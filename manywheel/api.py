@@ -66,4 +66,5 @@ def preflight(
     """With `installed` or `from_index`, a requirement such as "torch" may stand for a wheel."""
     from manywheel.preflight.job import preflight_wheel
 
-    return (preflight_wheel(wheel, options, progress) for wheel in dict.fromkeys(wheels))
+    files = [Path(wheel) for wheel in wheels]  # they may meet each other's requirements
+    return (preflight_wheel(wheel, options, progress, files) for wheel in dict.fromkeys(wheels))

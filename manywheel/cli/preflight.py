@@ -39,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("wheels", nargs="+", metavar="WHEEL", help="with --installed or --from-index, also a name")
     add("--python", metavar="EXE", help="the interpreter to test with; default: one that fits the wheel")
     add("--import", dest="imports", action="append", metavar="MODULE", help="default: the top-level packages")
+    add("--skip-import", action="append", metavar="GLOB", help="leave out these modules, and all below them")
     add("--timeout", type=float, metavar="SECONDS", help="for each import; default: 120")
     add("--allow", action="append", metavar="GLOB", help="a library that users are meant to supply")
     add("--split-sites", **switch, help="import again with each distribution in its own folder")
@@ -66,7 +67,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--smoke-timeout", type=float, metavar="SECONDS", help="for each script; default: 1800")
     add("--pass-env", action="append", metavar="NAME", help="let the scripts see this variable")
     add("--expect-fail", action="append", metavar="GLOB[:SPEC]", help="as in 'cuda/flex*:torch>=2.13,<2.15'")
-    add("--require-device", **switch, help="fail if a device's check was not run")
+    add("--require-device", **switch, help="fail without a device of the wheel's variant")
 
 
 def options_from(config: Config | None, flags: Mapping[str, Any]) -> PreflightOptions:

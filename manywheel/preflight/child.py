@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import marshal
 import os
-import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -13,9 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
+from manywheel.errors import FaultError
 from manywheel.preflight.interpreter import Interpreter
-from manywheel.process import Argument
+from manywheel.preflight.loader_errors import complaints_in
+from manywheel.process import Argument, with_output
 
+_REAPER = Path(__file__).with_name("reaper.py")
 _OUTPUT_KEPT = 1 << 16
 
 
@@ -24,7 +28,8 @@ class Outcome:
     pid: int
     status: int | None  # None if the time ran out
     seconds: float
-    output: str
+    output: str  # the end of it
+    complaints: tuple[str, ...]  # the loader's, from all of it
 
 
 def run_child(
@@ -40,29 +45,40 @@ def run_child(
         empty.mkdir()
         started = time.monotonic()
         with output.open("wb") as sink:
-            child = subprocess.Popen(
-                command,
-                env=variables,
+            reaper = subprocess.Popen(
+                [sys.executable, "-IS", _REAPER],
                 cwd=empty,
-                stdin=subprocess.DEVNULL,
-                stdout=sink,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=sink,
                 start_new_session=True,
             )
-        status = _wait(child, started + timeout, stop)
-        return Outcome(child.pid, status, time.monotonic() - started, read_text(output, _OUTPUT_KEPT))
+        job = marshal.dumps(([os.fspath(word) for word in command], variables))
+        has_ended, answer = _supervise(reaper, job, started + timeout, stop)
+        seconds, tail = time.monotonic() - started, read_text(output, _OUTPUT_KEPT)
+        if not answer:
+            raise FaultError.of("tool-failed", with_output(f"cannot run {command[0]}", tail))
+        pid, status = map(int, answer.split())
+        if not has_ended:  # it may have printed without end
+            return Outcome(pid, None, seconds, tail, ())
+        return Outcome(pid, status, seconds, tail, complaints_in(output))
 
 
-def _wait(child: subprocess.Popen[bytes], deadline: float, stop: Event) -> int | None:
-    """None on a timeout. Whatever the child started goes with it."""
+def _supervise(
+    reaper: subprocess.Popen[bytes], job: bytes, deadline: float, stop: Event
+) -> tuple[bool, bytes]:
+    """Whether it ended by itself, and the reaper's answer."""
+    assert reaper.stdin
     try:
-        while child.poll() is None and time.monotonic() < deadline and not stop.wait(0.005):
+        with contextlib.suppress(BrokenPipeError):
+            reaper.stdin.write(job)
+            reaper.stdin.flush()
+        while reaper.poll() is None and time.monotonic() < deadline and not stop.wait(0.005):
             pass
-        return child.returncode
+        has_ended = reaper.returncode is not None
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+        answer = reaper.communicate()[0]  # closes its stdin
+    return has_ended, answer
 
 
 def read_text(path: Path, tail: int | None = None) -> str:

@@ -7,7 +7,6 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -15,6 +14,7 @@ from manywheel.archive.record import parse_record
 from manywheel.elf.facts import ElfFile
 from manywheel.elf.image import MAGIC, DamagedElfError
 from manywheel.elf.reader import read_elf_file
+from manywheel.loader import installed
 from manywheel.preflight.interpreter import Interpreter
 
 _LIBRARY = re.compile(r"\.so(\.[^/]*)?$")
@@ -22,11 +22,13 @@ _NOT_THE_PRODUCT = ("test", "tests", "doc", "docs", "example", "examples", "benc
 
 
 class Distribution:
-    def __init__(self, dist_info: Path) -> None:
-        name, _, self.version = dist_info.name.removesuffix(".dist-info").partition("-")
-        self.name: str = canonicalize_name(name)
-        self.site = str(dist_info.parent)
-        self._dist_info = dist_info
+    """Forgives damage, since the user's environment may hold anything beside what is tested."""
+
+    def __init__(self, found: installed.Distribution) -> None:
+        self.name: str = found.name
+        self.site = str(found.site)
+        self._dist_info = found._dist_info
+        self.version = self._dist_info.stem.partition("-")[2]
 
     def read(self, file_name: str) -> bytes:
         """One of its metadata files; empty if there is none."""
@@ -55,7 +57,7 @@ class Contents:
         self.distributions: dict[str, Distribution] = {}
         self._owners: dict[str, str] = {}
         for site in reversed(interpreter.site_folders):  # an earlier folder hides a later one
-            for distribution in map(Distribution, sorted(Path(site).glob("*.dist-info"))):
+            for distribution in map(Distribution, installed.installed_distributions([site]).values()):
                 self.distributions[distribution.name] = distribution
                 self._owners.update(dict.fromkeys(distribution.files.values(), distribution.name))
         own = self.distributions.get(self.project)
@@ -89,10 +91,17 @@ class Contents:
             waiting += [own[name] for name in new if name in own]
         return needed
 
+    def own_modules(self) -> set[str]:
+        return {module for module, _ in self._modules([".py", *self._suffixes])}
+
+    def is_own(self, module: str) -> bool:
+        """Whether it is, or should be, in the project. Others may add to a namespace package."""
+        return not self.own_modules().isdisjoint([module, *parents(module)])
+
     def top_level(self) -> list[str]:
         """In a namespace package, the regular packages and modules nearest the top."""
-        modules = {module for module, _ in self._modules([".py", *self._suffixes])}
-        tops = {module for module in modules if not any(parent in modules for parent in _parents(module))}
+        modules = self.own_modules()
+        tops = {module for module in modules if not any(parent in modules for parent in parents(module))}
         return sorted({top for top in tops if top.partition(".")[0] not in _NOT_THE_PRODUCT} or tops)
 
     def extension_modules(self) -> dict[str, str]:
@@ -112,7 +121,7 @@ class Contents:
                     yield ".".join(parts), path
 
 
-def _parents(module: str) -> Iterator[str]:
+def parents(module: str) -> Iterator[str]:
     while module := module.rpartition(".")[0]:
         yield module
 

@@ -26,7 +26,7 @@ class _Api(NamedTuple):
 # An import without a version does not say which library it is from. A stub that defined them all would
 # hide the symbols that are really missing.
 _APIS = {
-    "libcuda": _Api("cu[A-Z]", _CUDA_ERROR_STUB_LIBRARY),
+    "libcuda": _Api("cu(?!File|Obj)[A-Z]", _CUDA_ERROR_STUB_LIBRARY),  # those are GPUDirect Storage's
     "libnvcuvid": _Api("cuvid[A-Z]", _CUDA_ERROR_STUB_LIBRARY),
     "libnvidia-ml": _Api("nvml[A-Z]", 9),  # NVML_ERROR_DRIVER_NOT_LOADED
     "libnvidia-encode": _Api("NvEncodeAPI", 1),  # NV_ENC_ERR_NO_ENCODE_DEVICE

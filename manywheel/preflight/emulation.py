@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from manywheel.elf.image import DamagedElfError
@@ -27,11 +27,21 @@ class Emulator:
         return [self.program, "-L", self.sysroot, *settings]
 
 
-def find_emulated_python(sysroot: str, named: str | None, version: str | None) -> tuple[str, Emulator]:
+def find_emulated_python(
+    sysroot: str, named: str | None, version: str | None, architectures: Collection[str]
+) -> tuple[str, Emulator]:
+    """`architectures` are the wheel's; empty if any will do."""
     root = os.path.realpath(sysroot)
     for path in _candidates(root, named, version):
         # An absolute link may lead out of the sysroot, to this machine's own Python.
         if is_within(os.path.realpath(path), root) and (architecture := _architecture(path)):
+            if architectures and architecture not in architectures:
+                names = ", ".join(sorted(architectures))
+                raise UntestableError.of(
+                    "wrong-sysroot",
+                    f"is for {names}, but the Python in --sysroot {sysroot} is for {architecture}",
+                    fix=f"pass a sysroot for {names}",
+                )
             return path, Emulator(_qemu(architecture), root)
     raise UntestableError.of(
         "no-sysroot-python",

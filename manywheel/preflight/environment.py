@@ -6,36 +6,23 @@ import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from manywheel import process
 from manywheel.errors import FaultError, InputError, UntestableError
+from manywheel.preflight.installer_settings import installer_variables, is_on, pip_settings
 from manywheel.preflight.interpreter import Interpreter
 from manywheel.preflight.options import PreflightOptions
 
 _PIP_FOR_TARGET = Path(__file__).with_name("pip_for_target.py")
 _OLDEST_PYTHON_FOR_PIP = (3, 10)
-_LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-# These would make the installer skip a dependency, or put files somewhere else.
-_MISLEADING_VARIABLES = (
-    "PYTHONPATH",
-    "PYTHONHOME",
-    "PIP_USER",
-    "PIP_TARGET",
-    "PIP_PREFIX",
-    "PIP_ROOT",
-    "PIP_NO_DEPS",
-)
 _UNSUPPORTED = (
     "is not a supported wheel on this platform",
     "wheel is compatible with",
     "is incompatible with the current platform",
 )
-
-
-def installer_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
 
 
 def create_environment(base: Interpreter, folder: Path) -> str:
@@ -49,19 +36,36 @@ def site_packages(base: Interpreter, prefix: Path) -> Path:
     return next(prefix.glob("lib/*/site-packages"), prefix / f"lib/python{base.version}/site-packages")
 
 
+def installer_for(base: Interpreter, options: PreflightOptions) -> str:
+    """uv cannot be told every architecture."""
+    return "pip" if base.emulator else options.installer
+
+
 def install(
-    wheel: str, base: Interpreter, folder: Path, more_indexes: Sequence[str], options: PreflightOptions
+    wheel: str,
+    siblings: Mapping[str, Path],
+    base: Interpreter,
+    folder: Path,
+    more_indexes: Sequence[str],
+    options: PreflightOptions,
 ) -> Interpreter:
-    """`wheel` is an absolute path, and may end in extras."""
+    """`wheel` is an absolute path, and may end in extras. `siblings` are used if it requires them."""
     python = create_environment(base, folder)
-    # uv cannot be told every architecture.
-    installer = "pip" if base.emulator else options.installer
+    installer = installer_for(base, options)
     if installer == "uv":
-        command = [_uv(), "pip", "install", "--quiet", "--python", python]
+        command = [_uv(), "pip", "install", "--quiet", "--deps", "--python", python]
+        options = _offline_like_pip(options)
     else:
         command = [*pip_command("install", base, python), "--no-compile"]
         command += [f"--target={site_packages(base, folder)}"] if _goes_by_tags(base) else []
-    done = process.capture([*command, *_index_flags(options, more_indexes), wheel], installer_variables())
+    variables = installer_variables()
+    if siblings:
+        constraints = folder / "siblings.txt"
+        lines = (f"{project} @ {path.resolve().as_uri()}\n" for project, path in siblings.items())
+        constraints.write_text("".join(lines))
+        name = f"{installer.upper()}_CONSTRAINT"  # a flag would replace the user's own
+        variables[name] = f"{variables.get(name, '')} {constraints.as_uri()}".strip()
+    done = process.capture([*command, *_index_flags(options, more_indexes), wheel], variables)
     if done.returncode:
         cause = process.with_output(f"{installer} could not install it", done.stderr or done.stdout)
         if any(phrase in cause for phrase in _UNSUPPORTED):
@@ -82,8 +86,8 @@ def pip_command(action: str, base: Interpreter, python: str) -> list[str]:
     if not _goes_by_tags(base):
         return [sys.executable, str(pip), "--python", python, action, *quiet]
     runner = [sys.executable, "-I", str(_PIP_FOR_TARGET), str(pip.parent), base.machine, base.full_version]
-    target = [f"--python-version={base.full_version}", f"--abi=cp{base.version.replace('.', '')}"]
-    target += [f"--platform={family}_{base.machine}" for family in _tag_families(base.glibc)]
+    target = [f"--python-version={base.full_version}", f"--abi={base.abi}"]
+    target += [f"--platform={platform}" for platform in base.platforms]
     return [*runner, action, *quiet, "--implementation=cp", "--only-binary=:all:", *target]
 
 
@@ -92,13 +96,13 @@ def _goes_by_tags(base: Interpreter) -> bool:
     return bool(base.emulator) or tuple(map(int, base.full_version.split("."))) < _OLDEST_PYTHON_FOR_PIP
 
 
-def _tag_families(glibc: str) -> list[str]:
-    """Best first."""
-    if not glibc:
-        return ["musllinux_1_2", "musllinux_1_1", "linux"]
-    minors = range(int(glibc.split(".")[1]), 4, -1)
-    families = (name for minor in minors for name in (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
-    return [*filter(None, families), "linux"]
+def _offline_like_pip(options: PreflightOptions) -> PreflightOptions:
+    """Whoever has forbidden pip the network has forbidden preflight, and has said what to use instead."""
+    settings = pip_settings()
+    if not is_on(settings.get("no-index")):
+        return options
+    places = (*options.find_links, *settings.get("find-links", "").split())
+    return replace(options, no_index=True, find_links=places)
 
 
 def _uv() -> str:
@@ -110,8 +114,6 @@ def _uv() -> str:
 
 def _index_flags(options: PreflightOptions, more_indexes: Sequence[str]) -> list[str]:
     flags = [f"--index-url={options.index_url}"] if options.index_url else []
-    flags += [f"--extra-index-url={url}" for url in (*options.extra_index_url, *more_indexes)]
+    flags += [f"--extra-index-url={url}" for url in dict.fromkeys((*options.extra_index_url, *more_indexes))]
     flags += [f"--find-links={place}" for place in options.find_links]
-    return flags + [
-        flag for flag, wanted in (("--no-index", options.no_index), ("--pre", options.pre)) if wanted
-    ]
+    return flags + ["--no-index"] * options.no_index + ["--pre"] * options.pre

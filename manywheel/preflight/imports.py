@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from threading import Event
 
 from manywheel.check.assumptions import TORCH, relies_on_torch
 from manywheel.cores import run_all, usable_cores
 from manywheel.errors import UntestableError
-from manywheel.findings import warning
-from manywheel.preflight.contents import Contents
+from manywheel.findings import Finding, note, warning
+from manywheel.preflight.contents import Contents, parents
 from manywheel.preflight.drivers import Stubs, has_known_api
 from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.observation import LOADER_ERROR, NOT_TESTED, Observation, observe_import
+from manywheel.preflight.judgement import some
+from manywheel.preflight.loader_errors import LOADER_ERROR
+from manywheel.preflight.observation import NOT_TESTED, Observation, observe_import
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.origins import Rules
+
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '?([\w.]+)")
 
 
 class Importer:
@@ -36,20 +42,31 @@ class Importer:
 
     def import_all(self) -> list[Observation]:
         """The packages, then each extension module below them that they did not load themselves."""
-        packages = list(self._options.imports) or self._contents.top_level()
+        offered = list(self._options.imports) or self._contents.top_level()
+        packages = [name for name in offered if not self._is_skipped(name)]
         if not packages:
-            raise UntestableError.of(
-                "nothing-to-import", "holds no package or module", fix="name one with --import"
-            )
+            cause = "--skip-import leaves nothing to import" if offered else "holds no package or module"
+            raise UntestableError.of("nothing-to-import", cause, fix="name a module with --import")
         first = run_all(self._import, packages, usable_cores(), self._stop)
         tried = {*packages, *(module for run in first for module in run.modules)}
         working = tuple(f"{run.module}." for run in first if run.passed)
-        remaining = [
-            name for name in sorted(self._extensions) if name.startswith(working) and name not in tried
-        ]
-        return first + [
-            _leniently(run) for run in run_all(self._import, remaining, usable_cores(), self._stop)
-        ]
+        below = [name for name in sorted(self._extensions) if name.startswith(working)]
+        remaining = [name for name in below if name not in tried and not self._is_skipped(name)]
+        return first + list(
+            map(self._leniently, run_all(self._import, remaining, usable_cores(), self._stop))
+        )
+
+    def _is_skipped(self, module: str) -> bool:
+        return any(_covers(glob, module) for glob in self._options.skip_import)
+
+    def _leniently(self, run: Observation) -> Observation:
+        """A module that loaded, and then missed another project's package, is no fault of the binaries."""
+        missing = _missing_module(run)
+        if run.failure and missing and not self._contents.is_own(missing):
+            return replace(
+                run, failure=replace(run.failure, code="optional-import-failed", severity="warning")
+            )
+        return run
 
     def _import(self, module: str) -> Observation:
         modules = [*self._assumed(module), module]
@@ -72,10 +89,23 @@ class Importer:
         return [TORCH] if relies_on_torch(self._contents.project, needed, self._options.catalog) else []
 
 
+def skipped_imports(contents: Contents, options: PreflightOptions) -> Iterator[Finding]:
+    modules = sorted({*(options.imports or contents.top_level()), *contents.extension_modules()})
+    for glob in options.skip_import:
+        if names := [module for module in modules if _covers(glob, module)]:
+            yield note("import-skipped", f"--skip-import '{glob}' left out {some(names)}")
+        else:
+            yield warning("skip-import-unmatched", f"--skip-import '{glob}' matches nothing that is imported")
+
+
+def _covers(glob: str, module: str) -> bool:
+    return any(fnmatchcase(name, glob) for name in (module, *parents(module)))
+
+
 def _against(stubs: Sequence[Path], run: Observation) -> Observation:
     """Against a stub only the loader's verdict counts: any other failure may be for want of a device."""
     run = replace(run, stubs=frozenset(map(str, stubs)))
-    if not run.failure or run.failure.code == NOT_TESTED or _misses_a_package(run):
+    if not run.failure or run.failure.code == NOT_TESTED or _missing_module(run):
         return run
     cause = run.failure.cause
     may_be_the_stubs = "undefined symbol" in cause and not all(has_known_api(stub.name) for stub in stubs)
@@ -85,13 +115,6 @@ def _against(stubs: Sequence[Path], run: Observation) -> Observation:
     return replace(run, failure=warning(NOT_TESTED, cause, fix="run preflight on a machine with the driver"))
 
 
-def _misses_a_package(run: Observation) -> bool:
-    last_line = run.failure.cause.splitlines()[-1] if run.failure else ""
-    return last_line.startswith("ModuleNotFoundError: No module named")
-
-
-def _leniently(run: Observation) -> Observation:
-    """A module that loaded, and then missed an optional Python package, is no fault of the binaries."""
-    if run.failure and _misses_a_package(run):
-        return replace(run, failure=replace(run.failure, code="optional-import-failed", severity="warning"))
-    return run
+def _missing_module(run: Observation) -> str:
+    found = _MISSING_MODULE.match(run.failure.cause.splitlines()[-1]) if run.failure else None
+    return found[1] if found else ""

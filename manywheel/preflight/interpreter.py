@@ -20,6 +20,7 @@ from manywheel.preflight.options import PreflightOptions
 from manywheel.process import Argument
 
 PROBE = Path(__file__).with_name("probe.py")
+_LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,18 @@ class Interpreter:
     def sysroot(self) -> str:
         return self.emulator.sysroot if self.emulator else ""
 
+    @property
+    def abi(self) -> str:
+        return f"cp{self.version.replace('.', '')}"
+
+    @property
+    def platforms(self) -> list[str]:
+        """The platform tags that it can install, best first."""
+        families = [] if self.glibc else ["musllinux_1_2", "musllinux_1_1"]
+        for minor in range(int(self.glibc.split(".")[1]), 4, -1) if self.glibc else ():
+            families += filter(None, (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
+        return [f"{family}_{self.machine}" for family in (*families, "linux")]
+
     def call(
         self, arguments: Sequence[Argument], variables: Mapping[str, str]
     ) -> tuple[list[Argument], dict[str, str]]:
@@ -71,7 +84,7 @@ def choose_interpreter(wheel: WheelName | None, options: PreflightOptions) -> In
     architectures = {tag.architecture for tag in linux_tags(wheel)} if wheel else set()
     wanted = wheel.cpython if wheel else None
     if options.sysroot and platform.machine() not in architectures:
-        executable, emulator = find_emulated_python(options.sysroot, options.python, wanted)
+        executable, emulator = find_emulated_python(options.sysroot, options.python, wanted, architectures)
         interpreter = Interpreter.ask(executable, emulator, options.installed)
     else:
         interpreter = Interpreter.ask(options.python or sys.executable, read_only=options.installed)

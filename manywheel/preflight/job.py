@@ -4,40 +4,44 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from manywheel.check.assumptions import TORCH
 from manywheel.errors import FaultError, ManywheelError, UntestableError
-from manywheel.findings import Finding, has_errors
+from manywheel.findings import has_errors
 from manywheel.loader.host import Host, SearchSettings
 from manywheel.loader.platform import Platform, linux_tags
-from manywheel.preflight import judgement, published, smoke
-from manywheel.preflight.contents import Contents
+from manywheel.preflight import judgement, smoke
+from manywheel.preflight.contents import Contents, Distribution
+from manywheel.preflight.devices import accelerators_for, require_device
 from manywheel.preflight.drivers import Stubs, expose_real_drivers
-from manywheel.preflight.environment import install
-from manywheel.preflight.imports import Importer
-from manywheel.preflight.interpreter import Interpreter, choose_interpreter
+from manywheel.preflight.imports import Importer, skipped_imports
+from manywheel.preflight.interpreter import Interpreter
+from manywheel.preflight.masking import masked
 from manywheel.preflight.observation import NOT_TESTED, Observation
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.origins import Classifier, LoadedLibrary, Rules, worst_of_each
+from manywheel.preflight.preparation import Preparation
 from manywheel.preflight.report import PreflightReport
 from manywheel.preflight.smoke_verdict import judge_checks
 from manywheel.preflight.split import split_sites, when_split
-from manywheel.preflight.subject import Subject, find_installed, parse_requirement
+from manywheel.preflight.subject import Subject
 from manywheel.preflight.system import describe_system
-from manywheel.preflight.variants import variant_indexes, wrong_torch
+from manywheel.preflight.variants import built_for, variant_of, wrong_torch
 from manywheel.progress import SILENT, Progress
 
 
 def preflight_wheel(
-    given: Path | str, options: PreflightOptions, progress: Progress = SILENT
+    given: Path | str, options: PreflightOptions, progress: Progress = SILENT, others: Sequence[Path] = ()
 ) -> PreflightReport:
-    """With `installed` or `from_index`, a requirement may be given instead of a file."""
-    progress.subject(os.path.basename(given))
-    job = _Job(given, options, progress)
+    """With `installed` or `from_index`, a requirement may be given instead of a file.
+
+    `others` are wheels that may meet its requirements.
+    """
+    progress.subject(os.path.basename(masked(str(given))))
+    job = _Job(str(given), options, others, progress)
     try:
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
             job.run(Path(scratch).resolve())
@@ -53,19 +57,19 @@ def preflight_wheel(
 class _Job:
     """Gathers as it goes, so that a report of a job that was cut short still has what is known."""
 
-    def __init__(self, given: Path | str, options: PreflightOptions, progress: Progress) -> None:
+    def __init__(
+        self, given: str, options: PreflightOptions, others: Sequence[Path], progress: Progress
+    ) -> None:
         self._given, self._options, self._progress = given, options, progress
-        self._base: Interpreter | None = None
-        self._contents: Contents | None = None
-        self._indexes: list[str] = []
+        self._preparation = Preparation(options, others, progress)
         self._real_drivers: list[Path] = []
-        self._findings: list[Finding] = []
+        self._findings = list(options.unused())
         self._imports: list[Observation] = []
         self._libraries: list[LoadedLibrary] = []
         self._checks: list[smoke.Check] = []
 
     def run(self, scratch: Path) -> None:
-        subject, interpreter, contents = self._prepare(scratch)
+        subject, interpreter, contents = self._preparation.run(self._given, scratch)
         self._progress.stage("importing")
         self._real_drivers = expose_real_drivers(scratch / "drivers", self._options.catalog.is_driver)
         self._imports, processes = self._import(subject, interpreter, contents, scratch / "stubs")
@@ -76,13 +80,19 @@ class _Job:
         self._findings += judgement.second_runtimes(processes, contents)
         self._findings += judgement.stubs_used(self._imports)
         self._findings += judgement.symlinked(contents) if self._options.installed else ()
+        self._findings += skipped_imports(contents, self._options) if self._options.skip_import else ()
         if all(run.passed for run in self._imports):
-            self._findings += judgement.never_loaded(self._libraries, contents)
-        if TORCH in subject.requires or any(TORCH in run.modules for run in self._imports):
+            self._findings += judgement.never_loaded(self._imports, self._libraries, contents)
+        uses_torch = TORCH in subject.requires or any(TORCH in run.modules for run in self._imports)
+        if uses_torch:
             self._findings += wrong_torch(subject, contents, self._options.catalog)
         if self._options.split_sites and imports_work:
             self._progress.stage("importing from separate folders")
             self._import_split(subject, split_sites(interpreter, contents, scratch / "split"), scratch)
+        if self._options.require_device:
+            self._require_device(
+                subject, interpreter, contents.distributions.get(TORCH) if uses_torch else None
+            )
         if self._options.smoke and imports_work:
             self._run_smoke(subject, interpreter, contents)
         else:
@@ -90,7 +100,8 @@ class _Job:
             self._checks = [smoke.Check(name, name, smoke.NOT_RUN, "an import failed") for name in names]
 
     def report(self, problem: ManywheelError | None = None) -> PreflightReport:
-        findings = (*self._findings, *(problem.findings if problem else ()))
+        known = self._preparation
+        findings = (*known.notes, *self._findings, *(problem.findings if problem else ()))
         is_untested = any(finding.code == NOT_TESTED for finding in findings)
         is_untested |= {check.status for check in self._checks} == {smoke.NOT_RUN}
         if has_errors(self._findings):
@@ -98,49 +109,18 @@ class _Job:
         else:
             exit_code = problem.exit_code if problem else UntestableError.exit_code if is_untested else 0
         return PreflightReport(
-            Path(self._given),
+            Path(masked(self._given)),
             exit_code,
-            findings,
-            self._base.version if self._base else "",
+            tuple(
+                replace(f, cause=masked(f.cause), file=masked(f.file), fix=masked(f.fix)) for f in findings
+            ),
+            known.base.version if known.base else "",
             tuple(self._imports),
             tuple(self._libraries),
-            tuple(map(published.without_password, self._indexes)),
-            tuple(self._checks),
-            describe_system(self._base, self._contents, self._options.catalog) if self._base else None,
+            tuple(map(masked, known.indexes)),
+            tuple(replace(check, detail=masked(check.detail)) for check in self._checks),
+            describe_system(known.base, known.contents, self._options.catalog) if known.base else None,
         )
-
-    def _prepare(self, scratch: Path) -> tuple[Subject, Interpreter, Contents]:
-        options, given = self._options, str(self._given)
-        is_file = given.endswith(".whl") or not (options.installed or options.from_index)
-        wanted = Subject.of_wheel(Path(given)) if is_file else parse_requirement(given)
-        self._base = choose_interpreter(wanted.name if isinstance(wanted, Subject) else None, options)
-        if options.installed:
-            project = wanted.name.distribution if isinstance(wanted, Subject) else wanted.name
-            self._contents = Contents(self._base, project)
-            return find_installed(wanted, self._contents, self._base), self._base, self._contents
-
-        wheel = Path(given)
-        if options.from_index:
-            wheel = self._download(wanted, options.from_index, self._base, scratch / "download")
-            self._indexes.append(options.from_index)
-        subject = wanted if isinstance(wanted, Subject) else Subject.of_wheel(wheel)
-        self._indexes += variant_indexes(subject, options)
-        extras = f"[{','.join(wanted.extras)}]" if isinstance(wanted, Requirement) and wanted.extras else ""
-        self._progress.stage("installing")
-        interpreter = install(
-            f"{wheel.absolute()}{extras}", self._base, scratch / "env", self._indexes, options
-        )
-        self._contents = Contents(interpreter, subject.name.distribution)
-        return subject, interpreter, self._contents
-
-    def _download(self, wanted: Subject | Requirement, index: str, base: Interpreter, folder: Path) -> Path:
-        self._progress.stage("downloading")
-        if isinstance(wanted, Requirement):
-            return published.download(str(wanted), index, base, folder, self._options.pre)
-        pinned = f"{wanted.name.distribution}=={wanted.name.version}"
-        arrived = published.download(pinned, index, base, folder, self._options.pre)
-        published.require_same(Path(self._given), arrived, index)
-        return arrived
 
     def _import(
         self, subject: Subject, interpreter: Interpreter, contents: Contents, stub_folder: Path
@@ -169,10 +149,18 @@ class _Job:
         self._imports += [replace(run, split_sites=True) for run in runs]
         self._libraries += borrowed
 
+    def _variables(self, subject: Subject, interpreter: Interpreter) -> dict[str, str]:
+        return smoke.smoke_variables(interpreter, subject.label, self._real_drivers, self._options.pass_env)
+
+    def _require_device(self, subject: Subject, interpreter: Interpreter, torch: Distribution | None) -> None:
+        self._progress.stage("looking for the device")
+        variant = variant_of(subject.label) or (built_for(torch) if torch else "")
+        accelerators = accelerators_for(variant, self._libraries)
+        variables = self._variables(subject, interpreter)
+        self._findings += require_device(accelerators, interpreter, variables, self._options.timeout)
+
     def _run_smoke(self, subject: Subject, interpreter: Interpreter, contents: Contents) -> None:
-        variables = smoke.smoke_variables(
-            interpreter, subject.label, self._real_drivers, self._options.pass_env
-        )
+        variables = self._variables(subject, interpreter)
         checks = []
         for script in dict.fromkeys(self._options.smoke):
             self._progress.stage(f"running {smoke.script_name(script)}")

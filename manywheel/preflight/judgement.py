@@ -60,15 +60,25 @@ def stubs_used(observations: Iterable[Observation]) -> Iterator[Finding]:
         for stub in sorted(run.stubs) if run.passed else ():
             modules.setdefault(os.path.basename(stub), []).append(run.module)
     for name, users in modules.items():
-        cause = f"this machine has no {name}, so a stub stood in for it to import {_some(users)}"
+        cause = f"this machine has no {name}, so a stub stood in for it to import {some(users)}"
         yield note("driver-stub", f"{cause}; that proves loading, and nothing about the device")
 
 
-def never_loaded(libraries: Iterable[LoadedLibrary], contents: Contents) -> Iterator[Finding]:
+def never_loaded(
+    observations: Iterable[Observation], libraries: Iterable[LoadedLibrary], contents: Contents
+) -> Iterator[Finding]:
     binaries, loaded = contents.own_binaries(), {library.path for library in libraries}
-    if unseen := sorted(name for name, path in binaries.items() if path not in loaded):
-        cause = f"no import loaded {len(unseen)} of its {len(binaries)} binaries: {_some(unseen)}"
+    unseen = sorted(name for name, path in binaries.items() if path not in loaded)
+    imported = {module for run in observations for module in run.modules}
+    fix = "name a module that uses the wheel's code with --import"
+    if unseen and len(unseen) == len(binaries):
+        cause = f"no import loaded any of its binaries, so they are untested: {some(unseen)}"
+        yield warning("nothing-loaded", cause, fix=f"{fix}; `manywheel check` examines every binary")
+    elif unseen:
+        cause = f"no import loaded {len(unseen)} of its {len(binaries)} binaries: {some(unseen)}"
         yield note("not-loaded", cause, fix="`manywheel check` examines every binary")
+    elif not binaries and imported.isdisjoint(contents.own_modules()):
+        yield warning("nothing-loaded", "no import loaded any of its modules", fix=fix)
 
 
 def symlinked(contents: Contents) -> Iterator[Finding]:
@@ -81,6 +91,6 @@ def symlinked(contents: Contents) -> Iterator[Finding]:
             return
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     more = len(names) - _EXAMPLES_SHOWN
     return ", ".join(names[:_EXAMPLES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -15,13 +15,11 @@ from manywheel import process
 from manywheel.findings import Finding, error, warning
 from manywheel.preflight.child import Outcome, read_text, run_child
 from manywheel.preflight.interpreter import PROBE, Interpreter
+from manywheel.preflight.loader_errors import absent_libraries
 
 NOT_TESTED = "import-not-tested"
-LOADER_ERROR = re.compile(
-    r"cannot open shared object file|error while loading shared libraries|Error loading shared library"
-    r"|undefined symbol:|version `[^']+' not found"
-)
-_ABSENT = re.compile(r"([\w.+-]+): cannot open shared object file|Error loading shared library ([\w.+-]+):")
+_PROBE_FRAMES = re.compile(rf'  File "{re.escape(str(PROBE))}".*\n(    .*\n)*')
+_COMPLAINTS_SHOWN = 5
 _OPENED = re.compile(r"opening file=(.+) \[\d+\]; direct_opencount")
 _OPENED_BY = re.compile(r"file=(.+) \[\d+\];  dynamically loaded by (.+) \[\d+\]")
 _INITIALISED = re.compile(r"calling init: (.+)")
@@ -82,8 +80,8 @@ def observe_import(
     )
 
 
-def absent_libraries(output: str) -> list[str]:
-    return [found[1] or found[2] for line in output.splitlines() if (found := _ABSENT.search(line))]
+def with_child_output(cause: str, outcome: Outcome) -> str:
+    return process.with_output(cause, _PROBE_FRAMES.sub("", outcome.output))
 
 
 def stopped_for_lack_of(outcome: Outcome, is_optional: Callable[[str], bool]) -> str:
@@ -99,8 +97,7 @@ def _failure(
     if lacking := stopped_for_lack_of(outcome, is_optional):
         cause = f"import {module} needs {lacking}, which users supply and this machine lacks"
         return warning(NOT_TESTED, cause, fix="run preflight on a machine that has it")
-    output = outcome.output
-    complaints = [line for line in output.splitlines() if LOADER_ERROR.search(line)]
+    complaints = [line for line in outcome.complaints if not any(map(is_optional, absent_libraries(line)))]
     code = "import-failed"
     if outcome.status is None:
         code = "import-hung"
@@ -109,11 +106,12 @@ def _failure(
         cause = process.describe_exit(outcome.status)
     elif not finished:
         cause = "ended the process with status 0 before it was done"
-    elif len(complaints) > sum(map(is_optional, absent_libraries(output))):
+    elif complaints:
         cause = "went on after a loader error"
     else:
         return None
-    own_frames = re.compile(rf'  File "{re.escape(str(PROBE))}".*\n(    .*\n)*')
+    first, *rest = with_child_output(f"import {module} {cause}", outcome).split("\n")
+    earlier = [line for line in complaints[:_COMPLAINTS_SHOWN] if line.strip() not in "\n".join(rest)]
     fix = "run `manywheel repair` on it; a library that is opened at run time needs --include"
-    shown = process.with_output(f"import {module} {cause}", own_frames.sub("", output))
-    return error(code, shown, fix=fix if "shared" in output and complaints else "")
+    lacks_library = any("shared" in line for line in complaints)
+    return error(code, "\n".join([first, *earlier, *rest]), fix=fix if lacks_library else "")

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from manywheel.catalog import runtimes
 from manywheel.catalog.runtimes import Catalog
 from manywheel.errors import InputError
-from manywheel.findings import error
+from manywheel.findings import Finding, error, warning
 from manywheel.preflight.expectations import Expectation
+from manywheel.preflight.masking import masked
 
 BUILT_IN_SMOKE = {"torch": os.path.join(os.path.dirname(__file__), "smoke_torch.py")}
 
@@ -19,6 +20,7 @@ BUILT_IN_SMOKE = {"torch": os.path.join(os.path.dirname(__file__), "smoke_torch.
 class PreflightOptions:
     python: str | None = None
     imports: tuple[str, ...] = ()
+    skip_import: tuple[str, ...] = ()
     timeout: float = 120
     allow: tuple[str, ...] = ()
     split_sites: bool = False
@@ -41,8 +43,14 @@ class PreflightOptions:
     require_device: bool = False
 
     def __post_init__(self) -> None:
-        if mistakes := [error("usage", cause) for cause in self._mistakes()]:
+        if mistakes := [error("usage", masked(cause)) for cause in self._mistakes()]:
             raise InputError(*mistakes)
+
+    def unused(self) -> Iterator[Finding]:
+        """Not mistakes, since a config may hold them for the runs that pass --smoke."""
+        for flag, values in (("--expect-fail", self.expect_fail), ("--pass-env", self.pass_env)):
+            if values and not self.smoke:
+                yield warning("option-unused", f"{flag} has no effect without --smoke")
 
     def _mistakes(self) -> Iterator[str]:
         for flag, seconds in (("--timeout", self.timeout), ("--smoke-timeout", self.smoke_timeout)):
@@ -63,8 +71,6 @@ class PreflightOptions:
         for script in self.smoke:
             if script not in BUILT_IN_SMOKE and not os.path.isfile(script):
                 yield f"--smoke {script} is neither a file nor one of: {', '.join(BUILT_IN_SMOKE)}"
-        if self.require_device and not self.smoke:
-            yield "--require-device needs --smoke: an import alone does not use the device"
         for name in self.pass_env:
             if "=" in name:
                 yield f"--pass-env takes a name such as {name.partition('=')[0]}, and no value"

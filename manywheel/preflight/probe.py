@@ -49,8 +49,28 @@ def try_import(result_path: str, *modules: str) -> None:
         result.write(ascii(sorted(map(str, sys.modules))).encode() + b"\n" + maps.read())
 
 
+def run_script(ending_path: str, script: str) -> None:
+    """As `python script` would. Status 1 has many causes, so it notes the two that it can see."""
+    sys.argv[:] = [script]
+    main = sys.modules["__main__"] = type(sys)("__main__")
+    main.__file__ = script
+    pid = os.getpid()
+    try:
+        with open(script, "rb") as source:
+            code = compile(source.read(), script, "exec")
+        exec(code, vars(main))
+    except BaseException as ending:
+        if os.getpid() == pid:
+            with open(ending_path, "w") as note:
+                is_plain_exit = isinstance(ending, SystemExit) and isinstance(ending.code or 0, int)
+                note.write("exited" if is_plain_exit else "raised")
+        raise
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "describe":
         describe()
+    elif sys.argv[1] == "script":
+        run_script(*sys.argv[2:])
     else:
         try_import(*sys.argv[2:])

@@ -50,7 +50,16 @@ class PreflightReport:
                 for library in self.libraries
             ],
             "indexes": list(self.indexes),
-            "smoke": [{**asdict(check), "seconds": round(check.seconds, 3)} for check in self.smoke],
+            "smoke": [
+                {
+                    "script": check.script,
+                    "name": check.name,
+                    "status": check.status,
+                    "detail": check.detail,
+                    "seconds": round(check.seconds, 3),
+                }
+                for check in self.smoke
+            ],
             "system": asdict(self.system) if self.system else None,
             "findings": [finding.to_json() for finding in self.findings],
         }

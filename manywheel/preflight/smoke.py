@@ -6,7 +6,7 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,8 +15,8 @@ from threading import Event
 from manywheel import process
 from manywheel.catalog import lanes
 from manywheel.preflight.child import Outcome, read_text, run_child
-from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.observation import stopped_for_lack_of
+from manywheel.preflight.interpreter import PROBE, Interpreter
+from manywheel.preflight.observation import stopped_for_lack_of, with_child_output
 from manywheel.preflight.options import BUILT_IN_SMOKE, PreflightOptions
 
 PASSED, FAILED, NOT_RUN, EXPECTED = "passed", "failed", "not run", "expected failure"
@@ -36,6 +36,7 @@ class Check:
     status: str
     detail: str = ""
     seconds: float = 0
+    can_be_expected: bool = True  # not if it is the script that is broken, and not what it checks
 
 
 def smoke_variables(
@@ -67,22 +68,24 @@ def run_script(
 ) -> list[Check]:
     path = BUILT_IN_SMOKE.get(script) or os.path.abspath(script)
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
-        home, temporary, results = (Path(scratch, name) for name in ("home", "tmp", "results"))
+        home, temporary, results, end = (Path(scratch, name) for name in ("home", "tmp", "results", "end"))
         home.mkdir()
         temporary.mkdir()  # a compiler's cache from an earlier run would hide a broken compiler
         results.touch()
         own = {"HOME": str(home), "TMPDIR": str(temporary)}
         variables = {**own, **variables, "MANYWHEEL_SMOKE_RESULTS": str(results)}
-        outcome = run_child(interpreter, [path], variables, options.smoke_timeout, Event())
+        outcome = run_child(
+            interpreter, [PROBE, "script", end, path], variables, options.smoke_timeout, Event()
+        )
         lines = [line for line in read_text(results).split("\n") if line.strip()]
-    return list(
-        _checks(script_name(script), lines, outcome, options.smoke_timeout, options.catalog.is_driver)
-    )
+        how = read_text(end)
+    return list(_checks(script_name(script), lines, outcome, how, options))
 
 
 def _checks(
-    script: str, lines: Sequence[str], outcome: Outcome, timeout: float, is_driver: Callable[[str], bool]
+    script: str, lines: Sequence[str], outcome: Outcome, how: str, options: PreflightOptions
 ) -> Iterator[Check]:
+    """`how` is "exited" or "raised", if the script ended by sys.exit(STATUS) or by another exception."""
     unfinished: dict[str, None] = {}
     has_failed = False
     for check in (_parse(script, line) for line in lines):
@@ -94,22 +97,23 @@ def _checks(
             yield check
 
     if outcome.status is None:
-        ending = f"the script was still running after {timeout:g} s"
+        ending = f"the script was still running after {options.smoke_timeout:g} s"
     else:
         ending = f"the script {process.describe_exit(outcome.status)}"
-    status, detail = FAILED, process.with_output(ending, outcome.output)
-    if lacking := stopped_for_lack_of(outcome, is_driver):
+    status, detail = FAILED, with_child_output(ending, outcome)
+    if lacking := stopped_for_lack_of(outcome, options.catalog.is_driver):
         status, detail = NOT_RUN, f"it needs {lacking}, and this machine has no such driver"
     if unfinished:
         prefix = "it gave no result; " if status == FAILED else ""
-        yield from (Check(script, name, status, prefix + detail) for name in unfinished)
+        for name in unfinished:  # a script can report an exception, but not a crash or a hang
+            yield Check(script, name, status, prefix + detail, can_be_expected=how != "raised")
         if _parse(script, lines[-1]).status == _STARTED:
             yield Check(script, f"{script} (the rest)", NOT_RUN, "the script ended early")
     elif outcome.status == 0:
         if not lines:
             yield Check(script, script, PASSED, seconds=outcome.seconds)
-    elif not (has_failed and outcome.status == 1):  # else the status only repeats what it has reported
-        yield Check(script, script, status, detail, outcome.seconds)
+    elif not (has_failed and outcome.status == 1 and how == "exited"):  # else it only repeats a report
+        yield Check(script, script, status, detail, outcome.seconds, can_be_expected=not lines)
 
 
 def _parse(script: str, line: str) -> Check:
@@ -121,4 +125,5 @@ def _parse(script: str, line: str) -> Check:
             return Check(script, name, status, str(entry.get("detail") or ""), seconds)
     except (ValueError, KeyError, TypeError):
         pass
-    return Check(script, script, FAILED, f"it reported a line that cannot be understood: {line[:200]}")
+    detail = f"it reported a line that cannot be understood: {line[:200]}"
+    return Check(script, script, FAILED, detail, can_be_expected=False)

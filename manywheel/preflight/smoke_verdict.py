@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from manywheel.findings import Finding, error, note, warning
 from manywheel.preflight.contents import Contents
+from manywheel.preflight.devices import DEVICE_FIX
 from manywheel.preflight.expectations import Expectation
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.smoke import EXPECTED, FAILED, NOT_RUN, PASSED, Check
 
 _NO_DEVICE = "cpu"
-_DEVICE_FIX = "run it where the device is, or drop --require-device"
 
 
 def judge_checks(
@@ -28,7 +28,7 @@ def judge_checks(
     judged, findings = [], []
     for check in checks:
         known = next((expectation.text for expectation in expectations if expectation.covers(check.name)), "")
-        is_expected = known and check.status == FAILED
+        is_expected = known and check.status == FAILED and check.can_be_expected
         judged.append(replace(check, status=EXPECTED) if is_expected else check)
         if is_expected:
             findings.append(note("smoke-expected-failure", f"{check.name} failed, as expected by '{known}'"))
@@ -46,7 +46,7 @@ def judge_checks(
         if name not in os.environ:
             findings.append(warning("pass-env-unset", f"--pass-env {name} names a variable that is not set"))
     if options.require_device and all(_device(check.name) == _NO_DEVICE for check in checks):
-        findings.append(error("device-required", "every smoke check was for the CPU", fix=_DEVICE_FIX))
+        findings.append(error("device-required", "every smoke check was for the CPU", fix=DEVICE_FIX))
     return judged, [*findings, *_not_run(checks, options.require_device)]
 
 
@@ -60,7 +60,7 @@ def _not_run(checks: Sequence[Check], require_device: bool) -> Iterator[Finding]
     for reason, names in by_reason.items():
         cause = f"not run: {', '.join(names)}: {reason}"
         if require_device and not present.issuperset(map(_device, names)):
-            yield error("device-required", cause, fix=_DEVICE_FIX)
+            yield error("device-required", cause, fix=DEVICE_FIX)
         else:
             yield note("smoke-not-run", cause)
 

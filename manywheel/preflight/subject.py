@@ -8,15 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from manywheel import inventory
 from manywheel.archive.headers import Headers
 from manywheel.archive.reader import ZipReader
 from manywheel.archive.record import parse_record
 from manywheel.archive.wheelname import WheelName
 from manywheel.errors import InputError, UntestableError
-from manywheel.inventory import read_identity
 from manywheel.preflight.contents import Contents, Distribution
 from manywheel.preflight.interpreter import Interpreter
 
@@ -24,23 +25,37 @@ from manywheel.preflight.interpreter import Interpreter
 @dataclass(frozen=True)
 class Subject:
     name: WheelName
-    requires: frozenset[str]  # the distributions that it needs without any extra
+    metadata: Headers
     hashes: Mapping[str, str]  # from RECORD, of the files that are installed unchanged and in place
 
     @property
     def label(self) -> str:
         return self.name.version.partition("+")[2].lower()
 
+    @property
+    def project(self) -> str:
+        return canonicalize_name(self.name.distribution)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return inventory.requirements(self.metadata)
+
+    @property
+    def requires(self) -> frozenset[str]:
+        """The distributions that it needs without any extra."""
+        needed = (each for each in self.requirements if "extra ==" not in str(each.marker))
+        return frozenset(canonicalize_name(each.name) for each in needed)
+
     @classmethod
     def of_wheel(cls, path: Path) -> Subject:
         record: dict[str, tuple[str, str]] = {}
         with ZipReader(path) as reader:
-            identity = read_identity(reader)
+            identity = inventory.read_identity(reader)
             for member in reader.members:
                 if member.name == f"{identity.dist_info}/RECORD":
                     with contextlib.suppress(ValueError):  # the installer will say what is wrong
                         record = parse_record(reader.read(member))
-        return cls(identity.name, _required(identity.metadata), _hashes(record))
+        return cls(identity.name, identity.metadata, _hashes(record))
 
     @classmethod
     def of_installed(cls, distribution: Distribution) -> Subject:
@@ -48,17 +63,22 @@ class Subject:
         platforms = tuple(part for tag in tags for part in tag.rpartition("-")[2].split("."))
         linux = tuple(platform for platform in platforms if "linux" in platform)
         name = WheelName(distribution.name, distribution.version, "", (), (), linux or ("any",))
-        return cls(
-            name, _required(Headers.parse(distribution.read("METADATA"))), _hashes(distribution.record)
-        )
+        return cls(name, Headers.parse(distribution.read("METADATA")), _hashes(distribution.record))
 
 
 def parse_requirement(text: str) -> Requirement:
-    with contextlib.suppress(InvalidRequirement):
-        requirement = Requirement(text)
-        if not (requirement.url or requirement.marker):
-            return requirement
+    requirement = inventory.parse_requirement(text)
+    if requirement and not (requirement.url or requirement.marker):
+        return requirement
     raise InputError.of("usage", "is neither a wheel nor a requirement such as torch or 'torch==2.14.*'")
+
+
+def require_python(subject: Subject, interpreter: Interpreter) -> None:
+    with contextlib.suppress(InvalidSpecifier):  # installers ignore one, or say what is wrong
+        wanted = subject.metadata.first("Requires-Python")
+        if not SpecifierSet(wanted).contains(interpreter.full_version):
+            cause = f"requires Python {wanted}, and {interpreter.executable} is {interpreter.full_version}"
+            raise UntestableError.of("wrong-python", cause, fix="name such a Python with --python")
 
 
 def find_installed(wanted: Subject | Requirement, contents: Contents, interpreter: Interpreter) -> Subject:
@@ -97,16 +117,6 @@ def _is_editable(distribution: Distribution) -> bool:
         return bool(json.loads(distribution.read("direct_url.json"))["dir_info"]["editable"])
     except (ValueError, KeyError, TypeError):
         return False
-
-
-def _required(metadata: Headers) -> frozenset[str]:
-    names = set()
-    for line in metadata.values("Requires-Dist"):
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            if "extra ==" not in str(requirement.marker):
-                names.add(canonicalize_name(requirement.name))
-    return frozenset(names)
 
 
 def _hashes(record: Mapping[str, tuple[str, str]]) -> dict[str, str]:

@@ -67,7 +67,18 @@ def find_devices(root: Path = Path("/")) -> tuple[str, tuple[str, ...]]:
         version, gpus = (rows[0][1], [name for name, _ in rows]) if rows else (version, gpus)
     versions = {"NVIDIA": version, "amdgpu": _read(root / "sys/module/amdgpu/version")}
     driver = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
-    return driver, (*gpus, *_pci_accelerators(root))
+    return driver, (*gpus, *(name for _, name in _pci_accelerators(root)))
+
+
+def has_rocm_device(root: Path = Path("/")) -> bool:
+    """The kernel lists CPUs as nodes too, without SIMD units."""
+    nodes = _glob(root / "sys/class/kfd/kfd/topology/nodes", "*/properties")
+    has_gpu = any(_field(r"^simd_count ([1-9])", _read(node)) for node in nodes)
+    return has_gpu and os.access(root / "dev/kfd", os.R_OK | os.W_OK)
+
+
+def has_tpu(root: Path = Path("/")) -> bool:
+    return any(vendor == "Google" for vendor, _ in _pci_accelerators(root))
 
 
 def _ask_nvidia_smi() -> list[tuple[str, str]]:
@@ -86,11 +97,12 @@ def _ask_nvidia_smi() -> list[tuple[str, str]]:
     return re.findall(r"^(.+), *([\d.]+)$", output, re.MULTILINE)
 
 
-def _pci_accelerators(root: Path) -> Iterator[str]:
+def _pci_accelerators(root: Path) -> Iterator[tuple[str, str]]:
+    """The vendor and the name of each."""
     for device in _glob(root / "sys/bus/pci/devices", "*"):
         vendor, classes = _OTHER_VENDORS.get(_read(device / "vendor"), ("", ()))
         if vendor and _read(device / "class").startswith(classes):
-            yield _read(device / "product_name") or f"{vendor} device {_read(device / 'device')}"
+            yield vendor, _read(device / "product_name") or f"{vendor} device {_read(device / 'device')}"
 
 
 def _field(pattern: str, text: str) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog import lanes
@@ -15,14 +16,13 @@ from manywheel.check.assumptions import TORCH
 from manywheel.findings import Finding, error
 from manywheel.preflight.child import read_text
 from manywheel.preflight.contents import Contents, Distribution
+from manywheel.preflight.installer_settings import is_on, pip_settings
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.subject import Subject
 
 _ANY_TORCH_WILL_DO = ("", "cpu")
-_INDEX_VARIABLES = {
-    "pip": ("PIP_INDEX_URL", "PIP_NO_INDEX"),
-    "uv": ("PIP_INDEX_URL", "PIP_NO_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_OFFLINE"),
-}
+_UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX")
+_TORCH_AXIS = re.compile(r"(?<![a-z])torch(\d+\.\d+)")
 _ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"]+)['"]""", re.MULTILINE)
 
 
@@ -35,14 +35,29 @@ def variant_of(label: str) -> str:
     return ""
 
 
-def variant_indexes(subject: Subject, options: PreflightOptions) -> list[str]:
-    """None if the user has said where to look."""
-    chosen = (options.index_url, options.extra_index_url, options.find_links, options.no_index)
-    variables = (os.environ.get(name, "") for name in _INDEX_VARIABLES[options.installer])
-    if any(chosen) or any(value.lower() not in ("", "0", "false", "no", "off") for value in variables):
-        return []
+def is_offline(options: PreflightOptions) -> bool:
+    uv_is_offline = options.installer == "uv" and is_on(os.environ.get("UV_OFFLINE"))
+    return options.no_index or uv_is_offline or is_on(pip_settings().get("no-index"))
+
+
+def index_named_by(options: PreflightOptions) -> str:
+    """The setting by which the user chose the main index, if any. An extra index is no such choice."""
+    pip = pip_settings()
+    settings = {
+        "--index-url": options.index_url,
+        "--from-index": options.from_index,
+        "pip's index-url setting": pip.get("index-url") or pip.get("pypi-url"),
+        **{name: os.environ.get(name) for name in _UV_INDEX_VARIABLES},
+    }
+    return next((name for name, value in settings.items() if value), "")
+
+
+def variant_indexes(subject: Subject, catalog: Catalog, siblings: Sequence[Subject] = ()) -> list[str]:
+    requires = subject.requires.union(*(sibling.requires for sibling in siblings))
+    if _TORCH_AXIS.search(subject.label):  # torch may come through another requirement
+        requires |= {TORCH}
     variant = variant_of(subject.label)
-    return list(dict.fromkeys(_indexes(variant, subject.requires, options.catalog))) if variant else []
+    return list(dict.fromkeys(_indexes(variant, requires, catalog))) if variant else []
 
 
 def _indexes(variant: str, requires: frozenset[str], catalog: Catalog) -> Iterator[str]:
@@ -63,7 +78,16 @@ def _indexes(variant: str, requires: frozenset[str], catalog: Catalog) -> Iterat
 
 def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Iterator[Finding]:
     wanted, torch = variant_of(subject.label), contents.distributions.get(TORCH)
-    if torch and wanted not in _ANY_TORCH_WILL_DO and (found := _built_for(torch)) not in ("", wanted):
+    if torch is None:
+        return
+    axis = _TORCH_AXIS.search(subject.label)
+    if axis and not SpecifierSet(f"=={axis[1]}.*").contains(torch.version, prereleases=True):
+        yield error(
+            "wrong-torch-variant",
+            f"is built for torch {axis[1]}, but the installed torch is {torch.version}",
+            fix=f"make it require that one: `manywheel repair --require 'torch=={axis[1]}.*'`",
+        )
+    if wanted not in _ANY_TORCH_WILL_DO and (found := built_for(torch)) not in ("", wanted):
         index = catalog.runtimes[TORCH].distributions[TORCH].index.replace("{variant}", wanted)
         yield error(
             "wrong-torch-variant",
@@ -72,7 +96,7 @@ def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Itera
         )
 
 
-def _built_for(torch: Distribution) -> str:
+def built_for(torch: Distribution) -> str:
     """Some indexes allow no label, so torch's own record of its build is the second source."""
     facts = dict(_ASSIGNMENT.findall(read_text(Path(torch.site, "torch/version.py"))))
     for version in (torch.version, facts.get("__version__", "")):

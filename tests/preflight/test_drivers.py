@@ -38,7 +38,7 @@ def test_absent_drivers_are_stubbed_with_the_symbols_and_versions_in_use(project
         "import ctypes; assert ctypes.CDLL(__path__[0] + '/libuser.so').all_refuse()"
     )
     if sysroot:
-        report = preflight(project.wheel(sysroot.tag), "--sysroot", sysroot.path)
+        report = preflight(project.wheel(sysroot.tag), "--sysroot", sysroot.path, "--installer", "pip")
     else:
         report = preflight(project.wheel())
     assert report["origins"]["libcuda.so.1"] == report["origins"]["libze_loader.so.1"] == "stub"
@@ -47,9 +47,10 @@ def test_absent_drivers_are_stubbed_with_the_symbols_and_versions_in_use(project
     ] * 2
 
 
-def test_a_stub_does_not_hide_a_symbol_that_is_really_missing(project):
-    link_driver(project, "cuInit(0); cublasGone();", "int cuInit(int), cublasGone(void);")
-    assert "undefined symbol: cublasGone" in preflight(project.wheel(), expect=1)["causes"]["import-failed"]
+@pytest.mark.parametrize("symbol", ["cublasGone", "cuFileRead"])
+def test_a_stub_does_not_hide_a_symbol_that_is_really_missing(project, symbol):
+    link_driver(project, f"cuInit(0); {symbol}();", f"int cuInit(int), {symbol}(void);")
+    assert f"undefined symbol: {symbol}" in preflight(project.wheel(), expect=1)["causes"]["import-failed"]
 
 
 def test_an_import_that_needs_the_device_is_not_tested(project):

@@ -27,7 +27,7 @@ def test_pyyamls_published_wheel(s390x, tmp_path):
     paths = {library["origin"]: library["path"] for library in report["libraries"]}
     assert paths["wheel"].startswith("yaml/_yaml.")
     assert paths["system"].startswith(f"{s390x.path.resolve()}/")
-    assert (report["checks"], report["findings"]) == ({"use.py": "passed"}, [])
+    assert (report["checks"], report["codes"]) == ({"use.py": "passed"}, ["installer-changed"])
     assert (report["system"]["machine"], report["system"]["emulator"][:10]) == ("s390x", "qemu-s390x")
 
 
@@ -60,7 +60,7 @@ def test_markers_and_origins_are_those_of_the_sysroot(project):
     )
     wheel = project.wheel(sysroot.tag, requirements)
     report = preflight(wheel, "--sysroot", sysroot.path, "-f", dependency.parent, expect=1)
-    assert report["codes"] == ["borrowed-library"]
+    assert report["codes"] == ["installer-changed", "borrowed-library"]
     assert (
         f"liblzma.so.5 was borrowed from this machine ({sysroot.path.resolve()}/"
         in report["causes"]["borrowed-library"]
@@ -73,3 +73,9 @@ def test_without_an_emulator_or_a_sysroot_nothing_is_tested(s390x, project):
     assert "--sysroot" in finding["fix"]
     assert preflight(wheel, "--sysroot", project.root, expect=3)["codes"] == ["no-sysroot-python"]
     assert preflight(wheel, "--sysroot", s390x.path, env={"PATH": ""}, expect=3)["codes"] == ["no-emulator"]
+
+
+def test_a_sysroot_of_another_architecture_is_named(s390x, project):
+    report = preflight(project.wheel("py3-none-linux_riscv64"), "--sysroot", s390x.path, expect=3)
+    cause = f"is for riscv64, but the Python in --sysroot {s390x.path} is for s390x"
+    assert report["causes"] == {"wrong-sysroot": cause}

@@ -1,8 +1,11 @@
+import socket
+
 import pytest
 
+from manywheel.catalog import runtimes
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.subject import Subject
-from manywheel.preflight.variants import variant_indexes, variant_of
+from manywheel.preflight.variants import index_named_by, variant_indexes, variant_of
 from tests.support import providers
 from tests.support.loopback_index import serve_indexes
 from tests.support.preflight import preflight
@@ -16,10 +19,23 @@ def indexes(tmp_path, monkeypatch):
         (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {served.url}/default\nno-cache-dir = 1\n")
         monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        for name in ("https_proxy", "HTTPS_PROXY"):  # a request for any other index ends here
+            monkeypatch.setenv(name, served.url)
         monkeypatch.delenv("PIP_NO_INDEX")
         yield served
 
 
+@pytest.fixture
+def uv_online(indexes, tmp_path, monkeypatch):
+    """uv's own file gives it a default index on loopback, without naming one to preflight."""
+    (tmp_path / "uv.toml").write_text(f'index-url = "{indexes.url}/default"')
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    for name in ("UV_NO_CONFIG", "UV_OFFLINE"):
+        monkeypatch.delenv(name)
+    (tmp_path / "pip.conf").write_text("")
+
+
+@pytest.mark.usefixtures("uv_online")
 def test_a_variant_gets_its_dependencies_from_its_own_indexes(tmp_path, indexes):
     indexes.publish("default", providers.torch(tmp_path, "2.14.1", cuda="13.0").path)
     torch = indexes.publish("rocm7.14", providers.torch(tmp_path, "2.14.1+rocm7.14").path)
@@ -31,22 +47,49 @@ runtimes:
     distributions: {{rocm-sdk-core: {{index: "{therock}"}}, rocm-sdk-libraries: {{index: "{therock}"}}}}
 """)
     project = Project(tmp_path, version="1+rocm7.14.torch2.14")
-    wheel = project.wheel(metadata="Requires-Dist: torch\nRequires-Dist: rocm\n")
-    report = preflight(wheel, "--installer", "pip", "--config", "config.yml")
+    wheel = project.wheel(metadata="Requires-Dist: torch\nRequires-Dist: rocm\nRequires-Dist: q\n")
+    flags = [
+        "--config",
+        "config.yml",
+        "--extra-index-url",
+        indexes.publish("mine", Project(tmp_path, "q").wheel()),
+    ]
+    report = preflight(wheel, *flags)
     assert report["indexes"] == [therock, torch]
     assert report["system"]["runtime_wheels"] == {"rocm": "7.14.0", "torch": "2.14.1+rocm7.14"}
 
+    report = preflight(wheel, *flags, env={"UV_DEFAULT_INDEX": therock}, expect=1)
+    assert (report["indexes"], report["codes"]) == ([], ["variant-index-unused", "install-failed"])
+    report = preflight(
+        wheel, *flags, "--extra-index-url", torch, "-i", therock, env={"PIP_NO_INDEX": 1}, expect=1
+    )
+    assert (report["indexes"], report["codes"]) == ([], ["install-failed"])
 
-def test_which_indexes_the_catalog_names(tmp_path, monkeypatch):
-    def chosen(label, requirement, **options):
+
+def test_what_counts_as_naming_an_index(tmp_path, monkeypatch):
+    def named(**options):
+        return index_named_by(PreflightOptions(**options))
+
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "x")
+    assert named(extra_index_url=("x",), find_links=("x",)) == ""
+    assert (named(index_url="x"), named(from_index="x")) == ("--index-url", "--from-index")
+    for name in ("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX"):
+        monkeypatch.setenv(name, "x")
+        assert named() == name
+    (tmp_path / "pip.conf").write_text("[install]\nindex_url = x")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert named() == "pip's index-url setting"
+
+
+def test_which_indexes_the_catalog_names(tmp_path):
+    def chosen(label, requirement):
         wheel = Project(tmp_path, version=f"1+{label}").wheel(metadata=f"Requires-Dist: {requirement}\n")
-        return variant_indexes(Subject.of_wheel(wheel), PreflightOptions(**options))
+        return variant_indexes(Subject.of_wheel(wheel), runtimes.load())
 
-    assert chosen("cu126", "torch") == []  # PIP_NO_INDEX is set
-    monkeypatch.delenv("PIP_NO_INDEX")
-    assert [url.rpartition("/")[2] for url in chosen("cu126", "torch>=2")] == ["cu126"]
+    for label in ("cu126", "cu130.torch2.14", "cpu.torch2.14", "rocm7.2.torch2.13"):
+        assert [url.rpartition("/")[2] for url in chosen(label, "torch>=2")] == [label.partition(".t")[0]]
+    assert chosen("cu130.torch2.14", "torchvision") == chosen("cu130", "torch")
     assert chosen("cu126", "numpy") == chosen("cu126", "torch; extra == 'x'") == chosen("mine", "torch") == []
-    assert chosen("cu126", "torch", find_links=("wheels",)) == []
     (older,), (newer,) = chosen("rocm7.14", "rocm[libraries]"), chosen("rocm10.0", "rocm")
     assert older != newer
 
@@ -71,6 +114,21 @@ def test_a_torch_of_another_variant_fails(tmp_path, label, version, cuda, found)
     report = preflight(wheel, "--no-index", "-f", torch.path.parent, expect=1 if found else 0)
     cause = f"is built for {label}, but the installed torch {version} is built for {found}"
     assert report["causes"] == ({"wrong-torch-variant": cause} if found else {})
+
+
+@pytest.mark.parametrize(
+    ("label", "version", "cause"),
+    [
+        ("cpu.torch2.1", "2.14.1+cpu", "is built for torch 2.1, but the installed torch is 2.14.1+cpu"),
+        ("rocm7.2.torch2.13", "2.13.0+rocm7.1", "is built for rocm7.2, but"),
+        ("cu130.torch2.14", "2.14.0.dev1+cu130", ""),
+    ],
+)
+def test_a_label_may_name_the_torch_too(tmp_path, label, version, cause):
+    torch = Project(tmp_path, "torch", version).wheel()
+    wheel = Project(tmp_path, version=f"1+{label}").wheel(metadata="Requires-Dist: torch\n")
+    report = preflight(wheel, "-f", torch.parent, expect=1 if cause else 0)
+    assert [finding["cause"][: len(cause)] for finding in report["findings"]] == ([cause] if cause else [])
 
 
 def test_from_index_tests_what_users_get(project, indexes):
@@ -102,3 +160,19 @@ def test_no_other_source_can_answer_for_the_index(project, indexes, tmp_path):
     with (tmp_path / "pip.conf").open("a") as config:
         config.write(f"extra-index-url = {indexes.publish('other', wheel)}\nfind-links = {wheel.parent}\n")
     assert preflight(wheel, "--from-index", f"{indexes.url}/empty", expect=1)["codes"] == ["not-on-index"]
+
+
+def test_an_index_that_cannot_be_read_is_named_without_its_secrets(indexes):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        refusing = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        for url, reason in ((refusing, "Connection refused"), (f"{indexes.url}/private", "403")):
+            flags = ["--from-index", url.replace("//", "//me:hush@") + "/?token=hush"]
+            report = preflight("p", *flags, env={"PIP_RETRIES": 0}, expect=3)
+            assert reason in report["causes"]["index-unreachable"]
+            assert "hush" not in str(report)
+
+
+def test_a_published_wheel_for_another_python_is_not_tested(project, indexes):
+    url = indexes.publish("ours", project.wheel(metadata="Requires-Python: <3\n"))
+    assert preflight("p", "--from-index", url, expect=3)["codes"] == ["wrong-python"]

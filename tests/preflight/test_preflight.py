@@ -143,17 +143,48 @@ def test_modules_that_need_an_optional_package_or_are_tests_do_not_fail_the_whee
     assert preflight(project.wheel(), "--import", "p.f", expect=1)["codes"] == ["import-failed"]
 
 
-def test_children_are_cleaned_up(project):
-    marker = project.root / "pid"
-    project.files["p/__init__.py"] = (
-        f"import subprocess\nopen('{marker}', 'w').write(str(subprocess.Popen(['/bin/sleep', '99']).pid))"
-    )
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("time.sleep(99)", 1)])
+def test_children_are_cleaned_up_even_in_sessions_of_their_own(project, ending, status):
+    marker = project.root / "pids"
+    project.files["p/__init__.py"] = f"""import subprocess, time
+for alone in (False, True):
+    command = ["/bin/sh", "-c", "/bin/sleep 99 & echo $$ $!; wait"]
+    shell = subprocess.Popen(command, start_new_session=alone, stdout=subprocess.PIPE)
+    open('{marker}', 'ab', buffering=0).write(shell.stdout.readline())
+{ending}"""
     (project.root / "tmp").mkdir()
-    preflight(project.wheel(), env={"TMPDIR": project.root / "tmp"})
-    pid, deadline = int(marker.read_text()), time.monotonic() + 5
-    while psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie":
-        assert time.monotonic() < deadline
+    flags = ["--timeout", "3"] if ending else []
+    preflight(project.wheel(), *flags, env={"TMPDIR": project.root / "tmp"}, expect=status)
+    assert [psutil.pid_exists(int(pid)) for pid in marker.read_text().split()] == [False] * 4
     assert [name for name in os.listdir(project.root / "tmp") if name.startswith("manywheel")] == []
+
+
+def test_a_missing_module_of_the_wheel_itself_is_not_optional(project):
+    code = 'void *PyImport_ImportModule(); void *PyInit_f(void) { return PyImport_ImportModule("p.gone"); }'
+    project.files["p/f.so"] = project.library("f.so", code=code)
+    assert "No module named 'p.gone'" in preflight(project.wheel(), expect=1)["causes"]["import-failed"]
+
+
+def test_a_loader_error_is_found_in_any_amount_of_output(project):
+    project.files["p/__init__.py"] = """import ctypes
+try: ctypes.CDLL('libgone.so')
+except OSError as error: print(error)
+print('a' * 1_000_000)"""
+    cause = preflight(project.wheel(), expect=1)["causes"]["import-failed"]
+    assert cause.startswith("import p went on after a loader error:\nlibgone.so: cannot open")
+
+
+def test_imports_can_be_skipped(project):
+    project.files |= {"broken.py": "1/0", "p/gpu/__init__.py": "1/0"}
+    project.extension("p/gpu/e.so")
+    report = preflight(project.wheel(), *(f"--skip-import={glob}" for glob in ("br*", "p.gpu", "typo")))
+    assert [run["module"] for run in report["imports"]] == ["p"]
+    assert report["codes"] == ["import-skipped", "import-skipped", "skip-import-unmatched", "nothing-loaded"]
+    assert preflight(project.wheel(), "--skip-import", "*", expect=3)["codes"] == ["nothing-to-import"]
+
+
+def test_importing_only_other_projects_modules_is_reported(project):
+    assert preflight(project.wheel(), "--import", "os")["codes"] == ["nothing-loaded"]
 
 
 def test_default_imports_are_the_top_level_packages(project):

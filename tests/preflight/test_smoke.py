@@ -3,7 +3,7 @@ import json
 import pytest
 
 from manywheel.preflight.expectations import Expectation
-from tests.support.preflight import preflight
+from tests.support.preflight import drivers, preflight
 from tests.support.project import Project
 from tests.support.tools import manywheel
 
@@ -60,7 +60,10 @@ def test_not_run_is_never_a_pass(project):
     absent = "report('cuda/a', 'not run', 'no GPU'); report('cuda/b', 'not run', 'no GPU')"
     assert smoke(project, absent, expect=3)["causes"] == {"smoke-not-run": "not run: cuda/a, cuda/b: no GPU"}
     mixed = f"report('cpu/a', 'passed'); {absent}"
-    assert smoke(project, mixed, "--require-device", expect=1)["codes"] == ["device-required"]
+    assert smoke(project, mixed, "--require-device", env=drivers(project, "cuda"), expect=1)["codes"] == [
+        "device-found",
+        "device-required",
+    ]
     shown = manywheel("preflight", project.wheel(), "--installer", "uv", "--smoke", "use.py").stdout
     assert "preflight passed; 2 smoke checks not run" in shown
     project.files["p/__init__.py"] = "1/0"
@@ -70,8 +73,35 @@ def test_not_run_is_never_a_pass(project):
 def test_require_device_is_about_the_devices_checks(project):
     on_cpu = "report('cpu/a', 'passed'); report('cpu/b', 'not run', 'no such kernel')"
     on_gpu = "report('cuda/a', 'passed'); report('cuda/b', 'not run', 'no such kernel')"
-    assert smoke(project, f"{on_cpu}; {on_gpu}", "--require-device")["codes"] == ["smoke-not-run"]
-    assert "for the CPU" in smoke(project, on_cpu, "--require-device", expect=1)["causes"]["device-required"]
+    env = drivers(project, "cuda")
+    report = smoke(project, f"{on_cpu}; {on_gpu}", "--require-device", env=env)
+    assert report["codes"] == ["device-found", "smoke-not-run"]
+    report = smoke(project, on_cpu, "--require-device", env=env, expect=1)
+    assert "for the CPU" in report["causes"]["device-required"]
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("report('a', 'failed'); typo", "NameError"),
+        ("report('a', 'started'); typo", "NameError"),
+        ("report('a', 'failed'); sys.exit('no data')", "no data"),
+    ],
+)
+def test_a_broken_script_is_no_expected_failure(project, script, cause):
+    report = smoke(project, script, "--expect-fail", "*", expect=1)
+    assert cause in report["causes"]["smoke-failed"]
+    assert "probe.py" not in report["causes"]["smoke-failed"]
+
+
+def test_a_script_is_a_main_program_and_a_crash_can_be_expected(project):
+    script = """import multiprocessing
+def double(x): return 2 * x
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(double, [2]) == 4 and sys.argv == [__file__]
+    report('a', 'started'); os.abort()"""
+    assert smoke(project, script, "--expect-fail", "a")["checks"]["a"] == "expected failure"
 
 
 def test_known_failures_from_the_config(project):
@@ -96,4 +126,8 @@ def test_a_range_covers_variants_and_nightlies():
 def test_bad_smoke_options_are_reported_together(project):
     flags = ["--smoke", "gone.py", "--expect-fail", "a:torch>>2", "--pass-env", "A=b", "--smoke-timeout", "0"]
     assert manywheel("preflight", project.wheel(), *flags, expect=2).stderr.count("error[usage]") == 4
-    assert "needs --smoke" in manywheel("preflight", project.wheel(), "--require-device", expect=2).stderr
+
+
+def test_smoke_options_without_a_script_are_reported(project):
+    report = preflight(project.wheel(), "--expect-fail", "a", "--pass-env", "PATH")
+    assert report["codes"] == ["option-unused"] * 2

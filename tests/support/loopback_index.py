@@ -10,6 +10,12 @@ from packaging.utils import canonicalize_name
 
 
 class _Quiet(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.path.startswith("/private"):
+            self.send_error(403)
+        else:
+            super().do_GET()
+
     def log_message(self, *_):
         pass
 

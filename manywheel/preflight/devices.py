@@ -1,0 +1,62 @@
+"""`--require-device`: whether this machine has a device that the wheel is for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from threading import Event
+
+from manywheel import process
+from manywheel.findings import Finding, error, note
+from manywheel.preflight.child import run_child
+from manywheel.preflight.interpreter import Interpreter
+from manywheel.preflight.origins import LoadedLibrary
+from manywheel.preflight.system import has_rocm_device, has_tpu
+
+DEVICE_FIX = "run it where the device is, or drop --require-device"
+_PROBE = Path(__file__).with_name("device_probe.py")
+# By accelerator: how its variants begin, and how the names of its libraries do.
+_SIGNS = {
+    "cuda": ("cu", ("libcuda.", "libcudart")),
+    "rocm": ("rocm", ("libamdhip64", "libhsa-runtime64")),
+    "xpu": ("xpu", ("libze_loader", "libsycl")),
+    "tpu": ("tpu", ("libtpu",)),
+}
+
+
+def accelerators_for(variant: str, libraries: Iterable[LoadedLibrary]) -> list[str]:
+    """Any will do for a CPU wheel, which is also what a TPU host runs."""
+    names = [] if variant else [library.name for library in libraries]
+    return [
+        accelerator
+        for accelerator, (label, stems) in _SIGNS.items()
+        if variant.startswith(label) or any(name.startswith(stems) for name in names)
+    ] or list(_SIGNS)
+
+
+def require_device(
+    accelerators: Iterable[str], interpreter: Interpreter, variables: Mapping[str, str], timeout: float
+) -> Iterator[Finding]:
+    reasons = []
+    for accelerator in accelerators:
+        reason = _why_absent(accelerator, interpreter, variables, timeout)
+        if not reason:
+            yield note("device-found", f"this machine has a device for {accelerator}")
+            return
+        reasons.append(f"no {accelerator} device: {reason}")
+    yield error("device-required", "\n".join(reasons), fix=DEVICE_FIX)
+
+
+def _why_absent(
+    accelerator: str, interpreter: Interpreter, variables: Mapping[str, str], timeout: float
+) -> str:
+    if accelerator == "rocm":  # its runtime comes with the wheels, so the driver is the kernel's
+        return "" if has_rocm_device() else "/dev/kfd cannot be used, or has no GPU"
+    if accelerator == "tpu":
+        return "" if has_tpu() else "none is on the PCI bus"
+    outcome = run_child(interpreter, [_PROBE, accelerator], variables, timeout, Event())
+    if outcome.status is None:
+        return f"the driver did not answer within {timeout:g} s"
+    if outcome.status == 0:
+        return ""
+    return outcome.output.strip() or f"asking the driver {process.describe_exit(outcome.status)}"

@@ -1,5 +1,7 @@
 """Every code that `check` can report. A code, once released, keeps its meaning."""
 
+RUN_REPAIR = "run `manywheel repair` on it"  # the fix for most of them
+
 CODES = {
     # closure
     "missing-library": "A library is not in the wheel, a required distribution, the policy or the driver",
@@ -8,11 +10,13 @@ CODES = {
     "load-order": "It loads only if something else was loaded first",
     "unverified-library": "A required distribution that is not installed here may supply it",
     "assumed": "What check took to happen before a load: `import torch`, or a preload",
-    "provider-not-read": "A provider is not installed here, so no symbols were compared with it",
+    "provider-not-read": "No fitting build of a provider is installed here, so symbols were not checked",
     # symbols
     "missing-symbol": "No library that would be loaded defines the symbol",
     "missing-version": "The library lacks a symbol version that is needed",
     "cxx-abi": "The symbol exists, but for the other std::string ABI",
+    "symbols-not-checked": "Some symbols were not looked up, for the reason given",
+    "sysroot-ignored": "`--sysroot` has no libc for this wheel's platform",
     # tag
     "symbol-too-new": "A glibc, libstdc++ or other version is newer than the tag promises",
     "symbol-forbidden": "A symbol is not exported on every system of the tag",
@@ -21,6 +25,7 @@ CODES = {
     "wrong-architecture": "A binary is for another processor or libc than the tag says",
     "foreign-binary": "A binary for another platform is shipped, which nothing here can load",
     "wrong-python": "An extension module's name is for another Python than the tag says",
+    "wrong-module-name": "A file is named like an extension module, but its `PyInit_` has another name",
     "unportable-tag": "The tag is plain `linux`, which promises nothing and which PyPI refuses",
     "metadata-mismatch": "The file name, WHEEL, METADATA and the .dist-info folder disagree",
     "bad-requirement": "A Requires-Dist line cannot be parsed",
@@ -51,5 +56,5 @@ CODES = {
     "ptx-kept": "A release holds PTX because a promised GPU has nothing else",
     # several wheels, and the call
     "wheels-disagree": "Wheels of one release and variant differ in their requirements",
-    "pattern-unmatched": "An `ignore` entry matches no finding",
+    "pattern-unmatched": "An `ignore` entry matches no finding, or an `exclude` glob no library",
 }

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterator
 
 from manywheel.archive.audit import oddities
+from manywheel.archive.directory import parent_folders
+from manywheel.check.codes import RUN_REPAIR
 from manywheel.check.subject import Subject, is_entry_point, is_module
 from manywheel.findings import Finding, Severity, error, warning
 from manywheel.inventory import damage_of
@@ -14,23 +16,23 @@ from manywheel.loader.names import unhashed
 from manywheel.loader.policy import is_libpython
 from manywheel.sizes import parse_size, size_text
 
-_REPAIR = "run `manywheel repair` on it"
 _STANDARD_LOADER = re.compile(r"(/usr)?/lib(32|64)?/ld[\w.-]+")
 
 
 def archive_findings(subject: Subject) -> Iterator[Finding]:
     files = subject.inventory.files
     yield from (
-        error("record", cause, file=name, fix=_REPAIR) for name, cause in subject.inventory.record_faults
+        error("record", cause, file=name, fix=RUN_REPAIR) for name, cause in subject.inventory.record_faults
     )
     yield from (
-        error("zip-structure", cause, file=name, fix=_REPAIR) for name, cause in oddities(subject.reader)
+        error("zip-structure", cause, file=name, fix=RUN_REPAIR) for name, cause in oddities(subject.reader)
     )
     yield from install_conflicts(files, subject.environment)
+    yield from _clashes_once_installed(subject)
     for name, file in files.items():
         if file.member.is_symlink:
             report = error if ".so" in name.rpartition("/")[2] else warning
-            yield report("symlink", "is a link, which pip installs as a text file", file=name, fix=_REPAIR)
+            yield report("symlink", "is a link, which pip installs as a text file", file=name, fix=RUN_REPAIR)
         elif damage := damage_of(name, file):
             yield Finding(
                 "damaged-elf", "error" if damage.matters else "warning", damage.cause, name, "build it again"
@@ -39,6 +41,16 @@ def archive_findings(subject: Subject) -> Iterator[Finding]:
     if budget is not None and subject.reader.size > budget:
         cause = f"is {size_text(subject.reader.size)}, which is over the budget of {size_text(budget)}"
         yield error("over-budget", cause, fix="see where the bytes go, in this report")
+
+
+def _clashes_once_installed(subject: Subject) -> Iterator[Finding]:
+    """Names that differ in the archive may meet when .data is spread out."""
+    files = subject.inventory.files
+    if any(".data/" in name for name in files):
+        installed = {subject.environment.path_of(name): name for name in files}
+        for path in sorted(installed.keys() & parent_folders(set(installed))):
+            cause = "installs as a file where other members need a folder"
+            yield error("name-clash", cause, file=installed[path], fix="rename one of them")
 
 
 def binary_findings(subject: Subject, essential: Collection[Binary]) -> Iterator[Finding]:
@@ -55,7 +67,7 @@ def binary_findings(subject: Subject, essential: Collection[Binary]) -> Iterator
     )
     if first := next(in_purelib, None):
         cause = "installs into purelib, which some systems keep apart from compiled code"
-        yield warning("binary-in-purelib", cause, file=first.name, fix=_REPAIR)
+        yield warning("binary-in-purelib", cause, file=first.name, fix=RUN_REPAIR)
 
 
 def _search_path(binary: Binary, severity: Severity) -> Iterator[Finding]:
@@ -66,7 +78,7 @@ def _search_path(binary: Binary, severity: Severity) -> Iterator[Finding]:
         entry or "the current folder" for entry in entries if not is_portable(entry, binary.folder)
     ]:
         cause = f"looks for libraries in {', '.join(places)}, where a user's machine may have anything"
-        yield warning("build-path", cause, file=binary.name, fix=_REPAIR)
+        yield warning("build-path", cause, file=binary.name, fix=RUN_REPAIR)
     if elf.is_program and elf.interpreter and not _STANDARD_LOADER.fullmatch(elf.interpreter):
         cause = f"runs only where there is a loader at {elf.interpreter}"
         yield Finding("build-path", severity, cause, binary.name, "link it with the system's standard loader")
@@ -87,7 +99,9 @@ def _loadability(binary: Binary, severity: Severity) -> Iterator[Finding]:
         yield Finding("misaligned-segment", severity, cause, binary.name, fix)
     if name := next(filter(is_libpython, elf.needed), None):
         cause = f"links {name}, which many interpreters lack"
-        yield Finding("libpython", severity if is_module(binary) else "warning", cause, binary.name, _REPAIR)
+        yield Finding(
+            "libpython", severity if is_module(binary) else "warning", cause, binary.name, RUN_REPAIR
+        )
 
 
 def _misplaced(subject: Subject, binary: Binary, severity: Severity) -> Iterator[Finding]:

@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from manywheel.archive.reader import ZipReader
-from manywheel.check import hygiene, tags
+from manywheel.check import hygiene, python_tags, tags
 from manywheel.check.closure import Closure
 from manywheel.check.device import DeviceCheck
+from manywheel.check.diagnosis import closure_findings
 from manywheel.check.options import CheckOptions
 from manywheel.check.report import CheckReport
 from manywheel.check.siblings import Siblings
@@ -44,12 +45,20 @@ def check_wheels(
         yield report
 
 
-def unused_ignores(reports: Sequence[CheckReport], options: CheckOptions) -> list[Finding]:
+def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) -> list[Finding]:
     ignored = [finding for report in reports for finding in report.ignored]
-    unused = [entry for entry in options.ignore if not any(_ignores(entry, finding) for finding in ignored)]
-    return [
-        warning("pattern-unmatched", f"ignoring {entry} changes nothing in these wheels") for entry in unused
+    needed = {name for report in reports for name in report.needed}
+    causes = [
+        f"ignoring {entry} changes nothing in these wheels"
+        for entry in options.ignore
+        if not any(_ignores(entry, finding) for finding in ignored)
     ]
+    causes += [
+        f"excluding {glob} changes nothing: these wheels need no such library"
+        for glob in options.exclude
+        if not any(fnmatchcase(name, glob) for name in needed)
+    ]
+    return [warning("pattern-unmatched", cause, fix="correct it, or take it out") for cause in causes]
 
 
 def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progress: Progress) -> CheckReport:
@@ -60,16 +69,23 @@ def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progres
     device = DeviceCheck(subject)
     findings = [
         *tags.identity_findings(inventory.identity),
+        *python_tags.requires_python_findings(inventory.identity),
         *hygiene.archive_findings(subject),
         *device.findings(),
     ]
     best = None
+    needed: frozenset[str] = frozenset()
     if platform:
         closure = Closure(subject, platform)
         best = tags.best_policy(subject, platform)
-        findings += [*closure.findings(), *SymbolCheck(subject, platform, closure).findings()]
-        findings += [*tags.platform_findings(subject, platform, best), *tags.python_findings(subject)]
+        findings += [*closure_findings(subject, closure), *SymbolCheck(subject, platform, closure).findings()]
+        findings += tags.platform_findings(subject, platform, best)
+        findings += [
+            *python_tags.suffix_findings(subject),
+            *python_tags.module_name_findings(subject, closure),
+        ]
         findings += hygiene.binary_findings(subject, closure.essential)
+        needed = frozenset(link.name for load in closure.loads for link in load.links)
     findings += siblings.compare(inventory.identity)
     is_ignored = {finding: any(_ignores(entry, finding) for entry in options.ignore) for finding in findings}
     return CheckReport(
@@ -81,6 +97,7 @@ def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progres
         best_tag=best.tag if best else None,
         gpus=tuple(device.rows()),
         weight=weigh(subject, device),
+        needed=needed,
     )
 
 

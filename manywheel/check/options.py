@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -56,6 +57,9 @@ class CheckOptions(WheelPromises):
 
     def _mistakes(self) -> Iterator[str]:
         yield from super()._mistakes()
+        # It is run only if a wheel needs its requirements, so a slip would otherwise go unseen.
+        if self.python is not None and not shutil.which(self.python):
+            yield f"--python {self.python} is not a working Python: there is no such program"
         for code in (entry.partition(":")[0].strip() for entry in self.ignore):
             if code not in CODES:
                 near = difflib.get_close_matches(code, CODES, n=1)

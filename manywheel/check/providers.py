@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from manywheel.catalog.runtimes import Library, Runtime
 from manywheel.check.assumptions import TORCH, relies_on_torch
 from manywheel.check.subject import Subject
+from manywheel.check.torch_build import torch_objection
 from manywheel.elf.facts import ElfFile
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.reader import read_elf_file
@@ -42,13 +43,14 @@ class Providers:
         ]
         self._installed: dict[str, Distribution] = {}
         self._required: dict[str, set[str]] = {}  # with the extras asked of each
+        self._passed_over: dict[str, str] = {}  # installed here, and why it was not read
         self._offers: dict[str, list[Offer]] = {}
 
     def gather(self, outside: Iterable[str]) -> list[Offer]:
         """All that bears on these names, and on what those libraries need in turn."""
         waiting = deque(outside)
         if waiting:  # a self-contained wheel never looks at this machine's distributions
-            self._walk_requirements(relies_on_torch(self._subject.project, waiting, self._catalog))
+            self._walk_requirements(list(waiting))
         while waiting:
             name = waiting.popleft()
             if name not in self._offers:
@@ -64,8 +66,16 @@ class Providers:
 
     @property
     def unread(self) -> list[str]:
-        """The required distributions that are not installed here in a version that fits."""
+        """The required distributions that are not installed here in a build that fits."""
         return sorted(self._required.keys() - self._installed.keys())
+
+    def how_to_read(self, distributions: Sequence[str]) -> str:
+        reasons = [self._passed_over[name] for name in distributions if name in self._passed_over]
+        return "; ".join(["name an environment that has the requirements with --python", *reasons])
+
+    def has_read_folder(self, top: str) -> bool:
+        """Whether a distribution that was read has libraries below that folder of site-packages."""
+        return any(place.startswith(f"{top}/") for d in self._installed.values() for place in d.libraries)
 
     def is_optional(self, distribution: str, runtime: Runtime) -> bool:
         """Whether an extra of the wheel brings it."""
@@ -74,7 +84,8 @@ class Providers:
         via = runtime.distributions[distribution].via
         return distribution in names or bool(via and canonicalize_name(Requirement(via).name) in names)
 
-    def _walk_requirements(self, links_torch: bool) -> None:
+    def _walk_requirements(self, needed: Sequence[str]) -> None:
+        links_torch = relies_on_torch(self._subject.project, needed, self._catalog)
         options = self._subject.options
         present = installed_distributions(site_folders(options.python, options.variables.get("VIRTUAL_ENV")))
         waiting = deque([*self._declared, *([Requirement(TORCH)] if links_torch else [])])
@@ -85,14 +96,23 @@ class Providers:
             if name == self._subject.project or not (is_new or requirement.extras - self._required[name]):
                 continue
             self._required.setdefault(name, set()).update(requirement.extras)
-            found = present.get(name)
-            if found and is_new and requirement.specifier.contains(found.version, prereleases=True):
+            if is_new and (found := present.get(name)):
                 self._installed[name] = found
+                if not requirement.specifier.contains(found.version, prereleases=True):
+                    self._pass_over(found, f"{name}{requirement.specifier} is required")
+                elif name == TORCH and (
+                    why := torch_objection(found, self._subject.label, needed, self._catalog)
+                ):
+                    self._pass_over(found, why)
             if name in self._installed:
                 extras = {"", *self._required[name]}
                 waiting += (
                     r for r in requirements(self._installed[name].metadata) if self._applies(r, extras)
                 )
+
+    def _pass_over(self, found: Distribution, reason: str) -> None:
+        self._installed.pop(found.name, None)
+        self._passed_over[found.name] = f"{found.name} {found.version} is installed here, but {reason}"
 
     def _applies(self, requirement: Requirement, extras: set[str]) -> bool:
         python = self._subject.inventory.identity.name.cpython
@@ -108,8 +128,8 @@ class Providers:
                     elf = read_elf_file(path, symbols="all")
                 except DamagedElfError:
                     continue
-                if elf and not self._platform.runs(elf):  # installed for another machine than the wheel's
-                    self._installed.pop(distribution.name, None)
+                if elf and not self._platform.runs(elf):
+                    self._pass_over(distribution, "it is for another platform than the wheel")
                 elif elf and name in (path.name, elf.soname):
                     yield self._offer(place, elf, distribution.name, name)
 

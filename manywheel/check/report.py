@@ -23,6 +23,7 @@ class CheckReport:
     best_tag: str | None = None
     gpus: tuple[GpuRow, ...] = ()
     weight: Weight | None = None
+    needed: frozenset[str] = frozenset()  # every library that its loads ask for
 
     @property
     def exit_code(self) -> int:

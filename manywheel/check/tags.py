@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from packaging.version import InvalidVersion, Version
 
 from manywheel.archive.wheelname import WheelName
-from manywheel.check.subject import Subject, is_entry_point, is_module
+from manywheel.check.codes import RUN_REPAIR
+from manywheel.check.subject import Subject, is_entry_point
 from manywheel.findings import Finding, error, warning
 from manywheel.inventory import Identity, parse_requirement
 from manywheel.loader.compliance import complies, violations
@@ -16,7 +16,6 @@ from manywheel.loader.layout import Binary
 from manywheel.loader.platform import Platform, PlatformTag, foreign_binaries, linux_tags
 from manywheel.loader.policy import Policy
 
-_SUFFIX = re.compile(r"\.cpython-(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.so$")
 _ONE_FOR_EACH = "build one wheel for each platform"
 
 
@@ -32,7 +31,7 @@ def best_policy(subject: Subject, platform: Platform) -> Policy | None:
 
 def platform_findings(subject: Subject, platform: Platform, best: Policy | None) -> Iterator[Finding]:
     tags = linux_tags(subject.inventory.identity.name)
-    retag = f"`manywheel repair` gives it {best.tag}" if best else "run `manywheel repair` on it"
+    retag = f"`manywheel repair` gives it {best.tag}" if best else RUN_REPAIR
     shipped = {file.elf.architecture for file in subject.inventory.files.values() if file.elf}
     if not tags:
         report = error if any(map(is_entry_point, subject.binaries)) else warning
@@ -62,25 +61,6 @@ def platform_findings(subject: Subject, platform: Platform, best: Policy | None)
 
 def _from_system(binary: Binary, platform: Platform) -> list[str]:
     return [name for name in binary.elf.needed if platform.policies[-1].allows_library(name)]
-
-
-def python_findings(subject: Subject) -> Iterator[Finding]:
-    """Python imports a module only under its own suffix, or a neutral one."""
-    name = subject.inventory.identity.name
-    built_for: dict[str, dict[str, str]] = {}
-    for binary in filter(is_module, subject.binaries):
-        found = _SUFFIX.search(binary.file_name)
-        module = f"{binary.folder}/{binary.file_name.partition('.')[0]}"
-        built_for.setdefault(module, {})[f"{found[1]}.{found[2]}{found[3]}" if found else ""] = binary.name
-    for files in built_for.values():
-        # A wheel for any Python that ships a file for each of several is taken at its word.
-        if "" not in files and name.cpython not in files and (name.cpython or len(files) == 1):
-            python, file = next(iter(files.items()))
-            cause = f"only Python {python} can import it, but the tag says {name.pythons[0]}-{name.abis[0]}"
-            report = error if name.cpython or name.abis[0].startswith("abi3") else warning
-            yield report(
-                "wrong-python", cause, file=file, fix="clean the build folder, and build for the tag's Python"
-            )
 
 
 def identity_findings(identity: Identity) -> Iterator[Finding]:

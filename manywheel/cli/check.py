@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--python", metavar="EXE", help="the environment that holds the wheel's requirements")
     add("--sysroot", metavar="DIR", help="the root of another architecture's libraries")
     add("--exclude", action="append", metavar="GLOB", help="a library that users are meant to supply")
-    add("--ignore", action="append", metavar="CODE[:GLOB]", help="drop these findings, for these files")
+    add("--ignore", action="append", metavar="CODE[:GLOB]", help="drop these findings too, for these files")
     add(
         "--disable-isa-ext-check",
         action="store_true",
@@ -55,20 +55,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel import api
-    from manywheel.check.job import unused_ignores
+    from manywheel.check.job import unmatched_patterns
     from manywheel.check.options import CheckOptions
 
     config = settings.optional_config(arguments)
     # What a project promises when it repairs, it promises when it checks.
     sources = (*((config.repair, config.check) if config else ()), {"variables": os.environ}, vars(arguments))
-    options = CheckOptions(catalog=settings.catalog_of(config), **settings.merged(CheckOptions, *sources))
+    values = settings.merged(CheckOptions, *sources)
+    # One more finding to ignore does not bring back those that the project has settled.
+    settled = settings.merged(CheckOptions, config.check).get("ignore", ()) if config else ()
+    values["ignore"] = tuple(dict.fromkeys([*settled, *(arguments.ignore or ())]))
+    options = CheckOptions(catalog=settings.catalog_of(config), **values)
     reports = []
     with meter(arguments.quiet) as progress:
         for report in api.check(arguments.wheels, options, progress=progress):
             reports.append(report)
             _show(report, arguments.json)
             actions.report(report.input.name, _verdict(report), report.findings, _gpu_table(report))
-    unused = unused_ignores(reports, options)
+    unused = unmatched_patterns(reports, options)
     output.print_findings(unused)
     exit_code = output.worst(report.exit_code for report in reports)
     if arguments.json:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from manywheel.elf.demangle import demangle
 from manywheel.elf.facts import ElfFile
 from manywheel.loader.policy import Policy
 
@@ -33,7 +34,7 @@ def violations(
     for library, version in _too_new_versions(policy, elf, from_system):
         names = sorted(s.name for s in elf.imports if (s.library, s.version) == (library, version))
         more = f" and {len(names) - _SYMBOLS_NAMED} more" if len(names) > _SYMBOLS_NAMED else ""
-        what = ", ".join(f"{name}@{version}" for name in names[:_SYMBOLS_NAMED]) + more or version
+        what = ", ".join(f"{demangle(name)}@{version}" for name in names[:_SYMBOLS_NAMED]) + more or version
         yield Violation(
             "symbol-too-new",
             f"needs {what} from {library}, which {policy.tag} does not promise",
@@ -64,7 +65,8 @@ def _other_violations(
         if forbidden := policy.forbidden_symbols.get(library):
             for symbol in elf.imports:
                 if symbol.name in forbidden and not symbol.weak and symbol.library in ("", library):
-                    cause = f"uses {symbol.name} from {library}, which not every {policy.tag} system exports"
+                    name = demangle(symbol.name)
+                    cause = f"uses {name} from {library}, which not every {policy.tag} system exports"
                     yield Violation("symbol-forbidden", cause, f"avoid it, or link {library} statically")
     # Old glibc skips these relocations without a word, and not every linker adds the version that stops it.
     marked = any(_RELR_VERSION in versions for versions in elf.version_needs.values())

@@ -12,7 +12,10 @@ SCHEMA = json.loads((REPOSITORY / "manywheel/check/schema.json").read_text())
 
 @pytest.fixture
 def check(project):
-    """One wheel's report, held to the schema. `seen` has a `severity code file` line for each finding."""
+    """One wheel's report, held to the schema.
+
+    `seen` has a `severity code file` line for each finding; notes of unchecked symbols go to `unchecked`.
+    """
 
     def run(*flags, wheel=None, metadata="", tag=f"{PYTHON}-{PYTHON}-manylinux_2_36_{ARCH}", **options):
         document = manywheel_json(
@@ -24,7 +27,11 @@ def check(project):
         assert {finding["code"] for finding in findings} <= CODES.keys()
         assert all(finding["fix"] for finding in findings if finding["severity"] != "note")
         assert report["exit_code"] == any(finding["severity"] == "error" for finding in findings)
-        report["seen"] = [f"{f['severity']} {f['code']} {f['file']}".strip() for f in findings]
+        gaps = [finding for finding in findings if finding["code"] == "symbols-not-checked"]
+        report["unchecked"] = "\n".join(finding["cause"] for finding in gaps)
+        report["seen"] = [
+            f"{f['severity']} {f['code']} {f['file']}".strip() for f in findings if f not in gaps
+        ]
         report["text"] = "\n".join(f"{finding['cause']}\n{finding['fix']}" for finding in findings)
         return report
 

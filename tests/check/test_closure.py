@@ -65,11 +65,6 @@ def test_severity_follows_what_users_import_or_run(project, check):
     ]
 
 
-def test_the_driver_is_the_hosts(project, check):
-    project.extension(needs=[project.library("libcuda.so.1")], rpath="")
-    assert check()["seen"] == []
-
-
 def test_torch_is_assumed_to_come_first_and_to_bring_its_runtime(project, check):
     project.extension(
         needs=[project.library(n) for n in ("libc10_cuda.so", "libcudart.so.13", "libgomp.so.1")], rpath=""
@@ -214,24 +209,6 @@ def test_a_library_whose_name_is_handed_to_a_loader_in_another_file(project, che
     project.files["p/__init__.py"] = f"from p.util import load; load({spelling})"
     assert check()["seen"] == ["warning load-order p/e.so"]
     assert imports(project)
-
-
-@pytest.mark.parametrize(
-    ("member", "rpath", "seen"),
-    [
-        ("prefix/lib/site/q/e.so", "$ORIGIN/../..", "warning unverified-library"),
-        ("p-1.data/data/lib/e.so", "$ORIGIN", "warning unverified-library"),
-        ("p/lib/e.so", "$ORIGIN", "error missing-library"),
-        ("p/e.so", "$ORIGIN/Qt/lib", "warning unverified-library"),
-        ("p/e.so", "$ORIGIN/../other.libs", "warning unverified-library"),
-        ("p/e.so", "$ORIGIN/../p.libs", "error missing-library"),
-        ("e.so", "$ORIGIN", "error missing-library"),
-    ],
-)
-def test_a_requirement_may_install_into_a_shared_folder(project, check, member, rpath, seen):
-    project.extension(member, needs=[project.library("libzed.so")], rpath=rpath)
-    assert check(metadata="Requires-Dist: not-installed\n")["seen"] == [f"{seen} {member}"]
-    assert check()["seen"] == [f"error missing-library {member}"]
 
 
 def test_the_file_that_the_loader_wants_is_the_one_named(project, check):

@@ -7,9 +7,11 @@ import zipfile
 
 import pytest
 
+from manywheel.catalog import runtimes
 from manywheel.check.codes import CODES
+from manywheel.check.device import cuda_version
 from tests.support.project import ARCH, PYTHON, Link, members
-from tests.support.saxpy import build_saxpy
+from tests.support.saxpy import build_saxpy, cuda_home
 from tests.support.tools import REPOSITORY, manywheel, manywheel_json, run, tool
 
 BOTH = f"{PYTHON}-{PYTHON}"
@@ -62,7 +64,8 @@ def test_any_architecture_from_this_host(project, check):
         (["cpython-312"], "cp313-cp313", ["error"]),
         (["cpython-314"], "cp314-cp314t", ["error"]),
         (["cpython-312"], "cp310-abi3", ["error"]),
-        (["cpython-312"], "py3-none", ["warning"]),
+        (["cpython-312"], "py3-none", ["error"]),
+        (["cpython-312"], "cp312-none", []),
         (["abi3"], "cp313-cp313", []),
     ],
 )
@@ -166,7 +169,9 @@ def test_wheels_of_one_release_and_variant_must_agree(project, check):
     first = project.wheel(f"cp310-cp310-manylinux_2_36_{ARCH}", "Requires-Dist: A_b >=1,<2\n")
     assert check(project.wheel(TAG, "Requires-Dist: a-b<2,>=1\n"), wheel=first)["seen"] == []
     second = project.wheel(TAG, "Requires-Dist: a-b<2,>=1\nRequires-Dist: triton\n")
-    assert "only this one has Requires-Dist: triton" in check(second, wheel=first)["text"]
+    report = check(second, wheel=first)
+    assert report["seen"] == ["error wheels-disagree"]
+    assert "only this one has Requires-Dist: triton" in report["text"]
     assert check(project.repair("--local-version", "cpu", wheel=second)["path"], wheel=first)["seen"] == []
 
 
@@ -200,15 +205,39 @@ def test_ptx(check, cuda_wheel, declared, codes):
     assert [finding["code"] for finding in report["findings"] if finding["severity"] == "warning"] == codes
 
 
-def test_a_gpu_label_with_no_device_code(project, check):
-    project.version = "1+cu130"
+def test_code_that_serves_a_gpu_in_part_or_cannot_be_read(project, check):
+    for gpu in ("80", "90"):
+        (project.root / "k.cu").write_text("__global__ void k() {}")
+        run(
+            cuda_home() / "bin/nvcc",
+            "-fatbin",
+            f"-gencode=arch=compute_{gpu},code=sm_{gpu}",
+            "k.cu",
+            "-o",
+            gpu,
+        )
+        section = f'asm(".pushsection .nv_fatbin,\\"a\\"; .incbin \\"{gpu}\\"; .popsection");'
+        project.extension(f"p/e{gpu}.so", code=section)
+    assert check("--cuda-arch", "9.0")["seen"] == ["warning gpu-partly-served p/e80.so"]
+    project.extension("p/e80.so", code='__attribute__((section(".nv_fatbin"))) const char cut[] = "junk";')
+    assert check("--cuda-arch", "9.0")["seen"] == ["warning device-code-unreadable p/e80.so"]
+
+
+@pytest.mark.parametrize(("label", "version"), [("cu130.torch2.14", "13.0"), ("cpu.torch2.14", None)])
+def test_a_torch_axis_does_not_hide_the_toolkit(label, version):
+    assert cuda_version(runtimes.load(), label, []) == version
+
+
+@pytest.mark.parametrize("label", ["cu130", "cu130.torch2.14"])
+def test_a_gpu_label_with_no_device_code(project, check, label):
+    project.version = f"1+{label}"
     project.extension()
     assert check()["seen"] == ["warning no-device-code"]
     assert check("--cuda-arch", "9.0")["seen"] == ["error no-device-code"]
 
 
 def test_rocm_code_in_other_files_or_wheels_is_no_fault(project, check):
-    project.version = "1+rocm7.14"
+    project.version = "1+rocm7.14.torch2.14"
     project.extension()
     assert check("--rocm-arch", "gfx942")["seen"] == ["error no-device-code"]
     assert (
@@ -263,6 +292,48 @@ def test_a_code_is_ignored_for_a_path(project, check, ignore):
         in manywheel("check", "x.whl", "--ignore", "executable-stak", expect=2).stderr
     )
     assert "changes nothing" in manywheel("check", project.wheel(TAG), "--ignore", "record", expect=1).stderr
+
+
+def test_ignores_add_up_and_a_pattern_that_matches_nothing_is_reported(project):
+    project.extension("p/e.so", "-Wl,-z,execstack", needs=[project.library("liba.so")])
+    (project.root / "ci").mkdir()
+    (project.root / "ci/manywheel.yml").write_text("check:\n  ignore: [executable-stack]\n")
+    flags = ["--ignore", "build-path", "--exclude", "liba.*", "--exclude", "libb.*"]
+    document = manywheel_json("check", project.wheel(TAG), *flags)
+    assert {f["code"] for f in document["wheels"][0]["ignored"]} == {"executable-stack", "build-path"}
+    (finding,) = document["findings"]
+    assert (finding["code"], "excluding libb.* " in finding["cause"]) == ("pattern-unmatched", True)
+
+
+def test_a_python_that_does_not_exist_is_refused_even_if_no_wheel_needs_it(project):
+    done = manywheel("check", project.wheel(TAG), "--python", "nowhere/python", expect=2)
+    assert "--python nowhere/python is not a working Python" in done.stderr
+
+
+def test_what_an_old_tag_does_not_promise(project, check):
+    code = "void _tr_align(void); void _ZSt28__throw_bad_array_new_lengthv(void);"
+    code += "void *uses[] = {_tr_align, _ZSt28__throw_bad_array_new_lengthv};"
+    zlib = project.library("libz.so.1", code="void _tr_align(void) {}")
+    project.extension("p/e.so", "-xnone", zlib, "-lmvec", "-l:libstdc++.so.6", code=code)
+    report = check("--ignore", "missing-symbol", tag=f"{BOTH}-manylinux2014_{ARCH}")
+    assert sorted(report["seen"]) == [
+        "error library-not-allowed p/e.so",
+        "error symbol-forbidden p/e.so",
+        "error symbol-too-new p/e.so",
+    ]
+    assert "std::__throw_bad_array_new_length()@GLIBCXX_3.4.29" in report["text"]
+
+
+def test_members_that_cannot_be_installed_or_loaded(project, check):
+    project.extension()
+    project.cc = "s390x-linux-gnu-gcc"
+    project.files["p/liba.so"] = project.library("liba.so")
+    project.files |= {"p/x": "", "p-1.data/platlib/p/x/y": "", "p-1.data/elsewhere/z": ""}
+    assert sorted(check()["seen"]) == [
+        "error bad-member-name p-1.data/elsewhere/z",
+        "error name-clash p/x",
+        "warning foreign-binary p/liba.so",
+    ]
 
 
 def test_github_gets_annotations_and_a_summary_in_which_names_stay_text(project):

@@ -21,7 +21,7 @@ _CXX_RUNTIME = re.compile(
 _COMMONLY_LOADED = ("libpthread.so.0", "libdl.so.2", "libutil.so.1", "librt.so.1")
 # How the names of a driver library's functions start. The driver of this machine says nothing of a user's.
 DRIVER_APIS = {
-    "libcuda": "cu(?!File)[A-Z]|cudbg",
+    "libcuda": "cu(?!File|Obj)[A-Z]|cudbg",
     "libnvcuvid": "cuvid[A-Z]",
     "libnvidia-ml": "nvml[A-Z]",
     "libnvidia-encode": "NvEncodeAPI",

@@ -31,13 +31,17 @@ def read_directory(descriptor: int) -> list[Member]:
         entries = _parse(os.pread(descriptor, size, start), count)
     except struct.error:
         raise damaged("the ZIP directory is damaged") from None
-    members = [entry for entry in entries if not entry.raw_name.endswith(b"/")]
+    members = [entry for entry in entries if not _is_folder(entry)]
     _enforce_name_limits(members)
     problems = [*_name_problems(members), *_storage_problems(members, start)]
     if problems:
         raise InputError(*problems)
     _enforce_size_limits(members, start)
     return members
+
+
+def _is_folder(entry: Member) -> bool:
+    return entry.spelling.endswith(b"/") if entry.spelling else entry.name.endswith("/")
 
 
 def _enforce_name_limits(members: list[Member]) -> None:
@@ -51,7 +55,7 @@ def _enforce_size_limits(members: list[Member], stored_size: int) -> None:
     limits.enforce("unpacked-size", unpacked_size)
     if unpacked_size > limits.RATIO_APPLIES_ABOVE:
         limits.enforce("expansion-ratio", unpacked_size // stored_size)
-    true_record = sum(len(member.raw_name) + _RECORD_ROW for member in members)
+    true_record = sum(len(member.name) + _RECORD_ROW for member in members)
     for member in members:
         if member.name.count("/") == 1:
             if member.name.endswith((".dist-info/METADATA", ".dist-info/WHEEL")):
@@ -98,6 +102,7 @@ def _without_directory(descriptor: int, file_size: int) -> InputError:
 
 def _parse(directory: bytes, count: int) -> list[Member]:
     members: list[Member] = []
+    shared: dict[int, int] = {}  # one object for each value that most members have in common
     at = 0
     most = limits.value("members")
     while at < len(directory) and len(members) <= most:
@@ -116,8 +121,10 @@ def _parse(directory: bytes, count: int) -> list[Member]:
             extra = directory[at : at + extra_size]
             size, compressed_size, offset = _widen(extra, [size, compressed_size, offset])
         at += extra_size + comment_size
-        mode = attributes >> 16
-        members.append(Member(name, raw_name, method, crc, size, compressed_size, mode, timestamp, offset))
+        mode = shared.setdefault(attributes >> 16, attributes >> 16)
+        timestamp = shared.setdefault(timestamp, timestamp)
+        spelling = None if raw_name == name.encode() else raw_name
+        members.append(Member(name, method, crc, size, compressed_size, mode, timestamp, offset, spelling))
     limits.enforce("members", len(members), at_least=at < len(directory))
     # Some writers without ZIP64 let the count wrap around.
     if count not in (len(members), len(members) & zf.MAX_16):

@@ -33,7 +33,6 @@ _LAST_DOS_SECOND = 4354819198  # 2107
 
 class Member(NamedTuple):
     name: str
-    raw_name: bytes
     method: int
     crc: int
     size: int
@@ -41,6 +40,11 @@ class Member(NamedTuple):
     mode: int
     timestamp: int  # DOS date in the high half, DOS time in the low
     offset: int
+    spelling: bytes | None = None  # the name as stored, if that is not `name` in UTF-8
+
+    @property
+    def raw_name(self) -> bytes:
+        return self.name.encode() if self.spelling is None else self.spelling
 
     @property
     def is_symlink(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import glob
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -48,7 +49,9 @@ class Host:
         if "/" in name:
             by_path = next(filter(None, map(self.open, self._places(name, chain[-1]))), None)
             return by_path or self.find(os.path.basename(name), chain, more_folders)
-        return self.find_in(name, [*self._build_folders(chain), *more_folders, *self.system_folders])
+        return self.find_in(
+            name, itertools.chain(self._build_folders(chain), more_folders, self.system_folders)
+        )
 
     def find_in(self, name: str, folders: Iterable[str]) -> Binary | None:
         return next(filter(None, (self.open(os.path.join(folder, name)) for folder in folders)), None)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from manywheel.loader.layout import Binary, Layout
+from manywheel.loader.lineage import Lineage
 
 
 class Link(NamedTuple):
@@ -24,7 +25,8 @@ class Process:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._by_name: dict[str, Binary | None] = {}
-        self.loaded_by: dict[Binary, Binary | None] = {}  # in the order of loading
+        self.lineage = Lineage()
+        self.loaded_by = self.lineage.requesters
 
     def open(self, root: Binary) -> list[Link]:
         """dlopen or execute `root`. Needs are met breadth first."""
@@ -56,9 +58,8 @@ class Process:
             current = self.loaded_by[current]
 
     def _map(self, binary: Binary, requester: Binary | None) -> bool:
-        if binary in self.loaded_by:
+        if not self.lineage.add(binary, requester):
             return False
-        self.loaded_by[binary] = requester
         if binary.elf.soname:
             self._by_name.setdefault(binary.elf.soname, binary)
         return True
@@ -68,7 +69,7 @@ class Process:
         if requester.elf.runpath is not None:
             yield from own_search_path(requester)
             return
-        for ancestor in self.chain(requester):
+        for ancestor in reversed(self.lineage.searchers(requester)):
             if ancestor.elf.runpath is None:
                 yield from own_search_path(ancestor)
 

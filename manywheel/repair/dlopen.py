@@ -37,6 +37,6 @@ def dlopen_findings(
                     )
     for library in graph.opened if not callers else ():
         bundle = graph.bundles.get(library)
-        if bundle and not bundle.destination and graph.first_requester[library] is None:
+        if bundle and not bundle.destination and graph.lineage.requesters[library] is None:
             cause = f"no binary calls dlopen, so nothing will find the included {bundle.names[0]} by its name"
             yield note("include-by-path", cause, fix="give ctypes its path in the wheel")

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from manywheel.loader.layout import Binary, is_portable
+from manywheel.loader.lineage import Lineage
 
 
 class Origin(Enum):
@@ -43,20 +44,12 @@ class Bundle:
 class Graph:
     needs: dict[Binary, list[Need]] = field(default_factory=dict)
     bundles: dict[Binary, Bundle] = field(default_factory=dict)
-    first_requester: dict[Binary, Binary | None] = field(default_factory=dict)
+    lineage: Lineage = field(default_factory=Lineage)
     opened: list[Binary] = field(default_factory=list)  # what any caller of dlopen must be able to find
-
-    def chain(self, binary: Binary) -> list[Binary]:
-        """From the file that nothing needs down to this one."""
-        chain = [binary]
-        while requester := self.first_requester.get(chain[-1]):
-            chain.append(requester)
-        return chain[::-1]
 
     def describe_chain(self, binary: Binary) -> str:
         """A line to add to a finding about the binary; empty if nothing led to it."""
-        chain = self.chain(binary)
-        return "\nreached by " + " -> ".join(link.name for link in chain) if len(chain) > 1 else ""
+        return f"\nreached by {self.lineage.describe(binary)}" if self.lineage.requesters[binary] else ""
 
     def build_paths(self, binary: Binary) -> list[str]:
         """The entries of a wheel's binary that lead to the build machine."""

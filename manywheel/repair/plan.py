@@ -30,7 +30,7 @@ class BinaryEdit:
     trim: FileTrim | None = None
 
     def __bool__(self) -> bool:
-        return self != BinaryEdit()
+        return self is not _NO_EDIT and self != _NO_EDIT
 
     def needed_after(self, elf: ElfFile) -> tuple[str, ...]:
         return tuple(
@@ -38,12 +38,15 @@ class BinaryEdit:
         )
 
 
-@dataclass(frozen=True)
+_NO_EDIT = BinaryEdit()
+
+
+@dataclass(frozen=True, slots=True)  # there is one for each member
 class PlannedFile:
     source: WheelFile | Path | bytes
     permissions: int = PLAIN
     elf: ElfFile | None = None  # before the edit; only for binaries that the wheel's platform runs
-    edit: BinaryEdit = field(default_factory=BinaryEdit)
+    edit: BinaryEdit = _NO_EDIT
 
     @property
     def size(self) -> int:

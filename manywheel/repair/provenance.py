@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from urllib.parse import quote
 from manywheel.process import capture
 
 _LICENCE_NAME = re.compile(r"(licen[cs]e|copying|copyright|notice|eula).*", re.IGNORECASE)
+_RPM_BATCH = 32
 _COMMON_LICENCE = re.compile(r"/usr/share/common-licenses/([\w.+-]*\w)")
 
 
@@ -42,7 +44,8 @@ def trace(paths: Sequence[str], sysroot: str) -> dict[str, Provenance]:
             found.update(
                 {path: known[name] for path, names in spellings.items() for name in names if name in known}
             )
-    return {path: found.get(path) or _unpackaged(Path(path)) for path in paths}
+    texts_at_top = functools.cache(_licences_in)  # many libraries share one prefix
+    return {path: found.get(path) or _unpackaged(Path(path), texts_at_top) for path in paths}
 
 
 def _dpkg(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
@@ -50,21 +53,21 @@ def _dpkg(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
         return {}
     query = ["dpkg-query", f"--admindir={root}/var/lib/dpkg"]
     literal = [re.sub(r"([*?\[\\])", r"\\\1", path) for path in paths]
-    owners = {}
+    owners, wanted = {}, set(paths)
     for line in capture([*query, "--search", *literal]).stdout.splitlines():
         packages, _, path = line.partition(": ")
-        if path in paths and " " not in (package := packages.split(", ")[0]):  # skips notes on diversions
+        if path in wanted and " " not in (package := packages.split(", ")[0]):  # skips notes on diversions
             owners[path] = package
     found = {}
-    for path, package in owners.items():
+    for package in dict.fromkeys(owners.values()):
         name, _, version = capture([*query, "--show", package]).stdout.strip().partition("\t")
         name = name.partition(":")[0]
         notice = Path(f"{root}/usr/share/doc/{name}/copyright")
         # Debian's notices cite the long licences instead of holding them.
         cited = _COMMON_LICENCE.findall(notice.read_text(errors="replace")) if notice.is_file() else []
         texts = [notice, *(Path(f"{root}/usr/share/common-licenses/{text}") for text in sorted(set(cited)))]
-        found[path] = _packaged("deb", root, name, version, texts)
-    return found
+        found[package] = _packaged("deb", root, name, version, texts)
+    return {path: found[package] for path, package in owners.items()}
 
 
 def _rpm(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
@@ -74,8 +77,13 @@ def _rpm(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
     ):
         return {}
     query = ["rpm", f"--root={root or '/'}", "--query"]
+    # An answer does not name its path, so a batch tells only whether each of its paths is worth a call.
+    batches = [paths[at : at + _RPM_BATCH] for at in range(0, len(paths), _RPM_BATCH)]
+    ask = [*query, "--queryformat", "owned\n", "--file"]
+    if len(batches) > 1:
+        batches = [batch for batch in batches if "owned" in capture([*ask, *batch]).stdout.splitlines()]
     found = {}
-    for path in paths:
+    for path in (path for batch in batches for path in batch):
         owner = capture(
             [*query, "--queryformat", "%{NAME}\t%{VERSION}-%{RELEASE}\t%{SOURCERPM}\n", "--file", path]
         )
@@ -114,7 +122,7 @@ def _packaged(kind: str, root: str, name: str, version: str, texts: Sequence[Pat
     return Provenance(name, version, purl, tuple(text for text in texts if text.is_file()))
 
 
-def _unpackaged(path: Path) -> Provenance:
+def _unpackaged(path: Path, texts_at_top: Callable[[Path], list[Path]]) -> Provenance:
     """After `make install` the texts are under share/, and an unpacked SDK has them at its top."""
     name = path.name.partition(".so")[0]
     if not path.parent.name.startswith("lib"):
@@ -122,7 +130,7 @@ def _unpackaged(path: Path) -> Provenance:
     prefix = path.parent.parent
     texts = _texts_of(prefix, name) or _texts_of(prefix, name.removeprefix("lib"))
     is_shared_prefix = str(prefix) in ("/", "/usr", "/usr/local") or (prefix / "conda-meta").exists()
-    return Provenance(name, licences=tuple(texts or ([] if is_shared_prefix else _licences_in(prefix))))
+    return Provenance(name, licences=tuple(texts or ([] if is_shared_prefix else texts_at_top(prefix))))
 
 
 def _texts_of(prefix: Path, package: str) -> list[Path]:

@@ -46,6 +46,11 @@ class Resolver:
         self._supplier = supplier
         self.catalog = supplier.catalog
         self._excluded = excluded
+        self._bundled_as: dict[str, dict[Binary, None]] = defaultdict(dict)  # by name and by soname
+        self._loaded: set[Binary] = (
+            set()
+        )  # by the current root; the needs in `_unwalked` are still to be added
+        self._unwalked: list[Need] = []
         self._own = list(dict.fromkeys(filter(None, layout.files.values())))
         self._libraries: dict[str, list[Binary]] = defaultdict(list)
         libraries = {p: b for p, b in layout.files.items() if b and b.elf.is_dynamic and not b.elf.is_program}
@@ -89,27 +94,25 @@ class Resolver:
         return library
 
     def _find_for_dlopen(self, name: str) -> Binary | None:
-        already = next(
-            (library for library, bundle in self.graph.bundles.items() if name in bundle.names), None
-        )
+        already = next((b for b in self._bundled_as[name] if name in self.graph.bundles[b].names), None)
         callers = [[binary] for binary in self.graph.needs if binary.elf.opens_libraries]
         return already or next(filter(None, (self._host.find(name, chain) for chain in [*callers, []])), None)
 
     def _resolve_from(self, root: Binary) -> None:
-        if root in self.graph.first_requester:
+        if not self.graph.lineage.add(root, None):
             return
-        self.graph.first_requester[root] = None
+        self._loaded, self._unwalked = {root}, []
         waiting = deque([root])
         while waiting:
             binary = waiting.popleft()
             needs = self.graph.needs[binary] = [
                 n for name in binary.elf.needed if (n := self._meet(binary, name))
             ]
+            self._unwalked += needs
             for need in needs:
                 if need.target:
                     self._check_versions(binary, need.name, need.target)
-                    if need.target not in self.graph.first_requester and need.origin is not Origin.PROVIDER:
-                        self.graph.first_requester[need.target] = binary
+                    if need.origin is not Origin.PROVIDER and self.graph.lineage.add(need.target, binary):
                         waiting.append(need.target)
 
     def _meet(self, requester: Binary, name: str) -> Need | None:
@@ -126,14 +129,14 @@ class Resolver:
         if is_excluded:
             return Need(name, Origin.EXCLUDED, reason="--exclude")
         if is_libpython(name) and not (
-            self.graph.chain(requester)[0].elf.is_program and file_name in self._libraries
+            self.graph.lineage.root(requester).elf.is_program and file_name in self._libraries
         ):
             return self._libpython(requester, name)
         if candidates := self._libraries.get(file_name):
             return self._out_of_reach(requester, name, candidates)
         if self.catalog.is_plugin(requester.file_name):
             return Need(name, Origin.EXCLUDED, reason="only an optional plugin needs it")
-        chain = self.graph.chain(requester)
+        chain = self.graph.lineage.searchers(requester)
         if linked := self._supplier.link(file_name, chain):
             return linked._replace(name=name)
         library, why = self._supplier.find(name, chain) or (
@@ -181,22 +184,28 @@ class Resolver:
 
     def _on_host(self, name: str, chain: Sequence[Binary]) -> Binary | None:
         """As in the loader, a library of that name that this load has met already is not searched for."""
-        known = [
-            b for b, bundle in self.graph.bundles.items() if name in bundle.names or name == b.elf.soname
-        ]
-        loaded = self.graph.closure(chain[:1]) if known else set()
-        met = next((library for library in known if library in loaded), None)
+        known = self._bundled_as[name]
+        met = next(filter(self._is_loaded, known), None)
         # Failing all else, this file has relied on another being loaded before it.
         return met or self._host.find(name, chain) or next(iter(known), None)
+
+    def _is_loaded(self, library: Binary) -> bool:
+        while self._unwalked:
+            if (target := self._unwalked.pop().target) and target not in self._loaded:
+                self._loaded.add(target)
+                self._unwalked += self.graph.needs.get(target, ())
+        return library in self._loaded
 
     def _bundle(self, library: Binary, name: str, reason: str) -> Bundle:
         bundle = self.graph.bundles.setdefault(library, Bundle(reason))
         if name not in bundle.names:
             bundle.names.append(name)
+        for known_as in (name, library.elf.soname):
+            self._bundled_as[known_as][library] = None
         return bundle
 
     def _libpython(self, requester: Binary, name: str) -> Need:
-        if self.graph.chain(requester)[0].elf.is_program:
+        if self.graph.lineage.root(requester).elf.is_program:
             cause = f"embeds Python, so it will run only where the system has {name}"
             self.findings.append(warning("libpython", cause, file=requester.name))
             return Need(name, Origin.EXCLUDED, reason="a program embeds Python")
@@ -208,9 +217,8 @@ class Resolver:
         """Among the wheel's libraries of one name: what an inherited RPATH gives, else the nearest."""
         if len(candidates) == 1:
             return candidates[0]
-        inherited = (
-            entry for binary in self.graph.chain(requester)[::-1] for entry in own_search_path(binary)
-        )
+        searchers = reversed(self.graph.lineage.searchers(requester))
+        inherited = (entry for binary in searchers for entry in own_search_path(binary))
         if found := find(self._layout, requester, name, inherited).found:
             return found
         nearest = max(candidates, key=lambda other: len(posixpath.commonpath([other.path, requester.path])))

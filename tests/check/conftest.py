@@ -4,24 +4,31 @@ import jsonschema
 import pytest
 
 from manywheel.check.codes import CODES
+from manywheel.cli import build_parser
 from tests.support.project import ARCH, PYTHON
-from tests.support.tools import REPOSITORY, manywheel_json
+from tests.support.tools import REPOSITORY
 
 SCHEMA = json.loads((REPOSITORY / "manywheel/check/schema.json").read_text())
+jsonschema.Draft202012Validator.check_schema(SCHEMA)
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 
 
 @pytest.fixture
-def check(project):
+def check(project, capsys):
     """One wheel's report, held to the schema.
 
     `seen` has a `severity code file` line for each finding; notes of unchecked symbols go to `unchecked`.
     """
 
-    def run(*flags, wheel=None, metadata="", tag=f"{PYTHON}-{PYTHON}-manylinux_2_36_{ARCH}", **options):
-        document = manywheel_json(
-            "check", wheel or project.wheel(tag, metadata), *flags, expect=None, **options
-        )
-        jsonschema.validate(document, SCHEMA)
+    def run(*flags, wheel=None, metadata="", tag=f"{PYTHON}-{PYTHON}-manylinux_2_36_{ARCH}"):
+        # In this process, because starting another would take most of each test's time.
+        words = ["check", wheel or project.wheel(tag, metadata), *flags, "--json"]
+        arguments = build_parser("check").parse_args([*map(str, words)])
+        capsys.readouterr()
+        exit_code = arguments.run(arguments)
+        document = json.loads(capsys.readouterr().out)
+        VALIDATOR.validate(document)
+        assert document["exit_code"] == exit_code
         report = document["wheels"][-1]
         findings = report["findings"]
         assert {finding["code"] for finding in findings} <= CODES.keys()

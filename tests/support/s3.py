@@ -26,7 +26,6 @@ _IDENTITIES = [
         "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}],
         "actions": ["Admin", "Read", "Write", "List"],
     },
-    {"name": "anonymous", "actions": ["Read"]},
 ]
 
 
@@ -55,13 +54,24 @@ class S3Server:
         self._numbers = itertools.count()
 
     def use(self, monkeypatch):
-        """Point this process and its children here. Returns an unused destination and its public URL."""
+        """Point this process and its children here. Returns an unused destination and its prefix."""
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             monkeypatch.delenv(name)
         for name, value in self.variables.items():
             monkeypatch.setenv(name, value)
-        path = f"{self.bucket}/index{next(self._numbers)}/whl"
-        return f"s3://{path}", f"{self.endpoint}/{path}"
+        prefix = f"index{next(self._numbers)}/whl/"
+        return f"s3://{self.bucket}/{prefix}", prefix
+
+    def get(self, key):
+        try:
+            return self.client.get_object(Bucket=self.bucket, Key=key)["Body"].read()
+        except self.client.exceptions.NoSuchKey:
+            return None
+
+    def contents(self, prefix):
+        listing = self.client.list_objects_v2(Bucket=self.bucket, Prefix=prefix).get("Contents", [])
+        keys = [entry["Key"] for entry in listing if not entry["Key"].endswith("/")]
+        return {key.removeprefix(prefix): self.get(key) for key in keys}
 
 
 @contextlib.contextmanager

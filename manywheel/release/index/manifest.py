@@ -41,7 +41,7 @@ class Promise(NamedTuple):
 
     builds: tuple[str, ...] = ()  # every build of the matrix; empty if there was no config
     delivered: tuple[str, ...] = ()  # those of them whose wheels are in this manifest
-    files: tuple[str, ...] = ()  # VARIANT/NAME of what was published in the same calls as those wheels
+    files: tuple[str, ...] = ()  # with no config: VARIANT/NAME of all that was published along with them
 
     def updated(self, newer: Promise) -> Promise:
         delivered, files = {*self.delivered, *newer.delivered}, {*self.files, *newer.files}

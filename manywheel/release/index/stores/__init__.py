@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from manywheel.errors import InputError
@@ -12,7 +13,9 @@ from manywheel.release.index.stores.folder import FolderStore
 _FORMS = "a destination is a folder, s3://BUCKET/PREFIX or github://OWNER/REPO"
 
 
-def open_store(destination: str, pages: Path | None = None) -> Store:
+def open_store(
+    destination: str, pages: Path | None = None, on_wait: Callable[[str], None] | None = None
+) -> Store:
     """Nothing is read or written yet. `pages` matters only to GitHub."""
     scheme, is_url, rest = destination.partition("://")
     parts = rest.rstrip("/").split("/")
@@ -21,7 +24,7 @@ def open_store(destination: str, pages: Path | None = None) -> Store:
     if scheme == "s3" and re.fullmatch(r"[\w.-]+", parts[0]) and not {"", ".", ".."} & {*parts}:
         return _open_s3(parts[0], "".join(f"{part}/" for part in parts[1:]))
     if scheme == "github" and len(parts) == 2 and all(re.fullmatch(r"\.*[\w-][\w.-]*", p) for p in parts):
-        return _open_github("/".join(parts), pages)
+        return _open_github("/".join(parts), pages, on_wait)
     shown = re.sub(r"(?<=://).*@|\?.*", "", destination)
     raise InputError.of("bad-destination", f"{shown!r} is not a destination", fix=_FORMS)
 
@@ -35,7 +38,7 @@ def _open_s3(bucket: str, prefix: str) -> Store:
     return S3Store(bucket, prefix)
 
 
-def _open_github(repository: str, pages: Path | None) -> Store:
+def _open_github(repository: str, pages: Path | None, on_wait: Callable[[str], None] | None) -> Store:
     from manywheel.release.github import GitHub
     from manywheel.release.index.stores.github import GitHubStore
 
@@ -45,4 +48,4 @@ def _open_github(repository: str, pages: Path | None) -> Store:
             "GitHub releases hold the wheels, but the pages need a folder",
             fix="pass --pages with a checkout of the branch that GitHub Pages serves",
         )
-    return GitHubStore(repository, FolderStore(Path(pages)), GitHub.from_environment())
+    return GitHubStore(repository, FolderStore(Path(pages)), GitHub.from_environment(on_wait=on_wait))

@@ -1,0 +1,70 @@
+"""`manywheel publish`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manywheel.cli import release_index, settings
+from manywheel.cli.meter import meter
+
+if TYPE_CHECKING:
+    from manywheel.matrix import Build
+
+_EXAMPLES = """\
+examples:
+  manywheel publish wheelhouse/*.whl --to /srv/whl
+  manywheel publish wheelhouse/*.whl --to s3://bucket/whl --only 'py*-cu130-x86_64'
+  manywheel publish wheelhouse/*.whl --to github://owner/repo --pages gh-pages
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    add = parser.add_argument
+    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    release_index.add_index_flags(parser)
+    add("--channel", choices=release_index.CHANNELS, help="default: nightly for a dev version, else test")
+    add("--variant", help="default: the wheel's local label, or cpu if it has none")
+    add("--only", action="append", metavar="GLOB", help="expect only the builds with these names")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+    add = parser.add_argument_group("passed on to check").add_argument
+    add("--max-size", metavar="SIZE", help="refuse a wheel that is larger, as in 850MB")
+    add("--exclude", action="append", metavar="GLOB", help="a library that users are meant to supply")
+    add("--ignore", action="append", metavar="CODE[:GLOB]", help="drop these findings, for these files")
+    add("--python", metavar="EXE", help="the environment that holds the wheels' requirements")
+    add("--sysroot", metavar="DIR", help="the root of another architecture's libraries")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from manywheel.check.options import CheckOptions
+    from manywheel.release.index.layout import require_variant
+    from manywheel.release.index.publish import PublishOptions, publish
+
+    config = settings.optional_config(arguments)
+    catalog = settings.catalog_of(config)
+
+    def check_options(build: Build | None) -> CheckOptions:
+        sources = [config.repair, config.check] if config else []
+        if build:
+            sources += [
+                build.check_options,
+                *(build.lane.sections.get(key, {}) for key in ("repair", "check")),
+            ]
+        sources += [config.publish if config else {}, {"variables": os.environ}, vars(arguments)]
+        return CheckOptions(catalog=catalog, **settings.merged(CheckOptions, *sources))
+
+    options = PublishOptions(
+        channel=arguments.channel or "",
+        variant="" if arguments.variant is None else require_variant(arguments.variant),
+        matrix=release_index.matrix_of(config),
+        only=tuple(arguments.only or ()),
+        check_options=check_options,
+        dry_run=arguments.dry_run,
+    )
+    site = release_index.open_site(arguments, config)
+    with meter(arguments.quiet) as progress:
+        plan = publish(site, arguments.wheels, options, progress)
+    return release_index.report("publish", arguments, site, plan)

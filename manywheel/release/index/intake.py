@@ -1,0 +1,107 @@
+"""The wheels that were handed to `publish`: where each belongs, and what the index will say about it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from manywheel.archive.reader import ZipReader
+from manywheel.archive.wheelname import WheelName
+from manywheel.catalog import variants
+from manywheel.catalog.runtimes import Catalog
+from manywheel.errors import InputError
+from manywheel.findings import Finding, error
+from manywheel.inventory import Identity, read_identity, requirements
+from manywheel.release.index.layout import (
+    NIGHTLY,
+    TEST,
+    UNLABELLED_VARIANT,
+    Place,
+    require_variant,
+    version_of,
+)
+from manywheel.release.index.manifest import File, Needs
+from manywheel.release.index.stored import time_text
+from manywheel.release.index.stores.base import file_sha256
+from manywheel.release.index.summary import architecture_of
+from manywheel.versions import applies
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    identity: Identity
+    metadata: bytes
+    place: Place
+    file: File
+
+
+def take_in(paths: Sequence[Path], channel: str, variant: str, now: datetime) -> list[Wheel]:
+    wheels: dict[tuple[Place, str], Wheel] = {}
+    mistakes: list[Finding] = []
+    for path in dict.fromkeys(paths):
+        try:
+            wheel = _read(path, channel, variant, now)
+        except InputError as problem:
+            mistakes += (
+                replace(f, file=": ".join(filter(None, (str(path), f.file)))) for f in problem.findings
+            )
+            continue
+        first = wheels.setdefault((wheel.place, path.name), wheel)
+        if first.file.sha256 != wheel.file.sha256:
+            cause = f"has the name of {first.path}, but other content"
+            mistakes.append(error("name-taken", cause, file=str(path), fix="publish only one of them"))
+    if mistakes:
+        raise InputError(*mistakes)
+    return list(wheels.values())
+
+
+def as_variant(file_name: str, variant: str) -> WheelName:
+    """The name that a matrix would expect, had the label said what --variant does."""
+    name = WheelName.parse(file_name)
+    return replace(name, version=f"{name.version.partition('+')[0]}+{variant}")
+
+
+def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
+    name = wheel.identity.name
+    variant = variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
+    required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
+    if not variant or not required:
+        return Needs()
+    runtime_indexes = [variant.toolkit.index] if variant.toolkit.index else []
+    torch = [r for r in required if canonicalize_name(r.name) == variants.TORCH and not r.url]
+    if not torch:
+        return Needs(tuple(runtime_indexes))
+    index = variant.torch_index(catalog)
+    if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
+        index = index.replace(f"/{variant.base}", f"/{NIGHTLY}/{variant.base}")
+    return Needs((index, *runtime_indexes), tuple(map(str, torch)), index)
+
+
+def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:
+    """Not an extra's. Other markers are left to the installer, since one command serves every wheel."""
+    is_conditional = requirement.marker is not None and "extra" in str(requirement.marker)
+    return not is_conditional or applies(requirement, architecture_of(name.platforms[0]), name.cpython)
+
+
+def _read(path: Path, channel: str, variant: str, now: datetime) -> Wheel:
+    with ZipReader(path) as reader:
+        identity = read_identity(reader)
+        metadata = reader.read(next(m for m in reader.members if m.name == f"{identity.dist_info}/METADATA"))
+        size = reader.size
+    version = version_of(identity.name.version)
+    place = Place(
+        channel or (NIGHTLY if version.is_devrelease else TEST),
+        require_variant(variant or version.local or UNLABELLED_VARIANT),
+        canonicalize_name(identity.name.distribution),
+    )
+    requires_python = identity.metadata.first("Requires-Python")
+    metadata_sha256 = hashlib.sha256(metadata).hexdigest()
+    file = File(path.name, file_sha256(path), size, requires_python, metadata_sha256, time_text(now))
+    return Wheel(path, identity, metadata, place, file)

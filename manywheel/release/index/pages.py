@@ -1,0 +1,94 @@
+"""The pages that installers read: PEP 503 HTML and PEP 691 JSON, with PEPs 592, 658, 700 and 714."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from html import escape
+from urllib.parse import quote
+
+from manywheel.release.index.manifest import File, Manifest
+
+API_VERSION = "1.1"
+_MARKS = (b'<meta name="generator" content="manywheel">', b'"_generator": "manywheel"')
+
+
+def is_ours(page: bytes) -> bool:
+    """Whether overwriting it loses nobody's work."""
+    return not page or any(mark in page for mark in _MARKS)
+
+
+def project_html(manifest: Manifest) -> bytes:
+    return _html(f"Links for {manifest.place.project}", map(_link, _files(manifest)))
+
+
+def project_json(manifest: Manifest) -> bytes:
+    files = _files(manifest)
+    versions = [str(version) for version in sorted({file.version for file in files})]
+    return _json(name=manifest.place.project, versions=versions, files=[_record(file) for file in files])
+
+
+def root_html(projects: Iterable[str]) -> bytes:
+    return _html("Projects", (f'<a href="{quote(name)}/">{escape(name)}</a>' for name in projects))
+
+
+def root_json(projects: Iterable[str]) -> bytes:
+    return _json(projects=[{"name": name} for name in projects])
+
+
+def link_to(file: File) -> str:
+    """Some servers read a bare + as a space."""
+    return file.url or quote(file.name)
+
+
+def _files(manifest: Manifest) -> list[File]:
+    return [manifest.files[name] for name in sorted(manifest.files)]
+
+
+def _link(file: File) -> str:
+    attributes = {
+        "href": f"{link_to(file)}#sha256={file.sha256}",
+        "data-requires-python": file.requires_python or None,
+        "data-core-metadata": f"sha256={file.metadata_sha256}",
+        "data-dist-info-metadata": f"sha256={file.metadata_sha256}",
+        "data-yanked": file.yanked,
+    }
+    text = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items() if value is not None)
+    return f"<a {text}>{escape(file.name)}</a>"
+
+
+def _record(file: File) -> dict[str, object]:
+    return {
+        "filename": file.name,
+        "url": link_to(file),
+        "hashes": {"sha256": file.sha256},
+        **({"requires-python": file.requires_python} if file.requires_python else {}),
+        "core-metadata": {"sha256": file.metadata_sha256},
+        "size": file.size,
+        "upload-time": file.uploaded,
+        "yanked": False if file.yanked is None else file.yanked or True,
+    }
+
+
+def _html(title: str, links: Iterable[str]) -> bytes:
+    lines = [
+        "<!DOCTYPE html>",
+        '<html lang="en">',
+        "<head>",
+        '<meta charset="utf-8">',
+        _MARKS[0].decode(),
+        f'<meta name="pypi:repository-version" content="{API_VERSION}">',
+        f"<title>{escape(title)}</title>",
+        "</head>",
+        "<body>",
+        f"<h1>{escape(title)}</h1>",
+        *(f"{link}<br>" for link in links),
+        "</body>",
+        "</html>\n",
+    ]
+    # In ASCII, it reads the same whichever encoding a server declares.
+    return "\n".join(lines).encode("ascii", "xmlcharrefreplace")
+
+
+def _json(**fields: object) -> bytes:
+    return json.dumps({"meta": {"api-version": API_VERSION, "_generator": "manywheel"}, **fields}).encode()

@@ -1,0 +1,141 @@
+"""`release promote`: the newest candidate's bytes, from the test channel to the release channel."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+
+from packaging.version import Version
+
+from manywheel.errors import FaultError, InputError
+from manywheel.findings import Finding, error, has_errors
+from manywheel.matrix import Matrix
+from manywheel.progress import SILENT, Progress
+from manywheel.release.index import additions
+from manywheel.release.index.change import Change, Plan
+from manywheel.release.index.completeness import gaps
+from manywheel.release.index.layout import RELEASE, TEST, Candidate, Place
+from manywheel.release.index.manifest import File, Manifest
+from manywheel.release.index.promise import Expected
+from manywheel.release.index.site import Site
+from manywheel.release.index.stored import time_text
+from manywheel.release.index.stores.base import Store, file_sha256
+
+
+@dataclass(frozen=True)
+class PromoteOptions:
+    matrix: Matrix | None = None  # heeded only if the candidate was published without one
+    allow_fewer: bool = False
+    download: Path | None = None
+    download_variant: str = ""
+    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
+    dry_run: bool = False
+
+
+def promote(
+    site: Site, project: str, version: Version, options: PromoteOptions, progress: Progress = SILENT
+) -> Plan:
+    plan = _plan(site, project, version, options)
+    if options.dry_run:
+        return plan
+    if options.download:
+        options.download.mkdir(parents=True, exist_ok=True)
+    for place, (action, file) in plan.steps():
+        keep_in = options.download if place.variant == options.download_variant else None
+        if action != "add" and not keep_in:
+            continue
+        progress.subject(file.name)
+        progress.stage("copying", file.size)
+        # One at a time: a whole release may not fit on the disk. None is listed until all have arrived.
+        with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
+            copies = _fetch(site.store, place._replace(channel=TEST), file, Path(scratch))
+            additions.send(site.store, place, file, copies)
+            if keep_in:
+                shutil.move(copies[0], keep_in / file.name)
+        progress.advance(file.size)
+    changes = tuple(additions.with_urls(site.store, change) for change in plan.changes)
+    site.commit(changes)
+    return Plan(changes, plan.findings)
+
+
+def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -> Plan:
+    if version.local:
+        raise InputError.of("usage", "all variants are promoted together", fix=f"promote {version.public}")
+    site.summary()  # one that cannot be read must stop us now
+    tested = site.manifests(TEST, project)
+    candidate = _newest_candidate(site, tested, project, version)
+    sources = [manifest for manifest in tested if manifest.of_candidate(candidate)]
+    variants = [manifest.place.variant for manifest in sources]
+    if options.download and options.download_variant not in variants:
+        cause = f"{candidate} has no variant {options.download_variant}; it has {', '.join(variants)}"
+        raise InputError.of("usage", cause)
+    expected = Expected(options.matrix)
+    findings = gaps(
+        tested, candidate, expected if expected.project == project else Expected(None), options.allow_fewer
+    )
+    findings += _already_released(site.manifests(RELEASE, project), candidate)
+    survey = additions.Survey(site.store)
+    changes = []
+    for source in sources:
+        files = source.of_candidate(candidate)
+        findings += (finding for file in files for finding in _unfit(site.store, source.place, file))
+        target = site.writable_manifest(source.place._replace(channel=RELEASE))
+        copies = [file._replace(uploaded=time_text(options.now), url="") for file in files]
+        needs = {key: source.needs[key] for key in {str(file.version) for file in files} & {*source.needs}}
+        changes.append(Change(target.place, survey.steps(target, copies), needs=needs))
+    findings += survey.findings()
+    if has_errors(findings):
+        raise FaultError(*findings)
+    return Plan(tuple(changes), tuple(findings))
+
+
+def _newest_candidate(site: Site, tested: Sequence[Manifest], project: str, version: Version) -> Candidate:
+    candidates = {file.candidate for manifest in tested for file in manifest.files.values()}
+    if matching := [candidate for candidate in candidates if candidate.version == version]:
+        return max(matching, key=lambda candidate: candidate.rank)
+    others = ", ".join(map(str, sorted({candidate.version for candidate in candidates})[-5:]))
+    raise FaultError.of(
+        "no-such-version",
+        f"the test channel has no {project} {version}" + (f"; it has {others}" if others else ""),
+        file=site.store.describe(""),
+        fix="name the version without its -rcN, once a candidate has been published",
+    )
+
+
+def _already_released(released: Sequence[Manifest], candidate: Candidate) -> Iterator[Finding]:
+    """A higher build tag would outrank it, and so change a release under its users."""
+    offered = {file.candidate for m in released for file in m.files.values() if file.yanked is None}
+    for other in offered - {candidate}:
+        if other.version == candidate.version:
+            cause = f"{other.version} is already released from the candidate {other}, not from {candidate}"
+            yield error("already-released", cause, fix="make a patch release, or yank that one first")
+
+
+def _unfit(store: Store, place: Place, file: File) -> Iterator[Finding]:
+    if file.yanked is not None:
+        fix = "make a new candidate, or restore it with `release yank --channel test --undo`"
+        yield error("yanked", "was yanked from the test channel", file=file.name, fix=fix)
+    for key, sha256 in additions.hashes_by_key(place, file).items():
+        if (stored := store.sha256(key)) != sha256:
+            yield _damaged(store.describe(key), stored)
+
+
+def _fetch(store: Store, place: Place, file: File, scratch: Path) -> list[Path]:
+    copies = []
+    for key, sha256 in additions.hashes_by_key(place, file).items():
+        copies.append(scratch / key.rpartition("/")[2])
+        store.download(key, copies[-1])
+        if (arrived := file_sha256(copies[-1])) != sha256:
+            raise FaultError(_damaged(store.describe(key), arrived))
+    return copies
+
+
+def _damaged(where: str, sha256: str | None) -> Finding:
+    cause = "no longer has the hash that it was published with" if sha256 else "is listed, but is gone"
+    return error(
+        "candidate-damaged", cause, file=where, fix="put the tested file back, or make a new candidate"
+    )

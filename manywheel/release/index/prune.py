@@ -1,0 +1,82 @@
+"""`release prune`: old nightlies leave the manifests, then the pages, and only then the store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+
+from packaging.version import Version
+
+from manywheel.errors import InputError
+from manywheel.findings import Finding, note, warning
+from manywheel.release.index.change import Change, Plan, Step
+from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY
+from manywheel.release.index.manifest import Manifest
+from manywheel.release.index.site import Site
+from manywheel.release.index.stored import parse_time
+
+_DAY = 24 * 3600
+
+
+@dataclass(frozen=True)
+class PruneOptions:
+    """A version stays if either limit keeps it."""
+
+    keep_days: int | None = None
+    keep_count: int | None = None
+    allow_empty: bool = False
+    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        limits = [limit for limit in (self.keep_days, self.keep_count) if limit is not None]
+        if not limits or min(limits) < 0:
+            cause = "prune needs --keep-days or --keep-count, as a number from 0 up"
+            raise InputError.of("usage", cause, fix="pass one, or set it under `publish` in the config")
+
+
+def prune(site: Site, project: str, options: PruneOptions) -> Plan:
+    site.summary()  # one that cannot be read must stop us now
+    before = site.manifests(NIGHTLY, project)
+    findings: list[Finding] = []
+    changes = tuple(_change(manifest, options, findings) for manifest in before)
+    if not before:
+        findings.append(
+            warning("no-nightlies", f"has no nightlies of {project}", file=site.store.describe(""))
+        )
+    if not site.store.pages_are_live and any(change.steps for change in changes):
+        cause = (
+            "the served pages link to these files until the new ones are pushed; the next prune deletes them"
+        )
+        findings.append(note("deletion-deferred", cause))
+    if before and not options.dry_run:
+        site.commit(changes)
+        for manifest, change in zip(before, changes, strict=True):
+            # Names pruned earlier are included, which finishes a prune that was killed.
+            unlisted = change.applied_to(manifest).pruned if site.store.pages_are_live else manifest.pruned
+            names = {name + suffix for name in unlisted for suffix in ("", METADATA_SUFFIX)}
+            site.store.discard(manifest.place.folder, names)
+    return Plan(changes, tuple(findings))
+
+
+def _change(manifest: Manifest, options: PruneOptions, findings: list[Finding]) -> Change:
+    kept = _kept(manifest, options)
+    offered = {file.candidate.version for file in manifest.files.values() if file.yanked is None}
+    last = offered or {file.candidate.version for file in manifest.files.values()}
+    if last and not kept & last and not options.allow_empty:
+        kept.add(max(last))
+        cause = f"{max(last)} stays, since it is the last nightly here"
+        findings.append(
+            note("last-nightly", cause, file=manifest.place.root, fix="--allow-empty drops it too")
+        )
+    old = [file for file in manifest.files.values() if file.candidate.version not in kept]
+    return Change(manifest.place, tuple(Step("remove", file) for file in old))
+
+
+def _kept(manifest: Manifest, options: PruneOptions) -> set[Version]:
+    files = manifest.files.values()
+    kept = set(sorted({file.candidate.version for file in files}, reverse=True)[: options.keep_count or 0])
+    if options.keep_days:
+        ages = ((file, (options.now - parse_time(file.uploaded)).total_seconds()) for file in files)
+        kept |= {file.candidate.version for file, age in ages if age < options.keep_days * _DAY}
+    return kept

@@ -1,0 +1,124 @@
+"""`publish`: every gate, then the files, then the manifests, then the pages."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+
+from manywheel.check.options import CheckOptions
+from manywheel.errors import FaultError
+from manywheel.findings import Finding, has_errors, warning
+from manywheel.matrix import Build, Matrix
+from manywheel.progress import SILENT, Progress
+from manywheel.release.index import additions
+from manywheel.release.index.change import Change, Plan
+from manywheel.release.index.checks import check_findings
+from manywheel.release.index.intake import Wheel, needs_of, take_in
+from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
+from manywheel.release.index.manifest import Manifest, Promise
+from manywheel.release.index.promise import Expected
+from manywheel.release.index.site import Site
+
+
+@dataclass(frozen=True)
+class PublishOptions:
+    channel: str = ""  # default: by each wheel's version
+    variant: str = ""  # default: each wheel's label
+    matrix: Matrix | None = None
+    only: tuple[str, ...] = ()
+    check_options: Callable[[Build | None], CheckOptions] = lambda _: CheckOptions()
+    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
+    dry_run: bool = False
+
+
+def publish(site: Site, paths: Sequence[Path], options: PublishOptions, progress: Progress = SILENT) -> Plan:
+    """Returns what was done. If a gate refuses, it raises with all the reasons and has written nothing."""
+    expected = Expected(options.matrix, options.only)
+    wheels = take_in(paths, options.channel, options.variant, options.now)
+    plan = _Planner(site, wheels, expected, options).plan(progress)
+    if options.dry_run:
+        return plan
+    by_key = {(wheel.place, wheel.file.name): wheel for wheel in wheels}
+    with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
+        metadata = Path(scratch, "METADATA")
+        for place, (action, file) in plan.steps():
+            if action == "add":
+                progress.subject(file.name)
+                progress.stage("uploading", file.size)
+                metadata.write_bytes(by_key[place, file.name].metadata)
+                additions.send(site.store, place, file, [by_key[place, file.name].path, metadata])
+                progress.advance(file.size)
+    changes = tuple(additions.with_urls(site.store, change) for change in plan.changes)
+    site.commit(changes)
+    return Plan(changes, plan.findings)
+
+
+class _Planner:
+    def __init__(
+        self, site: Site, wheels: Sequence[Wheel], expected: Expected, options: PublishOptions
+    ) -> None:
+        self.site, self.wheels, self.expected, self.options = site, wheels, expected, options
+        site.summary()  # one that cannot be read must stop us now
+        self.manifests = {place: site.writable_manifest(place) for place in sorted({w.place for w in wheels})}
+        self.promises: dict[Place, dict[str, Promise]] = {}
+        self.refusals: list[Finding] = []
+        self.remarks: list[Finding] = []
+
+    def plan(self, progress: Progress) -> Plan:
+        self.refusals += check_findings(self.wheels, self._check_options, progress)
+        new = [w for w in self.wheels if w.file.name not in self.manifests[w.place].files]
+        self.refusals += self.expected.unwanted(new)
+        for (channel, _, candidate), wheels in self._sets().items():
+            self._hold_to_promise(channel, candidate, wheels)
+        survey = additions.Survey(self.site.store)
+        places = sorted({*self.promises, *(wheel.place for wheel in self.wheels)})
+        changes = tuple(self._change(place, survey) for place in places)
+        surveyed = survey.findings()
+        if self.refusals or has_errors(surveyed):
+            raise FaultError(*self.remarks, *self.refusals, *surveyed)
+        return Plan(changes, (*self.remarks, *surveyed))
+
+    def _check_options(self, wheel: Wheel) -> CheckOptions:
+        builds = self.expected.builds_of(wheel.place.variant, wheel.file)
+        return self.options.check_options(builds[0] if builds else None)
+
+    def _sets(self) -> Mapping[tuple[str, str, Candidate], list[Wheel]]:
+        sets: dict[tuple[str, str, Candidate], list[Wheel]] = {}
+        for wheel in self.wheels:
+            if self.expected.project in ("", wheel.place.project):
+                key = wheel.place.channel, wheel.place.project, wheel.file.candidate
+                sets.setdefault(key, []).append(wheel)
+        return sets
+
+    def _hold_to_promise(self, channel: str, candidate: Candidate, wheels: Sequence[Wheel]) -> None:
+        places = {w.place for w in wheels} | self.expected.places(channel, wanted_only=channel == NIGHTLY)
+        published = {place: self._manifest(place).of_candidate(candidate) for place in places}
+        files = {at: [*published[at], *(w.file for w in wheels if w.place == at)] for at in places}
+        delivered = {place: self.expected.delivered(place.variant, files[place]) for place in places}
+        missing = self.expected.missing(candidate, set().union(*delivered.values()))
+        (self.remarks if channel == NIGHTLY else self.refusals).extend(missing)
+        is_narrowed = len(self.expected.wanted) < len(self.expected.builds)
+        if channel == RELEASE and is_narrowed and not any(published.values()):
+            cause = f"{candidate} was not released before, so only the builds that --only names will be"
+            self.remarks.append(warning("partial-release", cause))
+        if channel == TEST:
+            # The whole matrix, whatever --only says: `promote` must wait for the other lanes.
+            builds = tuple(build.name for build in self.expected.builds)
+            together = () if builds else tuple(f"{w.place.variant}/{w.file.name}" for w in wheels)
+            for place in filter(files.get, places):
+                promise = Promise(builds, tuple(sorted(delivered[place])), together)
+                self.promises.setdefault(place, {})[str(candidate)] = promise
+
+    def _manifest(self, place: Place) -> Manifest:
+        if place not in self.manifests:
+            self.manifests[place] = self.site.manifest(place)
+        return self.manifests[place]
+
+    def _change(self, place: Place, survey: additions.Survey) -> Change:
+        wheels = [wheel for wheel in self.wheels if wheel.place == place]
+        steps = survey.steps(self.manifests[place], (wheel.file for wheel in wheels))
+        needs = {str(w.file.version): needs_of(w, self._check_options(w).catalog) for w in wheels}
+        return Change(place, steps, self.promises.get(place, {}), needs)

@@ -1,0 +1,176 @@
+"""An index on any store: reading its manifests, changing them, and keeping its pages in step."""
+
+from __future__ import annotations
+
+import functools
+import random
+import re
+import time
+from collections.abc import Callable, Sequence
+
+from packaging.utils import canonicalize_name
+
+from manywheel.errors import FaultError, InputError
+from manywheel.findings import Finding, warning
+from manywheel.release.index import pages
+from manywheel.release.index.change import Change
+from manywheel.release.index.landing import landing_page
+from manywheel.release.index.layout import (
+    CHANNELS,
+    HTML_PAGE,
+    JSON_PAGE,
+    MANIFEST,
+    Place,
+    channel_folder,
+    is_variant,
+)
+from manywheel.release.index.manifest import Manifest
+from manywheel.release.index.stores.base import Document, Store
+from manywheel.release.index.summary import Summary
+
+_MOST_ROUNDS = 100
+
+
+class Site:
+    def __init__(self, store: Store, url: str = "") -> None:
+        self.store = store
+        self._url = _public_url(url) if url else ""
+        self._parsed: dict[Place, tuple[str, Manifest]] = {}
+        self._shown: dict[Place, Manifest] = {}
+        self._left_alone: set[str] = set()
+
+    def manifest(self, place: Place) -> Manifest:
+        return self._parse(place, self.store.read(place.folder + MANIFEST))
+
+    def manifests(self, channel: str, project: str) -> list[Manifest]:
+        """By listing the store: after a kill, the summary may lack one."""
+        variants = filter(is_variant, self.store.folders(channel_folder(channel)))
+        places = [Place(channel, variant, project) for variant in variants]
+        return [manifest for manifest in map(self.manifest, places) if manifest.files or manifest.pruned]
+
+    def summary(self) -> Summary:
+        return self._parse_summary(self.store.read(JSON_PAGE))
+
+    def project(self, named: str) -> str:
+        """The one that was named, or else the only one here."""
+        known = sorted({place.project for place in self.summary().places})
+        if named and not re.fullmatch(r"[\w.-]+", named, re.ASCII):
+            raise InputError.of("usage", f"{named!r} is not the name of a project")
+        if named or len(known) == 1:
+            return canonicalize_name(named or known[0])
+        cause = f"holds several projects: {', '.join(known)}" if known else "holds no index"
+        fix = "choose with --project" if known else "check --to, or name the project with --project"
+        raise InputError.of("usage", cause, file=self.store.describe(""), fix=fix)
+
+    def public_url(self) -> str:
+        return self._url or self.summary().url
+
+    def writable_manifest(self, place: Place) -> Manifest:
+        """Refuses a page with no manifest behind it: writing ours would unlist whatever it links to."""
+        page = self.store.read(place.folder + HTML_PAGE)  # first, since a racing publisher writes it last
+        document = self.store.read(place.folder + MANIFEST)
+        if page and not document:
+            raise FaultError.of(
+                "foreign-index",
+                f"has no {MANIFEST} beside it, so a new page would drop the files that it lists",
+                file=self.store.describe(place.folder + HTML_PAGE),
+                fix="restore the manifest; or remove the page, and publish its wheels with the new ones",
+            )
+        return self._parse(place, document)
+
+    def commit(self, changes: Sequence[Change]) -> None:
+        """Manifests, then pages from the inside out. Every page is checked, so a rerun repairs any."""
+        for change in changes:
+            self._settle(change.place.folder + MANIFEST, functools.partial(self._changed, change))
+        places = {change.place for change in changes}
+        if not self.store.read(JSON_PAGE):  # new, or lost
+            projects = {place.project for place in places}
+            places |= {
+                m.place for name in projects for channel in CHANNELS for m in self.manifests(channel, name)
+            }
+
+        def summary(current: Document | None) -> bytes:
+            return bytes(self._parse_summary(current).updated(map(self._show, sorted(places)), self._url))
+
+        self._settle(JSON_PAGE, summary)
+        for root in sorted({place.root for place in places}):
+            for key in self._page_keys(root):
+                self._settle_shared(key, functools.partial(self._root_page, key, root))
+        for key in self.store.page_keys(""):
+            self._settle_shared(key, landing_page)
+
+    def remarks(self) -> list[Finding]:
+        cause, fix = "was not written by manywheel, so it was left as it is", "remove it to get ours"
+        foreign = [self.store.describe(key) for key in sorted(self._left_alone)]
+        return [*self.store.remarks(), *(warning("foreign-page", cause, file=at, fix=fix) for at in foreign)]
+
+    def _changed(self, change: Change, current: Document | None) -> bytes | None:
+        before = self._parse(change.place, current)
+        after = change.applied_to(before)
+        return None if after == before else bytes(after)
+
+    def _show(self, place: Place) -> Manifest:
+        """Bring a project's pages up to date. They hold all that the returned manifest does."""
+        manifest = self.manifest(place)
+        if self._shown.get(place) is not manifest:
+            for key in self._page_keys(place.folder):
+                self._settle(key, functools.partial(self._project_page, key, place))
+            self._shown[place] = manifest
+        return manifest
+
+    def _project_page(self, key: str, place: Place, _: Document | None) -> bytes:
+        render = pages.project_json if key.endswith(JSON_PAGE) else pages.project_html
+        return render(self.manifest(place))
+
+    def _root_page(self, key: str, root: str, summary: Summary) -> bytes:
+        render = pages.root_json if key.endswith(JSON_PAGE) else pages.root_html
+        return render(sorted(place.project for place in summary.places if place.root == root))
+
+    def _page_keys(self, folder: str) -> list[str]:
+        return [*self.store.page_keys(folder), *([folder + JSON_PAGE] if self.store.serves_json else [])]
+
+    def _settle_shared(self, key: str, render: Callable[[Summary], bytes]) -> None:
+        """For a page above the projects, where a site of the user's may have its own."""
+
+        def wanted(current: Document | None) -> bytes | None:
+            if current and not pages.is_ours(current.content):
+                self._left_alone.add(key)
+                return None
+            return render(self.summary())
+
+        self._settle(key, wanted)
+
+    def _settle(self, key: str, wanted: Callable[[Document | None], bytes | None]) -> None:
+        """Write until the document is as wanted.
+
+        Its token is taken before its sources are read, so a slow writer cannot put back an older page. It is
+        read again after a write, since the sources may have changed meanwhile.
+        """
+        for lost in range(_MOST_ROUNDS):
+            current = self.store.read(key)
+            content = wanted(current)
+            if content is None or (current and current.content == content):
+                return
+            if not self.store.replace(key, content, current.token if current else None):
+                time.sleep(random.uniform(0, min(0.01 * 2**lost, 1)))
+        cause = f"was still changing after {_MOST_ROUNDS} attempts to write it"
+        raise FaultError.of("index-busy", cause, file=self.store.describe(key), fix="run the command again")
+
+    def _parse(self, place: Place, document: Document | None) -> Manifest:
+        if document is None:
+            return Manifest(place)
+        if place not in self._parsed or self._parsed[place][0] != document.token:
+            where = self.store.describe(place.folder + MANIFEST)
+            self._parsed[place] = document.token, Manifest.parse(place, document.content, where)
+        return self._parsed[place][1]
+
+    def _parse_summary(self, document: Document | None) -> Summary:
+        return Summary.parse(document.content, self.store.describe(JSON_PAGE)) if document else Summary()
+
+
+def _public_url(url: str) -> str:
+    """It is printed on a public page, so it may hold no credentials, and the error does not repeat it."""
+    if not re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url) or not url.isprintable():
+        cause = "--url must be the index's public address, with no user, password, query or fragment"
+        raise InputError.of("usage", cause, fix="write it as in https://example.org/whl")
+    return url.rstrip("/")

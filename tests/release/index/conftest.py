@@ -1,0 +1,76 @@
+import contextlib
+import itertools
+
+import pytest
+
+from manywheel import web
+from tests.release.index.hosted import Hosted, snapshot
+from tests.support.github_releases import serve_github_releases
+from tests.support.s3 import serve_s3
+from tests.support.served import serve_folder, serve_keys
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with serve_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that HTTP clients would have slept."""
+    asked = []
+    original = web.Client.__init__
+    monkeypatch.setattr(web.Client, "__init__", lambda self, **kw: original(self, **kw, sleep=asked.append))
+    return asked
+
+
+@pytest.fixture
+def new_index(request, tmp_path, monkeypatch):
+    """Makes an empty index in a store of the kind that is named, behind a static host."""
+    numbers = itertools.count()
+
+    def in_folder():
+        folder = tmp_path / f"index{next(numbers)}"
+        index = Hosted(str(folder), "", lambda: snapshot(folder))
+        index.folder, index.host = folder, stack.enter_context(serve_folder(folder))
+        return index
+
+    def on_s3():
+        server = request.getfixturevalue("s3_server")
+        destination, prefix = server.use(monkeypatch)
+        index = Hosted(destination, "", lambda: server.contents(prefix))
+        index.prefix, index.host = (
+            prefix,
+            stack.enter_context(serve_keys(lambda key: server.get(prefix + key))),
+        )
+        return index
+
+    def on_github():
+        server, pages = stack.enter_context(serve_github_releases()), tmp_path / f"pages{next(numbers)}"
+
+        def contents():
+            assets = server.assets.values()
+            return snapshot(pages) | {f"{a['release']}/{a['name']}": a["content"] for a in assets}
+
+        index = Hosted(server.use(monkeypatch), "", contents, pages)
+        index.github, index.host = server, stack.enter_context(serve_folder(pages))
+        return index
+
+    def make(kind):
+        index = {"folder": in_folder, "s3": on_s3, "github": on_github}[kind]()
+        index.url = index.host.url
+        return index
+
+    with contextlib.ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture
+def index(new_index):
+    return new_index("folder")
+
+
+@pytest.fixture(params=["folder", "s3", "github"])
+def any_index(request, new_index):
+    return new_index(request.param)

@@ -64,6 +64,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         json: object = None,
         body: Body | None = None,
+        auth: requests.auth.AuthBase | None = None,
         allow: Collection[int] = (),
         repeatable: bool = True,
         save_to: Path | None = None,
@@ -74,7 +75,7 @@ class Client:
         no effect. With `save_to`, a good answer is streamed to that file.
         """
         url = self.resolve(url)
-        options = {"params": params, "headers": headers, "json": json, "auth": self.credentials(url)}
+        options = {"params": params, "headers": headers, "json": json, "auth": auth or self.credentials(url)}
         attempt = 0
         while True:
             attempt += 1

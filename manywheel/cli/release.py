@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import argparse
 
+from manywheel.cli import release_cut, release_index
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="release_command", metavar="COMMAND", required=True)
+    release_cut.add_command(commands)
+    release_index.add_commands(commands)
     for command in commands.choices.values():
         _accept_json(command)
 

@@ -1,0 +1,76 @@
+"""What a cut is asked to do, and what it will do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from manywheel.findings import Finding
+from manywheel.release.cut.gpus import LaneGpus
+from manywheel.release.cut.numbering import Series
+from manywheel.release.cut.tree import FileChange
+
+
+@dataclass(frozen=True)
+class Options:
+    series: Series
+    next: Series | None = None
+    base: str = ""
+    remote: str = ""
+    config: Path | None = None
+    resolve: bool = False
+    dry_run: bool = False
+    push: bool = False
+
+
+@dataclass(frozen=True)
+class Branch:
+    name: str
+    commit: str = ""  # empty until the commit that `message` and `changes` describe is written
+    message: str = ""
+    changes: tuple[FileChange, ...] = ()
+    create: bool = False
+    push: bool = False
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.name}"
+
+    @property
+    def diff(self) -> list[str]:
+        return [line for change in self.changes for line in change.diff()]
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "name": self.name,
+            "commit": self.commit or None,
+            "create": self.create,
+            "push": self.push,
+            "files": [change.shown for change in self.changes],
+            "diff": "".join(f"{line}\n" for line in self.diff),
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    series: Series
+    base: str
+    remote: str
+    branches: tuple[Branch, ...]  # the release branch is last
+    gpus: tuple[LaneGpus, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def already_done(self) -> bool:
+        return not self.branches[-1].create
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "series": str(self.series),
+            "base": self.base,
+            "remote": self.remote,
+            "already_done": self.already_done,
+            "branches": [branch.to_json() for branch in self.branches],
+            "gpus": [lane.to_json() for lane in self.gpus],
+            "findings": [finding.to_json() for finding in self.findings],
+        }

@@ -1,0 +1,70 @@
+"""Release series, their branches' names, and the versions that a cut writes."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from manywheel.errors import InputError
+from manywheel.versions import is_release
+
+_NUMBER = r"(0|[1-9][0-9]{0,8})"
+_PARTS = re.compile(r"(?P<epoch>\d+!)?(?P<numbers>\d+(?:\.\d+)*)(?P<suffix>[^+]*)(?P<label>\+.*)?")
+
+
+class Series(NamedTuple):
+    major: int
+    minor: int
+
+    @classmethod
+    def parse(cls, text: str) -> Series:
+        if found := re.fullmatch(rf"{_NUMBER}\.{_NUMBER}", text):
+            return cls(int(found[1]), int(found[2]))
+        near = re.match(r"\D*0*([0-9]+)\.0*([0-9]+)", text)
+        fix = (
+            f"write {near[1]}.{near[2]}; its patch releases are tags on the same branch"
+            if near
+            else "write X.Y"
+        )
+        raise InputError.of("usage", f"`{text}` is not a release series, such as 2.14", fix=fix)
+
+    @classmethod
+    def of(cls, version: str) -> Series:
+        parsed = Version(version)
+        return cls(parsed.major, parsed.minor)
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+    @property
+    def following(self) -> Series:
+        return Series(self.major, self.minor + 1)
+
+    @property
+    def release_branch(self) -> str:
+        return f"release/{self}"
+
+    @property
+    def origin_branch(self) -> str:
+        return f"orig/release/{self}"
+
+    @property
+    def bump_branch(self) -> str:
+        """The branch that moves main to this series."""
+        return f"bump/{self}"
+
+
+def first_release(current: str, series: Series) -> str:
+    epoch = Version(current).epoch
+    return f"{f'{epoch}!' if epoch else ''}{series}.0"
+
+
+def moved_on(current: str, series: Series) -> str:
+    """The first version of `series`, spelled as `current` is: 2.14.1.dev3 gives 2.15.0.dev0."""
+    parts = _PARTS.fullmatch(current)
+    assert parts, "a valid version that starts with a digit"
+    zeros = ".0" * (parts["numbers"].count(".") - 1)
+    suffix = "" if is_release(current) else re.sub(r"\d+", "0", parts["suffix"])
+    return f"{parts['epoch'] or ''}{series}{zeros}{suffix}{parts['label'] or ''}"

@@ -1,0 +1,126 @@
+"""The exact version that a requirement stands for today, from a simple index (PEP 503 or PEP 691)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from email.parser import BytesHeaderParser
+from html.parser import HTMLParser
+from typing import NamedTuple
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from manywheel import web
+from manywheel.errors import FaultError
+from manywheel.matrix import Build
+
+_JSON = "application/vnd.pypi.simple.v1+json"
+
+
+class Link(NamedTuple):
+    url: str
+    is_yanked: bool
+    has_metadata: bool
+
+
+class Offer(NamedTuple):
+    version: Version  # without its local label, which can differ between CPUs
+    tags: frozenset[Tag]  # none for an sdist
+    link: Link
+
+
+def is_fixed(requirement: Requirement) -> bool:
+    exact = (one.operator in ("==", "===") and not one.version.endswith("*") for one in requirement.specifier)
+    return bool(requirement.url) or any(exact)
+
+
+def pinned_to(requirement: Requirement, version: Version) -> str:
+    pinned = Requirement(str(requirement))
+    pinned.specifier = SpecifierSet(f"=={version}")
+    return str(pinned)
+
+
+def newest(client: web.Client, index: str, requirement: Requirement, builds: Sequence[Build]) -> Offer | None:
+    """The highest version that every build can install, since one pin serves them all."""
+    page = f"{index.rstrip('/')}/{canonicalize_name(requirement.name)}/"
+    offers = [offer for link in _links(client, page) if not link.is_yanked and (offer := _offer(link))]
+    usable = {
+        version: fitting
+        for version in {offer.version for offer in offers}
+        if (fitting := _fitting([offer for offer in offers if offer.version == version], builds))
+    }
+    best = max(requirement.specifier.filter(usable), default=None)
+    return None if best is None else usable[best]
+
+
+def needs(client: web.Client, offer: Offer) -> list[Requirement] | None:
+    """What that file requires, if the index serves its metadata apart (PEP 658)."""
+    if not offer.link.has_metadata:
+        return None
+    metadata = BytesHeaderParser().parsebytes(client.get(f"{offer.link.url}.metadata").content)
+    try:
+        return [Requirement(str(text)) for text in metadata.get_all("Requires-Dist", [])]
+    except InvalidRequirement:
+        return None
+
+
+def _fitting(offers: Sequence[Offer], builds: Sequence[Build]) -> Offer | None:
+    if not any(offer.tags for offer in offers):  # as for ROCm's meta package, which is only an sdist
+        return offers[0]
+    found = [next((o for o in offers if any(_suits(tag, build) for tag in o.tags)), None) for build in builds]
+    return found[0] if all(found) else None
+
+
+def _suits(tag: Tag, build: Build) -> bool:
+    on_linux = tag.platform.startswith(("linux_", "manylinux")) and tag.platform.endswith(
+        f"_{build.lane.arch}"
+    )
+    is_stable = tag.abi == "abi3" and not build.python.endswith("t")
+    for_python = tag.interpreter == "py3" or is_stable or tag.abi == f"cp{build.python.replace('.', '')}"
+    return (on_linux or tag.platform == "any") and for_python
+
+
+def _offer(link: Link) -> Offer | None:
+    try:
+        name = unquote(urlsplit(link.url).path).rpartition("/")[2]
+        if name.endswith(".whl"):
+            _, version, _, tags = parse_wheel_filename(name)
+        else:
+            version, tags = parse_sdist_filename(name)[1], frozenset()
+    except ValueError:
+        return None
+    return Offer(Version(version.public), tags, link)
+
+
+def _links(client: web.Client, page: str) -> Iterator[Link]:
+    response = client.get(page, headers={"Accept": f"{_JSON}, text/html;q=0.5"}, allow=[403, 404])
+    if not response.ok:  # an index that is served from S3 answers 403 for a project that it lacks
+        return
+    try:
+        if response.headers.get("Content-Type", "").startswith(_JSON):
+            files = client.decode(response)["files"]
+        else:
+            files = _Anchors(response.text).files
+        for file in files:
+            url = urldefrag(urljoin(response.url, file["url"])).url
+            has_metadata = file.get("core-metadata") or file.get("dist-info-metadata")
+            yield Link(url, bool(file.get("yanked")), bool(has_metadata))
+    except (AttributeError, KeyError, TypeError, ValueError) as problem:
+        raise FaultError.of("index-page", f"{web.shown(page)} is not a page of a package index") from problem
+
+
+class _Anchors(HTMLParser):
+    """Reads the HTML form into the shape of the JSON one."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.files: list[dict[str, object]] = []
+        self.feed(text)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (url := dict(attrs).get("href")):
+            self.files.append({name.removeprefix("data-"): True for name, _ in attrs} | {"url": url})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,13 +13,14 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from manywheel.archive.blocks import Checkpoint
 from manywheel.archive.headers import Headers
 from manywheel.archive.reader import PLAIN_WINDOW, ZipReader
 from manywheel.archive.record import encode_digest, parse_record
-from manywheel.archive.view import MemberView
+from manywheel.archive.view import MemberView, thinned
 from manywheel.archive.wheelname import WheelName
 from manywheel.archive.zipformat import Member
-from manywheel.cores import run_all
+from manywheel.cores import Workers
 from manywheel.device.code import DeviceCode
 from manywheel.device.reader import read_device_code
 from manywheel.device.sniffer import Sniffer
@@ -26,13 +28,18 @@ from manywheel.elf.facts import ElfFile
 from manywheel.elf.image import MAGIC, ByteSource, BytesSource, DamagedElfError
 from manywheel.elf.reader import Symbols, read_elf
 from manywheel.errors import InputError
+from manywheel.limits import LimitError
 from manywheel.progress import SILENT, Progress
 
 UNLISTED_IN_RECORD = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
 _MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
 _LONGEST_LINK = 4096
-_BATCH_MEMBERS = 200
+_TINY = 8 << 10  # inflating this much takes as long as handling a member does
+_SMALL_MEMBERS_IN_A_JOB = 50
+_LARGE_TABLES_FROM = 16 << 20
+_KEPT_BY_ONE, _KEPT_BY_ALL = 8 << 20, 16 << 20  # of each end of a member, by one thread and by all
+_MOST_CHECKPOINTS = 400  # in a wheel; each takes 32 KiB
 
 
 class WheelFile(NamedTuple):
@@ -42,6 +49,7 @@ class WheelFile(NamedTuple):
     damage: str = ""  # why something that starts like an ELF file could not be read as one
     link_target: str | None = None
     device_code: DeviceCode | None = None
+    checkpoints: tuple[Checkpoint, ...] = ()  # of a large binary, so that an edit need not inflate all of it
 
 
 @dataclass(frozen=True)
@@ -134,53 +142,93 @@ def scan_members(
     *,
     symbols: Symbols = "imports",
 ) -> dict[str, WheelFile]:
-    def scan_batch(batch: list[Member]) -> list[WheelFile]:
-        return [_scan(reader, member, progress, symbols) for member in batch]
-
-    scanned = {
-        file.member.name: file for batch in run_all(scan_batch, _batches(members), threads) for file in batch
-    }
+    with Workers(threads) as workers:
+        scanner = _Scanner(reader, members, workers, progress, symbols)
+        batches = workers.run_all(scanner.scan, _batches(members))
+    scanned = {file.member.name: file for batch in batches for file in batch}
     return {member.name: scanned[member.name] for member in members}
 
 
 def _batches(members: Sequence[Member]) -> list[list[Member]]:
-    """Largest first, so that the longest job is not the last to start; small ones share a task."""
-    ordered = sorted(members, key=lambda member: -member.size)
-    large = sum(member.size > PLAIN_WINDOW // 16 for member in ordered)
-    small = [ordered[at : at + _BATCH_MEMBERS] for at in range(large, len(ordered), _BATCH_MEMBERS)]
-    return [[member] for member in ordered[:large]] + small
+    """Longest first, so that the longest job is not the last to start.
+
+    Tiny members cost Python's time and little else, so they share one job: more would fight for the GIL.
+    """
+    in_order = sorted(members, key=lambda member: member.offset)
+    small = [member for member in in_order if _TINY < member.size <= PLAIN_WINDOW]
+    batches = [[member] for member in in_order if member.size > PLAIN_WINDOW]
+    batches += [
+        small[at : at + _SMALL_MEMBERS_IN_A_JOB] for at in range(0, len(small), _SMALL_MEMBERS_IN_A_JOB)
+    ]
+    batches.append([member for member in in_order if member.size <= _TINY])
+    return sorted(filter(None, batches), key=_cost, reverse=True)
 
 
-def _scan(reader: ZipReader, member: Member, progress: Progress, symbols: Symbols) -> WheelFile:
-    source: ByteSource
-    sniffer = None
-    if member.size <= PLAIN_WINDOW:
-        content = reader.read(member)
-        digest = hashlib.sha256(content)
-        progress.advance(member.size)
+def _cost(members: Sequence[Member]) -> int:
+    return sum(member.size for member in members) + len(members) * _TINY
+
+
+class _Scanner:
+    def __init__(
+        self,
+        reader: ZipReader,
+        members: Sequence[Member],
+        workers: Workers,
+        progress: Progress,
+        symbols: Symbols,
+    ) -> None:
+        self._reader = reader
+        self._workers = workers
+        self._progress = progress
+        self._symbols = symbols
+        self._total_cost = _cost(members)
+        self._tables_lock = threading.Lock()
+
+    def scan(self, batch: list[Member]) -> list[WheelFile]:
+        if batch[0].size > PLAIN_WINDOW:
+            return [self._scan_large(batch[0])]
+        contents = self._workers.until_closed(self._reader.read_each(batch))
+        files = list(map(self._scan_small, batch, contents))
+        self._progress.advance(sum(member.size for member in batch))
+        return files
+
+    def _scan_small(self, member: Member, content: bytes) -> WheelFile:
+        file = WheelFile(member, hashlib.sha256(content).digest())
         if member.is_symlink and member.size <= _LONGEST_LINK:
-            return WheelFile(member, digest.digest(), link_target=content.decode(errors="replace"))
-        if not content.startswith(MAGIC):
-            return WheelFile(member, digest.digest())
-        source = BytesSource(content)
-    else:
-        source = view = MemberView(reader, member)
+            return file._replace(link_target=content.decode(errors="replace"))
+        return self._with_facts(file, BytesSource(content), None) if content.startswith(MAGIC) else file
+
+    def _scan_large(self, member: Member) -> WheelFile:
+        view = MemberView(self._reader, member, min(_KEPT_BY_ONE, _KEPT_BY_ALL // self._workers.count))
         digest = hashlib.sha256()
+        sniffer = None
         offset = 0
-        for window in view.stream():
+        for window in self._workers.paced(view.stream(), member.size / self._total_cost):
             if not offset and window.startswith(MAGIC):
                 sniffer = Sniffer()
             if sniffer:
                 sniffer.feed(offset, window)
             offset += len(window)
             digest.update(window)
-            progress.advance(len(window))
-    try:
-        elf = read_elf(source, symbols=symbols)
-    except DamagedElfError as damage:
-        return WheelFile(member, digest.digest(), damage=str(damage))
-    code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
-    return WheelFile(member, digest.digest(), elf, device_code=code)
+            self._progress.advance(len(window))
+        file = WheelFile(member, digest.digest())
+        if not sniffer:
+            return file
+        file = file._replace(checkpoints=thinned(view.checkpoints, self._total_cost // _MOST_CHECKPOINTS))
+        if member.size < _LARGE_TABLES_FROM:
+            return self._with_facts(file, view, sniffer)
+        with self._tables_lock:  # they take tens of megabytes to read, and the GIL anyway
+            return self._with_facts(file, view, sniffer)
+
+    def _with_facts(self, file: WheelFile, source: ByteSource, sniffer: Sniffer | None) -> WheelFile:
+        try:
+            elf = read_elf(source, symbols=self._symbols)
+        except DamagedElfError as damage:
+            return file._replace(damage=str(damage))
+        except LimitError as problem:
+            raise problem.about(file.member.name) from None
+        code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
+        return file._replace(elf=elf, device_code=code)
 
 
 def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:

@@ -4,39 +4,92 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
+from manywheel.archive import blocks
 from manywheel.archive import zipformat as zf
+from manywheel.archive.blocks import START, Checkpoint, Notes
 from manywheel.archive.codec import RAW_DEFLATE, zlib
 from manywheel.archive.directory import damaged, read_directory
 from manywheel.archive.zipformat import Member
 from manywheel.errors import InputError
 
-if TYPE_CHECKING:
-    from zlib import _Decompress
-
-_COMPRESSED_WINDOW = 256 << 10
-PLAIN_WINDOW = 2 << 20
+_COMPRESSED_WINDOW = 512 << 10
+PLAIN_WINDOW = 1 << 20
+_USUAL_EXTRA = 64  # bytes of extra fields in a local header
 
 
-class Checkpoint(NamedTuple):
-    """A place inside a member from which inflating can resume."""
+class MemberReader:
+    """Needs no directory, so it also reads a ZIP that is still being written."""
 
-    plain_offset: int
-    compressed_offset: int
-    state: _Decompress | None
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def read(self, member: Member) -> bytes:
+        return b"".join(self.stream(member))
+
+    def read_each(self, members: Iterable[Member]) -> Iterator[bytes]:
+        """Like `read`, at a fraction of the cost for each member if they are small and in file order."""
+        for member, stored in self.compressed_each(members):
+            content = None if stored is None else _inflate_at_once(member, stored)
+            yield self.read(member) if content is None else content
+
+    def stream(self, member: Member, notes: Notes | None = None) -> Iterator[bytes]:
+        """The whole member, checked against its size and CRC."""
+        crc = size = 0
+        for window in self.resume(member, START, PLAIN_WINDOW, notes):
+            size += len(window)
+            if size > member.size:
+                raise damaged(f"holds more than the {member.size} bytes that the ZIP declares", member.name)
+            crc = zlib.crc32(window, crc)
+            yield window
+        if size < member.size:
+            raise damaged(f"holds {size} bytes, but the ZIP declares {member.size}", member.name)
+        if crc != member.crc:
+            raise damaged("has a bad CRC", member.name)
+
+    def resume(self, member: Member, start: Checkpoint, window: int, notes: Notes | None) -> Iterator[bytes]:
+        """The member from a checkpoint onward, unchecked. With no native library there are no notes."""
+        compressed = self.compressed(member, start.bit_offset // 8, min(window // 2, _COMPRESSED_WINDOW))
+        try:
+            if member.method == zf.STORED:
+                yield from compressed
+            elif library := blocks.native_library():
+                yield from blocks.inflate(library, compressed, start, min(window, member.size + 1), notes)
+            else:
+                yield from _inflate(compressed, window)
+        except zlib.error as problem:
+            raise damaged(f"cannot be inflated ({problem})", member.name) from None
+        except EOFError:
+            raise damaged("its compressed data does not end where the ZIP says", member.name) from None
+
+    def compressed(self, member: Member, skip: int = 0, window: int = _COMPRESSED_WINDOW) -> Iterator[bytes]:
+        """The member's bytes as they are stored."""
+        header = os.pread(self._descriptor, zf.LOCAL_HEADER.size + len(member.raw_name), member.offset)
+        start = member.offset + _data_start(member, header, 0)
+        end = start + member.compressed_size
+        for at in range(start + skip, end, window):
+            if len(part := os.pread(self._descriptor, min(window, end - at), at)) < min(window, end - at):
+                raise damaged("the file ends before it does", member.name)
+            yield part
+
+    def compressed_each(self, members: Iterable[Member]) -> Iterator[tuple[Member, bytes | None]]:
+        """Neighbours share one read. None for a member that is too large for that."""
+        for run in _neighbours(members):
+            base = run[0].offset
+            span = os.pread(self._descriptor, min(_reach(run[-1]) - base, _COMPRESSED_WINDOW), base)
+            for member in run:
+                start = _data_start(member, span, member.offset - base)
+                end = start + member.compressed_size
+                yield member, span[start:end] if end <= len(span) else None
 
 
-_START = Checkpoint(0, 0, None)
-
-
-class ZipReader:
+class ZipReader(MemberReader):
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # never wait on a pipe
+            super().__init__(os.open(path, os.O_RDONLY | os.O_NONBLOCK))  # never wait on a pipe
         except OSError as problem:
             raise InputError.of("unreadable-input", f"cannot be read: {problem.strerror}") from None
         try:
@@ -62,63 +115,57 @@ class ZipReader:
         now = os.fstat(self._descriptor)
         return (now.st_size, now.st_mtime_ns) != (self.size, self._opened_as.st_mtime_ns)
 
-    def read(self, member: Member) -> bytes:
-        return b"".join(self.stream(member))
 
-    def stream(self, member: Member, checkpoints: list[Checkpoint] | None = None) -> Iterator[bytes]:
-        """The whole member, checked against its size and CRC. Fills `checkpoints` if given."""
-        crc = size = 0
-        for window in self.resume(member, _START, checkpoints):
-            size += len(window)
-            if size > member.size:
-                raise damaged(f"holds more than the {member.size} bytes that the ZIP declares", member.name)
-            crc = zlib.crc32(window, crc)
-            yield window
-        if size < member.size:
-            raise damaged(f"holds {size} bytes, but the ZIP declares {member.size}", member.name)
-        if crc != member.crc:
-            raise damaged("has a bad CRC", member.name)
+def _data_start(member: Member, span: bytes, at: int) -> int:
+    """`at` is where the member's own header is in `span`."""
+    name_at = at + zf.LOCAL_HEADER.size
+    if not (span.startswith(zf.LOCAL_MAGIC, at) and span.startswith(member.raw_name, name_at)):
+        raise damaged("its header does not match the ZIP directory", member.name)
+    name_size, extra_size = zf.LOCAL_HEADER.unpack_from(span, at)[-2:]
+    return int(name_at + name_size + extra_size)
 
-    def resume(
-        self, member: Member, start: Checkpoint, checkpoints: list[Checkpoint] | None = None
-    ) -> Iterator[bytes]:
-        """The member from a checkpoint onward, unchecked."""
-        plain, compressed, state = start
-        windows = self.compressed(member, compressed)
-        if member.method == zf.STORED:
-            yield from windows
-            return
-        inflater = state.copy() if state else zlib.decompressobj(RAW_DEFLATE)
-        spacing = max(PLAIN_WINDOW, member.size >> 8)
-        due = plain + spacing
-        for window in windows:
-            compressed += len(window)
-            pending = window
-            while not inflater.eof:
-                try:
-                    inflated = inflater.decompress(pending, PLAIN_WINDOW)
-                except zlib.error as problem:
-                    raise damaged(f"cannot be inflated ({problem})", member.name) from None
-                plain += len(inflated)
-                pending = inflater.unconsumed_tail
-                yield inflated
-                if not pending and len(inflated) < PLAIN_WINDOW:
-                    break
-            if inflater.eof:
+
+def _reach(member: Member) -> int:
+    return member.offset + zf.LOCAL_HEADER.size + len(member.raw_name) + _USUAL_EXTRA + member.compressed_size
+
+
+def _neighbours(members: Iterable[Member]) -> Iterator[list[Member]]:
+    run: list[Member] = []
+    for member in members:
+        if run and not (
+            run[-1].offset < member.offset and _reach(member) - run[0].offset <= _COMPRESSED_WINDOW
+        ):
+            yield run
+            run = []
+        run.append(member)
+    if run:
+        yield run
+
+
+def _inflate_at_once(member: Member, stored: bytes) -> bytes | None:
+    """None if anything is wrong with it."""
+    content = stored
+    if member.method != zf.STORED:
+        inflater = zlib.decompressobj(RAW_DEFLATE)
+        try:
+            content = inflater.decompress(stored, member.size + 1)
+        except zlib.error:
+            return None
+        if not inflater.eof or inflater.unused_data:
+            return None
+    return content if len(content) == member.size and zlib.crc32(content) == member.crc else None
+
+
+def _inflate(compressed: Iterable[bytes], window: int) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(RAW_DEFLATE)
+    for part in compressed:
+        if inflater.eof:
+            raise EOFError
+        pending = part
+        while not inflater.eof:
+            yield (inflated := inflater.decompress(pending, window))
+            pending = inflater.unconsumed_tail
+            if not pending and len(inflated) < window:
                 break
-            if checkpoints is not None and plain >= due:
-                checkpoints.append(Checkpoint(plain, compressed, inflater.copy()))
-                due = plain + spacing
-        if not inflater.eof or inflater.unused_data or compressed < member.compressed_size:
-            raise damaged("its compressed data does not end where the ZIP says", member.name)
-
-    def compressed(self, member: Member, skip: int = 0) -> Iterator[bytes]:
-        """The member's bytes as they are stored."""
-        header = os.pread(self._descriptor, zf.LOCAL_HEADER.size + len(member.raw_name), member.offset)
-        if not header.startswith(zf.LOCAL_MAGIC) or header[zf.LOCAL_HEADER.size :] != member.raw_name:
-            raise damaged("its header does not match the ZIP directory", member.name)
-        *_, name_size, extra_size = zf.LOCAL_HEADER.unpack_from(header)
-        start = member.offset + zf.LOCAL_HEADER.size + name_size + extra_size
-        end = start + member.compressed_size
-        for at in range(start + skip, end, _COMPRESSED_WINDOW):
-            yield os.pread(self._descriptor, min(_COMPRESSED_WINDOW, end - at), at)
+    if not inflater.eof or inflater.unused_data:
+        raise EOFError

@@ -6,127 +6,121 @@ if its own bytes are unchanged, and so are the 32 KiB before it that it may refe
 
 from __future__ import annotations
 
-import bisect
-import hashlib
 import itertools
-import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from manywheel.archive import blocks
-from manywheel.archive.blocks import Boundary
+from manywheel.archive.blocks import Checkpoint
 from manywheel.archive.codec import HISTORY, zlib
-from manywheel.archive.packer import BLOCK, Packed, Packer, Piece, file_windows
-from manywheel.archive.reader import ZipReader
+from manywheel.archive.packer import Packer
+from manywheel.archive.patched import Source, merged, windows
+from manywheel.archive.reader import MemberReader
+from manywheel.archive.view import MemberView
 from manywheel.archive.zipformat import DEFLATED, Member
 
-_EMPTY_FIXED_BLOCK, _EMPTY_FIXED_BLOCK_BITS = 0b010, 10
+Span = tuple[int, int]
+
+# Blocks that hold nothing, as fields: each a value and its width in bits.
+_EMPTY_FIXED_BLOCK = ((0b010, 3), (0, 7))
+# It takes 95 bits, an odd number. All three of its codes are complete, as the strictest inflaters ask.
+_EMPTY_DYNAMIC_BLOCK = (
+    *((0b100, 3), (0, 5), (1, 5), (15, 4)),  # 257 literal, 2 distance and 19 code-length codes
+    *((int(place in (2, 17)), 3) for place in range(19)),  # a 0 bit is "length 1"; a 1 bit, "many zeros"
+    *((0, 1), (1, 1), (138 - 11, 7), (1, 1), (117 - 11, 7), (0, 1)),  # literal 0 and the end have a code
+    *((0, 1), (0, 1)),  # and so have both distances
+    (1, 1),  # the end
+)
 _STORED_HEADER_BITS = 3
 _EMPTY_STORED_BODY = b"\x00\x00\xff\xff"
-_Run = tuple[Boundary, Boundary]
 
 
-class Splicer:
-    """`extract` the member, edit the file, then `pack` it."""
+class Piece(NamedTuple):
+    """Part of a deflate stream, in whole blocks and whole bytes. Nothing is done until it is iterated."""
 
-    def __init__(self, reader: ZipReader, member: Member) -> None:
-        self._reader = reader
-        self._member = member
-        self._starts: list[Boundary] = []
-        self._page_crcs: list[int] = []
-
-    def extract(self, path: Path) -> None:
-        library = blocks.native_library() if self._member.method == DEFLATED else None
-        if library:
-            crc = 0
-            with path.open("wb") as file:
-                for window in blocks.inflate_by_block(
-                    library, self._reader.compressed(self._member), self._starts
-                ):
-                    crc = zlib.crc32(window, crc)
-                    self._page_crcs += _page_crcs(window)
-                    file.write(window)
-                if (crc, file.tell()) == (self._member.crc, self._member.size):
-                    return
-        self._starts = []
-        with path.open("wb") as file:
-            file.writelines(self._reader.stream(self._member))
-
-    def pack(self, path: Path, packer: Packer, advance: Callable[[int], None]) -> Packed:
-        """The caller must inflate the result and compare its hash before relying on it."""
-        digest, crc, page_crcs = hashlib.sha256(), 0, []
-        for window in file_windows(path):
-            digest.update(window)
-            crc = zlib.crc32(window, crc)
-            page_crcs += _page_crcs(window)
-            advance(len(window))
-        size = path.stat().st_size
-        pieces: list[Piece] = []
-        with path.open("rb", buffering=0) as file:
-
-            def compress(start: int, end: int, is_last: bool) -> Piece:
-                history = os.pread(file.fileno(), min(start, HISTORY), max(0, start - HISTORY))
-                windows = (
-                    os.pread(file.fileno(), min(BLOCK, end - at), at) for at in range(start, end, BLOCK)
-                )
-                return packer.compress(windows, history, is_last)
-
-            done = 0
-            for first, last in self._reusable_runs(page_crcs):
-                if done < first.plain_offset:
-                    pieces.append(compress(done, first.plain_offset, False))
-                pieces.append(self._reuse(first.bit_offset, last.bit_offset))
-                done = last.plain_offset
-            pieces.append(compress(done, size, True))
-        return packer.joined(pieces, crc, size, digest.digest())
-
-    def _reusable_runs(self, page_crcs: list[int]) -> Iterator[_Run]:
-        """The final block is never in a run, since no boundary follows it."""
-        offsets = [boundary.plain_offset for boundary in self._starts]
-        page = 0
-        for is_same, pages in itertools.groupby(
-            old == new for old, new in zip(self._page_crcs, page_crcs, strict=False)
-        ):
-            start, page = page * HISTORY, page + len(list(pages))
-            if is_same:
-                inside = self._starts[
-                    bisect.bisect_left(offsets, start and start + HISTORY) : bisect.bisect_right(
-                        offsets, page * HISTORY
-                    )
-                ]
-                # Padding comes in even lengths, so only such a block can be put back at its old bit.
-                first = next((boundary for boundary in inside if boundary.bit_offset % 2 == 0), None)
-                if first and first.plain_offset < inside[-1].plain_offset:
-                    yield first, inside[-1]
-
-    def _reuse(self, start_bit: int, end_bit: int) -> Piece:
-        """The old bits, made to start and end on a byte by empty blocks.
-
-        They keep their place within each byte, because stored blocks among them are aligned to bytes.
-        """
-        (start, start_phase), (end, end_phase) = divmod(start_bit, 8), divmod(end_bit, 8)
-        count = start_phase // 2
-        padding = sum(_EMPTY_FIXED_BLOCK << _EMPTY_FIXED_BLOCK_BITS * n for n in range(count))
-        lead = padding.to_bytes(count, "little")  # what spills into the next byte is all zeros
-        trail = bytes(end_phase + _STORED_HEADER_BITS > 8) + _EMPTY_STORED_BODY
-
-        def windows() -> Iterator[bytes]:
-            yield lead
-            at = start
-            for window in self._reader.compressed(self._member, start):
-                part = bytearray(window[: end + 1 - at])
-                if at == start:
-                    part[0] &= 0xFF << start_phase
-                at += len(part)
-                if at > end:
-                    part[-1] &= (1 << end_phase) - 1
-                    yield bytes(part) + trail
-                    return
-                yield bytes(part)
-
-        return Piece(len(lead) + end + 1 - start + len(trail), windows)
+    fresh_size: int  # of the plain bytes that it has to compress
+    compressed: Iterable[bytes]
 
 
-def _page_crcs(window: bytes) -> list[int]:
-    view = memoryview(window)
-    return [zlib.crc32(view[at : at + HISTORY]) for at in range(0, len(view), HISTORY)]
+def splice(old: MemberView, new: Source, changed: Iterable[Span], packer: Packer) -> list[Piece]:
+    """`new` is the old member but for these spans and its length.
+
+    The caller must inflate the result and compare its hash before relying on it.
+    """
+
+    def compress(start: int, end: int, is_last: bool) -> Piece:
+        history = new.read(max(0, start - HISTORY), min(start, HISTORY))
+        return Piece(end - start, packer.compress(windows(new, start, end), history, is_last))
+
+    pieces = []
+    done = 0
+    for first, last in _reusable_runs(old, new.size, changed):
+        if done < first.plain_offset:
+            pieces.append(compress(done, first.plain_offset, False))
+        pieces.append(Piece(0, _reuse(old.reader, old.member, first.bit_offset, last and last.bit_offset)))
+        if last is None:
+            return pieces
+        done = last.plain_offset
+    return [*pieces, compress(done, new.size, True)]
+
+
+def _reusable_runs(
+    old: MemberView, new_size: int, changed: Iterable[Span]
+) -> Iterator[tuple[Checkpoint, Checkpoint | None]]:
+    """None stands for the end of the stream. No other run holds the final block: no start follows it."""
+    if old.member.method != DEFLATED:
+        return
+    shared = min(old.size, new_size)
+    start = 0
+    for end, next_start in [*merged((at, until + HISTORY) for at, until in changed), (shared, shared)]:
+        if start < min(end, shared) and (starts := old.blocks_within(start, min(end, shared))):
+            if end == old.size == new_size:
+                yield starts[0], None
+            elif len(starts) > 1:
+                yield starts[0], starts[-1]
+        start = next_start
+
+
+def _reuse(reader: MemberReader, member: Member, start_bit: int, end_bit: int | None) -> Iterator[bytes]:
+    """The old bits, made to start and end on a byte by empty blocks.
+
+    They keep their place within each byte, because stored blocks among them are aligned to bytes.
+    """
+    start, start_phase = divmod(start_bit, 8)
+    end, end_phase = divmod(8 * member.compressed_size if end_bit is None else end_bit, 8)
+    *lead, spill = _padding(start_phase)
+    yield bytes(lead)
+    at = start
+    for window in reader.compressed(member, start):
+        part = window[: end + 1 - at]
+        if at == start:
+            part = bytes([part[0] & 0xFF << start_phase | spill]) + part[1:]
+        at += len(part)
+        if at > end:
+            trail = bytes(end_phase + _STORED_HEADER_BITS > 8) + _EMPTY_STORED_BODY
+            yield part[:-1] + bytes([part[-1] & (1 << end_phase) - 1]) + trail
+            return
+        yield part
+
+
+def _padding(phase: int) -> bytes:
+    """Empty blocks that end this many bits into their last byte."""
+    bits = length = 0
+    while length % 8 != phase:
+        for value, width in _EMPTY_DYNAMIC_BLOCK if (phase - length) % 2 else _EMPTY_FIXED_BLOCK:
+            bits, length = bits | value << length, length + width
+    return bits.to_bytes(length // 8 + 1, "little")
+
+
+class PageSums:
+    """Finds what another program has changed in a file. A missed change fails the hash comparison later."""
+
+    def __init__(self, plain: Iterable[bytes]) -> None:
+        self._sums = [
+            zlib.crc32(memoryview(window)[at : at + HISTORY])
+            for window in plain
+            for at in range(0, len(window), HISTORY)
+        ]
+
+    def differences(self, other: PageSums) -> list[Span]:
+        pages = zip(itertools.count(0, HISTORY), self._sums, other._sums, strict=False)
+        return merged((at, at + HISTORY) for at, ours, theirs in pages if ours != theirs)

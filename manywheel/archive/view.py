@@ -1,38 +1,45 @@
-"""Random access to a compressed member, after the one pass that checks it."""
+"""Random access to a compressed member, and to where its deflate blocks start."""
 
 from __future__ import annotations
 
 import bisect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from manywheel.archive.reader import PLAIN_WINDOW, Checkpoint, ZipReader
+from manywheel.archive.blocks import START, Checkpoint, Notes
+from manywheel.archive.directory import damaged
+from manywheel.archive.reader import PLAIN_WINDOW, MemberReader
 from manywheel.archive.zipformat import STORED, Member
 
-# A binary's tables lie at its two ends, so these are kept as they pass.
-_KEPT_AT_START = 4 * PLAIN_WINDOW
-_WINDOWS_KEPT_AT_END = 3
+_MOST_CHECKPOINTS = 128
+_SEEKING_WINDOW = 256 << 10
+_SMALLEST_BLOCK = 512  # closer starts are not worth their memory
+_Window = tuple[int, bytes]
 
 
 class MemberView:
-    """Run `stream` to its end, then `read` anywhere. What was not kept is inflated from a checkpoint."""
+    """Give it the checkpoints of an earlier pass, or run `stream` to its end. Then `read` anywhere.
 
-    def __init__(self, reader: ZipReader, member: Member) -> None:
-        self.size = member.size
-        self._reader = reader
-        self._member = member
-        self._checkpoints = [Checkpoint(0, 0, None)]
-        self._head = bytearray()
-        self._recent: deque[tuple[int, bytes]] = deque(maxlen=_WINDOWS_KEPT_AT_END)
+    A binary's tables lie at its two ends, so it keeps `kept` bytes from the start and as many of the latest.
+    """
+
+    def __init__(
+        self, reader: MemberReader, member: Member, kept: int, checkpoints: Sequence[Checkpoint] = ()
+    ) -> None:
+        self.reader, self.member, self.size = reader, member, member.size
+        self.checkpoints = list(checkpoints or [START])
+        self._kept = kept
+        self._head: list[_Window] = []
+        self._recent: deque[_Window] = deque()
+        self._block_starts = {point.plain_offset: point.bit_offset for point in self.checkpoints}
         self._cursor: Iterator[bytes] = iter(())
         self._cursor_offset = member.size
 
     def stream(self) -> Iterator[bytes]:
+        spacing = max(PLAIN_WINDOW, self.size // _MOST_CHECKPOINTS)
         offset = 0
-        for window in self._reader.stream(self._member, self._checkpoints):
-            if offset < _KEPT_AT_START:
-                self._head += window
-            self._recent.append((offset, window))
+        for window in self.reader.stream(self.member, Notes(spacing, True, self.checkpoints.append)):
+            self._keep(offset, window)
             offset += len(window)
             yield window
 
@@ -46,24 +53,56 @@ class MemberView:
             offset = start + len(window)
         return b"".join(pieces)
 
-    def _window_at(self, offset: int) -> tuple[int, bytes | bytearray]:
-        if offset < len(self._head):
-            return 0, self._head
-        for start, window in self._recent:
+    def blocks_within(self, start: int, end: int) -> list[Checkpoint]:
+        """Block starts from `start` to `end`: the first, the last, and those between that were seen."""
+        starts = self._block_starts
+        self._window_at(end - 1)
+        at = start
+        while at < end:
+            window_start, window = self._window_at(at)
+            at = window_start + len(window)
+            if any(start <= offset <= at for offset in starts):
+                break
+        return [Checkpoint(offset, starts[offset]) for offset in sorted(starts) if start <= offset <= end]
+
+    def _window_at(self, offset: int) -> _Window:
+        for start, window in (*reversed(self._recent), *self._head):
             if start <= offset < start + len(window):
                 return start, window
         nearest = self._checkpoint_before(offset)
         if not nearest.plain_offset <= self._cursor_offset <= offset:
-            self._cursor = self._reader.resume(self._member, nearest)
+            starts = self._block_starts  # not `self`: in a cycle, our windows would wait for the collector
+            notes = Notes(
+                _SMALLEST_BLOCK, False, lambda at: starts.setdefault(at.plain_offset, at.bit_offset)
+            )
+            self._cursor = self.reader.resume(self.member, nearest, _SEEKING_WINDOW, notes)
             self._cursor_offset = nearest.plain_offset
-        while self._cursor_offset <= offset:
-            window = next(self._cursor)
-            self._recent.append((self._cursor_offset, window))
+        for window in self._cursor:
+            start = self._cursor_offset
+            self._keep(start, window)
             self._cursor_offset += len(window)
-        return self._recent[-1]
+            if offset < self._cursor_offset:
+                return start, window
+        raise damaged("is shorter than it was a moment ago", self.member.name)
+
+    def _keep(self, offset: int, window: bytes) -> None:
+        if offset < self._kept and sum(len(old) for _, old in self._head) < self._kept:
+            self._head.append((offset, window))
+            return
+        self._recent.append((offset, window))
+        while sum(len(old) for _, old in self._recent) - len(self._recent[0][1]) >= self._kept:
+            self._recent.popleft()
 
     def _checkpoint_before(self, offset: int) -> Checkpoint:
-        if self._member.method == STORED:
-            return Checkpoint(offset, offset, None)
-        after = bisect.bisect_right(self._checkpoints, offset, key=lambda point: point.plain_offset)
-        return self._checkpoints[after - 1]
+        if self.member.method == STORED:
+            return Checkpoint(offset, 8 * offset)
+        after = bisect.bisect_right(self.checkpoints, offset, key=lambda point: point.plain_offset)
+        return self.checkpoints[after - 1]
+
+
+def thinned(checkpoints: Sequence[Checkpoint], spacing: int) -> tuple[Checkpoint, ...]:
+    kept = [checkpoints[0]]
+    for point in checkpoints:
+        if point.plain_offset >= kept[-1].plain_offset + spacing:
+            kept.append(point)
+    return tuple(kept)

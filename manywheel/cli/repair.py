@@ -64,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--sysroot", metavar="DIR", help="the root of another architecture's libraries")
     add("--strip", **switch, help="remove symbol tables and debug information")
     add("--clear-execstack", **switch, help="stop libraries from asking for an executable stack")
-    add("--patcher", metavar="NAME", help="`none` makes any needed edit an error")
+    add("--patcher", metavar="auto|patchelf|none", help="what edits binaries; none makes any edit an error")
 
     add = parser.add_argument_group("other wheels and GPUs").add_argument
     add("--provider", **repeatable, metavar="DIST", help="take libraries from this installed distribution")

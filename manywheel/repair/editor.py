@@ -1,4 +1,4 @@
-"""Carrying out one binary's edit on an extracted copy."""
+"""Carrying out one binary's edit: by a few writes of our own where that is safe, else with patchelf."""
 
 from __future__ import annotations
 
@@ -6,37 +6,78 @@ import functools
 import os
 import platform
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from manywheel import process
+from manywheel.archive.patched import Patched
 from manywheel.device.rewrite import apply_trim, verify_trim
 from manywheel.elf.facts import ElfFile
-from manywheel.elf.image import FileSource
+from manywheel.elf.image import ByteSource, FileSource
+from manywheel.elf.patch import Changes, plan_writes
+from manywheel.elf.tables import Write
 from manywheel.errors import FaultError
 from manywheel.repair.plan import BinaryEdit
-from manywheel.repair.readback import Snapshot, confirm
+from manywheel.repair.readback import Snapshot, confirm, confirm_patch
 
 
-def edit_binary(path: Path, member: str, edit: BinaryEdit) -> ElfFile:
+def uses_patchelf_alone(patcher: str) -> bool:
+    return patcher in ("patchelf", "lief-patchelf") or bool(os.environ.get("MANYWHEEL_PATCHELF"))
+
+
+def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> tuple[Patched, ElfFile] | None:
+    """The result and its facts, confirmed as for `edit_binary`. None if the edit needs a file."""
+    writes = None if edit.strip or edit.trim else _native_writes(source, edit)
+    if writes is None:
+        return None
+    patched = Patched(source, writes)
+    return patched, confirm_patch(source, patched, edit, member)
+
+
+def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool) -> ElfFile:
     """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
     kept_code = apply_trim(path, edit.trim) if edit.trim else b""
-    before = Snapshot.of(path, member)
+    with FileSource(path) as source:
+        before = Snapshot.of(source, member)
     # Stripping comes first: strip does not understand the layout that patchelf leaves.
     if edit.strip:
         process.run(
             [_strip_program(before.elf), "--strip-all", path], file=member, fix="repair without --strip"
         )
-    if edit.rpath and before.elf.rpath is not None and before.elf.runpath is not None:
-        # Asked to set the path of a file that has both tags, patchelf would leave the stale one in.
-        process.run([_patchelf_program(), "--remove-rpath", path], file=member)
-    if arguments := _patchelf_arguments(edit, before.elf):
-        process.run([_patchelf_program(), *arguments, path], file=member)
-    after = Snapshot.of(path, member)
-    confirm(before, after, edit, member)
-    if edit.trim:
-        with FileSource(path) as source:
+    naming = replace(edit, strip=False, trim=None)
+    if naming and (patchelf_alone or not _patch_file(path, member, naming)):
+        _run_patchelf(path, member, edit, before.elf)
+    with FileSource(path) as source:
+        after = Snapshot.of(source, member)
+        confirm(before, after, edit, member)
+        if edit.trim:
             verify_trim(source, after.elf.section_spans, edit.trim, kept_code)
     return after.elf
+
+
+def _native_writes(source: ByteSource, edit: BinaryEdit) -> list[Write] | None:
+    rpath = None if edit.rpath is None else ":".join(edit.rpath)
+    changes = Changes(edit.soname, edit.replace_needed, edit.remove_needed, rpath, edit.clear_execstack)
+    return plan_writes(source, changes)
+
+
+def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
+    with FileSource(path) as source:
+        result = patch_binary(source, member, edit)
+    if result:
+        with path.open("r+b") as file:
+            for change in result[0].difference.changes:
+                file.seek(change.offset)
+                file.write(change.new)
+    return bool(result)
+
+
+def _run_patchelf(path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> None:
+    if edit.rpath and elf.rpath is not None and elf.runpath is not None:
+        # Asked to set the path of a file that has both tags, patchelf would leave the stale one in.
+        process.run([_patchelf_program(), "--remove-rpath", path], file=member)
+    arguments = _patchelf_arguments(edit, elf)
+    process.run([_patchelf_program(), *arguments, path], file=member)
 
 
 def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
@@ -55,7 +96,7 @@ def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
         raise FaultError.of("tool-failed", "patchelf cannot handle a library name that starts with '@'")
     # New segments must suit the largest pages that the file was linked for, whatever this machine's are.
     page_size = min(max(0x1000, *(load.alignment for load in elf.loads)), 0x10000)
-    return arguments and ["--page-size", str(page_size), *arguments]
+    return ["--page-size", str(page_size), *arguments]
 
 
 def _patchelf_program() -> str:

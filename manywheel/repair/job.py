@@ -10,8 +10,9 @@ from manywheel.cores import usable_cores
 from manywheel.errors import FaultError, ManywheelError
 from manywheel.inventory import take_inventory
 from manywheel.progress import SILENT, Progress
-from manywheel.repair.apply import WheelBuilder, windows_of
+from manywheel.repair.apply import WheelBuilder
 from manywheel.repair.options import RepairOptions
+from manywheel.repair.packing import windows_of
 from manywheel.repair.planner import plan_repair
 from manywheel.repair.report import RepairReport
 

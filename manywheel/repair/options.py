@@ -43,7 +43,7 @@ class RepairOptions(WheelPromises):
 
     strip: bool = False
     clear_execstack: bool = False
-    patcher: str = "patchelf"
+    patcher: str = "auto"
 
     local_version: str | None = None
     build_tag: str | None = None
@@ -68,8 +68,8 @@ class RepairOptions(WheelPromises):
             yield f"--plat {self.plat} is not a Linux platform tag such as manylinux_2_28_x86_64, nor auto"
         if self.zip_compression_level not in (None, *range(-1, 10)):
             yield f"the compression level must be 0 to 9, not {self.zip_compression_level}"
-        if self.patcher not in ("patchelf", "lief-patchelf", "none"):
-            yield f"--patcher must be patchelf or none, not {self.patcher}"
+        if self.patcher not in ("auto", "patchelf", "lief-patchelf", "none"):
+            yield f"--patcher must be auto, patchelf or none, not {self.patcher}"
         if self.runtime not in ("auto", "link", "bundle", "bundle-all"):
             yield f"--runtime must be auto, link, bundle or bundle-all, not {self.runtime}"
         if self.ptx not in ("auto", "keep", "strip"):

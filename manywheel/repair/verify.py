@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from manywheel.archive.packer import Packed
+from manywheel.archive.patched import Difference
 from manywheel.archive.reader import ZipReader
-from manywheel.cores import run_all
+from manywheel.archive.zipformat import Member
 from manywheel.elf.facts import ElfFile
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error
 from manywheel.loader.layout import Binary, Environment, Layout
 from manywheel.loader.search import find_cold
-from manywheel.progress import Progress
 from manywheel.repair.plan import Plan
 
 _FIX = "no wheel was written; please report this"
@@ -46,27 +46,40 @@ def verify_closure(plan: Plan, edited: Mapping[str, ElfFile]) -> None:
         raise FaultError(*problems)
 
 
-def verify_archive(
-    path: Path, written: Mapping[str, Packed], fresh: Sequence[str], threads: int, progress: Progress
-) -> None:
-    """Read the directory, and inflate all that we compressed. Copied members were checked on the way in."""
-    progress.stage("verifying", sum(written[name].size for name in fresh))
+def verify_member(
+    windows: Iterable[bytes], name: str, expected: bytes, difference: Difference | None
+) -> bytes:
+    """`windows` inflate a member of the draft. Returns its hash.
+
+    With a difference, `expected` is the hash before the edit. The member must hold each change, and have
+    that hash once they are undone. So the original need not be inflated again to learn what is right.
+    """
+    digest = hashlib.sha256()
+    compared = hashlib.sha256() if difference else digest
+    offset = 0
+    with _blaming_the_output():
+        for window in windows:
+            digest.update(window)
+            if difference:
+                if (old := difference.undo(offset, window)) is None:
+                    raise InputError.of("bad-archive", "lacks a part of its edit", file=name)
+                compared.update(old)
+            offset += len(window)
+        if compared.digest() != expected:
+            raise InputError.of("bad-archive", "does not match its hash", file=name)
+    return digest.digest()
+
+
+def verify_directory(path: Path, written: Sequence[Member]) -> None:
+    """Installers will find each member where it was verified. Copied members were checked on the way in."""
+    with _blaming_the_output(), ZipReader(path) as reader:
+        if reader.members != written:
+            raise InputError.of("bad-archive", "the directory is not what was written")
+
+
+@contextlib.contextmanager
+def _blaming_the_output() -> Iterator[None]:
     try:
-        with ZipReader(path) as reader:
-            members = {member.name: member for member in reader.members}
-            if [(n, m.crc, m.size) for n, m in members.items()] != [
-                (n, p.crc, p.size) for n, p in written.items()
-            ]:
-                raise InputError.of("bad-archive", "the directory is not what was written")
-
-            def check(name: str) -> None:
-                digest = hashlib.sha256()
-                for window in reader.stream(members[name]):
-                    digest.update(window)
-                    progress.advance(len(window))
-                if digest.digest() != written[name].sha256:
-                    raise InputError.of("bad-archive", "does not match its hash", file=name)
-
-            run_all(check, fresh, threads)
+        yield
     except InputError as problem:
         raise FaultError.of("bad-output", f"the new wheel does not read back: {problem}", fix=_FIX) from None

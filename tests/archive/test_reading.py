@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from manywheel.archive import blocks
 from manywheel.archive.headers import Headers
 from manywheel.archive.reader import ZipReader
 from manywheel.archive.view import MemberView
@@ -20,12 +21,21 @@ def zipped(path, content, method=zipfile.ZIP_DEFLATED):
     return path
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED])
-def test_a_view_reads_anywhere_after_one_pass(tmp_path, method):
+@pytest.mark.parametrize(
+    ("method", "library"),
+    [
+        (zipfile.ZIP_DEFLATED, blocks.native_library),
+        (zipfile.ZIP_DEFLATED, lambda: blocks.Library("libz.so.1", "")),
+        (zipfile.ZIP_DEFLATED, lambda: None),
+        (zipfile.ZIP_STORED, blocks.native_library),
+    ],
+)
+def test_a_view_reads_anywhere_after_one_pass(tmp_path, monkeypatch, method, library):
+    monkeypatch.setattr(blocks, "native_library", library)
     rng = random.Random(1)
-    content = b"".join(rng.randbytes(400_000) + bytes(rng.choice([0, 100_000, 5_000_000])) for _ in range(24))
+    content = b"".join(rng.randbytes(400_000) + bytes(rng.choice([0, 100_000, 5_000_000])) for _ in range(12))
     with ZipReader(zipped(tmp_path / "a.zip", content, method)) as reader:
-        view = MemberView(reader, reader.members[0])
+        view = MemberView(reader, reader.members[0], 2 << 20)
         windows = list(view.stream())
         assert b"".join(windows) == content
         assert max(map(len, windows)) <= 2 << 20

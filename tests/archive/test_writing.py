@@ -1,27 +1,30 @@
+import hashlib
 import random
 import zipfile
 import zlib
 
 import pytest
 
-from manywheel.archive.packer import BLOCK, Packed, Packer
+from manywheel.archive.packer import BLOCK, Packer, Tally
 from manywheel.archive.reader import ZipReader
-from manywheel.archive.writer import ZipWriter
+from manywheel.archive.writer import Packed, ZipWriter
+from manywheel.archive.zipformat import Member
 from manywheel.cores import usable_cores
 from tests.support.tools import run, tool
 
 
 @pytest.mark.parametrize("size", [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK, 3 * BLOCK + 17])
-def test_packed_bytes_depend_on_neither_threads_nor_windows(tmp_path, size):
+def test_packed_bytes_depend_on_neither_threads_nor_windows(size):
     content = (random.Random(size).randbytes(20_000) * 200)[:size]
     streams = set()
-    for threads, window in ((1, BLOCK * 8), (4, 70_001)):
-        with Packer(6, threads, tmp_path) as packer:
-            packed = packer.pack(content[at : at + window] for at in range(0, size, window))
-            streams.add(b"".join(packed.compressed()))
+    for threads, window in ((1, BLOCK * 8), (4, 70_001), (2, BLOCK)):
+        with Packer(6, threads) as packer:
+            tally = Tally()
+            windows = tally.over(content[at : at + window] for at in range(0, size, window))
+            streams.add(b"".join(packer.compress(windows)))
     (stream,) = streams
     assert zlib.decompress(stream, -15) == content
-    assert (packed.crc, packed.size, packed.compressed_size) == (zlib.crc32(content), size, len(stream))
+    assert (tally.crc, tally.sha256) == (zlib.crc32(content), hashlib.sha256(content).digest())
     assert len(stream) < 20_000 + size // 50  # each block refers back into the one before
 
 
@@ -29,7 +32,7 @@ class SparseFile:
     """Skips over zeros, so that gigabytes cost no disk."""
 
     def __init__(self, file):
-        self.file, self.flush = file, file.flush
+        self.file, self.flush, self.fileno = file, file.flush, file.fileno
 
     def write(self, data):
         if data is ZEROS:
@@ -46,16 +49,18 @@ def test_sizes_and_offsets_past_4_gib(tmp_path):
     for _ in range(count):
         crc = zlib.crc32(ZEROS, crc)
     size = count * len(ZEROS)
-    with (tmp_path / "a.zip").open("wb") as file, Packer(6, 1, tmp_path) as packer:
+    with (tmp_path / "a.zip").open("wb") as file:
         writer = ZipWriter(SparseFile(file))
-        writer.add("huge", Packed(0, crc, size, size, b"", lambda: [ZEROS] * count), 0o644, 0x210000)
-        writer.add("after", packer.pack([b"the end"]), 0o755, 0x210000)
+        writer.add("huge", Packed(0, size, [ZEROS] * count, lambda: crc), 0o644, 0x210000)
+        like = Member("", b"", 0, zlib.crc32(b"the end"), 7, 7, 0, 0, 0)
+        writer.copy("after", like, [b"the end"], 0o755, 0x210000)
         writer.finish()
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
         assert archive.getinfo("huge").file_size == size
         assert archive.read("after") == b"the end"
     assert run(tool("unzip"), "-p", tmp_path / "a.zip", "after").stdout == "the end"
     with ZipReader(tmp_path / "a.zip") as reader:
+        assert reader.members == writer.members
         assert sum(map(len, reader.stream(reader.members[0]))) == size
         assert reader.read(reader.members[1]) == b"the end"
 

@@ -139,16 +139,24 @@ def test_an_editor_that_goes_wrong_is_caught(project, script, cause):
     assert os.listdir(project.root / "wheelhouse") == os.listdir(project.root / "tmp") == []
 
 
-def test_each_binary_is_edited_once_by_the_packaged_patchelf(project):
+def test_patchelf_is_the_packaged_one_and_runs_once_for_each_binary(project):
     project.extension(needs=[project.library("liba.so", needs=[project.library("libb.so")])])
     spy = project.root / "bin/patchelf"
     spy.parent.mkdir()
     spy.write_text(f'#!/bin/sh\necho run >> {project.root}/log\nexec {tool("patchelf")} "$@"\n')
     spy.chmod(0o755)
-    project.repair(env={"PATH": f"{spy.parent}:{os.environ['PATH']}"})
+    ours = project.repair()["path"].read_bytes()
+    on_path = {"PATH": f"{spy.parent}:{os.environ['PATH']}"}
+    packaged = project.repair("--patcher", "patchelf", env=on_path)["path"].read_bytes()
     assert not (project.root / "log").exists()
-    project.repair(env={"MANYWHEEL_PATCHELF": spy})
+    assert project.repair(env={"MANYWHEEL_PATCHELF": spy})["path"].read_bytes() == packaged != ours
     assert (project.root / "log").read_text() == "run\n" * 3
+
+
+def test_an_edit_that_is_not_known_to_be_safe_goes_to_patchelf(project):
+    project.program("p/run", "-no-pie", needs=[project.library("liba.so")], rpath="")
+    wheel = project.repair(env={"LD_LIBRARY_PATH": project.lib})["path"]
+    assert run(project.install(wheel).site / "p/run").stdout == "1 0"
 
 
 @pytest.mark.parametrize("has_header", [True, False])

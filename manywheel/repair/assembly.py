@@ -1,0 +1,154 @@
+"""Filling the draft: members are prepared ahead, written in order, and inflated again behind the writer."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import BinaryIO
+
+from manywheel.archive.packer import DEFAULT_LEVEL, Packer
+from manywheel.archive.reader import PLAIN_WINDOW, MemberReader, ZipReader
+from manywheel.archive.record import format_record
+from manywheel.archive.writer import ZipWriter
+from manywheel.archive.zipformat import STORED, Member, dos_timestamp
+from manywheel.cores import Workers
+from manywheel.elf.facts import ElfFile
+from manywheel.inventory import WheelFile
+from manywheel.progress import Progress
+from manywheel.repair.options import RepairOptions
+from manywheel.repair.packing import LARGE, Preparer, Ready
+from manywheel.repair.plan import Plan, PlannedFile
+from manywheel.repair.verify import verify_member
+
+_BUDGET = 64 << 20  # of memory, for the members ahead of the writer and behind it
+_LEAST_CHARGE = 256 << 10
+_Named = tuple[str, PlannedFile]
+
+
+def assemble(
+    reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress, draft: BinaryIO
+) -> tuple[list[Member], dict[str, ElfFile]]:
+    """Returns the members and the edited binaries' facts, once all but the copies have been verified."""
+    level = options.zip_compression_level
+    with (
+        Packer(DEFAULT_LEVEL if level in (None, -1) else level or 0, threads) as packer,
+        Workers(threads) as workers,
+    ):
+        assembly = _Assembly(reader, options, Preparer(reader, packer, options), workers, progress, draft)
+        return assembly.run(plan)
+
+
+class _Assembly:
+    def __init__(
+        self,
+        reader: ZipReader,
+        options: RepairOptions,
+        preparer: Preparer,
+        workers: Workers,
+        progress: Progress,
+        draft: BinaryIO,
+    ) -> None:
+        self._reader = reader
+        self._preparer = preparer
+        self._workers = workers
+        self._progress = progress
+        self._writer = ZipWriter(draft)
+        self._read_back = MemberReader(draft.fileno())
+        self._may_copy = options.zip_compression_level is None
+        epoch = options.source_date_epoch
+        self._fixed_time = None if epoch is None else dos_timestamp(epoch)
+        # New files take the time of the build, never of the repair.
+        self._build_time = next(m.timestamp for m in reader.members if m.name.endswith(".dist-info/WHEEL"))
+
+        self._waiting: deque[_Named] = deque()
+        self._preparing: deque[tuple[Future[Ready | None], int]] = deque()  # each with its charge
+        self._verifying: dict[str, tuple[Future[bytes], int]] = {}
+        self._charged = 0
+        self._changed_size = 1
+        self._hashes: dict[str, bytes] = {}
+        self._edited: dict[str, ElfFile] = {}
+
+    def run(self, plan: Plan) -> tuple[list[Member], dict[str, ElfFile]]:
+        groups = [
+            (kind, list(files)) for kind, files in itertools.groupby(plan.files.items(), self._is_copied)
+        ]
+        self._waiting.extend(item for is_copied, files in groups if not is_copied for item in files)
+        self._changed_size += sum(file.size for _, file in self._waiting)
+        self._progress.stage("writing and verifying", sum(file.size for file in plan.files.values()))
+        for is_copied, files in groups:
+            self._prepare_ahead()
+            if is_copied:
+                self._copy(files)
+            else:
+                for name, file in files:
+                    self._write(name, file)
+        self._collect(list(self._verifying))
+
+        name = f"{plan.dist_info}/RECORD"
+        rows = ((member.name, self._hashes[member.name], member.size) for member in self._writer.members)
+        record = PlannedFile(format_record(rows, name))
+        self._waiting.append((name, record))
+        self._write(name, record)
+        self._writer.finish()
+        self._collect([name])
+        return self._writer.members, self._edited
+
+    def _is_copied(self, item: _Named) -> bool:
+        _, file = item
+        if not self._may_copy or not isinstance(file.source, WheelFile) or file.edit:
+            return False
+        return file.source.member.method != STORED or not file.size
+
+    def _copy(self, files: list[_Named]) -> None:
+        sources = [file.source for _, file in files if isinstance(file.source, WheelFile)]
+        stored = self._reader.compressed_each(source.member for source in sources)
+        for (name, file), source, (member, content) in zip(files, sources, stored, strict=True):
+            compressed = self._reader.compressed(member) if content is None else (content,)
+            self._writer.copy(
+                name, member, compressed, file.permissions, self._fixed_time or member.timestamp
+            )
+            self._hashes[name] = source.sha256
+        self._progress.advance(sum(source.member.size for source in sources))
+
+    def _prepare_ahead(self) -> None:
+        self._collect([name for name, (future, _) in self._verifying.items() if future.done()])
+        while self._waiting:
+            name, file = self._waiting[0]
+            charge = min(_LEAST_CHARGE + file.size, LARGE)
+            if self._charged + charge <= _BUDGET and not (self._preparing and self._workers.count == 1):
+                self._preparing.append((self._workers.submit(self._preparer.early, name, file), charge))
+                self._charged += charge
+                self._waiting.popleft()
+            elif self._preparing:
+                return
+            else:
+                self._collect([next(iter(self._verifying))])
+
+    def _write(self, name: str, file: PlannedFile) -> None:
+        self._prepare_ahead()
+        future, charge = self._preparing.popleft()
+        own_time = file.source.member.timestamp if isinstance(file.source, WheelFile) else self._build_time
+        early = future.result()
+        with contextlib.nullcontext(early) if early else self._preparer.in_turn(name, file) as ready:
+            member = self._writer.add(name, ready.packed, file.permissions, self._fixed_time or own_time)
+        if ready.elf:
+            self._edited[name] = ready.elf
+        plain = self._workers.paced(self._counted(member), member.size / self._changed_size)
+        verified = self._workers.submit(verify_member, plain, name, ready.sha256(), ready.difference)
+        held = ready.difference.held_bytes if ready.difference else 0
+        self._verifying[name] = verified, held + min(_LEAST_CHARGE + member.size, 4 * PLAIN_WINDOW)
+        self._charged += self._verifying[name][1] - charge
+
+    def _counted(self, member: Member) -> Iterator[bytes]:
+        for window in self._read_back.stream(member):
+            self._progress.advance(len(window))
+            yield window
+
+    def _collect(self, names: Iterable[str]) -> None:
+        for name in names:
+            future, charge = self._verifying.pop(name)
+            self._hashes[name] = future.result()
+            self._charged -= charge

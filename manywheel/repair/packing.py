@@ -1,0 +1,133 @@
+"""Getting one new or changed member ready to be written: edited, confirmed, and compressed or spliced."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from manywheel.archive.packer import Packer, Tally, file_windows
+from manywheel.archive.patched import Difference, Patched, windows
+from manywheel.archive.reader import ZipReader
+from manywheel.archive.splice import PageSums, splice
+from manywheel.archive.view import MemberView
+from manywheel.archive.writer import Packed
+from manywheel.elf.facts import ElfFile
+from manywheel.elf.image import ByteSource, BytesSource, FileSource
+from manywheel.inventory import WheelFile
+from manywheel.repair.editor import edit_binary, patch_binary, uses_patchelf_alone
+from manywheel.repair.options import RepairOptions
+from manywheel.repair.plan import PlannedFile
+
+LARGE = 24 << 20  # no more than this is compressed into memory
+_KEPT = 8 << 20
+
+
+class Ready(NamedTuple):
+    packed: Packed
+    sha256: Callable[[], bytes]  # known once it is written; if there is a difference, the hash before it
+    elf: ElfFile | None = None
+    difference: Difference | None = None
+
+
+def windows_of(reader: ZipReader, file: PlannedFile) -> Iterable[bytes]:
+    if isinstance(file.source, WheelFile):
+        return reader.stream(file.source.member)
+    return [file.source] if isinstance(file.source, bytes) else file_windows(file.source)
+
+
+class Preparer:
+    def __init__(self, reader: ZipReader, packer: Packer, options: RepairOptions) -> None:
+        self._reader = reader
+        self._packer = packer
+        self._may_splice = options.zip_compression_level is None
+        self._patchelf_alone = uses_patchelf_alone(options.patcher)
+
+    def early(self, name: str, file: PlannedFile) -> Ready | None:
+        """On any thread, before its turn. The result holds little memory and no disk.
+
+        None for a large file that has to be read whole. Those wait for their turn, so that patchelf and the
+        disk hold one at a time.
+        """
+        if file.edit and not self._patchelf_alone and (view := self._spliceable(file)):
+            result = patch_binary(view, name, file.edit)
+            if result:
+                return self._spliced_patch(view, file, *result)
+        if file.size > LARGE:
+            return None
+        with self.in_turn(name, file) as ready:
+            return ready._replace(packed=ready.packed._replace(compressed=list(ready.packed.compressed)))
+
+    @contextlib.contextmanager
+    def in_turn(self, name: str, file: PlannedFile) -> Iterator[Ready]:
+        """The result is compressed as it is written, inside the `with`."""
+        if not file.edit:
+            yield self._compressed(windows_of(self._reader, file), file.size)
+            return
+        if not self._patchelf_alone and not self._spliceable(file):  # else `early` has tried this
+            with self._opened(file) as source:
+                if result := patch_binary(source, name, file.edit):
+                    patched, elf = result
+                    yield self._compressed_patch(file, patched)._replace(elf=elf)
+                    return
+        with tempfile.TemporaryDirectory(prefix="manywheel-") as folder:
+            path = Path(folder, "binary")  # never a name from the wheel, which could read as an option
+            with path.open("wb") as extracted:
+                extracted.writelines(windows_of(self._reader, file))
+            view = self._spliceable(file)
+            with FileSource(path) as source:
+                old_sums = view and PageSums(windows(source))
+            elf = edit_binary(path, name, file.edit, self._patchelf_alone)
+            with FileSource(path) as source:
+                if view and old_sums:
+                    yield self._spliced_file(view, old_sums, source)._replace(elf=elf)
+                else:
+                    yield self._compressed(windows(source), source.size)._replace(elf=elf)
+
+    def _spliceable(self, file: PlannedFile) -> MemberView | None:
+        return self._view(file.source) if self._may_splice and isinstance(file.source, WheelFile) else None
+
+    def _view(self, source: WheelFile) -> MemberView:
+        return MemberView(self._reader, source.member, _KEPT, source.checkpoints)
+
+    def _opened(self, file: PlannedFile) -> contextlib.AbstractContextManager[ByteSource]:
+        if isinstance(file.source, Path):
+            return FileSource(file.source)
+        source = BytesSource(file.source) if isinstance(file.source, bytes) else self._view(file.source)
+        return contextlib.nullcontext(source)
+
+    def _compressed(self, plain: Iterable[bytes], size: int) -> Ready:
+        tally = Tally()
+        packed = Packed(
+            self._packer.method, size, self._packer.compress(tally.over(plain)), lambda: tally.crc
+        )
+        return Ready(packed, lambda: tally.sha256)
+
+    def _compressed_patch(self, file: PlannedFile, patched: Patched) -> Ready:
+        ready = self._compressed(windows(patched), patched.size)
+        if isinstance(source := file.source, WheelFile):  # a view checks no CRC, so hold it to the first pass
+            return Ready(ready.packed, lambda: source.sha256, difference=patched.difference)
+        return ready
+
+    def _spliced_patch(self, view: MemberView, file: PlannedFile, patched: Patched, elf: ElfFile) -> Ready:
+        assert isinstance(file.source, WheelFile)
+        difference, old_hash = patched.difference, file.source.sha256
+        pieces = splice(view, patched, [(at.offset, at.end) for at in difference.changes], self._packer)
+        fits = sum(piece.fresh_size for piece in pieces) <= LARGE
+        # Once the fresh pieces are compressed, nothing holds on to the view.
+        parts = [
+            list(piece.compressed) if fits and piece.fresh_size else piece.compressed for piece in pieces
+        ]
+        crc = difference.crc_after(view.member.crc)
+        packed = Packed(self._packer.method, patched.size, itertools.chain(*parts), lambda: crc)
+        return Ready(packed, lambda: old_hash, elf, difference)
+
+    def _spliced_file(self, view: MemberView, old_sums: PageSums, source: FileSource) -> Ready:
+        tally = Tally()
+        changed = old_sums.differences(PageSums(tally.over(windows(source))))
+        parts = (piece.compressed for piece in splice(view, source, changed, self._packer))
+        packed = Packed(self._packer.method, source.size, itertools.chain(*parts), lambda: tally.crc)
+        return Ready(packed, lambda: tally.sha256)

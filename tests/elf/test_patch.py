@@ -1,0 +1,241 @@
+"""Our own edits, held against ld.so, readelf, pyelftools, and the tools that may meet the file later."""
+
+import contextlib
+import itertools
+import re
+import struct
+
+import pytest
+from elftools.elf.elffile import ELFFile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from manywheel.archive.patched import Patched
+from manywheel.elf.image import BytesSource, DamagedElfError
+from manywheel.elf.reader import read_elf
+from manywheel.errors import FaultError, ManywheelError
+from manywheel.repair.editor import patch_binary
+from manywheel.repair.plan import BinaryEdit
+from manywheel.repair.readback import confirm_patch
+from tests.support.project import dynamic
+from tests.support.tools import run, tool
+
+LONG = "$ORIGIN/" + "x" * 200
+RENAMED = {"libb.so": "libb-0123456789.so"}
+
+
+def patch(path, **edit):
+    """Returns how many bytes the file gained."""
+    before = path.read_bytes()
+    patched, _ = patch_binary(BytesSource(before), path.name, BinaryEdit(**edit))
+    path.write_bytes(patched.read(0, patched.size))
+    assert_sound(path)
+    return patched.size - len(before)
+
+
+def assert_sound(path):
+    assert run("readelf", "-aW", path).stderr == ""
+    with path.open("rb") as file:
+        elf = ELFFile(file)
+        loads = [segment.header for segment in elf.iter_segments("PT_LOAD")]
+        assert all((load.p_vaddr - load.p_offset) % load.p_align == 0 for load in loads)
+        assert all(low.p_vaddr + low.p_memsz <= high.p_vaddr for low, high in itertools.pairwise(loads))
+        assert elf["e_phoff"] == elf["e_ehsize"]  # where older kernels tell a program that they are
+        for section in elf.iter_sections():
+            if section["sh_flags"] & 2 and section["sh_size"] and section["sh_type"] != "SHT_NOBITS":
+                assert list(elf.address_offsets(section["sh_addr"], section["sh_size"])) == [
+                    section["sh_offset"]
+                ]
+
+
+def segment_count(path):
+    with path.open("rb") as file:
+        return ELFFile(file).num_segments()
+
+
+def chain(project, *flags, program_flags=()):
+    """A program needs liba, which needs a version of a function in libb. Neither has a search path."""
+    (project.root / "versions").write_text("V1 { global: *_value; };")
+    versioned = [*flags, f"-Wl,--version-script={project.root}/versions"]
+    b = project.library("libb.so", *versioned)
+    a = project.library("liba.so", *versioned, needs=[b], rpath="", code="__thread int n; char big[99999];")
+    program = project.program("run", *flags, *program_flags, needs=[a], rpath="")
+    return program.rename(project.lib / "run"), a, b
+
+
+def launcher(architecture):
+    qemu = {"i686": "i386"}.get(architecture, architecture)
+    return [tool(f"qemu-{qemu}"), "-L", f"/usr/{architecture}-linux-gnu"] if architecture else []
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags", "program_flags"),
+    [
+        ("gcc", "", ""),
+        ("gcc", "-Wl,--hash-style=both,-z,max-page-size=0x200000,-z,noseparate-code", ""),
+        ("gcc", "-fuse-ld=gold -g", ""),
+        ("gcc", "-fuse-ld=lld -B/usr/lib/llvm-15/bin", "-fuse-ld=bfd"),
+        ("musl-gcc", "", ""),
+        ("aarch64-linux-gnu-gcc", "", ""),
+        ("s390x-linux-gnu-gcc", "-Wl,--hash-style=sysv", ""),
+        ("i686-linux-gnu-gcc", "", ""),
+    ],
+)
+def test_longer_names_load_and_survive_other_tools(project, compiler, flags, program_flags):
+    project.cc = compiler
+    if "lld" in flags:
+        tool("ld.lld-15")
+    program, a, b = chain(project, *flags.split(), program_flags=program_flags.split())
+    architecture = compiler.partition("-")[0] if "linux" in compiler else ""
+    command = [*launcher(architecture), program]
+    build_ids = re.findall("Build ID.*", run("readelf", "-n", program, a, b).stdout)
+
+    b = b.rename(b.with_name(RENAMED["libb.so"]))
+    patch(b, soname=b.name)
+    patch(a, replace_needed=RENAMED, rpath=("$ORIGIN",))
+    patch(program, rpath=(LONG, "$ORIGIN"))
+    assert run(*command).stdout == "2 0"
+    assert (dynamic(b, "SONAME"), dynamic(a, "RPATH")) == ([b.name], ["$ORIGIN"])
+    assert f"File: {b.name}" in run("readelf", "-VW", a).stdout
+    assert re.findall("Build ID.*", run("readelf", "-n", program, a, b).stdout) == build_ids
+
+    count = segment_count(a)
+    assert 0 < patch(a, rpath=(LONG, "$ORIGIN")) < 2000
+    assert segment_count(a) == count
+    assert run(*command).stdout == "2 0"
+
+    edited = {path: path.read_bytes() for path in (program, a, b)}
+    strip = f"{architecture}-linux-gnu-strip" if architecture else "strip"
+    for later in ([strip], ["llvm-strip"], ["patchelf", "--add-rpath", "/" + "y" * 300]):
+        for path, content in edited.items():
+            path.write_bytes(content)
+            assert run(tool(later[0]), *later[1:], path).stderr == ""
+            assert not read_elf(BytesSource(path.read_bytes())).misaligned_loads
+        assert run(*command).stdout == "2 0", later
+
+
+def test_gdb_stops_in_an_edited_library(project):
+    program, a, _ = chain(project, "-g")
+    for path in (program, a):
+        patch(path, rpath=("$ORIGIN",))
+    steps = ["set debuginfod enabled off", "set breakpoint pending on", "break a_value", "run", "backtrace"]
+    done = run(tool("gdb"), "-nx", "-batch", *(f"-ex={step}" for step in steps), program)
+    assert re.search(r"#0 +a_value .*\n#1 .* main ", done.stdout)
+    assert "warning: Loadable section" not in done.stderr
+
+
+def test_a_file_that_patchelf_has_edited_grows_where_it_ends(project):
+    program, a, _ = chain(project)
+    for path in (program, a):
+        run(tool("patchelf"), "--set-rpath", "/build", path)
+        count = segment_count(path)
+        patch(path, rpath=(LONG, "$ORIGIN"))
+        assert segment_count(path) == count
+    assert run(program).stdout == "2 0"
+
+
+def test_what_fits_is_changed_in_place_and_leaves_no_trace(project):
+    b, unused = project.library("libb.so"), project.library("libunused.so")
+    flags = ["-Wl,-z,execstack", f"-L{project.lib}", "-lunused"]
+    a = project.library("liba.so", *flags, needs=[b], rpath="/a/build/folder")
+    program = project.program("run", "-no-pie", needs=[a]).rename(project.lib / "run")
+    assert patch(program, rpath=("$ORIGIN",)) == 0
+    unused.unlink()
+    b.rename(b.with_name("b.so"))
+    edit = {
+        "remove_needed": ("libunused.so",),
+        "replace_needed": {"libb.so": "b.so"},
+        "clear_execstack": True,
+    }
+    assert patch(a, rpath=("$ORIGIN",), **edit) == 0
+    assert (dynamic(a, "RPATH"), dynamic(a, "RUNPATH")) == (["$ORIGIN"], [])
+    assert dynamic(a, "NEEDED") == ["b.so", "libc.so.6"]
+    assert re.search(r"GNU_STACK.* RW  ", run("readelf", "-lW", a).stdout)
+    assert b"folder" not in a.read_bytes()
+    assert run(program).stdout == "2 0"
+    assert patch(a, rpath=()) == 0
+    assert dynamic(a, "RPATH") == []
+
+
+@pytest.mark.parametrize("sharer", ["symbol", "version", "needed", "filter", "longer string"])
+def test_a_string_that_another_name_shares_is_left_alone(project, sharer):
+    (project.root / "versions").write_text("shared { global: *_value; };")
+    how = {
+        "symbol": {"code": "int shared;"},
+        "needed": {"needs": [project.library("libb.so", soname="shared")]},
+        "longer string": {"soname": "x/build/shared"},
+    }
+    flags = {"version": [f"-Wl,--version-script={project.root}/versions"], "filter": ["-Wl,-f,shared"]}
+    a = project.library("liba.so", *flags.get(sharer, []), rpath="/build/shared", **how.get(sharer, {}))
+    with a.open("rb") as file:
+        assert ELFFile(file).get_section_by_name(".dynstr").data().count(b"shared\0") == 1
+
+    def mentions():
+        lines = run("readelf", "-dVW", "--dyn-syms", a).stdout.splitlines()
+        return [line for line in lines if "shared" in line and "PATH" not in line]
+
+    before = mentions()
+    assert patch(a, rpath=("$ORIGIN",)) > 0
+    assert mentions() == before != []
+
+
+def test_unusual_files_are_left_to_patchelf(project):
+    note = '__attribute__((section(".note.own"), used, aligned(4))) static const int own[] = {0, 0, 1};'
+    with_note = project.library("libn.so", code=note).read_bytes()
+    plain = project.library("liba.so").read_bytes()
+    without_sections = plain[:0x28] + bytes(8) + plain[0x30:]
+    edit = BinaryEdit(rpath=(LONG,))
+    assert patch_binary(BytesSource(plain), "a", edit)
+    fixed_address = project.program("run", "-no-pie").read_bytes()
+    for content in (with_note, fixed_address, without_sections, plain + b"a payload"):
+        assert patch_binary(BytesSource(content), "a", edit) is None
+
+
+@pytest.mark.parametrize(
+    ("section", "cause"),
+    [
+        (".text", "contents of .text"),
+        (".gnu.hash", "contents of .gnu.hash"),
+        (".rela.dyn", "contents of .rela.dyn"),
+        (".note.gnu.build-id", "contents of .note"),
+        (".dynamic", "other dynamic entries"),
+    ],
+)
+def test_a_stray_write_is_caught(project, section, cause):
+    path = project.library("liba.so")
+    original, edit = BytesSource(path.read_bytes()), BinaryEdit(rpath=(LONG,))
+    good, elf = patch_binary(original, "a", edit)
+    start, _ = elf.section_spans[section]
+    writes = [(change.offset, change.new) for change in good.difference.changes]
+    with pytest.raises(FaultError, match=cause):
+        confirm_patch(
+            original,
+            Patched(original, [*writes, (start + 56 if "dyn" in section else start + 20, b"?")]),
+            edit,
+            "a",
+        )
+
+
+def test_a_damaged_file_is_edited_or_refused_cleanly(project):
+    _, a, _ = chain(project)
+    content = a.read_bytes()
+    start, size = read_elf(BytesSource(content)).section_spans[".dynamic"]
+    (sections_at,) = struct.unpack_from("<Q", content, 0x28)
+    places = (
+        st.integers(0, 0x600) | st.integers(start, start + size) | st.integers(sections_at, len(content) - 1)
+    )
+
+    @settings(max_examples=400)
+    @given(st.lists(st.tuples(places, st.integers(0, 255)), min_size=1, max_size=3))
+    def survives(changes):
+        data = bytearray(content)
+        for at, byte in changes:
+            data[at] = byte
+        source = BytesSource(bytes(data))
+        with contextlib.suppress(ManywheelError, DamagedElfError):
+            result = read_elf(source) and patch_binary(
+                source, "a", BinaryEdit(replace_needed=RENAMED, rpath=(LONG,))
+            )
+            assert not result or result[0].size < 2 * len(content)
+
+    survives()

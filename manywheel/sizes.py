@@ -9,7 +9,7 @@ _PREFIXES = "kMGT"
 
 def parse_size(text: str) -> int | None:
     """850MB is decimal, as indexes count; 850MiB is binary."""
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kMGT])(i?))?B?\s*", text, re.IGNORECASE)
+    match = re.fullmatch(r"\s*(\d{1,30}(?:\.\d+)?)\s*(?:([kMGT])(i?))?B?\s*", text, re.IGNORECASE)
     if not match:
         return None
     power = _PREFIXES.lower().index(match[2].lower()) + 1 if match[2] else 0

@@ -28,7 +28,7 @@ def applies(
     marker = requirement.marker
     try:
         return not marker or any(marker.evaluate({**facts, "extra": extra}) for extra in extras)
-    except ValueError:  # a comparison that has no meaning
+    except (ValueError, KeyError):  # a comparison or a variable that has no meaning
         return True
 
 

@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from manywheel import limits
+from manywheel.errors import InputError
 
 _BLANK_LINE = re.compile(r"^\r?\n", re.MULTILINE)
+_HUGE_NUMBER = re.compile(r"(?<!\d)\d{640}")  # Python may refuse to convert it, wherever it is compared
 _FIELD_END = re.compile(r"\n(?![ \t])")
 
 
@@ -24,6 +26,8 @@ class Headers:
         blank = _BLANK_LINE.search(text)
         head, body = (text[: blank.start()], text[blank.start() :]) if blank else (text, "")
         head += "" if head.endswith("\n") or not head else "\n"
+        if _HUGE_NUMBER.search(head):
+            raise InputError.of("not-a-wheel", "its metadata holds a number with hundreds of digits")
         found = itertools.islice(_FIELD_END.finditer(head), limits.value("metadata-fields") + 1)
         ends = [match.end() for match in found]
         limits.enforce("metadata-fields", len(ends), at_least=True)

@@ -21,6 +21,7 @@ DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1, DT_VERDEF, DT_VERNEED = (
 DF_1_PIE = 0x08000000
 _VERSION_INDEX, _VERSION_HIDDEN = 0x7FFF, 0x8000
 _MOST_ENTRIES = 1 << 16
+_LONGEST_VERSION = 600  # its numbers are compared, and Python may refuse to convert longer ones
 _LARGEST_VERSION_TABLE = 2 << 20  # holds every index that there can be
 _STB_LOCAL, _STB_WEAK = 0, 2
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
@@ -105,7 +106,7 @@ class Dynamic:
                     raise DamagedElfError("its version table repeats an index")
                 names[index & _VERSION_INDEX] = name
                 libraries.append(library)
-        pairs = zip(self._texts(list(names.values())), self._texts(libraries), strict=True)
+        pairs = zip(self._version_names(names), self._texts(libraries), strict=True)
         return dict(zip(names, pairs, strict=True))
 
     @cached_property
@@ -115,7 +116,7 @@ class Dynamic:
             for at, (_, flags, index, _, _, first, _) in self._chain(DT_VERDEF, "HHHHIII")
             if not flags & 1  # the base entry only repeats the soname
         }
-        return dict(zip(names, self._texts(list(names.values())), strict=True))
+        return dict(zip(names, self._version_names(names), strict=True))
 
     def imports(self) -> tuple[Import, ...]:
         """Includes the variables that a program copies in: they are defined here, with another's version."""
@@ -158,6 +159,12 @@ class Dynamic:
     def _texts(self, offsets: list[int]) -> tuple[str, ...]:
         check_names(self._strings, offsets)
         return tuple(string_at(self._strings, offset) for offset in offsets)
+
+    def _version_names(self, offsets: dict[int, int]) -> tuple[str, ...]:
+        names = self._texts(list(offsets.values()))
+        if any(len(name) > _LONGEST_VERSION for name in names):
+            raise DamagedElfError("a symbol version has an impossibly long name")
+        return names
 
     def _version_row(self, tag: int, fields: str, at: int) -> tuple[Any, ...]:
         """`at` counts from the table's start. Far jumps would each inflate part of the member again."""

@@ -102,10 +102,11 @@ def _parse(name: str, content: bytes) -> dict[str, Any]:
         if (
             is_ours
             and document["metadata"]["tools"]
-            and all(str(c["bom-ref"]) for c in document["components"])
+            and isinstance(document["components"], list)
+            and all(isinstance(c["bom-ref"], str) for c in document["components"])
         ):
             return document
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         pass
     cause = "is damaged, or was written by a newer manywheel"
     raise FaultError.of("bad-sbom", cause, file=name, fix="repair the original wheel, or upgrade manywheel")

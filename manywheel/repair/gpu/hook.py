@@ -17,7 +17,7 @@ def with_first_statement(source: bytes, statement: str) -> bytes:
         encoding, _ = tokenize.detect_encoding(iter(source.splitlines(keepends=True)).__next__)
         lines = io.StringIO(source.decode(encoding), newline="").readlines()
         (row, column), shares_line = _end_of_preamble(lines)
-    except (tokenize.TokenError, UnicodeError) as problem:
+    except (tokenize.TokenError, UnicodeError, LookupError) as problem:
         raise SyntaxError(str(problem)) from None
     if any(line.split("#")[0].strip() == statement or f"; {statement}" in line for line in lines):
         return source

@@ -77,7 +77,8 @@ def earlier_layout(
                 raise ValueError
             for library, folder, distribution, *_ in ast.literal_eval(tables["LIBRARIES"]):
                 layout[str(library)] = str(folder), str(distribution)
-        except (SyntaxError, ValueError, KeyError, TypeError):
+        # The last two are how Python's parser refuses deep nesting.
+        except (SyntaxError, ValueError, KeyError, TypeError, RecursionError, MemoryError):
             cause = "was edited, or was written by a newer manywheel"
             raise FaultError.of("bad-preload", cause, file=name, fix="repair the original wheel") from None
     return layout

@@ -1,0 +1,1 @@
+"""Fuzzing the parsers: `make fuzz`, and a short seeded run in the tests."""

@@ -1,0 +1,137 @@
+"""One function for each parser: it takes any bytes, raises nothing, and writes only in the current folder."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import stat
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from manywheel import api, config, matrix
+from manywheel.check.options import CheckOptions
+from manywheel.device.code import DeviceCode
+from manywheel.device.coverage import cuda_coverage, rocm_coverage
+from manywheel.device.reader import read_device_code
+from manywheel.device.rewrite import apply_trim, verify_trim
+from manywheel.device.sniffer import Sniffer
+from manywheel.device.trim import plan_trim
+from manywheel.elf.demangle import demangle
+from manywheel.elf.image import BytesSource, DamagedElfError
+from manywheel.elf.reader import read_elf
+from manywheel.errors import ManywheelError
+from manywheel.repair.options import RepairOptions
+from tests.support.hostile import library
+from tests.support.project import TAG
+
+WHEEL = Path(f"p-1-{TAG}.whl")
+DIST_INFO = {
+    "p-1.dist-info/METADATA": b"Metadata-Version: 2.1\nName: p\nVersion: 1\n",
+    "p-1.dist-info/WHEEL": f"Wheel-Version: 1.0\nTag: {TAG}\n".encode(),
+}
+MEMBER_MARK = b"\n==> "
+LINK_MARK = b"-> "
+_OUR_OWN_FAULTS = {"bad-output"}
+
+
+def zip_file(data: bytes) -> None:
+    WHEEL.write_bytes(data)
+    _check_and_repair()
+
+
+def wheel(data: bytes) -> None:
+    """Names and texts inside a sound ZIP, where no CRC stops the damage at the door."""
+    members = {"p/libgpu.so": library("libgpu.so", ["libcudart.so.13"])}
+    for part in data.split(MEMBER_MARK):
+        name, _, content = part.partition(b"\n")
+        members[name.decode(errors="replace")] = content
+    _write_wheel({name: content for name, content in members.items() if name})
+    _check_and_repair()
+
+
+def elf(data: bytes) -> None:
+    with contextlib.suppress(DamagedElfError, ManywheelError):
+        read_elf(BytesSource(data), symbols="fingerprint")
+    try:
+        facts = read_elf(BytesSource(data), symbols="all")
+    except (DamagedElfError, ManywheelError):
+        return
+    for name in (facts and facts.exports) or ():
+        demangle(name)
+
+
+def binary(data: bytes) -> None:
+    """An ELF file's whole way: the loader model, the plan, the edit and its reading back."""
+    _write_wheel({"p/e.so": data, "p/lib/liba.so": library("liba.so"), **DIST_INFO})
+    _check_and_repair()
+
+
+def fatbin(data: bytes) -> None:
+    sections = {".nv_fatbin": (0, len(data))}
+    codes = _device_code(data, sections)
+    cuda_coverage(codes, 90)
+    plan = plan_trim(codes, ptx="strip", is_release=True, declared=(), known_gpus=("8.0", "9.0"), prune=False)
+    for trim in plan.files.values():
+        copy = Path("fatbin")
+        copy.write_bytes(data)
+        kept = apply_trim(copy, trim)
+        verify_trim(BytesSource(copy.read_bytes()), sections, trim, kept)
+
+
+def hip_bundle(data: bytes) -> None:
+    rocm_coverage(_device_code(data, {".hip_fatbin": (0, len(data))}), "gfx90a")
+
+
+def config_file(data: bytes) -> None:
+    path = Path("manywheel.yml")
+    path.write_bytes(data)
+    with contextlib.suppress(ManywheelError):
+        json.dumps(matrix.plan(config.load(path)).to_json())
+
+
+TARGETS = {
+    "zip": zip_file,
+    "wheel": wheel,
+    "elf": elf,
+    "binary": binary,
+    "fatbin": fatbin,
+    "hip": hip_bundle,
+    "config": config_file,
+}
+
+
+def _device_code(data: bytes, sections: Mapping[str, tuple[int, int]]) -> dict[str, DeviceCode]:
+    """Read directly and as a stream, which must agree."""
+    source, sniffer = BytesSource(data), Sniffer()
+    window = 61 + len(data) // 3
+    for offset in range(0, len(data), window):
+        sniffer.feed(offset, data[offset : offset + window])
+    code = read_device_code(source, sections)
+    assert code == read_device_code(sniffer.over(source), sections)
+    json.dumps(code and code.to_json())
+    return {"lib.so": code} if code else {}
+
+
+def _write_wheel(members: Mapping[str, bytes]) -> None:
+    with zipfile.ZipFile(WHEEL, "w") as archive, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of names that repeat once cut at a NUL
+        for name, content in members.items():
+            member = zipfile.ZipInfo(re.sub("^\0", "_", name[:5000]))
+            member.external_attr = (stat.S_IFLNK if content.startswith(LINK_MARK) else stat.S_IFREG) << 16
+            archive.writestr(member, content.removeprefix(LINK_MARK), zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def _check_and_repair() -> None:
+    """With no system folders to search, so that no input has a library of this machine bundled by name."""
+    (checked,) = api.check([WHEEL], CheckOptions(jobs=1))
+    (repaired,) = api.repair([WHEEL], RepairOptions(jobs=1, ldpaths=(), wheel_dir=Path("out")))
+    json.dumps([checked.to_json(), repaired.to_json()])
+    assert not _OUR_OWN_FAULTS & {finding.code for finding in repaired.repair.findings}, repaired
+    if repaired.repair.output:
+        with zipfile.ZipFile(repaired.repair.output) as archive:
+            assert archive.testzip() is None
+        repaired.repair.output.unlink()
+    assert not list(Path("out").glob("*"))

@@ -7,7 +7,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-real test-gpu lint workflows bench corpus clean
+.PHONY: help setup demo test test-real test-gpu lint workflows bench scale fuzz corpus clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,10 +53,17 @@ bench: $(STAMP) ## Time a repair of torch beside auditwheel, and check the speed
 	$(BIN)/python ci/fetch_inputs.py bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+scale: $(STAMP) ## Measure how time and memory grow with a wheel; needs 20 GB of disk
+	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+fuzz: $(STAMP) ## Fuzz each parser with atheris for a minute, as in ARGS="elf --seconds 600"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
+	$(BIN)/python -m fuzz $(ARGS)
+
 corpus: $(STAMP) ## Hold check and repair against published wheels; downloads about 400 MB
 	$(BIN)/python -m corpus $(ARGS)
 
 clean: ## Remove what was built; keep .venv and the downloads in .cache
 	rm -rf build dist wheelhouse .cache/raw .cache/bench* $(addprefix $(EXAMPLE)/,build dist wheelhouse *.egg-info)
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
-	find benchmarks ci corpus examples manywheel tests -name __pycache__ -prune -exec rm -r {} +
+	find benchmarks ci corpus examples fuzz manywheel tests -name __pycache__ -prune -exec rm -r {} +

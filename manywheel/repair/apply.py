@@ -33,12 +33,12 @@ class WheelBuilder:
         folder = self._options.wheel_dir
         folder.mkdir(parents=True, exist_ok=True)
         with draft_in(folder) as (draft, stream):
-            members, edited = assemble(
+            fingerprints, edited = assemble(
                 self._reader, self._plan, self._options, self._threads, self._progress, stream
             )
             verify_closure(self._plan, edited)
             self._check_budget(draft.stat().st_size)
-            verify_directory(draft, members)
+            verify_directory(draft, fingerprints)
             if self._reader.has_changed():
                 raise FaultError.of(
                     "input-changed", "changed while it was being repaired", fix="run the repair again"

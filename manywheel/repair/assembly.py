@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import BinaryIO
 
@@ -30,8 +30,8 @@ _Named = tuple[str, PlannedFile]
 
 def assemble(
     reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress, draft: BinaryIO
-) -> tuple[list[Member], dict[str, ElfFile]]:
-    """Returns the members and the edited binaries' facts, once all but the copies have been verified."""
+) -> tuple[Sequence[int], dict[str, ElfFile]]:
+    """Returns the writer's fingerprints and the edited binaries' facts, once all is verified."""
     level = options.zip_compression_level
     with (
         Packer(DEFAULT_LEVEL if level in (None, -1) else level or 0, threads) as packer,
@@ -69,9 +69,10 @@ class _Assembly:
         self._charged = 0
         self._changed_size = 1
         self._hashes: dict[str, bytes] = {}
+        self._sizes: dict[str, int] = {}
         self._edited: dict[str, ElfFile] = {}
 
-    def run(self, plan: Plan) -> tuple[list[Member], dict[str, ElfFile]]:
+    def run(self, plan: Plan) -> tuple[Sequence[int], dict[str, ElfFile]]:
         groups = [
             (kind, list(files)) for kind, files in itertools.groupby(plan.files.items(), self._is_copied)
         ]
@@ -88,13 +89,19 @@ class _Assembly:
         self._collect(list(self._verifying))
 
         name = f"{plan.dist_info}/RECORD"
-        rows = ((member.name, self._hashes[member.name], member.size) for member in self._writer.members)
-        record = PlannedFile(format_record(rows, name))
+        record = PlannedFile(format_record(map(self._row, plan.files.items()), name))
         self._waiting.append((name, record))
         self._write(name, record)
         self._writer.finish()
         self._collect([name])
-        return self._writer.members, self._edited
+        return self._writer.fingerprints, self._edited
+
+    def _row(self, item: _Named) -> tuple[str, bytes, int]:
+        name, file = item
+        if name in self._hashes:
+            return name, self._hashes[name], self._sizes[name]
+        assert isinstance(file.source, WheelFile)
+        return name, file.source.sha256, file.source.member.size
 
     def _is_copied(self, item: _Named) -> bool:
         _, file = item
@@ -103,15 +110,14 @@ class _Assembly:
         return file.source.member.method != STORED or not file.size
 
     def _copy(self, files: list[_Named]) -> None:
-        sources = [file.source for _, file in files if isinstance(file.source, WheelFile)]
-        stored = self._reader.compressed_each(source.member for source in sources)
-        for (name, file), source, (member, content) in zip(files, sources, stored, strict=True):
+        members = [file.source.member for _, file in files if isinstance(file.source, WheelFile)]
+        stored = self._reader.compressed_each(members)
+        for (name, file), (member, content) in zip(files, stored, strict=True):
             compressed = self._reader.compressed(member) if content is None else (content,)
             self._writer.copy(
                 name, member, compressed, file.permissions, self._fixed_time or member.timestamp
             )
-            self._hashes[name] = source.sha256
-        self._progress.advance(sum(source.member.size for source in sources))
+        self._progress.advance(sum(member.size for member in members))
 
     def _prepare_ahead(self) -> None:
         self._collect([name for name, (future, _) in self._verifying.items() if future.done()])
@@ -134,6 +140,7 @@ class _Assembly:
         early = future.result()
         with contextlib.nullcontext(early) if early else self._preparer.in_turn(name, file) as ready:
             member = self._writer.add(name, ready.packed, file.permissions, self._fixed_time or own_time)
+        self._sizes[name] = member.size
         if ready.elf:
             self._edited[name] = ready.elf
         plain = self._workers.paced(self._counted(member), member.size / self._changed_size)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from manywheel.archive.patched import Difference
 from manywheel.archive.reader import ZipReader
-from manywheel.archive.zipformat import Member
 from manywheel.elf.facts import ElfFile
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error
@@ -70,10 +69,10 @@ def verify_member(
     return digest.digest()
 
 
-def verify_directory(path: Path, written: Sequence[Member]) -> None:
+def verify_directory(path: Path, fingerprints: Sequence[int]) -> None:
     """Installers will find each member where it was verified. Copied members were checked on the way in."""
     with _blaming_the_output(), ZipReader(path) as reader:
-        if reader.members != written:
+        if list(map(hash, reader.members)) != list(fingerprints):
             raise InputError.of("bad-archive", "the directory is not what was written")
 
 

@@ -52,7 +52,7 @@ def test_sizes_and_offsets_past_4_gib(tmp_path):
     with (tmp_path / "a.zip").open("wb") as file:
         writer = ZipWriter(SparseFile(file))
         writer.add("huge", Packed(0, size, [ZEROS] * count, lambda: crc), 0o644, 0x210000)
-        like = Member("", b"", 0, zlib.crc32(b"the end"), 7, 7, 0, 0, 0)
+        like = Member("", 0, zlib.crc32(b"the end"), 7, 7, 0, 0, 0)
         writer.copy("after", like, [b"the end"], 0o755, 0x210000)
         writer.finish()
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
@@ -60,7 +60,7 @@ def test_sizes_and_offsets_past_4_gib(tmp_path):
         assert archive.read("after") == b"the end"
     assert run(tool("unzip"), "-p", tmp_path / "a.zip", "after").stdout == "the end"
     with ZipReader(tmp_path / "a.zip") as reader:
-        assert reader.members == writer.members
+        assert list(map(hash, reader.members)) == list(writer.fingerprints)
         assert sum(map(len, reader.stream(reader.members[0]))) == size
         assert reader.read(reader.members[1]) == b"the end"
 

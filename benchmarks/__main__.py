@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks import docs, report
 from benchmarks.contenders import BY_NAME, CONTENDERS, TARGETS, Contender
 from benchmarks.inputs import INPUTS
-from benchmarks.measure import ContenderError, Measurement, measure
+from benchmarks.measure import ContenderError, Measurement, compile_sources, measure
 from benchmarks.steps import InputError
 from ci.fetch_inputs import CACHE
 from manywheel.cores import usable_cores
@@ -65,6 +65,7 @@ def run(names: list[str], update_docs: bool) -> int:
     if update_docs:
         docs.require_updatable(docs.PAGE, names)  # now, not after minutes of work
     setup = describe_setup()
+    compile_sources()
     chosen = [contender for contender in CONTENDERS if contender.name in names]
     CACHE.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=CACHE) as scratch:

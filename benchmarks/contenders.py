@@ -22,7 +22,8 @@ class Contender:
     input: str  # a key of `inputs.INPUTS`
     peer: str | None = None  # the contender that its ratios are taken against
     runs: int = 3
-    writes_wheel: bool = False
+    floor: str | None = None  # the contender that does the least that this one must
+    bundles: str = ""  # if it writes a wheel: a library that must be in it
     only_time: bool = False  # its work is done by other processes, so its own memory says nothing
     times_itself: bool = False  # it prints `seconds: N` for each sample, and the wall clock is ignored
 
@@ -63,21 +64,31 @@ def _preflight_pair(package: str, runs_by_hand: int) -> list[Contender]:
     ]
 
 
-_repairer = partial(Contender, input="raw-torch", peer="auditwheel", writes_wheel=True)
+def _rezip(wheel: Path, output: Path) -> list[str]:
+    return ["benchmarks.rezip", str(wheel), str(output)]
+
+
+_OURS, _THEIRS = _repair("manywheel"), _repair("auditwheel")
+_RENAME = ("--rename", "libgomp*")
+_cpu = partial(Contender, input="raw-torch", peer="auditwheel", bundles="libgomp*")
+_cuda = partial(Contender, input="raw-cuda-torch", bundles="libgomp*")
+_small = partial(Contender, input="raw-saxpy", bundles="libsaxpy*", runs=7)
+_floor = partial(Contender, description="inflate and hash once", command=_on_wheel("benchmarks.floor"))
+_help = partial(Contender, input="raw-saxpy", runs=15, only_time=True)
 
 CONTENDERS = [
-    _repairer("manywheel", "manywheel repair", _repair("manywheel")),
-    _repairer("rename", "manywheel repair --rename 'libgomp*'", _repair("manywheel", "--rename", "libgomp*")),
-    _repairer("auditwheel", "auditwheel repair", _auditwheel, peer=None, runs=1),
-    _repairer(
-        "rezip",
-        "unpack, patchelf, zip",
-        lambda wheel, output: ["benchmarks.rezip", str(wheel), str(output)],
-        runs=1,
-    ),
-    Contender(
-        "floor", "floor: inflate and hash once", _on_wheel("benchmarks.floor"), "raw-torch", "auditwheel"
-    ),
+    _floor("floor", input="raw-torch", peer="auditwheel", runs=5),
+    _cpu("manywheel", "manywheel repair", _OURS, floor="floor", runs=5),
+    _cpu("rename", "with --rename 'libgomp*'", _repair("manywheel", *_RENAME), floor="floor"),
+    _cpu("patchelf", "and --patcher patchelf", _repair("manywheel", *_RENAME, "--patcher=patchelf"), runs=1),
+    _cpu("auditwheel", "auditwheel repair", _auditwheel, peer=None, runs=1),
+    _floor("floor-cuda", input="raw-cuda-torch", peer="rezip"),
+    _cuda("cuda", "manywheel repair", _OURS, peer="rezip", floor="floor-cuda"),
+    _cuda("rezip", "unpack, patchelf, zip", _rezip, runs=1),
+    _small("small", "manywheel repair", _OURS, peer="auditwheel-small"),
+    _small("auditwheel-small", "auditwheel repair", _THEIRS),
+    _help("help", "manywheel --help", lambda *_: ["manywheel", "--help"], peer="auditwheel-help"),
+    _help("auditwheel-help", "auditwheel --help", lambda *_: ["auditwheel", "--help"], runs=5),
     Contender("check", "manywheel check", _on_wheel("manywheel", "check"), "torch", "show"),
     Contender("show", "auditwheel show", _on_wheel("auditwheel", "show"), "torch", runs=1),
     *_preflight_pair("torch", runs_by_hand=1),
@@ -95,13 +106,28 @@ CONTENDERS = [
 BY_NAME = {contender.name: contender for contender in CONTENDERS}
 
 TARGETS = [
-    Target("manywheel", "speedup", "at least {}x as fast as auditwheel", 20, at_least=True),
-    Target("rename", "speedup", "at least {}x as fast as auditwheel", 8, at_least=True),
-    Target("manywheel", "size_ratio", "output at most {}x the size of auditwheel's", 1.03),
-    Target("rename", "size_ratio", "output at most {}x the size of auditwheel's", 1.03),
-    Target("manywheel", "own_memory_mb", "own process within {} MB", 300),
-    Target("rename", "own_memory_mb", "own process within {} MB", 300),
-    Target("check", "speedup", "at least {}x as fast as auditwheel show", 20, at_least=True),
+    Target("manywheel", "speedup", "at least {}x as fast as auditwheel", 35, at_least=True),
+    Target("manywheel", "floor_ratio", "within {}x of the floor", 1.5),
+    Target("rename", "speedup", "at least {}x as fast as auditwheel", 20, at_least=True),
+    Target("check", "speedup", "at least {}x as fast as auditwheel show", 30, at_least=True),
+    Target("cuda", "speedup", "at least {}x as fast as unpack, patchelf, zip", 8, at_least=True),
+    Target("small", "speedup", "at least {}x as fast as auditwheel", 1, at_least=True),
+    Target("help", "seconds", "within {} s", 0.1),
+    *(
+        Target(name, "size_ratio", "output at most {}x the size of its peer's", 1.01)
+        for name in ("manywheel", "rename", "cuda")
+    ),
+    *(
+        Target(name, "own_memory_mb", "own process within {} MB", 200)
+        for name in ("manywheel", "rename", "patchelf", "cuda", "check")
+    ),
+    *(
+        Target(name, "temporary_disk_mb", "temporary disk within {} MB: no edit needs a file", 0)
+        for name in ("manywheel", "rename", "cuda")
+    ),
+    Target(
+        "patchelf", "temporary_disk_mb", "temporary disk within {} MB: one 434 MB file, and small ones", 500
+    ),
     Target("preflight-torch", "speedup", "at least {}x as fast as by hand", 1, at_least=True),
     Target("preflight-saxpy", "speedup", "at least {}x as fast as by hand", 1, at_least=True),
     Target("preload", "seconds", "imported within {} s", 0.01),

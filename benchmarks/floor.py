@@ -11,8 +11,7 @@ from functools import partial
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
-from zlib_ng import zlib_ng
-
+from manywheel.archive.codec import zlib
 from manywheel.cores import usable_cores
 
 _WINDOW = 1 << 18
@@ -22,7 +21,7 @@ def hash_member(descriptor: int, info: ZipInfo) -> bytes:
     name_and_extra = sum(struct.unpack("<HH", os.pread(descriptor, 4, info.header_offset + 26)))
     start = info.header_offset + 30 + name_and_extra
     end = start + info.compress_size
-    digest, inflater = hashlib.sha256(), zlib_ng.decompressobj(-15)
+    digest, inflater = hashlib.sha256(), zlib.decompressobj(-15)
     for offset in range(start, end, _WINDOW):
         data = os.pread(descriptor, min(_WINDOW, end - offset), offset)
         digest.update(data if info.compress_type == ZIP_STORED else inflater.decompress(data))

@@ -27,25 +27,29 @@ class Input:
         return f"{self.title} (`{wheel.name}`, {amount})"
 
 
-def _published_torch(_: Path) -> Path:
-    wheel = find(PUBLISHED["cpu"])
+def _published_torch(variant: str) -> Path:
+    wheel = find(PUBLISHED[variant])
     if wheel is None:
         raise InputError("torch has not been downloaded; run: python ci/fetch_inputs.py bench")
     return wheel
 
 
-def _raw_torch(folder: Path) -> Path:
-    return cached_raw_wheel(_published_torch(folder), "cpu")
+def _raw_torch(variant: str) -> Path:
+    return cached_raw_wheel(_published_torch(variant), variant)
 
 
-def _saxpy(folder: Path) -> Path:
+def _raw_saxpy(folder: Path) -> Path:
     # A copy, because the build writes into the source tree.
     source = shutil.copytree(_SAXPY, folder / "source", ignore=shutil.ignore_patterns("build", "*.egg-info"))
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", source]
     run_step(build, folder, SAXPY_BACKEND="cpu")
     (raw,) = folder.glob("dist/*.whl")
-    wheel = _repaired(raw, folder)
-    shutil.rmtree(source)  # the repaired wheel now holds the only copy of libsaxpy
+    return raw
+
+
+def _saxpy(folder: Path) -> Path:
+    wheel = _repaired(_raw_saxpy(folder), folder)
+    shutil.rmtree(folder / "source")  # the repaired wheel now holds the only copy of libsaxpy
     return wheel
 
 
@@ -61,8 +65,10 @@ def _repaired(raw: Path, folder: Path) -> Path:
 
 
 INPUTS = {
-    "raw-torch": Input("Raw torch", _raw_torch),
-    "torch": Input("Published torch", _published_torch),
+    "raw-torch": Input("Raw torch", lambda _: _raw_torch("cpu")),
+    "raw-cuda-torch": Input("Raw torch for CUDA 13.0, without RPATHs", lambda _: _raw_torch("cu130")),
+    "raw-saxpy": Input("examples/saxpy as built", _raw_saxpy),
+    "torch": Input("Published torch", lambda _: _published_torch("cpu")),
     "saxpy": Input("Repaired examples/saxpy", _saxpy),
     "cuda-user": Input("A repaired extension that links a stand-in libcudart", _cuda_user),
 }

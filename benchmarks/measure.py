@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import re
 import statistics
@@ -76,8 +77,8 @@ def _run_once(contender: Contender, wheel: Path, folder: Path) -> Measurement:
     if not peaks.exists():
         raise ContenderError("it left through os._exit or exec, so its peak memory is unknown")
     results = list(output.glob("*.whl"))
-    if contender.writes_wheel and not (len(results) == 1 and _has_libgomp(results[0])):
-        raise ContenderError("it did not write one wheel with libgomp in it, so its time means nothing")
+    if contender.bundles and not (len(results) == 1 and _holds(results[0], contender.bundles)):
+        raise ContenderError(f"it did not write one wheel that holds {contender.bundles}, so it gets no time")
     own, children = map(int, peaks.read_text().split())
     size = sum(path.stat().st_size for path in results)
     samples = _printed_seconds(log) if contender.times_itself else (seconds,)
@@ -91,17 +92,24 @@ def _printed_seconds(log: str) -> tuple[float, ...]:
     return samples
 
 
+def compile_sources() -> None:
+    """pip has done this for the peers. A checkout would compile on each run under PYTHONDONTWRITEBYTECODE."""
+    for package in ("manywheel", "benchmarks"):
+        compileall.compile_dir(_REPOSITORY / package, quiet=2)
+
+
 def environment(temporary: Path) -> dict[str, str]:
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith(_STEERING_VARIABLES)
     }
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return variables | {
         "TMPDIR": str(temporary),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),  # one patchelf for all
-        "PYTHONPATH": str(_REPOSITORY),
+        "PYTHONPATH": os.pathsep.join([str(_REPOSITORY), *map(os.path.abspath, inherited)]),
     }
 
 
-def _has_libgomp(wheel: Path) -> bool:
+def _holds(wheel: Path, library: str) -> bool:
     with ZipFile(wheel) as archive:
-        return any(Path(name).match("libgomp*.so*") for name in archive.namelist())
+        return any(Path(name).match(f"{library}.so*") for name in archive.namelist())

@@ -14,6 +14,7 @@ _COLUMNS = {
     "seconds": ("Time", "{:.2f} s"),
     "runs": ("Runs", "{}"),
     "speedup": ("Speedup", "{:.1f}x"),
+    "floor_ratio": ("Time vs floor", "{:.2f}x"),
     "own_memory_mb": ("Own memory", "{:.0f} MB"),
     "child_memory_mb": ("Largest child", "{:.0f} MB"),
     "temporary_disk_mb": ("Temp disk", "{:.0f} MB"),
@@ -32,10 +33,12 @@ def figures(results: Mapping[str, Measurement]) -> dict[str, Figures]:
 def _figures_of(contender: Contender, results: Mapping[str, Measurement]) -> Figures:
     result = results[contender.name]
     peer = results.get(contender.peer) if contender.peer else None
+    floor = results.get(contender.floor) if contender.floor else None
     times: Figures = {
         "seconds": result.seconds,
         "runs": len(result.run_seconds),
         "speedup": peer.seconds / result.seconds if peer else None,
+        "floor_ratio": result.seconds / floor.seconds if floor else None,
     }
     if contender.only_time:
         return dict.fromkeys(_COLUMNS) | times
@@ -70,7 +73,7 @@ def table(rows: Mapping[str, Figures]) -> str:
     for name, row in rows.items():
         contender = BY_NAME[name]
         lines.append([name, contender.description, contender.peer or "-", *(_cell(row, key) for key in keys)])
-    return _markdown(lines)
+    return markdown(lines)
 
 
 def _targets_table(rows: Mapping[str, Figures]) -> str:
@@ -80,10 +83,10 @@ def _targets_table(rows: Mapping[str, Figures]) -> str:
         lines.append(
             [target.contender, target.description.format(target.bound), measured, verdict(target, rows)]
         )
-    return _markdown(lines)
+    return markdown(lines)
 
 
-def _markdown(lines: list[list[str]]) -> str:
+def markdown(lines: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in ruled)

@@ -57,7 +57,7 @@ GROUPS = {
         Download(("intel-pti==1.0.1", "tbb==2023.1.*")),
         Download(("pyyaml==6.0.*",), "*s390x*.whl", foreign="s390x"),
     ],
-    "bench": [TORCH_CPU],
+    "bench": [TORCH_CPU, Download(("--no-deps", *TORCH_CUDA.requirements), TORCH_CUDA.expect)],
     "large": [
         TORCH_CUDA,
         Download(("cuda-toolkit[npp]==13.0.3",)),

@@ -16,6 +16,7 @@ def test_a_peer_runs_on_the_same_input():
     assert len(BY_NAME) == len(CONTENDERS)
     assert {contender.input for contender in CONTENDERS} == set(INPUTS)
     assert all(BY_NAME[each.peer].input == each.input for each in CONTENDERS if each.peer)
+    assert all(BY_NAME[each.floor].input == each.input for each in CONTENDERS if each.floor)
 
 
 def test_each_ratio_is_against_the_contenders_own_peer():
@@ -23,7 +24,11 @@ def test_each_ratio_is_against_the_contenders_own_peer():
     seconds |= {"preflight-torch": 1, "preload": 0.011}
     rows = report.figures({name: Measurement((time,), 1, 0, 0, 0) for name, time in seconds.items()})
     assert (rows["check"]["speedup"], rows["preflight-saxpy"]["speedup"]) == (15, 4)
-    assert {t.contender: report.verdict(t, rows) for t in TARGETS if t.contender in rows} == {
+    assert {
+        t.contender: report.verdict(t, rows)
+        for t in TARGETS
+        if t.contender in rows and "memory" not in t.figure
+    } == {
         "check": "missed",
         "preflight-saxpy": "met",
         "preflight-torch": "not measured",

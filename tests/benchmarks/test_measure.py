@@ -6,7 +6,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import pytest
 
-from benchmarks import report
+from benchmarks import floor, report
 from benchmarks.contenders import TARGETS, Contender
 from benchmarks.measure import ContenderError, Measurement, measure
 
@@ -46,7 +46,7 @@ def test_temporary_disk_counts_nameless_files_and_litter_but_not_the_result(tmp_
         os.remove("beside")
         os.rename("partial", "done.whl")
     """
-    result = measure_program(tmp_path, source, writes_wheel=True)
+    result = measure_program(tmp_path, source, bundles="libgomp*")
     assert result.temporary_disk == pytest.approx(3 * MB, rel=0.1)
     assert result.output_size == pytest.approx(8 * MB, rel=0.01)
 
@@ -61,7 +61,7 @@ def test_temporary_disk_counts_nameless_files_and_litter_but_not_the_result(tmp_
 )
 def test_a_contender_that_did_not_do_the_job_gets_no_time(tmp_path, source, message):
     with pytest.raises(ContenderError, match=message):
-        measure_program(tmp_path, source, writes_wheel=True)
+        measure_program(tmp_path, source, bundles="libgomp*")
 
 
 def test_a_contender_that_times_itself_is_not_held_to_the_wall_clock(tmp_path):
@@ -73,15 +73,19 @@ def test_a_contender_that_times_itself_is_not_held_to_the_wall_clock(tmp_path):
 
 def test_targets_are_met_missed_or_not_measured():
     baseline = Measurement((100,), 800 * MB, 0, 0, 100 * MB)
-    ours = Measurement((1, 5, 50), 301 * MB, 0, 0, 104 * MB)
+    ours = Measurement((1, 2, 50), 201 * MB, 0, 0, 102 * MB)
 
     def verdicts(results):
         rows = report.figures(results)
         assert "manywheel repair" in report.table(rows)
         return {t.figure: report.verdict(t, rows) for t in TARGETS if t.contender == "manywheel"}
 
-    assert verdicts({"manywheel": ours, "auditwheel": baseline}) == {
+    assert verdicts(
+        {"manywheel": ours, "auditwheel": baseline, "floor": Measurement((1.3,), 0, 0, 0, 0)}
+    ) == {
         "speedup": "met",
+        "floor_ratio": "missed",
+        "temporary_disk_mb": "met",
         "size_ratio": "missed",
         "own_memory_mb": "missed",
     }
@@ -89,7 +93,6 @@ def test_targets_are_met_missed_or_not_measured():
 
 
 def test_the_floor_hashes_every_byte(tmp_path):
-    floor = pytest.importorskip("benchmarks.floor")  # zlib-ng has no wheel for some machines
     members = {
         "empty": b"",
         "stored": b"s" * 600_000,

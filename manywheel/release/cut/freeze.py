@@ -51,7 +51,7 @@ def resolved(pins: Pins, config: Config, lanes: Sequence[Lane]) -> Pins:
 
 def still_moving(pins: Pins, config: Config, was_resolved: bool) -> Iterator[Finding]:
     by_hand = "write an exact version in the pins file on the release branch"
-    fix = by_hand if was_resolved else "cut with --resolve, which asks the registries and indexes"
+    fix = by_hand if was_resolved else "cut with --resolve; to redo a cut, first delete its branches"
     for image in _moving_images(pins):
         yield warning("image-can-move", f"{image} is a tag, which its owner can move", fix=fix)
     for text in dict.fromkeys(text for texts in pins.requirements.values() for text in texts):

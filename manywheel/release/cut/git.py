@@ -84,7 +84,7 @@ class Git:
     def attempt(
         self, *arguments: str, stdin: bytes = b"", holding: Sequence[int] = ()
     ) -> subprocess.CompletedProcess[bytes]:
-        """A git that is `holding` descriptors runs to its end, even if our whole process group is killed."""
+        """A git that is `holding` descriptors is spared the signals that reach us or our process group."""
         command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
         try:
             child = subprocess.Popen(
@@ -105,7 +105,9 @@ class Git:
             except KeyboardInterrupt:
                 if not holding:
                     child.terminate()  # unlike a kill, this lets git remove its lock files
-                child.communicate()
+                elif child.stdin:
+                    child.stdin.close()
+                child.wait()
                 raise
         return subprocess.CompletedProcess(command, child.returncode, out, err)
 

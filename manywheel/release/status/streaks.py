@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from manywheel.release.status.history import WHOLE_WORKFLOW, Result, Run
@@ -31,18 +31,35 @@ def streaks(runs: Sequence[Run]) -> list[Streak]:
     return sorted(found, key=lambda streak: (-streak.length, streak.job))
 
 
-def _current_jobs(runs: Iterable[Run]) -> set[str]:
+def _current_jobs(runs: Sequence[Run]) -> set[str]:
     """A job that has left the workflow stops failing. A running or cancelled run may lack some jobs."""
-    names: set[str] = set()
-    for run in runs:
-        names.update(run.jobs)
-        if (run.jobs and (run.result.passed or run.result.failed)) or _ended_by_timeout(run):
-            break
+    whole = next((at for at, run in enumerate(runs) if _ran_to_its_end(run)), len(runs))
+    names = {name for run in runs[: whole + 1] for name in run.jobs}
+    for group in _skipped(runs[whole]) if whole < len(runs) else ():
+        earlier = ({job for job in run.jobs if _is_member(job, group)} for run in runs[whole + 1 :])
+        if members := next(filter(None, earlier), None):
+            names = (names - {group}) | members
     return names
 
 
-def _ended_by_timeout(run: Run) -> bool:
-    return run.result.outcome == "cancelled" and any(job.outcome == "timed_out" for job in run.jobs.values())
+def _ran_to_its_end(run: Run) -> bool:
+    overran = run.result.outcome == "cancelled" and any(j.outcome == "timed_out" for j in run.jobs.values())
+    return bool(run.jobs) and (run.result.passed or run.result.failed or overran)
+
+
+def _skipped(run: Run) -> list[str]:
+    return [name for name, job in run.jobs.items() if job.outcome == "skipped"]
+
+
+def _skipped_with_its_group(job: str, run: Run) -> bool:
+    return any(_is_member(job, group) for group in _skipped(run))
+
+
+def _is_member(job: str, group: str) -> bool:
+    """A skipped matrix or called workflow shows as one job, with any expression in its name left as it is."""
+    start, expression, _ = group.partition("${{")
+    prefixes = (start,) if expression and start else (f"{group} / ", f"{group} (")
+    return job.startswith(prefixes) and job != group
 
 
 def _streak(job: str, history: Sequence[tuple[Run, Result | None]]) -> Streak:
@@ -57,7 +74,7 @@ def _streak(job: str, history: Sequence[tuple[Run, Result | None]]) -> Streak:
             failures.append((run, result))
             is_new = False
         # A failed run can lack a job whose turn never came. One that passed without it did not have it.
-        is_new |= result is None and run.result.passed
+        is_new |= result is None and run.result.passed and not _skipped_with_its_group(job, run)
     if not failures:
         return Streak(job, latest, last_pass=last_pass)
     start = failures[-1][0] if last_pass or is_new else None

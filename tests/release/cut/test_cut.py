@@ -7,14 +7,14 @@ import pytest
 from manywheel.release.cut import numbering
 from tests.support.in_process import call, call_json, codes
 from tests.support.repository import CONFIG, CUT, FILES, Repository
-from tests.support.tools import REPOSITORY, manywheel
+from tests.support.tools import REPOSITORY
 
 COMMAND = ("release", "cut", "2.14")
 
 
 def test_a_cut(repo, monkeypatch, tmp_path):
     base = repo.commit_workflows()
-    assert f"Cut 2.14 from {base[:12]}" in manywheel(*COMMAND).stdout
+    assert f"Cut 2.14 from {base[:12]}" in call(*COMMAND).stdout
     assert list(repo.branches()) == CUT
     assert repo.git("rev-parse", "orig/release/2.14", "release/2.14^", "bump/2.15^").split() == [base] * 3
     assert repo.show("ci/setup.sh") == b"get tools@release/2.14\nget data@release/2.14\n"

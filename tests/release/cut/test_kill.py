@@ -74,13 +74,12 @@ RENAME_ONE = "mv .git/refs/heads/orig/release/2.14{.lock,}\n"
 @pytest.mark.parametrize(
     ("verb", "script", "locks"),
     [
-        ("write-tree", "kill -9 $PPID $$", 0),
         ("update-ref", 'head -n 3 | $git "$@"; kill -9 $PPID $$', 0),
         ("update-ref", DIES_WITH_LOCKS + "kill -9 $PPID $$", 3),
         ("update-ref", DIES_WITH_LOCKS + RENAME_ONE + "kill -9 $PPID $$", 2),
         ("push", "kill -9 $PPID $$", 0),
     ],
-    ids=["writing", "input cut short", "holding locks", "half committed", "pushing"],
+    ids=["input cut short", "holding locks", "half committed", "pushing"],
 )
 def test_kill_9(repo, origin, tmp_path, verb, script, locks):
     manywheel(*COMMAND, env=wrapped_git(tmp_path, verb, script), expect=-signal.SIGKILL)
@@ -99,6 +98,14 @@ def test_the_transaction_outlives_its_process_group_and_a_rerun_waits_for_it(rep
 def test_when_git_alone_is_killed_its_locks_go(repo, origin, tmp_path):
     path = wrapped_git(tmp_path, "update-ref", DIES_WITH_LOCKS + "kill -9 $$")
     assert "killed by signal 9" in manywheel(*COMMAND, env=path, expect=1).stderr
+    assert_a_rerun_finishes(repo, origin)
+
+
+@pytest.mark.parametrize(("verb", "made"), [("write-tree", []), ("update-ref", CUT)])
+def test_an_interrupt_stops_any_git_but_the_transactions(repo, origin, tmp_path, verb, made):
+    script = 'input=$(cat); kill -TERM $PPID; sleep 0.5; exec $git "$@" <<<"$input"'
+    manywheel(*COMMAND, env=wrapped_git(tmp_path, verb, script), expect=130)
+    assert list(repo.branches()) == made
     assert_a_rerun_finishes(repo, origin)
 
 

@@ -65,14 +65,17 @@ def test_a_shallow_clone_that_cannot_tell_says_so(repo, monkeypatch, tmp_path):
     assert "--unshallow" in call(*COMMAND, expect=1).stderr
 
 
-@pytest.mark.parametrize("name", [*CUT, "release", "orig/release", "bump/2.15/x"])
+@pytest.mark.parametrize("names", [CUT, ["release", "orig/release", "bump/2.15/x"]])
 @pytest.mark.parametrize("where", ["here", "remote"])
-def test_branches_that_are_not_this_cut_are_an_error(repo, origin, name, where):
-    (repo if where == "here" else origin).git("branch", name, "main")
+def test_branches_that_are_not_this_cut_are_all_reported(repo, origin, names, where):
+    for name in names:
+        (repo if where == "here" else origin).git("branch", name, "main")
     repo.commit()
     before = repo.branches(), origin.branches()
-    (finding,) = call_json(*COMMAND, "--push", expect=1)["findings"]
-    assert (finding["code"], name in finding["cause"]) == ("cut-conflict", True)
+    document = call_json(*COMMAND, "--push", expect=1)
+    assert codes(document) == ["cut-conflict"] * 3
+    said = {word.removeprefix("origin/") for f in document["findings"] for word in f["cause"].split()}
+    assert said.issuperset(names)
     assert (repo.branches(), origin.branches()) == before
 
 

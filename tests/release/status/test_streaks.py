@@ -67,6 +67,14 @@ def test_a_removed_job_stops_failing_but_not_one_that_a_run_has_yet_to_start(act
     assert [job["name"] for job in call_json("status")["jobs"]] == ["other"]
 
 
+@pytest.mark.parametrize("group", ["cu130-x86_64", "cu130-x86_64 / build ${{ matrix.python }}"])
+def test_a_job_that_was_skipped_with_its_group_is_neither_gone_nor_new(actions, group):
+    for jobs in ({group: "S"}, {JOB: "F"}, {group: "S"}):
+        actions.add_run(jobs)
+    (job,) = call_json("status", expect=1)["jobs"]
+    assert (job["name"], job["streak"], job["commit"]) == (JOB, 1, "")
+
+
 def test_a_workflow_that_cannot_start_is_failing(actions):
     add_history(actions, "P")
     actions.add_run({}, conclusion="startup_failure")

@@ -44,7 +44,8 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 
 def print_json(command: str, exit_code: int, **fields: object) -> None:
     document = {"format_version": JSON_FORMAT_VERSION, "command": command, "exit_code": exit_code, **fields}
-    print(json.dumps(document, indent=2))
+    # A GitHub Actions runner obeys this marker anywhere in a line. Escaped, it parses to the same text.
+    print(json.dumps(document, indent=2).replace("##[", "#\\u0023["))
 
 
 def count(number: int, singular: str, plural: str = "") -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from typing import TYPE_CHECKING, ClassVar
 
 from manywheel.findings import Finding, error
@@ -23,7 +24,9 @@ class ManywheelError(Exception):
 
     @classmethod
     def from_os_error(cls, problem: OSError) -> Self:
-        return cls.of("io-error", problem.strerror or str(problem), file=str(problem.filename or ""))
+        is_full = problem.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "make room in the output folder and in TMPDIR, or choose others" if is_full else ""
+        return cls.of("io-error", problem.strerror or str(problem), file=str(problem.filename or ""), fix=fix)
 
 
 class FaultError(ManywheelError):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Mapping, Sequence
 
 from manywheel.errors import FaultError
+from manywheel.progress import INTERRUPTED
 
 Argument = str | os.PathLike[str]
 _OUTPUT_LINES_SHOWN = 30
@@ -17,12 +20,30 @@ def capture(
     command: Sequence[Argument], env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Run to the end, whatever the exit status."""
+    pipe = subprocess.PIPE
     try:
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env=env, check=False
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace", env=env
         )
     except OSError as problem:
         raise FaultError.of("tool-failed", f"cannot run {command[0]}: {problem.strerror}") from problem
+    with child:
+        try:
+            output, errors = _output_of(child)
+        except BaseException:
+            child.kill()
+            child.wait()  # or it could still write into a folder that is being removed
+            raise
+    return subprocess.CompletedProcess(command, child.returncode, output, errors)
+
+
+def _output_of(child: subprocess.Popen[str]) -> tuple[str, str]:
+    if threading.current_thread() is threading.main_thread():
+        return child.communicate()
+    while not INTERRUPTED.is_set():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=0.1)
+    raise KeyboardInterrupt
 
 
 def run(

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import threading
+
+INTERRUPTED = threading.Event()  # only the main thread gets KeyboardInterrupt; this tells the others
+
 
 class Progress:
     """Shows nothing; the command line has subclasses that do. `advance` is called from any thread."""

@@ -9,13 +9,12 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from manywheel import __version__, limits
-from manywheel.cli import output
+from manywheel.cli import output, signals
 from manywheel.errors import FaultError, InputError, ManywheelError
 
 COMMANDS = {
@@ -75,10 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     command = next((word for word in words if not word.startswith("-")), None)
     output.tolerate_any_encoding()
-    # A cancelled CI job gets SIGTERM: unwind as for Ctrl-C, so that scratch files and children go.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup means it
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    signals.unwind_on_signals()
     # Threads that inflate need the GIL only for moments, and by default wait 5 ms for each.
     sys.setswitchinterval(0.0002)
     try:

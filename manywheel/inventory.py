@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from packaging.utils import canonicalize_name
 from manywheel.archive.blocks import Checkpoint
 from manywheel.archive.headers import Headers
 from manywheel.archive.reader import PLAIN_WINDOW, ZipReader
-from manywheel.archive.record import encode_digest, parse_record
+from manywheel.archive.record import encode_digest, record_rows
 from manywheel.archive.view import MemberView, thinned
 from manywheel.archive.wheelname import WheelName
 from manywheel.archive.zipformat import Member
@@ -242,19 +241,25 @@ def _record_faults(
     if record not in files:
         yield record, "is missing"
         return
+    exempt = {f"{dist_info}/{name}" for name in UNLISTED_IN_RECORD}
+    unlisted = "is not listed in RECORD"
+    causes = {name: unlisted for name in files if name not in exempt}
+    absent = {}
     try:
-        listed = parse_record(reader.read(files[record].member))
+        for name, digest, size in record_rows(reader.read(files[record].member)):
+            if name not in files:
+                absent[name] = "is listed in RECORD, but is not a file in the wheel"
+            elif name in exempt:
+                continue
+            elif causes[name] == unlisted or digest.startswith("sha256="):
+                causes[name] = _mismatch(reader, files[name], digest, size)
+            else:  # another kind of hash would inflate the member again for each row
+                causes[name] = "is listed in RECORD more than once"
     except ValueError as problem:
         yield record, f"cannot be read: {problem}"
         return
-    exempt = {f"{dist_info}/{name}" for name in UNLISTED_IN_RECORD}
-    for name in itertools.filterfalse(files.__contains__, listed):
-        yield name, "is listed in RECORD, but is not a file in the wheel"
-    for name in itertools.filterfalse(exempt.__contains__, files):
-        if name not in listed:
-            yield name, "is not listed in RECORD"
-        elif cause := _mismatch(reader, files[name], *listed[name]):
-            yield name, cause
+    yield from absent.items()
+    yield from ((name, cause) for name, cause in causes.items() if cause)
 
 
 def _mismatch(reader: ZipReader, file: WheelFile, listed_hash: str, listed_size: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import struct
+from collections.abc import Iterable
 
 from manywheel import limits
 from manywheel.archive import zipformat as zf
@@ -177,7 +178,7 @@ def _name_problems(members: list[Member]) -> list[Finding]:
     return [error("bad-member-name", cause, file=name, fix="correct the build") for name, cause in causes]
 
 
-def parent_folders(paths: set[str]) -> set[str]:
+def parent_folders(paths: Iterable[str]) -> set[str]:
     """Every folder above any of the paths."""
     folders: set[str] = set()
     for path in paths:

@@ -66,7 +66,7 @@ class Layout:
 
     def __init__(self, files: Mapping[str, Binary | None]) -> None:
         self.files = files
-        self._folders = parent_folders(set(files)) | {SCRIPTS, f"{PREFIX}/lib"}
+        self._folders = parent_folders(files) | {SCRIPTS, f"{PREFIX}/lib"}
 
     def has_folder(self, path: str) -> bool:
         return path in self._folders
@@ -109,7 +109,7 @@ def is_within(path: str, folder: str) -> bool:
 
 def install_conflicts(names: Collection[str], environment: Environment) -> list[Finding]:
     """What an installer would refuse, among all the files to be written."""
-    folders = parent_folders(set(names))
+    folders = parent_folders(names)
     findings = [
         error("name-clash", "would be both a file and a folder", file=n) for n in names if n in folders
     ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -61,12 +63,17 @@ class Patched:
 
     def __init__(self, original: Source, writes: Sequence[tuple[int, bytes]]) -> None:
         self._original = original
-        spans = [(offset, offset + len(content)) for offset, content in writes if content]
+        writes = [(offset, content) for offset, content in writes if content]
+        spans = [(offset, offset + len(content)) for offset, content in writes]
         self.size = max([original.size, *(end for _, end in spans)])
+        spans = merged([*spans, (original.size, self.size)])
+        writes_in: list[list[tuple[int, bytes]]] = [[] for _ in spans]
+        for write in writes:
+            writes_in[bisect.bisect_right(spans, write[0], key=lambda span: span[0]) - 1].append(write)
         changes = []
-        for start, end in merged([*spans, (original.size, self.size)]):
+        for (start, end), inside in zip(spans, writes_in, strict=True):
             old = original.read(start, min(end, original.size) - start)
-            new = _overlaid(old.ljust(end - start, b"\0"), start, writes)
+            new = _overlaid(old.ljust(end - start, b"\0"), start, inside)
             if new != old:
                 changes.append(Change(start, old, new))
         self.difference = Difference(tuple(changes), original.size)
@@ -112,12 +119,16 @@ def _overlaid(window: bytes, offset: int, writes: Iterable[tuple[int, bytes]]) -
 
 
 def _followed_by_zeros(remainder: int, byte_count: int) -> int:
-    factor = _ONE >> 8
-    while byte_count:
-        if byte_count & 1:
-            remainder = _multiplied(remainder, factor)
-        factor, byte_count = _multiplied(factor, factor), byte_count >> 1
+    for bit in range(byte_count.bit_length()):
+        if byte_count >> bit & 1:
+            remainder = _multiplied(remainder, _factor(bit))
     return remainder
+
+
+@functools.cache
+def _factor(bit: int) -> int:
+    """What 2**bit zero bytes multiply a remainder by."""
+    return _multiplied(_factor(bit - 1), _factor(bit - 1)) if bit else _ONE >> 8
 
 
 def _multiplied(left: int, right: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import sys
 from array import array
 from collections.abc import Iterator, Set
@@ -66,6 +67,14 @@ class _Exports(Set[str]):
         return len(self._names)
 
 
+def name_column(image: Image, symbols: bytes) -> array[int]:
+    """Where each symbol's name starts in the string table."""
+    words = array("I", symbols[: len(symbols) // 4 * 4])
+    if image.target.little_endian != (sys.byteorder == "little"):
+        words.byteswap()
+    return words[:: 6 if image.is_64 else 4]
+
+
 class Dynamic:
     def __init__(self, image: Image, segment: Segment, sections: tuple[Section, ...]) -> None:
         self._image = image
@@ -121,7 +130,7 @@ class Dynamic:
     def imports(self) -> tuple[Import, ...]:
         """Includes the variables that a program copies in: they are defined here, with another's version."""
         needed, table = self.needed_versions, self._symbols
-        rows = [at for at, section in enumerate(table.sections) if not section]
+        rows = list(itertools.compress(itertools.count(), map(operator.not_, table.sections)))
         if self._has_interpreter:
             rows += [at for at, index in enumerate(table.versions) if index in needed and table.sections[at]]
         return tuple(
@@ -194,7 +203,7 @@ class Dynamic:
             raise DamagedElfError("the file ends before its symbol table does")
         limits.enforce("elf-symbols", count)
         symbols = self._table(DT_SYMTAB, count * size, "symbol table")
-        names = self._numbers("I", symbols)[:: size // 4]
+        names = name_column(self._image, symbols)
         check_names(self._strings, names)
         return _SymbolColumns(
             names,

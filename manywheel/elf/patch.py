@@ -7,8 +7,6 @@ serve as the tail of another. Otherwise it is added to the string table, which m
 from __future__ import annotations
 
 import struct
-import sys
-from array import array
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -151,10 +149,7 @@ class _Patch:
         index = tables.sections.index(tables.strings)
         if any(row.link == index and row not in known for row in tables.sections[1:]):
             raise UnusualError("a table of an unknown kind uses its string table")
-        words = array("I", image.read(symbols.offset, symbols.size // 4 * 4, "symbol table"))
-        if image.target.little_endian != (sys.byteorder == "little"):
-            words.byteswap()
-        names = set(words[:: 6 if image.is_64 else 4])
+        names = set(dt.name_column(image, image.read(symbols.offset, symbols.size, "symbol table")))
         if self._needs:
             for at, (_, _, library, first, _) in self._chain(self._needs, "HHIII", 0):
                 self._libraries[at + _LIBRARY_AT] = Entry(dt.DT_NEEDED, library)

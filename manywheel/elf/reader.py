@@ -12,7 +12,7 @@ from manywheel.elf.facts import ElfFile, Section, Segment
 from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image
 from manywheel.limits import LimitError
 
-Symbols = Literal["fingerprint", "imports", "all"]  # how much of the symbol table is wanted
+Symbols = Literal["none", "fingerprint", "imports", "all"]  # how much of the symbol table is wanted
 _NT_GNU_BUILD_ID, _NT_GNU_PROPERTY = 3, 5
 _X86_ISA_NEEDED = 0xC0008002
 _LONGEST_NOTE = 1 << 16
@@ -61,7 +61,7 @@ def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, symbols: Symbols) -> ElfFil
     for version, library in dynamic.needed_versions.values():
         version_needs.setdefault(library, []).append(version)
     soname = "".join(dynamic.names(dt.DT_SONAME)[-1:])
-    modules = dynamic.python_modules()
+    modules = () if symbols == "none" else dynamic.python_modules()
     is_pie = bool(dynamic.tags.get(dt.DT_FLAGS_1, 0) & dt.DF_1_PIE)
     return replace(
         elf,
@@ -74,7 +74,7 @@ def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, symbols: Symbols) -> ElfFil
         has_packed_relocations=dt.DT_RELR in dynamic.tags,
         version_needs={library: tuple(versions) for library, versions in version_needs.items()},
         version_definitions=tuple(dynamic.defined_versions.values()),
-        imports=() if symbols == "fingerprint" else dynamic.imports(),
+        imports=() if symbols in ("none", "fingerprint") else dynamic.imports(),
         python_modules=modules,
         exports=dynamic.exports() if symbols == "all" else None,
         symbol_fingerprint=dynamic.fingerprint() if symbols == "fingerprint" else None,

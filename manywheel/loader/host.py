@@ -6,7 +6,7 @@ import functools
 import glob
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from manywheel.elf.facts import ElfFile
@@ -41,6 +41,8 @@ class Host:
         self._settings = settings
         self.sysroot = settings.root
         self.library_path = settings.library_path
+        # Many binaries name the same few folders.
+        self._resolved: Callable[[str], str] = functools.cache(os.path.realpath)
         self._opened: dict[str, Binary | None] = {}
         self.passed_over: dict[str, str] = {}  # a file name, and why a file of that name would not do
 
@@ -75,7 +77,7 @@ class Host:
     def real_path(self, path: str) -> str:
         """Inside a sysroot, an absolute link means that root and not ours."""
         if not self.sysroot or not os.path.abspath(path).startswith(f"{self.sysroot}/"):
-            return os.path.realpath(path)
+            return self._resolved(path)
         for _ in range(_MOST_LINKS):
             if not os.path.islink(path):
                 break
@@ -101,7 +103,7 @@ class Host:
         return [self.sysroot + folder for folder in dict.fromkeys(folders)]
 
     def is_system_folder(self, folder: str) -> bool:
-        return os.path.realpath(folder) in self._real_system_folders
+        return self._resolved(folder) in self._real_system_folders
 
     @functools.cached_property
     def _real_system_folders(self) -> set[str]:

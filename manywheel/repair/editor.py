@@ -18,7 +18,8 @@ from manywheel.elf.patch import Changes, plan_writes
 from manywheel.elf.tables import Write
 from manywheel.errors import FaultError
 from manywheel.repair.plan import BinaryEdit
-from manywheel.repair.readback import Snapshot, confirm, confirm_patch
+from manywheel.repair.readback import Snapshot, confirm
+from manywheel.repair.readback_patch import confirm_patch
 
 
 def uses_patchelf_alone(patcher: str) -> bool:

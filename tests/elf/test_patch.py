@@ -16,7 +16,7 @@ from manywheel.elf.reader import read_elf
 from manywheel.errors import FaultError, ManywheelError
 from manywheel.repair.editor import patch_binary
 from manywheel.repair.plan import BinaryEdit
-from manywheel.repair.readback import confirm_patch
+from manywheel.repair.readback_patch import confirm_patch
 from tests.support.project import dynamic
 from tests.support.tools import run, tool
 
@@ -198,6 +198,7 @@ def test_unusual_files_are_left_to_patchelf(project):
         (".gnu.hash", "contents of .gnu.hash"),
         (".rela.dyn", "contents of .rela.dyn"),
         (".note.gnu.build-id", "contents of .note"),
+        (".dynstr", "its symbols changed"),
         (".dynamic", "other dynamic entries"),
     ],
 )

@@ -1,6 +1,7 @@
 """A real S3-compatible server, SeaweedFS, on the loopback address."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -27,6 +29,7 @@ _IDENTITIES = [
         "actions": ["Admin", "Read", "Write", "List"],
     },
 ]
+_shared_loader = functools.cache(botocore.session.create_loader)  # reading the models costs more than a test
 
 
 class S3Server:
@@ -59,6 +62,7 @@ class S3Server:
             monkeypatch.delenv(name)
         for name, value in self.variables.items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setattr(botocore.session, "create_loader", _shared_loader)
         prefix = f"index{next(self._numbers)}/whl/"
         return f"s3://{self.bucket}/{prefix}", prefix
 

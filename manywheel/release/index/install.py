@@ -6,6 +6,7 @@ from one of the same name elsewhere; what has none is fetched first, alone, from
 
 from __future__ import annotations
 
+import re
 import shlex
 
 from manywheel.release.index.layout import TEST, UNLABELLED_VARIANT, Place, version_of
@@ -13,6 +14,8 @@ from manywheel.release.index.summary import Newest
 
 INSTALLERS = {"pip": "pip install", "uv": "uv pip install"}
 UNKNOWN_URL = "<URL of this page>"
+_WIDTH = 90
+_INDEX_FLAG = re.compile(r" (?=--(extra-)?index)")
 
 
 def install_commands(place: Place, newest: Newest, installer: str, base_url: str) -> list[str]:
@@ -37,4 +40,6 @@ def install_commands(place: Place, newest: Newest, installer: str, base_url: str
 
 
 def as_one_command(commands: list[str]) -> str:
-    return " &&\n".join(commands)
+    """A long one gets a line for each index, so that a browser does not break it inside a flag."""
+    broken = (_INDEX_FLAG.sub(r" \\\n  ", text) if len(text) > _WIDTH else text for text in commands)
+    return " &&\n".join(broken)

@@ -8,16 +8,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.archive.reader import ZipReader
 from manywheel.archive.wheelname import WheelName
-from manywheel.catalog import variants
-from manywheel.catalog.runtimes import Catalog
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
-from manywheel.inventory import Identity, read_identity, requirements
+from manywheel.inventory import Identity, read_identity
 from manywheel.release.index.layout import (
     NIGHTLY,
     TEST,
@@ -26,11 +23,9 @@ from manywheel.release.index.layout import (
     require_variant,
     version_of,
 )
-from manywheel.release.index.manifest import File, Needs
+from manywheel.release.index.manifest import File
 from manywheel.release.index.stored import time_text
 from manywheel.release.index.stores.base import file_sha256
-from manywheel.release.index.summary import architecture_of
-from manywheel.versions import applies
 
 
 @dataclass(frozen=True)
@@ -66,28 +61,6 @@ def as_variant(file_name: str, variant: str) -> WheelName:
     """The name that a matrix would expect, had the label said what --variant does."""
     name = WheelName.parse(file_name)
     return replace(name, version=f"{name.version.partition('+')[0]}+{variant}")
-
-
-def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
-    name = wheel.identity.name
-    variant = variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
-    required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
-    if not variant or not required:
-        return Needs()
-    runtime_indexes = [variant.toolkit.index] if variant.toolkit.index else []
-    torch = [r for r in required if canonicalize_name(r.name) == variants.TORCH and not r.url]
-    if not torch:
-        return Needs(tuple(runtime_indexes))
-    index = variant.torch_index(catalog)
-    if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
-        index = index.replace(f"/{variant.base}", f"/{NIGHTLY}/{variant.base}")
-    return Needs((index, *runtime_indexes), tuple(map(str, torch)), index)
-
-
-def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:
-    """Not an extra's. Other markers are left to the installer, since one command serves every wheel."""
-    is_conditional = requirement.marker is not None and "extra" in str(requirement.marker)
-    return not is_conditional or applies(requirement, architecture_of(name.platforms[0]), name.cpython)
 
 
 def _read(path: Path, channel: str, variant: str, now: datetime) -> Wheel:

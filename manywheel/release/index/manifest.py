@@ -107,8 +107,9 @@ class Manifest:
 
 def _file(fields: Any) -> File:
     file = File(*(fields[name] for name in File._fields))
-    for text in (file.sha256, file.requires_python, file.metadata_sha256, file.url, file.yanked or ""):
+    for text in (file.sha256, file.requires_python, file.metadata_sha256, file.url):
         typed(text, str)
+    typed("" if file.yanked is None else file.yanked, str)
     typed(file.size, int)
     stored.parse_time(typed(file.uploaded, str))
     _name(file.name)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from manywheel import web
 from manywheel.release.index.layout import JSON_PAGE, NIGHTLY
 from manywheel.release.index.stored import parse_time
 from manywheel.release.index.stores import open_store
@@ -24,6 +23,8 @@ def newest_nightlies(
     `destination` is what `publish` takes, or the index's public URL. An index that does not exist is empty.
     """
     if destination.startswith(("http://", "https://")):
+        from manywheel import web  # slow to import, and every index command passes through here
+
         url = f"{destination.rstrip('/')}/{JSON_PAGE}"
         with contextlib.closing(web.Client()) as client:
             response = client.get(url, allow=[404], headers={"Cache-Control": "no-cache"})

@@ -37,8 +37,8 @@ def root_json(projects: Iterable[str]) -> bytes:
 
 
 def link_to(file: File) -> str:
-    """Some servers read a bare + as a space."""
-    return file.url or quote(file.name)
+    """Some servers read a bare + as a space. Nothing else in a wheel's name needs quoting."""
+    return file.url or file.name.replace("+", "%2B")
 
 
 def _files(manifest: Manifest) -> list[File]:

@@ -16,9 +16,10 @@ from manywheel.progress import SILENT, Progress
 from manywheel.release.index import additions
 from manywheel.release.index.change import Change, Plan
 from manywheel.release.index.checks import check_findings
-from manywheel.release.index.intake import Wheel, needs_of, take_in
+from manywheel.release.index.intake import Wheel, take_in
 from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
 from manywheel.release.index.manifest import Manifest, Promise
+from manywheel.release.index.needs import needs_of
 from manywheel.release.index.promise import Expected
 from manywheel.release.index.site import Site
 

@@ -35,7 +35,9 @@ class Site:
     def __init__(self, store: Store, url: str = "") -> None:
         self.store = store
         self._url = _public_url(url) if url else ""
-        self._parsed: dict[Place, tuple[str, Manifest]] = {}
+        # Documents are read again and again to see that they stand; parsing and rendering happen once.
+        self._parsed: dict[Place, tuple[bytes, Manifest]] = {}
+        self._rendered: dict[str, tuple[Manifest, bytes]] = {}
         self._shown: dict[Place, Manifest] = {}
         self._left_alone: set[str] = set()
 
@@ -107,7 +109,10 @@ class Site:
     def _changed(self, change: Change, current: Document | None) -> bytes | None:
         before = self._parse(change.place, current)
         after = change.applied_to(before)
-        return None if after == before else bytes(after)
+        if after == before:
+            return None
+        self._parsed[change.place] = (content := bytes(after)), after
+        return content
 
     def _show(self, place: Place) -> Manifest:
         """Bring a project's pages up to date. They hold all that the returned manifest does."""
@@ -119,8 +124,11 @@ class Site:
         return manifest
 
     def _project_page(self, key: str, place: Place, _: Document | None) -> bytes:
-        render = pages.project_json if key.endswith(JSON_PAGE) else pages.project_html
-        return render(self.manifest(place))
+        manifest = self.manifest(place)
+        if key not in self._rendered or self._rendered[key][0] is not manifest:
+            render = pages.project_json if key.endswith(JSON_PAGE) else pages.project_html
+            self._rendered[key] = manifest, render(manifest)
+        return self._rendered[key][1]
 
     def _root_page(self, key: str, root: str, summary: Summary) -> bytes:
         render = pages.root_json if key.endswith(JSON_PAGE) else pages.root_html
@@ -159,9 +167,9 @@ class Site:
     def _parse(self, place: Place, document: Document | None) -> Manifest:
         if document is None:
             return Manifest(place)
-        if place not in self._parsed or self._parsed[place][0] != document.token:
+        if place not in self._parsed or self._parsed[place][0] != document.content:
             where = self.store.describe(place.folder + MANIFEST)
-            self._parsed[place] = document.token, Manifest.parse(place, document.content, where)
+            self._parsed[place] = document.content, Manifest.parse(place, document.content, where)
         return self._parsed[place][1]
 
     def _parse_summary(self, document: Document | None) -> Summary:

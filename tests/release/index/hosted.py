@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import http.client
 import io
 import json
 import signal
@@ -9,9 +10,7 @@ import sys
 from html.parser import HTMLParser
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import unquote, urldefrag, urljoin
-
-import requests
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from manywheel import cli
 from manywheel.release.index.site import Site
@@ -113,17 +112,24 @@ class Hosted:
 
 def anchors(url, key=""):
     """By their text, or by an attribute. A page that is not there has none."""
-    response = requests.get(url, timeout=30)
-    assert response.status_code in (200, 404)
     parser = _Anchors()
-    parser.feed(response.text if response.ok else "")
+    parser.feed((_get(url) or b"").decode())
     return {link[key or "text"]: {**link, "href": urljoin(url, link["href"])} for link in parser.links}
 
 
 def _hash_of(url):
-    response = requests.get(url, timeout=30)
-    assert response.ok, f"a dead link: {url}"
-    return f"sha256={hashlib.sha256(response.content).hexdigest()}"
+    content = _get(url)
+    assert content is not None, f"a dead link: {url}"
+    return f"sha256={hashlib.sha256(content).hexdigest()}"
+
+
+def _get(url):
+    address = urlsplit(url)
+    with contextlib.closing(http.client.HTTPConnection(address.netloc, timeout=30)) as connection:
+        connection.request("GET", address.path)
+        response = connection.getresponse()
+        assert response.status in (200, 404)
+        return response.read() if response.status == 200 else None
 
 
 class _Anchors(HTMLParser):

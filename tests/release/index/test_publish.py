@@ -8,8 +8,12 @@ import pytest
 
 from manywheel.errors import FaultError
 from manywheel.release.index import newest_nightlies
+from manywheel.release.index.layout import Place
+from manywheel.release.index.manifest import Manifest
 from manywheel.release.index.publish import PublishOptions, publish
+from manywheel.release.index.summary import Summary
 from tests.release.index.hosted import CONFIG, Watched, anchors, command, matrix_wheels, wheel, write_config
+from tests.support.tools import REPOSITORY
 
 
 def test_each_wheel_goes_to_its_channel_and_variant(any_index):
@@ -242,6 +246,17 @@ def test_pages_that_are_not_ours_are_never_overwritten(index):
         "index.html",
         "test/cpu/p/index.html",
     ]
+
+
+def test_an_index_in_format_1_stays_readable():
+    """The example in the documentation is the promise."""
+    text = (REPOSITORY / "docs/index-format.md").read_text()
+    manifest, summary = (part.partition("```")[0] for part in text.split("```json\n")[1:])
+    place = Place("test", "cu130", "saxpy")
+    assert json.loads(bytes(Manifest.parse(place, manifest.encode(), ""))) == json.loads(manifest)
+    derived = Summary().updated([Manifest.parse(place, manifest.encode(), "")], "https://example.org/whl")
+    assert json.loads(bytes(derived)) == json.loads(summary)
+    assert Summary.parse(summary.encode(), "") == derived
 
 
 def test_a_rerun_restores_lost_pages_and_files(index):

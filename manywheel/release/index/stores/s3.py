@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 
 from manywheel import web
 from manywheel.errors import FaultError
-from manywheel.findings import Finding, note
+from manywheel.findings import Finding, note, warning
 from manywheel.release.index.layout import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
 from manywheel.release.index.stores import base, s3_client, s3_upload
 from manywheel.release.index.stores.base import Document
@@ -21,6 +21,10 @@ from manywheel.release.index.stores.s3_client import content_md5, explained, is_
 
 _LARGEST_OBJECT = 5 * 1000**4
 _PROBE_KEY, _PROBE = ".manywheel/", b"Shows that a key which ends in a slash can hold content.\n"
+_UNSAFE = (
+    "this store ignores conditional writes, so publishers that run at once can lose each other's entries"
+)
+_ALONE = "run one at a time, or upgrade the store"
 
 
 class S3Store:
@@ -30,6 +34,7 @@ class S3Store:
     def __init__(self, bucket: str, prefix: str) -> None:
         self.bucket, self.prefix = bucket, prefix
         self._remarks: list[Finding] = []
+        self._conditions_were_tried = False
         with explained(self.describe("")):
             self.client = s3_client.connect()
 
@@ -108,6 +113,13 @@ class S3Store:
             with explained(self.describe(key)):
                 try:
                     s3_upload.create(self.client, self._at(key), headers, source, sha256)
+                    if key.endswith(METADATA_SUFFIX) and not self._conditions_were_tried:
+                        # The same small file again: harmless, and refused by a store that heeds conditions.
+                        self._conditions_were_tried = True
+                        s3_upload.create(self.client, self._at(key), headers, source, sha256)
+                        self._remarks.append(
+                            warning("unsafe-store", _UNSAFE, file=self.describe(""), fix=_ALONE)
+                        )
                     return
                 except ClientError as problem:
                     if not lost_race(problem):

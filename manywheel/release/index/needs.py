@@ -1,0 +1,52 @@
+"""Which indexes, beyond the installer's default, hold a wheel's requirements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from manywheel.archive.wheelname import WheelName
+from manywheel.catalog import runtimes, variants
+from manywheel.catalog.runtimes import Catalog
+from manywheel.inventory import requirements
+from manywheel.release.index.intake import Wheel
+from manywheel.release.index.layout import NIGHTLY
+from manywheel.release.index.manifest import Needs
+from manywheel.release.index.summary import architecture_of
+from manywheel.versions import applies
+
+
+def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
+    name = wheel.identity.name
+    variant = variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
+    required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
+    if not variant or not required:
+        return Needs()
+    configured = _indexes_of(required, catalog) - _indexes_of(required, runtimes.load())
+    runtime_indexes = [index.replace("{variant}", variant.base) for index in sorted(configured)]
+    runtime_indexes += [variant.toolkit.index] if variant.toolkit.index else []
+    torch = [r for r in required if canonicalize_name(r.name) == variants.TORCH and not r.url]
+    if not torch:
+        return Needs(tuple(runtime_indexes))
+    index = variant.torch_index(catalog)
+    if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
+        index = index.replace(f"/{variant.base}", f"/{NIGHTLY}/{variant.base}")
+    return Needs((index, *runtime_indexes), tuple(map(str, torch)), index)
+
+
+def _indexes_of(required: Sequence[Requirement], catalog: Catalog) -> set[str]:
+    names = {canonicalize_name(requirement.name) for requirement in required} - {variants.TORCH}
+    return {
+        entry.index
+        for runtime in catalog.runtimes.values()
+        for entry in runtime.distributions.values()
+        if entry.index and names & {entry.name, canonicalize_name(entry.via.partition("[")[0])}
+    }
+
+
+def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:
+    """Not an extra's. Other markers are left to the installer, since one command serves every wheel."""
+    is_conditional = requirement.marker is not None and "extra" in str(requirement.marker)
+    return not is_conditional or applies(requirement, architecture_of(name.platforms[0]), name.cpython)

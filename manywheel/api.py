@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING
 from manywheel.progress import SILENT, Progress
 
 if TYPE_CHECKING:
+    from manywheel.builder.options import BuildOptions, BuildReport
     from manywheel.check.options import CheckOptions
     from manywheel.check.report import CheckReport
+    from manywheel.config import Config
+    from manywheel.matrix import Build
     from manywheel.preflight.options import PreflightOptions
     from manywheel.preflight.report import PreflightReport
     from manywheel.repair.options import RepairOptions
@@ -30,6 +33,20 @@ class RepairResult:
     def to_json(self) -> dict[str, object]:
         tested = self.preflight and self.preflight.to_json()
         return {**self.repair.to_json(), "exit_code": self.exit_code, "preflight": tested}
+
+
+def build(config: Config, build: Build, options: BuildOptions, *, progress: Progress = SILENT) -> BuildReport:
+    """The wheel gets the run's version and the variant's label, whatever the backend called it."""
+    from manywheel.archive.wheelname import WheelName
+    from manywheel.builder.job import build_wheel
+    from manywheel.repair.relabel import relabel
+
+    report = build_wheel(config, build, options, progress)
+    version = options.stamp.version or WheelName.parse(report.wheel.name).version.partition("+")[0]
+    labelled = f"{version}+{build.lane.variant}"
+    wheel = relabel(report.wheel, options.outdir, labelled, options.stamp.build_tag, progress)
+    report.wheel.unlink()
+    return replace(report, wheel=wheel)
 
 
 def repair(

@@ -14,6 +14,7 @@ from manywheel.progress import INTERRUPTED
 
 Argument = str | os.PathLike[str]
 _OUTPUT_LINES_SHOWN = 30
+_STDERR = 2
 
 
 def capture(
@@ -61,6 +62,21 @@ def run(
         cause = f"{name or os.path.basename(command[0])} {describe_exit(done.returncode)}"
         raise FaultError.of(code, with_output(cause, done.stdout + done.stderr), file=file, fix=fix)
     return done.stdout
+
+
+def run_in_view(
+    command: Sequence[Argument],
+    what: str,
+    *,
+    code: str,
+    env: Mapping[str, str],
+    cwd: str | None = None,
+    fix: str = "",
+) -> None:
+    """For long work. Its output is shown as it comes, on stderr, since stdout is for the result."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=_STDERR, cwd=cwd, env=env, check=False)
+    if done.returncode:
+        raise FaultError.of(code, f"{what} {describe_exit(done.returncode)}; its output is above", fix=fix)
 
 
 def describe_exit(status: int) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 
@@ -16,6 +17,10 @@ def is_release(version: str | None) -> bool:
     except InvalidVersion:
         return False
     return not parsed.is_devrelease and (parsed.pre is None or parsed.pre[0] == "rc")
+
+
+def is_same_project(one: str, other: str) -> bool:
+    return canonicalize_name(one) == canonicalize_name(other)
 
 
 def applies(

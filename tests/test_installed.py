@@ -1,18 +1,19 @@
 """manywheel installed outside the checkout, as its users have it."""
 
+import re
 import shutil
 import sys
 
 import pytest
 
 from tests.support.inputs import WHEELS, published
+from tests.support.plain import MODULE, SETUP
 from tests.support.project import Installed
-from tests.support.saxpy import build_saxpy
 from tests.support.tools import REPOSITORY, run, tool
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_repair_preflight_and_workflows(tmp_path, source):
+def test_from_init_to_a_proven_wheel(tmp_path, source):
     published("hatchling-*")
     clone = tmp_path / "clone"
     listed = run(tool("git"), "ls-files", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY).stdout
@@ -45,18 +46,21 @@ def test_repair_preflight_and_workflows(tmp_path, source):
     )
     shutil.rmtree(clone)
 
-    user = tmp_path / "saxpy"
-    wheel = build_saxpy(user)
-    (user / "ci").mkdir()
-    (user / "ci/manywheel.yml").write_text(
-        "project: saxpy\npython: 3.12\ntargets: [{accelerator: cpu}]\ninstall_from: .\n"
-    )
+    user = tmp_path / "user"
+    user.mkdir()
+    run("git", "init", cwd=user)
+    (user / "plain.c").write_text(MODULE)
+    (user / "setup.py").write_text(SETUP)
     env = {"PATH": "/usr/bin:/bin", "PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": "/dev/null"}
-    run(tools.python, "-m", "manywheel.repair", wheel, "--preflight", cwd=user, env=env)
-    run(tools.folder / "bin/manywheel", "workflows", cwd=user, env=env)
-    run(tools.folder / "bin/manywheel", "workflows", "--check", cwd=user, env=env)
-    assert "saxpy" in (user / ".github/workflows/wheels.yml").read_text()
 
-    shutil.rmtree(user / "build")
-    installed = Installed(tmp_path / "env", *user.glob("wheelhouse/*.whl"))
-    assert installed.run("import saxpy; print(saxpy.saxpy(2, [1, 2], [3, 4]))").stdout == "[5.0, 8.0]\n"
+    def installed(*arguments):
+        return run(tools.folder / "bin/manywheel", *arguments, cwd=user, env=env | {"PIP_FIND_LINKS": WHEELS})
+
+    name = re.search(r"manywheel build (\S+)", installed("init").stdout)[1]
+    installed("workflows")
+    installed("workflows", "--check")
+    assert "plain wheels" in (user / ".github/workflows/wheels.yml").read_text()
+    installed("build", name)
+    run(tools.python, "-m", "manywheel.repair", *user.glob("dist/*.whl"), cwd=user, env=env)
+    (wheel,) = user.glob("wheelhouse/plain-1.0+cpu-*manylinux*.whl")
+    assert "preflight passed" in installed("preflight", wheel).stdout

@@ -104,7 +104,7 @@ class BuildWithLibrary(build_ext):
 
 
 setup(
-    version=os.environ.get("SAXPY_VERSION") or "1.0.0",
+    version=os.environ.get("BUILD_VERSION") or Path("version.txt").read_text().strip(),
     ext_modules=[Extension("saxpy._saxpy", ["src/module.c"])],
     cmdclass={"build_ext": BuildWithLibrary},
 )

@@ -23,11 +23,15 @@ COMMANDS = {
     "check": "say what will break for users, without running or changing anything",
     "preflight": "install a wheel, import it with nothing set, and say where each library came from",
     "libs": "print a runtime's canonical library list",
+    "init": "write a starter ci/manywheel.yml for the project in this folder",
     "matrix": "list the builds in ci/manywheel.yml, and the combinations that were dropped",
+    "env": "print a build's environment as shell export lines",
+    "build": "build one wheel of the matrix into dist/",
     "workflows": "write .github/workflows/, or report drift",
     "publish": "add wheels to a static index",
     "release": "cut a release branch; promote, yank or prune published wheels",
     "status": "say which jobs are failing, since which commit, and which variants have stopped publishing",
+    "ci": "the steps that only the generated workflows need",
 }
 
 

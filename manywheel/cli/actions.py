@@ -1,4 +1,4 @@
-"""Findings as GitHub Actions shows them: annotations, and a job summary."""
+"""Results as GitHub Actions takes them: annotations, a job summary, and a step's outputs."""
 
 from __future__ import annotations
 
@@ -33,6 +33,12 @@ def report(subject: str, verdict: str, findings: Iterable[Finding], table: Seque
                 rows.append((group[0].severity, group[0].code, "", f"and {more} more of this kind", ""))
         with open(path, "a", encoding="utf-8", errors="backslashreplace") as summary:
             summary.write(f"<h3>{_cell(subject)}: {_cell(verdict)}</h3>\n{_table(table)}{_table(rows)}\n")
+
+
+def set_output(name: str, line: str) -> None:
+    if path := os.environ.get("GITHUB_OUTPUT"):
+        with open(path, "a", encoding="utf-8") as outputs:
+            outputs.write(f"{name}={line}\n")
 
 
 def _data(line: str) -> str:

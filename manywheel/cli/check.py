@@ -51,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-j", "--jobs", type=int, metavar="N", help="threads; default: all usable cores")
     add("-q", "--quiet", action="store_true", help="show no progress")
     settings.add_config_flag(parser)
+    settings.add_build_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

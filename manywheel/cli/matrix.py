@@ -3,24 +3,58 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
+import json
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output
+from manywheel.cli import output, settings
 
 if TYPE_CHECKING:
     from manywheel.matrix import Matrix
 
 
+_EXAMPLES = """\
+examples:
+  manywheel matrix
+  manywheel matrix --only '*-cu130-*' --json
+  manywheel matrix --format test-infra --channel test --arch x86_64
+"""
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="default: ci/manywheel.yml")
+    parser.epilog = _EXAMPLES
+    add = parser.add_argument
+    add("--pull-request", action="store_true", help="list what a pull request builds")
+    add("--only", action="append", metavar="GLOB", help="list the builds whose names match")
+    add(
+        "--format",
+        choices=("text", "json", "test-infra"),
+        help="test-infra is for PyTorch's domain libraries",
+    )
+    add("--channel", choices=("nightly", "test", "release"), default="nightly", help="for test-infra")
+    add("--arch", choices=("x86_64", "aarch64"), help="for test-infra; default: both")
+    add("--schema", action="store_true", help="print the config's JSON Schema instead")
+    settings.add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel import config, matrix
+    from manywheel import matrix
+    from manywheel.config import schema
+    from manywheel.matrix import domain_libraries, selection
 
-    planned = matrix.plan(config.load(arguments.config or config.DEFAULT_PATH))
-    if arguments.json:
+    if arguments.schema:
+        print(schema.dumps(), end="")
+        return 0
+    config = settings.required_config(arguments)
+    planned = matrix.plan(config)
+    if arguments.only:
+        planned = selection.named(planned, arguments.only)
+    if arguments.pull_request:
+        planned = selection.for_pull_request(planned, config)
+    if arguments.format == "test-infra":
+        print(
+            json.dumps({"include": domain_libraries.rows(planned, config, arguments.channel, arguments.arch)})
+        )
+    elif arguments.json or arguments.format == "json":
         output.print_json("matrix", 0, **planned.to_json())
     else:
         _print(planned)

@@ -49,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", action="store_true", help="list every import and library")
     add("-q", "--quiet", action="store_true", help="show no progress")
     settings.add_config_flag(parser)
+    settings.add_build_flag(parser)
 
     add = parser.add_argument_group("installing").add_argument
     add("--installed", **switch, help="install nothing: test what --python already has")

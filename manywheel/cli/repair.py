@@ -39,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-j", "--jobs", type=int, metavar="N", help="threads; default: all usable cores")
     add("-q", "--quiet", **switch, help="show no progress")
     settings.add_config_flag(parser)
+    settings.add_build_flag(parser)
 
     add = parser.add_argument_group("platform tag").add_argument
     add("--plat", metavar="TAG", help="the tag to meet, such as manylinux_2_28_x86_64; default: the best")

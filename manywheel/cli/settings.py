@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,20 +14,37 @@ if TYPE_CHECKING:
     from manywheel.config import Config
 
 DEFAULT_CONFIG = Path("ci/manywheel.yml")
+CONFIG_VARIABLE = "MANYWHEEL_CONFIG"
 
 
 def add_config_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config", type=Path, metavar="FILE", help=f"default: {DEFAULT_CONFIG}, if it exists"
-    )
+    summary = f"default: ${CONFIG_VARIABLE}, else {DEFAULT_CONFIG}"
+    parser.add_argument("--config", type=Path, metavar="FILE", help=summary)
+
+
+def add_build_flag(parser: argparse.ArgumentParser) -> None:
+    summary = "take the platform, GPUs, Python and options of this build of the matrix"
+    parser.add_argument("--build", dest="as_build", metavar="BUILD", help=summary)
+
+
+def config_path(arguments: argparse.Namespace) -> Path:
+    return Path(arguments.config or os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG)
+
+
+def required_config(arguments: argparse.Namespace) -> Config:
+    from manywheel import config  # YAML is slow to import
+
+    return config.load(config_path(arguments))
 
 
 def optional_config(arguments: argparse.Namespace) -> Config | None:
-    if arguments.config is None and not DEFAULT_CONFIG.exists():
-        return None
-    from manywheel import config  # YAML is slow to import
+    """With --build, this also fills in the flags that the build implies."""
+    if getattr(arguments, "as_build", None):
+        from manywheel.cli.as_build import narrowed
 
-    return config.load(arguments.config or DEFAULT_CONFIG)
+        return narrowed(required_config(arguments), arguments)
+    is_named = arguments.config or os.environ.get(CONFIG_VARIABLE)
+    return required_config(arguments) if is_named or DEFAULT_CONFIG.exists() else None
 
 
 def catalog_of(config: Config | None) -> Catalog:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
-from manywheel.cli import output
+from manywheel.cli import output, settings
 from manywheel.errors import FaultError
 
+_EXAMPLES = """\
+examples:
+  manywheel workflows
+  manywheel workflows --check
+"""
 _DONE = {"current": "unchanged", "missing": "created", "stale": "updated", "leftover": "removed"}
 _PLANNED = {
     "current": "unchanged",
@@ -18,16 +22,20 @@ _PLANNED = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="default: ci/manywheel.yml")
+    parser.epilog = _EXAMPLES
+    settings.add_config_flag(parser)
+    parser.add_argument(
+        "--update-actions", action="store_true", help="ask GitHub for newer pins of the actions"
+    )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--check", action="store_true", help="write nothing; on drift, show a diff and exit 1")
     mode.add_argument("--dry-run", action="store_true", help="write nothing; list what would change")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel import config, workflows
+    from manywheel import workflows
 
-    plan = workflows.plan(config.load(arguments.config or config.DEFAULT_PATH))
+    plan = workflows.plan(settings.required_config(arguments), update_actions=arguments.update_actions)
     writes = not (arguments.check or arguments.dry_run)
     if writes:
         workflows.apply(plan)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from manywheel.catalog import lanes
 from manywheel.config import spelling
 from manywheel.config.fields import BadValue, Field
+from manywheel.config.model import Cache
 
 HOOKS = ("before_build", "after_build", "before_test")
 CACHES = ("build", "test")
@@ -43,10 +44,8 @@ def read_runner(field: Field) -> tuple[str, ...]:
 def read_env(section: Field) -> Mapping[str, str]:
     gpu_keys = {entry.gpu_variable: entry.gpu_key for entry in lanes.load().accelerators.values()}
     variables = {}
-    for name, field in section.named().items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            field.refuse("is not a variable's name", "write NAME: value")
-        elif gpu_keys.get(name):
+    for name, field in _variables(section).items():
+        if gpu_keys.get(name):
             field.refuse("would hide the GPU list from `check`", f"set `{gpu_keys[name]}` on the target")
         variables[name] = field.verbatim()
     return variables
@@ -60,11 +59,23 @@ def read_hooks(section: Field) -> Mapping[str, str]:
     }
 
 
-def read_caches(section: Field) -> Mapping[str, tuple[str, ...]]:
-    return {
-        key: tuple(filter(None, (item.value(_cache_folder) for item in field.required_items())))
-        for key, field in section.mapping(CACHES).items()
-    }
+def read_caches(section: Field) -> Mapping[str, tuple[Cache, ...]]:
+    return {stage: tuple(_caches(field)) for stage, field in section.mapping(CACHES).items()}
+
+
+def _caches(field: Field) -> Iterator[Cache]:
+    """Folders, or lines of the form VARIABLE: folder."""
+    for item in field.required_items():
+        for variable, folder in ({"": item} if item.is_scalar else _variables(item)).items():
+            yield Cache(folder.value(_cache_folder) or "", variable)
+
+
+def _variables(section: Field) -> Mapping[str, Field]:
+    given = section.named()
+    for name, field in given.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            field.refuse("is not a variable's name", "write NAME: value")
+    return given
 
 
 def _cache_folder(text: str) -> str:

@@ -42,6 +42,12 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Cache:
+    folder: str
+    variable: str = ""  # is set to its full path
+
+
+@dataclass(frozen=True)
 class Edit:
     line: int
     files: tuple[str, ...]  # globs, from the repository's root
@@ -74,7 +80,7 @@ class Config:
     runners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     hooks: Mapping[str, str] = field(default_factory=dict)
-    caches: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    caches: Mapping[str, tuple[Cache, ...]] = field(default_factory=dict)
     actions: Mapping[str, Action] = field(default_factory=dict)
     build: Options = field(default_factory=dict)
     repair: Options = field(default_factory=dict)
@@ -87,3 +93,6 @@ class Config:
 
     def place(self, line: int) -> str:
         return f"{self.path}:{line}"
+
+    def cache_variables(self, stage: str) -> dict[str, str]:
+        return {c.variable: str(Path(c.folder).absolute()) for c in self.caches.get(stage, ()) if c.variable}

@@ -47,8 +47,10 @@ def _ignores(field: Field) -> tuple[str, ...]:
     return tuple(entries)
 
 
+IGNORES: Kind = _ignores
+SETTINGS: Kind = _settings
 SECTIONS: Mapping[str, Mapping[str, Kind]] = {
-    "build": {"requires": _requirements, "config_settings": _settings, "sccache": BOOL},
+    "build": {"requires": _requirements, "config_settings": SETTINGS, "sccache": BOOL},
     "repair": {
         "plat": TEXT,
         "lib_dir": TEXT,
@@ -79,7 +81,7 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "zip_compression_level": INT,
     },
     "check": {
-        "ignore": _ignores,
+        "ignore": IGNORES,
         "max_size": SIZE,
         "cuda_arch": CUDA_GPUS,
         "rocm_arch": ROCM_GPUS,

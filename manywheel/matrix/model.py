@@ -12,7 +12,7 @@ from manywheel.archive.wheelname import WheelName
 from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
 from manywheel.catalog.variants import Variant
-from manywheel.config.model import Options
+from manywheel.config.model import Config, Options
 from manywheel.device.gpus import parse_cuda_archs
 from manywheel.errors import InputError
 from manywheel.findings import Finding
@@ -77,6 +77,10 @@ class Group:
     def name(self) -> str:
         return f"{self.variant}-{self.arch}"
 
+    def options(self, config: Config, command: str) -> Options:
+        """The config's for that command, with the target's own over them."""
+        return {**getattr(config, command), **self.sections.get(command, {})}
+
     def combination(self, python: str) -> Combination:
         return Combination(python, self.accelerator.name, self.version, self.arch, self.variant, self.torch)
 
@@ -110,6 +114,19 @@ class Lane(Group):
     @property
     def gpu_list(self) -> str:
         return self.accelerator.gpu_separator.join(self.gpus)
+
+    @property
+    def gpu_arch_type(self) -> str:
+        """As PyTorch's scripts spell it: cuda, or cuda-aarch64."""
+        return self.accelerator.name + self._arch_suffix
+
+    @property
+    def gpu_arch_version(self) -> str:
+        return self.version and self.version + self._arch_suffix
+
+    @property
+    def _arch_suffix(self) -> str:
+        return "" if self.arch == "x86_64" else f"-{self.arch}"
 
     def gpus_for(self, version: str | None) -> tuple[str, ...]:
         """What to compile for. `gpus` stays the promise that the wheel is held to."""
@@ -219,10 +236,17 @@ class Matrix:
 
     def build_named(self, name: str) -> Build:
         """With abi3, each Python's name leads to the one build that serves it."""
+        group, python = self.group_named(name)
+        if not isinstance(group, Lane):
+            cause = f"{name} only tests another lane's wheel, and builds none"
+            raise InputError.of("unknown-build", cause)
+        return group.build_for(python)
+
+    def group_named(self, name: str) -> tuple[Lane | DeviceTest, str]:
+        """The lane or the test of which this names one Python, and that Python."""
+        groups: list[Lane | DeviceTest] = [*self.lanes, *self.tests]
         builds = {
-            lane.combination(python).name: lane.build_for(python)
-            for lane in self.lanes
-            for python in lane.pythons
+            group.combination(python).name: (group, python) for group in groups for python in group.pythons
         }
         if name in builds:
             return builds[name]

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Literal
 
 from manywheel import matrix
+from manywheel.catalog import lanes
 from manywheel.config import Config
-from manywheel.errors import FaultError
-from manywheel.findings import Finding, error
-from manywheel.workflows import context, render
+from manywheel.errors import FaultError, InputError
+from manywheel.findings import Finding, error, has_errors
+from manywheel.workflows import action_pins, context, render, review
 
-FOLDER = Path(".github/workflows")
+_PLACES = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".github/actions/*/action.yml")
+Files = dict[Path, str]
 State = Literal["current", "missing", "stale", "leftover"]
 
 
@@ -63,35 +65,44 @@ class Plan:
         ]
 
 
-def plan(config: Config, root: Path = Path()) -> Plan:
-    """Work out what `root`/.github/workflows/ should hold, and change nothing."""
+def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -> Plan:
+    """Work out what `root`/.github/ should hold, and change nothing."""
     planned = matrix.plan(config)
-    wanted = render.render(root, context.variables(config, planned, root))
-    present = {
-        path.name: _read(path) for path in (root / FOLDER).glob("*.y*ml") if path.suffix in (".yml", ".yaml")
-    }
-    generated = {name: text for name, text in present.items() if text.startswith(render.MARKER)}
+    present = {path.relative_to(root): _read(path) for glob in _PLACES for path in root.glob(glob)}
+    generated = {path: text for path, text in present.items() if text.startswith(render.MARKER)}
+    pins = {**lanes.load().actions, **config.actions}
+    rendered = render.render(root, context.variables(config, planned, root, pins))
+    wanted = _with_newer_pins(rendered, generated, update_actions)
+    findings = (*planned.findings, *review.of_config(config, planned, root), *review.of_files(wanted))
+    if has_errors(findings):
+        raise InputError(*(finding for finding in findings if finding.severity == "error"))
     if in_the_way := sorted(wanted.keys() & present.keys() - generated.keys()):
         cause = "manywheel did not write this file, and will not replace it"
         raise FaultError(
-            *(
-                error("workflow-conflict", cause, file=str(FOLDER / name), fix="rename it")
-                for name in in_the_way
-            )
+            *(error("workflow-conflict", cause, file=str(p), fix="rename it") for p in in_the_way)
         )
-    changes = (
-        Change(FOLDER / name, generated.get(name), wanted.get(name)) for name in sorted(wanted | generated)
-    )
-    return Plan(root, tuple(changes), (*planned.findings, *context.findings(config, planned, root)))
+    changes = (Change(path, generated.get(path), wanted.get(path)) for path in sorted(wanted | generated))
+    return Plan(root, tuple(changes), findings)
+
+
+def _with_newer_pins(rendered: Files, generated: Files, update: bool) -> Files:
+    """A bot may have bumped some files and not others, so each keeps the pins that it has."""
+    anywhere = action_pins.found_in([*rendered.values(), *generated.values()])
+    in_use = action_pins.found_in(rendered.values())
+    newest = {name: action_pins.newest_release(name, anywhere[name]) for name in in_use if update}
+    return {
+        path: action_pins.raised(text, anywhere | action_pins.found_in([generated.get(path, "")]) | newest)
+        for path, text in rendered.items()
+    }
 
 
 def apply(planned: Plan) -> None:
-    (planned.root / FOLDER).mkdir(parents=True, exist_ok=True)
     for change in planned.changes:
         path = planned.root / change.path
         if change.new is None:
             path.unlink()
         elif change.state != "current":
+            path.parent.mkdir(parents=True, exist_ok=True)
             _write(path, change.new)
 
 

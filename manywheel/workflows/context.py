@@ -1,84 +1,78 @@
-"""What the templates are given: the matrix, and the options of each manywheel command in it."""
+"""What the templates are given."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import cast
 
+from manywheel import __version__
 from manywheel.catalog import lanes
 from manywheel.config import DEFAULT_PATH, Config
-from manywheel.findings import Finding, note, warning
-from manywheel.matrix import Lane, Matrix
+from manywheel.config.jobs import PUBLISHER
+from manywheel.matrix import DeviceTest, Lane, Matrix
+from manywheel.matrix.lanes import HOSTED_MINUTES
+from manywheel.workflows import action_pins, quoting
 
 INSTALL_VARIABLE = "MANYWHEEL_INSTALL_FROM"
+PAGES_FOLDER = "pages"
 
 
-def variables(config: Config, matrix: Matrix, root: Path) -> dict[str, object]:
+def variables(
+    config: Config, matrix: Matrix, root: Path, pins: Mapping[str, lanes.Action]
+) -> dict[str, object]:
     catalog = lanes.load()
+    default_runner = catalog.architectures[catalog.default_arch].runner
+    tested = {lane.accelerator.name: lane.accelerator for lane in matrix.lanes if lane.device_runner}
+    device_jobs: dict[str, list[lanes.Accelerator]] = {}
+    for accelerator in tested.values():
+        job = f"{accelerator.name}-test" if accelerator.job_container else "device-test"
+        device_jobs.setdefault(job, []).append(accelerator)
+    publisher = config.runners.get(PUBLISHER)
     return {
         "config": config,
-        "config_path": (_inside(config.path, root) or DEFAULT_PATH).as_posix(),
+        "config_path": (inside(config.path, root) or DEFAULT_PATH).as_posix(),
+        "default_config_path": DEFAULT_PATH.as_posix(),
         "matrix": matrix,
         "catalog": catalog,
+        "version": __version__,
+        "install_from": config.install_from.replace("{version}", __version__),
         "install_variable": INSTALL_VARIABLE,
-        "action": partial(_pinned, catalog),
-        "repair_options": repair_options,
-        "preflight_options": partial(preflight_options, config),
+        "default_runner": default_runner,
+        "publish_runner": quoting.as_expression(publisher) if publisher else default_runner,
+        # zizmor would have `$/` for `./`, which neither actionlint nor act can read.
+        "local": "# zizmor: ignore[self-repository]",
+        "hosted_minutes": HOSTED_MINUTES,
+        "device_jobs": device_jobs,
+        "host_groups": [group for accelerator in tested.values() for group in accelerator.host_groups],
+        "destination": destination_kind(config),
+        "pages_folder": config.publish.get("pages", PAGES_FOLDER),
+        "action": partial(action_pins.reference, pins),
+        "docker_options": _docker_options,
+        "summary": _summary,
     }
 
 
-def repair_options(lane: Lane) -> list[str]:
-    options = [f"--plat={lane.plat}", f"--local-version={lane.variant}"]
-    if lane.accelerator.gpu_key and lane.gpus:
-        options.append(f"--{lane.accelerator.gpu_key.replace('_', '-')}={lane.gpu_list}")
-    if lane.ptx:
-        options.append(f"--ptx={lane.ptx}")
-    return options
+def destination_kind(config: Config) -> str:
+    """s3, github or folder; empty if nothing is published."""
+    scheme, separator, _ = str(config.publish.get("to", "")).partition("://")
+    return scheme.lower() if separator else scheme and "folder"
 
 
-def preflight_options(config: Config, lane: Lane) -> list[str]:
-    if not lane.parts.toolkit.index:
-        return []
-    # A flag beats the file, so the file's own indexes are repeated beside the lane's.
-    own = cast("tuple[str, ...]", config.preflight.get("extra_index_url", ()))
-    return [f"--extra-index-url={url}" for url in dict.fromkeys((*own, lane.parts.toolkit.index))]
-
-
-def findings(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:
-    """What would surprise the user once the workflows run."""
-    warn = partial(warning, file=str(config.path))
-    if not config.install_from:
-        cause = f"without `install_from`, the jobs need the repository variable {INSTALL_VARIABLE}"
-        yield warn(
-            "config-no-install-source", cause, fix="add `install_from: git+https://HOST/manywheel@COMMIT`"
-        )
-    if not _inside(config.path, root):
-        cause = f"the config is outside the repository, so the jobs will read {DEFAULT_PATH} instead"
-        yield warn("config-outside", cause, fix="move it there, or run from the repository's root")
-    for key, fix in (
-        ("plat", "set `plat` on the target"),
-        ("local_version", "the label is always the variant"),
-    ):
-        if key in config.repair:
-            yield warn("config-overridden", f"the workflows override `{key}` under `repair`", fix=fix)
-    for test in matrix.tests:
-        if not test.runner:
-            name = test.accelerator.name
-            cause = f'the {name} test will report "not run"'
-            yield note(
-                "config-no-runner", cause, file=str(config.path), fix=f"add `runners: {{{name}: LABEL}}`"
-            )
-
-
-def _inside(path: Path, root: Path) -> Path | None:
+def inside(path: Path, root: Path) -> Path | None:
     # The file itself may be a link: the jobs must use the name that the repository has for it.
     located, base = path.parent.resolve() / path.name, root.resolve()
     return located.relative_to(base) if located.is_relative_to(base) else None
 
 
-def _pinned(catalog: lanes.Catalog, name: str) -> str:
-    if name not in catalog.actions:
-        raise ValueError(f"the catalog has no pin for the action {name}")
-    return f"{name}@{catalog.actions[name].commit} # {catalog.actions[name].version}"
+def _docker_options(accelerator: lanes.Accelerator) -> str:
+    return " ".join([*accelerator.docker_options, *(f"--group-add={g}" for g in accelerator.host_groups)])
+
+
+def _summary(group: Lane | DeviceTest) -> str:
+    """What the jobs will read from the config, for whoever reviews a change to it."""
+    parts = [f"Python {' '.join(group.pythons)}"]
+    if isinstance(group, Lane):
+        parts += ["abi3" * group.abi3, group.plat, group.gpu_list, group.ptx and f"ptx {group.ptx}"]
+        parts += [f"torch {group.torch}"] * (group.torch.count(".") > 1)
+    return " | ".join(filter(None, parts))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable
 
 import jinja2
@@ -24,10 +25,22 @@ def quote(value: object) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def as_expression(texts: Iterable[str]) -> str:
+    """A list for `runs-on`, where actionlint takes a literal label that it does not know for a mistake."""
+    escaped = re.sub(r"['{}:#]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(list(texts)))
+    return f"${{{{ fromJSON('{escaped}') }}}}"
+
+
 def lines(items: Iterable[str], indent: int) -> str:
-    """A YAML block with one item on each line, for `mapfile`. The config admits no line breaks."""
+    """A YAML block with one item on each line. The config admits no line breaks."""
     rows = [" " * indent + literal(item) for item in items]
     return "\n".join(["|-", *rows]) if rows else '""'
+
+
+def steps(text: str) -> str:
+    """A hook's steps, however they were indented, as whole lines of a job."""
+    body = textwrap.dedent(str(text)).strip("\n")
+    return textwrap.indent(body, " " * 6) + "\n" if body.strip() else ""
 
 
 def job_id(name: str) -> str:

@@ -24,25 +24,31 @@ def shipped_templates() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / TEMPLATE_FOLDER
 
 
-def render(root: Path, variables: Mapping[str, object]) -> dict[str, str]:
-    """NAME.yml.j2 gives NAME.yml, unless it renders to nothing."""
+def render(root: Path, variables: Mapping[str, object]) -> dict[Path, str]:
+    """NAME.yml.j2 gives a workflow and NAME.action.j2 an action, unless it renders to nothing."""
     paths = {
         path.name: path
         for folder in (shipped_templates(), root / TEMPLATE_FOLDER)
         for path in folder.glob("[!.]*.j2")
     }
     environment = _environment(paths, variables)
-    files: dict[str, str] = {}
+    files: dict[Path, str] = {}
     problems: list[Finding] = []
-    for name in sorted(name for name in paths if name.endswith((".yml.j2", ".yaml.j2"))):
+    for name in sorted(name for name in paths if name.endswith((".yml.j2", ".yaml.j2", ".action.j2"))):
         try:
             if text := _render_one(environment, name, paths).strip():
-                files[name.removesuffix(".j2")] = _validated(f"{_HEADER}{text}\n", paths[name])
+                files[_destination(name)] = _validated(f"{_HEADER}{text}\n", paths[name])
         except InputError as problem:
             problems += problem.findings
     if problems:
         raise InputError(*dict.fromkeys(problems))
     return files
+
+
+def _destination(template: str) -> Path:
+    if template.endswith(".action.j2"):
+        return Path(".github/actions", template.removesuffix(".action.j2"), "action.yml")
+    return Path(".github/workflows", template.removesuffix(".j2"))
 
 
 def _environment(paths: Mapping[str, Path], variables: Mapping[str, object]) -> jinja2.Environment:
@@ -62,7 +68,9 @@ def _environment(paths: Mapping[str, Path], variables: Mapping[str, object]) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(quote=quoting.quote, lines=quoting.lines, job_id=quoting.job_id)
+    environment.filters.update(
+        quote=quoting.quote, lines=quoting.lines, job_id=quoting.job_id, steps=quoting.steps
+    )
     environment.globals.update(variables)
     return environment
 

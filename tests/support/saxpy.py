@@ -39,7 +39,7 @@ def build_saxpy(folder, backend="cpu", version=None, env=None):
     shutil.copytree(EXAMPLE, folder, ignore=litter, dirs_exist_ok=True)
     shutil.rmtree(folder / "dist", ignore_errors=True)
 
-    variables = {**os.environ, "SAXPY_BACKEND": backend, "SAXPY_VERSION": version or ""}
+    variables = {**os.environ, "SAXPY_BACKEND": backend, "BUILD_VERSION": version or ""}
     if backend == "cuda":
         variables |= {"CUDA_HOME": cuda_home(), "TORCH_CUDA_ARCH_LIST": CUDA_ARCH_LIST}
     elif backend == "hip":

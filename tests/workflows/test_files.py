@@ -10,11 +10,20 @@ import yaml
 
 from manywheel.catalog import lanes
 from manywheel.errors import InputError
+from tests.support.act import git
 from tests.support.tools import REPOSITORY, manywheel, manywheel_json, run, tool
 
 FOLDER = Path(".github/workflows")
 CONFIG = Path("ci/manywheel.yml")
-GOLDEN = Path(__file__).with_name("golden")
+CHECKOUT = lanes.load().actions["actions/checkout"]
+EXAMPLES = [".", "examples/pytorch", "examples/torch-extension"]
+EVERYTHING = """\
+abi3: true
+nightly: 07:30
+runners: {cuda: a, rocm: b, xpu: c, tpu: d, publish: [e, "it's ${{ x }}"]}
+hooks: {before_test: "echo ${{ secrets.X }}"}
+caches: {build: {SCCACHE_DIR: .cache/sccache}, test: ["${{ a }} b", c]}
+"""
 
 
 def snapshot():
@@ -25,6 +34,7 @@ def lint():
     # actionlint holds calls to their reusable workflows only inside a repository.
     Path(".git").mkdir()
     run(tool("actionlint"), "-shellcheck", tool("shellcheck"))
+    run(tool("zizmor"), "--offline", "--strict-collection", ".")
 
 
 def override(name, content):
@@ -32,42 +42,48 @@ def override(name, content):
     Path("workflows_src", name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def test_our_own_workflows_are_current_and_pass_actionlint():
-    manywheel("workflows", "--check", cwd=REPOSITORY)
-    shutil.copytree(REPOSITORY / FOLDER, FOLDER)
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_each_example_gives_its_committed_files_and_they_lint(example):
+    """They are the golden files. UPDATE_GOLDEN=1 rewrites them."""
+    manywheel(
+        "workflows", *([] if os.environ.get("UPDATE_GOLDEN") else ["--check"]), cwd=REPOSITORY / example
+    )
+    shutil.copytree(REPOSITORY / example / ".github", ".github")
     lint()
 
 
-def test_our_own_workflows_are_pinned_and_bounded():
+def test_pytorchs_matrix_fits_in_600_lines():
+    example = REPOSITORY / "examples/pytorch"
+    assert len(manywheel_json("matrix", cwd=example)["include"]) == 94
+    assert sum(path.read_text().count("\n") for path in example.glob(".github/**/*.yml")) <= 600
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_workflows_are_pinned_and_bounded_and_pull_requests_cannot_publish(example):
     pins = {f"{name}@{action.commit}" for name, action in lanes.load().actions.items()}
-    for path in (REPOSITORY / FOLDER).iterdir():
+    for path in (REPOSITORY / example / FOLDER).iterdir():
         document = yaml.safe_load(path.read_text(encoding="utf-8"))
         assert document["permissions"] == {"contents": "read"}
-        for job in document["jobs"].values():
-            assert "uses" in job or 0 < job["timeout-minutes"] <= 360
+        for name, job in document["jobs"].items():
+            assert "uses" in job or job["timeout-minutes"]
             assert "latest" not in str(job)
+            assert name != "publish" or "github.event_name != 'pull_request'" in job["if"]
             for step in job.get("steps", ()):
-                assert step["uses"] in pins if "uses" in step else "${{" not in step["run"]
-
-
-def test_golden_files():
-    """UPDATE_GOLDEN=1 rewrites them."""
-    CONFIG.parent.mkdir()
-    shutil.copy(GOLDEN / "manywheel.yml", CONFIG)
-    manywheel("workflows")
-    actual = {"matrix.txt": manywheel("matrix").stdout, "wheels.yml": (FOLDER / "wheels.yml").read_text()}
-    for name, text in actual.items():
-        if os.environ.get("UPDATE_GOLDEN"):
-            (GOLDEN / name).write_text(text)
-        assert text == (GOLDEN / name).read_text()
-    lint()
+                assert "${{" not in step.get("run", "")
+                assert step.get("uses", "./").startswith("./") or step["uses"] in pins
 
 
 @pytest.mark.parametrize(
-    "rest", ["", "source: \"it's ${{ secrets.X }} $(id) #\"\ninstall_from: './${{ a }}\"'"]
+    "rest",
+    [
+        "publish: {pypi: cpu}",
+        "source: \"it's ${{ secrets.X }} $(id) #\"\ninstall_from: './${{ a }}\"'",
+        EVERYTHING + "publish: {to: 's3://b', url: 'https://b.example'}",
+        EVERYTHING + "publish: {to: 'github://o/r', pages: '${{ x }}', pypi: cpu}",
+    ],
 )
-def test_unusual_configs_pass_actionlint(generate, rest):
-    generate("[cpu, tpu]", rest)
+def test_unusual_configs_lint(generate, rest):
+    generate("[cpu, cu130, rocm7.14, xpu, tpu]", rest)
     lint()
 
 
@@ -85,10 +101,10 @@ def test_check_finds_stale_and_leftover_files_and_writing_cures_them(generate):
 
     done = manywheel("workflows", "--check", expect=1)
     assert "--- a/.github/workflows/wheels.yml\n" in done.stdout
-    assert "\n+  xpu-x86_64:\n" in done.stdout
+    assert "\n+  xpu-x86_64: " in done.stdout
     assert "_tpu-test.yml: was generated, but" in done.stderr
     document = manywheel_json("workflows", "--check", expect=1)
-    assert [file["state"] for file in document["files"]] == ["leftover", "current", "stale"]
+    assert [file["state"] for file in document["files"]] == ["current", "leftover", "stale", "stale"]
     assert re.search(r"would remove +\S+_tpu-test.yml", manywheel("workflows", "--dry-run").stdout)
     assert snapshot() == before
 
@@ -124,13 +140,13 @@ def test_jobs_read_the_config_that_generated_them(generate):
     generate()
     moved = CONFIG.rename("other.yml").resolve()
     manywheel("workflows", "--config", moved)
-    assert yaml.safe_load(snapshot()["_wheel-lane.yml"])["env"]["CONFIG"] == "other.yml"
+    assert 'CONFIG: "other.yml"' in Path(".github/actions/manywheel/action.yml").read_text()
     Path("elsewhere").mkdir()
     assert "outside the repository" in manywheel("workflows", "--config", moved, cwd="elsewhere").stderr
 
 
 def test_surprises_are_reported(generate):
-    plan = generate("[cpu, tpu]", "repair: {plat: auto}")
+    plan = generate("[cpu, tpu]", "repair: {build_tag: 3}")
     assert [f.code for f in plan.findings] == [
         "config-no-install-source",
         "config-overridden",
@@ -152,7 +168,7 @@ def test_templates_are_overridden_file_by_file_in_any_locale(generate):
     [
         ("wheels.yml.j2", "a: 1\nb: <{ nope }>", ":2: 'nope' is undefined"),
         ("wheels.yml.j2", "a: <{ nope | quote }>", ":1: 'nope' is undefined"),
-        ("wheels.yml.j2", "a: <{ action('me/mine') }>", ":1: the catalog has no pin"),
+        ("wheels.yml.j2", "a: <{ action('me/mine') }>", ":1: there is no pin"),
         ("wheels.yml.j2", "<% include 'gone.j2' %>", ":1: there is no template gone.j2"),
         ("wheels.yml.j2", "a: [", ": its output is not valid YAML"),
         ("wheels.yml.j2", "words", ": its output is not a YAML mapping"),
@@ -166,4 +182,80 @@ def test_a_bad_template_is_named(generate, name, content, message):
         generate()
     (finding,) = caught.value.findings
     assert str(finding).startswith(f"workflows_src/{name}{message}")
+    assert not FOLDER.exists()
+
+
+def test_a_change_to_the_pythons_or_the_gpus_is_drift(generate):
+    generate("cu130")
+    for old, new in (("3.14t", "3.13"), ("cu130", "{accelerator: cu130, cuda_arch: 9.0}")):
+        CONFIG.write_text(CONFIG.read_text().replace(old, new))
+        manywheel("workflows", "--check", expect=1)
+        manywheel("workflows")
+
+
+def test_own_steps_land_in_their_jobs(generate):
+    hooks = (REPOSITORY / "workflows_src/hooks.j2").read_text()
+    step = "<% macro before_build() %>\n    - run: echo mine\n      env: {A: b}\n<% endmacro %>"
+    override("hooks.j2", hooks.replace("<% macro before_build() %><% endmacro %>", step))
+    generate()
+    steps = yaml.safe_load(snapshot()["_wheel-lane.yml"])["jobs"]["build"]["steps"]
+    assert steps[2] == {"run": "echo mine", "env": {"A": "b"}}
+    assert steps[3]["run"].startswith("manywheel build")
+
+
+def test_caches_are_read_by_all_and_written_by_nightlies(generate):
+    generate(rest="caches: {build: .cache/sccache, test: {HF_HOME: models}}")
+    jobs = yaml.safe_load(snapshot()["_wheel-lane.yml"])["jobs"]
+    for job, folder in (("build", ".cache/sccache"), ("preflight", "models")):
+        restore, save = (step for step in jobs[job]["steps"] if "actions/cache/" in step.get("uses", ""))
+        assert (restore.get("if"), save["if"]) == (None, "fromJSON(inputs.plan).nightly")
+        assert restore["with"]["path"] == save["with"]["path"] == folder
+
+
+def repin(name, pin):
+    path = FOLDER / name
+    path.write_text(re.sub(r"actions/checkout@.*", f"actions/checkout@{pin}", path.read_text()))
+
+
+def test_a_bots_bump_is_not_drift_and_survives_generating(generate):
+    generate()
+    repin("wheels.yml", f"{'a' * 40} # v99.0.0")
+    manywheel("workflows", "--check")
+    generate("[cpu, tpu]")
+    assert [b"a" * 40 in text for _, text in sorted(snapshot().items())] == [True, False, True]
+
+
+@pytest.mark.parametrize("pin", ["v99", f"{'a' * 40} # v1.0.0", f"{'a' * 40} # {CHECKOUT.version}"])
+def test_any_other_change_of_a_pin_is_drift(generate, pin):
+    generate()
+    repin("wheels.yml", pin)
+    manywheel("workflows", "--check", expect=1)
+
+
+def test_pins_are_updated_within_their_major_version(generate, tmp_path):
+    generate(rest=f"actions: {{actions/checkout: {'b' * 40} v2.0.0}}")
+    for name in lanes.load().actions:
+        git("init", f"server/{name}")
+    git("commit", "--allow-empty", "--message=Change", cwd="server/actions/checkout")
+    for version in ("v2.9.0", "v2.10.0", "v3.0.0"):
+        git("tag", "--annotate", "--message=Tag", version, cwd="server/actions/checkout")
+    manywheel("workflows", "--update-actions", env={"GITHUB_SERVER_URL": tmp_path / "server"})
+    commit = git("rev-parse", "HEAD", cwd="server/actions/checkout")
+    assert all(f"actions/checkout@{commit} # v2.10.0".encode() in text for text in snapshot().values())
+    manywheel("workflows", "--check")
+
+
+@pytest.mark.parametrize(
+    ("targets", "rest", "message"),
+    [
+        ("{accelerator: cpu, timeout: 420}", "", "a hosted runner stops at 360"),
+        ("{accelerator: cpu, timeout: 9999, runner: mine}", "", "after 5 days"),
+        ("[cpu, xpu, cu130]", f"torch: [{', '.join(f'3.{n}' for n in range(86))}]", "258 lanes"),
+        ("cpu", "publish: {pypi: cu130}", "cu130 is not built"),
+        ("cpu", "publish: {to: 'ftp://host'}", "no destination"),
+    ],
+)
+def test_what_github_would_refuse_is_refused_first(generate, targets, rest, message):
+    with pytest.raises(InputError, match=message):
+        generate(targets, rest)
     assert not FOLDER.exists()

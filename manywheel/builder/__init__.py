@@ -1,0 +1,1 @@
+"""Building one wheel of the matrix with the project's own backend."""

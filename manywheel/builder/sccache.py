@@ -1,0 +1,57 @@
+"""Sending a build's compilers through sccache, whatever its backend."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from manywheel.builder.workspace import Workspace
+from manywheel.errors import FaultError
+from manywheel.findings import Finding, warning
+
+MISSING = "sccache-missing"
+_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
+
+
+def find(workspace: Workspace, findings: list[Finding]) -> str | None:
+    if program := shutil.which("sccache", path=workspace.variables.get("PATH")):
+        return program
+    fix = "install sccache, or set `build: {sccache: false}`"
+    if workspace.variables.get("SCCACHE_BUCKET"):
+        raise FaultError.of(MISSING, "SCCACHE_BUCKET is set, but sccache is not installed", fix=fix)
+    findings.append(warning(MISSING, "sccache is not installed, so no compilation is cached", fix=fix))
+    return None
+
+
+@contextlib.contextmanager
+def caching(program: str | None, workspace: Workspace) -> Iterator[None]:
+    if not program:
+        yield
+        return
+    path = workspace.variables.get("PATH", "")
+    folder = workspace.fresh("sccache")
+    for name in _COMPILERS:
+        if compiler := shutil.which(name, path=path):
+            _write_wrapper(folder / name, path, program, compiler)
+    launcher = _write_wrapper(folder / "sccache", path, program)
+    workspace.prepend("PATH", folder)
+    for variable in ("CMAKE_CUDA_COMPILER_LAUNCHER", "RUSTC_WRAPPER"):
+        workspace.variables.setdefault(variable, launcher)
+    if nvcc := shutil.which("nvcc", path=path):
+        workspace.variables.setdefault("PYTORCH_NVCC", shlex.join([launcher, nvcc]))
+    workspace.run([launcher, "--zero-stats"], "sccache")
+    try:
+        yield
+    finally:
+        with contextlib.suppress(FaultError):  # the build's own result matters more
+            workspace.run([launcher, "--show-stats"], "sccache")
+
+
+def _write_wrapper(file: Path, path: str, *command: str) -> str:
+    # It restores PATH: nvcc calls gcc, and sccache must not be asked to run inside itself.
+    file.write_text(f'#!/bin/sh\nPATH={shlex.quote(path)} exec {shlex.join(command)} "$@"\n')
+    file.chmod(0o755)
+    return str(file)

@@ -1,0 +1,102 @@
+"""Finding the lane's GPU toolkit, on the machine or in wheels, and pointing the build at it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from manywheel import process
+from manywheel.builder.workspace import Workspace
+from manywheel.catalog.variants import series
+from manywheel.errors import FaultError, UntestableError
+from manywheel.findings import Finding, note, warning
+from manywheel.matrix import Lane
+
+
+def on_this_machine(lane: Lane, workspace: Workspace, findings: list[Finding]) -> Path | None:
+    """None if the lane needs no toolkit, or is to take it from wheels."""
+    toolkit, name = lane.parts.toolkit, f"{lane.accelerator.name} {lane.version}".strip()
+    if not lane.accelerator.compiler or toolkit.packages_only:
+        return None
+    others = []
+    for home in dict.fromkeys(_candidates(lane, workspace)):
+        version = _version_in(home, lane) if lane.version else ""
+        if version not in ("", lane.version):
+            others.append(f"{home} is {version}")
+            continue
+        if version != lane.version:
+            findings.append(
+                warning("toolkit-unverified", f"says no version, and is taken for {name}", file=str(home))
+            )
+        return home
+    cause = "; ".join([f"this machine has no {name} toolkit", *others])
+    if toolkit.packages:
+        findings.append(note("toolkit-from-wheels", f"{cause}; it is installed from wheels instead"))
+        return None
+    fix = f"set {lane.accelerator.homes[0]}" + (f", or build in {lane.image}" if lane.image else "")
+    raise UntestableError.of("no-toolkit", cause, fix=fix)
+
+
+def in_wheels(lane: Lane, workspace: Workspace) -> Path | None:
+    toolkit = lane.parts.toolkit
+    if toolkit.home_command:
+        return Path(process.run(toolkit.home_command, env=workspace.variables).strip().splitlines()[-1])
+    if not toolkit.home_in_site:
+        return None
+    site = process.run([workspace.python, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))"])
+    home = Path(site.strip(), toolkit.home_in_site)
+    if not (home / "bin" / lane.accelerator.compiler).exists():
+        fix = f"install {' '.join(lane.requirements)}"
+        raise FaultError.of("no-toolkit", f"has no {lane.accelerator.compiler}", file=str(home), fix=fix)
+    _add_links(home)
+    return home
+
+
+def activate(home: Path, lane: Lane, workspace: Workspace) -> None:
+    accelerator = lane.accelerator
+    if accelerator.setup_script:
+        workspace.set_for_repair_too(_sourced(home / accelerator.setup_script, workspace))
+    elif home != Path("/usr"):  # ahead of the environment's, that folder would bring another Python
+        workspace.prepend("PATH", home / "bin")
+        workspace.prepend("CMAKE_PREFIX_PATH", home)
+    workspace.set_for_repair_too(dict.fromkeys(accelerator.homes, str(home)))
+
+
+def _candidates(lane: Lane, workspace: Workspace) -> Iterator[Path]:
+    accelerator = lane.accelerator
+    homes = [workspace.variables.get(name, "") for name in accelerator.homes]
+    homes += [home.replace("{version}", lane.version) for home in accelerator.usual_homes]
+    if compiler := shutil.which(accelerator.compiler, path=workspace.variables.get("PATH")):
+        homes.append(str(Path(compiler).resolve().parents[1]))
+    landmark = accelerator.setup_script or f"bin/{accelerator.compiler}"
+    return (Path(home).resolve() for home in homes if home and Path(home, landmark).is_file())
+
+
+def _version_in(home: Path, lane: Lane) -> str:
+    if (file := home / ".info/version").is_file():
+        return series(file.read_text(errors="replace").strip())
+    said = process.capture([home / "bin" / lane.accelerator.compiler, "--version"]).stdout
+    found = re.search(r", release (\d+\.\d+)", said)
+    return found[1] if found else ""
+
+
+def _add_links(home: Path) -> None:
+    """A wheel can hold no links, and -lcudart looks for the name that has no version."""
+    for library in sorted(home.glob("lib/lib*.so.*")):
+        bare = library.with_name(f"{library.name.partition('.so.')[0]}.so")
+        if not os.path.lexists(bare):
+            bare.symlink_to(library.name)
+    if not os.path.lexists(home / "lib64"):
+        (home / "lib64").symlink_to("lib")
+
+
+def _sourced(script: Path, workspace: Workspace) -> dict[str, str]:
+    """The variables that the script sets or changes."""
+    command = ["bash", "-c", 'source "$1" --force >&2 && env -0', "bash", str(script)]
+    listed = process.run(command, env=workspace.variables, name=script.name)
+    after = dict(entry.split("=", 1) for entry in listed.split("\0") if "=" in entry)
+    shells_own = ("_", "SHLVL", "PWD", "OLDPWD")
+    return {k: v for k, v in after.items() if workspace.variables.get(k) != v and k not in shells_own}

@@ -1,0 +1,44 @@
+"""`--build NAME`: running repair, check or preflight as one build of the matrix calls for."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from dataclasses import replace
+from typing import Any
+
+from manywheel import matrix, pythons
+from manywheel.builder.workspace import handed_over
+from manywheel.config import Config
+from manywheel.config.targets import TARGET_SECTIONS
+from manywheel.matrix import Build, Lane
+
+
+def narrowed(config: Config, arguments: argparse.Namespace) -> Config:
+    """Fills in the flags that were left out, and returns the config with the target's own sections."""
+    group, python = matrix.plan(config).group_named(arguments.as_build)
+    lane = group if isinstance(group, Lane) else group.wheels
+    sections: dict[str, Any] = {name: lane.options(config, name) for name in TARGET_SECTIONS}
+    sections["preflight"] = dict(group.options(config, "preflight"))
+    if arguments.command == "preflight":
+        caches = config.cache_variables("test")
+        os.environ.update(caches)
+        if caches and (arguments.smoke or sections["preflight"].get("smoke")):
+            arguments.pass_env = [*(arguments.pass_env or sections["preflight"].get("pass_env", ())), *caches]
+        if not (arguments.sysroot or arguments.installed):
+            arguments.python = pythons.find(python, arguments.python)
+    else:
+        _fill_in(lane.build_for(python), arguments)
+    return replace(config, **sections)
+
+
+def _fill_in(build: Build, arguments: argparse.Namespace) -> None:
+    lane = build.lane
+    environment, toolkit = handed_over(build.name)
+    os.environ.update(toolkit)
+    implied = {"python": environment, **build.check_options}
+    if arguments.command == "repair":
+        implied |= {"plat": lane.plat, "local_version": lane.variant, "ptx": lane.ptx}
+    for flag, value in implied.items():
+        if value and getattr(arguments, flag) is None:
+            setattr(arguments, flag, value)

@@ -1,0 +1,60 @@
+"""`manywheel build`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from manywheel.cli import env, output, settings
+from manywheel.errors import ManywheelError
+from manywheel.findings import Finding
+
+_EXAMPLES = """\
+examples:
+  manywheel build py3.12-cpu-x86_64
+  manywheel build py3.12-cu130-x86_64 --version v2.14.0-rc2
+  manywheel repair dist/*.whl --build py3.12-cu130-x86_64
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    env.add_build_arguments(parser)
+    add = parser.add_argument
+    add("-o", "--outdir", type=Path, metavar="DIR", help="where to write; default: dist")
+    add("--python", metavar="EXE", help="the interpreter; default: one of the build's version")
+    add("--no-isolation", action="store_true", default=None, help="use that environment, and install nothing")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from manywheel import api
+    from manywheel.builder.options import BuildOptions
+
+    config, build, stamp = env.chosen_build(arguments)
+    given = settings.merged(BuildOptions, build.lane.options(config, "build"), vars(arguments))
+    try:
+        report = api.build(config, build, BuildOptions(stamp=stamp, **given))
+    except ManywheelError as problem:
+        _annotate(problem.findings)
+        raise
+    _annotate(report.findings)
+    output.print_findings(finding for finding in report.findings if not _is_annotated(finding))
+    if arguments.json:
+        output.print_json("build", 0, **report.to_json())
+    else:
+        output.say(str(report.wheel))
+    return 0
+
+
+def _is_annotated(finding: Finding) -> bool:
+    from manywheel.builder.sccache import MISSING
+
+    return finding.code == MISSING
+
+
+def _annotate(findings: Iterable[Finding]) -> None:
+    """An uncached build only looks slow, so this must show on the run's page, even from a container."""
+    for finding in filter(_is_annotated, findings):
+        print(f"::{finding.severity}::{finding.cause}; {finding.fix}", file=sys.stderr)

@@ -1,0 +1,139 @@
+"""`manywheel ci`: the steps between the public commands of a generated workflow.
+
+The workflows install the manywheel that generated them, so these may change together in any release.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manywheel.cli import actions, output, settings
+from manywheel.errors import FaultError, InputError
+
+if TYPE_CHECKING:
+    from manywheel.config import Config
+    from manywheel.matrix import Matrix
+
+_PYPI_FOLDER = Path("pypi")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    settings.add_config_flag(parser)
+    steps = parser.add_subparsers(metavar="STEP", required=True)
+
+    step = steps.add_parser("plan", help="decide the run's version, channel and builds")
+    step.add_argument("--version", default="", help="act as for this tag, or for `nightly`")
+    step.add_argument("--only", default="", metavar="GLOBS")
+    step.set_defaults(step=_plan)
+
+    step = steps.add_parser("hook", help="run one of the config's hooks")
+    step.add_argument("name")
+    step.add_argument("build_name", metavar="BUILD")
+    step.set_defaults(step=_hook)
+
+    step = steps.add_parser("collect", help="hold a lane's jobs and wheels against $PLAN")
+    step.add_argument("lane")
+    step.add_argument("folder", type=Path)
+    step.set_defaults(step=_collect)
+
+    steps.add_parser("verify", help="hold every lane in $NEEDS against the plan").set_defaults(step=_verify)
+
+    step = steps.add_parser("publish", help="publish, promote or prune, as $PLAN says")
+    step.add_argument("folder", type=Path)
+    step.add_argument("--lane")
+    step.set_defaults(step=_publish)
+
+    step = steps.add_parser("await", help="wait until an index lists a file")
+    step.add_argument("index")
+    step.add_argument("glob")
+    step.add_argument("--timeout", type=float, default=1200, metavar="SECONDS")
+    step.set_defaults(step=_await)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from manywheel import matrix
+
+    if arguments.json:
+        raise InputError.of("usage", "these steps report through GITHUB_OUTPUT, and have no --json")
+    config = settings.required_config(arguments)
+    exit_code: int = arguments.step(arguments, config, matrix.plan(config))
+    return exit_code
+
+
+def _plan(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.workflows.run import plan_run
+
+    only = arguments.only.replace(",", " ").split()
+    plan = plan_run(config, matrix, os.environ, arguments.version.strip(), only)
+    tag = f", build tag {plan.build_tag}" if plan.build_tag else ""
+    output.say(f"version {plan.version}{tag}; publishing: {plan.action}")
+    output.print_table([(name, " ".join(lane["pythons"])) for name, lane in plan.lanes.items()], indent="  ")
+    actions.set_output("plan", plan.dumps())
+    return 0
+
+
+def _hook(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.builder.hooks import run_hook
+
+    group, _ = matrix.group_named(arguments.build_name)
+    own = {"MANYWHEEL_BUILD": arguments.build_name, "MANYWHEEL_VARIANT": group.variant}
+    run_hook(config, arguments.name, {**os.environ, **config.cache_variables("test"), **own})
+    return 0
+
+
+def _collect(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.workflows.outcome import collect, parse_needs
+    from manywheel.workflows.run import Run
+
+    plan, needs = Run.loads(os.environ.get("PLAN", "")), parse_needs(os.environ.get("NEEDS", ""))
+    lane = next(
+        (lane for lane in matrix.lanes if lane.name == arguments.lane and lane.name in plan.lanes), None
+    )
+    if lane is None:
+        raise InputError.of("usage", f"the plan has no lane {arguments.lane}")
+    proven = collect(plan, lane, needs, arguments.folder)
+    output.say(f"{lane.name}: proven for Python {', '.join(proven)}")
+    actions.set_output("proven", " ".join(proven))
+    return 0
+
+
+def _verify(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.workflows.outcome import parse_needs, verify
+
+    outcome = verify(config, matrix, parse_needs(os.environ.get("NEEDS", "")))
+    table = [("LANE", "RESULT", "WHEELS", "DEVICE TEST"), *outcome.lanes]
+    output.print_table(table)
+    output.print_findings(outcome.findings)
+    actions.report(config.project, "INCOMPLETE" if outcome.findings else "complete", outcome.findings, table)
+    actions.set_output("installs", json.dumps(outcome.installs))
+    return FaultError.exit_code if outcome.findings else 0
+
+
+def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.cli import main
+    from manywheel.repair.relabel import relabel
+    from manywheel.workflows import publishing
+    from manywheel.workflows.run import Run
+
+    plan = Run.loads(os.environ.get("PLAN", ""))
+    for command in publishing.commands(config, matrix, plan, arguments.folder, arguments.lane):
+        output.say(f"+ manywheel {shlex.join(command)}")
+        if exit_code := main([*command, f"--config={config.path}"]):
+            return exit_code
+    if plan.channel == "release" and "pypi" in config.publish:
+        for wheel in publishing.for_pypi(config, arguments.folder):
+            output.say(str(relabel(wheel, _PYPI_FOLDER, plan.version, build_tag="")))
+    actions.set_output("done", "true")
+    return 0
+
+
+def _await(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.workflows.waiting import await_file
+
+    await_file(arguments.index, config.project, arguments.glob, arguments.timeout)
+    return 0

@@ -1,0 +1,56 @@
+"""`manywheel env`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from typing import TYPE_CHECKING
+
+from manywheel.cli import output, settings
+
+if TYPE_CHECKING:
+    from manywheel.config import Config
+    from manywheel.matrix import Build
+    from manywheel.matrix.stamp import Stamp
+
+_EXAMPLES = """\
+examples:
+  eval "$(manywheel env py3.12-cu130-x86_64)"
+  manywheel env py3.12-cu130-x86_64 --version v2.14.0-rc2
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    add_build_arguments(parser)
+
+
+def add_build_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("build", metavar="BUILD", help="a name from `manywheel matrix`")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--version", metavar="V", help="a version or a tag; a release gets no PTX")
+    source.add_argument("--ref", help="take the version from this branch or tag; default: GITHUB_REF")
+    settings.add_config_flag(parser)
+
+
+def chosen_build(arguments: argparse.Namespace) -> tuple[Config, Build, Stamp]:
+    from manywheel import matrix
+    from manywheel.matrix import stamp
+
+    config = settings.required_config(arguments)
+    build = matrix.plan(config).build_named(arguments.build)
+    return config, build, stamp.chosen(config, arguments.version, arguments.ref, os.environ)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from manywheel.builder.variables import variables_of
+
+    _, build, stamp = chosen_build(arguments)
+    variables = variables_of(build, stamp)
+    if arguments.json:
+        output.print_json("env", 0, build=build.name, channel=stamp.channel, **vars(stamp), env=variables)
+    else:
+        # Not through `say`: a shell must get each value exactly.
+        print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+    return 0

@@ -1,0 +1,54 @@
+"""`manywheel init`"""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import sys
+
+from manywheel.cli import output, settings
+from manywheel.errors import FaultError
+
+_EXAMPLES = """\
+examples:
+  manywheel init
+  manywheel init --source python --dry-run
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    add = parser.add_argument
+    add("--source", default=".", metavar="DIR", help="the project's folder, if it is not this one")
+    add("--project", metavar="NAME", help="the distribution's name; default: what the project's files say")
+    add("--force", action="store_true", help="replace a config that exists")
+    add("--dry-run", action="store_true", help="print the config and write nothing")
+    settings.add_config_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from manywheel import config, matrix
+    from manywheel.builder.starter import SCHEMA_FILE, starter_config
+    from manywheel.config import schema
+
+    path = settings.config_path(arguments)
+    if path.exists() and not (arguments.force or arguments.dry_run):
+        fix = "edit it, or replace it with --force"
+        raise FaultError.of("config-exists", "exists already", file=str(path), fix=fix)
+    text = starter_config(arguments.source, arguments.project)
+    if not arguments.dry_run:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_name(SCHEMA_FILE).write_text(schema.dumps(), encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
+    if arguments.json:
+        output.print_json("init", 0, path=str(path), written=not arguments.dry_run, config=text)
+    elif arguments.dry_run:
+        print(text, end="")
+    else:
+        builds = matrix.plan(config.load(path)).builds
+        here = (platform.machine(), f"{sys.version_info.major}.{sys.version_info.minor}")
+        first = next((b for b in builds for python in b.serves if (b.lane.arch, python) == here), builds[0])
+        output.say(f"wrote {path}, which gives {output.count(len(builds), 'wheel')}. Next:")
+        for command in ("workflows", f"build {first.name}", "repair dist/*.whl --preflight"):
+            output.say(f"  manywheel {command}")
+    return 0

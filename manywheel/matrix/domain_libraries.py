@@ -1,0 +1,67 @@
+"""The matrix in the form of pytorch/test-infra, which PyTorch's domain libraries read."""
+
+from __future__ import annotations
+
+from packaging.version import Version
+
+from manywheel.catalog import lanes
+from manywheel.config import Config, version_file
+from manywheel.errors import InputError
+from manywheel.matrix.model import Build, Matrix
+
+# That form knows no other processor.
+ARCHITECTURES = ("x86_64", "aarch64")
+
+
+def rows(matrix: Matrix, config: Config, channel: str, arch: str | None) -> list[dict[str, str]]:
+    """By Python, then in the catalog's order of accelerators."""
+    builds = [build for build in matrix.builds if build.lane.arch in ([arch] if arch else ARCHITECTURES)]
+    if len({build.lane.torch for build in builds}) > 1:
+        cause = "test-infra's rows have no place for a torch version, so those of several would be alike"
+        raise InputError.of("usage", cause, fix="choose one, as in --only '*.torch2.14-*'")
+    accelerators = list(lanes.load().accelerators)
+    builds.sort(
+        key=lambda build: (
+            Version(build.python.rstrip("t")),
+            build.python,
+            accelerators.index(build.lane.accelerator.name),
+        )
+    )
+    path = version_file.locate(config)
+    version = version_file.read(path).base_version if path else ""
+    has_cuda = any(build.lane.accelerator.name == "cuda" for build in builds)
+    return [
+        {
+            **_row(build),
+            "installation": _installation(build, config, channel),
+            "channel": channel,
+            "upload_to_base_bucket": "no" if has_cuda else "yes",
+            "stable_version": version,
+        }
+        for build in builds
+    ]
+
+
+def _row(build: Build) -> dict[str, str]:
+    lane = build.lane
+    package_type = "manywheel" if lane.arch == "x86_64" else "wheel"
+    name = f"{package_type}-py{build.python}-{lane.gpu_arch_type}{lane.gpu_arch_version}"
+    return {
+        "python_version": build.python,
+        "gpu_arch_type": lane.gpu_arch_type,
+        "gpu_arch_version": lane.gpu_arch_version,
+        "desired_cuda": lane.parts.base,
+        "container_image": lane.image.removeprefix("docker.io/"),
+        "package_type": package_type,
+        "build_name": name.replace(".", "_"),
+        "validation_runner": (lane.device_runner or lane.runner)[-1],
+    }
+
+
+def _installation(build: Build, config: Config, channel: str) -> str:
+    words = ["pip3 install", *(["--pre"] if channel == "nightly" else []), config.project]
+    url = str(config.publish.get("url", "")).rstrip("/")
+    is_on_pypi = channel == "release" and config.publish.get("pypi") == build.lane.variant
+    if url and not is_on_pypi:
+        words += ["--index-url", "/".join([url, *([channel] * (channel != "release")), build.lane.variant])]
+    return " ".join(words)

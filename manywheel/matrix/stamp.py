@@ -1,0 +1,102 @@
+"""The version, build tag and channel of a run. A branch or a tag decides them, once for every build."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from manywheel import process
+from manywheel.config import Config, version_file
+from manywheel.errors import FaultError, InputError
+
+VERSION_VARIABLE = "MANYWHEEL_VERSION"
+BUILD_TAG_VARIABLE = "MANYWHEEL_BUILD_TAG"
+_CANDIDATE = re.compile(r"(.+)-rc\.?(\d+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Stamp:
+    version: str = ""  # with no local label; empty leaves it to the project
+    build_tag: str = ""
+
+    @property
+    def channel(self) -> str:
+        if not self.version:
+            return ""
+        return "nightly" if Version(self.version).is_devrelease else "test"
+
+    @property
+    def is_final(self) -> bool:
+        """Neither a candidate nor any other pre-release."""
+        return bool(self.version) and not self.build_tag and not Version(self.version).is_prerelease
+
+    def labelled(self, variant: str) -> str:
+        return self.version and f"{self.version}+{variant}"
+
+
+def parse(text: str) -> Stamp:
+    """A version or a tag. v2.14.0-rc2 is version 2.14.0 with the build tag 2."""
+    name = text.strip().removeprefix("refs/tags/")
+    candidate = _CANDIDATE.fullmatch(name.partition("+")[0])
+    try:
+        version = Version(candidate[1] if candidate else name)
+    except InvalidVersion:
+        fix = "write it as 2.14.0, 2.15.0.dev20261001 or v2.14.0-rc2"
+        raise InputError.of("bad-version", f"`{text}` is not a version", fix=fix) from None
+    return Stamp(version.public, str(int(candidate[2])) if candidate else "")
+
+
+def chosen(config: Config, version: str | None, ref: str | None, variables: Mapping[str, str]) -> Stamp:
+    """By a flag, else by what the workflow's first job decided, else by GitHub's ref, if there is one."""
+    if version is not None:
+        return parse(version) if version.strip() else Stamp()
+    if not ref and variables.get(VERSION_VARIABLE):
+        stamp = parse(variables[VERSION_VARIABLE])
+        return Stamp(stamp.version, variables.get(BUILD_TAG_VARIABLE) or stamp.build_tag)
+    ref = ref or variables.get("GITHUB_REF")
+    return for_ref(config, ref) if ref else Stamp()
+
+
+def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
+    """A version tag gives its version. Anything else gives today's dev version of the next release."""
+    path = version_file.locate(config, root)
+    stated = version_file.read(path) if path else None
+    if not re.match(r"(refs/tags/)?v\d", ref):
+        today = datetime.now(timezone.utc)
+        return Stamp(f"{_next_release(stated, tags(root))}.dev{today:%Y%m%d}")
+    stamp = parse(ref)
+    if stated and Version(stated.base_version) != Version(Version(stamp.version).base_version):
+        cause = f"says version {stated}, but the tag says {stamp.version}"
+        raise FaultError.of("version-mismatch", cause, file=str(path), fix="correct it, and tag that commit")
+    return stamp
+
+
+def tags(root: Path = Path()) -> dict[Stamp, str]:
+    """The repository's version tags, each with its commit."""
+    form = "--format=%(refname) %(objectname) %(*objectname)"
+    listed = shutil.which("git") and process.capture(
+        ["git", "-C", root, "for-each-ref", form, "refs/tags/v*"]
+    )
+    found = {}
+    for line in listed.stdout.splitlines() if listed else ():
+        name, *objects = line.split()
+        try:
+            found[parse(name)] = objects[-1]
+        except InputError:
+            continue
+    return found
+
+
+def _next_release(stated: Version | None, tagged: Mapping[Stamp, str]) -> str:
+    """A dev version sorts below its release, so it must be of one that is not out yet."""
+    released = {Version(Version(stamp.version).base_version) for stamp in tagged if stamp.is_final}
+    version = Version(stated.base_version) if stated else max(released, default=Version("0.0.1"))
+    while version in released:
+        version = Version(f"{version.epoch}!{version.major}.{version.minor}.{version.micro + 1}")
+    return str(version)

@@ -1,0 +1,37 @@
+"""Giving a wheel another version and build tag. No binary is examined for its needs, and none changes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from manywheel.archive.reader import ZipReader
+from manywheel.cores import usable_cores
+from manywheel.inventory import UNLISTED_IN_RECORD, Identity, take_inventory
+from manywheel.progress import SILENT, Progress
+from manywheel.repair.apply import WheelBuilder
+from manywheel.repair.metadata import under_identity
+from manywheel.repair.options import RepairOptions
+from manywheel.repair.plan import PLAIN, Plan, PlannedFile
+
+
+def relabel(wheel: Path, folder: Path, version: str, build_tag: str, progress: Progress = SILENT) -> Path:
+    threads = usable_cores()
+    with ZipReader(wheel) as reader:
+        inventory = take_inventory(reader, threads, progress)
+        old = inventory.identity
+        new = Identity(
+            replace(old.name, version=version, build=build_tag),
+            f"{old.name.distribution}-{version}.dist-info",
+            old.metadata.with_values("Version", [version]),
+            old.wheel.with_values("Build", filter(None, [build_tag])),
+        )
+        outdated = {f"{old.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
+        # The whole mode is kept, so that a symbolic link is still one when repair meets it.
+        files = {
+            name: PlannedFile(file, file.member.mode or PLAIN)
+            for name, file in inventory.files.items()
+            if name not in outdated
+        }
+        plan = Plan(new.name, new.dist_info, under_identity(files, old, new))
+        return WheelBuilder(reader, plan, RepairOptions(wheel_dir=folder), threads, progress).write([wheel])

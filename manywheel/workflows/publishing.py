@@ -1,0 +1,55 @@
+"""The commands that a run's plan calls for once its wheels are proven."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from manywheel.archive.wheelname import WheelName
+from manywheel.config import Config
+from manywheel.errors import FaultError
+from manywheel.matrix import Matrix
+from manywheel.workflows.context import PAGES_FOLDER, destination_kind
+from manywheel.workflows.run import Run
+
+
+def commands(config: Config, matrix: Matrix, run: Run, folder: Path, lane: str | None) -> list[list[str]]:
+    """Arguments of manywheel. `lane` is set where each lane publishes its own nightly."""
+    kind = destination_kind(config)
+    pages = [f"--pages={config.publish.get('pages', PAGES_FOLDER)}"] if kind == "github" else []
+    wheels = sorted(folder.glob("*.whl"))
+    if run.action == "promote":
+        variant = config.publish.get("pypi")
+        download = [f"--download={folder}", f"--variant={variant}"] if variant else []
+        return [["release", "promote", run.version, *pages, *download]]
+    if run.action == "test":
+        return [_publish(wheels, run.only, pages)]
+    if run.action != "nightly":
+        return []
+    # The job `complete` reports the lanes that are missing. Here, a failure should mean a refused upload.
+    names = [WheelName.parse(wheel.name) for wheel in wheels]
+    arrived = [build.name for build in matrix.builds if any(map(build.accepts, names))]
+    publishing = [_publish(wheels, arrived, pages)] if lane or kind != "s3" else []
+    keeps_few = not lane and config.publish.keys() & {"keep_days", "keep_count"}
+    return [*publishing, *([["release", "prune", *pages]] if keeps_few else [])]
+
+
+def for_pypi(config: Config, folder: Path) -> list[Path]:
+    variant = config.publish["pypi"]
+    names = {wheel: WheelName.parse(wheel.name) for wheel in sorted(folder.glob("*.whl"))}
+    chosen = [
+        wheel
+        for wheel, name in names.items()
+        if Version(name.version).local == variant and not name.platforms[0].startswith("linux_")
+    ]
+    if not chosen:
+        raise FaultError.of("wheel-missing", f"holds no {variant} wheel that PyPI takes", file=str(folder))
+    return chosen
+
+
+def _publish(wheels: Sequence[Path], only: Sequence[str], flags: Sequence[str]) -> list[str]:
+    if not wheels:
+        raise FaultError.of("wheel-missing", "no lane gave a wheel, so there is nothing to publish")
+    return ["publish", *map(str, wheels), *(f"--only={glob}" for glob in only), *flags]

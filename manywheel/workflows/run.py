@@ -1,0 +1,95 @@
+"""One run of the workflows: what it is to build and publish, decided once by its first job."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+
+from manywheel.config import Config
+from manywheel.errors import FaultError, InputError
+from manywheel.matrix import Lane, Matrix, selection, stamp
+from manywheel.matrix.model import python_order
+from manywheel.matrix.stamp import Stamp
+
+
+@dataclass(frozen=True)
+class Run:
+    version: str
+    build_tag: str
+    channel: str
+    nightly: bool  # it refreshes the caches
+    action: str  # none, nightly, test, promote, or pypi for a project that has no index
+    only: Sequence[str]
+    lanes: Mapping[str, Mapping[str, Sequence[str]]]  # the Pythons of its `builds`, and all its `pythons`
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def loads(cls, text: str) -> Run:
+        try:
+            return cls(**json.loads(text))
+        except (ValueError, TypeError) as problem:
+            raise InputError.of("usage", "there is no plan from `manywheel ci plan`") from problem
+
+    def narrowed(self, lane: Lane) -> Lane:
+        return replace(lane, pythons=tuple(self.lanes[lane.name]["pythons"]))
+
+
+def plan_run(
+    config: Config, matrix: Matrix, github: Mapping[str, str], version: str, only: Sequence[str]
+) -> Run:
+    """`github` holds the runner's variables. `version` and `only` are the inputs of a run started by hand."""
+    event, ref = github.get("GITHUB_EVENT_NAME", ""), github.get("GITHUB_REF", "")
+    is_pull_request = event.startswith("pull_request")
+    if is_pull_request:
+        ref = ""
+    elif version == "nightly":
+        ref = "refs/heads/nightly"
+    elif version:
+        stamp.parse(version)  # a mistyped one must not pass for a branch
+        ref = f"refs/tags/v{version.lower().removeprefix('v')}"
+    is_nightly = ref == "refs/heads/nightly" or event == "schedule"
+    is_tag = ref.startswith("refs/tags/v")
+    decided = stamp.for_ref(config, ref)
+    if is_nightly:  # a second nightly on one day must not reuse the first one's file names
+        decided = replace(decided, build_tag=github.get("GITHUB_RUN_NUMBER", ""))
+    action = _action(config, decided) if is_tag or is_nightly else "none"
+    if action == "promote" and not version:
+        _require_the_candidates_commit(decided)
+
+    if only:
+        matrix = selection.named(matrix, only)
+    # Where nightlies cover the whole matrix, an ordinary push builds no more than its pull request did.
+    elif is_pull_request or (event == "push" and config.nightly and not (is_tag or is_nightly)):
+        matrix = selection.for_pull_request(matrix, config)
+    lanes: dict[str, Mapping[str, Sequence[str]]] = {
+        lane.name: {
+            "builds": sorted((b.python for b in lane.builds), key=python_order),
+            "pythons": lane.pythons,
+        }
+        for lane in matrix.lanes
+    }
+    lanes |= {test.name: {"builds": (), "pythons": test.pythons} for test in matrix.tests}
+    channel = "release" if decided.is_final else decided.channel
+    built = {} if action == "promote" else lanes
+    return Run(decided.version, decided.build_tag, channel, is_nightly, action, only, built)
+
+
+def _action(config: Config, decided: Stamp) -> str:
+    if "to" in config.publish:
+        return "promote" if decided.is_final else decided.channel
+    return "pypi" if decided.is_final and "pypi" in config.publish else "none"
+
+
+def _require_the_candidates_commit(final: Stamp) -> None:
+    commits = stamp.tags()
+    numbers = [int(tag.build_tag) for tag in commits if tag.version == final.version and tag.build_tag]
+    name = f"v{final.version}"
+    if not numbers:
+        fix = f"delete this tag, and push {name}-rc1 first: a release is its last candidate's files"
+        raise FaultError.of("no-candidate", f"{name} has no candidate to promote", fix=fix)
+    if commits.get(final) != commits[Stamp(final.version, str(max(numbers)))]:
+        cause = f"{name} is on another commit than {name}-rc{max(numbers)}, whose files it would release"
+        raise FaultError.of("no-candidate", cause, fix="move the tag there, or tag a new candidate here")

@@ -1,0 +1,174 @@
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.inputs import published
+from tests.support.loopback_index import serve_indexes
+from tests.support.project import Project
+from tests.support.saxpy import cuda_home
+from tests.support.tools import manywheel, manywheel_json, run, tool
+
+HERE = ("--no-isolation", f"--python={sys.executable}")  # saves making an environment
+
+
+def seen():
+    return json.loads(Path("seen.json").read_text())
+
+
+def stand_in(folder, name, version, files, metadata=""):
+    project = Project(folder, name, version)
+    project.files = files
+    return project.wheel("py3-none-any", metadata, purelib=True)
+
+
+def torch(folder, version, cuda):
+    return stand_in(folder, "torch", version, {"torch/version.py": f"cuda = {cuda!r}"})
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def test_the_wheel_gets_the_runs_version_whatever_the_project_says(plain):
+    report = manywheel_json("build", plain(), "--version=v1.0-rc3", *HERE)
+    (wheel,) = Path("dist").iterdir()
+    assert str(wheel) == report["wheel"]
+    assert wheel.name.startswith("plain-1.0+cpu-3-cp3")
+    assert b"Version: 1.0+cpu" in zipfile.ZipFile(wheel).read("plain-1.0+cpu.dist-info/METADATA")
+    findings = manywheel_json("check", wheel)["wheels"][0]["findings"]
+    assert {finding["code"] for finding in findings} <= {"unportable-tag", "build-path"}
+
+
+def test_one_variants_objects_do_not_reach_the_next_wheel(plain):
+    Path("plain.c").write_text(Path("plain.c").read_text() + "int MARK;")
+    for mark in ("first_mark", "second_mark"):
+        manywheel("build", plain(rest=f"env: {{CFLAGS: -DMARK={mark}}}\nbuild: {{sccache: no}}"), *HERE)
+        archive = zipfile.ZipFile(next(Path("dist").iterdir()))
+        assert mark.encode() in archive.read(archive.namelist()[0])
+
+
+def test_hooks_run_around_the_backend_and_can_stop_it(plain):
+    hooks = (
+        """hooks: {before_build: ['test ! -e seen.json', 'echo "$DESIRED_CUDA" > said'], after_build: %s}"""
+    )
+    name = plain(rest=hooks % """'test -f "$MANYWHEEL_WHEEL" && exit 7'""")
+    assert "the after_build hook exited with status 7" in manywheel("build", name, *HERE, expect=1).stderr
+    assert (Path("said").read_text(), Path("dist").exists()) == ("cpu\n", False)
+
+
+def test_a_compiler_error_is_shown(plain):
+    Path("plain.c").write_text("#error mine")
+    done = manywheel("build", plain(), "--json", *HERE, expect=1)
+    assert "#error mine" in done.stderr
+    assert [finding["code"] for finding in json.loads(done.stdout)["findings"]] == ["build-failed"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rest", "message"),
+    [
+        ('name="plain"', 'name="other"', "", "the config's project is plain"),
+        ('[Extension("plain", ["plain.c"])]', "[]", "", "a pure wheel"),
+        ("", "", "abi3: true", "`abi3` promises"),
+        ('"1.0",', '"1.0", options={"bdist_wheel": {"py_limited_api": "cp39"}},', "", "set `abi3: true`"),
+    ],
+)
+def test_a_wheel_that_the_matrix_did_not_promise_is_refused(plain, old, new, rest, message):
+    Path("setup.py").write_text(Path("setup.py").read_text().replace(old, new))
+    assert message in manywheel("build", plain(rest=rest), *HERE, expect=1).stderr
+    assert not Path("dist").exists()
+
+
+def test_what_this_machine_cannot_build_exits_3(plain):
+    other = "s390x" if platform.machine() != "s390x" else "x86_64"
+    name = plain(f"{{accelerator: cpu, arch: {other}}}", variant="cpu").replace("x86_64", other)
+    assert f"must be built on {other}" in manywheel("build", name, expect=3).stderr
+    plain("{accelerator: cpu, image: none, python: 3.99}")
+    assert "Python 3.99 is not on this machine" in manywheel("build", "py3.99-cpu-x86_64", expect=3).stderr
+    assert "this build is for 3.99" in manywheel("build", "py3.99-cpu-x86_64", *HERE, expect=2).stderr
+    name = plain("{accelerator: cu121, image: none}", variant="cu121")
+    done = manywheel("build", name, env={"CUDA_HOME": cuda_home()}, expect=3)
+    assert f"no cuda 12.1 toolkit; {cuda_home().resolve()} is 13.0" in done.stderr
+
+
+@pytest.fixture
+def indexes(tmp_path, monkeypatch):
+    """A default index that has the newest torch, as the real one does."""
+    with serve_indexes(tmp_path / "indexes") as served:
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.setenv("PIP_INDEX_URL", served.publish("default", torch(tmp_path, "2.14.9", "12.6")))
+        index = f"{{torch: {{distributions: {{torch: {{index: '{served.url}/{{variant}}'}}}}}}}}"
+        served.config = f"torch: 2.14\nbuild: {{sccache: no}}\nruntimes: {index}\n"
+        yield served
+
+
+def test_torch_comes_from_the_variants_index_and_cupti_headers_from_their_wheel(plain, indexes, tmp_path):
+    indexes.publish("cu130", torch(tmp_path, "2.14.1+cu130", "13.0"), torch(tmp_path, "2.15.0+cu130", "13.0"))
+    cupti = published("nvidia_cuda_cupti-13*")
+    rest = f"{indexes.config}repair: {{require: 'nvidia-cuda-cupti=={cupti.name.split('-')[1]}'}}"
+    Path("plain.c").write_text(f"#include <cupti_version.h>\n{Path('plain.c').read_text()}")
+    report = manywheel_json("build", plain("cu130", rest, "cu130.torch2.14"), env={"CUDA_HOME": cuda_home()})
+    assert (report["torch"], report["toolkit"]) == ("2.14.1+cu130", str(cuda_home().resolve()))
+    assert (seen()["FORCE_CUDA"], seen()["CUDA_HOME"]) == ("1", report["toolkit"])
+    header = zipfile.ZipFile(cupti).read("nvidia/cu13/include/cupti_version.h")
+    assert Path(seen()["CUPTI_INCLUDE_DIR"], "cupti_version.h").read_bytes() == header
+
+
+def test_a_torch_of_another_variant_is_refused(plain, indexes, tmp_path):
+    indexes.publish("cu130", torch(tmp_path, "2.14.1", "12.6"))
+    name = plain("cu130", indexes.config, "cu130.torch2.14")
+    done = manywheel("build", name, env={"CUDA_HOME": cuda_home()}, expect=1)
+    assert "its torch is 2.14.1, built for cu126" in done.stderr
+
+
+def test_therock_comes_from_its_wheels_and_says_where_it_is(plain, tmp_path):
+    entry_points = "[console_scripts]\nrocm-sdk = rocm_sdk:main\n"
+    module = f"import sys\ndef main(): assert sys.argv[1:] == ['path', '--root']; print({str(tmp_path)!r})"
+    files = {"rocm_sdk.py": module, "rocm-7.14.0.dist-info/entry_points.txt": entry_points}
+    wheel = stand_in(tmp_path, "rocm", "7.14.0", files, "Provides-Extra: libraries\nProvides-Extra: devel\n")
+    links = f"{os.environ['PIP_FIND_LINKS']} {wheel.parent}"
+    name = plain("rocm7.14")
+    manywheel("build", name, env={"PIP_FIND_LINKS": links, "ROCM_HOME": "/usr"})
+    assert (seen()["ROCM_HOME"], seen()["ROCM_PATH"], seen()["USE_ROCM"]) == (
+        str(tmp_path),
+        str(tmp_path),
+        "1",
+    )
+
+
+def test_oneapis_script_is_sourced(plain, tmp_path):
+    script(tmp_path / "oneapi/setvars.sh", "echo chatter; export CMPLR_ROOT='a b'")
+    manywheel("build", plain("xpu"), *HERE, env={"ONEAPI_ROOT": tmp_path / "oneapi"})
+    assert seen()["CMPLR_ROOT"] == "a b"
+
+
+def test_a_missing_sccache_is_an_error_only_with_a_bucket(plain, tmp_path):
+    for name in ("gcc", "as", "ld", "uname"):
+        script(tmp_path / "bin" / name, f'exec {shutil.which(name)} "$@"')
+    bare = {"PATH": tmp_path / "bin", "CC": "gcc", "LDSHARED": "gcc -shared"}
+    failed = manywheel("build", plain(rest=""), *HERE, env={**bare, "SCCACHE_BUCKET": "b"}, expect=1)
+    assert re.search("^::error::SCCACHE_BUCKET is set", failed.stderr, re.MULTILINE)
+    assert not Path("seen.json").exists()
+    passed = manywheel("build", plain(rest=""), *HERE, env=bare)
+    assert re.search("^::warning::sccache is not installed", passed.stderr, re.MULTILINE)
+
+
+def test_a_second_build_hits_sccache_and_the_statistics_say_so(plain, tmp_path, unused_port):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SCCACHE_")}
+    variables |= {"SCCACHE_SERVER_PORT": str(unused_port), "SCCACHE_CONF": os.devnull, "CC": "gcc"}
+    sccache, name = tool("sccache"), plain(rest="caches: {build: {SCCACHE_DIR: cached}}")
+    try:
+        first, second = (manywheel("build", name, *HERE, env=variables).stderr for _ in range(2))
+    finally:
+        run(sccache, "--stop-server", env=variables, expect=None)
+    assert re.search(r"Cache misses +1\n", first)
+    assert re.search(r"Cache hits +1\n", second)
+    assert any((tmp_path / "cached").iterdir())

@@ -1,0 +1,129 @@
+"""The torch axis, abi3, overrides, pins, and the parts of a matrix that can be asked for."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from manywheel import config, matrix
+from manywheel.archive.wheelname import WheelName
+from manywheel.config.pins import Pins
+from manywheel.errors import InputError
+from manywheel.matrix import selection
+from tests.support.tools import REPOSITORY, manywheel, manywheel_json
+
+
+def load(text):
+    Path("m.yml").write_text(f"project: p\n{text}")
+    return config.load(Path("m.yml"))
+
+
+def names(planned):
+    return [build.name for build in planned.builds]
+
+
+def test_the_extension_example_is_three_torches_by_two_cudas_by_five_pythons():
+    rows = manywheel_json("matrix", cwd=REPOSITORY / "examples/torch-extension")["include"]
+    assert len(rows) == 30
+    assert {row["variant"] for row in rows} == {f"cu{c}.torch2.{t}" for c in (126, 130) for t in (12, 13, 14)}
+
+
+def test_what_pytorch_did_not_publish_is_dropped_and_a_newer_torch_is_trusted():
+    planned = matrix.plan(load("python: [3.14, 3.15]\ntorch: [2.13, 2.20]\ntargets: [cu128, cpu, tpu]"))
+    reasons = {item.combination.name: item.reason for item in planned.dropped}
+    assert reasons["py3.14-cu128.torch2.13-x86_64"] == "torch 2.13 has no cu128 build"
+    assert reasons["py3.15-cpu.torch2.13-x86_64"] == "torch 2.13 has no build for Python 3.15"
+    assert "py3.15-cu128.torch2.20-x86_64" in names(planned)
+    assert [test.wheels.variant for test in planned.tests] == ["cpu.torch2.13", "cpu.torch2.20"]
+    assert [finding.code for finding in planned.findings] == ["config-unknown-torch"]
+
+
+def test_two_patch_releases_of_torch_would_share_a_file_name():
+    with pytest.raises(InputError, match="share a file name"):
+        matrix.plan(load("python: 3.12\ntorch: [2.14.0, 2.14.1]\ntargets: cpu"))
+
+
+def test_abi3_builds_once_with_the_oldest_python_except_for_the_free_threaded():
+    planned = matrix.plan(load("python: [3.14t, 3.12, 3.10]\nabi3: true\ntargets: cpu"))
+    assert {build.python: build.serves for build in planned.builds} == {
+        "3.10": ("3.12", "3.10"),
+        "3.14t": ("3.14t",),
+    }
+    build = planned.build_named("py3.12-cpu-x86_64")
+    accepted = {
+        "cp310-abi3": True,
+        "cp39-abi3": True,
+        "py3-none": True,
+        "cp311-abi3": False,
+        "cp310-cp310": False,
+    }
+    assert {
+        tag: build.accepts(WheelName.parse(f"p-1-{tag}-linux_x86_64.whl")) for tag in accepted
+    } == accepted
+
+
+def test_a_target_overrides_the_file():
+    loaded = load(
+        "python: 3.12\ntorch: 2.13\nenv: {A: 1, B: 2}\nrepair: {strip: true, exclude: 'a, b'}\ntargets:\n"
+        "- {accelerator: cu130, python: 3.11, torch: 2.14.1,"
+        " env: {B: ''}, repair: {strip: no}, runner: 'x, y'}"
+    )
+    (lane,) = matrix.plan(loaded).lanes
+    assert (lane.pythons, lane.runner, lane.variables) == (("3.11",), ("x", "y"), {"A": "1", "B": ""})
+    assert lane.options(loaded, "repair") == {"strip": False, "exclude": ("a", "b")}
+    assert lane.requirements[0] == "torch==2.14.1"
+
+
+def test_pins_win_over_the_catalog_and_a_target_wins_over_pins():
+    lane = "cu130.torch2.14-x86_64"
+    pins = Pins({"cu130-x86_64": "a@sha256:1"}, {lane: ("8.0",)}, {"cu130.torch2.14": ("torch==2.14.0",)})
+    Path("m.pins.json").write_text(pins.dumps())
+    (pinned,) = matrix.plan(load("python: 3.12\ntorch: 2.14\ntargets: cu130")).lanes
+    assert (pinned.image, pinned.gpus, pinned.requirements[0]) == ("a@sha256:1", ("8.0",), "torch==2.14.0")
+    (own,) = matrix.plan(
+        load("python: 3.12\ntorch: 2.14\ntargets: {accelerator: cu130, image: b, cuda_arch: 9.0}")
+    ).lanes
+    assert (own.image, own.gpus) == ("b", ("9.0",))
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"format_version": 2}', '{"format_version": 1, "images": {"a": "-v"}}']
+)
+def test_bad_pins_are_named(text):
+    Path("m.pins.json").write_text(text)
+    with pytest.raises(InputError, match=r"m\.pins\.json"):
+        load("python: 3.12")
+
+
+@pytest.mark.parametrize(
+    ("rule", "count"),
+    [("all", 8), ("none", 0), ("{python: 3.12, accelerator: cuda}", 3), ("[{arch: arm64}]", 2)],
+)
+def test_pull_request_rules(rule, count):
+    targets = "[cpu, cu126, {accelerator: cu130, arch: [amd64, arm64]}]"
+    loaded = load(f"python: [3.11, 3.12]\ntargets: {targets}\npull_request: {rule}")
+    assert len(selection.for_pull_request(matrix.plan(loaded), loaded).builds) == count
+
+
+def test_rows_for_pytorchs_domain_libraries():
+    said = manywheel("matrix", "--format", "test-infra", cwd=REPOSITORY / "examples/pytorch").stdout
+    assert said.count("\n") == 1
+    (rows,) = json.loads(said).values()
+    by_name = {row["build_name"]: row for row in rows}
+    assert len(by_name) == len(rows) == 88
+    assert list(by_name["manywheel-py3_12-cuda13_0"].items()) == [
+        ("python_version", "3.12"),
+        ("gpu_arch_type", "cuda"),
+        ("gpu_arch_version", "13.0"),
+        ("desired_cuda", "cu130"),
+        ("container_image", "pytorch/manylinux2_28-builder:cuda13.0"),
+        ("package_type", "manywheel"),
+        ("build_name", "manywheel-py3_12-cuda13_0"),
+        ("validation_runner", "l-x86iavx512-29-115-t4"),
+        ("installation", "pip3 install --pre torch --index-url https://wheels.example/whl/nightly/cu130"),
+        ("channel", "nightly"),
+        ("upload_to_base_bucket", "no"),
+        ("stable_version", "2.14.0"),
+    ]
+    assert by_name["wheel-py3_12-cuda-aarch6413_0-aarch64"]["package_type"] == "wheel"
+    assert [row["python_version"] for row in rows[:12]] == ["3.10"] * 11 + ["3.11"]

@@ -23,9 +23,7 @@ def init(files, *flags):
     "files",
     [
         {"pyproject.toml": '\ufeff[project]\nname = "My.Lib"\nrequires-python = ">=3.12.2,<3.14"'},
-        {
-            "setup.py": "N = 'My.Lib'\nsetup(ext_modules=[E(name='x')], name=N, python_requires='>=3.12,<3.14')"
-        },
+        {"setup.py": "N = 'My.Lib'\nsetup(ext=E(name='x'), name=N, python_requires='>=3.12,<3.14')"},
         {
             "setup.py": "setup()",
             "setup.cfg": SETUP_CFG,

@@ -56,7 +56,7 @@ def test_a_deep_graph_is_repaired_and_loads(tmp_path, build, count):
     assert len(Installed(tmp_path / "env", report["output"]).mapped("import p.e", "libn")) == count
 
 
-@pytest.mark.parametrize("command", ["repair"])
+@pytest.mark.parametrize("command", ["repair", "check"])
 def test_a_fault_at_every_depth_is_reported_briefly(tmp_path, command):
     (report,) = manywheel_json(command, shapes.broken_chain(tmp_path, 100), expect=1)["wheels"]
     causes = [finding["cause"] for finding in report["findings"] if finding["code"] == "missing-library"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from manywheel.check.sources import Sources
 from manywheel.check.subject import Subject, is_entry_point, is_module
 from manywheel.findings import Severity
 from manywheel.loader.layout import Binary, Layout
+from manywheel.loader.lineage import Lineage
 from manywheel.loader.platform import Platform
 from manywheel.loader.policy import is_libpython
 from manywheel.loader.search import Link, Process
@@ -34,7 +36,7 @@ class Load:
 class Unmet(NamedTuple):
     load: Load
     link: Link
-    chain: list[Binary]  # from the root to the binary that has the need
+    lineage: Lineage  # of that load
 
 
 class Closure:
@@ -87,9 +89,9 @@ class Closure:
     def _load(self, root: Binary) -> Load:
         process = Process(self.layout)
         load = Load(root, [], [], "error" if is_entry_point(root) else "warning")
-        waiting = process.open(root)
+        waiting = deque(process.open(root))
         while waiting:
-            link = waiting.pop(0)
+            link = waiting.popleft()
             need = link.requester, link.name
             if link.found and link.requester in self._own and not process.search(*need).found:
                 self.met_by_order_alone.setdefault(need, link)
@@ -98,7 +100,7 @@ class Closure:
                     link = link._replace(found=offer.binary)
                     waiting += process.open(offer.binary)
                 elif link.requester in self._own or self.providers.offers(link.name):
-                    self.unmet.setdefault(need, Unmet(load, link, [*process.chain(link.requester)][::-1]))
+                    self.unmet.setdefault(need, Unmet(load, link, process.lineage))
             load.links.append(link)
         load.mapped.extend(process.loaded_by)
         return load
@@ -106,12 +108,14 @@ class Closure:
     def _loaded_before(self, root: Binary, link: Link, process: Process) -> Offer | None:
         if root.elf.is_program:  # no Python code runs before it
             return None
-        needed = (name for binary in process.loaded_by for name in binary.elf.needed)
-        follows_torch = relies_on_torch(self._subject.project, needed, self._catalog)
         for offer in self.providers.offers(link.name):
             is_preloaded = self.sources.preloads(link.name)
-            if is_preloaded or (offer.comes_with_torch and follows_torch):
+            if is_preloaded or (offer.comes_with_torch and self._follows_torch(process)):
                 assumption = _PRELOAD_FIRST if is_preloaded else _TORCH_FIRST
                 self.assumed.setdefault(assumption, {})[root.name] = None
                 return offer
         return None
+
+    def _follows_torch(self, process: Process) -> bool:
+        needed = (name for binary in process.loaded_by for name in binary.elf.needed)
+        return relies_on_torch(self._subject.project, needed, self._catalog)

@@ -24,10 +24,10 @@ class _Diagnosis(NamedTuple):
 
 def closure_findings(subject: Subject, closure: Closure) -> Iterator[Finding]:
     for unmet in closure.unmet.values():
-        load, link, chain = unmet
+        load, link, lineage = unmet
         code, cause, fix, is_certain = _diagnose(subject, closure, unmet)
         if link.requester is not load.root:
-            cause += f"\nreached by {' -> '.join(binary.name for binary in chain)}"
+            cause += f"\nreached by {lineage.describe(link.requester)}"
         severity = load.severity if is_certain else "warning"
         yield Finding(code, severity, f"needs {link.name}, {cause}", link.requester.name, fix)
     for link in closure.met_by_order_alone.values():

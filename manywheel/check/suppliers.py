@@ -43,7 +43,8 @@ def likely_suppliers(subject: Subject, closure: Closure, unmet: Unmet) -> list[s
 def _searched(unmet: Unmet) -> set[str]:
     requester = unmet.link.requester
     has_runpath = requester.elf.runpath is not None
-    binaries = [requester] if has_runpath else [b for b in unmet.chain if b.elf.runpath is None]
+    searchers = unmet.lineage.searchers(requester)
+    binaries = [requester] if has_runpath else [b for b in searchers if b.elf.runpath is None]
     return {
         posixpath.normpath(expand_origin(entry, binary.folder))
         for binary in binaries

@@ -50,13 +50,6 @@ class Process:
         """What the paths alone give, whatever is loaded already."""
         return find(self._layout, requester, name, self._search_path(requester))
 
-    def chain(self, binary: Binary) -> Iterator[Binary]:
-        """The binary, what loaded it, and so on up to the root."""
-        current: Binary | None = binary
-        while current:
-            yield current
-            current = self.loaded_by[current]
-
     def _map(self, binary: Binary, requester: Binary | None) -> bool:
         if not self.lineage.add(binary, requester):
             return False

@@ -13,6 +13,7 @@ from manywheel.findings import error
 from manywheel.sizes import parse_size
 
 VARIABLE = "MANYWHEEL_LIMITS"
+_LARGEST = 1 << 62  # as good as none, and still a machine word
 
 
 class Limit(NamedTuple):
@@ -28,6 +29,7 @@ LIMITS = {
     "expansion-ratio": Limit(100, "unpacked bytes for each stored byte"),
     "metadata-size": Limit(16_000_000, "bytes to be read whole"),
     "metadata-fields": Limit(50_000, "fields"),
+    "source-size": Limit(500_000_000, "bytes of Python code"),
     "elf-table-size": Limit(256_000_000, "bytes in one ELF table"),
     "elf-symbols": Limit(2_000_000, "dynamic symbols"),
     "config-size": Limit(256_000, "bytes"),
@@ -70,7 +72,7 @@ def parse(settings: Iterable[str]) -> dict[str, int]:
                 error("usage", f"there is no limit {name}", fix=f"choose from {', '.join(LIMITS)}")
             )
         elif number := parse_size(amount):
-            values[name] = number
+            values[name] = min(number, _LARGEST)
         else:
             fix = f"write it as in {name}={LIMITS[name].default}, or with a prefix as in 20M"
             mistakes.append(error("usage", f"the limit {entry} needs a number above 0", fix=fix))

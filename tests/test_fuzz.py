@@ -39,6 +39,7 @@ def sbom(components):
 WHEELS = {
     "a deep preload": {"p/_manywheel_preload.py": "FORMAT = " + "-" * 5000 + "1"},
     "a deeper preload": {"p/_manywheel_preload.py": "FORMAT = " + "-" * 50_000 + "1"},
+    "a file where a folder must go": {"p-1.dist-info/RECORD/x": ""},
     "a deep SBOM": sbom("[" * 50_000),
     "an SBOM with odd references": sbom('[{"bom-ref": [1]}, {"bom-ref": 1}, {"bom-ref": "a"}]'),
     "a codec that is not for text": {"p/__init__.py": "# coding: hex\n"},

@@ -122,6 +122,13 @@ def test_a_config_past_a_limit(name):
     assert_refused(capped("matrix", "--config", "m.yml", "--json", expect=2), name, found)
 
 
+def test_python_code_past_its_limit(project, wheel):
+    project.extension(needs=[project.library("liba.so")], rpath="")
+    project.files["p/big.py"] = "#" * 5000
+    errors = capped("check", project.wheel(), "--limit", "source-size=1k", expect=2).stderr
+    assert "has 5,000 bytes of Python code" in errors
+
+
 def test_an_endless_config():
     assert_refused(capped("matrix", "--config", "/dev/zero", "--json", expect=2), "config-size", "at least")
 
@@ -132,7 +139,7 @@ def test_preflight_refuses_before_it_installs(wheel):
 
 
 def test_every_limit_is_tested_and_documented():
-    assert [*WHEEL_BOMBS, *CONFIG_BOMBS] == list(limits.LIMITS)
+    assert {*WHEEL_BOMBS, *CONFIG_BOMBS, "source-size"} == set(limits.LIMITS)
     rows = re.findall(
         r"^\| `([a-z-]+)` \| (\w+) \|", (REPOSITORY / "docs/limits.md").read_text(), re.MULTILINE
     )
@@ -152,11 +159,13 @@ def test_the_flag_beats_the_variable_and_the_advice_works(wheel):
 
 def test_every_command_takes_the_flag():
     for command in COMMANDS:
-        try:
-            commands = build_parser(command)._subparsers._group_actions[0].choices
-        except ModuleNotFoundError:
-            continue
+        commands = build_parser(command)._subparsers._group_actions[0].choices
         assert "--limit NAME=VALUE" in commands[command].format_help()
+
+
+def test_the_flag_counts_on_both_sides_of_a_sub_command():
+    errors = manywheel("release", "--limit", "a=1", "cut", "1.0", "--limit", "b=1", expect=2).stderr
+    assert re.findall(r"no limit (\w)", errors) == ["a", "b"]
 
 
 def test_mistakes_in_the_flag_are_named_together(wheel):
@@ -179,7 +188,7 @@ def test_the_api_changes_limits_for_its_threads_too(project, wheel):
         return [finding.file for finding in report.findings if finding.code == "over-limit"]
 
     with limits.changed({"elf-symbols": 2}):
-        assert len(refusals()) == 1
+        assert refusals() == ["p/lib/liba.so"]
     assert refusals() == []
 
 

@@ -5,18 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from manywheel import limits
 from manywheel.archive import zipformat as zf
+from manywheel.archive.soundness import REBUILD, demand_soundness
 from manywheel.archive.zipformat import Member
 from manywheel.errors import InputError
-from manywheel.findings import Finding, error
-
-REBUILD = "build or download the wheel again"
-_LONGEST_PATH = 4095  # Linux opens no longer one
-_BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
-_RECORD_ROW = 200  # all of a row but its name, with the longest hash
 
 
 def damaged(cause: str, member: str = "") -> InputError:
@@ -28,41 +23,22 @@ def read_directory(descriptor: int) -> list[Member]:
     count, start, size = _locate(descriptor)
     limits.enforce("members", min(count, size // zf.CENTRAL_HEADER.size))
     limits.enforce("directory-size", size)
-    try:
-        entries = _parse(os.pread(descriptor, size, start), count)
-    except struct.error:
-        raise damaged("the ZIP directory is damaged") from None
-    members = [entry for entry in entries if not _is_folder(entry)]
-    _enforce_name_limits(members)
-    problems = [*_name_problems(members), *_storage_problems(members, start)]
-    if problems:
-        raise InputError(*problems)
-    _enforce_size_limits(members, start)
+    entries = _entries(descriptor, count, start, size)
+    listed = list(itertools.islice(entries, limits.value("members") + 1))
+    limits.enforce("members", len(listed), at_least=len(listed) != count)
+    members = [entry for entry in listed if not _is_folder(entry)]
+    demand_soundness(members, start)
     return members
+
+
+def stream_directory(descriptor: int) -> tuple[Iterator[Member], int]:
+    """Every entry, unjudged and not kept, and where the directory starts."""
+    count, start, size = _locate(descriptor)
+    return _entries(descriptor, count, start, size), start
 
 
 def _is_folder(entry: Member) -> bool:
     return entry.spelling.endswith(b"/") if entry.spelling else entry.name.endswith("/")
-
-
-def _enforce_name_limits(members: list[Member]) -> None:
-    if deepest := max(members, key=lambda member: member.name.count("/"), default=None):
-        limits.enforce("folder-depth", deepest.name.count("/"), deepest.name[:200])
-
-
-def _enforce_size_limits(members: list[Member], stored_size: int) -> None:
-    """On the declared sizes: reading a member stops as soon as it passes its own."""
-    unpacked_size = sum(member.size for member in members)
-    limits.enforce("unpacked-size", unpacked_size)
-    if unpacked_size > limits.RATIO_APPLIES_ABOVE:
-        limits.enforce("expansion-ratio", unpacked_size // stored_size)
-    true_record = sum(len(member.name) + _RECORD_ROW for member in members)
-    for member in members:
-        if member.name.count("/") == 1:
-            if member.name.endswith((".dist-info/METADATA", ".dist-info/WHEEL")):
-                limits.enforce("metadata-size", member.size, member.name)
-            elif member.name.endswith(".dist-info/RECORD"):
-                limits.enforce("metadata-size", member.size, member.name, allowance=true_record)
 
 
 def _locate(descriptor: int) -> tuple[int, int, int]:
@@ -101,12 +77,17 @@ def _without_directory(descriptor: int, file_size: int) -> InputError:
     return damaged(f"the file is cut off {'inside' if offset > file_size else 'after'} member {name}")
 
 
-def _parse(directory: bytes, count: int) -> list[Member]:
-    members: list[Member] = []
+def _entries(descriptor: int, count: int, start: int, size: int) -> Iterator[Member]:
+    try:
+        yield from _parse(os.pread(descriptor, size, start), count)
+    except struct.error:
+        raise damaged("the ZIP directory is damaged") from None
+
+
+def _parse(directory: bytes, count: int) -> Iterator[Member]:
     shared: dict[int, int] = {}  # one object for each value that most members have in common
-    at = 0
-    most = limits.value("members")
-    while at < len(directory) and len(members) <= most:
+    at = found = 0
+    while at < len(directory):
         (
             magic, _, _, flags, method, timestamp, crc, compressed_size, size,
             name_size, extra_size, comment_size, _, _, attributes, offset,
@@ -125,12 +106,11 @@ def _parse(directory: bytes, count: int) -> list[Member]:
         mode = shared.setdefault(attributes >> 16, attributes >> 16)
         timestamp = shared.setdefault(timestamp, timestamp)
         spelling = None if raw_name == name.encode() else raw_name
-        members.append(Member(name, method, crc, size, compressed_size, mode, timestamp, offset, spelling))
-    limits.enforce("members", len(members), at_least=at < len(directory))
+        yield Member(name, method, crc, size, compressed_size, mode, timestamp, offset, spelling)
+        found += 1
     # Some writers without ZIP64 let the count wrap around.
-    if count not in (len(members), len(members) & zf.MAX_16):
-        raise damaged(f"the ZIP directory lists {len(members)} members but should hold {count}")
-    return members
+    if count not in (found, found & zf.MAX_16):
+        raise damaged(f"the ZIP directory lists {found} members but should hold {count}")
 
 
 def _widen(extra: bytes, fields: list[int]) -> list[int]:
@@ -158,52 +138,3 @@ def _normalise(name: str) -> str:
         return name
     root = "/" if name.startswith("/") else ""
     return root + "/".join(part for part in name.split("/") if part not in ("", "."))
-
-
-def _name_problems(members: list[Member]) -> list[Finding]:
-    causes = []
-    files: set[str] = set()
-    for name in (member.name for member in members):
-        if name.startswith("/") or (".." in name and ".." in name.replace("\\", "/").split("/")):
-            causes.append((name, "would be installed outside the environment"))
-        elif name in ("", ".") or "\0" in name:
-            causes.append((name, "is not a legal file name"))
-        elif len(name) > _LONGEST_PATH:
-            causes.append((name[:200], f"starts a name of {len(name)} characters, which Linux cannot open"))
-            continue
-        elif name in files:
-            causes.append((name, "is in the wheel twice, and installers disagree on which copy wins"))
-        files.add(name)
-    causes += [(name, "is both a file and a folder") for name in sorted(files & parent_folders(files))]
-    return [error("bad-member-name", cause, file=name, fix="correct the build") for name, cause in causes]
-
-
-def parent_folders(paths: Iterable[str]) -> set[str]:
-    """Every folder above any of the paths."""
-    folders: set[str] = set()
-    for path in paths:
-        folder = path.rpartition("/")[0]
-        while folder and folder not in folders:
-            folders.add(folder)
-            folder = folder.rpartition("/")[0]
-    return folders
-
-
-def _storage_problems(members: list[Member], directory_start: int) -> list[Finding]:
-    causes = [
-        (member.name, f"uses compression method {member.method}; wheels are stored or deflated")
-        for member in members
-        if member.method not in (zf.STORED, zf.DEFLATED)
-    ]
-    causes += [
-        (member.name, f"declares {member.size} bytes, which its {member.compressed_size} cannot unpack to")
-        for member in members
-        if (member.method == zf.STORED and member.size > member.compressed_size)
-        or (member.method == zf.DEFLATED and member.size > _BEST_DEFLATE_RATIO * member.compressed_size)
-    ]
-    by_offset = sorted(members, key=lambda member: member.offset)
-    ends = itertools.chain((member.offset for member in by_offset[1:]), [directory_start])
-    for member, end in zip(by_offset, ends, strict=False):
-        if member.offset + zf.LOCAL_HEADER.size + len(member.raw_name) + member.compressed_size > end:
-            causes.append((member.name, "overlaps what follows it in the ZIP"))
-    return [error("bad-archive", cause, file=name, fix=REBUILD) for name, cause in causes]

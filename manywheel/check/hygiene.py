@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from manywheel.archive.audit import oddities
-from manywheel.archive.directory import parent_folders
+from manywheel.archive.soundness import parent_folders
 from manywheel.check.codes import RUN_REPAIR
 from manywheel.check.subject import Subject, is_entry_point, is_module
 from manywheel.findings import Finding, Severity, error, warning

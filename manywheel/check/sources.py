@@ -7,6 +7,7 @@ import posixpath
 import re
 import string
 
+from manywheel import limits
 from manywheel.check.assumptions import PRELOAD_MODULE
 from manywheel.check.subject import Subject, is_test
 from manywheel.loader.layout import Binary
@@ -81,8 +82,14 @@ class Sources:
 
     @functools.cached_property
     def _texts(self) -> dict[str, str]:
-        names = (name for name in self._subject.inventory.files if name.endswith((".py", ".pth")))
-        return {name: self._subject.text(name) for name in names if PRELOAD_MODULE not in name}
+        return {name: self._subject.text(name) for name in self._names if PRELOAD_MODULE not in name}
+
+    @functools.cached_property
+    def _names(self) -> dict[str, None]:
+        files = self._subject.inventory.files
+        names = dict.fromkeys(name for name in files if name.endswith((".py", ".pth")))
+        limits.enforce("source-size", sum(files[name].member.size for name in names))
+        return names
 
     @functools.cached_property
     def _loaders(self) -> list[str]:
@@ -91,7 +98,7 @@ class Sources:
     @functools.cached_property
     def _preload_text(self) -> str:
         """Of the generated preloads that their packages do import."""
-        files = self._subject.inventory.files
+        files = self._names
         folders = [name.rpartition("/")[0] for name in files if name.endswith(f"/{PRELOAD_MODULE}.py")]
         hooked = [
             f

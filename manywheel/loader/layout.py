@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from manywheel.archive.directory import parent_folders
+from manywheel.archive.soundness import parent_folders
 from manywheel.archive.wheelname import WheelName
 from manywheel.elf.facts import ElfFile
 from manywheel.findings import Finding, error

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from manywheel import limits
+from manywheel.archive.soundness import name_problems
 from manywheel.elf.reader import read_elf_file
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error, has_errors, note
@@ -53,6 +54,8 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
     bundled = [replace(b, destination=metadata.final_name(b.destination, old, new)) for b in outcome.bundled]
     origins = provenance.trace([library.source for library in bundled], options.search.root)
     record_bundled(files, new, bundled, origins, read)
+    if problems := name_problems([*files, f"{new.dist_info}/RECORD"]):
+        raise FaultError(*problems)
     if unlicensed := [library.name for library in bundled if not origins[library.source].licences]:
         cause = f"no licence text was found for {', '.join(unlicensed)}"
         fix = "unless it is your own code, ship the text with --include FILE=FOLDER"

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from manywheel.archive.directory import stream_directory
 from manywheel.archive.patched import Difference
-from manywheel.archive.reader import ZipReader
+from manywheel.archive.soundness import storage_problems
+from manywheel.archive.zipformat import Member
 from manywheel.elf.facts import ElfFile
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error
@@ -71,9 +74,17 @@ def verify_member(
 
 def verify_directory(path: Path, fingerprints: Sequence[int]) -> None:
     """Installers will find each member where it was verified. Copied members were checked on the way in."""
-    with _blaming_the_output(), ZipReader(path) as reader:
-        if list(map(hash, reader.members)) != list(fingerprints):
+    with _blaming_the_output(), path.open("rb") as file:
+        entries, start = stream_directory(file.fileno())
+        if problems := list(storage_problems(_as_written(entries, fingerprints), start)):
+            raise InputError(*problems)
+
+
+def _as_written(entries: Iterable[Member], fingerprints: Sequence[int]) -> Iterator[Member]:
+    for entry, fingerprint in itertools.zip_longest(entries, fingerprints):
+        if entry is None or hash(entry) != fingerprint:
             raise InputError.of("bad-archive", "the directory is not what was written")
+        yield entry
 
 
 @contextlib.contextmanager

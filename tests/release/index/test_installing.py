@@ -111,7 +111,7 @@ def test_a_wheel_with_no_label_beats_its_namesake_on_the_default_index(user, ind
 
 
 def test_a_yanked_release_or_one_for_another_python_is_passed_over(user, index):
-    unsuited = wheel("3", metadata=f"Requires-Python: !=3.{sys.version_info.minor}.*\n")
+    unsuited = wheel("3", metadata=f"Requires-Python: >=3.{sys.version_info.minor + 1}\n")
     index.publish(wheel("1"), wheel("2"), unsuited, "--channel", "release")
     index.release("yank", "2", "--reason", "it crashes")
     user.install("p", "--index-url", f"{index.url}/cpu")

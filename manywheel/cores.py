@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import itertools
 import math
 import os
@@ -16,7 +18,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_THREADS = 16  # each holds a few windows, and more would only queue for the GIL
-_ITEMS_AHEAD = 3
+_ITEMS_AHEAD = 2
+_MOST_PIPELINES = 4
+_M_ARENA_MAX = -8
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -30,6 +34,12 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
         if quota > 0 and period > 0:
             return min(cores, math.ceil(quota / period))
     return cores
+
+
+def share_one_heap() -> None:
+    """glibc gives each thread a heap that keeps its peak size. Ours take turns with the GIL anyway."""
+    with contextlib.suppress(AttributeError, OSError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Workers:
@@ -70,7 +80,8 @@ class Workers:
 
     def paced(self, items: Iterable[Item], share: float) -> Iterator[Item]:
         """`until_closed`. A job with more than one thread's share of all the work gets a second thread."""
-        return self.until_closed(_ahead(items) if self._pool and share * self.count > 1 else items)
+        is_longest = share * min(self.count, _MOST_PIPELINES) > 1
+        return self.until_closed(_ahead(items) if self._pool and is_longest else items)
 
     def close(self) -> None:
         self._is_closed = True

@@ -11,7 +11,7 @@ from manywheel.archive.directory import damaged
 from manywheel.archive.reader import PLAIN_WINDOW, MemberReader
 from manywheel.archive.zipformat import STORED, Member
 
-_MOST_CHECKPOINTS = 128
+_MOST_CHECKPOINTS = 64
 _SEEKING_WINDOW = 256 << 10
 _SMALLEST_BLOCK = 512  # closer starts are not worth their memory
 _Window = tuple[int, bytes]

@@ -58,7 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
     from manywheel import api
     from manywheel.check.job import unmatched_patterns
     from manywheel.check.options import CheckOptions
+    from manywheel.cores import share_one_heap
 
+    share_one_heap()
     config = settings.optional_config(arguments)
     # What a project promises when it repairs, it promises when it checks.
     sources = (*((config.repair, config.check) if config else ()), {"variables": os.environ}, vars(arguments))

@@ -95,8 +95,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel import api
+    from manywheel.cores import share_one_heap
     from manywheel.repair.options import RepairOptions
 
+    share_one_heap()
     config = settings.optional_config(arguments)
     sources = (config.repair if config else {}, _variables(), vars(arguments))
     options = RepairOptions(catalog=settings.catalog_of(config), **settings.merged(RepairOptions, *sources))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +44,7 @@ class Preparer:
     def __init__(self, reader: ZipReader, packer: Packer, options: RepairOptions) -> None:
         self._reader = reader
         self._packer = packer
+        self._large_lock = threading.Lock()
         self._may_splice = options.zip_compression_level is None
         self._patchelf_alone = uses_patchelf_alone(options.patcher)
 
@@ -53,9 +55,10 @@ class Preparer:
         disk hold one at a time.
         """
         if file.edit and not self._patchelf_alone and (view := self._spliceable(file)):
-            result = patch_binary(view, name, file.edit)
-            if result:
-                return self._spliced_patch(view, file, *result)
+            # A large binary's tables take tens of megabytes to edit, and the GIL anyway.
+            with self._large_lock if file.size > LARGE else contextlib.nullcontext():
+                if result := patch_binary(view, name, file.edit):
+                    return self._spliced_patch(view, file, *result)
         if file.size > LARGE:
             return None
         with self.in_turn(name, file) as ready:

@@ -7,6 +7,7 @@ command that was called is imported, and it imports its job inside `run`, so tha
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -83,6 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Threads that inflate need the GIL only for moments, and by default wait 5 ms for each.
     sys.setswitchinterval(0.0002)
     gc.set_threshold(50_000)  # a wheel's facts are many small objects, which all live to the end
+    atexit.register(gc.freeze)  # and need no last collection
     try:
         arguments = build_parser(command).parse_args(words)
         with limits.changed(_limits(arguments)):

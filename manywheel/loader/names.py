@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from manywheel.catalog.runtimes import Catalog
 
 _HASH = re.compile(r"[-.][0-9a-f]{8}(?=[.-])")  # torch's own tools put a dot before it
+_WILDCARD = re.compile(r"[*?[]")
 
 
 def hashed(file_name: str, sha256: str) -> str:
@@ -34,4 +35,6 @@ def is_gpu_runtime(path: str, catalog: Catalog) -> bool:
     # In any major, also one that the catalog does not list.
     stems = (library.name.partition(".so")[0] for runtime in runtimes for library in runtime.libraries)
     globs = (*stems, *(glob for runtime in runtimes for glob in runtime.vendor_names))
-    return any(fnmatchcase(stem, glob) for glob in globs) or catalog.is_plugin(name)
+    # Most are plain names, and compiling each as a pattern would be a twentieth of a small repair.
+    matches = (fnmatchcase(stem, glob) if _WILDCARD.search(glob) else stem == glob for glob in globs)
+    return any(matches) or catalog.is_plugin(name)

@@ -7,7 +7,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-real test-gpu lint workflows bench scale fuzz corpus clean
+.PHONY: help setup demo test test-real test-gpu lint workflows branch-cut bench scale fuzz corpus clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,6 +48,10 @@ lint: $(STAMP) ## Check style, types, import layers and shell scripts
 
 workflows: $(STAMP) ## Write .github/workflows from ci/manywheel.yml
 	$(BIN)/manywheel workflows
+
+branch-cut: $(STAMP) ## Cut a release branch, as in `make branch-cut VERSION=2.14 ARGS=--dry-run`
+	$(if $(VERSION),,$(error name the series, as in `make branch-cut VERSION=2.14`))
+	$(BIN)/manywheel release cut $(VERSION) $(ARGS)
 
 bench: $(STAMP) ## Time a repair of torch beside auditwheel, and check the speed targets
 	$(BIN)/python ci/fetch_inputs.py bench

@@ -61,6 +61,7 @@ GROUPS = {
     "large": [
         TORCH_CUDA,
         Download(("cuda-toolkit[npp]==13.0.3",)),
+        Download(("cuda-toolkit[nvcc,crt,nvvm,cccl]==13.0.3", "ninja")),  # for examples/torch-extension
         ONEAPI,
         Download(("libtpu==0.0.42.1",)),
     ],

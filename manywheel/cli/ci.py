@@ -125,7 +125,7 @@ def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> i
         output.say(f"+ manywheel {shlex.join(command)}")
         if exit_code := main([*command, f"--config={config.path}"]):
             return exit_code
-    if plan.channel == "release" and "pypi" in config.publish:
+    if plan.pypi:
         for wheel in publishing.for_pypi(config, arguments.folder):
             output.say(str(relabel(wheel, _PYPI_FOLDER, plan.version, build_tag="")))
     actions.set_output("done", "true")

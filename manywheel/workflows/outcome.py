@@ -13,7 +13,7 @@ from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error
-from manywheel.matrix import DeviceTest, Lane, Matrix, selection
+from manywheel.matrix import DeviceTest, Lane, Matrix
 from manywheel.workflows.quoting import job_id
 from manywheel.workflows.run import Run
 
@@ -85,7 +85,7 @@ def verify(config: Config, matrix: Matrix, needs: Needs) -> Outcome:
             LaneOutcome(group.name, "FAILED" if faults else "passed", count, _device_test(group, faults))
         )
     if run.action == "promote":
-        proven_lanes = list((selection.named(matrix, run.only) if run.only else matrix).lanes)
+        proven_lanes = list(matrix.lanes)
     installs = [_install(config, run, lane) for lane in proven_lanes if "url" in config.publish]
     return Outcome(tuple(rows), tuple(installs), tuple(findings))
 

@@ -26,6 +26,8 @@ def commands(config: Config, matrix: Matrix, run: Run, folder: Path, lane: str |
         return [["release", "promote", run.version, *pages, *download]]
     if run.action == "test":
         return [_publish(wheels, run.only, pages)]
+    if run.action == "add":
+        return [_publish(wheels, run.only, [*pages, "--channel=release"])]
     if run.action != "nightly":
         return []
     # The job `complete` reports the lanes that are missing. Here, a failure should mean a refused upload.

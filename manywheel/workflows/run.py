@@ -19,7 +19,8 @@ class Run:
     build_tag: str
     channel: str
     nightly: bool  # it refreshes the caches
-    action: str  # none, nightly, test, promote, or pypi for a project that has no index
+    action: str  # none, nightly, test, promote, add (to a release), or pypi for a project with no index
+    pypi: bool
     only: Sequence[str]
     lanes: Mapping[str, Mapping[str, Sequence[str]]]  # the Pythons of its `builds`, and all its `pythons`
 
@@ -55,7 +56,7 @@ def plan_run(
     decided = stamp.for_ref(config, ref)
     if is_nightly:  # a second nightly on one day must not reuse the first one's file names
         decided = replace(decided, build_tag=github.get("GITHUB_RUN_NUMBER", ""))
-    action = _action(config, decided) if is_tag or is_nightly else "none"
+    action = _action(config, decided, only) if is_tag or is_nightly else "none"
     if action == "promote" and not version:
         _require_the_candidates_commit(decided)
 
@@ -74,13 +75,17 @@ def plan_run(
     lanes |= {test.name: {"builds": (), "pythons": test.pythons} for test in matrix.tests}
     channel = "release" if decided.is_final else decided.channel
     built = {} if action == "promote" else lanes
-    return Run(decided.version, decided.build_tag, channel, is_nightly, action, only, built)
+    is_for_pypi = any(lane.variant == config.publish.get("pypi") for lane in matrix.lanes)
+    pypi = channel == "release" and is_for_pypi
+    return Run(decided.version, decided.build_tag, channel, is_nightly, action, pypi, only, built)
 
 
-def _action(config: Config, decided: Stamp) -> str:
-    if "to" in config.publish:
-        return "promote" if decided.is_final else decided.channel
-    return "pypi" if decided.is_final and "pypi" in config.publish else "none"
+def _action(config: Config, decided: Stamp, only: Sequence[str]) -> str:
+    if "to" not in config.publish:
+        return "pypi" if decided.is_final and "pypi" in config.publish else "none"
+    if decided.is_final:
+        return "add" if only else "promote"
+    return decided.channel
 
 
 def _require_the_candidates_commit(final: Stamp) -> None:

@@ -111,22 +111,22 @@ def indexes(tmp_path, monkeypatch):
 
 
 def test_torch_comes_from_the_variants_index_and_cupti_headers_from_their_wheel(plain, indexes, tmp_path):
-    indexes.publish("cu130", torch(tmp_path, "2.14.1+cu130", "13.0"), torch(tmp_path, "2.15.0+cu130", "13.0"))
+    indexes.publish("cu130", torch(tmp_path, "2.14.7+cu130", "13.0"), torch(tmp_path, "2.15.0+cu130", "13.0"))
     cupti = published("nvidia_cuda_cupti-13*")
     rest = f"{indexes.config}repair: {{require: 'nvidia-cuda-cupti=={cupti.name.split('-')[1]}'}}"
     Path("plain.c").write_text(f"#include <cupti_version.h>\n{Path('plain.c').read_text()}")
     report = manywheel_json("build", plain("cu130", rest, "cu130.torch2.14"), env={"CUDA_HOME": cuda_home()})
-    assert (report["torch"], report["toolkit"]) == ("2.14.1+cu130", str(cuda_home().resolve()))
+    assert (report["torch"], report["toolkit"]) == ("2.14.7+cu130", str(cuda_home().resolve()))
     assert (seen()["FORCE_CUDA"], seen()["CUDA_HOME"]) == ("1", report["toolkit"])
     header = zipfile.ZipFile(cupti).read("nvidia/cu13/include/cupti_version.h")
     assert Path(seen()["CUPTI_INCLUDE_DIR"], "cupti_version.h").read_bytes() == header
 
 
 def test_a_torch_of_another_variant_is_refused(plain, indexes, tmp_path):
-    indexes.publish("cu130", torch(tmp_path, "2.14.1", "12.6"))
+    indexes.publish("cu130", torch(tmp_path, "2.14.7", "12.6"))
     name = plain("cu130", indexes.config, "cu130.torch2.14")
     done = manywheel("build", name, env={"CUDA_HOME": cuda_home()}, expect=1)
-    assert "its torch is 2.14.1, built for cu126" in done.stderr
+    assert "its torch is 2.14.7, built for cu126" in done.stderr
 
 
 def test_therock_comes_from_its_wheels_and_says_where_it_is(plain, tmp_path):

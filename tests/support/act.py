@@ -92,11 +92,13 @@ class Repository:
     def commit(self):
         manywheel("workflows", cwd=self.root)
         git("add", "--all", cwd=self.root)
-        git("commit", "--allow-empty", "--message=Change", cwd=self.root)
+        git("commit", "--message=Change", cwd=self.root, expect=None)  # there may be none
 
     def act(self, event="push", ref="refs/heads/main", env=None):
         """Returns act's exit status, each job's result, and the log."""
         self.commit()
+        if ref.startswith("refs/tags/"):
+            git("update-ref", ref, "HEAD", cwd=self.root)
         shutil.rmtree(self.artifacts, ignore_errors=True)
         (self.folder / "event.json").write_text(json.dumps({"ref": ref}))
         variables = {

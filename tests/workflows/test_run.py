@@ -92,6 +92,14 @@ def test_pull_requests_build_little_and_so_do_pushes_once_there_are_nightlies():
     assert list(plan("workflow_dispatch", only=["*-cu126-*"]).lanes) == ["cu126-x86_64"]
 
 
+def test_a_released_version_and_some_builds_are_added_to_that_release():
+    run = plan("workflow_dispatch", version="v2.14.0", only=["*-cu126-*"])
+    assert (run.action, run.pypi, list(run.lanes)) == ("add", False, ["cu126-x86_64"])
+    wheel(run, "3.11", "cu126")
+    (command,) = publishing.commands(*project(), run, Path("w"), None)
+    assert command[2:] == ["--only=*-cu126-*", "--channel=release"]
+
+
 def wheel(run, python, variant="cu130", version=None):
     abi = f"cp{python.replace('.', '')}"
     Path("w").mkdir(exist_ok=True)

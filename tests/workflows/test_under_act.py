@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support.act import PYTHON, Repository, docker_calls
+from tests.support.served import serve_folder
 from tests.support.tools import REPOSITORY, manywheel_json
 
 CPU = "{accelerator: cpu, image: none, plat: auto}"
@@ -16,6 +17,13 @@ hooks:
     echo 'int borrowed;' | cc -shared -x c - -o "$ON_THE_HOST"
     echo "import ctypes; ctypes.CDLL('$ON_THE_HOST')" >> saxpy/__init__.py
 """
+
+
+@pytest.fixture
+def publishing(tmp_path):
+    """The config's lines for an index in a folder, which is served."""
+    with serve_folder(tmp_path / "index") as host:
+        yield f"\npublish: {{to: {tmp_path / 'index'}, url: '{host.url}'}}"
 
 
 def test_the_cpu_and_cuda_lanes_go_from_checkout_to_proven_wheels(tmp_path):
@@ -32,6 +40,21 @@ def test_the_cpu_and_cuda_lanes_go_from_checkout_to_proven_wheels(tmp_path):
     assert log.count("preflight passed") == 2
     assert re.search(r"cu130-x86_64 +passed +1 of 1 +not run", log)
     assert manywheel_json("check", cuda, "--cuda-arch", "9.0;12.0")["exit_code"] == 0
+
+
+@pytest.mark.large
+def test_a_nightly_a_candidate_and_its_release_reach_the_index_and_install_from_it(tmp_path, publishing):
+    repository = Repository(tmp_path, f"targets: [{CPU}]{publishing}")
+    offline = {"PIP_NO_INDEX": "0", "PIP_INDEX_URL": (tmp_path / "nothing").as_uri()}
+    for ref, folder in (
+        ("heads/nightly", "nightly/cpu"),
+        ("tags/v1.0.0-rc1", "test/cpu"),
+        ("tags/v1.0.0", "cpu"),
+    ):
+        status, results, log = repository.act(ref=f"refs/{ref}", env=offline)
+        assert (status, results["publish"], results["installed"]) == (0, "success", "success"), log
+        assert len(list((tmp_path / "index" / folder).glob("saxpy/*.whl"))) == 1
+        assert (results.get("cpu-x86_64/build") == "success") is (folder != "cpu")
 
 
 def test_a_wheel_that_borrows_a_library_turns_the_run_red(tmp_path):

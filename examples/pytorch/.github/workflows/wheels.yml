@@ -221,7 +221,7 @@ jobs:
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        if: fromJSON(needs.plan.outputs.plan).action == 'test'
+        if: fromJSON(needs.plan.outputs.plan).action == 'test' || fromJSON(needs.plan.outputs.plan).action == 'add'
         with: {pattern: "wheels-*", merge-multiple: true, path: wheelhouse}
       - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
         with:
@@ -232,7 +232,7 @@ jobs:
         env: {PLAN: "${{ needs.plan.outputs.plan }}"}
         run: manywheel ci publish wheelhouse
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-        if: fromJSON(needs.plan.outputs.plan).channel == 'release'
+        if: fromJSON(needs.plan.outputs.plan).pypi
         with:
           name: pypi
           path: pypi/*.whl
@@ -262,7 +262,7 @@ jobs:
   # Trusted publishing: no token is stored, and no code of the repository runs here.
   pypi:
     needs: [plan, publish]
-    if: ${{ !cancelled() && needs.publish.result == 'success' && fromJSON(needs.plan.outputs.plan).channel == 'release' }}
+    if: ${{ !cancelled() && needs.publish.result == 'success' && fromJSON(needs.plan.outputs.plan).pypi }}
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     environment: pypi

@@ -102,6 +102,15 @@ CONTENDERS = [
         only_time=True,
         times_itself=True,
     ),
+    Contender(
+        "publish",
+        "one wheel into an index of 10,000",
+        lambda *_: ["benchmarks.index"],
+        "pure",
+        runs=1,
+        only_time=True,
+        times_itself=True,
+    ),
 ]
 BY_NAME = {contender.name: contender for contender in CONTENDERS}
 
@@ -131,4 +140,5 @@ TARGETS = [
     Target("preflight-torch", "speedup", "at least {}x as fast as by hand", 1, at_least=True),
     Target("preflight-saxpy", "speedup", "at least {}x as fast as by hand", 1, at_least=True),
     Target("preload", "seconds", "imported within {} s", 0.01),
+    Target("publish", "seconds", "within {} s", 2),
 ]

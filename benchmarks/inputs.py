@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import cuda_user
+from benchmarks import cuda_user, index
 from benchmarks.steps import InputError, run_step
 from ci.fetch_inputs import find
 from ci.raw_torch import PUBLISHED, cached_raw_wheel
@@ -70,5 +70,6 @@ INPUTS = {
     "raw-saxpy": Input("examples/saxpy as built", _raw_saxpy),
     "torch": Input("Published torch", lambda _: _published_torch("cpu")),
     "saxpy": Input("Repaired examples/saxpy", _saxpy),
+    "pure": Input("An empty pure wheel", lambda folder: index.small_wheel(folder, "2.dev0+cu130")),
     "cuda-user": Input("A repaired extension that links a stand-in libcudart", _cuda_user),
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import cuda_user, index
 from benchmarks.steps import InputError, run_step
-from ci.fetch_inputs import find
+from ci.fetch_inputs import ALONE, WHEELS, find
 from ci.raw_torch import PUBLISHED, cached_raw_wheel
 
 _SAXPY = Path(__file__).resolve().parents[1] / "examples/saxpy"
@@ -28,7 +28,7 @@ class Input:
 
 
 def _published_torch(variant: str) -> Path:
-    wheel = find(PUBLISHED[variant])
+    wheel = find(PUBLISHED[variant]) or find(PUBLISHED[variant], WHEELS / ALONE)
     if wheel is None:
         raise InputError("torch has not been downloaded; run: python ci/fetch_inputs.py bench")
     return wheel

@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.tags import sys_tags
@@ -17,6 +17,7 @@ from packaging.utils import parse_wheel_filename
 
 CACHE = Path(__file__).resolve().parents[1] / ".cache"
 WHEELS = CACHE / "wheels"
+ALONE = "without-dependencies"  # a folder in it, where no installer looks
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Download:
     fallback_index: str | None = None  # tried when pip's own configuration cannot supply them
     # An architecture, if the wheels are for the Python in its sysroot and not for ours.
     foreign: str = field(default="", repr=False)
+    alone: bool = field(default=False, repr=False)  # without its dependencies, so not to be installed
 
 
 class DownloadError(Exception):
@@ -57,7 +59,7 @@ GROUPS = {
         Download(("intel-pti==1.0.1", "tbb==2023.1.*")),
         Download(("pyyaml==6.0.*",), "*s390x*.whl", foreign="s390x"),
     ],
-    "bench": [TORCH_CPU, Download(("--no-deps", *TORCH_CUDA.requirements), TORCH_CUDA.expect)],
+    "bench": [TORCH_CPU, replace(TORCH_CUDA, alone=True)],
     "large": [
         TORCH_CUDA,
         Download(("cuda-toolkit[npp]==13.0.3",)),
@@ -83,6 +85,7 @@ def find(pattern: str, folder: Path = WHEELS) -> Path | None:
 def fetch(download: Download, folder: Path = WHEELS) -> None:
     """Download unless an earlier run did and all of its files are still there."""
     key = hashlib.sha256(f"{download} {next(iter(sys_tags()))}".encode()).hexdigest()[:16]
+    folder = folder / ALONE if download.alone else folder
     receipt = folder / ".receipts" / key
     if receipt.exists() and all((folder / name).exists() for name in receipt.read_text().split()):
         return
@@ -114,6 +117,7 @@ def _pip_download(download: Download, folder: Path, *options: str) -> list[str]:
     # Staged, so that an interrupted or wrong download never sits among the good ones.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary", ":all:"]
+        pip += ["--no-deps"] if download.alone else []
         command = [*pip, "--dest", staging, *options, *_target_flags(download), *download.requirements]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:

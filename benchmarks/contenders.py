@@ -131,11 +131,13 @@ TARGETS = [
         for name in ("manywheel", "rename", "patchelf", "cuda", "check")
     ),
     *(
-        Target(name, "temporary_disk_mb", "temporary disk within {} MB: no edit needs a file", 0)
-        for name in ("manywheel", "rename", "cuda")
-    ),
-    Target(
-        "patchelf", "temporary_disk_mb", "temporary disk within {} MB: one 434 MB file, and small ones", 500
+        Target(name, "temporary_disk_mb", f"temporary disk within {{}} MB: {why}", bound)
+        for name, bound, why in (
+            ("manywheel", 0, "no edit needs a file"),
+            ("rename", 0, "no edit needs a file"),
+            ("cuda", 5, "one library, whose PTX is trimmed"),
+            ("patchelf", 500, "one library of 434 MB, and small ones"),
+        )
     ),
     Target("preflight-torch", "speedup", "at least {}x as fast as by hand", 1, at_least=True),
     Target("preflight-saxpy", "speedup", "at least {}x as fast as by hand", 1, at_least=True),

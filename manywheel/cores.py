@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 MOST_THREADS = 16  # each holds a few windows, and more would only queue for the GIL
 _ITEMS_AHEAD = 2
 _MOST_PIPELINES = 4
+_WORTH_A_PIPELINE = 1.25  # shares; handing windows to another core has a cost
 _M_ARENA_MAX = -8
 
 
@@ -79,8 +80,8 @@ class Workers:
             yield item
 
     def paced(self, items: Iterable[Item], share: float) -> Iterator[Item]:
-        """`until_closed`. A job with more than one thread's share of all the work gets a second thread."""
-        is_longest = share * min(self.count, _MOST_PIPELINES) > 1
+        """`until_closed`. A job with well over one thread's share of all the work gets a second thread."""
+        is_longest = share * min(self.count, _MOST_PIPELINES) > _WORTH_A_PIPELINE
         return self.until_closed(_ahead(items) if self._pool and is_longest else items)
 
     def close(self) -> None:

@@ -56,13 +56,13 @@ class MemberView:
     def blocks_within(self, start: int, end: int) -> list[Checkpoint]:
         """Block starts from `start` to `end`: the first, the last, and those between that were seen."""
         starts = self._block_starts
-        self._window_at(end - 1)
         at = start
         while at < end:
             window_start, window = self._window_at(at)
             at = window_start + len(window)
             if any(start <= offset <= at for offset in starts):
                 break
+        self._window_at(end - 1)
         return [Checkpoint(offset, starts[offset]) for offset in sorted(starts) if start <= offset <= end]
 
     def _window_at(self, offset: int) -> _Window:

@@ -47,7 +47,6 @@ class Accelerator:
     toolkits: Mapping[str, Toolkit]  # by version, or under "" if it has no versions
     aliases: tuple[str, ...] = ()
     plat: str = ""
-    large_image: bool = False
     gpu_key: str = ""  # the target key, and repair option, that lists its GPUs
     gpu_variable: str = ""
     gpu_separator: str = ";"
@@ -72,6 +71,11 @@ class Accelerator:
     @property
     def has_device(self) -> bool:
         return bool(self.docker_options)
+
+    @property
+    def test_job(self) -> str:
+        """The id of its device test in a lane. GitHub's `container:` cannot be shared with `docker run`."""
+        return f"{self.name}-test" if self.job_container else "device-test"
 
     def label(self, version: str) -> str:
         major, _, minor = version.partition(".")

@@ -13,6 +13,8 @@ from manywheel.config import Config
 from manywheel.config.targets import TARGET_SECTIONS
 from manywheel.matrix import Build, Lane
 
+_OF_SMOKE = ("smoke", "pass_env", "expect_fail", "smoke_timeout")
+
 
 def narrowed(config: Config, arguments: argparse.Namespace) -> Config:
     """Fills in the flags that were left out, and returns the config with the target's own sections."""
@@ -20,16 +22,24 @@ def narrowed(config: Config, arguments: argparse.Namespace) -> Config:
     lane = group if isinstance(group, Lane) else group.wheels
     sections: dict[str, Any] = {name: lane.options(config, name) for name in TARGET_SECTIONS}
     sections["preflight"] = dict(group.options(config, "preflight"))
+    sections["repair"] = {key: value for key, value in sections["repair"].items() if key != "build_tag"}
     if arguments.command == "preflight":
+        arguments.keep_variant_indexes = True
+        if arguments.from_index:  # these very bytes have passed the smoke checks already
+            sections["preflight"] = {k: v for k, v in sections["preflight"].items() if k not in _OF_SMOKE}
         caches = config.cache_variables("test")
         os.environ.update(caches)
-        if caches and (arguments.smoke or sections["preflight"].get("smoke")):
+        if caches and (arguments.smoke or sections["preflight"].keys() & _smoke_keys(arguments)):
             arguments.pass_env = [*(arguments.pass_env or sections["preflight"].get("pass_env", ())), *caches]
         if not (arguments.sysroot or arguments.installed):
             arguments.python = pythons.find(python, arguments.python)
     else:
         _fill_in(lane.build_for(python), arguments)
     return replace(config, **sections)
+
+
+def _smoke_keys(arguments: argparse.Namespace) -> set[str]:
+    return {"smoke", "device_smoke"} if arguments.require_device else {"smoke"}
 
 
 def _fill_in(build: Build, arguments: argparse.Namespace) -> None:

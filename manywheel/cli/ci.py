@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     steps = parser.add_subparsers(metavar="STEP", required=True)
 
     step = steps.add_parser("plan", help="decide the run's version, channel and builds")
-    step.add_argument("--version", default="", help="act as for this tag, or for `nightly`")
+    step.add_argument("--version", default="", help="`nightly`, or a release to add builds to")
     step.add_argument("--only", default="", metavar="GLOBS")
     step.set_defaults(step=_plan)
 

@@ -76,6 +76,9 @@ def options_from(config: Config | None, flags: Mapping[str, Any]) -> PreflightOp
 
     section = dict(config.preflight) if config else {}
     section["imports"] = section.pop("import", None)
+    if flags.get("require_device"):
+        scripts: list[Any] = [section.get("smoke", ()), section.get("device_smoke", ())]
+        section["smoke"] = (*scripts[0], *scripts[1])
     if config:  # what repair leaves to the user's machine is not borrowed
         listed: list[Any] = [section.get("allow", ()), config.repair.get("exclude", ())]
         section["allow"] = (*listed[0], *listed[1])

@@ -37,6 +37,7 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
         "promote", "copy the newest candidate, byte for byte, from test to release", _promote
     ).add_argument
     add("version", metavar="VERSION", help="as in 2.14.0 or v2.14.0")
+    add("--candidate", default="", metavar="N", help="refuse unless the newest candidate is rcN")
     add("--download", type=Path, metavar="DIR", help="also save the verified wheels of --variant here")
     add("--variant", help="the variant to download")
     add(
@@ -155,6 +156,7 @@ def _promote(arguments: argparse.Namespace) -> int:
         arguments.download,
         arguments.variant or "",
         dry_run=arguments.dry_run,
+        candidate=arguments.candidate.removeprefix("rc"),
     )
     with meter(arguments.quiet) as progress:
         plan = promote(site, project, version, options, progress)

@@ -51,6 +51,12 @@ def read_env(section: Field) -> Mapping[str, str]:
     return variables
 
 
+def secret(text: str) -> str:
+    if not re.fullmatch(r"(?!GITHUB_|MANYWHEEL_)[A-Z_][A-Z0-9_]*", text.upper()):
+        raise BadValue(f"`{text}` cannot name a secret", "list only names, such as HF_TOKEN, never values")
+    return text.upper()
+
+
 def read_hooks(section: Field) -> Mapping[str, str]:
     """A script, or a list of its lines."""
     given = section.mapping(HOOKS)

@@ -79,6 +79,7 @@ class Config:
     nightly: str = ""  # a cron schedule
     runners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
     hooks: Mapping[str, str] = field(default_factory=dict)
     caches: Mapping[str, tuple[Cache, ...]] = field(default_factory=dict)
     actions: Mapping[str, Action] = field(default_factory=dict)

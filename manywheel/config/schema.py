@@ -104,6 +104,7 @@ def _top_level() -> Schema:
         "pull_request": {"anyOf": [{"enum": ["all", "none"]}, _ref("rules")]},
         "runners": lists(jobs.runner_names()),
         "env": _free(_TEXT_OR_NOTHING),
+        "secrets": _ref("list"),
         "hooks": lists(jobs.HOOKS),
         "caches": _object(jobs.CACHES, dict.fromkeys(jobs.CACHES, cache)),
         "actions": _free(_TEXT),

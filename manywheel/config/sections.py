@@ -98,6 +98,7 @@ SECTIONS: Mapping[str, Mapping[str, Kind]] = {
         "timeout": NUMBER,
         "split_sites": BOOL,
         "smoke": LIST,
+        "device_smoke": LIST,
         "smoke_timeout": NUMBER,
         "pass_env": NAMES,
         "expect_fail": LIST,

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
 from packaging.requirements import Requirement
 
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, Variant
-from manywheel.config import Config, Target
+from manywheel.config import Config, Target, spelling
+from manywheel.config.fields import BadValue
 from manywheel.config.model import ON_THE_RUNNER
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix.model import DeviceTest, Lane
 
 HOSTED_MINUTES = 360
+
+
+def hosted_architecture(labels: Sequence[str]) -> str | None:
+    """None unless they name one of GitHub's standard runners."""
+    found = re.fullmatch(r"ubuntu-(?:latest|[\d.]+)(-arm)?", " ".join(labels))
+    return found and ("aarch64" if found[1] else "x86_64")
 
 
 class LaneMaker:
@@ -23,6 +33,14 @@ class LaneMaker:
     def lane(self, target: Target, variant: Variant, arch_name: str, pythons: tuple[str, ...]) -> Lane:
         accelerator, arch = variant.accelerator, self._catalog.architectures[arch_name]
         runner = target.runner or self._config.runners.get(arch.name, (arch.runner,))
+        hosted = hosted_architecture(runner)
+        emulated = arch.emulated and hosted is not None
+        if target.runner and len(target.architectures) > 1:
+            self._refuse(
+                target, "one `runner` cannot serve several architectures", "name each under `runners`"
+            )
+        elif hosted not in (None, arch.name) and not emulated:
+            self._refuse(target, f"{runner[0]} is an {hosted} runner, not {arch.name}", f"use {arch.runner}")
         if arch.preflight_image and target.image == ON_THE_RUNNER:
             cause = f"`image: none` cannot build for {arch.name}: the workflow has no Python to install there"
             self._refuse(target, cause, f"give {arch.name} a target of its own, with an image")
@@ -43,7 +61,7 @@ class LaneMaker:
             sections=target.sections,
             plat=self._plat(target, accelerator, arch.name),
             pinned_as=pinned_as,
-            emulated=arch.emulated and runner == (arch.runner,),
+            emulated=emulated,
             gpus=self._gpus(target, variant, arch.name),
             ptx=(target.ptx or self._configured_ptx(target)) if accelerator.has_ptx else "",
             abi3=self._config.abi3,
@@ -84,6 +102,10 @@ class LaneMaker:
         # The catalog's policy describes the catalog's image, and says nothing of another.
         default = "auto" if target.image else accelerator.plat
         plat = target.plat or str(self._repair_option(target, "plat") or default)
+        try:
+            plat = spelling.plat(plat)
+        except BadValue as problem:
+            self._refuse(target, f"plat: {problem}", problem.fix)
         named = next((name for name in self._catalog.architectures if plat.endswith(f"_{name}")), "")
         if named and named != arch:
             fix = f"write `plat: {plat.removesuffix('_' + named)}`, and each lane adds its own architecture"

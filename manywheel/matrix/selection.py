@@ -54,7 +54,10 @@ def _preference(lane: Lane) -> tuple[bool, bool, list[int], list[int]]:
 
 def _narrowed(matrix: Matrix, keep: Callable[[Combination], bool]) -> Matrix:
     def kept(group: Group) -> tuple[str, ...]:
-        return tuple(python for python in group.pythons if keep(group.combination(python)))
+        chosen = {python for python in group.pythons if keep(group.combination(python))}
+        if isinstance(group, Lane):  # with abi3, another Python builds the wheel
+            chosen |= {group.build_for(python).python for python in chosen}
+        return tuple(python for python in group.pythons if python in chosen)
 
     built = {lane.name: replace(lane, pythons=pythons) for lane in matrix.lanes if (pythons := kept(lane))}
     tests = [

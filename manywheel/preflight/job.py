@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from manywheel.catalog import variants
 from manywheel.check.assumptions import TORCH
 from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import has_errors
@@ -29,7 +30,7 @@ from manywheel.preflight.smoke_verdict import judge_checks
 from manywheel.preflight.split import split_sites, when_split
 from manywheel.preflight.subject import Subject
 from manywheel.preflight.system import describe_system
-from manywheel.preflight.variants import built_for, variant_of, wrong_torch
+from manywheel.preflight.variants import built_for, wrong_torch
 from manywheel.progress import SILENT, Progress
 
 
@@ -154,7 +155,8 @@ class _Job:
 
     def _require_device(self, subject: Subject, interpreter: Interpreter, torch: Distribution | None) -> None:
         self._progress.stage("looking for the device")
-        variant = variant_of(subject.label) or (built_for(torch) if torch else "")
+        labelled = variants.parse(subject.label)
+        variant = labelled.base if labelled else built_for(torch) if torch else ""
         accelerators = accelerators_for(variant, self._libraries)
         variables = self._variables(subject, interpreter)
         self._findings += require_device(accelerators, interpreter, variables, self._options.timeout)

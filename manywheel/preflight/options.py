@@ -35,6 +35,7 @@ class PreflightOptions:
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     pre: bool = False
+    keep_variant_indexes: bool = False  # also beside `from_index`, which then holds only the project
 
     smoke: tuple[str, ...] = ()
     smoke_timeout: float = 1800

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from manywheel.catalog import lanes
+from manywheel.catalog import lanes, variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.check.assumptions import TORCH
 from manywheel.findings import Finding, error
@@ -20,19 +18,7 @@ from manywheel.preflight.installer_settings import is_on, pip_settings
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.subject import Subject
 
-_ANY_TORCH_WILL_DO = ("", "cpu")
 _UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX")
-_TORCH_AXIS = re.compile(r"(?<![a-z])torch(\d+\.\d+)")
-_ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"]+)['"]""", re.MULTILINE)
-
-
-def variant_of(label: str) -> str:
-    """cu130 from cu130.torch2.14; empty if the label names none."""
-    for accelerator in lanes.load().accelerators.values():
-        form = re.escape(accelerator.variant).replace(r"\{major\}", r"\d+").replace(r"\{minor\}", r"\d+")
-        if not accelerator.tests and (found := re.search(rf"(?<![a-z]){form}", label)):
-            return found[0]
-    return ""
 
 
 def is_offline(options: PreflightOptions) -> bool:
@@ -45,7 +31,7 @@ def index_named_by(options: PreflightOptions) -> str:
     pip = pip_settings()
     settings = {
         "--index-url": options.index_url,
-        "--from-index": options.from_index,
+        "--from-index": options.from_index and not options.keep_variant_indexes,
         "pip's index-url setting": pip.get("index-url") or pip.get("pypi-url"),
         **{name: os.environ.get(name) for name in _UV_INDEX_VARIABLES},
     }
@@ -54,10 +40,10 @@ def index_named_by(options: PreflightOptions) -> str:
 
 def variant_indexes(subject: Subject, catalog: Catalog, siblings: Sequence[Subject] = ()) -> list[str]:
     requires = subject.requires.union(*(sibling.requires for sibling in siblings))
-    if _TORCH_AXIS.search(subject.label):  # torch may come through another requirement
+    variant = variants.parse(subject.label)
+    if variant and variant.torch:  # torch may come through another requirement
         requires |= {TORCH}
-    variant = variant_of(subject.label)
-    return list(dict.fromkeys(_indexes(variant, requires, catalog))) if variant else []
+    return list(dict.fromkeys(_indexes(variant.base, requires, catalog))) if variant else []
 
 
 def _indexes(variant: str, requires: frozenset[str], catalog: Catalog) -> Iterator[str]:
@@ -77,33 +63,22 @@ def _indexes(variant: str, requires: frozenset[str], catalog: Catalog) -> Iterat
 
 
 def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Iterator[Finding]:
-    wanted, torch = variant_of(subject.label), contents.distributions.get(TORCH)
-    if torch is None:
+    wanted, torch = variants.parse(subject.label), contents.distributions.get(TORCH)
+    if torch is None or wanted is None:
         return
-    axis = _TORCH_AXIS.search(subject.label)
-    if axis and not SpecifierSet(f"=={axis[1]}.*").contains(torch.version, prereleases=True):
+    if wanted.torch and variants.series(torch.version) != wanted.torch:
         yield error(
             "wrong-torch-variant",
-            f"is built for torch {axis[1]}, but the installed torch is {torch.version}",
-            fix=f"make it require that one: `manywheel repair --require 'torch=={axis[1]}.*'`",
+            f"is built for torch {wanted.torch}, but the installed torch is {torch.version}",
+            fix=f"make it require that one: `manywheel repair --require 'torch=={wanted.torch}.*'`",
         )
-    if wanted not in _ANY_TORCH_WILL_DO and (found := built_for(torch)) not in ("", wanted):
-        index = catalog.runtimes[TORCH].distributions[TORCH].index.replace("{variant}", wanted)
+    if wanted.accelerator.has_device and (found := built_for(torch)) not in ("", wanted.base):
         yield error(
             "wrong-torch-variant",
-            f"is built for {wanted}, but the installed torch {torch.version} is built for {found}",
-            fix=f"take torch from {index}, and require a version that exists there",
+            f"is built for {wanted.base}, but the installed torch {torch.version} is built for {found}",
+            fix=f"take torch from {wanted.torch_index(catalog)}, and require a version that exists there",
         )
 
 
 def built_for(torch: Distribution) -> str:
-    """Some indexes allow no label, so torch's own record of its build is the second source."""
-    facts = dict(_ASSIGNMENT.findall(read_text(Path(torch.site, "torch/version.py"))))
-    for version in (torch.version, facts.get("__version__", "")):
-        if variant := variant_of(version.partition("+")[2]):
-            return variant
-    accelerators = lanes.load().accelerators
-    for key, accelerator in (("cuda", "cuda"), ("rocm", "rocm"), ("hip", "rocm"), ("xpu", "xpu")):
-        if key in facts:
-            return accelerators[accelerator].label(".".join(facts[key].split(".")[:2]))
-    return "cpu" if "torch/version.py" in torch.files else ""
+    return variants.torch_built_for(torch.version, read_text(Path(torch.site, "torch/version.py")))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -72,7 +73,7 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
     generated = {path: text for path, text in present.items() if text.startswith(render.MARKER)}
     pins = {**lanes.load().actions, **config.actions}
     rendered = render.render(root, context.variables(config, planned, root, pins))
-    wanted = _with_newer_pins(rendered, generated, update_actions)
+    wanted = _with_newer_pins(rendered, generated, config.actions, update_actions)
     findings = (*planned.findings, *review.of_config(config, planned, root), *review.of_files(wanted))
     if has_errors(findings):
         raise InputError(*(finding for finding in findings if finding.severity == "error"))
@@ -85,15 +86,16 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
     return Plan(root, tuple(changes), findings)
 
 
-def _with_newer_pins(rendered: Files, generated: Files, update: bool) -> Files:
+def _with_newer_pins(rendered: Files, generated: Files, fixed: Collection[str], update: bool) -> Files:
     """A bot may have bumped some files and not others, so each keeps the pins that it has."""
     anywhere = action_pins.found_in([*rendered.values(), *generated.values()])
-    in_use = action_pins.found_in(rendered.values())
+    in_use = action_pins.found_in(rendered.values()).keys() - fixed
     newest = {name: action_pins.newest_release(name, anywhere[name]) for name in in_use if update}
-    return {
-        path: action_pins.raised(text, anywhere | action_pins.found_in([generated.get(path, "")]) | newest)
-        for path, text in rendered.items()
-    }
+    wanted = {}
+    for path, text in rendered.items():
+        pins = anywhere | action_pins.found_in([generated.get(path, "")]) | newest
+        wanted[path] = action_pins.raised(text, {name: pins[name] for name in in_use})
+    return wanted
 
 
 def apply(planned: Plan) -> None:

@@ -26,8 +26,7 @@ def variables(
     tested = {lane.accelerator.name: lane.accelerator for lane in matrix.lanes if lane.device_runner}
     device_jobs: dict[str, list[lanes.Accelerator]] = {}
     for accelerator in tested.values():
-        job = f"{accelerator.name}-test" if accelerator.job_container else "device-test"
-        device_jobs.setdefault(job, []).append(accelerator)
+        device_jobs.setdefault(accelerator.test_job, []).append(accelerator)
     publisher = config.runners.get(PUBLISHER)
     return {
         "config": config,

@@ -45,7 +45,7 @@ def collect(run: Run, lane: Lane, needs: Needs, folder: Path) -> list[str]:
     """The Pythons of the lane's wheels, once its jobs have passed and each wheel is the promised one."""
     required = ["build", "preflight"]
     if lane.device_runner:
-        required.append(f"{lane.accelerator.name}-test" if lane.accelerator.job_container else "device-test")
+        required.append(lane.accelerator.test_job)
     findings = [f for job in required for f in _unless_passed(job, needs)]
     builds = run.narrowed(lane).builds
     left = [WheelName.parse(path.name) for path in sorted(folder.glob("*.whl"))]

@@ -23,7 +23,7 @@ def commands(config: Config, matrix: Matrix, run: Run, folder: Path, lane: str |
     if run.action == "promote":
         variant = config.publish.get("pypi")
         download = [f"--download={folder}", f"--variant={variant}"] if variant else []
-        return [["release", "promote", run.version, *pages, *download]]
+        return [["release", "promote", run.version, f"--candidate={run.candidate}", *pages, *download]]
     if run.action == "test":
         return [_publish(wheels, run.only, pages)]
     if run.action == "add":

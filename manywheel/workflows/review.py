@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import posixpath
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from manywheel.config import DEFAULT_PATH, Config
 from manywheel.config.jobs import PUBLISHER
 from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Matrix
-from manywheel.matrix.lanes import HOSTED_MINUTES
+from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
 from manywheel.workflows import context
 
 MAX_LANES = 256  # the jobs of one matrix; it also keeps the plan within the size of one variable
@@ -25,6 +25,7 @@ def of_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:
     warn = partial(warning, file=str(config.path))
     if not config.install_from:
         cause = f"without `install_from`, the jobs need the repository variable {context.INSTALL_VARIABLE}"
+        cause += ", which pull requests from forks do not get"
         yield warn(
             "config-no-install-source", cause, fix="add `install_from: git+https://HOST/manywheel@COMMIT`"
         )
@@ -38,6 +39,11 @@ def of_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:
     if any(lane.options(config, "preflight").get("require_device") for lane in matrix.lanes):
         cause = "`require_device` also holds for the preflight job, whose runner may have no device"
         yield warn("config-overridden", cause, fix="remove it: the device test always requires one")
+    for test in matrix.tests:
+        options = test.options(config, "preflight")
+        if test.runner and options.get("smoke") == ("torch",) and not options.get("device_smoke"):
+            cause = f"`smoke: torch` has no check for a {test.accelerator.name}, so {test.name} will fail"
+            yield warn("config-value", cause, fix="give that target `preflight: {device_smoke: FILE}`")
     idle = [lane for lane in matrix.lanes if lane.accelerator.has_device and not lane.device_runner]
     if names := dict.fromkeys(
         g.accelerator.name for g in (*idle, *(t for t in matrix.tests if not t.runner))
@@ -60,8 +66,7 @@ def _limits(config: Config, matrix: Matrix) -> Iterator[Finding]:
         cause = f"{count} lanes are more than the {MAX_LANES} that one run can hold"
         yield refuse(cause, fix="`exclude` some, or keep older torch versions on a release branch")
     for lane in matrix.lanes:
-        is_hosted = len(lane.runner) == 1 and re.fullmatch(r"ubuntu-(latest|[\d.]+)(-arm)?", lane.runner[0])
-        if is_hosted and lane.timeout > HOSTED_MINUTES:
+        if hosted_architecture(lane.runner) and lane.timeout > HOSTED_MINUTES:
             cause = (
                 f"{lane.name} may take {lane.timeout} minutes, but a hosted runner stops at {HOSTED_MINUTES}"
             )
@@ -80,6 +85,11 @@ def _publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
         yield refuse(
             f"publish: {kind}:// is no destination", fix="give a folder, s3://BUCKET or github://OWNER/REPO"
         )
+    if kind == "folder" and not str(config.publish["to"]).startswith("/"):
+        yield warn("a folder inside the checkout is emptied by the next job", fix="give `to` a full path")
+    pages = posixpath.normpath(str(config.publish.get("pages", context.PAGES_FOLDER)))
+    if kind == "github" and pages.partition("/")[0] in ("", ".", ".."):
+        yield refuse(f"pages: a job cannot check out into {pages}", fix="name a folder inside the repository")
     for_pypi = [lane for lane in matrix.lanes if lane.variant == variant]
     if variant and not for_pypi:
         known = ", ".join(dict.fromkeys(lane.variant for lane in matrix.lanes))

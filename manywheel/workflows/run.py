@@ -20,6 +20,7 @@ class Run:
     channel: str
     nightly: bool  # it refreshes the caches
     action: str  # none, nightly, test, promote, add (to a release), or pypi for a project with no index
+    candidate: str  # the build tag to promote
     pypi: bool
     only: Sequence[str]
     lanes: Mapping[str, Mapping[str, Sequence[str]]]  # the Pythons of its `builds`, and all its `pythons`
@@ -49,16 +50,15 @@ def plan_run(
     elif version == "nightly":
         ref = "refs/heads/nightly"
     elif version:
-        stamp.parse(version)  # a mistyped one must not pass for a branch
-        ref = f"refs/tags/v{version.lower().removeprefix('v')}"
+        ref = f"refs/tags/v{_released(version, only).version}"
     is_nightly = ref == "refs/heads/nightly" or event == "schedule"
     is_tag = ref.startswith("refs/tags/v")
     decided = stamp.for_ref(config, ref)
     if is_nightly:  # a second nightly on one day must not reuse the first one's file names
-        decided = replace(decided, build_tag=github.get("GITHUB_RUN_NUMBER", ""))
+        number, attempt = github.get("GITHUB_RUN_NUMBER", ""), github.get("GITHUB_RUN_ATTEMPT", "1")
+        decided = replace(decided, build_tag=number if attempt == "1" else f"{number}_{attempt}")
     action = _action(config, decided, only) if is_tag or is_nightly else "none"
-    if action == "promote" and not version:
-        _require_the_candidates_commit(decided)
+    candidate = _last_candidate(decided) if action == "promote" else ""
 
     if only:
         matrix = selection.named(matrix, only)
@@ -77,7 +77,7 @@ def plan_run(
     built = {} if action == "promote" else lanes
     is_for_pypi = any(lane.variant == config.publish.get("pypi") for lane in matrix.lanes)
     pypi = channel == "release" and is_for_pypi
-    return Run(decided.version, decided.build_tag, channel, is_nightly, action, pypi, only, built)
+    return Run(decided.version, decided.build_tag, channel, is_nightly, action, candidate, pypi, only, built)
 
 
 def _action(config: Config, decided: Stamp, only: Sequence[str]) -> str:
@@ -88,7 +88,19 @@ def _action(config: Config, decided: Stamp, only: Sequence[str]) -> str:
     return decided.channel
 
 
-def _require_the_candidates_commit(final: Stamp) -> None:
+def _released(version: str, only: Sequence[str]) -> Stamp:
+    """A run started by hand may add to a release. Only a tag may make one."""
+    typed = stamp.parse(version)
+    if not (typed.is_final and typed in stamp.tags()):
+        fix = "give `nightly`, or the tag of a release; to make a candidate or a release, push its tag"
+        raise InputError.of("usage", f"{version} is not the tag of a release", fix=fix)
+    if not only:
+        raise InputError.of("usage", f"name the builds to add to {version}", fix="give globs under `only`")
+    return typed
+
+
+def _last_candidate(final: Stamp) -> str:
+    """Its number, once the final tag is seen to be on its commit."""
     commits = stamp.tags()
     numbers = [int(tag.build_tag) for tag in commits if tag.version == final.version and tag.build_tag]
     name = f"v{final.version}"
@@ -98,3 +110,4 @@ def _require_the_candidates_commit(final: Stamp) -> None:
     if commits.get(final) != commits[Stamp(final.version, str(max(numbers)))]:
         cause = f"{name} is on another commit than {name}-rc{max(numbers)}, whose files it would release"
         raise FaultError.of("no-candidate", cause, fix="move the tag there, or tag a new candidate here")
+    return str(max(numbers))

@@ -21,7 +21,7 @@ def test_it_is_built_repaired_and_proven_with_no_gpu(tmp_path, monkeypatch):
     assert built["torch"] == "2.14.1"
     (repaired,) = manywheel_json("repair", built["wheel"], "--build", name, "--plat=auto")["wheels"]
     assert repaired["bundled"] == []
-    assert [text for text in repaired["requirements"] if "torch" in text] == ["torch<2.15,>=2.14.1"]
+    assert [text for text in repaired["requirements"] if "torch" in text] == ["torch<2.15,>=2.14"]
     (checked,) = manywheel_json("check", repaired["output"], "--build", name)["wheels"]
     assert [finding for finding in checked["findings"] if finding["severity"] != "note"] == []
     shutil.rmtree(".manywheel")

@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
-from manywheel.catalog import runtimes
+from manywheel.catalog import runtimes, variants
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.subject import Subject
-from manywheel.preflight.variants import index_named_by, variant_indexes, variant_of
+from manywheel.preflight.variants import index_named_by, variant_indexes
 from tests.support import providers
 from tests.support.loopback_index import serve_indexes
 from tests.support.preflight import preflight
@@ -96,7 +96,14 @@ def test_which_indexes_the_catalog_names(tmp_path):
 
 def test_the_variant_in_a_label():
     labels = ["cu130.torch2.14", "pt27cu128", "rocm7.2.1", "g1a2b.xpu", "cpu", "docu12", "tpu", ""]
-    assert list(map(variant_of, labels)) == ["cu130", "cu128", "rocm7.2", "xpu", "cpu", "", "", ""]
+    assert [found and found.base for found in map(variants.parse, labels)] == [
+        "cu130",
+        "cu128",
+        "rocm7.2",
+        "xpu",
+        "cpu",
+        *[None] * 3,
+    ]
 
 
 @pytest.mark.parametrize(

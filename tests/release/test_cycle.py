@@ -115,6 +115,7 @@ def test_nightly_cut_two_candidates_promotion_and_the_next_nightly(cycle, monkey
     assert cycle.installs("test/cu130") == ("1.0.0+cu130", "True", False)
     assert not (index / "cu130").exists()
 
+    assert "not number 3" in call("release", "promote", "1.0.0", "--candidate=3", expect=1).stderr
     final = cycle.tag("v1.0.0")
     assert cycle.installs("cu130") == ("1.0.0+cu130", "True", False)
     (released,) = index.glob("cu130/saxpy/*.whl")

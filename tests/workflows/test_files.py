@@ -19,6 +19,7 @@ CHECKOUT = lanes.load().actions["actions/checkout"]
 EXAMPLES = [".", "examples/pytorch", "examples/torch-extension"]
 EVERYTHING = """\
 abi3: true
+secrets: hf_token
 nightly: 07:30
 runners: {cuda: a, rocm: b, xpu: c, tpu: d, publish: [e, "it's ${{ x }}"]}
 hooks: {before_test: "echo ${{ secrets.X }}"}
@@ -232,16 +233,31 @@ def test_any_other_change_of_a_pin_is_drift(generate, pin):
     manywheel("workflows", "--check", expect=1)
 
 
-def test_pins_are_updated_within_their_major_version(generate, tmp_path):
+def test_a_pin_in_the_config_rolls_a_bump_back(generate):
+    generate()
     generate(rest=f"actions: {{actions/checkout: {'b' * 40} v2.0.0}}")
+    assert set(re.findall(rb"actions/checkout@(\w+)", b"".join(snapshot().values()))) == {b"b" * 40}
+
+
+def test_named_secrets_reach_the_build_and_its_container(generate):
+    generate(rest="secrets: [HF_TOKEN]")
+    passed = {"HF_TOKEN": "${{ secrets.HF_TOKEN }}"}
+    assert yaml.safe_load(snapshot()["wheels.yml"])["jobs"]["cpu-x86_64"]["secrets"] == passed
+    assert yaml.safe_load(snapshot()["_wheel-lane.yml"])["jobs"]["build"]["env"].items() >= passed.items()
+    assert "|HF_TOKEN$)" in Path(".github/actions/manywheel/action.yml").read_text()
+
+
+def test_pins_are_updated_within_their_major_version(generate, tmp_path):
+    generate()
+    major = int(CHECKOUT.version[1:].partition(".")[0])
     for name in lanes.load().actions:
         git("init", f"server/{name}")
     git("commit", "--allow-empty", "--message=Change", cwd="server/actions/checkout")
-    for version in ("v2.9.0", "v2.10.0", "v3.0.0"):
+    for version in (f"v{major}.9.0", f"v{major}.10.0", f"v{major + 1}.0.0"):
         git("tag", "--annotate", "--message=Tag", version, cwd="server/actions/checkout")
     manywheel("workflows", "--update-actions", env={"GITHUB_SERVER_URL": tmp_path / "server"})
     commit = git("rev-parse", "HEAD", cwd="server/actions/checkout")
-    assert all(f"actions/checkout@{commit} # v2.10.0".encode() in text for text in snapshot().values())
+    assert all(f"actions/checkout@{commit} # v{major}.10.0".encode() in text for text in snapshot().values())
     manywheel("workflows", "--check")
 
 
@@ -251,6 +267,10 @@ def test_pins_are_updated_within_their_major_version(generate, tmp_path):
         ("{accelerator: cpu, timeout: 420}", "", "a hosted runner stops at 360"),
         ("{accelerator: cpu, timeout: 9999, runner: mine}", "", "after 5 days"),
         ("[cpu, xpu, cu130]", f"torch: [{', '.join(f'3.{n}' for n in range(86))}]", "258 lanes"),
+        ("cpu", "publish: {to: 'github://o/r', pages: ../x}", "cannot check out"),
+        ("cpu", "repair: {plat: manylinx_2_28}", "not a platform"),
+        ("{accelerator: cpu, arch: arm64, runner: ubuntu-22.04}", "", "is an x86_64 runner"),
+        ("{accelerator: cpu, arch: [arm64, s390x], runner: mine}", "", "several architectures"),
         ("cpu", "publish: {pypi: cu130}", "cu130 is not built"),
         ("cpu", "publish: {to: 'ftp://host'}", "no destination"),
     ],

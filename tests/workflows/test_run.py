@@ -46,7 +46,7 @@ def tag(*names):
         ("push", "refs/tags/v2.14.0b1", "", ("2.14.0b1", "", "test")),
         ("workflow_dispatch", "refs/heads/main", "", ("2.14.0.devDATE", "", "none")),
         ("workflow_dispatch", "refs/heads/main", "nightly", ("2.14.0.devDATE", "57", "nightly")),
-        ("workflow_dispatch", "refs/heads/main", "2.14.0-rc3", ("2.14.0", "3", "test")),
+        ("workflow_dispatch", "refs/tags/v2.14.0-rc3", "", ("2.14.0", "3", "test")),
         ("pull_request", "refs/tags/v2.14.0-rc2", "nightly", ("2.14.0.devDATE", "", "none")),
         ("pull_request_target", "refs/heads/nightly", "", ("2.14.0.devDATE", "", "none")),
     ],
@@ -62,6 +62,7 @@ def test_a_final_tag_promotes_only_from_its_last_candidates_commit():
     tag("v2.14.0-rc9", "v2.14.0")
     run = plan(ref="refs/tags/v2.14.0")
     assert (run.action, run.channel, run.lanes) == ("promote", "release", {})
+    assert "--candidate=9" in publishing.commands(*project(), run, Path("w"), None)[0]
     tag("v2.14.0-rc10")
     with pytest.raises(FaultError, match=r"another commit than v2\.14\.0-rc10"):
         plan(ref="refs/tags/v2.14.0")
@@ -80,6 +81,16 @@ def test_a_tag_must_agree_with_the_source_and_a_typed_version_must_be_one():
         plan("workflow_dispatch", version="nightyl")
 
 
+def test_a_second_attempt_at_a_nightly_gets_new_file_names():
+    github = {"GITHUB_EVENT_NAME": "schedule", "GITHUB_RUN_NUMBER": "57", "GITHUB_RUN_ATTEMPT": "2"}
+    assert plan_run(*project(), github, "", ()).build_tag == "57_2"
+
+
+def test_an_abi3_pull_request_builds_with_the_python_that_build_will_use():
+    lane = plan("pull_request", rest="abi3: true\npull_request: {python: 3.12}").lanes["cpu-x86_64"]
+    assert lane == {"builds": ["3.11"], "pythons": ("3.12", "3.11")}
+
+
 def test_a_nightly_sorts_above_what_has_been_released():
     tag("v2.14.0", "v2.14.1", "v2.14.2-rc1", "vnext")
     assert plan("schedule").version.startswith("2.14.2.dev")
@@ -93,6 +104,12 @@ def test_pull_requests_build_little_and_so_do_pushes_once_there_are_nightlies():
 
 
 def test_a_released_version_and_some_builds_are_added_to_that_release():
+    with pytest.raises(InputError, match="not the tag of a release"):
+        plan("workflow_dispatch", version="v2.14.0", only=["*"])
+    tag("v2.14.0", "v2.14.0-rc1")
+    for version, only in (("v2.14.0-rc1", ["*"]), ("v2.14.0", [])):
+        with pytest.raises(InputError):
+            plan("workflow_dispatch", version=version, only=only)
     run = plan("workflow_dispatch", version="v2.14.0", only=["*-cu126-*"])
     assert (run.action, run.pypi, list(run.lanes)) == ("add", False, ["cu126-x86_64"])
     wheel(run, "3.11", "cu126")

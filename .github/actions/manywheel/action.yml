@@ -48,6 +48,10 @@ runs:
         END
           chmod +x "$work"/bin/*
         else
+          if ! env -u LD_LIBRARY_PATH "$TOOL_PYTHON" -V; then
+            echo "::error::setup-python's builds need the runner's AGENT_TOOLSDIRECTORY to be /opt/hostedtoolcache"
+            exit 1
+          fi
           ln -sf ../venv/bin/manywheel "$work/bin/"
         fi
         printf '%s\n' "MANYWHEEL_CONTAINER=${container-}" "MANYWHEEL_PYTHON=$PYTHON" >> "$GITHUB_ENV"

@@ -15,7 +15,7 @@ targets:
     check: {max_size: 850MB}
   - {accelerator: rocm, version: [7.2, 7.14], timeout: 420}
   - {accelerator: xpu, timeout: 420}
-  - {accelerator: tpu, python: 3.12}
+  - {accelerator: tpu, python: 3.12, preflight: {device_smoke: .ci/tpu_smoke.py}}
 runners:
   x86_64: l-x86iavx512-48-384
   aarch64: l-arm64g3-61-463

@@ -34,6 +34,7 @@ class PromoteOptions:
     download_variant: str = ""
     now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
     dry_run: bool = False
+    candidate: str = ""  # the build tag that the newest candidate must have
 
 
 def promote(
@@ -68,6 +69,11 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
     site.summary()  # one that cannot be read must stop us now
     tested = site.manifests(TEST, project)
     candidate = _newest_candidate(site, tested, project, version)
+    if options.candidate and candidate.build != options.candidate:
+        cause = f"the newest candidate in the test channel is {candidate}, and not number {options.candidate}"
+        raise FaultError.of(
+            "other-candidate", cause, fix="wait until that one is published, and run this again"
+        )
     sources = [manifest for manifest in tested if manifest.of_candidate(candidate)]
     variants = [manifest.place.variant for manifest in sources]
     if options.download and options.download_variant not in variants:

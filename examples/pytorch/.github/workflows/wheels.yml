@@ -8,12 +8,12 @@ on:
   schedule: [{cron: "30 7 * * *"}]
   workflow_dispatch:
     inputs:
-      version: {type: string, description: "Act as for this tag, such as v1.2.0-rc3, or for `nightly`"}
+      version: {type: string, description: "To publish: `nightly`, or a release such as v1.2.0 to add builds to"}
       only: {type: string, description: "Build only the names that match these globs"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}-${{ inputs.version }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
@@ -271,6 +271,7 @@ jobs:
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with: {pattern: pypi, merge-multiple: true, path: wheelhouse}
       - uses: actions/attest@1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2
+        if: ${{ !github.event.repository.private }} # few plans allow it there
         with: {subject-path: wheelhouse/*.whl}
       - uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
         with: {packages-dir: wheelhouse, attestations: true, skip-existing: true}

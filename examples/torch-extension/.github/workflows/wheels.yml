@@ -7,12 +7,12 @@ on:
   pull_request:
   workflow_dispatch:
     inputs:
-      version: {type: string, description: "Act as for this tag, such as v1.2.0-rc3, or for `nightly`"}
+      version: {type: string, description: "To publish: `nightly`, or a release such as v1.2.0 to add builds to"}
       only: {type: string, description: "Build only the names that match these globs"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}-${{ inputs.version }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:

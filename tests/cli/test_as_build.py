@@ -1,0 +1,51 @@
+"""`--build NAME` on repair, check and preflight."""
+
+from pathlib import Path
+
+from tests.support.act import PYTHON
+from tests.support.in_process import call, call_json
+from tests.support.loopback_index import serve_indexes
+from tests.support.project import Project
+
+
+def configure(target, rest=""):
+    Path("ci").mkdir(exist_ok=True)
+    Path("ci/manywheel.yml").write_text(f"project: p\npython: {PYTHON}\ntargets: {target}\n{rest}")
+
+
+def test_the_lane_beats_the_images_variable_and_a_flag_beats_the_lane(project, monkeypatch):
+    configure("{accelerator: cpu, plat: manylinux_2_34, repair: {only_plat: true}}", "repair: {build_tag: 7}")
+    monkeypatch.setenv("AUDITWHEEL_PLAT", "manylinux_2_28_x86_64")
+    project.extension()
+    arguments = ("repair", project.wheel(), "--build", f"py{PYTHON}-cpu-x86_64")
+    (report,) = call_json(*arguments)["wheels"]
+    assert Path(report["output"]).name.startswith("p-1+cpu-cp3")
+    assert report["output"].endswith("-manylinux_2_34_x86_64.whl")
+    assert call_json(*arguments, "--plat=manylinux_2_31_x86_64")["wheels"][0]["output"].endswith(
+        "2_31_x86_64.whl"
+    )
+
+
+def test_check_holds_the_wheel_to_the_lanes_gpus(project):
+    configure("cu130")
+    project.extension()
+    call("check", project.wheel())
+    assert (
+        "no-device-code"
+        in call("check", project.wheel(), "--build", f"py{PYTHON}-cu130-x86_64", expect=1).stderr
+    )
+
+
+def test_a_published_wheel_still_gets_its_variants_torch_and_skips_the_smoke_checks(tmp_path, monkeypatch):
+    wheel = Project(tmp_path, "p", "1+cu126").wheel("py3-none-any", "Requires-Dist: torch\n", purelib=True)
+    torch = Project(tmp_path, "torch", "2.14.0+cu126").wheel("py3-none-any", purelib=True)
+    with serve_indexes(tmp_path / "indexes") as indexes:
+        indexes.publish("cu126", torch)
+        index = f"runtimes: {{torch: {{distributions: {{torch: {{index: '{indexes.url}/{{variant}}'}}}}}}}}"
+        configure("cu126", f"{index}\npreflight: {{smoke: absent.py}}")
+        monkeypatch.delenv("PIP_NO_INDEX")
+        # Not in a setting that manywheel reads, so it stands for pip's built-in default.
+        monkeypatch.setattr("manywheel.preflight.variants.pip_settings", dict)
+        monkeypatch.setenv("PIP_INDEX_URL", f"{indexes.url}/default")
+        ours = indexes.publish("ours", wheel)
+        call("preflight", "p", "--from-index", ours, "--build", f"py{PYTHON}-cu126-x86_64")

@@ -149,7 +149,7 @@ class EditPlanner:
         if not self._options.strip or binary.elf.is_stripped:
             return False
         if binary.elf.was_rearranged:
-            cause = "is not stripped, because patchelf has edited it before and strip would then break it"
+            cause = "is not stripped, because an earlier edit moved its tables and strip could break it"
             self.findings.append(
                 warning("not-stripped", cause, file=binary.name, fix="strip it in the build")
             )

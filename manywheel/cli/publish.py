@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,9 @@ from manywheel.cli import release_index, settings
 from manywheel.cli.meter import meter
 
 if TYPE_CHECKING:
+    from manywheel.catalog.runtimes import Catalog
+    from manywheel.check.options import CheckOptions
+    from manywheel.config import Config
     from manywheel.matrix import Build
 
 _EXAMPLES = """\
@@ -39,32 +43,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel.check.options import CheckOptions
     from manywheel.release.index.layout import require_variant
     from manywheel.release.index.publish import PublishOptions, publish
 
     config = settings.optional_config(arguments)
-    catalog = settings.catalog_of(config)
-
-    def check_options(build: Build | None) -> CheckOptions:
-        sources = [config.repair, config.check] if config else []
-        if build:
-            sources += [
-                build.check_options,
-                *(build.lane.sections.get(key, {}) for key in ("repair", "check")),
-            ]
-        sources += [config.publish if config else {}, {"variables": os.environ}, vars(arguments)]
-        return CheckOptions(catalog=catalog, **settings.merged(CheckOptions, *sources))
-
     options = PublishOptions(
         channel=arguments.channel or "",
         variant="" if arguments.variant is None else require_variant(arguments.variant),
         matrix=release_index.matrix_of(config),
         only=tuple(arguments.only or ()),
-        check_options=check_options,
+        check_options=partial(_check_options, arguments, config, settings.catalog_of(config)),
         dry_run=arguments.dry_run,
     )
     site = release_index.open_site(arguments, config)
     with meter(arguments.quiet) as progress:
         plan = publish(site, arguments.wheels, options, progress)
     return release_index.report("publish", arguments, site, plan)
+
+
+def _check_options(
+    arguments: argparse.Namespace, config: Config | None, catalog: Catalog, build: Build | None
+) -> CheckOptions:
+    """Those of `check --build`, so that a wheel which passed there passes here."""
+    from manywheel.check.options import CheckOptions
+
+    sources = [config.repair, config.check, config.publish] if config else []
+    if config and build:
+        sections = (build.lane.options(config, name) for name in ("repair", "check"))
+        sources = [*sections, build.check_options, config.publish]
+    settled = settings.merged(CheckOptions, *sources).get("ignore", ())
+    values = settings.merged(CheckOptions, *sources, {"variables": os.environ}, vars(arguments))
+    values["ignore"] = tuple(dict.fromkeys([*settled, *(arguments.ignore or ())]))
+    return CheckOptions(catalog=catalog, **values)

@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--event", default="", help="read this event's runs instead of the nightly ones, such as push")
     add("--runs", type=_run_count, default=14, metavar="N", help="how many runs to look back; default: 14")
     add("--index", metavar="URL_OR_DEST", help="where the nightlies are; default: `publish` in the config")
+    add("--pages", type=Path, metavar="DIR", help="for a github:// index: a checkout of its pages")
     add("--project", metavar="NAME", help="the project in that index; default: the config's")
     add("--stale-after", type=_days, default=3.0, metavar="DAYS", help="default: 3")
     add("--format", choices=("text", "csv", "json"), help="default: text")
@@ -55,6 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _options(arguments: argparse.Namespace) -> Options:
+    from packaging.utils import canonicalize_name
+
     from manywheel import matrix
     from manywheel.release.status import Options
     from manywheel.release.status.history import PULL_REQUEST_EVENTS
@@ -69,7 +72,8 @@ def _options(arguments: argparse.Namespace) -> Options:
     project = arguments.project or (config and config.project) or ""
     if index and not project:
         raise InputError.of("usage", "the project to look for in the index is unknown", fix="pass --project")
-    promises = config and config.targets and index and project == config.project
+    is_configs = config and canonicalize_name(project) == canonicalize_name(config.project)
+    promises = is_configs and config and config.targets and index
     return Options(
         repository_name(arguments.repo, (config and config.release.remote) or "origin"),
         workflow=Path(arguments.workflow).name,
@@ -77,7 +81,7 @@ def _options(arguments: argparse.Namespace) -> Options:
         event=arguments.event,
         runs=arguments.runs,
         index=index,
-        pages=Path(publish["pages"]) if "pages" in publish else None,
+        pages=arguments.pages or (Path(publish["pages"]) if "pages" in publish else None),
         project=project,
         promised=tuple(lane.variant for lane in matrix.plan(config).lanes) if config and promises else (),
         stale_after=arguments.stale_after,
@@ -97,6 +101,9 @@ def _days(text: str) -> float:
 
 
 def _print_jobs(report: Report) -> None:
+    if not report.runs:  # a finding says why, and "0 jobs failing" would read as good news
+        output.say(f"{report.repository} {report.workflow}: no run was read")
+        return
     rows = report.job_rows
     failing = [row for row in rows if row["state"] == "failing"]
     output.say(
@@ -111,6 +118,8 @@ def _print_jobs(report: Report) -> None:
                 (row["name"], length, row["commit"][:10], row["date"][:10], row["pull_request"], row["title"])
             )
         output.print_table(table, indent="  ")
+        output.say("Their newest failures:")
+        output.print_table([(row["name"], row["log"]) for row in failing], indent="  ")
     if undecided := [(row["name"], row["latest"]) for row in rows if row["state"] == "no-result"]:
         output.say("Neither passed nor failed in these runs:")
         output.print_table(undecided, indent="  ")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -67,9 +67,14 @@ class History:
     def _listed(self, workflow: str, wanted: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         url = f"{self._repository}/actions/workflows/{quote(workflow, safe='')}/runs"
         # A pull request from someone's own branch `nightly` matches the branch filter too.
-        for run in self._github.pages(url, key="workflow_runs", params=wanted):
-            if not run["event"].startswith(PULL_REQUEST_EVENTS):
-                yield run
+        runs = self._github.pages(url, key="workflow_runs", params=wanted)
+        try:
+            yield from (run for run in runs if not run["event"].startswith(PULL_REQUEST_EVENTS))
+        except HttpError as problem:
+            if problem.status != 404:
+                raise
+            fix = "check --repo and --workflow (a file name); a private repository also needs GITHUB_TOKEN"
+            raise FaultError(*(replace(finding, fix=fix) for finding in problem.findings)) from problem
 
     def _run(self, run: Mapping[str, Any]) -> Run:
         url = f"{self._repository}/actions/runs/{run['id']}/jobs"

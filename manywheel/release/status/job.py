@@ -1,13 +1,13 @@
-"""Gathering the report. An index or a pull request that cannot be read does not hide the failing jobs."""
+"""Gathering the report. Of GitHub and the index, one that cannot be read does not hide the other."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from manywheel.errors import FaultError
+from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, note, warning
 from manywheel.release.github import GitHub
 from manywheel.release.index import newest_nightlies
@@ -16,7 +16,9 @@ from manywheel.release.status.history import NIGHTLY_FILTERS, History, Run
 from manywheel.release.status.pulls import PullRequest, pull_request_of
 from manywheel.release.status.report import Report
 from manywheel.release.status.streaks import Streak, streaks
-from manywheel.web import HttpError
+from manywheel.web import HttpError, shown
+
+_ROOT_FIX = "see that --index names the index's root, the folder above nightly/"
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,17 @@ def status(options: Options, github: GitHub) -> Report:
     variants = _variants(options, now, findings)
     chosen = {key: value for key, value in (("branch", options.branch), ("event", options.event)) if value}
     history = History(github, options.repository)
-    runs = history.runs(options.workflow, [chosen] if chosen else NIGHTLY_FILTERS, options.runs)
+    try:
+        runs = history.runs(options.workflow, [chosen] if chosen else NIGHTLY_FILTERS, options.runs)
+    except FaultError as problem:
+        if not options.index:
+            raise
+        runs = []
+        findings += problem.findings
+    else:
+        findings += [*history.findings, *_idleness(options, runs, now)]
     found = streaks(runs)
     pulls = _pulls(github, options.repository, found, findings)
-    findings += [*history.findings, *_idleness(options, runs, now)]
     return Report(
         options.repository, options.workflow, len(runs), tuple(found), pulls, variants, tuple(findings)
     )
@@ -60,8 +69,17 @@ def _variants(
     except FaultError as problem:
         findings += problem.findings
         return None
-    if not newest and not options.promised:
-        findings.append(error("no-nightlies", f"the index has no nightly of {options.project}"))
+    except InputError as problem:
+        if not any(finding.code in ("index-damaged", "index-too-new") for finding in problem.findings):
+            raise
+        # A variant's own index.json is no summary either, and must not be moved away as damaged.
+        for finding in problem.findings:
+            findings.append(replace(finding, fix=f"{_ROOT_FIX}. If it does, {finding.fix}"))
+        return None
+    if not newest:
+        place = shown(options.index) if "://" in options.index else options.index
+        cause = f"no nightly of {options.project} was found here"
+        findings.append(error("no-nightlies", cause, file=place, fix=f"check --project, and {_ROOT_FIX}"))
     return tuple(freshness.variants(newest, options.promised, now, timedelta(days=options.stale_after)))
 
 

@@ -29,6 +29,7 @@ def test_text(actions, failing):
         actions.runs[1]["created_at"][:10],
         failing["html_url"],
     ]
+    assert lines[5] == ["old", actions.jobs[4]["html_url"]]
     assert lines[-1] == ["promote", "skipped"]
 
 

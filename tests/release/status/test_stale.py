@@ -76,3 +76,37 @@ def test_the_public_url_comes_first_and_its_failure_does_not_hide_the_jobs(tmp_p
         document = call_json("status", expect=1)
     assert (codes(document), document["variants"], len(document["jobs"])) == (["http-failed"], None, 1)
     assert [request.headers["Authorization"] for request in site.requests] == [None, None]
+
+
+def test_an_address_with_no_nightlies_is_named(tmp_path):
+    set_up(tmp_path, summary(cpu=0, cu130=0))
+    (finding,) = call_json("status", "--index", "stie", expect=1)["findings"]
+    assert (finding["code"], finding["file"]) == ("no-nightlies", "stie")
+
+
+def test_another_spelling_of_the_project_keeps_the_matrixs_promise(tmp_path):
+    set_up(tmp_path, summary(cpu=0))
+    assert states(call_json("status", "--project", "SAXPY", expect=1))["cu130"] == "stale"
+
+
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [(b'{"meta": {}, "projects": []}', "index-damaged"), (b'{"format_version": 99}', "index-too-new")],
+)
+def test_an_unreadable_summary_does_not_hide_the_jobs(tmp_path, content, code):
+    set_up(tmp_path, content)
+    document = call_json("status", expect=1)
+    assert (codes(document), len(document["jobs"])) == ([code], 1)
+    assert document["findings"][0]["fix"].startswith("see that --index names the index's root")
+
+
+def test_a_failure_at_github_does_not_hide_the_variants(tmp_path):
+    set_up(tmp_path, summary(cpu=0, cu130=0))
+    done = call("status", "--workflow", "wheels", expect=1)
+    assert "no run was read" in done.stdout and "0 of 2 variants stale" in done.stdout
+    assert "check --repo and --workflow" in done.stderr
+
+
+def test_pages_names_the_checkout_of_a_github_index(tmp_path):
+    set_up(tmp_path, summary(cpu=0, cu130=0), "{to: 'github://acme/saxpy'}")
+    assert states(call_json("status", "--pages", "site")) == {"cpu": "fresh", "cu130": "fresh"}

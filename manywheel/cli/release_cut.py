@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from manywheel.cli import output
+from manywheel.cli import output, settings
 
 if TYPE_CHECKING:
     from manywheel.release.cut import Branch, Options, Plan
@@ -23,7 +24,8 @@ def add_command(commands: argparse._SubParsersAction[Any]) -> None:
     add("--resolve", action="store_true", help="pin images by digest and requirements to exact versions")
     add("--dry-run", action="store_true", help="print the full diff, and change nothing")
     add("--push", action="store_true", help="push all the branches, or none")
-    add("--config", type=Path, metavar="FILE", help="read from the base commit; default: ci/manywheel.yml")
+    default = f"${settings.CONFIG_VARIABLE}, else {settings.DEFAULT_CONFIG}"
+    add("--config", type=Path, metavar="FILE", help=f"read from the base commit; default: {default}")
     parser.set_defaults(run_release=run)
 
 
@@ -31,12 +33,13 @@ def run(arguments: argparse.Namespace) -> int:
     from manywheel.release.cut import Options, cut
     from manywheel.release.cut.numbering import Series
 
+    names_config = arguments.config or os.environ.get(settings.CONFIG_VARIABLE)
     options = Options(
         Series.parse(arguments.series),
         next=None if arguments.next is None else Series.parse(arguments.next),
         base=arguments.base,
         remote=arguments.remote,
-        config=arguments.config,
+        config=settings.config_path(arguments) if names_config else None,
         resolve=arguments.resolve,
         dry_run=arguments.dry_run,
         push=arguments.push,
@@ -77,13 +80,26 @@ def _print_branches(plan: Plan, options: Options) -> None:
     if plan.already_done:
         output.say(f"The cut of {series} is already done, from {base}:")
     else:
-        output.say(f"{'Would cut' if options.dry_run else 'Cut'} {series} from {base}:")
+        output.say(f"{'Would cut' if options.dry_run else 'Cut'} {series} from {base} ({plan.base_name}):")
     rows = [(b.name, b.commit[:12], _state(b, plan, options), _files(b)) for b in plan.branches]
     output.print_table(rows, indent="  ")
     if options.dry_run:
         output.say("This was a dry run: nothing has changed.")
-    elif not options.push and not plan.already_done:
-        output.say("Nothing was pushed. Look at the branches, then run this again with --push.")
+    if advice := _next_step(plan, options):
+        output.say(advice)
+
+
+def _next_step(plan: Plan, options: Options) -> str:
+    if plan.is_on_remote:
+        return ""
+    if plan.already_done and not options.push:
+        return f"It is not on {plan.remote}, as of the last fetch. To send it, run this again with --push."
+    if options.dry_run:
+        return ""
+    if not options.push:
+        return "Nothing was pushed. Look at the branches, then run this again with --push."
+    merges = "".join(f"merge {bump.name}, and " for bump in plan.branches[1:-1])
+    return f"Next, {merges}tag the first candidate on {plan.series.release_branch}."
 
 
 def _state(branch: Branch, plan: Plan, options: Options) -> str:

@@ -26,6 +26,12 @@ class Base:
     remote: str
     config_path: Path  # from the repository's root
 
+    @property
+    def shown(self) -> str:
+        """HEAD goes by the name of its branch."""
+        branch = self.name == "HEAD" and self.git.ask("symbolic-ref", "--quiet", "--short", "HEAD")
+        return branch or self.name
+
     def project(self) -> Project:
         """With no changes planned yet."""
         return Project(Tree(self.git, self.commit), self.config_path)
@@ -46,6 +52,16 @@ class Base:
         )
         if unpushed and self.git.branches(f"refs/remotes/{self.remote}/"):
             yield warning("cut-base-unpushed", f"{self.name} has commits that no branch of {self.remote} has")
+        elif self.name == "HEAD" and (trunk := self._trunk_without_it()):
+            cause = f"the base is {self.shown}, which is not part of {trunk}"
+            yield warning("cut-base-off-trunk", cause, fix="name the commit that you mean with --base")
+
+    def _trunk_without_it(self) -> str:
+        """The remote's default branch, if this clone knows it and can tell that it lacks the base."""
+        trunk = self.git.ask("symbolic-ref", "--quiet", "--short", f"refs/remotes/{self.remote}/HEAD")
+        if not trunk or self.git.is_shallow:
+            return ""
+        return trunk if self.git.ask("rev-list", "--max-count=1", f"{trunk}..{self.commit}", "--") else ""
 
 
 def choose_base(git: Git, options: Options) -> Base:

@@ -37,7 +37,7 @@ def apply_edits(tree: Tree, config: Config, series: Series) -> Iterator[Finding]
         by_glob = {glob: _matching(tree, glob) for glob in edit.files}
         find, replacement = _filled(edit.find, series), _filled(edit.replace, series)
         outcome = _apply(tree, sorted(set().union(*by_glob.values())), find, replacement, config_path)
-        unused = [f"`{glob}` matches no file in the base commit" for glob in by_glob if not by_glob[glob]]
+        unused = [_why_unused(tree, glob) for glob in by_glob if not by_glob[glob]]
         if outcome.generated:
             cause = "this edit would be lost, since the cut generates these files again:"
             fix = "narrow `files`, and edit the config or the template in workflows_src/ instead"
@@ -48,6 +48,12 @@ def apply_edits(tree: Tree, config: Config, series: Series) -> Iterator[Finding]
             yield error("edit-mismatch", cause, file=place, fix=fix)
         else:
             yield from (warning("edit-unused-glob", cause, file=place) for cause in unused)
+
+
+def _why_unused(tree: Tree, glob: str) -> str:
+    if any(path.startswith(f"{glob}/") for path in tree.entries):
+        return f"`{glob}` is a folder; write `{glob}/**` for the files in it"
+    return f"`{glob}` matches no file in the base commit"
 
 
 def _apply(tree: Tree, paths: Sequence[str], find: str, replacement: str, config_path: str) -> _Outcome:

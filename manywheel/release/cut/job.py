@@ -36,5 +36,8 @@ def _carry_out(git: Git, options: Options) -> Plan:
         plan = replace(plan, branches=tuple(written))
         transaction.create(git, [branch for branch in plan.branches if branch.create])
     if missing := [branch for branch in plan.branches if branch.push]:
-        remote.push(git, plan.remote, missing)
+        try:
+            remote.push(git, plan.remote, missing)
+        except FaultError as problem:  # a rerun finds the cut done, and would never give these warnings
+            raise FaultError(*plan.findings, *problem.findings) from problem
     return plan

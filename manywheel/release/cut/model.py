@@ -59,6 +59,8 @@ class Plan:
     branches: tuple[Branch, ...]  # the release branch is last
     gpus: tuple[LaneGpus, ...] = ()
     findings: tuple[Finding, ...] = ()
+    base_name: str = ""  # unknown for a cut that is already done
+    is_on_remote: bool = False  # before this run
 
     @property
     def already_done(self) -> bool:
@@ -70,6 +72,7 @@ class Plan:
             "base": self.base,
             "remote": self.remote,
             "already_done": self.already_done,
+            "already_pushed": self.is_on_remote,
             "branches": [branch.to_json() for branch in self.branches],
             "gpus": [lane.to_json() for lane in self.gpus],
             "findings": [finding.to_json() for finding in self.findings],

@@ -57,8 +57,12 @@ class Series(NamedTuple):
 
 
 def first_release(current: str, series: Series) -> str:
-    epoch = Version(current).epoch
-    return f"{f'{epoch}!' if epoch else ''}{series}.0"
+    """X.Y.0, unless that would be a step back: 2.14.1.dev3 gives 2.14.1."""
+    version = Version(current)
+    first = f"{f'{version.epoch}!' if version.epoch else ''}{series}.0"
+    if Version(version.public) <= Version(first):
+        return first
+    return version.base_version + (f".post{version.post}" if version.is_postrelease else "")
 
 
 def moved_on(current: str, series: Series) -> str:

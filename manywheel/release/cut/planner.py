@@ -25,7 +25,8 @@ def plan(git: Git, options: Options) -> Plan:
     branches = (
         replace(b, push=options.push and b.name not in survey.remote.branches) for b in planned.branches
     )
-    return replace(planned, branches=tuple(branches))
+    is_on_remote = options.series.release_branch in survey.remote.branches
+    return replace(planned, branches=tuple(branches), is_on_remote=is_on_remote)
 
 
 def _first_run(base: Base, survey: Survey, options: Options) -> Plan:
@@ -54,7 +55,8 @@ def _first_run(base: Base, survey: Survey, options: Options) -> Plan:
     if survey.conflicts:
         raise FaultError(*survey.conflicts)
     wanted = tuple(replace(b, create=b.name not in survey.local) for b in (*branches, release.branch))
-    return Plan(series, base.commit, base.remote, wanted, release.gpus, (*findings, *release.findings))
+    findings += release.findings
+    return Plan(series, base.commit, base.remote, wanted, release.gpus, tuple(findings), base.shown)
 
 
 def _rerun(base: Base, survey: Survey, options: Options, done: marks.Mark) -> Plan:

@@ -47,6 +47,10 @@ class Survey:
         missing = {key: file.size if key == wheel_key else 0 for key in wanted if not stored[key]}
         self._missing |= missing
         listed = manifest.files.get(file.name)
+        if not listed and (reason := manifest.yanked_with(file)) is not None:
+            file = file._replace(yanked=reason)
+            cause = "joins a version that was yanked, so it is yanked too"
+            self._findings.append(warning("yanked", cause, file=file.name))
         return Step("keep" if listed and not missing else "add", listed or file)
 
 

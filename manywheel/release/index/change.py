@@ -10,6 +10,7 @@ from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors
 from manywheel.release.index.layout import Place
 from manywheel.release.index.manifest import File, Manifest, Needs, Promise
+from manywheel.release.index.rivals import rivalries
 from manywheel.release.index.stores.base import require_same
 
 Action = Literal["add", "yank", "restore", "remove", "keep"]
@@ -35,15 +36,20 @@ class Change:
             if action == "add" and (published := manifest.sha256_of(file.name)):
                 require_same(self.place.folder + file.name, published, file.sha256)
             elif action == "add":
-                files[file.name] = file._replace(yanked=_yanked_with(file, manifest))
-            elif action in ("yank", "restore") and file.name in files:
-                files[file.name] = files[file.name]._replace(yanked=file.yanked)
+                if rivals := list(rivalries(manifest, file)):
+                    raise FaultError(*rivals)
+                files[file.name] = file._replace(yanked=manifest.yanked_with(file))
             elif action == "remove" and file.name in files:
                 pruned[file.name] = files.pop(file.name).sha256
+        # By release and not by name, to reach a build that has arrived since the plan was made.
+        marks = {file.release: file.yanked for action, file in self.steps if action in ("yank", "restore")}
+        files |= {
+            name: f._replace(yanked=marks[f.release]) for name, f in files.items() if f.release in marks
+        }
         for candidate, promise in self.promises.items():
             promises[candidate] = promises.get(candidate, Promise()).updated(promise)
-        versions = {str(version) for version in {file.version for file in files.values()}}
-        needs = {key: value for key, value in {**manifest.needs, **self.needs}.items() if key in versions}
+        releases = {file.release for file in files.values()}
+        needs = {key: value for key, value in {**manifest.needs, **self.needs}.items() if key in releases}
         return Manifest(self.place, files, promises, needs, pruned)
 
 
@@ -58,9 +64,3 @@ class Plan:
 
     def steps(self) -> Iterator[tuple[Place, Step]]:
         return ((change.place, step) for change in self.changes for step in change.steps)
-
-
-def _yanked_with(file: File, manifest: Manifest) -> str | None:
-    """A late build must not bring back a version that was withdrawn."""
-    withdrawn = (other for other in manifest.files.values() if other.yanked is not None)
-    return next((other.yanked for other in withdrawn if other.candidate == file.candidate), None)

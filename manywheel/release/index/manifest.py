@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from manywheel.release.index import stored
-from manywheel.release.index.layout import Candidate, Place, version_of
+from manywheel.release.index.layout import RELEASE, Candidate, Place, version_of
 from manywheel.release.index.stored import texts, typed
 
 _WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-[\w.]+){3,4}\.whl", re.ASCII)
@@ -34,6 +35,12 @@ class File(NamedTuple):
     def candidate(self) -> Candidate:
         parts = self.name.split("-")
         return Candidate.of(parts[1], parts[2] if len(parts) == 6 else "")
+
+    @property
+    def release(self) -> str:
+        """Version, label and build tag: the wheels that share these share their requirements."""
+        parts = self.name.split("-")
+        return _release(parts[1], parts[2] if len(parts) == 6 else "")
 
 
 class Promise(NamedTuple):
@@ -65,7 +72,7 @@ class Manifest:
     place: Place
     files: Mapping[str, File] = field(default_factory=dict)
     promises: Mapping[str, Promise] = field(default_factory=dict)  # by candidate
-    needs: Mapping[str, Needs] = field(default_factory=dict)  # by version
+    needs: Mapping[str, Needs] = field(default_factory=dict)  # by File.release
     pruned: Mapping[str, str] = field(default_factory=dict)  # the hash that each name once had
 
     @classmethod
@@ -95,14 +102,42 @@ class Manifest:
         """The only content that this name may ever have; None if it was never used."""
         return self.files[name].sha256 if name in self.files else self.pruned.get(name)
 
+    def of_version(self, public: Version) -> list[File]:
+        """Whatever their labels and build tags."""
+        return self._by_version.get(public, [])
+
     def of_candidate(self, candidate: Candidate) -> list[File]:
-        return [file for file in self.files.values() if file.candidate == candidate]
+        return [file for file in self.of_version(candidate.version) if file.candidate == candidate]
+
+    def joined_by(self, candidate: Candidate) -> list[File]:
+        """The files that a new one belongs with. A build that is added to a release has no build tag."""
+        if self.place.channel == RELEASE and not candidate.build:
+            released = (file.candidate for file in self.of_version(candidate.version))
+            candidate = max(released, key=lambda other: other.rank, default=candidate)
+        return self.of_candidate(candidate)
+
+    def yanked_with(self, file: File) -> str | None:
+        """A late build must not bring back a version that was withdrawn."""
+        reasons = (other.yanked for other in self.joined_by(file.candidate))
+        return next((reason for reason in reasons if reason is not None), None)
 
     def newest(self) -> list[File]:
         """The files of the highest version that is not yanked."""
         offered = [file for file in self.files.values() if file.yanked is None]
         highest = max({file.version for file in offered}, default=None)
         return [file for file in offered if file.version == highest]
+
+    @functools.cached_property
+    def _by_version(self) -> dict[Version, list[File]]:
+        grouped: dict[Version, list[File]] = {}
+        for file in self.files.values():
+            grouped.setdefault(file.candidate.version, []).append(file)
+        return grouped
+
+
+@functools.cache
+def _release(version: str, build: str) -> str:
+    return f"{version_of(version)}-{build}" if build else str(version_of(version))
 
 
 def _file(fields: Any) -> File:

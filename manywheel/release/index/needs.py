@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
@@ -25,15 +26,20 @@ def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
     if not variant or not required:
         return Needs()
     configured = _indexes_of(required, catalog) - _indexes_of(required, runtimes.load())
-    runtime_indexes = [index.replace("{variant}", variant.base) for index in sorted(configured)]
+    runtime_indexes = [_public(index).replace("{variant}", variant.base) for index in sorted(configured)]
     runtime_indexes += [variant.toolkit.index] if variant.toolkit.index else []
     torch = [r for r in required if canonicalize_name(r.name) == variants.TORCH and not r.url]
     if not torch:
         return Needs(tuple(runtime_indexes))
-    index = variant.torch_index(catalog)
+    index = _public(variant.torch_index(catalog))
     if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
-        index = index.replace(f"/{variant.base}", f"/{NIGHTLY}/{variant.base}")
+        index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.base)}/?)$", rf"/{NIGHTLY}\2", index)
     return Needs((index, *runtime_indexes), tuple(map(str, torch)), index)
+
+
+def _public(index: str) -> str:
+    """It goes into the manifest and onto the landing page, so without the publisher's credentials."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", index)
 
 
 def _indexes_of(required: Sequence[Requirement], catalog: Catalog) -> set[str]:

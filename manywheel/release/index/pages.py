@@ -49,8 +49,8 @@ def _link(file: File) -> str:
     attributes = {
         "href": f"{link_to(file)}#sha256={file.sha256}",
         "data-requires-python": file.requires_python or None,
+        # Not under its older name too: pip 23.0 reads that, and then refuses My_Pkg when asked for my-pkg.
         "data-core-metadata": f"sha256={file.metadata_sha256}",
-        "data-dist-info-metadata": f"sha256={file.metadata_sha256}",
         "data-yanked": file.yanked,
     }
     text = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items() if value is not None)

@@ -21,6 +21,7 @@ from manywheel.release.index.completeness import gaps
 from manywheel.release.index.layout import RELEASE, TEST, Candidate, Place
 from manywheel.release.index.manifest import File, Manifest
 from manywheel.release.index.promise import Expected
+from manywheel.release.index.rivals import already_released, gives_way
 from manywheel.release.index.site import Site
 from manywheel.release.index.stored import time_text
 from manywheel.release.index.stores.base import Store, file_sha256
@@ -91,7 +92,7 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
         findings += (finding for file in files for finding in _unfit(site.store, source.place, file))
         target = site.writable_manifest(source.place._replace(channel=RELEASE))
         copies = [file._replace(uploaded=time_text(options.now), url="") for file in files]
-        needs = {key: source.needs[key] for key in {str(file.version) for file in files} & {*source.needs}}
+        needs = {key: source.needs[key] for key in {file.release for file in files} & {*source.needs}}
         changes.append(Change(target.place, survey.steps(target, copies), needs=needs))
     findings += survey.findings()
     if has_errors(findings):
@@ -114,11 +115,12 @@ def _newest_candidate(site: Site, tested: Sequence[Manifest], project: str, vers
 
 def _already_released(released: Sequence[Manifest], candidate: Candidate) -> Iterator[Finding]:
     """A higher build tag would outrank it, and so change a release under its users."""
-    offered = {file.candidate for m in released for file in m.files.values() if file.yanked is None}
-    for other in offered - {candidate}:
-        if other.version == candidate.version:
-            cause = f"{other.version} is already released from the candidate {other}, not from {candidate}"
-            yield error("already-released", cause, fix="make a patch release, or yank that one first")
+    files = [file for manifest in released for file in manifest.of_version(candidate.version)]
+    others = {file.candidate for file in files if not gives_way(file, candidate)} - {candidate}
+    is_rerun = any(file.candidate == candidate for file in files)
+    for other in sorted(others):
+        if other.build or not is_rerun:  # builds that were added to this release have no build tag
+            yield already_released(other, candidate)
 
 
 def _unfit(store: Store, place: Place, file: File) -> Iterator[Finding]:

@@ -15,12 +15,13 @@ from manywheel.matrix import Build, Matrix
 from manywheel.progress import SILENT, Progress
 from manywheel.release.index import additions
 from manywheel.release.index.change import Change, Plan
-from manywheel.release.index.checks import check_findings
+from manywheel.release.index.checks import check_findings, disagreements
 from manywheel.release.index.intake import Wheel, take_in
 from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
 from manywheel.release.index.manifest import Manifest, Promise
 from manywheel.release.index.needs import needs_of
 from manywheel.release.index.promise import Expected
+from manywheel.release.index.rivals import rivalries
 from manywheel.release.index.site import Site
 
 
@@ -71,7 +72,10 @@ class _Planner:
     def plan(self, progress: Progress) -> Plan:
         self.refusals += check_findings(self.wheels, self._check_options, progress)
         new = [w for w in self.wheels if w.file.name not in self.manifests[w.place].files]
+        self.refusals += disagreements(new, self._check_options, self.site.store, self.manifests)
         self.refusals += self.expected.unwanted(new)
+        for wheel in new:
+            self.refusals += rivalries(self.manifests[wheel.place], wheel.file)
         for (channel, _, candidate), wheels in self._sets().items():
             self._hold_to_promise(channel, candidate, wheels)
         survey = additions.Survey(self.site.store)
@@ -96,7 +100,8 @@ class _Planner:
 
     def _hold_to_promise(self, channel: str, candidate: Candidate, wheels: Sequence[Wheel]) -> None:
         places = {w.place for w in wheels} | self.expected.places(channel, wanted_only=channel == NIGHTLY)
-        published = {place: self._manifest(place).of_candidate(candidate) for place in places}
+        manifests = map(self._manifest, places)
+        published = {m.place: {*m.of_candidate(candidate), *m.joined_by(candidate)} for m in manifests}
         files = {at: [*published[at], *(w.file for w in wheels if w.place == at)] for at in places}
         delivered = {place: self.expected.delivered(place.variant, files[place]) for place in places}
         missing = self.expected.missing(candidate, set().union(*delivered.values()))
@@ -121,5 +126,5 @@ class _Planner:
     def _change(self, place: Place, survey: additions.Survey) -> Change:
         wheels = [wheel for wheel in self.wheels if wheel.place == place]
         steps = survey.steps(self.manifests[place], (wheel.file for wheel in wheels))
-        needs = {str(w.file.version): needs_of(w, self._check_options(w).catalog) for w in wheels}
+        needs = {w.file.release: needs_of(w, self._check_options(w).catalog) for w in wheels}
         return Change(place, steps, self.promises.get(place, {}), needs)

@@ -17,7 +17,6 @@ from manywheel.release.index.change import Change
 from manywheel.release.index.landing import landing_page
 from manywheel.release.index.layout import (
     CHANNELS,
-    HTML_PAGE,
     JSON_PAGE,
     MANIFEST,
     Place,
@@ -69,13 +68,13 @@ class Site:
 
     def writable_manifest(self, place: Place) -> Manifest:
         """Refuses a page with no manifest behind it: writing ours would unlist whatever it links to."""
-        page = self.store.read(place.folder + HTML_PAGE)  # first, since a racing publisher writes it last
+        page = self.store.existing_page(place.folder)  # first, since a racing publisher writes it last
         document = self.store.read(place.folder + MANIFEST)
         if page and not document:
             raise FaultError.of(
                 "foreign-index",
                 f"has no {MANIFEST} beside it, so a new page would drop the files that it lists",
-                file=self.store.describe(place.folder + HTML_PAGE),
+                file=self.store.describe(page),
                 fix="restore the manifest; or remove the page, and publish its wheels with the new ones",
             )
         return self._parse(place, document)

@@ -60,13 +60,13 @@ def _summed_up(manifest: Manifest) -> Newest | None:
     if not files:
         return None
     names = [WheelName.parse(file.name) for file in files]
-    version = str(files[0].version)
+    preferred = max(files, key=lambda file: file.candidate.rank)
     return Newest(
-        version,
+        str(preferred.version),
         max(file.uploaded for file in files),
         tuple(sorted({_python(name) for name in names}, key=natural_order)),
         tuple(sorted({architecture_of(platform) for name in names for platform in name.platforms})),
-        manifest.needs.get(version, Needs()),
+        manifest.needs.get(preferred.release, Needs()),
     )
 
 

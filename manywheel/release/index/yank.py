@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from manywheel.errors import FaultError
+from manywheel.errors import FaultError, InputError
 from manywheel.release.index.change import Change, Plan, Step
 from manywheel.release.index.layout import CHANNELS, NIGHTLY, RELEASE
 from manywheel.release.index.manifest import File, Manifest
@@ -21,6 +21,11 @@ class YankOptions:
     variant: str = ""  # default: all
     undo: bool = False
     dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        # Installers print it, and one byte that is not UTF-8 would make uv refuse the whole page.
+        if self.reason and not self.reason.isprintable():
+            raise InputError.of("usage", "--reason must be one line of printable text, in UTF-8")
 
 
 def yank(site: Site, project: str, version: Version, options: YankOptions) -> Plan:

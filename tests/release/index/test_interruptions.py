@@ -160,6 +160,24 @@ def test_a_nightly_published_during_a_prune_stays(index):
     assert [path.split("-")[1] for path in index.crawl()] == ["1.dev2", "1.dev3"]
 
 
+def test_a_build_published_during_a_yank_is_yanked(index):
+    index.publish(wheel("1.dev1", python="3.12"))
+    site = index.site(at_write(0, lambda: index.publish(wheel("1.dev1", python="3.13"))))
+    yank(site, "p", Version("1.dev1"), YankOptions())
+    assert ["data-yanked" in link for link in index.links("nightly/cpu/p/").values()] == [True, True]
+
+
+def test_of_two_candidates_promoted_at_once_only_one_is_released(index):
+    def overtake():
+        index.publish(wheel("1", build="2"))
+        index.release("promote", "1")
+
+    index.publish(wheel("1", build="1"))
+    with pytest.raises(FaultError, match="already released"):
+        promote(index.site(at_write(0, overtake)), "p", Version("1"), PromoteOptions())
+    assert list(index.links("cpu/p/")) == ["p-1-2-py3-none-any.whl"]
+
+
 def test_in_a_folder_nobody_writes_between_the_comparison_and_the_swap(tmp_path):
     rival = threading.Thread(target=lambda: results.append(FolderStore(tmp_path).replace("key", b"2", None)))
     results = []

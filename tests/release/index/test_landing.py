@@ -4,8 +4,10 @@ import html
 import json
 import re
 
+import pytest
+
 from manywheel.catalog import variants
-from tests.release.index.hosted import wheel
+from tests.release.index.hosted import wheel, write_config
 from tests.support.tools import run, tool
 
 # Runs inside the page: makes each choice as a person would, and presses the button.
@@ -62,3 +64,25 @@ def test_without_scripts_it_lists_every_command_and_text_stays_text(index):
     assert page.count("<script>") == 1 and "</code><script>&" in commands[2]
     assert variants.parse("rocm7.14").toolkit.index in commands[2]
     assert not re.search("<(section|div data)[^>]*hidden", page)
+
+
+@pytest.mark.parametrize(
+    ("configured", "shown"),
+    [
+        ("https://user:hunter2@example.org/{variant}", "https://example.org/nightly/cpu"),
+        ("https://example.org/nightly/{variant}", "https://example.org/nightly/cpu"),
+        ("https://cpu.example.org/{variant}/", "https://cpu.example.org/nightly/cpu/"),
+    ],
+)
+def test_a_nightly_torch_comes_from_the_nightly_index_and_no_password_is_shown(index, configured, shown):
+    write_config(json.dumps({"runtimes": {"torch": {"distributions": {"torch": {"index": configured}}}}}))
+    index.publish(wheel("1.dev1+cpu", metadata="Requires-Dist: torch==2.15.0.dev7\n"))
+    assert f"--index-url {shown} " in index.contents()["index.html"].decode()
+    assert not [key for key, content in index.contents().items() if b"hunter2" in content]
+
+
+def test_the_command_takes_the_torch_of_the_candidate_that_it_installs(index):
+    for build, torch in (("2", "2.14.1"), ("1", "2.14.0")):
+        index.publish(wheel("1+cpu", build=build, metadata=f"Requires-Dist: torch=={torch}\n"))
+    index.release("promote", "1")
+    assert re.findall(r"torch==(\S+)", index.contents()["index.html"].decode()) == ["2.14.1"] * 4

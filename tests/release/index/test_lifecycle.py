@@ -119,6 +119,40 @@ def test_a_late_build_of_a_yanked_release_is_yanked(index):
     ]
 
 
+def test_a_build_with_no_build_tag_joins_the_candidate_that_was_released(index):
+    write_config("project: p\npython: [3.12]\ntargets: [{accelerator: cpu}]")
+    index.publish(wheel("1+cpu", build="2", python="3.12"))
+    index.release("promote", "1")
+    write_config("project: p\npython: [3.12, 3.13, 3.14]\ntargets: [{accelerator: cpu}]")
+
+    def add(python, metadata="", expect=0):
+        path = wheel("1+cpu", python=python, metadata=metadata)
+        return index.publish(path, "--channel", "release", "--only", f"py{python}-*", expect=expect)
+
+    assert add("3.13", "Requires-Dist: numpy\n", expect=1).codes == ["wheels-disagree"]
+    assert add("3.13").codes == []
+    assert index.release("promote", "1").actions == ["keep"]
+    index.release("yank", "1")
+    assert add("3.14").codes == ["yanked"]
+    assert ["data-yanked" in link for link in index.links("cpu/p/").values()] == [True] * 3
+
+
+def test_a_released_wheel_gives_way_only_once_yanked_and_only_to_a_higher_build_tag(index):
+    """Given a pin, uv takes the highest build tag even if it is yanked."""
+
+    def release(build, expect=0):
+        return index.publish(wheel("1", build=build), "--channel", "release", expect=expect).errors
+
+    release("2")
+    assert release("3", expect=1) == ["already-released"]
+    index.release("yank", "1")
+    assert release("1", expect=1) == ["already-released"]
+    index.publish(wheel("1", build="1"))
+    assert index.release("promote", "1", expect=1).errors == ["already-released"]
+    release("3")
+    assert ["data-yanked" in link for link in index.links("cpu/p/").values()] == [True, False]
+
+
 def nightlies_left(index):
     return [path.split("-")[1] for path in index.crawl() if path.startswith("nightly/")]
 
@@ -181,6 +215,8 @@ def test_prune_leaves_a_nightly_that_can_be_installed(index):
         (["promote", "1", "--project", "p", "--download", "d"], 2, "go together"),
         (["promote", "1", "--project", "p", "--download", "d", "--variant", "xpu"], 2, "it has cpu"),
         (["yank", "7", "--project", "p"], 1, "has no p 7"),
+        (["yank", "1", "--project", "p", "--channel", "test", "--reason", "caf\udce9"], 2, "printable"),
+        (["yank", "1", "--project", "p", "--channel", "test", "--reason", "\x1b[2J"], 2, "printable"),
         (["prune", "--project", "p"], 2, "--keep-days or --keep-count"),
         (["prune", "--project", "p", "--keep-count", "-1"], 2, "from 0 up"),
         (["prune", "--project", "p", "--keep-count", "1"], 0, "has no nightlies"),

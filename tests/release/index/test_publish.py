@@ -39,7 +39,7 @@ def test_pages_say_what_the_peps_ask(index):
     metadata = zipfile.ZipFile(path).read("p-1+cu130.dist-info/METADATA")
     assert (folder / f"{path.name}.metadata").read_bytes() == metadata
     link = index.links("test/cu130/p/")[path.name]
-    assert link["data-dist-info-metadata"] == link["data-core-metadata"]
+    assert "data-dist-info-metadata" not in link  # pip 23.0 would read it, and refuse My_Pkg as my-pkg
     page = json.loads((folder / "index.json").read_text())
     assert (page["meta"]["api-version"], page["name"], page["versions"]) == ("1.1", "p", ["1+cu130"])
     assert page["files"] == [
@@ -103,6 +103,32 @@ def test_wheels_of_one_variant_must_agree(index):
     wheels = [wheel("1", python="3.12"), wheel("1", python="3.13", metadata="Requires-Dist: numpy\n")]
     assert index.publish(*wheels, expect=1).errors == ["wheels-disagree"]
     index.publish(*wheels, "--ignore", "wheels-disagree")
+
+
+def test_a_wheel_must_agree_with_those_published_before_it(any_index):
+    any_index.publish(wheel("1+cpu", build="1", python="3.12"))
+    late = wheel("1+cpu", build="1", python="3.13", metadata="Requires-Dist: numpy\n")
+    done = any_index.publish(late, expect=1)
+    assert done.errors == ["wheels-disagree"] and "only this one has Requires-Dist: numpy" in done.stderr
+    keys = []
+    site = any_index.site(lambda store: Watched(store, lambda _, key: keys.append(key)))
+    publish(site, [wheel("1+cpu", build="1", python="3.13")], PublishOptions())
+    assert {key.rpartition(".")[2] for key in keys if "cp312" in key} == {"metadata"}
+    any_index.publish(wheel("1+cpu", build="2", python="3.13", metadata="Requires-Dist: numpy\n"))
+
+
+def test_a_disagreement_that_was_let_through_does_not_fail_a_rerun(index):
+    first, late = wheel("1", python="3.12"), wheel("1", python="3.13", metadata="Requires-Dist: numpy\n")
+    index.publish(first)
+    index.publish(late, "--ignore", "wheels-disagree:elsewhere/*", expect=1)
+    index.publish(late, "--ignore", "wheels-disagree")
+    assert index.publish(late).actions == ["keep"]
+
+
+@pytest.mark.parametrize(("version", "name"), [("1.0", "p"), ("1", "P")])
+def test_another_spelling_of_a_published_name_is_refused(index, version, name):
+    index.publish(wheel("1"))
+    assert index.publish(wheel(version, name=name), expect=1).errors == ["name-taken"]
 
 
 def test_a_wheel_that_changes_after_its_check_is_not_published(any_index):

@@ -61,15 +61,35 @@ def test_objects_carry_their_type_and_how_long_to_cache_them(index, s3_server):
     assert headers(path.name) == ("application/octet-stream", "max-age=31536000, immutable")
 
 
-def test_a_store_that_allows_it_gets_each_page_under_the_folders_own_key(index):
-    """S3 does, and SeaweedFS does not. So such keys are given an ending on their way to it."""
+def with_folder_keys(site):
+    """S3 holds keys that end in a slash, and SeaweedFS does not. So they are given an ending on their way."""
 
     def rename(params, **_):
         params.update({"Key": f"{params['Key']}SLASH"} if params.get("Key", "").endswith("/") else {})
 
+    site.store.client.meta.events.register("before-parameter-build.s3", rename)
+    return site
+
+
+def test_another_tools_page_under_the_folders_own_key_is_not_overwritten(index):
+    site = with_folder_keys(index.site())
+    site.store.replace("test/cpu/p/", b'<a href="p-0-py3-none-any.whl">p-0-py3-none-any.whl</a>', None)
+    with pytest.raises(FaultError, match="would drop the files"):
+        publish(site, [wheel("1")], PublishOptions())
+
+
+def test_every_write_has_a_condition_since_a_bucket_policy_may_demand_one(index):
+    site, writes = with_folder_keys(index.site()), []
+    site.store.client.meta.events.register(
+        "provide-client-params.s3.PutObject", lambda params, **_: writes.append(params)
+    )
+    publish(site, [wheel("1")], PublishOptions())
+    assert {len(params.keys() & {"IfMatch", "IfNoneMatch"}) for params in writes} == {1}
+
+
+def test_a_store_that_allows_it_gets_each_page_under_the_folders_own_key(index):
     for version in ("1", "2"):
-        site = index.site()
-        site.store.client.meta.events.register("before-parameter-build.s3", rename)
+        site = with_folder_keys(index.site())
         publish(site, [wheel(version)], PublishOptions())
         assert site.remarks() == []
     contents = index.contents()

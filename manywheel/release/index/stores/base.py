@@ -39,6 +39,9 @@ class Store(Protocol):
     def page_keys(self, folder: str) -> list[str]:
         """Where a page must be, for the folder's URL to answer with it."""
 
+    def existing_page(self, folder: str) -> str | None:
+        """The key of a page that the folder has now, whoever wrote it. It writes nothing to find out."""
+
     def folders(self, folder: str) -> list[str]:
         """The names of those directly inside."""
 

@@ -49,6 +49,9 @@ class FolderStore:
     def page_keys(self, folder: str) -> list[str]:
         return [folder + HTML_PAGE]
 
+    def existing_page(self, folder: str) -> str | None:
+        return folder + HTML_PAGE if (self.root / folder / HTML_PAGE).is_file() else None
+
     def folders(self, folder: str) -> list[str]:
         path = self.root / folder
         return sorted(child.name for child in path.iterdir() if child.is_dir()) if path.is_dir() else []

@@ -53,6 +53,9 @@ class GitHubStore:
     def page_keys(self, folder: str) -> list[str]:
         return self.pages.page_keys(folder)
 
+    def existing_page(self, folder: str) -> str | None:
+        return self.pages.existing_page(folder)
+
     def folders(self, folder: str) -> list[str]:
         return self.pages.folders(folder)
 

@@ -71,6 +71,12 @@ class S3Store:
         has_own_key = bool(self.prefix + folder) and self._holds_folder_keys
         return [folder + HTML_PAGE, *([folder] if has_own_key else [])]
 
+    def existing_page(self, folder: str) -> str | None:
+        if self.read(folder + HTML_PAGE):
+            return folder + HTML_PAGE
+        own = self.read(folder)  # without links, it is only a store's way to show a folder
+        return folder if own and b"href" in own.content.lower() else None
+
     def folders(self, folder: str) -> list[str]:
         return sorted(name[:-1] for name in self._names(folder) if name.endswith("/"))
 
@@ -150,7 +156,9 @@ class S3Store:
             return True
         with explained(self.describe(_PROBE_KEY)):
             try:
-                self.client.put_object(**self._at(_PROBE_KEY), Body=_PROBE, ContentMD5=content_md5(_PROBE))
+                self.client.put_object(
+                    **self._at(_PROBE_KEY), Body=_PROBE, ContentMD5=content_md5(_PROBE), IfNoneMatch="*"
+                )
             except ClientError as problem:
                 if s3_client.status_of(problem) not in (400, 409, 412):
                     raise

@@ -41,7 +41,7 @@ CASES = {
     "bundled-chain": Case(shapes.chain_on_host, 1500, (0, 1)),
     "bundled-cycle": Case(shapes.cycle_on_host, 1500, (0, 1)),
     "broken-chain": Case(shapes.broken_chain, 1500, (1, 1)),
-    "gigabytes": Case(shapes.gigabytes, 6 << 30, (0, 0)),
+    "gigabytes": Case(shapes.gigabytes, 6 << 30, (0, 1)),
 }
 
 

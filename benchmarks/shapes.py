@@ -55,8 +55,11 @@ def cycle_on_host(folder: Path, count: int) -> Path:
 
 
 def gigabytes(folder: Path, size: int) -> Path:
-    """Three quarters are one library, which must be edited. Nothing compresses, so the wheel is as large."""
-    library = _library(_name(0), [], "/nonexistent/build/lib")
+    """Three quarters are one library, which needs another that gets bundled. Nothing in it compresses."""
+    host = folder / "host"
+    host.mkdir()
+    (host / _name(1)).write_bytes(_library(_name(1), []))
+    library = _library(_name(0), [_name(1)], str(host))
     files = {
         "p/e.so": _module(folder, "$ORIGIN"),
         f"p/{_name(0)}": _padded(library, size * 3 // 4),

@@ -35,6 +35,8 @@ DIST_INFO = {
 MEMBER_MARK = b"\n==> "
 LINK_MARK = b"-> "
 _OUR_OWN_FAULTS = {"bad-output"}
+_CHECK = CheckOptions(jobs=1)
+_REPAIR = RepairOptions(jobs=1, ldpaths=(), wheel_dir=Path("out"))  # bundling the system's would be slow
 
 
 def zip_file(data: bytes) -> None:
@@ -125,9 +127,8 @@ def _write_wheel(members: Mapping[str, bytes]) -> None:
 
 
 def _check_and_repair() -> None:
-    """With no system folders to search, so that no input has a library of this machine bundled by name."""
-    (checked,) = api.check([WHEEL], CheckOptions(jobs=1))
-    (repaired,) = api.repair([WHEEL], RepairOptions(jobs=1, ldpaths=(), wheel_dir=Path("out")))
+    (checked,) = api.check([WHEEL], _CHECK)
+    (repaired,) = api.repair([WHEEL], _REPAIR)
     json.dumps([checked.to_json(), repaired.to_json()])
     assert not _OUR_OWN_FAULTS & {finding.code for finding in repaired.repair.findings}, repaired
     if repaired.repair.output:

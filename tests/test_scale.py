@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from benchmarks import shapes
-from tests.support.project import Installed, dynamic
+from tests.support.project import Installed
 from tests.support.tools import REPOSITORY, manywheel, manywheel_json, run, tool
 
 DEEPER_THAN_THE_STACK = 1100
@@ -37,7 +37,6 @@ def assert_accepted(folder, wheel, member, size):
     installed = Installed(folder / "env", wheel)
     assert (installed.site / member).stat().st_size == size
     installed.run("import p.e")
-    assert not any("build" in path for path in dynamic(installed.site / member, "RPATH"))
 
 
 @pytest.mark.parametrize(
@@ -74,6 +73,7 @@ def test_a_huge_wheel_takes_little_memory_and_installs(tmp_path, build, size):
         wheel = build(tmp_path, size)
         repair = peak_memory(tmp_path, "repair", wheel)
         wheel.unlink()
+        shutil.rmtree("host", ignore_errors=True)  # so that only an edited library loads
         (output,) = tmp_path.glob("wheelhouse/*.whl")
         check = peak_memory(tmp_path, "check", output)
         print(

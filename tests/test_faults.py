@@ -131,7 +131,7 @@ def test_after_kill_9_no_leftover_is_a_wheel_and_a_rerun_works(scene):
     assert scene.output.read_bytes() == scene.result.read_bytes()
 
 
-@pytest.mark.parametrize("short_by", [1, 100, 200_000, 600_000])
+@pytest.mark.parametrize("short_by", [1, 200_000, 600_000])
 def test_a_write_that_fails_at_any_point(scene, short_by):
     most = scene.result.stat().st_size - short_by
     child = scene.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most, most)))

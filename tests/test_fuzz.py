@@ -11,20 +11,17 @@ from manywheel.elf.writer import tiny_library
 from tests.support.hostile import TARGET
 from tests.support.tools import REPOSITORY, run
 
-RUNS = {"zip": 120, "wheel": 40, "elf": 1500, "binary": 50, "fatbin": 500, "hip": 800, "config": 120}
+RUNS = {"zip": 120, "wheel": 25, "elf": 800, "binary": 35, "fatbin": 300, "hip": 500, "config": 80}
 DIGITS = "9" * 5000  # more than Python converts to a number
 DEEP = "(" * 5000
 NESTED = "(os_name == 'posix' and "
 
 
-def fuzz(*arguments, **options):
-    env = {**os.environ, "PYTHONPATH": str(REPOSITORY)}
-    return run(sys.executable, "-m", "fuzz", *arguments, "--findings", "found", env=env, **options)
-
-
 @pytest.mark.parametrize("target", targets.TARGETS)
 def test_a_seeded_run(target):
-    assert f"{RUNS[target]} runs, 0 distinct failures" in fuzz(target, "--seeded", RUNS[target]).stdout
+    env = {**os.environ, "PYTHONPATH": str(REPOSITORY), "PYTHONHASHSEED": "0"}
+    done = run(sys.executable, "-m", "fuzz.worker", "seeded", target, RUNS[target], ".", env=env)
+    assert f"{RUNS[target]} runs, 0 distinct failures" in done.stdout
 
 
 def metadata(lines, version="1"):

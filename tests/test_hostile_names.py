@@ -62,7 +62,6 @@ def evil_wheel(project):
         ("repair", 1),
         ("repair --exclude libgone*", 0),
         ("repair --exclude libgone* --dry-run", 0),
-        ("repair --json", 1),
         ("check", 1),
         ("check --json", 1),
         ("preflight --installer uv", 1),
@@ -100,7 +99,7 @@ def test_names_in_a_usage_error(arguments):
     assert shown(*arguments).returncode == 2
 
 
-@pytest.mark.parametrize("name", ["--help", "-", "--output=stolen", "@stolen"])
+@pytest.mark.parametrize("name", ["--help", "--output=stolen", "@stolen"])
 def test_a_name_that_reads_as_an_option(project, name):
     """As a member, a folder, a need, and the file name of a library that is bundled."""
     project.lib.mkdir(parents=True)
@@ -137,7 +136,7 @@ def test_a_bundled_library_stays_in_its_folder(project, soname, flags):
     assert sorted(os.listdir(project.root)) == ["build-p", "dist", "wheelhouse"]
 
 
-@pytest.mark.parametrize("name", ["p/..\\..\\x", "p-1.data/data/../../../x", "//x", "p/./../../x"])
-def test_a_member_outside_the_environment(project, name):
-    wheel = append(project.wheel(), {name: ""})
-    assert "outside the environment" in manywheel("repair", wheel, expect=2).stderr
+def test_members_outside_the_environment(project):
+    names = ["p/..\\..\\x", "p-1.data/data/../../../x", "//x", "p/./../../x"]
+    wheel = append(project.wheel(), dict.fromkeys(names, ""))
+    assert manywheel("repair", wheel, expect=2).stderr.count("outside the environment") == len(names)

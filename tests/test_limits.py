@@ -109,8 +109,7 @@ def assert_refused(done, name, found):
 def test_a_wheel_past_a_limit(project, wheel, name):
     build, found = WHEEL_BOMBS[name]
     build(project, wheel)
-    for command in ("repair", "check"):
-        assert_refused(capped(command, wheel, "--json", expect=2), name, found)
+    assert_refused(capped("repair", wheel, "--json", expect=2), name, found)
     assert not Path("wheelhouse").exists()
     wheel.unlink()
 
@@ -133,9 +132,10 @@ def test_an_endless_config():
     assert_refused(capped("matrix", "--config", "/dev/zero", "--json", expect=2), "config-size", "at least")
 
 
-def test_preflight_refuses_before_it_installs(wheel):
+@pytest.mark.parametrize("command", ["check", "preflight"])
+def test_the_other_commands_refuse_too(wheel, command):
     sparse_zip(wheel, {"a": (900 * GB, GB)})
-    assert_refused(capped("preflight", wheel, "--json", expect=2), "unpacked-size", "900,")
+    assert_refused(capped(command, wheel, "--json", expect=2), "unpacked-size", "900,")
 
 
 def test_every_limit_is_tested_and_documented():

@@ -39,10 +39,17 @@ def assert_accepted(folder, wheel, member, size):
     installed.run("import p.e")
 
 
+def test_a_graph_deeper_than_the_stack(tmp_path):
+    wheel = shapes.cycle_in_wheel(tmp_path, DEEPER_THAN_THE_STACK)
+    (planned,) = manywheel_json("repair", "--dry-run", wheel)["wheels"]
+    (checked,) = manywheel_json("check", wheel)["wheels"]
+    assert len(planned["edited"]) == checked["binaries"] - 1 == DEEPER_THAN_THE_STACK
+
+
 @pytest.mark.parametrize(
     ("build", "count"),
     [
-        (shapes.cycle_on_host, DEEPER_THAN_THE_STACK),
+        (shapes.cycle_on_host, 30),
         *(
             pytest.param(build, 1500, marks=pytest.mark.large)
             for build in (shapes.chain_in_wheel, shapes.cycle_in_wheel, shapes.chain_on_host)

@@ -26,11 +26,11 @@ class Headers:
         blank = _BLANK_LINE.search(text)
         head, body = (text[: blank.start()], text[blank.start() :]) if blank else (text, "")
         head += "" if head.endswith("\n") or not head else "\n"
-        if _HUGE_NUMBER.search(head):
-            raise InputError.of("not-a-wheel", "its metadata holds a number with hundreds of digits")
         found = itertools.islice(_FIELD_END.finditer(head), limits.value("metadata-fields") + 1)
         ends = [match.end() for match in found]
         limits.enforce("metadata-fields", len(ends), at_least=True)
+        if _HUGE_NUMBER.search(head):
+            raise InputError.of("not-a-wheel", "its metadata holds a number with hundreds of digits")
         return cls(tuple(head[start:end] for start, end in itertools.pairwise([0, *ends])), body)
 
     def __bytes__(self) -> bytes:

@@ -17,7 +17,7 @@ from corpus.environment import environment
 from corpus.fetch import FetchError, fetch
 from corpus.round_trip import round_trip_faults
 from corpus.verdict import error_faults, errors_of, tag_faults
-from manywheel import api
+from manywheel.check.job import check_wheels
 from manywheel.check.options import CheckOptions
 
 
@@ -49,7 +49,7 @@ def main() -> int:
 
 def _faults(entry: Entry, options: CheckOptions, counts: Counter[str], *, repair: bool) -> Iterator[str]:
     wheel = fetch(entry)
-    report = next(api.check([wheel], options))
+    report = next(check_wheels([wheel], options))
     errors = errors_of(report)
     ours, theirs = report.best_tag or "none", auditwheel_tag(wheel)
     counts.update({"binaries": report.binaries, "with errors": bool(errors), "same tag": ours == theirs})
@@ -61,7 +61,7 @@ def _faults(entry: Entry, options: CheckOptions, counts: Counter[str], *, repair
         counts["repairs"] += 1
         # Preflight imports it, so this one must be the build for the running Python.
         native = fetch(replace(entry, python=f"{sys.version_info.major}.{sys.version_info.minor}"))
-        yield from round_trip_faults(next(api.check([native], options)), options, entry.allow)
+        yield from round_trip_faults(next(check_wheels([native], options)), options, entry.allow)
 
 
 if __name__ == "__main__":

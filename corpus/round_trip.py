@@ -12,7 +12,7 @@ from pathlib import Path
 from corpus.fetch import CACHE
 from corpus.unrepair import unrepair
 from corpus.verdict import errors_of
-from manywheel import api
+from manywheel.check.job import check_wheels
 from manywheel.check.options import CheckOptions
 from manywheel.check.report import CheckReport
 
@@ -22,7 +22,7 @@ def round_trip_faults(original: CheckReport, options: CheckOptions, allow: Seque
         scratch = Path(name)
         libraries = scratch / "libraries"
         bare = unrepair(original.input, libraries, scratch)
-        if not any(f.code == "missing-library" for f in next(api.check([bare], options)).findings):
+        if not any(f.code == "missing-library" for f in next(check_wheels([bare], options)).findings):
             yield "check misses nothing once the bundled libraries are gone"
         if failure := _run("repair", bare, "--ldpaths", libraries, "-w", scratch / "repaired"):
             yield failure
@@ -31,7 +31,7 @@ def round_trip_faults(original: CheckReport, options: CheckOptions, allow: Seque
         repaired = next((scratch / "repaired").glob("*.whl"))
         if failure := _run("preflight", repaired, *(f"--allow={glob}" for glob in allow)):
             yield failure
-        report = next(api.check([repaired], options))
+        report = next(check_wheels([repaired], options))
         yield from (f"new error after repair: {e}" for e in sorted(errors_of(report) - errors_of(original)))
         if report.best_tag != original.best_tag:
             yield f"the repair changed the best tag from {original.best_tag} to {report.best_tag}"

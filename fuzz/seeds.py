@@ -7,10 +7,10 @@ import zipfile
 from pathlib import Path
 
 from fuzz.targets import DIST_INFO, LINK_MARK, MEMBER_MARK, WHEEL
-from manywheel import api
 from manywheel.elf import dynamic as dt
 from manywheel.elf.facts import ARCHITECTURES
 from manywheel.elf.writer import Function, tiny_library
+from manywheel.jobs import chains
 from manywheel.repair.options import RepairOptions
 from tests.device import samples
 from tests.support.hostile import library
@@ -101,7 +101,7 @@ def _wheels() -> list[bytes]:
     extra = Path("libextra.so").absolute()
     extra.write_bytes(library(extra.name))
     built = project.wheel(metadata=_METADATA)
-    (result,) = api.repair([built], RepairOptions(include=(str(extra),), wheel_dir=Path("seed")))
+    (result,) = chains.repair([built], RepairOptions(include=(str(extra),), wheel_dir=Path("seed")))
     assert built.name == WHEEL.name and result.repair.output, result
     links = {"p/link": LINK_MARK + b"../p-1.data", "p/libgpu.so.1": LINK_MARK + b"libgpu.so"}
     return [

@@ -11,7 +11,9 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from manywheel import api, config, matrix
+from manywheel import config, matrix
+from manywheel.check.job import check_wheels
+from manywheel.jobs import chains
 from manywheel.check.options import CheckOptions
 from manywheel.device.code import DeviceCode
 from manywheel.device.coverage import cuda_coverage, rocm_coverage
@@ -127,8 +129,8 @@ def _write_wheel(members: Mapping[str, bytes]) -> None:
 
 
 def _check_and_repair() -> None:
-    (checked,) = api.check([WHEEL], _CHECK)
-    (repaired,) = api.repair([WHEEL], _REPAIR)
+    (checked,) = check_wheels([WHEEL], _CHECK)
+    (repaired,) = chains.repair([WHEEL], _REPAIR)
     json.dumps([checked.to_json(), repaired.to_json()])
     assert not _OUR_OWN_FAULTS & {finding.code for finding in repaired.repair.findings}, repaired
     if repaired.repair.output:

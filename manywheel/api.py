@@ -1,87 +1,209 @@
-"""manywheel from Python. Each job yields one report for each wheel, with the same content as `--json`."""
+"""manywheel from Python. What `__all__` names here is public; every other module may change.
+
+Each function reads the config and the variables as its command does, and a keyword stands for a flag.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import copy
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from manywheel.progress import SILENT, Progress
+from manywheel import limits
+from manywheel.errors import FaultError, InputError, ManywheelError
+from manywheel.findings import Finding
+from manywheel.jobs import chains, options
 
 if TYPE_CHECKING:
-    from manywheel.builder.options import BuildOptions, BuildReport
-    from manywheel.check.options import CheckOptions
-    from manywheel.check.report import CheckReport
-    from manywheel.config import Config
-    from manywheel.matrix import Build
-    from manywheel.preflight.options import PreflightOptions
-    from manywheel.preflight.report import PreflightReport
-    from manywheel.repair.options import RepairOptions
-    from manywheel.repair.report import RepairReport
+    from typing_extensions import Unpack
+
+__all__ = [
+    "CheckOptions",
+    "Finding",
+    "ManywheelError",
+    "PreflightOptions",
+    "RepairOptions",
+    "Report",
+    "check",
+    "matrix",
+    "preflight",
+    "repair",
+]
+
+StrPath = str | os.PathLike[str]
+Words = str | Sequence[str]
+Paths = StrPath | Sequence[StrPath]
 
 
 @dataclass(frozen=True)
-class RepairResult:
-    repair: RepairReport
-    preflight: PreflightReport | None = None
+class Report:
+    """What one job found about one wheel."""
+
+    input: Path
+    output: Path | None  # the repaired wheel
+    exit_code: int
+    findings: tuple[Finding, ...]
+    _document: Mapping[str, Any] = field(repr=False, compare=False)
 
     @property
-    def exit_code(self) -> int:
-        return self.preflight.exit_code if self.preflight else self.repair.exit_code
+    def ok(self) -> bool:
+        return self.exit_code == 0
 
-    def to_json(self) -> dict[str, object]:
-        tested = self.preflight and self.preflight.to_json()
-        return {**self.repair.to_json(), "exit_code": self.exit_code, "preflight": tested}
-
-
-def build(config: Config, build: Build, options: BuildOptions, *, progress: Progress = SILENT) -> BuildReport:
-    """The wheel gets the run's version and the variant's label, whatever the backend called it."""
-    from manywheel.archive.wheelname import WheelName
-    from manywheel.builder.job import build_wheel
-    from manywheel.repair.relabel import relabel
-
-    report = build_wheel(config, build, options, progress)
-    version = options.stamp.version or WheelName.parse(report.wheel.name).version.partition("+")[0]
-    labelled = f"{version}+{build.lane.variant}"
-    wheel = relabel(report.wheel, options.outdir, labelled, options.stamp.build_tag, progress)
-    report.wheel.unlink()
-    return replace(report, wheel=wheel)
+    def to_json(self) -> dict[str, Any]:
+        """This wheel's object in the command's `--json`."""
+        return copy.deepcopy(dict(self._document))
 
 
-def repair(
-    wheels: Sequence[Path],
-    options: RepairOptions,
-    *,
-    preflight: PreflightOptions | None = None,
-    progress: Progress = SILENT,
-) -> Iterator[RepairResult]:
-    from manywheel.repair.job import repair_wheels
-
-    for report in repair_wheels(wheels, options, progress):
-        if preflight and report.output and not options.dry_run:
-            from manywheel.preflight.job import preflight_wheel
-
-            # What was left to the user's machine on purpose is not borrowed.
-            allowing = replace(preflight, allow=(*preflight.allow, *options.exclude))
-            yield RepairResult(report, preflight_wheel(report.output, allowing, progress))
-        else:
-            yield RepairResult(report)
+class _Shared(TypedDict, total=False):
+    config: StrPath
+    limit: Mapping[str, int | str]
+    python: StrPath
+    sysroot: StrPath
 
 
-def check(
-    wheels: Sequence[Path], options: CheckOptions, *, progress: Progress = SILENT
-) -> Iterator[CheckReport]:
+class _Promises(_Shared, total=False):
+    cuda_arch: Words
+    rocm_arch: Words
+    max_size: str
+    exclude: Words
+    disable_isa_ext_check: bool
+    jobs: int
+
+
+class CheckOptions(_Promises, total=False):
+    ignore: Words
+
+
+class RepairOptions(_Promises, total=False):
+    wheel_dir: StrPath
+    dry_run: bool
+    preflight: bool
+    plat: str
+    only_plat: bool
+    no_update_tags: bool
+    allow_pure_python_wheel: bool
+    include: Paths
+    keep_name: Words
+    rename: Words
+    keep_copies: bool
+    lib_dir: str
+    lib_sdir: str
+    ldpaths: Paths
+    strip: bool
+    clear_execstack: bool
+    patcher: str
+    provider: Words
+    runtime: str
+    ptx: str
+    prune_archs: bool
+    local_version: str
+    build_tag: str
+    require: Words
+    drop_require: Words
+    zip_compression_level: int
+
+
+class PreflightOptions(_Shared, total=False):
+    imports: Words
+    skip_import: Words
+    timeout: float
+    allow: Words
+    split_sites: bool
+    installed: bool
+    from_index: str
+    installer: str
+    index_url: str
+    extra_index_url: Words
+    find_links: Paths
+    no_index: bool
+    pre: bool
+    smoke: Paths
+    smoke_timeout: float
+    pass_env: Words
+    expect_fail: Words
+    require_device: bool
+
+
+def repair(wheels: StrPath | Iterable[StrPath], **given: Unpack[RepairOptions]) -> list[Report]:
+    with _call("repair", RepairOptions, given) as flags:
+        config = options.optional_config(flags.get("config"))
+        then = options.for_preflight_after_repair(config, flags)
+        results = chains.repair(_paths(wheels), options.for_repair(config, flags), preflight=then)
+        return [_report(result.to_json()) for result in results]
+
+
+def check(wheels: StrPath | Iterable[StrPath], **given: Unpack[CheckOptions]) -> list[Report]:
     from manywheel.check.job import check_wheels
 
-    return check_wheels(wheels, options, progress)
+    with _call("check", CheckOptions, given) as flags:
+        chosen = options.for_check(options.optional_config(flags.get("config")), flags)
+        return [_report(report.to_json()) for report in check_wheels(_paths(wheels), chosen)]
 
 
-def preflight(
-    wheels: Sequence[Path | str], options: PreflightOptions, *, progress: Progress = SILENT
-) -> Iterator[PreflightReport]:
+def preflight(wheels: StrPath | Iterable[StrPath], **given: Unpack[PreflightOptions]) -> list[Report]:
     """With `installed` or `from_index`, a requirement such as "torch" may stand for a wheel."""
-    from manywheel.preflight.job import preflight_wheel
+    with _call("preflight", PreflightOptions, given) as flags:
+        chosen = options.for_preflight(options.optional_config(flags.get("config")), flags)
+        return [_report(report.to_json()) for report in chains.preflight(_wheels(wheels), chosen)]
 
-    files = [Path(wheel) for wheel in wheels]  # they may meet each other's requirements
-    return (preflight_wheel(wheel, options, progress, files) for wheel in dict.fromkeys(wheels))
+
+def matrix(config: StrPath | None = None) -> dict[str, Any]:
+    """The fields of `manywheel matrix --json`: `include` has a row for each wheel."""
+    from manywheel.matrix import plan
+
+    return _as_json(plan(options.required_config(config)).to_json())
+
+
+@contextmanager
+def _call(name: str, known: Any, given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the keywords as the command line would have parsed them."""
+    if unknown := given.keys() - known.__annotations__.keys():
+        raise TypeError(f"{name}() got an unexpected keyword argument {min(unknown)!r}")
+    flags = {key: _flag(key, value, known) for key, value in given.items() if value is not None}
+    raised = [f"{limit}={value}" for limit, value in flags.pop("limit", {}).items()]
+    try:
+        with limits.changed(limits.parse([os.environ.get(limits.VARIABLE, ""), *raised])):
+            yield flags
+    except OSError as problem:
+        raise FaultError.from_os_error(problem) from problem
+
+
+def _flag(key: str, value: Any, known: Any) -> Any:
+    if known.__annotations__[key].__forward_arg__ in ("Words", "Paths"):
+        return _texts(value)
+    if key == "wheel_dir":
+        return Path(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _texts(values: StrPath | Iterable[StrPath]) -> list[str]:
+    """One value stands for a list of one."""
+    return [os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values)]
+
+
+def _wheels(wheels: StrPath | Iterable[StrPath]) -> list[str]:
+    # A glob that matched nothing would otherwise pass every `all(report.ok ...)`.
+    if not (given := _texts(wheels)):
+        raise InputError.of("usage", "no wheel was given")
+    return given
+
+
+def _paths(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
+    return [Path(wheel) for wheel in _wheels(wheels)]
+
+
+def _report(fields: Mapping[str, Any]) -> Report:
+    document = _as_json(fields)
+    findings = [*document["findings"], *(document.get("preflight") or {}).get("findings", ())]
+    output = Path(document["output"]) if document.get("output") else None
+    found = tuple(Finding(**finding) for finding in findings)
+    return Report(Path(document["input"]), output, document["exit_code"], found, document)
+
+
+def _as_json(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(fields)))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from manywheel.errors import FaultError
 from manywheel.progress import INTERRUPTED
@@ -15,12 +16,14 @@ from manywheel.progress import INTERRUPTED
 Argument = str | os.PathLike[str]
 _OUTPUT_LINES_SHOWN = 30
 _STDERR = 2
+observers: list[Callable[[str], None]] = []  # each is told every command line
 
 
 def capture(
     command: Sequence[Argument], env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Run to the end, whatever the exit status."""
+    _announce(command)
     pipe = subprocess.PIPE
     try:
         child = subprocess.Popen(
@@ -36,6 +39,11 @@ def capture(
             child.wait()  # or it could still write into a folder that is being removed
             raise
     return subprocess.CompletedProcess(command, child.returncode, output, errors)
+
+
+def _announce(command: Sequence[Argument]) -> None:
+    for observer in observers:
+        observer(shlex.join(map(str, command)))
 
 
 def _output_of(child: subprocess.Popen[str]) -> tuple[str, str]:
@@ -74,6 +82,7 @@ def run_in_view(
     fix: str = "",
 ) -> None:
     """For long work. Its output is shown as it comes, on stderr, since stdout is for the result."""
+    _announce(command)
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=_STDERR, cwd=cwd, env=env, check=False)
     if done.returncode:
         raise FaultError.of(code, f"{what} {describe_exit(done.returncode)}; its output is above", fix=fix)

@@ -10,7 +10,6 @@ import pytest
 
 from manywheel import api, limits
 from manywheel.archive import zipformat as zf
-from manywheel.check.options import CheckOptions
 from manywheel.cli import COMMANDS, build_parser
 from manywheel.elf import dynamic as dt
 from manywheel.elf.image import BytesSource, DamagedElfError
@@ -183,13 +182,12 @@ def test_the_api_changes_limits_for_its_threads_too(project, wheel):
     project.files["p/big"] = bytes(3_000_000)
     wheel = project.wheel()
 
-    def refusals():
-        (report,) = api.check([wheel], CheckOptions(jobs=2))
+    def refusals(limit):
+        (report,) = api.check(wheel, jobs=2, limit=limit)
         return [finding.file for finding in report.findings if finding.code == "over-limit"]
 
-    with limits.changed({"elf-symbols": 2}):
-        assert refusals() == ["p/lib/liba.so"]
-    assert refusals() == []
+    assert refusals({"elf-symbols": 2}) == ["p/lib/liba.so"]
+    assert refusals({}) == []
 
 
 def test_a_library_of_zeros_passes(wheel):

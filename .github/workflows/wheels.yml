@@ -3,7 +3,7 @@ name: "saxpy wheels"
 on:
   push:
     branches: [main, master, nightly, "release/**"]
-    tags: ["v[0-9]*"]
+    tags: ["v[0-9]*", "[0-9]+.[0-9]*"]
   pull_request:
   workflow_dispatch:
     inputs:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder
 from packaging.requirements import InvalidRequirement
+from packaging.version import Version
 
 from manywheel import pythons
 from manywheel.archive.wheelname import WheelName
@@ -18,9 +19,9 @@ from manywheel.builder.variables import variables_of
 from manywheel.builder.workspace import Workspace
 from manywheel.catalog import runtimes
 from manywheel.catalog.variants import TORCH
-from manywheel.config import Config
+from manywheel.config import Config, version_file
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
-from manywheel.findings import Finding
+from manywheel.findings import Finding, warning
 from manywheel.matrix import Build
 from manywheel.progress import Progress
 from manywheel.versions import is_same_project
@@ -64,6 +65,7 @@ class _Job:
         with sccache.caching(launcher, workspace):
             wheel = self._call_backend()
         self._hold_to_the_matrix(WheelName.parse(wheel.name))
+        self._compare_versions(WheelName.parse(wheel.name))
         workspace.variables["MANYWHEEL_WHEEL"] = str(wheel)
         run_hook(self._config, "after_build", workspace.variables)
         workspace.hand_over()
@@ -111,6 +113,8 @@ class _Job:
         build_base = str(workspace.fresh("setuptools")).replace("%", "%%")
         extra_config.write_text(f"[build]\nbuild_base = {build_base}\n", encoding="utf-8")
         workspace.variables.setdefault("DIST_EXTRA_CONFIG", str(extra_config))
+        # So would CMake, from the GPU list in its cache.
+        workspace.variables.setdefault("SKBUILD_BUILD_DIR", str(workspace.fresh("cmake")))
 
         def runner(
             cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
@@ -121,6 +125,22 @@ class _Job:
         self._install(sorted(backend.get_requires_for_build("wheel", settings)))
         self._progress.stage("building")
         return Path(backend.build("wheel", workspace.fresh("wheel"), settings))
+
+    def _compare_versions(self, name: WheelName) -> None:
+        """A ref has been held to the source already, unless no version could be read there."""
+        decided = self._options.stamp.version
+        if not decided or Version(Version(decided).base_version) == Version(
+            Version(name.version).base_version
+        ):
+            return
+        cause = f"the project gives itself the version {name.version}, and this build is of {decided}"
+        if self._options.version is not None:
+            self._findings.append(
+                warning("version-mismatch", cause, fix="make the project read BUILD_VERSION")
+            )
+        elif version_file.locate(self._config) is None:
+            fix = "name the file that states it, as `release: {version_file: PATH}`"
+            raise FaultError.of("version-mismatch", cause, fix=fix)
 
     def _hold_to_the_matrix(self, name: WheelName) -> None:
         build = self._build

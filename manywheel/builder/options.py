@@ -13,6 +13,7 @@ from manywheel.matrix.stamp import Stamp
 @dataclass(frozen=True)
 class BuildOptions:
     stamp: Stamp = field(default_factory=Stamp)
+    version: str | None = None  # as typed, if the caller chose it and no ref did
     outdir: Path = Path("dist")
     python: str | None = None
     no_isolation: bool = False

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from manywheel.builder.survey import Survey, survey
 from manywheel.catalog import lanes
+from manywheel.catalog.variants import series
 from manywheel.config import spelling
 from manywheel.config.fields import BadValue
 from manywheel.errors import InputError
@@ -42,7 +43,7 @@ def starter_config(source: str, project: str | None) -> str:
         else "# install_from: git+https://HOST/manywheel@COMMIT",
         f"python: [{', '.join(_pythons(found))}]",
         *(["abi3: true"] if found.uses_limited_api else []),
-        *([f"torch: [{_newest_torch()}]"] if found.uses_torch else []),
+        *([f"torch: [{_torch(found)}]"] if found.uses_torch else []),
         "targets:",
         *(f"  - {target}" for target in _targets(found)),
         "build: {sccache: false} # true caches compilations, once sccache is installed",
@@ -52,7 +53,8 @@ def starter_config(source: str, project: str | None) -> str:
 
 def _pythons(found: Survey) -> list[str]:
     catalog = lanes.load()
-    usual = [python for python in catalog.pythons if not python.endswith("t")]
+    torch = catalog.torch.get(series(_torch(found))) if found.uses_torch else None
+    usual = [python for python in (torch or catalog).pythons if not python.endswith("t")]
     # Any release of that series will do: >=3.10.2 does not rule out 3.10.
     fitting = [python for python in usual if any(f"{python}.{n}" in found.requires_python for n in (0, 99))]
     if not fitting:
@@ -61,8 +63,13 @@ def _pythons(found: Survey) -> list[str]:
     return fitting
 
 
-def _newest_torch() -> str:
-    return max(lanes.load().torch, key=Version)
+def _torch(found: Survey) -> str:
+    """The newest that the project allows, with its patch number if the project names one."""
+    for specifier in found.requires_torch:
+        if specifier.operator == "==" and re.fullmatch(r"\d+\.\d+(\.\d+|\.\*)?", specifier.version):
+            return specifier.version.removesuffix(".*")
+    known = sorted(lanes.load().torch, key=Version, reverse=True)
+    return next((v for v in known if any(f"{v}.{n}" in found.requires_torch for n in (0, 99))), known[0])
 
 
 def _targets(found: Survey) -> list[str]:
@@ -70,7 +77,9 @@ def _targets(found: Survey) -> list[str]:
     catalog = lanes.load()
     targets = []
     for accelerator in (catalog.accelerators[name] for name in found.accelerators):
-        usual = catalog.torch[_newest_torch()].variants
+        usual = catalog.torch.get(
+            series(_torch(found)), catalog.torch[max(catalog.torch, key=Version)]
+        ).variants
         versions = [version for version in accelerator.toolkits if accelerator.label(version) in usual]
         oldest_of_each_major = {version.partition(".")[0]: version for version in reversed(versions)}
         listed = f", version: [{', '.join(reversed(oldest_of_each_major.values()))}]" * accelerator.versioned

@@ -6,14 +6,17 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from manywheel.catalog.variants import TORCH
 from manywheel.errors import InputError
+from manywheel.inventory import parse_requirement
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -30,11 +33,18 @@ _NOT_ITS_OWN = (
     "external",
     "node_modules",
     "examples",
+    "doc",
+    "docs",
+    "test",
+    "tests",
+    "benchmarks",
+    "samples",
 )
 _SUFFIXES = {".cu": "cuda", ".hip": "rocm", ".sycl": "xpu"}
 _WORDS = {"cuda": r"CUDAExtension|LANGUAGES[^)\n]*\bCUDA\b|enable_language\(CUDA", "xpu": "SyclExtension"}
 _USES_TORCH = r"torch\.utils(\.| import )cpp_extension|find_package\(Torch"
-_LIMITED_API = r"""py[_-]limited[_-]api["']?\s*[=:]\s*["']?(True|cp3)|py-api\s*=\s*["'](cp|py)3|["/]abi3"""
+# The wheel's tag is what counts: Extension(py_limited_api=True) alone does not set it.
+_LIMITED_API = r"""py[_-]limited[_-]api["']?\s*[=:]\s*f?["']?cp3|py-api\s*=\s*["'](cp|py)3|["/]abi3"""
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,7 @@ class Survey:
     requires_python: SpecifierSet
     accelerators: tuple[str, ...]  # those that it has code for
     uses_torch: bool
+    requires_torch: SpecifierSet
     uses_limited_api: bool
 
 
@@ -55,9 +66,11 @@ def survey(source: Path) -> Survey:
         pyproject = tomllib.loads(texts["pyproject.toml"])
     except tomllib.TOMLDecodeError as problem:
         raise InputError.of("bad-project", str(problem), file=str(source / "pyproject.toml")) from problem
-    project, everything = _table(pyproject, "project"), "\n".join(texts.values())
+    project = _table(pyproject, "project")
+    everything = re.sub(r"(?m)(^|\s)#.*", "", "\n".join(texts.values()))
     name = project.get("name") or _table(pyproject, "tool", "poetry").get("name") or _setting(texts, "name")
-    build_requires = map(str, _table(pyproject, "build-system").get("requires", ()))
+    build_torch = _torch_among(_table(pyproject, "build-system").get("requires", ()))
+    torch = [*build_torch, *_torch_among(project.get("dependencies", ()))]
     accelerators = {_SUFFIXES[suffix] for suffix in _suffixes(source) if suffix in _SUFFIXES}
     accelerators |= {name for name, words in _WORDS.items() if re.search(words, everything)}
     return Survey(
@@ -66,10 +79,15 @@ def survey(source: Path) -> Survey:
             str(project.get("requires-python") or _setting(texts, "python_requires"))
         ),
         accelerators=tuple(sorted(accelerators)),
-        uses_torch=bool(re.search(_USES_TORCH, everything))
-        or any(re.match(r"torch(?![\w.-])", text) for text in build_requires),
+        uses_torch=bool(build_torch or re.search(_USES_TORCH, everything)),
+        requires_torch=SpecifierSet(",".join(str(requirement.specifier) for requirement in torch)),
         uses_limited_api=bool(re.search(_LIMITED_API, everything)),
     )
+
+
+def _torch_among(texts: Iterable[object]) -> list[Requirement]:
+    parsed = (parse_requirement(str(text)) for text in texts)
+    return [requirement for requirement in parsed if requirement and requirement.name.lower() == TORCH]
 
 
 def _text(path: Path) -> str:

@@ -13,11 +13,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from manywheel import __version__, limits
 from manywheel.cli import output, signals
 from manywheel.errors import FaultError, InputError, ManywheelError
+from manywheel.masking import masked
 
 COMMANDS = {
     "repair": "write a wheel that loads with no environment set up",
@@ -38,7 +39,7 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError.of("usage", message, fix=f"see `{self.prog} --help`")
+        raise InputError.of("usage", masked(message), fix=f"see `{self.prog} --help`")
 
 
 def build_parser(command: str | None) -> argparse.ArgumentParser:
@@ -56,19 +57,29 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
             module = importlib.import_module(f"manywheel.cli.{name}")
             module.configure(subparser)
             subparser.add_argument("--json", action="store_true", help="print one JSON document instead")
-            _add_limit_flag(subparser, "limit")
+            _add_common_flags(subparser)
             subparser.set_defaults(run=module.run)
     return parser
 
 
-def _add_limit_flag(parser: argparse.ArgumentParser, dest: str) -> None:
-    """A sub-command gets a list of its own, since its values would replace those before it."""
+def _add_common_flags(parser: argparse.ArgumentParser, is_nested: bool = False) -> None:
+    """They work on either side of a sub-command, whose own defaults must not replace what came before it."""
+    switch: dict[str, Any] = {"action": "store_true", "default": argparse.SUPPRESS if is_nested else False}
+    add = parser.add_argument
+    add("-q", "--quiet", **switch, help="show no progress and no notes")
+    add("-v", "--verbose", **switch, help="fold no list, and show each program that is run")
     summary = f"raise a limit on input; also {limits.VARIABLE}"
-    parser.add_argument("--limit", dest=dest, action="append", metavar="NAME=VALUE", help=summary)
+    add(
+        "--limit",
+        dest="nested_limit" if is_nested else "limit",
+        action="append",
+        metavar="NAME=VALUE",
+        help=summary,
+    )
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for nested in dict.fromkeys(action.choices.values()):
-                _add_limit_flag(nested, "nested_limit")
+                _add_common_flags(nested, is_nested=True)
 
 
 def _limits(arguments: argparse.Namespace) -> dict[str, int]:
@@ -87,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # and need no last collection
     try:
         arguments = build_parser(command).parse_args(words)
-        with limits.changed(_limits(arguments)):
+        with limits.changed(_limits(arguments)), output.verbosity(arguments.quiet, arguments.verbose):
             exit_code: int = arguments.run(arguments)
         sys.stdout.flush()
         return exit_code

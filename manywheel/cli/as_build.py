@@ -9,6 +9,7 @@ from typing import Any
 
 from manywheel import matrix, pythons
 from manywheel.builder.workspace import handed_over
+from manywheel.catalog.variants import TORCH, series
 from manywheel.config import Config
 from manywheel.config.targets import TARGET_SECTIONS
 from manywheel.matrix import Build, Lane
@@ -35,6 +36,9 @@ def narrowed(config: Config, arguments: argparse.Namespace) -> Config:
             arguments.python = pythons.find(python, arguments.python)
     else:
         _fill_in(lane.build_for(python), arguments)
+    if arguments.command == "repair" and lane.torch:  # the label promises it, whatever the wheel links
+        required = arguments.require or sections["repair"].get("require", ())
+        arguments.require = [*required, f"{TORCH}=={series(lane.torch)}.*"]
     return replace(config, **sections)
 
 

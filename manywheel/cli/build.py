@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from manywheel.cli import env, output, settings
+from manywheel.cli import env, output
 from manywheel.errors import ManywheelError
 from manywheel.findings import Finding
 
@@ -29,13 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel import api
     from manywheel.builder.options import BuildOptions
+    from manywheel.jobs import chains, options
 
     config, build, stamp = env.chosen_build(arguments)
-    given = settings.merged(BuildOptions, build.lane.options(config, "build"), vars(arguments))
+    given = options.merged(BuildOptions, build.lane.options(config, "build"), vars(arguments))
     try:
-        report = api.build(config, build, BuildOptions(stamp=stamp, **given))
+        report = chains.build(config, build, BuildOptions(stamp=stamp, **given))
     except ManywheelError as problem:
         _annotate(problem.findings)
         raise

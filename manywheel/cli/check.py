@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.cli import actions, output, settings
 from manywheel.cli.meter import meter
+from manywheel.jobs.options import for_check
 from manywheel.sizes import size_text
 
 if TYPE_CHECKING:
@@ -49,29 +49,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="allow code for x86-64-v2 and above",
     )
     add("-j", "--jobs", type=int, metavar="N", help="threads; default: all usable cores")
-    add("-q", "--quiet", action="store_true", help="show no progress")
     settings.add_config_flag(parser)
     settings.add_build_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel import api
-    from manywheel.check.job import unmatched_patterns
-    from manywheel.check.options import CheckOptions
+    from manywheel.check.job import check_wheels, unmatched_patterns
     from manywheel.cores import share_one_heap
 
     share_one_heap()
-    config = settings.optional_config(arguments)
-    # What a project promises when it repairs, it promises when it checks.
-    sources = (*((config.repair, config.check) if config else ()), {"variables": os.environ}, vars(arguments))
-    values = settings.merged(CheckOptions, *sources)
-    # One more finding to ignore does not bring back those that the project has settled.
-    settled = settings.merged(CheckOptions, config.check).get("ignore", ()) if config else ()
-    values["ignore"] = tuple(dict.fromkeys([*settled, *(arguments.ignore or ())]))
-    options = CheckOptions(catalog=settings.catalog_of(config), **values)
+    options = for_check(settings.optional_config(arguments), vars(arguments))
     reports = []
     with meter(arguments.quiet) as progress:
-        for report in api.check(arguments.wheels, options, progress=progress):
+        for report in check_wheels(arguments.wheels, options, progress):
             reports.append(report)
             _show(report, arguments.json)
             actions.report(report.input.name, _verdict(report), report.findings, _gpu_table(report))

@@ -8,6 +8,7 @@ import sys
 
 from manywheel.cli import output, settings
 from manywheel.errors import FaultError
+from manywheel.jobs import options
 
 _EXAMPLES = """\
 examples:
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     from manywheel.builder.starter import SCHEMA_FILE, starter_config
     from manywheel.config import schema
 
-    path = settings.config_path(arguments)
+    path = options.config_path(arguments.config)
     if path.exists() and not (arguments.force or arguments.dry_run):
         fix = "edit it, or replace it with --force"
         raise FaultError.of("config-exists", "exists already", file=str(path), fix=fix)
@@ -47,7 +48,10 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         builds = matrix.plan(config.load(path)).builds
         here = (platform.machine(), f"{sys.version_info.major}.{sys.version_info.minor}")
-        first = next((b for b in builds for python in b.serves if (b.lane.arch, python) == here), builds[0])
+        # The newest toolkit first: it is the likeliest to be here, or to come as wheels.
+        first = next(
+            (b for b in reversed(builds) for python in b.serves if (b.lane.arch, python) == here), builds[0]
+        )
         output.say(f"wrote {path}, which gives {output.count(len(builds), 'wheel')}. Next:")
         for command in ("workflows", f"build {first.name}", "repair dist/*.whl --preflight"):
             output.say(f"  manywheel {command}")

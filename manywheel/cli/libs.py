@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from manywheel.cli import output, settings
 from manywheel.errors import InputError
+from manywheel.jobs.options import catalog_of
 
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog, Library, Runtime
@@ -30,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.catalog import runtimes
 
-    catalog = settings.catalog_of(settings.optional_config(arguments))
+    catalog = catalog_of(settings.optional_config(arguments))
     version = arguments.version
     if arguments.path and arguments.runtime is None:
         selected = []

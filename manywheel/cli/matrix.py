@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="test-infra is for PyTorch's domain libraries",
     )
     add("--channel", choices=("nightly", "test", "release"), default="nightly", help="for test-infra")
-    add("--arch", choices=("x86_64", "aarch64"), help="for test-infra; default: both")
+    add("--arch", help="list only this CPU architecture")
     add("--schema", action="store_true", help="print the config's JSON Schema instead")
     settings.add_config_flag(parser)
 
@@ -48,12 +48,12 @@ def run(arguments: argparse.Namespace) -> int:
     planned = matrix.plan(config)
     if arguments.only:
         planned = selection.named(planned, arguments.only)
+    if arguments.arch:
+        planned = selection.named(planned, [f"*-{arguments.arch}"])
     if arguments.pull_request:
         planned = selection.for_pull_request(planned, config)
     if arguments.format == "test-infra":
-        print(
-            json.dumps({"include": domain_libraries.rows(planned, config, arguments.channel, arguments.arch)})
-        )
+        print(json.dumps({"include": domain_libraries.rows(planned, config, arguments.channel)}))
     elif arguments.json or arguments.format == "json":
         output.print_json("matrix", 0, **planned.to_json())
     else:

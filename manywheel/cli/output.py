@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from manywheel.findings import Finding
+from manywheel.masking import masked
 
 JSON_FORMAT_VERSION = 1
 _FINDINGS_SHOWN_PER_CODE = 8
@@ -18,6 +20,31 @@ _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
 # Control characters, and the two markers by which a line of a GitHub Actions log becomes a command.
 _UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|(?<=#)#(?=\[)")
 _COMMAND_MARKER = re.compile(r"^(\s*):(?=:)")
+
+
+class _Verbosity:
+    quiet = False
+    verbose = False
+
+
+@contextlib.contextmanager
+def verbosity(quiet: bool, verbose: bool) -> Iterator[None]:
+    before = _Verbosity.quiet, _Verbosity.verbose
+    _Verbosity.quiet, _Verbosity.verbose = quiet, verbose
+    if verbose:
+        from manywheel import process  # subprocess is slow to import
+
+        process.observers.append(_show_command)
+    try:
+        yield
+    finally:
+        _Verbosity.quiet, _Verbosity.verbose = before
+        if verbose:
+            process.observers.remove(_show_command)
+
+
+def _show_command(line: str) -> None:
+    say(f"+ {masked(line)}", sys.stderr)
 
 
 def tolerate_any_encoding() -> None:
@@ -70,10 +97,11 @@ def print_findings(findings: Iterable[Finding], subject: str = "") -> None:
 
     `subject` is named in the findings that have no file of their own.
     """
-    for group in grouped(findings):
+    for group in grouped(f for f in findings if f.severity != "note" or not _Verbosity.quiet):
         severity, code = group[0].severity, group[0].code
         # Each mistake in a call or a config needs its own correction, so none is folded away.
-        shown = group if code.startswith(("config", "usage")) else group[:_FINDINGS_SHOWN_PER_CODE]
+        is_whole = _Verbosity.verbose or code.startswith(("config", "usage"))
+        shown = group if is_whole else group[:_FINDINGS_SHOWN_PER_CODE]
         label = _coloured(f"{severity}[{code}]", _COLOURS[severity])
         for finding, following in zip(shown, [*shown[1:], None], strict=True):
             first, *rest = finding.cause.split("\n")
@@ -84,7 +112,7 @@ def print_findings(findings: Iterable[Finding], subject: str = "") -> None:
             if finding.fix and not (following and following.fix == finding.fix):
                 say(f"    fix: {finding.fix}", sys.stderr)
         if len(group) > len(shown):
-            say(f"    and {len(group) - len(shown)} more of this kind; --json lists them all", sys.stderr)
+            say(f"    and {len(group) - len(shown)} more of this kind; -v lists them all", sys.stderr)
 
 
 def _coloured(text: str, colour: str) -> str:

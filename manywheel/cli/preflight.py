@@ -5,16 +5,15 @@ from __future__ import annotations
 import argparse
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output, settings
 from manywheel.cli.meter import meter
+from manywheel.jobs.options import for_preflight
 
 if TYPE_CHECKING:
-    from manywheel.config import Config
     from manywheel.preflight.observation import Observation
-    from manywheel.preflight.options import PreflightOptions
     from manywheel.preflight.origins import LoadedLibrary
     from manywheel.preflight.report import PreflightReport
     from manywheel.preflight.system import System
@@ -46,8 +45,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--sysroot", metavar="DIR", help="another architecture's Python and libraries, to run under qemu-user"
     )
-    add("-v", "--verbose", action="store_true", help="list every import and library")
-    add("-q", "--quiet", action="store_true", help="show no progress")
     settings.add_config_flag(parser)
     settings.add_build_flag(parser)
 
@@ -71,29 +68,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--require-device", **switch, help="fail without a device of the wheel's variant")
 
 
-def options_from(config: Config | None, flags: Mapping[str, Any]) -> PreflightOptions:
-    from manywheel.preflight.options import PreflightOptions
-
-    section = dict(config.preflight) if config else {}
-    section["imports"] = section.pop("import", None)
-    if flags.get("require_device"):
-        scripts: list[Any] = [section.get("smoke", ()), section.get("device_smoke", ())]
-        section["smoke"] = (*scripts[0], *scripts[1])
-    if config:  # what repair leaves to the user's machine is not borrowed
-        listed: list[Any] = [section.get("allow", ()), config.repair.get("exclude", ())]
-        section["allow"] = (*listed[0], *listed[1])
-    return PreflightOptions(
-        catalog=settings.catalog_of(config), **settings.merged(PreflightOptions, section, flags)
-    )
-
-
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel import api
+    from manywheel.jobs import chains
 
-    options = options_from(settings.optional_config(arguments), vars(arguments))
+    options = for_preflight(settings.optional_config(arguments), vars(arguments))
     reports = []
     with meter(arguments.quiet) as progress:
-        for report in api.preflight(arguments.wheels, options, progress=progress):
+        for report in chains.preflight(arguments.wheels, options, progress=progress):
             reports.append(report)
             show(report, arguments.json, arguments.verbose)
     exit_code = output.worst(report.exit_code for report in reports)

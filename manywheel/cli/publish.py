@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.cli import release_index, settings
 from manywheel.cli.meter import meter
+from manywheel.jobs.options import for_check
 
 if TYPE_CHECKING:
-    from manywheel.catalog.runtimes import Catalog
     from manywheel.check.options import CheckOptions
     from manywheel.config import Config
     from manywheel.matrix import Build
@@ -33,7 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--channel", choices=release_index.CHANNELS, help="default: nightly for a dev version, else test")
     add("--variant", help="default: the wheel's local label, or cpu if it has none")
     add("--only", action="append", metavar="GLOB", help="expect only the builds with these names")
-    add("-q", "--quiet", action="store_true", help="show no progress")
     add = parser.add_argument_group("passed on to check").add_argument
     add("--max-size", metavar="SIZE", help="refuse a wheel that is larger, as in 850MB")
     add("--exclude", action="append", metavar="GLOB", help="a library that users are meant to supply")
@@ -52,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         variant="" if arguments.variant is None else require_variant(arguments.variant),
         matrix=release_index.matrix_of(config),
         only=tuple(arguments.only or ()),
-        check_options=partial(_check_options, arguments, config, settings.catalog_of(config)),
+        check_options=partial(_check_options, arguments, config),
         dry_run=arguments.dry_run,
     )
     site = release_index.open_site(arguments, config)
@@ -61,17 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
     return release_index.report("publish", arguments, site, plan)
 
 
-def _check_options(
-    arguments: argparse.Namespace, config: Config | None, catalog: Catalog, build: Build | None
-) -> CheckOptions:
+def _check_options(arguments: argparse.Namespace, config: Config | None, build: Build | None) -> CheckOptions:
     """Those of `check --build`, so that a wheel which passed there passes here."""
-    from manywheel.check.options import CheckOptions
-
-    sources = [config.repair, config.check, config.publish] if config else []
     if config and build:
-        sections = (build.lane.options(config, name) for name in ("repair", "check"))
-        sources = [*sections, build.check_options, config.publish]
-    settled = settings.merged(CheckOptions, *sources).get("ignore", ())
-    values = settings.merged(CheckOptions, *sources, {"variables": os.environ}, vars(arguments))
-    values["ignore"] = tuple(dict.fromkeys([*settled, *(arguments.ignore or ())]))
-    return CheckOptions(catalog=catalog, **values)
+        repair, check = (build.lane.options(config, name) for name in ("repair", "check"))
+        config = replace(config, repair=repair, check={**check, **build.check_options})
+    return for_check(config and replace(config, check={**config.check, **config.publish}), vars(arguments))

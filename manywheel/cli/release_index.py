@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from manywheel.cli import output, settings
 from manywheel.cli.meter import meter
 from manywheel.errors import InputError
+from manywheel.jobs.options import merged
 
 if TYPE_CHECKING:
     from manywheel.config import Config
@@ -45,7 +46,6 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
         action="store_true",
         help="with no matrix: allow fewer wheels than the candidate before",
     )
-    add("-q", "--quiet", action="store_true", help="show no progress")
 
     add = command("yank", "make installers pass over a version unless it is pinned", _yank).add_argument
     add("version", metavar="VERSION")
@@ -171,7 +171,7 @@ def _yank(arguments: argparse.Namespace) -> int:
     if arguments.undo and arguments.reason:
         raise InputError.of("usage", "--undo takes no --reason")
     _, site, project = _open(arguments)
-    options = YankOptions(**settings.merged(YankOptions, vars(arguments)))
+    options = YankOptions(**merged(YankOptions, vars(arguments)))
     return report("release", arguments, site, yank(site, project, version, options))
 
 
@@ -182,5 +182,5 @@ def _prune(arguments: argparse.Namespace) -> int:
     # A limit on the command line is the whole rule: the config's other limit would keep more than it says.
     has_limit = arguments.keep_days is not None or arguments.keep_count is not None
     configured = config.publish if config and not has_limit else {}
-    options = PruneOptions(**settings.merged(PruneOptions, configured, vars(arguments)))
+    options = PruneOptions(**merged(PruneOptions, configured, vars(arguments)))
     return report("release", arguments, site, prune(site, project, options))

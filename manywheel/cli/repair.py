@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output, settings
 from manywheel.cli import preflight as preflight_command
 from manywheel.cli.meter import meter
-from manywheel.errors import InputError
+from manywheel.jobs.options import folders, for_preflight_after_repair, for_repair
 from manywheel.sizes import size_text
 
 if TYPE_CHECKING:
@@ -37,7 +36,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--preflight", **switch, help="then install the result and import it with nothing set")
     add("--python", metavar="EXE", help="the environment that holds provider wheels, and runs --preflight")
     add("-j", "--jobs", type=int, metavar="N", help="threads; default: all usable cores")
-    add("-q", "--quiet", **switch, help="show no progress")
     settings.add_config_flag(parser)
     settings.add_build_flag(parser)
 
@@ -61,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--keep-copies", **switch, help="leave a library's second names as full copies, to link against")
     add("--lib-dir", metavar="PATH", help="the wheel's folder for bundled libraries; default: NAME.libs")
     add("-L", "--lib-sdir", metavar="SUFFIX", help="bundle into NAME followed by this")
-    add("--ldpaths", type=_folders, metavar="DIR:DIR", help="search these instead of the system's folders")
+    add("--ldpaths", type=folders, metavar="DIR:DIR", help="search these instead of the system's folders")
     add("--sysroot", metavar="DIR", help="the root of another architecture's libraries")
     add("--strip", **switch, help="remove symbol tables and debug information")
     add("--clear-execstack", **switch, help="stop libraries from asking for an executable stack")
@@ -94,19 +92,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel import api
     from manywheel.cores import share_one_heap
-    from manywheel.repair.options import RepairOptions
+    from manywheel.jobs import chains
 
     share_one_heap()
     config = settings.optional_config(arguments)
-    sources = (config.repair if config else {}, _variables(), vars(arguments))
-    options = RepairOptions(catalog=settings.catalog_of(config), **settings.merged(RepairOptions, *sources))
-    shared_flags = {"python": arguments.python, "sysroot": arguments.sysroot}
-    preflight = preflight_command.options_from(config, shared_flags) if arguments.preflight else None
+    options = for_repair(config, vars(arguments))
+    preflight = for_preflight_after_repair(config, vars(arguments))
     results = []
     with meter(arguments.quiet) as progress:
-        for result in api.repair(arguments.wheels, options, preflight=preflight, progress=progress):
+        for result in chains.repair(arguments.wheels, options, preflight=preflight, progress=progress):
             results.append(result)
             _show(result.repair, arguments.json)
             if result.preflight:
@@ -115,30 +110,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         output.print_json("repair", exit_code, dry_run=options.dry_run, wheels=[r.to_json() for r in results])
     return exit_code
-
-
-def _variables() -> dict[str, object]:
-    return {
-        "plat": os.environ.get("AUDITWHEEL_PLAT") or None,
-        "patcher": os.environ.get("AUDITWHEEL_PATCHER") or None,
-        "zip_compression_level": _integer("AUDITWHEEL_ZIP_COMPRESSION_LEVEL"),
-        "source_date_epoch": _integer("SOURCE_DATE_EPOCH"),
-        "variables": os.environ,
-        "library_path": _folders(os.environ.get("AUDITWHEEL_LD_LIBRARY_PATH", "")),
-        "ld_library_path": _folders(os.environ.get("LD_LIBRARY_PATH", "")),
-    }
-
-
-def _integer(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
-    try:
-        return int(text) if text else None
-    except ValueError:
-        raise InputError.of("usage", f"{variable} must be a whole number, not {text}") from None
-
-
-def _folders(path: str) -> tuple[str, ...]:
-    return tuple(filter(None, path.split(":")))
 
 
 def _show(report: RepairReport, findings_only: bool) -> None:

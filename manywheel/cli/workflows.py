@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from manywheel.cli import output, settings
 from manywheel.errors import FaultError
+from manywheel.findings import warning
 
 _EXAMPLES = """\
 examples:
@@ -35,12 +37,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from manywheel import workflows
 
-    plan = workflows.plan(settings.required_config(arguments), update_actions=arguments.update_actions)
+    config = settings.required_config(arguments)
+    plan = workflows.plan(config, update_actions=arguments.update_actions)
     writes = not (arguments.check or arguments.dry_run)
     if writes:
         workflows.apply(plan)
     drift = plan.drift() if arguments.check else []
     findings = [*plan.findings, *drift]
+    if not Path(config.source).is_dir():
+        findings.append(
+            warning("config-value", f"source: there is no folder {config.source}", file=str(config.path))
+        )
     exit_code = FaultError.exit_code if drift else 0
     if arguments.json:
         output.print_json(

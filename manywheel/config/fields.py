@@ -28,7 +28,7 @@ class BadValue(Exception):
 
 
 def suggest(word: str, known: Collection[str]) -> str:
-    nearest = difflib.get_close_matches(word, known, n=1)
+    nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.7 if len(word) < 4 else 0.6)
     return f"did you mean `{nearest[0]}`?" if nearest else f"use one of: {', '.join(known)}"
 
 
@@ -160,6 +160,8 @@ class Field:
             key = typed if known is None else typed.lower().replace("-", "_")
             if known is not None and key not in known:
                 fix = "put a space after the colon" if ":" in key else suggest(key, known)
+                if self.node.flow_style and is_null(node) and ":" not in key:
+                    fix = "inside braces, a list needs brackets: [a, b]"
                 key_field.refuse(f"unknown key `{typed}`", fix, "config-unknown-key")
             elif key in entries:
                 cause = f"`{typed}` is already set on line {lines[key]}"

@@ -48,6 +48,8 @@ def read_env(section: Field) -> Mapping[str, str]:
         if gpu_keys.get(name):
             field.refuse("would hide the GPU list from `check`", f"set `{gpu_keys[name]}` on the target")
         variables[name] = field.verbatim()
+        if re.search(rf"\$\{{?{re.escape(name)}\b", variables[name]):
+            field.refuse(f"${name} would not be expanded", "write the whole value")
     return variables
 
 

@@ -101,7 +101,7 @@ def _top_level() -> Schema:
         "abi3": _FLAG,
         "targets": _one_or_more(_ref("target")),
         "exclude": _ref("rules"),
-        "pull_request": {"anyOf": [{"enum": ["all", "none"]}, _ref("rules")]},
+        "pull_request": {"anyOf": [{"enum": ["all", "none", True, False]}, _ref("rules")]},
         "runners": lists(jobs.runner_names()),
         "env": _free(_TEXT_OR_NOTHING),
         "secrets": _ref("list"),

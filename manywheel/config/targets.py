@@ -88,8 +88,10 @@ def _versions(
 def read_pull_request(section: Field) -> tuple[Rule, ...]:
     """Rules, or the words `all` and `none`."""
     word = section.node.value.strip().lower() if section.is_scalar else ""
-    if word in ("all", "none"):
-        return (Rule(section.line, {}),) if word == "all" else ()
+    if word in ("all", "true"):
+        return (Rule(section.line, {}),)
+    if word in ("none", "false"):
+        return ()
     return tuple(map(read_rule, section.required_items()))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -10,11 +12,19 @@ from packaging.version import InvalidVersion, Version
 from manywheel.config.model import Config
 from manywheel.errors import InputError
 
-USUAL_FILES = ("pyproject.toml", "version.txt", "VERSION", "setup.cfg", "setup.py")
+SETTINGS_FILES = ("pyproject.toml", "setup.cfg")
 _VERSION = r"(?P<version>\d[\w.!+-]*)"
 _WHOLE_FILE = re.compile(rf"\A\ufeff?\s*v?{_VERSION}\s*\Z")
 _NAME = r"(?:__version__|version|VERSION)(?: *: *str)?"
 _ASSIGNMENT = re.compile(rf"""(?:^|[(,\ufeff])[ \t]*{_NAME}[ \t]*=[ \t]*["']?{_VERSION}""", re.MULTILINE)
+_PROJECT_CALL = re.compile(
+    rf"""^\s*project\s*\([^)]*?\bversion[\s:]+["']?{_VERSION}""", re.MULTILINE | re.IGNORECASE
+)
+# How setuptools, hatch and scikit-build-core say which file has it.
+_ATTRIBUTE = re.compile(r"""^version\s*=\s*\{?\s*attr\s*[=:]\s*["']?([\w.]+)\.\w+""", re.MULTILINE)
+_FILE = re.compile(
+    r"""version(?:\][^\[]*?^|\.|\s*=\s*\{\s*)(?:path|input|file)\s*=\s*["']([^"']+)""", re.MULTILINE
+)
 # Other tables of these files have versions of their own, such as a tool's or a dependency's.
 _TABLES = {".toml": r"project|tool\.poetry|package|workspace\.package", ".cfg": "metadata"}
 
@@ -23,8 +33,22 @@ def locate(config: Config, root: Path = Path()) -> Path | None:
     """None if the version comes from somewhere else, such as git tags."""
     if config.release.version_file:
         return root / config.release.version_file
-    candidates = (root / config.source / name for name in USUAL_FILES)
-    return next((path for path in candidates if path.is_file() and find(_text(path), path.name)), None)
+    settings = (root / config.source / name for name in SETTINGS_FILES)
+    paths = (root / name for name in candidates(config, [_text(path) for path in settings if path.is_file()]))
+    return next((path for path in paths if path.is_file() and find(_text(path), path.name)), None)
+
+
+def candidates(config: Config, settings_texts: Iterable[str]) -> list[str]:
+    """The files that may state it, likeliest first, given the texts of the project's SETTINGS_FILES."""
+    settings = "\n".join(settings_texts)
+    names = ["pyproject.toml", *_FILE.findall(settings)]
+    for module in (name.replace(".", "/") for name in _ATTRIBUTE.findall(settings)):
+        names += (f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py"))
+    names += ("version.txt", "VERSION", "setup.cfg", "setup.py")
+    if not re.search("setuptools.scm|hatch.vcs|versioneer", settings):  # with these, tags have the say
+        names += ("meson.build", "Cargo.toml", "CMakeLists.txt")
+    paths = (posixpath.normpath(posixpath.join(config.source, name)) for name in names)
+    return [path for path in paths if not path.startswith(("/", "../"))]
 
 
 def read(path: Path) -> Version:
@@ -45,7 +69,8 @@ def find(text: str, name: str) -> re.Match[str] | None:
     if tables := _TABLES.get(Path(name).suffix):
         table = rf"^\ufeff?[ \t]*\[(?:{tables})\].*?(?=^[ \t]*\[|\Z)"
         spans = [found.span() for found in re.finditer(table, text, re.MULTILINE | re.DOTALL)]
-    matches = [_WHOLE_FILE.match(text), *(m for span in spans for m in _ASSIGNMENT.finditer(text, *span))]
+    pattern = _PROJECT_CALL if Path(name).name in ("meson.build", "CMakeLists.txt") else _ASSIGNMENT
+    matches = [_WHOLE_FILE.match(text), *(m for span in spans for m in pattern.finditer(text, *span))]
     return next((match for match in matches if match and _is_version(match["version"])), None)
 
 

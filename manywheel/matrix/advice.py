@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from manywheel.catalog import lanes
+from manywheel.catalog import gpus, lanes
 from manywheel.config import Config
 from manywheel.config.jobs import PUBLISHER
+from manywheel.device.gpus import capability, parse_cuda_archs
 from manywheel.findings import Finding, warning
 from manywheel.matrix.model import DeviceTest, Dropped, Group, Lane
 from manywheel.matrix.selection import matches
@@ -41,7 +42,27 @@ def idle_settings(
     used = {lane.arch for lane in built} | {catalog.device_runner_key(g.accelerator, g.arch) for g in groups}
     for name in sorted(config.runners.keys() - used - ({PUBLISHER} if config.publish else set())):
         yield unused(f"nothing runs on the {name} runner", fix="add a target, or remove the runner")
+    for lane in built:
+        yield from _doubts(lane, catalog, str(config.path))
     runners = [*config.runners.values(), *(target.runner + target.test_runner for target in config.targets)]
     for label in (label for labels in runners for label in labels if label.endswith("-latest")):
         cause, fix = f"the runner {label} changes without notice", "name a version, such as ubuntu-24.04"
         yield warning("config-floating-runner", cause, file=str(config.path), fix=fix)
+
+
+def _doubts(lane: Lane, catalog: lanes.Catalog, place: str) -> Iterator[Finding]:
+    named = [arch for arch in catalog.architectures if arch in lane.image]
+    if named and lane.arch not in named:
+        cause = f"the image {lane.image} seems to be for {named[0]}, and builds {lane.name}"
+        yield warning("config-value", cause, file=place, fix="write {arch} in its name")
+    if lane.accelerator.has_ptx and lane.version in lane.accelerator.toolkits:
+        # Boards that share no toolkit with servers are not listed, but the compiler still knows them.
+        known = [
+            arch.gpu
+            for cpu in ("x86_64", "aarch64")
+            for arch in parse_cuda_archs(gpus.cuda_gpus(lane.version, cpu))
+        ]
+        for arch in parse_cuda_archs(lane.gpus):
+            if not min(known) <= arch.gpu <= max(known):
+                cause = f"CUDA {lane.version} cannot compile for {capability(arch.gpu)}"
+                yield warning("config-value", cause, file=place, fix="give that version a target of its own")

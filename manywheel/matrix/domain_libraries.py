@@ -13,9 +13,9 @@ from manywheel.matrix.model import Build, Matrix
 ARCHITECTURES = ("x86_64", "aarch64")
 
 
-def rows(matrix: Matrix, config: Config, channel: str, arch: str | None) -> list[dict[str, str]]:
+def rows(matrix: Matrix, config: Config, channel: str) -> list[dict[str, str]]:
     """By Python, then in the catalog's order of accelerators."""
-    builds = [build for build in matrix.builds if build.lane.arch in ([arch] if arch else ARCHITECTURES)]
+    builds = [build for build in matrix.builds if build.lane.arch in ARCHITECTURES]
     if len({build.lane.torch for build in builds}) > 1:
         cause = "test-infra's rows have no place for a torch version, so those of several would be alike"
         raise InputError.of("usage", cause, fix="choose one, as in --only '*.torch2.14-*'")

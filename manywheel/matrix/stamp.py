@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from collections.abc import Mapping
@@ -63,11 +64,15 @@ def chosen(config: Config, version: str | None, ref: str | None, variables: Mapp
     return for_ref(config, ref) if ref else Stamp()
 
 
+def is_version_tag(ref: str) -> bool:
+    return bool(re.match(r"(refs/tags/)?(v\d|\d+\.\d)", ref))
+
+
 def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
     """A version tag gives its version. Anything else gives today's dev version of the next release."""
     path = version_file.locate(config, root)
     stated = version_file.read(path) if path else None
-    if not re.match(r"(refs/tags/)?v\d", ref):
+    if not is_version_tag(ref):
         today = datetime.now(timezone.utc)
         return Stamp(f"{_next_release(stated, tags(root))}.dev{today:%Y%m%d}")
     stamp = parse(ref)
@@ -80,16 +85,12 @@ def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
 def tags(root: Path = Path()) -> dict[Stamp, str]:
     """The repository's version tags, each with its commit."""
     form = "--format=%(refname) %(objectname) %(*objectname)"
-    listed = shutil.which("git") and process.capture(
-        ["git", "-C", root, "for-each-ref", form, "refs/tags/v*"]
-    )
-    found = {}
+    listed = shutil.which("git") and process.capture(["git", "-C", root, "for-each-ref", form, "refs/tags"])
+    found: dict[Stamp, str] = {}
     for line in listed.stdout.splitlines() if listed else ():
         name, *objects = line.split()
-        try:
-            found[parse(name)] = objects[-1]
-        except InputError:
-            continue
+        with contextlib.suppress(InputError):
+            found |= {parse(name): objects[-1]} if is_version_tag(name) else {}
     return found
 
 

@@ -14,13 +14,13 @@ from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import has_errors
 from manywheel.loader.host import Host, SearchSettings
 from manywheel.loader.platform import Platform, linux_tags
+from manywheel.masking import masked
 from manywheel.preflight import judgement, smoke
 from manywheel.preflight.contents import Contents, Distribution
 from manywheel.preflight.devices import accelerators_for, require_device
 from manywheel.preflight.drivers import Stubs, expose_real_drivers
 from manywheel.preflight.imports import Importer, skipped_imports
 from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.masking import masked
 from manywheel.preflight.observation import NOT_TESTED, Observation
 from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.origins import Classifier, LoadedLibrary, Rules, worst_of_each

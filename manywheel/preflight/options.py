@@ -10,8 +10,8 @@ from manywheel.catalog import runtimes
 from manywheel.catalog.runtimes import Catalog
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, warning
+from manywheel.masking import masked
 from manywheel.preflight.expectations import Expectation
-from manywheel.preflight.masking import masked
 
 BUILT_IN_SMOKE = {"torch": os.path.join(os.path.dirname(__file__), "smoke_torch.py")}
 

@@ -74,7 +74,12 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
     pins = {**lanes.load().actions, **config.actions}
     rendered = render.render(root, context.variables(config, planned, root, pins))
     wanted = _with_newer_pins(rendered, generated, config.actions, update_actions)
-    findings = (*planned.findings, *review.of_config(config, planned, root), *review.of_files(wanted))
+    findings = (
+        *planned.findings,
+        *review.of_config(config, planned, root),
+        *review.of_files(config, wanted),
+        *review.of_repository(config, root),
+    )
     if has_errors(findings):
         raise InputError(*(finding for finding in findings if finding.severity == "error"))
     if in_the_way := sorted(wanted.keys() & present.keys() - generated.keys()):

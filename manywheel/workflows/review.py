@@ -12,7 +12,7 @@ from manywheel.config.jobs import PUBLISHER
 from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Matrix
 from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
-from manywheel.workflows import context
+from manywheel.workflows import action_pins, context, render
 
 MAX_LANES = 256  # the jobs of one matrix; it also keeps the plan within the size of one variable
 MAX_FILE_BYTES = 500_000
@@ -53,7 +53,21 @@ def of_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:
         yield note("config-no-runner", cause, file=str(config.path), fix=fix)
 
 
-def of_files(files: Mapping[Path, str]) -> Iterator[Finding]:
+def of_repository(config: Config, root: Path) -> Iterator[Finding]:
+    if not (root / ".git").exists() and any((folder / ".git").exists() for folder in root.resolve().parents):
+        cause = "this folder is not the repository's root, and GitHub reads workflows only there"
+        yield warning(
+            "not-at-root", cause, fix="run it in the root, with `source` naming the project's folder"
+        )
+    for path in render.unused_files(root):
+        yield warning(
+            "template-unused", "is not used", file=str(path), fix="name it hooks.j2, or NAME.yml.j2"
+        )
+
+
+def of_files(config: Config, files: Mapping[Path, str]) -> Iterator[Finding]:
+    for name in sorted(config.actions.keys() - action_pins.found_in(files.values()).keys()):
+        yield warning("config-unused", f"no workflow uses the action {name}", file=str(config.path))
     for path, text in files.items():
         if len(text.encode()) > MAX_FILE_BYTES:
             cause = "would be over 500 KB, and GitHub starts no run from such a file"

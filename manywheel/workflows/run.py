@@ -52,7 +52,7 @@ def plan_run(
     elif version:
         ref = f"refs/tags/v{_released(version, only).version}"
     is_nightly = ref == "refs/heads/nightly" or event == "schedule"
-    is_tag = ref.startswith("refs/tags/v")
+    is_tag = stamp.is_version_tag(ref)
     decided = stamp.for_ref(config, ref)
     if is_nightly:  # a second nightly on one day must not reuse the first one's file names
         number, attempt = github.get("GITHUB_RUN_NUMBER", ""), github.get("GITHUB_RUN_ATTEMPT", "1")

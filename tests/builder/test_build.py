@@ -48,6 +48,12 @@ def test_the_wheel_gets_the_runs_version_whatever_the_project_says(plain):
     assert {finding["code"] for finding in findings} <= {"unportable-tag", "build-path"}
 
 
+def test_a_version_that_cannot_be_read_beforehand_is_held_to_the_backends(plain):
+    Path("setup.py").write_text(Path("setup.py").read_text().replace('"1.0"', "str(2.3)"))
+    assert "version_file" in manywheel("build", plain(), "--ref=nightly", *HERE, expect=1).stderr
+    assert not Path("dist").exists()
+
+
 def test_one_variants_objects_do_not_reach_the_next_wheel(plain):
     Path("plain.c").write_text(Path("plain.c").read_text() + "int MARK;")
     for mark in ("first_mark", "second_mark"):

@@ -31,7 +31,9 @@ def init(files, *flags):
     ],
 )
 def test_a_plain_project_gets_its_name_and_pythons_and_no_word_of_gpus(files):
-    loaded, variants = init({**files, "third_party/x.cu": "", "env/pyvenv.cfg": "", "env/x.cu": ""})
+    loaded, variants = init(
+        {**files, "third_party/x.cu": "", "env/pyvenv.cfg": "", "env/x.cu": "", "docs/x.cu": ""}
+    )
     assert (loaded.project, loaded.pythons, variants) == ("My.Lib", ("3.12", "3.13"), {"cpu"})
     assert not any(word in config.DEFAULT_PATH.read_text().lower() for word in ("gpu", "cuda", "torch"))
 
@@ -44,8 +46,17 @@ def test_a_torch_cuda_extension_gets_both_axes():
 
 
 def test_the_limited_api_and_hip_sources_are_noticed():
-    loaded, variants = init({"setup.py": "setup(name='p', x=E(py_limited_api=True))", "src/a.hip": ""})
+    loaded, variants = init(
+        {"setup.py": "setup(name='p', options={'py_limited_api': 'cp310'})", "src/a.hip": ""}
+    )
     assert (loaded.abi3, variants) == (True, {"rocm7.2"})
+
+
+def test_comments_say_nothing_and_the_projects_own_torch_bounds_hold():
+    pyproject = '[project]\nname = "p"\ndependencies = ["torch<2.13"]\n[build-system]\nrequires = ["torch"]'
+    setup = "E(py_limited_api=True)  # py_limited_api='cp310' one day; no CUDAExtension"
+    loaded, variants = init({"pyproject.toml": pyproject, "setup.py": setup})
+    assert (loaded.abi3, variants) == (False, {"cpu.torch2.12"})
 
 
 def test_a_config_is_not_replaced_unasked():

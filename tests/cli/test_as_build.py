@@ -5,7 +5,7 @@ from pathlib import Path
 from tests.support.act import PYTHON
 from tests.support.in_process import call, call_json
 from tests.support.loopback_index import serve_indexes
-from tests.support.project import Project
+from tests.support.project import Project, members
 
 
 def configure(target, rest=""):
@@ -23,6 +23,15 @@ def test_the_lane_beats_the_images_variable_and_a_flag_beats_the_lane(project, m
     assert report["output"].endswith("-manylinux_2_34_x86_64.whl")
     assert call_json(*arguments, "--plat=manylinux_2_31_x86_64")["wheels"][0]["output"].endswith(
         "2_31_x86_64.whl"
+    )
+
+
+def test_the_torch_axis_becomes_a_requirement(project):
+    configure("{accelerator: cpu, plat: auto}", "torch: 2.13")
+    project.extension()
+    (report,) = call_json("repair", project.wheel(), "--build", f"py{PYTHON}-cpu.torch2.13-x86_64")["wheels"]
+    assert (
+        b"Requires-Dist: torch==2.13.*" in members(report["output"])["p-1+cpu.torch2.13.dist-info/METADATA"]
     )
 
 

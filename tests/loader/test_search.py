@@ -11,9 +11,9 @@ import pytest
 from hypothesis import assume, event, given, settings
 from hypothesis import strategies as st
 
-from manywheel import api
 from manywheel.archive.wheelname import WheelName
 from manywheel.elf.reader import read_elf_file
+from manywheel.jobs import chains
 from manywheel.loader.layout import PREFIX, Binary, Environment, Layout
 from manywheel.loader.search import Process
 from manywheel.repair.options import RepairOptions
@@ -169,7 +169,7 @@ def test_repair_bundles_what_ld_so_loads_on_the_build_machine(parts, root, other
             [parts.build / "open", path], capture_output=True, text=True, env={}, check=False
         )
         assume(real.returncode == 0)
-        (result,) = api.repair([project.wheel()], RepairOptions(dry_run=True))
+        (result,) = chains.repair([project.wheel()], RepairOptions(dry_run=True))
         loaded = [str(Path(line).resolve()) for line in real.stdout.splitlines()[1:]]
         assert [library.source for library in result.repair.plan.bundled] == loaded
 

@@ -1,6 +1,6 @@
 import pytest
 
-from manywheel.preflight.masking import masked
+from manywheel.masking import masked
 from tests.support.tools import manywheel
 
 

@@ -8,11 +8,11 @@ import zipfile
 
 import pytest
 
-from manywheel import api
 from manywheel.archive import splice
 from manywheel.archive.blocks import START
 from manywheel.archive.packer import Packer
 from manywheel.archive.reader import MemberReader
+from manywheel.jobs import chains
 from manywheel.repair.options import RepairOptions
 from manywheel.repair.packing import LARGE
 from tests.support.project import dynamic
@@ -39,7 +39,7 @@ def repair_here(project, wheel, **options):
     options = RepairOptions(
         wheel_dir=project.root / "wheelhouse", library_path=(str(project.lib),), **options
     )
-    (result,) = api.repair([wheel], options)
+    (result,) = chains.repair([wheel], options)
     return result.repair
 
 

@@ -147,11 +147,14 @@ def test_jobs_read_the_config_that_generated_them(generate):
 
 
 def test_surprises_are_reported(generate):
-    plan = generate("[cpu, tpu]", "repair: {build_tag: 3}")
+    override("hook.j2", "")
+    plan = generate("[cpu, tpu]", f"repair: {{build_tag: 3}}\nactions: {{a/b: {'0' * 40} v1}}")
     assert [f.code for f in plan.findings] == [
         "config-no-install-source",
         "config-overridden",
         "config-no-runner",
+        "config-unused",
+        "template-unused",
     ]
 
 
@@ -174,6 +177,7 @@ def test_templates_are_overridden_file_by_file_in_any_locale(generate):
         ("wheels.yml.j2", "a: [", ": its output is not valid YAML"),
         ("wheels.yml.j2", "words", ": its output is not a YAML mapping"),
         ("steps.j2", "\n\n<% if %>", ":3: Expected an expression"),
+        ("hooks.j2", "<% macro after_test() %><% endmacro %>", ": no job calls the macro after_test"),
         ("steps.j2", b"\xff", ": not UTF-8"),
     ],
 )
@@ -195,9 +199,8 @@ def test_a_change_to_the_pythons_or_the_gpus_is_drift(generate):
 
 
 def test_own_steps_land_in_their_jobs(generate):
-    hooks = (REPOSITORY / "workflows_src/hooks.j2").read_text()
     step = "<% macro before_build() %>\n    - run: echo mine\n      env: {A: b}\n<% endmacro %>"
-    override("hooks.j2", hooks.replace("<% macro before_build() %><% endmacro %>", step))
+    override("hooks.j2", step)
     generate()
     steps = yaml.safe_load(snapshot()["_wheel-lane.yml"])["jobs"]["build"]["steps"]
     assert steps[2] == {"run": "echo mine", "env": {"A": "b"}}

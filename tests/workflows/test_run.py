@@ -43,6 +43,7 @@ def tag(*names):
         ("push", "refs/heads/nightly", "", ("2.14.0.devDATE", "57", "nightly")),
         ("schedule", "refs/heads/main", "", ("2.14.0.devDATE", "57", "nightly")),
         ("push", "refs/tags/v2.14.0-rc2", "", ("2.14.0", "2", "test")),
+        ("push", "refs/tags/2.14.0-rc2", "", ("2.14.0", "2", "test")),
         ("push", "refs/tags/v2.14.0b1", "", ("2.14.0b1", "", "test")),
         ("workflow_dispatch", "refs/heads/main", "", ("2.14.0.devDATE", "", "none")),
         ("workflow_dispatch", "refs/heads/main", "nightly", ("2.14.0.devDATE", "57", "nightly")),
@@ -92,7 +93,7 @@ def test_an_abi3_pull_request_builds_with_the_python_that_build_will_use():
 
 
 def test_a_nightly_sorts_above_what_has_been_released():
-    tag("v2.14.0", "v2.14.1", "v2.14.2-rc1", "vnext")
+    tag("v2.14.0", "2.14.1", "v2.14.2-rc1", "vnext")
     assert plan("schedule").version.startswith("2.14.2.dev")
 
 

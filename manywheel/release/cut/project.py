@@ -53,7 +53,7 @@ class Project:
 
     def version(self) -> StatedVersion | None:
         loaded = self.config()
-        with self._on_disk(_version_files(loaded)) as root:
+        with self._on_disk(self._version_files(loaded)) as root:
             located = version_file.locate(loaded, root)
             if located is None:
                 return None
@@ -80,7 +80,7 @@ class Project:
     def regenerate_workflows(self) -> list[Finding]:
         """A project that writes its workflows by hand is not given any."""
         names = [name for folder in _WORKFLOW_FOLDERS for name in self._files_under(folder)]
-        with self._on_disk([*names, *_version_files(self.config())]) as root:
+        with self._on_disk([*names, *self._version_files(self.config())]) as root:
             if not any(is_generated(name, (root / name).read_bytes()) for name in names):
                 cause = "the base has no generated workflows, so the release branch gets none"
                 return [
@@ -91,6 +91,13 @@ class Project:
             if change.state != "current":
                 self.write_text(change.path, change.new)
         return [_relative(finding, root) for finding in planned.findings if finding.severity != "note"]
+
+    def _version_files(self, loaded: Config) -> list[str]:
+        names = (posixpath.normpath(f"{loaded.source}/{name}") for name in version_file.SETTINGS_FILES)
+        texts = [
+            _decode(self.tree.read(path)) for path in map(self.tree.resolve, names) if self.tree.is_file(path)
+        ]
+        return [*version_file.candidates(loaded, texts), *filter(None, [loaded.release.version_file])]
 
     def _load(self, root: Path) -> Config:
         path = root / self.config_path
@@ -123,11 +130,6 @@ class Project:
 
 def is_generated(path: str, content: bytes) -> bool:
     return path.startswith(".github/") and content.removeprefix(b"\xef\xbb\xbf").startswith(MARKER.encode())
-
-
-def _version_files(loaded: Config) -> list[str]:
-    usual = [posixpath.join(loaded.source, name) for name in version_file.USUAL_FILES]
-    return [*usual, *filter(None, [loaded.release.version_file])]
 
 
 def _decode(content: bytes) -> str:

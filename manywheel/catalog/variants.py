@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
 
 from manywheel.catalog import lanes, runtimes
 
@@ -34,10 +37,16 @@ class Variant:
         entry = (catalog or runtimes.load()).runtimes[TORCH].distributions[TORCH]
         return entry.index.replace("{variant}", self.base)
 
-    @property
-    def indexes(self) -> tuple[str, ...]:
-        """torch's, then the runtime's if it has one of its own."""
-        return tuple(filter(None, (self.torch_index(), self.toolkit.index)))
+    def indexes(self, required: Collection[str], catalog: runtimes.Catalog) -> list[str]:
+        """Those beyond the default that hold these distributions, which are named in canonical form."""
+        stock = {kit.index for kit in self.accelerator.toolkits.values()}
+        found = []
+        for entry in (e for runtime in catalog.runtimes.values() for e in runtime.distributions.values()):
+            if entry.index and {entry.name, canonicalize_name(entry.via.partition("[")[0])} & {*required}:
+                # A runtime's index may move between versions, which the lanes know. A config's own one wins.
+                index = (entry.index in stock and self.toolkit.index) or entry.index
+                found.append(index.replace("{variant}", self.base))
+        return list(dict.fromkeys(found))
 
 
 def series(version: str) -> str:

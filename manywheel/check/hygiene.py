@@ -40,7 +40,7 @@ def archive_findings(subject: Subject) -> Iterator[Finding]:
     budget = parse_size(subject.options.max_size or "")
     if budget is not None and subject.reader.size > budget:
         cause = f"is {size_text(subject.reader.size)}, which is over the budget of {size_text(budget)}"
-        yield error("over-budget", cause, fix="see where the bytes go, in this report")
+        yield error("over-budget", cause, fix="`manywheel check` shows where the bytes go")
 
 
 def _clashes_once_installed(subject: Subject) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ import argparse
 import atexit
 import gc
 import importlib
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -112,7 +113,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         failure: ManywheelError = FaultError.from_os_error(problem)
     except ManywheelError as problem:
         failure = problem
-    if "--json" in words:
+    if {"--json", "--format=json"} & {*words} or ("--format", "json") in itertools.pairwise(words):
         output.print_json(command or "", failure.exit_code, findings=[f.to_json() for f in failure.findings])
     output.print_findings(failure.findings)
     return failure.exit_code

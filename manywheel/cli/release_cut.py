@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.jobs.options import CONFIG_VARIABLE, DEFAULT_CONFIG, config_path
 
 if TYPE_CHECKING:
     from manywheel.release.cut import Branch, Options, Plan
@@ -24,7 +25,7 @@ def add_command(commands: argparse._SubParsersAction[Any]) -> None:
     add("--resolve", action="store_true", help="pin images by digest and requirements to exact versions")
     add("--dry-run", action="store_true", help="print the full diff, and change nothing")
     add("--push", action="store_true", help="push all the branches, or none")
-    default = f"${settings.CONFIG_VARIABLE}, else {settings.DEFAULT_CONFIG}"
+    default = f"${CONFIG_VARIABLE}, else {DEFAULT_CONFIG}"
     add("--config", type=Path, metavar="FILE", help=f"read from the base commit; default: {default}")
     parser.set_defaults(run_release=run)
 
@@ -33,13 +34,13 @@ def run(arguments: argparse.Namespace) -> int:
     from manywheel.release.cut import Options, cut
     from manywheel.release.cut.numbering import Series
 
-    names_config = arguments.config or os.environ.get(settings.CONFIG_VARIABLE)
+    names_config = arguments.config or os.environ.get(CONFIG_VARIABLE)
     options = Options(
         Series.parse(arguments.series),
         next=None if arguments.next is None else Series.parse(arguments.next),
         base=arguments.base,
         remote=arguments.remote,
-        config=settings.config_path(arguments) if names_config else None,
+        config=config_path(arguments.config) if names_config else None,
         resolve=arguments.resolve,
         dry_run=arguments.dry_run,
         push=arguments.push,

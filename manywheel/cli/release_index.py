@@ -31,7 +31,7 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
         add_index_flags(parser)
         parser.add_argument("--project", help="default: the config's, or the only one in the index")
         parser.add_argument("--json", action="store_true", help="print one JSON document instead")
-        parser.set_defaults(run_release=run)
+        parser.set_defaults(run_release=run, action=name)
         return parser
 
     add = command(
@@ -115,11 +115,13 @@ def report(command: str, arguments: argparse.Namespace, site: Site, plan: Plan) 
             for place, (action, file) in plan.steps()
         ]
         found = [finding.to_json() for finding in findings]
-        output.print_json(
-            command, plan.exit_code, dry_run=arguments.dry_run, url=base, files=files, findings=found
-        )
+        fields = {"dry_run": arguments.dry_run, "url": base, "files": files, "findings": found}
+        output.print_json(command, plan.exit_code, action=getattr(arguments, "action", command), **fields)
     else:
         _print_steps(plan, arguments.dry_run)
+        output.say(f"index: {site.public_url() or site.store.describe('')}")
+        if not (site.store.pages_are_live or arguments.dry_run):
+            output.say(f"commit and push {site.store.describe('')} to serve it")
     output.print_findings(findings)
     return plan.exit_code
 
@@ -129,7 +131,7 @@ def _print_steps(plan: Plan, dry_run: bool) -> None:
     output.print_table([(words[action], place.folder + file.name) for place, (action, file) in plan.steps()])
     totals = Counter(step.action for _, step in plan.steps())
     summary = ", ".join(f"{output.count(total, 'wheel')} {_DONE[action]}" for action, total in totals.items())
-    output.say("dry run: nothing was changed" if dry_run else summary or "nothing to do")
+    output.say("dry run: nothing was changed" if dry_run and totals else summary or "nothing to do")
 
 
 def _say_waiting(message: str) -> None:
@@ -139,7 +141,9 @@ def _say_waiting(message: str) -> None:
 def _open(arguments: argparse.Namespace) -> tuple[Config | None, Site, str]:
     config = settings.optional_config(arguments)
     site = open_site(arguments, config)
-    return config, site, site.project(arguments.project or (config.project if config else ""))
+    project = site.project(arguments.project or (config.project if config else ""))
+    site.require_index_of(project)
+    return config, site, project
 
 
 def _promote(arguments: argparse.Namespace) -> int:

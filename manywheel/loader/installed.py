@@ -28,12 +28,12 @@ class Distribution:
     def __init__(self, dist_info: Path) -> None:
         self.name = canonicalize_name(dist_info.name.partition("-")[0])
         self.site = dist_info.parent
-        self._dist_info = dist_info
+        self.dist_info = dist_info
 
     @functools.cached_property
     def metadata(self) -> Headers:
         try:
-            return Headers.parse((self._dist_info / "METADATA").read_bytes())
+            return Headers.parse((self.dist_info / "METADATA").read_bytes())
         except OSError as problem:
             raise self._damaged(problem) from None
 
@@ -48,7 +48,7 @@ class Distribution:
     def libraries(self) -> dict[str, Path]:
         """By their usual place relative to site-packages, nearest the top first."""
         try:
-            names = parse_record((self._dist_info / "RECORD").read_bytes())
+            names = parse_record((self.dist_info / "RECORD").read_bytes())
         except (OSError, ValueError) as problem:
             raise self._damaged(problem) from None
         found = {}
@@ -63,7 +63,7 @@ class Distribution:
 
     def _damaged(self, problem: Exception) -> FaultError:
         cause = f"the installed {self.name} cannot be read: {problem}"
-        return FaultError.of("damaged-provider", cause, file=str(self._dist_info), fix="install it again")
+        return FaultError.of("damaged-provider", cause, file=str(self.dist_info), fix="install it again")
 
 
 def installed_distributions(sites: Iterable[str]) -> dict[str, Distribution]:

@@ -27,7 +27,7 @@ class Distribution:
     def __init__(self, found: installed.Distribution) -> None:
         self.name: str = found.name
         self.site = str(found.site)
-        self._dist_info = found._dist_info
+        self._dist_info = found.dist_info
         self.version = self._dist_info.stem.partition("-")[2]
 
     def read(self, file_name: str) -> bytes:

@@ -6,9 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from manywheel.catalog import lanes, variants
+from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.check.assumptions import TORCH
 from manywheel.findings import Finding, error
@@ -43,23 +41,7 @@ def variant_indexes(subject: Subject, catalog: Catalog, siblings: Sequence[Subje
     variant = variants.parse(subject.label)
     if variant and variant.torch:  # torch may come through another requirement
         requires |= {TORCH}
-    return list(dict.fromkeys(_indexes(variant.base, requires, catalog))) if variant else []
-
-
-def _indexes(variant: str, requires: frozenset[str], catalog: Catalog) -> Iterator[str]:
-    by_variant = {
-        accelerator.label(version): toolkit.index
-        for accelerator in lanes.load().accelerators.values()
-        for version, toolkit in accelerator.toolkits.items()
-    }
-    for runtime in catalog.runtimes.values():
-        for distribution in runtime.distributions.values():
-            names = {distribution.name, canonicalize_name(distribution.via.partition("[")[0])}
-            if distribution.index and names & requires:
-                # A runtime's index may move between versions, which the lanes know. A config's own one wins.
-                is_stock = distribution.index in by_variant.values()
-                index = (is_stock and by_variant.get(variant)) or distribution.index
-                yield index.replace("{variant}", variant)
+    return variant.indexes(requires, catalog) if variant else []
 
 
 def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Iterator[Finding]:

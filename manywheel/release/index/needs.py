@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.archive.wheelname import WheelName
-from manywheel.catalog import runtimes, variants
+from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.inventory import requirements
 from manywheel.release.index.intake import Wheel
@@ -25,13 +24,14 @@ def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
     required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
     if not variant or not required:
         return Needs()
-    configured = _indexes_of(required, catalog) - _indexes_of(required, runtimes.load())
-    runtime_indexes = [_public(index).replace("{variant}", variant.base) for index in sorted(configured)]
-    runtime_indexes += [variant.toolkit.index] if variant.toolkit.index else []
+    names = {canonicalize_name(requirement.name) for requirement in required} - {variants.TORCH}
+    runtime_indexes = [_public(index) for index in variant.indexes(names, catalog)]
     torch = [r for r in required if canonicalize_name(r.name) == variants.TORCH and not r.url]
     if not torch:
         return Needs(tuple(runtime_indexes))
     index = _public(variant.torch_index(catalog))
+    if variant.toolkit.index and not runtime_indexes:  # torch itself requires that runtime
+        runtime_indexes = [variant.toolkit.index]
     if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
         index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.base)}/?)$", rf"/{NIGHTLY}\2", index)
     return Needs((index, *runtime_indexes), tuple(map(str, torch)), index)
@@ -40,16 +40,6 @@ def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
 def _public(index: str) -> str:
     """It goes into the manifest and onto the landing page, so without the publisher's credentials."""
     return re.sub(r"(?<=://)[^/]*@|[?#].*", "", index)
-
-
-def _indexes_of(required: Sequence[Requirement], catalog: Catalog) -> set[str]:
-    names = {canonicalize_name(requirement.name) for requirement in required} - {variants.TORCH}
-    return {
-        entry.index
-        for runtime in catalog.runtimes.values()
-        for entry in runtime.distributions.values()
-        if entry.index and names & {entry.name, canonicalize_name(entry.via.partition("[")[0])}
-    }
 
 
 def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:

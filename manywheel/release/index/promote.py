@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from manywheel.errors import FaultError, InputError
-from manywheel.findings import Finding, error, has_errors
+from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.matrix import Matrix
 from manywheel.progress import SILENT, Progress
 from manywheel.release.index import additions
@@ -91,6 +91,11 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
         files = source.of_candidate(candidate)
         findings += (finding for file in files for finding in _unfit(site.store, source.place, file))
         target = site.writable_manifest(source.place._replace(channel=RELEASE))
+        if any(file.yanked is not None for file in target.of_candidate(candidate)):
+            cause = f"{candidate} stays yanked in the release channel"
+            findings.append(
+                warning("yanked", cause, file=source.place.variant, fix="see `release yank --undo`")
+            )
         copies = [file._replace(uploaded=time_text(options.now), url="") for file in files]
         needs = {key: source.needs[key] for key in {file.release for file in files} & {*source.needs}}
         changes.append(Change(target.place, survey.steps(target, copies), needs=needs))

@@ -25,6 +25,7 @@ from manywheel.release.index.layout import (
 )
 from manywheel.release.index.manifest import Manifest
 from manywheel.release.index.stores.base import Document, Store
+from manywheel.release.index.stores.folder import FolderStore
 from manywheel.release.index.summary import Summary
 
 _MOST_ROUNDS = 100
@@ -48,6 +49,14 @@ class Site:
         variants = filter(is_variant, self.store.folders(channel_folder(channel)))
         places = [Place(channel, variant, project) for variant in variants]
         return [manifest for manifest in map(self.manifest, places) if manifest.files or manifest.pruned]
+
+    def require_index_of(self, project: str) -> None:
+        """Before changing one: a mistyped destination must not pass for an index with nothing to do."""
+        found = [
+            self._ours(manifest) for channel in CHANNELS for manifest in self.manifests(channel, project)
+        ]
+        if not (found or self.summary().places):
+            raise InputError.of("usage", "holds no index", file=self.store.describe(""), fix="check --to")
 
     def summary(self) -> Summary:
         return self._parse_summary(self.store.read(JSON_PAGE))
@@ -77,7 +86,14 @@ class Site:
                 file=self.store.describe(page),
                 fix="restore the manifest; or remove the page, and publish its wheels with the new ones",
             )
-        return self._parse(place, document)
+        return self._ours(self._parse(place, document))
+
+    def _ours(self, manifest: Manifest) -> Manifest:
+        if isinstance(self.store, FolderStore) and any(file.url for file in manifest.files.values()):
+            cause = "holds the pages of an index whose wheels are elsewhere"
+            fix = "pass --to github://OWNER/REPO, with this folder as --pages"
+            raise InputError.of("bad-destination", cause, file=self.store.describe(""), fix=fix)
+        return manifest
 
     def commit(self, changes: Sequence[Change]) -> None:
         """Manifests, then pages from the inside out. Every page is checked, so a rerun repairs any."""
@@ -178,6 +194,6 @@ class Site:
 def _public_url(url: str) -> str:
     """It is printed on a public page, so it may hold no credentials, and the error does not repeat it."""
     if not re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url) or not url.isprintable():
-        cause = "--url must be the index's public address, with no user, password, query or fragment"
+        cause = "--url, or `publish.url`, must be a plain address: no space, password, query or fragment"
         raise InputError.of("usage", cause, fix="write it as in https://example.org/whl")
     return url.rstrip("/")

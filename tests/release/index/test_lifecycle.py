@@ -8,6 +8,7 @@ import pytest
 
 from manywheel.release.index.publish import PublishOptions, publish
 from tests.release.index.hosted import CONFIG, command, matrix_wheels, snapshot, wheel, write_config
+from tests.support.in_process import call
 
 
 def released(index):
@@ -227,3 +228,30 @@ def test_a_mistaken_call_changes_nothing(index, words, exit_code, said):
     before = index.contents()
     assert said in command("release", *words, *index.flags, expect=exit_code).stderr
     assert index.contents() == before
+
+
+@pytest.mark.parametrize("destination", ["s3//wheels/x", "me@host:/srv/whl", "a-file"])
+def test_a_mistyped_destination_does_not_become_a_folder(destination):
+    Path("a-file").touch()
+    assert "bad-destination" in call("publish", wheel("1"), "--to", destination, expect=2).stderr
+    assert not Path("s3").exists()
+
+
+def test_pruning_where_there_is_no_index_fails():
+    done = call("release", "prune", "--to=typo", "--project=p", "--keep-days=1", expect=2)
+    assert "holds no index" in done.stderr
+
+
+def test_the_pages_of_a_github_index_are_not_taken_for_a_folder_index(new_index):
+    index = new_index("github")
+    index.publish(wheel("1.dev1"))
+    for words in (["release", "prune", "--keep-count=1"], ["publish", wheel("1.dev2")]):
+        assert "github://OWNER/REPO" in call(*words, "--to", index.pages, expect=2).stderr
+
+
+def test_promoting_a_yanked_release_again_says_that_it_stays_yanked(new_index):
+    index = new_index("folder")
+    index.publish(wheel("1", build="1"))
+    for words in (("promote", "1"), ("yank", "1")):
+        index.release(*words)
+    assert "stays yanked" in call("release", "promote", "1", "--to", index.folder).stderr

@@ -19,8 +19,11 @@ def open_store(
     """Nothing is read or written yet. `pages` matters only to GitHub."""
     scheme, is_url, rest = destination.partition("://")
     parts = rest.rstrip("/").split("/")
-    if destination and not is_url and not re.match(r"(s3|github):", destination):
-        return FolderStore(Path(destination).expanduser())
+    if destination and not is_url and not re.match(r"(s3|github)//|[^/]*:", destination):
+        folder = Path(destination).expanduser()
+        if folder.is_file():
+            raise InputError.of("bad-destination", "is a file", file=destination, fix=_FORMS)
+        return FolderStore(folder)
     if scheme == "s3" and re.fullmatch(r"[\w.-]+", parts[0]) and not {"", ".", ".."} & {*parts}:
         return _open_s3(parts[0], "".join(f"{part}/" for part in parts[1:]))
     if scheme == "github" and len(parts) == 2 and all(re.fullmatch(r"\.*[\w-][\w.-]*", p) for p in parts):

@@ -5,12 +5,13 @@ ARGS ?=
 
 BIN := .venv/bin
 STAMP := .venv/.installed
+LOWEST := .cache/lowest
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-real test-gpu lint workflows branch-cut bench scale fuzz corpus clean
+.PHONY: help setup demo test test-lowest test-real test-gpu lint workflows branch-cut bench scale fuzz corpus clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 setup: $(STAMP) ## Create .venv, with manywheel and the development tools
 
@@ -30,6 +31,14 @@ demo: $(STAMP) ## Build, repair and import examples/saxpy, then write the workfl
 test: $(STAMP) ## Run the tests; ci/install-toolchains.sh installs what the skipped ones need
 	$(BIN)/python ci/fetch_inputs.py test
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-lowest: $(STAMP) ## Run the tests with the oldest dependencies that pyproject.toml allows
+	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON) $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) -e '.[dev]'
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --extra s3 pyproject.toml \
+		| $(BIN)/uv pip install --quiet --python $(LOWEST) -r -
+	$(LOWEST)/bin/python ci/fetch_inputs.py test
+	$(LOWEST)/bin/pytest -n auto $(ARGS)
 
 test-real: $(STAMP) ## Run the tests on CUDA torch, which download about 3 GB
 	$(BIN)/python ci/fetch_inputs.py test large

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from manywheel import config, matrix
 from manywheel.check.job import check_wheels
-from manywheel.jobs import chains
 from manywheel.check.options import CheckOptions
 from manywheel.device.code import DeviceCode
 from manywheel.device.coverage import cuda_coverage, rocm_coverage
@@ -25,6 +24,7 @@ from manywheel.elf.demangle import demangle
 from manywheel.elf.image import BytesSource, DamagedElfError
 from manywheel.elf.reader import read_elf
 from manywheel.errors import ManywheelError
+from manywheel.jobs import chains
 from manywheel.repair.options import RepairOptions
 from tests.support.hostile import library
 from tests.support.project import TAG

@@ -9,17 +9,13 @@ import pytest
 from tests.support.inputs import WHEELS, published
 from tests.support.plain import MODULE, SETUP
 from tests.support.project import Installed
-from tests.support.tools import REPOSITORY, run, tool
+from tests.support.tools import copy_checkout, run
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_from_init_to_a_proven_wheel(tmp_path, source):
     published("hatchling-*")
-    clone = tmp_path / "clone"
-    listed = run(tool("git"), "ls-files", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY).stdout
-    for name in (name for name in listed.splitlines() if (REPOSITORY / name).exists()):
-        (clone / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(REPOSITORY / name, clone / name)
+    clone = copy_checkout(tmp_path / "clone")
     if source == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "built", clone)
         (requirement,) = (tmp_path / "built").glob("*.whl")

@@ -68,7 +68,7 @@ def _add_common_flags(parser: argparse.ArgumentParser, is_nested: bool = False) 
     switch: dict[str, Any] = {"action": "store_true", "default": argparse.SUPPRESS if is_nested else False}
     add = parser.add_argument
     add("-q", "--quiet", **switch, help="show no progress and no notes")
-    add("-v", "--verbose", **switch, help="fold no list, and show each program that is run")
+    add("-v", "--verbose", **switch, help="fold no list, and show the helper programs that are run")
     summary = f"raise a limit on input; also {limits.VARIABLE}"
     add(
         "--limit",

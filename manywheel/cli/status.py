@@ -30,19 +30,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel.errors import ManywheelError
     from manywheel.release.github import GitHub
     from manywheel.release.status import spreadsheet, status
 
     if arguments.json and arguments.format not in (None, "json"):
         raise InputError.of("usage", f"--json and --format {arguments.format} conflict", fix="drop one")
-    try:
-        github = GitHub.from_environment(on_wait=lambda notice: output.say(notice, sys.stderr))
-        report = status(_options(arguments), github)
-    except ManywheelError as failure:
-        if arguments.format == "json" and not arguments.json:  # main does this for --json
-            output.print_json("status", failure.exit_code, findings=[f.to_json() for f in failure.findings])
-        raise
+    github = GitHub.from_environment(on_wait=lambda notice: output.say(notice, sys.stderr))
+    report = status(_options(arguments), github)
     if arguments.json or arguments.format == "json":
         output.print_json("status", report.exit_code, **report.to_json())
     elif arguments.format == "csv":

@@ -72,6 +72,33 @@ def linked_manywheel(folder):
     return project.wheel("py3-none-any", purelib=True)
 
 
+def act_on_host(root, scratch, *arguments):
+    """Returns act's exit status, each job's result, and the log. Programs in `scratch`/bin come first."""
+    variables = {
+        **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+        "PATH": f"{scratch / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "HOME": str(scratch),
+        "XDG_CACHE_HOME": str(scratch / "cache"),
+        "XDG_CONFIG_HOME": str(scratch / "config"),
+        "ACT_DISABLE_VERSION_CHECK": "1",
+    }
+    done = run(
+        tool("act"),
+        *arguments,
+        "--platform=ubuntu-24.04=-self-hosted",
+        *("--action-offline-mode", "--no-cache-server", "--json", "--secret=GITHUB_TOKEN=none"),
+        *("--artifact-server-addr=127.0.0.1", "--cache-server-addr=127.0.0.1"),
+        cwd=root,
+        env=variables,
+        expect=None,
+    )
+    entries = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    shown = [entry for entry in entries if entry.get("raw_output") or "Failure" in entry["msg"]]
+    log = "\n".join(f"{entry.get('job', '').strip()}: {entry['msg'].rstrip()}" for entry in shown)
+    results = {_job_name(entry): entry["jobResult"] for entry in entries if "jobResult" in entry}
+    return done.returncode, results, log + done.stderr
+
+
 class Repository:
     """examples/saxpy in a git repository of its own, with a config and its generated workflows."""
 
@@ -95,7 +122,6 @@ class Repository:
         git("commit", "--message=Change", cwd=self.root, expect=None)  # there may be none
 
     def act(self, event="push", ref="refs/heads/main", env=None):
-        """Returns act's exit status, each job's result, and the log."""
         self.commit()
         if ref.startswith("refs/tags/"):
             git("update-ref", ref, "HEAD", cwd=self.root)
@@ -108,33 +134,9 @@ class Repository:
             "PIP_FIND_LINKS": WHEELS,
             **(env or {}),
         }
-        outside = {
-            **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
-            "PATH": f"{self.folder / 'bin'}:{os.environ['PATH']}",
-            "HOME": str(self.folder),
-            "XDG_CACHE_HOME": str(self.folder / "cache"),
-            "XDG_CONFIG_HOME": str(self.folder / "config"),
-            "ACT_DISABLE_VERSION_CHECK": "1",
-        }
-        done = run(
-            tool("act"),
-            event,
-            "--workflows=.github/workflows/wheels.yml",
-            f"--eventpath={self.folder / 'event.json'}",
-            *(f"--platform={label}=-self-hosted" for label in ("ubuntu-24.04", "own")),
-            *("--action-offline-mode", "--no-cache-server", "--json", "--secret=GITHUB_TOKEN=none"),
-            *("--artifact-server-addr=127.0.0.1", "--cache-server-addr=127.0.0.1"),
-            *(f"--env={name}={value}" for name, value in variables.items()),
-            *self._stand_ins(),
-            cwd=self.root,
-            env=outside,
-            expect=None,
-        )
-        entries = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
-        shown = [entry for entry in entries if entry.get("raw_output") or "Failure" in entry["msg"]]
-        log = "\n".join(f"{entry.get('job', '').strip()}: {entry['msg'].rstrip()}" for entry in shown)
-        results = {_job_name(entry): entry["jobResult"] for entry in entries if "jobResult" in entry}
-        return done.returncode, results, log + done.stderr
+        options = [f"--eventpath={self.folder / 'event.json'}", *self._stand_ins()]
+        options += [f"--env={name}={value}" for name, value in variables.items()]
+        return act_on_host(self.root, self.folder, event, *options)
 
     def _stand_ins(self):
         for name, (inputs, script) in _STAND_INS.items():

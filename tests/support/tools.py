@@ -32,6 +32,15 @@ def run(*command, expect=0, **options):
     return done
 
 
+def copy_checkout(folder):
+    """What a clone would hold if everything were committed."""
+    listed = run(tool("git"), "ls-files", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY).stdout
+    for name in (name for name in listed.splitlines() if (REPOSITORY / name).is_file()):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(REPOSITORY / name, folder / name)
+    return folder
+
+
 def manywheel(*arguments, expect=0, env=None, **options):
     variables = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
     done = run(sys.executable, "-m", "manywheel", *arguments, expect=expect, env=variables, **options)

@@ -29,7 +29,7 @@ _WORTH_SAVING = 100_000
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add("wheels", nargs="+", type=Path, metavar="WHEEL", help="one wheel file or several")
     add(
         "--cuda-arch",
         action="append",

@@ -15,8 +15,15 @@ from manywheel.jobs.options import catalog_of
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog, Library, Runtime
 
+_EXAMPLES = """\
+examples:
+  manywheel libs rocm
+  manywheel libs cuda --version 13.0 --json
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
     parser.add_argument(
         "runtime",
         nargs="?",

@@ -54,10 +54,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--from-index", metavar="URL", help="take the wheel from this index; it must equal the file, if given"
     )
     add("--installer", metavar="pip|uv", help="default: pip")
-    add("-i", "--index-url", metavar="URL")
-    add("--extra-index-url", action="append", metavar="URL")
-    add("-f", "--find-links", action="append", metavar="URL_OR_DIR")
-    add("--no-index", **switch)
+    add(
+        "-i",
+        "--index-url",
+        metavar="URL",
+        help="take dependencies from here, and not from the variant's own indexes",
+    )
+    add("--extra-index-url", action="append", metavar="URL", help="also look here")
+    add("-f", "--find-links", action="append", metavar="URL_OR_DIR", help="also take these files")
+    add("--no-index", **switch, help="use no index at all")
     add("--pre", **switch, help="allow pre-releases of dependencies")
 
     add = parser.add_argument_group("smoke checks").add_argument

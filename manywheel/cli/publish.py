@@ -28,7 +28,7 @@ examples:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add("wheels", nargs="+", type=Path, metavar="WHEEL", help="one wheel file or several")
     release_index.add_index_flags(parser)
     add("--channel", choices=release_index.CHANNELS, help="default: nightly for a dev version, else test")
     add("--variant", help="default: the wheel's local label, or cpu if it has none")

@@ -48,7 +48,7 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
     )
 
     add = command("yank", "make installers pass over a version unless it is pinned", _yank).add_argument
-    add("version", metavar="VERSION")
+    add("version", metavar="VERSION", help="as in 2.14.0")
     add("--reason", metavar="TEXT", help="what installers tell a user who pins it")
     add("--channel", choices=CHANNELS, help="default: nightly for a dev version, else release")
     add("--variant", help="default: all")

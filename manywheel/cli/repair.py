@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     repeatable: dict[str, Any] = {"action": "append"}
 
     add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add("wheels", nargs="+", type=Path, metavar="WHEEL", help="one wheel file or several")
     add("-w", "--wheel-dir", type=Path, metavar="DIR", help="where to write; default: wheelhouse")
     add("--dry-run", **switch, help="print the plan and write nothing")
     add("--preflight", **switch, help="then install the result and import it with nothing set")

@@ -13,8 +13,15 @@ from manywheel.errors import InputError
 if TYPE_CHECKING:
     from manywheel.release.status import Options, Report
 
+_EXAMPLES = """\
+examples:
+  manywheel status
+  manywheel status --repo example/saxpy --index https://wheels.example/whl --format csv
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
     add = parser.add_argument
     add("--repo", default="", metavar="OWNER/REPO", help="default: GITHUB_REPOSITORY, else the git remote")
     add("--workflow", default="wheels.yml", metavar="FILE", help="default: wheels.yml")
@@ -24,7 +31,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--index", metavar="URL_OR_DEST", help="where the nightlies are; default: `publish` in the config")
     add("--pages", type=Path, metavar="DIR", help="for a github:// index: a checkout of its pages")
     add("--project", metavar="NAME", help="the project in that index; default: the config's")
-    add("--stale-after", type=_days, default=3.0, metavar="DAYS", help="default: 3")
+    add(
+        "--stale-after",
+        type=_days,
+        default=3.0,
+        metavar="DAYS",
+        help="how old a variant's newest nightly may be; default: 3",
+    )
     add("--format", choices=("text", "csv", "json"), help="default: text")
     settings.add_config_flag(parser)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Event
 
 from manywheel import process
+from manywheel.catalog import lanes, variants
 from manywheel.findings import Finding, error, note
 from manywheel.preflight.child import run_child
 from manywheel.preflight.interpreter import Interpreter
@@ -15,23 +16,22 @@ from manywheel.preflight.system import has_rocm_device, has_tpu
 
 DEVICE_FIX = "run it where the device is, or drop --require-device"
 _PROBE = Path(__file__).with_name("device_probe.py")
-# By accelerator: how its variants begin, and how the names of its libraries do.
-_SIGNS = {
-    "cuda": ("cu", ("libcuda.", "libcudart")),
-    "rocm": ("rocm", ("libamdhip64", "libhsa-runtime64")),
-    "xpu": ("xpu", ("libze_loader", "libsycl")),
-    "tpu": ("tpu", ("libtpu",)),
+# The accelerators that have a probe of their own, and how the names of their libraries begin.
+_LIBRARIES = {
+    "cuda": ("libcuda.", "libcudart"),
+    "rocm": ("libamdhip64", "libhsa-runtime64"),
+    "xpu": ("libze_loader", "libsycl"),
+    "tpu": ("libtpu",),
 }
 
 
 def accelerators_for(variant: str, libraries: Iterable[LoadedLibrary]) -> list[str]:
     """Any will do for a CPU wheel, which is also what a TPU host runs."""
+    if (labelled := variants.parse(variant)) and labelled.accelerator.has_device:
+        return [labelled.accelerator.name]
     names = [] if variant else [library.name for library in libraries]
-    return [
-        accelerator
-        for accelerator, (label, stems) in _SIGNS.items()
-        if variant.startswith(label) or any(name.startswith(stems) for name in names)
-    ] or list(_SIGNS)
+    loaded = [key for key, stems in _LIBRARIES.items() if any(name.startswith(stems) for name in names)]
+    return loaded or [name for name, entry in lanes.load().accelerators.items() if entry.has_device]
 
 
 def require_device(
@@ -54,6 +54,11 @@ def _why_absent(
         return "" if has_rocm_device() else "/dev/kfd cannot be used, or has no GPU"
     if accelerator == "tpu":
         return "" if has_tpu() else "none is on the PCI bus"
+    if accelerator not in _LIBRARIES:  # only the catalog knows it
+        options = lanes.load().accelerators[accelerator].docker_options
+        files = [option.partition("=")[2] for option in options if option.startswith("--device=")]
+        absent = [file for file in files if not Path(file).exists()]
+        return f"there is no {absent[0]}" if absent else "" if files else "the catalog names no device file"
     outcome = run_child(interpreter, [_PROBE, accelerator], variables, timeout, Event())
     if outcome.status is None:
         return f"the driver did not answer within {timeout:g} s"

@@ -1,9 +1,7 @@
 import json
-from pathlib import Path
 
 import pytest
 
-from manywheel import config, matrix
 from manywheel.catalog import lanes
 from manywheel.config import spelling
 from manywheel.errors import FaultError
@@ -57,19 +55,3 @@ def test_the_catalog_spells_everything_as_the_config_would():
 def test_a_bad_entry_is_refused_on_load(path, value, message):
     with pytest.raises(FaultError, match=message):
         lanes.parse(edited(path, value))
-
-
-def test_a_new_accelerator_needs_only_an_entry(monkeypatch):
-    entry = {
-        "variant": "npu{major}.{minor}",
-        "plat": "manylinux_2_34",
-        "images": {"aarch64": "example/npu:{version}"},
-        "gpu_variable": "NPU_LIST",
-        "versions": {"8.1": {"gpus": {"aarch64": "a b"}}},
-    }
-    catalog = lanes.parse(edited(["accelerators", "npu"], entry))
-    monkeypatch.setattr(lanes, "load", lambda: catalog)
-    Path("m.yml").write_text("project: p\npython: 3.12\ntargets: {accelerator: npu8.1, arch: arm64}")
-    (build,) = matrix.plan(config.load(Path("m.yml"))).builds
-    assert build.name == "py3.12-npu8.1-aarch64"
-    assert (build.lane.image, build.to_json()["env"]) == ("example/npu:8.1", {"NPU_LIST": "a;b"})

@@ -40,7 +40,8 @@ def section(parser):
         rows.append(" | ".join(cell.replace("|", "\\|") for cell in (f"`{name}`", action.help or "")))
     table = "".join(f"| {row} |\n" for row in rows)
     title, shown = parser.prog.removeprefix("manywheel "), "\n".join(examples(parser))
-    return f"\n## {title}\n\n{parser.description}\n\n```sh\n{shown}\n```\n\n| Argument | Meaning |\n|---|---|\n{table}"
+    head = f"\n## {title}\n\n{parser.description}\n\n```sh\n{shown}\n```\n"
+    return f"{head}\n| Argument | Meaning |\n|---|---|\n{table}"
 
 
 def test_the_page_is_current():
@@ -50,7 +51,7 @@ def test_the_page_is_current():
     assert PAGE.read_text() == expected
 
 
-@pytest.mark.parametrize("parser", parsers(), ids=lambda parser: parser.prog)
+@pytest.mark.parametrize("parser", list(parsers()), ids=lambda parser: parser.prog)
 def test_each_command_has_examples_that_parse(parser):
     assert examples(parser)
     for example in examples(parser):

@@ -13,7 +13,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import docs, report
+from benchmarks import chart, docs, report
 from benchmarks.contenders import BY_NAME, CONTENDERS, TARGETS, Contender
 from benchmarks.inputs import INPUTS
 from benchmarks.measure import ContenderError, Measurement, compile_sources, measure
@@ -86,7 +86,9 @@ def run(names: list[str], update_docs: bool) -> int:
     RESULTS.write_text(json.dumps(document, indent=2) + "\n")
     print(f"\n{text}\n\nwrote {RESULTS}", flush=True)
     if update_docs:
-        docs.update(docs.PAGE, results, text)
+        picture = docs.PAGE.with_suffix(".svg")
+        docs.update(docs.PAGE, results, f"![Our times beside the peers']({picture.name})\n\n{text}")
+        picture.write_text(chart.svg(rows))
         print(f"wrote {docs.PAGE}")
     return 1 if failures or "missed" in verdicts else 0
 

@@ -1,5 +1,7 @@
 """`--update-docs`, with the measuring replaced."""
 
+from xml.etree import ElementTree
+
 import pytest
 
 from benchmarks import __main__ as cli
@@ -31,6 +33,7 @@ def test_a_whole_run_replaces_only_the_block_and_shows_its_misses(page):
     assert text.startswith(f"before\n{docs.START}\n") and text.endswith(f"\n{docs.END}\nafter\n")
     assert all(word in text for word in ("Machine:", "Tools:", "missed", *(f"| {name} " for name in BY_NAME)))
     assert not any(word in text for word in ("stale", "not measured", str(page.parent)))
+    assert "1.0 s, 1x as fast" in "".join(ElementTree.parse(page.with_suffix(".svg")).getroot().itertext())
     cli.main(["--update-docs"])
     assert page.read_text() == text
 

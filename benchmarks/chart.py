@@ -1,0 +1,47 @@
+"""The results as an SVG: for each piece of work, our time beside the peer's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from xml.sax.saxutils import escape
+
+from benchmarks.contenders import BY_NAME
+from benchmarks.report import Figures
+
+_SHOWN = {
+    "manywheel": "Repair torch CPU",
+    "rename": "Repair torch CPU, editing its largest library",
+    "cuda": "Repair torch CUDA",
+    "check": "Check torch CPU",
+}
+_WIDTH, _LEFT, _LONGEST, _GROUP, _BAR = 720, 170, 440, 80, 18
+_OURS, _THEIRS = "#2a6fdb", "#9aa3ad"
+
+
+def svg(rows: Mapping[str, Figures]) -> str:
+    """All bars share one scale. It has a background of its own, to stay legible on a dark page."""
+    times = {name: row["seconds"] or 0 for name, row in rows.items()}
+    scale = _LONGEST / max(times[name] for ours in _SHOWN for name in (ours, BY_NAME[ours].peer or ""))
+    height = _GROUP * len(_SHOWN) + 12
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" role="img"'
+        ' font-family="sans-serif" font-size="13" fill="#1f2328">',
+        "<title>Seconds taken by manywheel and by its peers; shorter is better</title>",
+        '<rect width="100%" height="100%" rx="6" fill="#fff"/>',
+    ]
+    for number, (name, title) in enumerate(_SHOWN.items()):
+        top, peer = number * _GROUP + 24, BY_NAME[BY_NAME[name].peer or ""]
+        ours = f"{times[name]:.1f} s, {rows[name]['speedup']:.0f}x as fast"
+        lines.append(f'<text x="12" y="{top}" font-weight="bold">{escape(title)}</text>')
+        lines += _bar(top + 8, "manywheel", times[name] * scale, _OURS, ours)
+        lines += _bar(
+            top + 30, peer.description, times[peer.name] * scale, _THEIRS, f"{times[peer.name]:.0f} s"
+        )
+    return "\n".join([*lines, "</svg>\n"])
+
+
+def _bar(top: int, label: str, length: float, colour: str, figure: str) -> Iterator[str]:
+    baseline = top + _BAR - 5
+    yield f'<text x="{_LEFT - 8}" y="{baseline}" text-anchor="end">{escape(label)}</text>'
+    yield f'<rect x="{_LEFT}" y="{top}" width="{length:.1f}" height="{_BAR}" fill="{colour}"/>'
+    yield f'<text x="{_LEFT + length + 6:.1f}" y="{baseline}">{figure}</text>'

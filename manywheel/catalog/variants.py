@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -64,9 +65,22 @@ def parse(label: str) -> Variant | None:
     return None
 
 
+def torch_version_module(site: str | Path) -> str:
+    """The text of torch/version.py in that site-packages; empty if it cannot be read."""
+    try:
+        return Path(site, "torch/version.py").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def torch_facts(version_module: str) -> dict[str, str]:
+    """Its fields that are set, such as `cuda`. It is read as text, since importing torch is slow."""
+    return dict(_ASSIGNMENT.findall(version_module))
+
+
 def torch_built_for(version: str, version_module: str) -> str:
     """From torch's version, else from the text of torch/version.py, since some indexes allow no label."""
-    facts = dict(_ASSIGNMENT.findall(version_module))
+    facts = torch_facts(version_module)
     for text in (version, facts.get("__version__", "")):
         if variant := parse(text.partition("+")[2]):
             return variant.base

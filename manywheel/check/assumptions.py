@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from manywheel.catalog.runtimes import Catalog
+from manywheel.catalog.variants import TORCH
 
-TORCH = "torch"
 PRELOAD_MODULE = "_manywheel_preload"
 
 

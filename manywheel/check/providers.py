@@ -11,7 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library, Runtime
-from manywheel.check.assumptions import TORCH, relies_on_torch
+from manywheel.catalog.variants import TORCH
+from manywheel.check.assumptions import relies_on_torch
 from manywheel.check.subject import Subject
 from manywheel.check.torch_build import torch_objection
 from manywheel.elf.facts import ElfFile

@@ -28,7 +28,7 @@ def torch_objection(torch: Distribution, label: str, needed: Sequence[str], cata
         return f"the wheel is labelled for torch {variant.torch}"
     is_labelled = variant and variant.accelerator.name in _WITH_A_TORCH_OF_THEIR_OWN
     wanted = _build(variant) if is_labelled else _linked(needed, catalog)
-    found = wanted and _build(variants.parse(variants.torch_built_for(str(torch.version), _record(torch))))
+    found = wanted and _installed(torch)
     if wanted and found:
         is_other_series = wanted.series and found.series and wanted.series != found.series
         if wanted.accelerator != found.accelerator or is_other_series:
@@ -53,8 +53,6 @@ def _linked(needed: Sequence[str], catalog: Catalog) -> _Build | None:
     return None
 
 
-def _record(torch: Distribution) -> str:
-    try:
-        return (torch.site / "torch/version.py").read_text(errors="replace")
-    except OSError:
-        return ""
+def _installed(torch: Distribution) -> _Build | None:
+    label = variants.torch_built_for(str(torch.version), variants.torch_version_module(torch.site))
+    return _build(variants.parse(label))

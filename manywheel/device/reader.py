@@ -14,12 +14,12 @@ from manywheel.device.steps import ByteSource, UnreadableError, run, walk
 # driver can link anew for a GPU that has no cubin: it serves GPUs, and costs bytes, like any other.
 _CUDA_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _HIP_SECTION = ".hip_fatbin"
-_KPACK_SECTION = ".rocm_kpack_ref"
+KPACK_SECTION = ".rocm_kpack_ref"
 
 
 def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]) -> DeviceCode | None:
     """`sections` gives each section's file offset and size by name. None if there is no device code."""
-    in_kpack = _KPACK_SECTION in sections  # then the HIP section is still listed, but its bytes are gone
+    in_kpack = KPACK_SECTION in sections  # then the HIP section is still listed, but its bytes are gone
     names = _CUDA_SECTIONS if in_kpack else (*_CUDA_SECTIONS, _HIP_SECTION)
     spans = sorted((*sections[name], name) for name in names if name in sections and sections[name][1])
     for (offset, size, name), (next_offset, _, next_name) in itertools.pairwise(spans):

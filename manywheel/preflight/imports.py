@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from threading import Event
 
-from manywheel.check.assumptions import TORCH, relies_on_torch
+from manywheel.catalog.variants import TORCH
+from manywheel.check.assumptions import relies_on_torch
 from manywheel.cores import run_all, usable_cores
 from manywheel.errors import UntestableError
 from manywheel.findings import Finding, note, warning

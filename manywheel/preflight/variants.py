@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
-from manywheel.check.assumptions import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.findings import Finding, error
-from manywheel.preflight.child import read_text
 from manywheel.preflight.contents import Contents, Distribution
 from manywheel.preflight.installer_settings import is_on, pip_settings
 from manywheel.preflight.options import PreflightOptions
@@ -63,4 +61,4 @@ def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Itera
 
 
 def built_for(torch: Distribution) -> str:
-    return variants.torch_built_for(torch.version, read_text(Path(torch.site, "torch/version.py")))
+    return variants.torch_built_for(torch.version, variants.torch_version_module(torch.site))

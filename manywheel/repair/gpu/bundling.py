@@ -8,6 +8,7 @@ from pathlib import Path
 
 from manywheel.catalog.runtimes import Data, Library
 from manywheel.device.gpus import mentions_arch, names_an_arch
+from manywheel.device.reader import KPACK_SECTION
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.layout import Binary
 from manywheel.loader.names import unhashed
@@ -16,8 +17,6 @@ from manywheel.repair.gpu.toolkits import Toolkits, beside
 from manywheel.repair.includes import files_below
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.resolve import Resolver
-
-_KPACK_SECTION = ".rocm_kpack_ref"
 
 
 class RuntimeBundler:
@@ -71,7 +70,7 @@ class RuntimeBundler:
                     bundle.opened_as.append(library.elf.soname or bundle.names[0])
                 if entry.bare_name:
                     bundle.opened_as.append(entry.opened_as)
-                if any(section.name == _KPACK_SECTION for section in library.elf.sections):
+                if any(section.name == KPACK_SECTION for section in library.elf.sections):
                     cause = "has its GPU code in .kpack files, which a bundled copy would lack"
                     self.findings.append(
                         error("cannot-bundle", cause, file=library.name, fix="use --runtime link")

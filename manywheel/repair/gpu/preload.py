@@ -13,7 +13,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from manywheel.catalog.runtimes import version_key
-from manywheel.check.assumptions import PRELOAD_MODULE, TORCH
+from manywheel.catalog.variants import TORCH
+from manywheel.check.assumptions import PRELOAD_MODULE
 from manywheel.errors import FaultError
 from manywheel.repair.gpu.linking import Provided
 from manywheel.repair.gpu.variant import TorchVariant

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Catalog, version_key
-from manywheel.check.assumptions import TORCH
+from manywheel.catalog.variants import TORCH, torch_facts, torch_version_module
 from manywheel.findings import Finding, error
 from manywheel.repair.gpu.selection import Circumstances, Use
 
@@ -40,10 +40,9 @@ def torch_variant(
     name = re.match(rf"{runtime.label or runtime.accelerator}", facts.label)
     variant = TorchVariant(name[0] if name else "", field, major, f"{runtime.title.split()[0]} {major}")
     torch = facts.installed.get(TORCH)
-    file = torch.site / "torch/version.py" if torch else None
-    text = file.read_text(errors="replace") if file and file.is_file() else ""
-    built_for = re.search(rf"^{field}\b.*= *['\"](\d+)", text, re.MULTILINE)
-    if major and built_for and built_for[1] != major:
-        cause = f"is for {variant.title}, but the torch that it links here is for major {built_for[1]}"
+    recorded = torch_facts(torch_version_module(torch.site)) if torch else {}
+    built_for = recorded.get(field, "").partition(".")[0]
+    if major and built_for.isdigit() and built_for != major:
+        cause = f"is for {variant.title}, but the torch that it links here is for major {built_for}"
         findings.append(error("wrong-variant", cause, fix="name the build's environment with --python"))
     return variant

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from manywheel.check.assumptions import relies_on_torch
 from manywheel.check.providers import Offer, Providers
+from manywheel.check.roles import is_entry_point, is_module
 from manywheel.check.sources import Sources
-from manywheel.check.subject import Subject, is_entry_point, is_module
+from manywheel.check.subject import Subject
 from manywheel.findings import Severity
 from manywheel.loader.layout import Binary, Layout
 from manywheel.loader.lineage import Lineage

@@ -10,8 +10,9 @@ from manywheel.catalog.variants import TORCH
 from manywheel.check.closure import Closure, Unmet
 from manywheel.check.codes import RUN_REPAIR
 from manywheel.check.load_order import earlier_loader
-from manywheel.check.subject import Subject, first_few
+from manywheel.check.subject import Subject
 from manywheel.check.suppliers import likely_suppliers
+from manywheel.check.wording import first_few
 from manywheel.findings import Finding, note, warning
 
 

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from manywheel.archive.audit import oddities
 from manywheel.archive.soundness import parent_folders
 from manywheel.check.codes import RUN_REPAIR
-from manywheel.check.subject import Subject, is_entry_point, is_module
+from manywheel.check.roles import is_entry_point, is_module
+from manywheel.check.subject import Subject
 from manywheel.findings import Finding, Severity, error, warning
 from manywheel.inventory import damage_of
 from manywheel.loader.layout import Binary, install_conflicts, is_portable, split_scheme

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from manywheel.check.closure import Closure, Load
-from manywheel.check.subject import is_entry_point, is_module
+from manywheel.check.roles import is_entry_point, is_module
 from manywheel.loader.layout import Binary
 
 

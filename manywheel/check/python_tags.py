@@ -9,7 +9,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from manywheel.archive.wheelname import WheelName
 from manywheel.check.closure import Closure
-from manywheel.check.subject import Subject, first_few, is_module, is_test, module_name
+from manywheel.check.roles import is_module, is_test, module_name
+from manywheel.check.subject import Subject
+from manywheel.check.wording import first_few
 from manywheel.findings import Finding, error, warning
 from manywheel.inventory import Identity
 from manywheel.loader.layout import Binary

@@ -9,7 +9,8 @@ import string
 
 from manywheel import limits
 from manywheel.check.assumptions import PRELOAD_MODULE
-from manywheel.check.subject import Subject, is_test
+from manywheel.check.roles import is_test
+from manywheel.check.subject import Subject
 from manywheel.loader.layout import Binary
 from manywheel.loader.names import unhashed
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -13,10 +11,8 @@ from packaging.version import Version
 from manywheel.archive.reader import ZipReader
 from manywheel.check.options import CheckOptions
 from manywheel.inventory import Inventory
-from manywheel.loader.layout import SCRIPTS, Binary, Environment
+from manywheel.loader.layout import Binary, Environment
 from manywheel.loader.platform import Platform
-
-_TEST_FOLDER = re.compile(r"(^|/)tests?/")
 
 
 @dataclass(frozen=True)
@@ -58,28 +54,3 @@ class Subject:
                 return True
             tail = text[-len(wanted) :]
         return False
-
-
-def module_name(binary: Binary) -> str:
-    stem = binary.file_name.partition(".")[0]
-    return binary.folder.rpartition("/")[2] if stem == "__init__" else stem
-
-
-def is_module(binary: Binary) -> bool:
-    """Whether `import` can reach it: it has the entry point that its name calls for."""
-    return binary.file_name.endswith(".so") and module_name(binary) in binary.elf.python_modules
-
-
-def is_test(member: str) -> bool:
-    return bool(_TEST_FOLDER.search(member))
-
-
-def is_entry_point(binary: Binary) -> bool:
-    """What users import or run. If one of these cannot load, they are hurt."""
-    is_script = binary.elf.is_program and binary.folder == SCRIPTS
-    return is_script or (is_module(binary) and not is_test(binary.name))
-
-
-def first_few(names: Iterable[str], shown: int = 3) -> str:
-    names = list(names)
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

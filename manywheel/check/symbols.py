@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from manywheel.check.closure import Closure, Load
 from manywheel.check.load_order import earlier_loader
-from manywheel.check.subject import Subject, first_few, is_entry_point, is_module
+from manywheel.check.roles import is_entry_point, is_module
+from manywheel.check.subject import Subject
 from manywheel.check.symbol_faults import listed, undefined_findings
 from manywheel.check.system import System, undefined
+from manywheel.check.wording import first_few
 from manywheel.elf.facts import Import
 from manywheel.findings import Finding, note, warning
 from manywheel.loader.layout import Binary

@@ -8,7 +8,8 @@ from packaging.version import InvalidVersion, Version
 
 from manywheel.archive.wheelname import WheelName
 from manywheel.check.codes import RUN_REPAIR
-from manywheel.check.subject import Subject, is_entry_point
+from manywheel.check.roles import is_entry_point
+from manywheel.check.subject import Subject
 from manywheel.findings import Finding, error, warning
 from manywheel.inventory import Identity, parse_requirement
 from manywheel.loader.compliance import complies, violations

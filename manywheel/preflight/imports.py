@@ -11,13 +11,13 @@ from threading import Event
 
 from manywheel.catalog.variants import TORCH
 from manywheel.check.assumptions import relies_on_torch
+from manywheel.check.wording import first_few
 from manywheel.cores import run_all, usable_cores
 from manywheel.errors import UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.preflight.contents import Contents, parents
 from manywheel.preflight.drivers import Stubs, has_known_api
 from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.judgement import some
 from manywheel.preflight.loader_errors import LOADER_ERROR
 from manywheel.preflight.observation import NOT_TESTED, Observation, observe_import
 from manywheel.preflight.options import PreflightOptions
@@ -94,7 +94,7 @@ def skipped_imports(contents: Contents, options: PreflightOptions) -> Iterator[F
     modules = sorted({*(options.imports or contents.top_level()), *contents.extension_modules()})
     for glob in options.skip_import:
         if names := [module for module in modules if _covers(glob, module)]:
-            yield note("import-skipped", f"--skip-import '{glob}' left out {some(names)}")
+            yield note("import-skipped", f"--skip-import '{glob}' left out {first_few(names)}")
         else:
             yield warning("skip-import-unmatched", f"--skip-import '{glob}' matches nothing that is imported")
 

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from manywheel.check.wording import first_few
 from manywheel.elf.facts import PF_X
 from manywheel.findings import Finding, error, note, warning
 from manywheel.preflight.contents import Contents
@@ -17,7 +18,6 @@ _SINGLE_RUNTIMES = {
     title: re.compile(rf"lib({names})([-.][0-9a-f]{{6,}})*\.so(\..*)?")
     for title, names in (("OpenMP", "gomp|omp5?|iomp5?"), ("CUDA", "cudart"), ("HIP", "amdhip64"))
 }
-_EXAMPLES_SHOWN = 3
 
 
 def borrowed(libraries: Iterable[LoadedLibrary]) -> Iterator[Finding]:
@@ -60,7 +60,7 @@ def stubs_used(observations: Iterable[Observation]) -> Iterator[Finding]:
         for stub in sorted(run.stubs) if run.passed else ():
             modules.setdefault(os.path.basename(stub), []).append(run.module)
     for name, users in modules.items():
-        cause = f"this machine has no {name}, so a stub stood in for it to import {some(users)}"
+        cause = f"this machine has no {name}, so a stub stood in for it to import {first_few(users)}"
         yield note("driver-stub", f"{cause}; that proves loading, and nothing about the device")
 
 
@@ -72,10 +72,10 @@ def never_loaded(
     imported = {module for run in observations for module in run.modules}
     fix = "name a module that uses the wheel's code with --import"
     if unseen and len(unseen) == len(binaries):
-        cause = f"no import loaded any of its binaries, so they are untested: {some(unseen)}"
+        cause = f"no import loaded any of its binaries, so they are untested: {first_few(unseen)}"
         yield warning("nothing-loaded", cause, fix=f"{fix}; `manywheel check` examines every binary")
     elif unseen:
-        cause = f"no import loaded {len(unseen)} of its {len(binaries)} binaries: {some(unseen)}"
+        cause = f"no import loaded {len(unseen)} of its {len(binaries)} binaries: {first_few(unseen)}"
         yield note("not-loaded", cause, fix="`manywheel check` examines every binary")
     elif not binaries and imported.isdisjoint(contents.own_modules()):
         yield warning("nothing-loaded", "no import loaded any of its modules", fix=fix)
@@ -89,8 +89,3 @@ def symlinked(contents: Contents) -> Iterator[Finding]:
             )
             yield note("symlinked-install", cause)
             return
-
-
-def some(names: Sequence[str]) -> str:
-    more = len(names) - _EXAMPLES_SHOWN
-    return ", ".join(names[:_EXAMPLES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -25,7 +25,8 @@ from manywheel.repair.metadata import data_folder
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.placement import Naming, place
 from manywheel.repair.plan import BundledLibrary, LinkedLibrary
-from manywheel.repair.resolve import Resolver, Supplier
+from manywheel.repair.resolve import Resolver
+from manywheel.repair.supplier import Supplier
 from manywheel.repair.tags import Tagger, requested_policy
 
 

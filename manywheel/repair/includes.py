@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import filecmp
-import hashlib
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from manywheel.findings import Finding, error
 from manywheel.inventory import WheelFile
 from manywheel.loader.host import Host
+from manywheel.repair.disk import file_sha256, files_below
 from manywheel.repair.options import split_include
 from manywheel.repair.plan import EXECUTABLE, PLAIN, PlannedFile
 from manywheel.repair.resolve import Resolver
@@ -79,23 +79,6 @@ class Includes:
 
     def _refuse(self, source: str, cause: str) -> None:
         self.findings.append(error("include-failed", f"--include {source}: {cause}"))
-
-
-def files_below(folder: Path) -> Iterator[Path]:
-    """In a fixed order, through links, but never round a loop of them."""
-    for path in sorted(folder.iterdir()):
-        if path.is_file():
-            yield path
-        elif path.is_dir() and not any(path.samefile(parent) for parent in path.absolute().parents):
-            yield from files_below(path)
-
-
-def file_sha256(path: str | Path) -> bytes:
-    digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while window := file.read(1 << 20):
-            digest.update(window)
-    return digest.digest()
 
 
 def _same_kind(source_name: str, destination_name: str) -> bool:

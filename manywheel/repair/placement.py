@@ -10,8 +10,8 @@ from manywheel.findings import Finding, error
 from manywheel.loader.layout import Binary, Environment, Layout, split_scheme
 from manywheel.loader.names import hashed
 from manywheel.loader.search import find_cold
+from manywheel.repair.disk import file_sha256
 from manywheel.repair.graph import Bundle, Graph
-from manywheel.repair.includes import file_sha256
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import EXECUTABLE, BundledLibrary, PlannedFile
 

@@ -7,7 +7,6 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manywheel.catalog.runtimes import Catalog
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.host import Host
 from manywheel.loader.layout import Binary, Layout
@@ -15,23 +14,7 @@ from manywheel.loader.policy import Policy, is_libpython
 from manywheel.loader.search import find, find_cold, own_search_path
 from manywheel.repair.graph import Bundle, Graph, Need, Origin
 from manywheel.repair.patterns import Patterns
-
-
-class Supplier:
-    """Other wheels and toolkits as sources of libraries. This one has none."""
-
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
-
-    def link(self, name: str, chain: Sequence[Binary]) -> Need | None:
-        return None
-
-    def find(self, name: str, chain: Sequence[Binary]) -> tuple[Binary, str] | None:
-        """A file to bundle from outside the loader's usual places, and the reason."""
-        return None
-
-    def advice(self, name: str) -> str:
-        return "add its folder to LD_LIBRARY_PATH"
+from manywheel.repair.supplier import Supplier
 
 
 class Resolver:

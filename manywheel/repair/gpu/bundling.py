@@ -12,9 +12,9 @@ from manywheel.device.reader import KPACK_SECTION
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.layout import Binary
 from manywheel.loader.names import unhashed
+from manywheel.repair.disk import files_below
 from manywheel.repair.gpu.selection import Use
 from manywheel.repair.gpu.toolkits import Toolkits, beside
-from manywheel.repair.includes import files_below
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.resolve import Resolver
 

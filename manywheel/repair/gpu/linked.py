@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from manywheel.catalog.variants import TORCH
-from manywheel.check.subject import is_module
+from manywheel.check.roles import is_module
 from manywheel.findings import warning
 from manywheel.loader.layout import Binary, Environment
 from manywheel.repair.context import Context

@@ -15,7 +15,7 @@ from manywheel.repair.gpu.selection import Circumstances, known_majors, select
 from manywheel.repair.gpu.toolkits import Toolkits
 from manywheel.repair.gpu.variant import torch_variant
 from manywheel.repair.graph import Need, Origin
-from manywheel.repair.resolve import Supplier
+from manywheel.repair.supplier import Supplier
 
 
 class Survey(Supplier):

@@ -145,10 +145,10 @@ class Providers:
 
     def _is_required(self, distribution: str, runtime: Runtime, library: Library) -> bool:
         facts = runtime.distributions.get(distribution)
-        if distribution in self._required or facts is None:
-            return distribution in self._required and not (
-                library.generic and runtime.name != TORCH and not facts
-            )
+        if facts is None:
+            return distribution in self._required and (runtime.name == TORCH or not library.generic)
+        if distribution in self._required:
+            return True
         if facts.via and (via := Requirement(facts.via)).name in self._required:
             extras = self._required[via.name]
             if via.extras <= extras or "all" in extras:

@@ -17,6 +17,7 @@ from manywheel.elf.facts import Import
 from manywheel.findings import Finding, note, warning
 from manywheel.loader.layout import Binary
 from manywheel.loader.platform import Platform
+from manywheel.loader.search import missing_versions
 
 _PYTHON_API = re.compile(r"_?(Py|PY|HPy|pypy_)")
 
@@ -62,11 +63,7 @@ class SymbolCheck:
 
     def _versions(self, load: Load, binaries: Sequence[Binary]) -> Iterator[Finding]:
         for requester, name, library, _ in load.links:
-            defined = library.elf.version_definitions if library and requester in binaries else ()
-            lacking = [
-                version for version in requester.elf.version_needs.get(name, ()) if version not in defined
-            ]
-            if library and defined and lacking:
+            if library and requester in binaries and (lacking := missing_versions(requester, name, library)):
                 cause = f"needs version {', '.join(lacking)}, which {library.name} lacks"
                 fix = "build against the library that users will have, or require a newer one"
                 yield Finding("missing-version", load.severity, cause, requester.name, fix)

@@ -130,14 +130,11 @@ class Host:
     def _places(self, entry: str, binary: Binary) -> list[str]:
         if ORIGIN.match(entry):
             return [expand_origin(entry, binary.folder)]
-        # A cross build's paths may name either root. An empty entry is an accident, not a place to look.
-        return (
-            [self.sysroot + entry, entry]
-            if self.sysroot and os.path.isabs(entry)
-            else [entry]
-            if entry
-            else []
-        )
+        if not entry:  # an accident, not a place to look
+            return []
+        if self.sysroot and os.path.isabs(entry):  # a cross build's paths may name either root
+            return [self.sysroot + entry, entry]
+        return [entry]
 
     def _configured_folders(self, path: str, seen: set[str]) -> Iterator[str]:
         seen.add(path)

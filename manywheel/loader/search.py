@@ -92,3 +92,10 @@ def find(layout: Layout, requester: Binary, name: str, search_path: Iterable[tup
 def find_cold(layout: Layout, requester: Binary, name: str) -> Link:
     """What the file finds by its own search path, whatever loads it."""
     return find(layout, requester, name, own_search_path(requester))
+
+
+def missing_versions(requester: Binary, name: str, library: Binary) -> list[str]:
+    """Those needed from `name` that the library lacks. One with no versions at all is accepted."""
+    defined = library.elf.version_definitions
+    needed = requester.elf.version_needs.get(name, ()) if defined else ()
+    return [version for version in needed if version not in defined]

@@ -57,8 +57,9 @@ def _why_absent(
     if accelerator not in _LIBRARIES:  # only the catalog knows it
         options = lanes.load().accelerators[accelerator].docker_options
         files = [option.partition("=")[2] for option in options if option.startswith("--device=")]
-        absent = [file for file in files if not Path(file).exists()]
-        return f"there is no {absent[0]}" if absent else "" if files else "the catalog names no device file"
+        if not files:
+            return "the catalog names no device file"
+        return next((f"there is no {file}" for file in files if not Path(file).exists()), "")
     outcome = run_child(interpreter, [_PROBE, accelerator], variables, timeout, Event())
     if outcome.status is None:
         return f"the driver did not answer within {timeout:g} s"

@@ -107,8 +107,10 @@ class _Job:
         is_untested |= {check.status for check in self._checks} == {smoke.NOT_RUN}
         if has_errors(self._findings):
             exit_code = FaultError.exit_code
+        elif problem:
+            exit_code = problem.exit_code
         else:
-            exit_code = problem.exit_code if problem else UntestableError.exit_code if is_untested else 0
+            exit_code = UntestableError.exit_code if is_untested else 0
         return PreflightReport(
             Path(masked(self._given)),
             exit_code,

@@ -45,12 +45,8 @@ class Outcome:
 
 def plan_binaries(context: Context, aliases: Mapping[str, str]) -> Outcome:
     """`aliases` holds each second name of a library in the wheel, and its first."""
-    files, findings, options, environment = (
-        context.files,
-        context.findings,
-        context.options,
-        context.environment,
-    )
+    files, findings = context.files, context.findings
+    options, environment = context.options, context.environment
     own = {
         name: Binary(environment.path_of(name), name, file.elf) for name, file in files.items() if file.elf
     }

@@ -35,12 +35,8 @@ def new_identity(
     findings: list[Finding],
 ) -> Identity:
     """`needed` are the requirements that linking calls for; `--drop-require` removes those too."""
-    name, dist_info, metadata, wheel = (
-        replace(old.name, platforms=platforms),
-        old.dist_info,
-        old.metadata,
-        old.wheel,
-    )
+    name = replace(old.name, platforms=platforms)
+    dist_info, metadata, wheel = old.dist_info, old.metadata, old.wheel
     if options.local_version is not None:
         version = new_version(old, options)
         name = replace(name, version=version)

@@ -11,7 +11,7 @@ from manywheel.findings import Finding, error, warning
 from manywheel.loader.host import Host
 from manywheel.loader.layout import Binary, Layout
 from manywheel.loader.policy import Policy, is_libpython
-from manywheel.loader.search import find, find_cold, own_search_path
+from manywheel.loader.search import find, find_cold, missing_versions, own_search_path
 from manywheel.repair.graph import Bundle, Graph, Need, Origin
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.supplier import Supplier
@@ -30,9 +30,8 @@ class Resolver:
         self.catalog = supplier.catalog
         self._excluded = excluded
         self._bundled_as: dict[str, dict[Binary, None]] = defaultdict(dict)  # by name and by soname
-        self._loaded: set[Binary] = (
-            set()
-        )  # by the current root; the needs in `_unwalked` are still to be added
+        # By the current root. The needs in `_unwalked` are still to be added.
+        self._loaded: set[Binary] = set()
         self._unwalked: list[Need] = []
         self._own = list(dict.fromkeys(filter(None, layout.files.values())))
         self._libraries: dict[str, list[Binary]] = defaultdict(list)
@@ -111,9 +110,7 @@ class Resolver:
             )
         if is_excluded:
             return Need(name, Origin.EXCLUDED, reason="--exclude")
-        if is_libpython(name) and not (
-            self.graph.lineage.root(requester).elf.is_program and file_name in self._libraries
-        ):
+        if is_libpython(name) and not self._ships_own_python(requester, file_name):
             return self._libpython(requester, name)
         if candidates := self._libraries.get(file_name):
             return self._out_of_reach(requester, name, candidates)
@@ -122,15 +119,16 @@ class Resolver:
         chain = self.graph.lineage.searchers(requester)
         if linked := self._supplier.link(file_name, chain):
             return linked._replace(name=name)
-        library, why = self._supplier.find(name, chain) or (
-            self._on_host(name, chain),
-            "the policy does not promise it",
-        )
+        supplied = self._supplier.find(name, chain)
+        library, why = supplied or (self._on_host(name, chain), "the policy does not promise it")
         if library:
             self._bundle(library, file_name, f"{requester.file_name} needs it, and {why}")
             return Need(name, Origin.BUNDLED, library)
         self._report_missing(requester, name)
         return None
+
+    def _ships_own_python(self, requester: Binary, libpython: str) -> bool:
+        return self.graph.lineage.root(requester).elf.is_program and libpython in self._libraries
 
     def _promised(self, requester: Binary, name: str) -> Need:
         """The system's copy serves, unless the build pointed this file at another."""
@@ -212,17 +210,10 @@ class Resolver:
         return nearest
 
     def _check_versions(self, requester: Binary, name: str, library: Binary) -> None:
-        defined = library.elf.version_definitions
-        lacking = [version for version in requester.elf.version_needs.get(name, ()) if version not in defined]
-        if defined and lacking:
-            self.findings.append(
-                error(
-                    "library-too-old",
-                    f"needs version {', '.join(lacking)} of {name}, which {library.name} lacks",
-                    file=requester.name,
-                    fix="put the folder of the library that it was built against first in LD_LIBRARY_PATH",
-                )
-            )
+        if lacking := missing_versions(requester, name, library):
+            cause = f"needs version {', '.join(lacking)} of {name}, which {library.name} lacks"
+            fix = "put the folder of the library that it was built against first in LD_LIBRARY_PATH"
+            self.findings.append(error("library-too-old", cause, file=requester.name, fix=fix))
 
     def _report_missing(self, requester: Binary, name: str) -> None:
         cause = f"needs {name}, which is neither in the wheel nor on this machine"

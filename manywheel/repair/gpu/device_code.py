@@ -76,17 +76,15 @@ def _trim(context: Context, uses: Sequence[Use], codes: dict[str, DeviceCode]) -
 
 
 def _project_code(context: Context) -> dict[str, DeviceCode]:
+    catalog = context.options.catalog
     codes = {}
     for name, file in context.files.items():
+        if not file.elf:
+            continue
         code = file.source.device_code if isinstance(file.source, WheelFile) else None
-        if (
-            file.elf
-            and (code or isinstance(file.source, Path))
-            and not is_gpu_runtime(name, context.options.catalog)
-        ):
-            if isinstance(file.source, Path):
-                with FileSource(file.source) as source:
-                    code = device_code_of(source, file.elf)
-            if code:
-                codes[name] = code
+        if isinstance(file.source, Path) and not is_gpu_runtime(name, catalog):
+            with FileSource(file.source) as source:
+                code = device_code_of(source, file.elf)
+        if code and not is_gpu_runtime(name, catalog):
+            codes[name] = code
     return codes

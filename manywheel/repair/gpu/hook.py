@@ -35,13 +35,8 @@ def with_first_statement(source: bytes, statement: str) -> bytes:
 def _end_of_preamble(lines: list[str]) -> tuple[tuple[int, int], bool]:
     """The row and column to insert after, and whether another statement may follow on that row."""
     # A shebang and a coding line count only on the first two rows.
-    end = (
-        max(
-            (row + 1 for row, line in enumerate(lines[:2]) if _is_leading_comment(lines, row, line)),
-            default=0,
-        ),
-        0,
-    )
+    comments = [row + 1 for row, line in enumerate(lines[:2]) if _is_leading_comment(lines, row, line)]
+    end = (max(comments, default=0), 0)
     shares_line = False
     for index, (tokens, terminator) in enumerate(_statements(lines)):
         is_docstring = index == 0 and _is_plain_string(tokens)

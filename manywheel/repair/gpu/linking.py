@@ -99,7 +99,8 @@ class Linker:
         """Catalog entries that nothing links, where they exist."""
         for entry in wanted:
             if entry.distribution in self._installed:
-                yield from filter(None, [self._from_installed(entry.distribution, entry.name, use, entry)])
+                if found := self._from_installed(entry.distribution, entry.name, use, entry):
+                    yield found
             elif entry.role == "preload" and entry in use.runtime.at(use.version):
                 yield self._assumed(entry.distribution, entry.folder, entry.soname or entry.name, use, entry)
 
@@ -121,9 +122,8 @@ class Linker:
         use, entry = provided.use, provided.entry
         for name in provided.binary.elf.needed:
             siblings = [provided.distribution, *(use.runtime.distributions if use else self._providers)]
-            yield from filter(
-                None, [next(filter(None, (self._from_installed(d, name, use) for d in siblings)), None)]
-            )
+            if found := self._first_installed(siblings, name, use):
+                yield found
         if use and entry:
             named = {*entry.opens, *entry.needs}
             # The catalog does not say who needs the support libraries in a distribution's side folders.
@@ -143,12 +143,8 @@ class Linker:
         if found := self._from_installed(TORCH, name, torch):
             return found
         entry = next((library for library in torch.runtime.libraries if library.name == name), None)
-        owner = (
-            torch
-            if entry
-            else next((u for u in self._uses if u.mode == "torch" and u.runtime.find(name)), None)
-        )
-        if owner is None or (TORCH in self._installed and entry and entry.generic):
+        is_bundled_by_torch = any(use.mode == "torch" and use.runtime.find(name) for use in self._uses)
+        if not (entry or is_bundled_by_torch) or (TORCH in self._installed and entry and entry.generic):
             return None
         self._note_if_installed(TORCH, name)
         return self._assumed(TORCH, torch.runtime.libraries[0].folder, name, torch, entry)
@@ -157,10 +153,7 @@ class Linker:
         entry = use.runtime.find(name)
         if use is self._torch:
             return None
-        installed = (
-            self._from_installed(distribution, name, use) for distribution in use.runtime.distributions
-        )
-        if found := next(filter(None, installed), None):
+        if found := self._first_installed(use.runtime.distributions, name, use):
             return found
         if (
             entry is None
@@ -177,6 +170,12 @@ class Linker:
             fix = "name the environment that it was built against with --python"
             if (finding := error("wrong-provider", cause, fix=fix)) not in self.findings:
                 self.findings.append(finding)
+
+    def _first_installed(self, distributions: Iterable[str], name: str, use: Use | None) -> Provided | None:
+        for distribution in distributions:
+            if found := self._from_installed(distribution, name, use):
+                return found
+        return None
 
     def _from_installed(
         self, distribution: str, name: str, use: Use | None, entry: Library | None = None

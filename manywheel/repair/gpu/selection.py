@@ -16,9 +16,8 @@ from manywheel.loader.layout import Binary
 from manywheel.repair.gpu.toolkits import Toolkits, toolkit_version
 
 Mode = Literal["link", "torch", "bundle", "bundle-all"]  # torch: the copy that torch bundles
-Sightings = Mapping[
-    str, Sequence[Binary]
-]  # each runtime library that is needed, and a chain that leads to it
+# Each runtime library that is needed, and a chain that leads to it.
+Sightings = Mapping[str, Sequence[Binary]]
 
 
 @dataclass(frozen=True, eq=False)

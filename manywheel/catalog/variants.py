@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog import lanes, runtimes
-
-TORCH = "torch"
-_ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"]+)['"]""", re.MULTILINE)
+from manywheel.catalog.torch import TORCH as TORCH
+from manywheel.catalog.torch import torch_facts
 
 
 @dataclass(frozen=True)
@@ -63,19 +61,6 @@ def parse(label: str) -> Variant | None:
         if not accelerator.tests and (found := re.search(rf"(?<![a-z]){form}", label)):
             return Variant(accelerator, ".".join(found.groups()), torch[1] if torch else "")
     return None
-
-
-def torch_version_module(site: str | Path) -> str:
-    """The text of torch/version.py in that site-packages; empty if it cannot be read."""
-    try:
-        return Path(site, "torch/version.py").read_text(errors="replace")
-    except OSError:
-        return ""
-
-
-def torch_facts(version_module: str) -> dict[str, str]:
-    """Its fields that are set, such as `cuda`. It is read as text, since importing torch is slow."""
-    return dict(_ASSIGNMENT.findall(version_module))
 
 
 def torch_built_for(version: str, version_module: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 
 PRELOAD_MODULE = "_manywheel_preload"
 

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.check.closure import Closure, Unmet
 from manywheel.check.codes import RUN_REPAIR
 from manywheel.check.load_order import earlier_loader

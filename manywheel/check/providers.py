@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library, Runtime
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.check.assumptions import relies_on_torch
 from manywheel.check.subject import Subject
 from manywheel.check.torch_build import torch_objection

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
+from manywheel.catalog.torch import torch_version_module
 from manywheel.check.device import cuda_version
 from manywheel.loader.installed import Distribution
 
@@ -54,5 +55,5 @@ def _linked(needed: Sequence[str], catalog: Catalog) -> _Build | None:
 
 
 def _installed(torch: Distribution) -> _Build | None:
-    label = variants.torch_built_for(str(torch.version), variants.torch_version_module(torch.site))
+    label = variants.torch_built_for(str(torch.version), torch_version_module(torch.site))
     return _build(variants.parse(label))

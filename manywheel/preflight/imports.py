@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from threading import Event
 
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.check.assumptions import relies_on_torch
 from manywheel.check.wording import first_few
 from manywheel.cores import run_all, usable_cores

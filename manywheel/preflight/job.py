@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from manywheel.catalog import variants
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import has_errors
 from manywheel.loader.host import Host, SearchSettings

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH, torch_version_module
 from manywheel.findings import Finding, error
 from manywheel.preflight.contents import Contents, Distribution
 from manywheel.preflight.installer_settings import is_on, pip_settings
@@ -61,4 +61,4 @@ def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Itera
 
 
 def built_for(torch: Distribution) -> str:
-    return variants.torch_built_for(torch.version, variants.torch_version_module(torch.site))
+    return variants.torch_built_for(torch.version, torch_version_module(torch.site))

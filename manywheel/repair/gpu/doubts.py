@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import Catalog, version_key
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.names import is_gpu_runtime
 from manywheel.repair.context import Context

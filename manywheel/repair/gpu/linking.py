@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.elf.facts import ElfFile, Target
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.host import Host

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from manywheel.catalog.runtimes import version_key
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.check.assumptions import PRELOAD_MODULE
 from manywheel.errors import FaultError
 from manywheel.repair.gpu.linking import Provided

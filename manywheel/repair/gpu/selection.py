@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from manywheel.catalog.runtimes import Catalog, Library, Runtime, version_key
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.findings import Finding, error, warning
 from manywheel.loader.installed import Distribution, site_holding
 from manywheel.loader.layout import Binary

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.loader.installed import installed_distributions, site_folders, site_holding
 from manywheel.loader.layout import Binary
 from manywheel.repair.context import Context

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Catalog, version_key
-from manywheel.catalog.variants import TORCH, torch_facts, torch_version_module
+from manywheel.catalog.torch import TORCH, torch_facts, torch_version_module
 from manywheel.findings import Finding, error
 from manywheel.repair.gpu.selection import Circumstances, Use
 

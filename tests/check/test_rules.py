@@ -166,7 +166,7 @@ def test_a_misaligned_segment(project, check):
 
 def test_wheels_of_one_release_and_variant_must_agree(project, check):
     project.extension()
-    first = project.wheel(f"cp310-cp310-manylinux_2_36_{ARCH}", "Requires-Dist: A_b >=1,<2\n")
+    first = project.wheel(f"cp39-cp39-manylinux_2_36_{ARCH}", "Requires-Dist: A_b >=1,<2\n")
     assert check(project.wheel(TAG, "Requires-Dist: a-b<2,>=1\n"), wheel=first)["seen"] == []
     second = project.wheel(TAG, "Requires-Dist: a-b<2,>=1\nRequires-Dist: triton\n")
     report = check(second, wheel=first)

@@ -35,7 +35,7 @@ class PreflightOptions:
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     pre: bool = False
-    keep_variant_indexes: bool = False  # also beside `from_index`, which then holds only the project
+    keep_variant_indexes: bool = False  # also beside `from_index`, or an index in the installer's settings
 
     smoke: tuple[str, ...] = ()
     smoke_timeout: float = 1800

@@ -24,10 +24,12 @@ def is_offline(options: PreflightOptions) -> bool:
 
 def index_named_by(options: PreflightOptions) -> str:
     """The setting by which the user chose the main index, if any. An extra index is no such choice."""
+    if options.keep_variant_indexes and not options.index_url:
+        return ""  # `build` took torch from the variant's index too, whatever mirror this machine has
     pip = pip_settings()
     settings = {
         "--index-url": options.index_url,
-        "--from-index": options.from_index and not options.keep_variant_indexes,
+        "--from-index": options.from_index,
         "pip's index-url setting": pip.get("index-url") or pip.get("pypi-url"),
         **{name: os.environ.get(name) for name in _UV_INDEX_VARIABLES},
     }

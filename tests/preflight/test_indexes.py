@@ -79,6 +79,8 @@ def test_what_counts_as_naming_an_index(tmp_path, monkeypatch):
     (tmp_path / "pip.conf").write_text("[install]\nindex_url = x")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     assert named() == "pip's index-url setting"
+    assert named(keep_variant_indexes=True, from_index="x") == ""
+    assert named(keep_variant_indexes=True, index_url="x") == "--index-url"
 
 
 def test_which_indexes_the_catalog_names(tmp_path):

@@ -102,7 +102,11 @@ def show(report: PreflightReport, findings_only: bool, verbose: bool = False) ->
         not_run = sum(check.status == "not run" for check in report.smoke)
         caveat = f"; {output.count(not_run, 'smoke check')} not run" if not_run else ""
         output.say(f"{report.input}: preflight {_VERDICTS[report.exit_code]}{caveat}")
-        output.print_table(_system_rows(report.system) if report.system else [], indent="  ")
+        if system := report.system:
+            with_devices = verbose or report.is_about_devices or system.runtime_wheels
+            output.print_table(
+                [*_system_rows(system), *(_device_rows(system) if with_devices else ())], indent="  "
+            )
 
 
 def _import_rows(imports: Sequence[Observation], verbose: bool) -> Iterator[Row]:
@@ -132,13 +136,18 @@ def _library_rows(libraries: Sequence[LoadedLibrary], verbose: bool) -> Iterator
 
 def _system_rows(system: System) -> list[tuple[str, str]]:
     machine = system.machine + (f" under {system.emulator}" if system.emulator else "")
-    gpus = (name if number == 1 else f"{number} x {name}" for name, number in Counter(system.gpus).items())
-    wheels = ", ".join(f"{name}=={version}" for name, version in system.runtime_wheels.items())
-    lines = textwrap.wrap(wheels or "none", 100, break_on_hyphens=False)
     return [
         ("OS", f"{system.os or 'unknown'}, Linux {system.kernel}, {machine}"),
         ("glibc", system.glibc or "none"),
         ("Python", system.python),
+    ]
+
+
+def _device_rows(system: System) -> list[tuple[str, str]]:
+    gpus = (name if number == 1 else f"{number} x {name}" for name, number in Counter(system.gpus).items())
+    wheels = ", ".join(f"{name}=={version}" for name, version in system.runtime_wheels.items())
+    lines = textwrap.wrap(wheels or "none", 100, break_on_hyphens=False)
+    return [
         ("driver", system.driver or "none found"),
         ("GPUs", ", ".join(gpus) or "none found"),
         *(("" if at else "runtimes", line) for at, line in enumerate(lines)),

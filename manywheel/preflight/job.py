@@ -13,6 +13,7 @@ from manywheel.catalog.torch import TORCH
 from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import has_errors
 from manywheel.loader.host import Host, SearchSettings
+from manywheel.loader.names import is_gpu_runtime
 from manywheel.loader.platform import Platform, linux_tags
 from manywheel.masking import masked
 from manywheel.preflight import judgement, smoke
@@ -123,7 +124,14 @@ class _Job:
             tuple(map(masked, known.indexes)),
             tuple(replace(check, detail=masked(check.detail)) for check in self._checks),
             describe_system(known.base, known.contents, self._options.catalog) if known.base else None,
+            self._is_about_devices(),
         )
+
+    def _is_about_devices(self) -> bool:
+        variant = variants.parse(self._given.rpartition("/")[2].partition("+")[2])
+        is_labelled = variant is not None and variant.accelerator.has_device
+        loads = any(is_gpu_runtime(library.name, self._options.catalog) for library in self._libraries)
+        return self._options.require_device or is_labelled or loads
 
     def _import(
         self, subject: Subject, interpreter: Interpreter, contents: Contents, stub_folder: Path

@@ -23,6 +23,7 @@ class PreflightReport:
     indexes: tuple[str, ...] = ()  # those that preflight added to the installer's own
     smoke: tuple[Check, ...] = ()
     system: System | None = None
+    is_about_devices: bool = False  # whether a bug report needs the GPUs and their driver
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -5,6 +5,7 @@ import pytest
 from manywheel.preflight.system import find_devices
 from tests.support.preflight import preflight
 from tests.support.sysroots import Sysroot
+from tests.support.tools import manywheel
 
 CUDA = "int cuInit(int flags) { return 0; }"
 AT_LOAD = "{}\n__attribute__((constructor)) static void start(void) {{ {} }}"
@@ -97,3 +98,16 @@ def test_gpus_are_read_from_the_kernel_and_else_from_nvidia_smi(tmp_path, monkey
     monkeypatch.setattr("manywheel.preflight.system._NVIDIA_SMI_SECONDS", 0.1)
     (tmp_path / "bin/nvidia-smi").write_text("#!/bin/sh\nexec /bin/sleep 60")
     assert find_devices(tmp_path / "empty") == ("", ())
+
+
+def test_the_report_speaks_of_gpus_only_for_a_wheel_that_has_to_do_with_them(project):
+    def speaks_of_gpus(*flags):
+        return "GPUs" in manywheel("preflight", project.wheel(), "--installer", "uv", *flags).stdout
+
+    project.version = "1+cu130"
+    assert speaks_of_gpus()
+    project.version = "1+cpu"
+    assert not speaks_of_gpus()
+    assert speaks_of_gpus("-v")
+    link_driver(project, "")
+    assert speaks_of_gpus()

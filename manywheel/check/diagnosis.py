@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from manywheel.catalog.runtimes import Runtime, version_key
 from manywheel.catalog.torch import TORCH
 from manywheel.check.closure import Closure, Unmet
 from manywheel.check.codes import RUN_REPAIR
@@ -68,13 +69,19 @@ def _out_of_reach(closure: Closure, unmet: Unmet, name: str) -> _Diagnosis | Non
     return _Diagnosis("unreachable-library", f"but no search path leads to {library.name}")
 
 
+def _predates_wheels(label: str, runtime: Runtime) -> bool:
+    """ROCm 7.2 never came as wheels, so no requirement would help a wheel that is labelled for it."""
+    labelled = runtime.version_in(label)
+    return labelled is not None and all(version_key(labelled) < version_key(v) for v in runtime.versions)
+
+
 def _absent(subject: Subject, closure: Closure, unmet: Unmet, name: str) -> _Diagnosis:
     providers = closure.providers
     for runtime, entry in subject.options.catalog.matches(name):
-        if entry.distribution and not entry.generic:
+        if entry.distribution and not entry.generic and not _predates_wheels(subject.label, runtime):
             is_optional = providers.is_optional(entry.distribution, runtime)
-            where = "only in an extra" if is_optional else "nowhere"
-            cause = f"but requires {entry.distribution}, which has it, {where}"
+            lack = "only an extra requires" if is_optional else "the wheel does not require"
+            cause = f"which is in {entry.distribution}, but {lack} that"
             return _Diagnosis("missing-requirement", cause, is_certain=not is_optional)
     if likely := likely_suppliers(subject, closure, unmet):
         cause = f"which may come from {' or '.join(likely)}"

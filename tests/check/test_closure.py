@@ -228,3 +228,14 @@ def test_a_plugin_finds_what_an_extension_has_loaded(project, check):
     project.extension(needs=[a], rpath="$ORIGIN")
     assert check()["seen"] == ["warning load-order p/plugins/libb.so"]
     assert imports(project, code="import ctypes, p.e; ctypes.CDLL(p.__path__[0] + '/plugins/libb.so')")
+
+
+@pytest.mark.parametrize(
+    ("label", "code"), [("rocm7.2", "missing-library"), ("rocm7.14", "missing-requirement")]
+)
+def test_only_a_rocm_that_comes_as_wheels_can_be_required(project, check, label, code):
+    project.version = f"1+{label}"
+    project.extension(needs=[project.library("libamdhip64.so.7")], rpath="")
+    report = check()
+    assert f"error {code} p/e.so" in report["seen"]
+    assert ("is in rocm-sdk-core, but the wheel does not require" in report["text"]) == (label == "rocm7.14")

@@ -45,7 +45,7 @@ python_is_complete() {
 install_system_packages() {
   have apt-get || die "this script needs apt-get; elsewhere, tests skip the tools that they cannot find"
   local target native packages=(
-    build-essential git unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm hipcc libamdhip64-dev
+    build-essential git jq unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm hipcc libamdhip64-dev
   )
   native="$(dpkg --print-architecture)"
   for target in s390x:s390x aarch64:arm64 i686:i386; do # the compiler's name, then Debian's

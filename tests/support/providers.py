@@ -4,6 +4,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+from manywheel.catalog import runtimes
 from tests.support.project import ARCH, Installed, Project, dynamic
 from tests.support.tools import run, tool, unavailable
 
@@ -11,6 +12,7 @@ ANY_PYTHON = f"py3-none-linux_{ARCH}"
 CORE = "_rocm_sdk_core/lib"
 SYSDEPS = f"{CORE}/rocm_sysdeps/lib"
 SYSTEM = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "")
+DLOPEN = "#include <dlfcn.h>\nstatic int opens(const char *name) { return dlopen(name, RTLD_NOW) ? 100 : 0; }"
 
 
 def provider(root, name, version, libraries, files=None, metadata=""):
@@ -49,6 +51,35 @@ def debian_hip():
     tool("hipcc")
     names = ("libamdhip64.so.5", "libhsa-runtime64.so.1", "libhsakmt.so.1", "libamd_comgr.so.2")
     return [SYSTEM / name if (SYSTEM / name).exists() else unavailable(name) for name in names]
+
+
+def classic_rocm(root, data):
+    """ROCm 7.2: each library of the list, with its needs, and the `data` files of each folder."""
+    toolkit = Project(root)
+    listed = {library.name: library for library in runtimes.load().runtimes["rocm"].at("7.2")}
+
+    def build(name):
+        if not (toolkit.lib / name).exists():
+            needs = [build(need) for need in listed[name].needs]
+            toolkit.library(f"{name}.7", needs=needs, value=0, rpath="$ORIGIN")
+            (toolkit.lib / name).symlink_to(f"{name}.7")
+        return toolkit.lib / f"{name}.7"
+
+    for name in listed:
+        build(name)
+    numa = toolkit.library("libnuma.so.1", code="int n;", value="++n")
+    toolkit.library(
+        "libhsa-runtime64.so.7",
+        f"-L{toolkit.lib}",
+        f"-l:{numa.name}",
+        code=DLOPEN,
+        value='opens("libnuma.so")',
+    )
+    for folder, names in {**data, ".info": ["version"]}.items():
+        for name in names:
+            (toolkit.build / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (toolkit.build / folder / name).write_text("7.2.1-81")
+    return toolkit
 
 
 def therock(root):

@@ -7,8 +7,8 @@ import pytest
 from manywheel.catalog import runtimes
 from tests.support import providers
 from tests.support.project import Project, members
+from tests.support.providers import DLOPEN
 
-DLOPEN = "#include <dlfcn.h>\nstatic int opens(const char *name) { return dlopen(name, RTLD_NOW) ? 100 : 0; }"
 DATA = {
     "lib/rocblas/library": [
         "Tensile_gfx942.dat",
@@ -24,32 +24,7 @@ DATA = {
 
 @pytest.fixture(scope="module")
 def rocm(tmp_path_factory):
-    """ROCm 7.2: each library of the list, with its needs."""
-    toolkit = Project(tmp_path_factory.mktemp("rocm"))
-    listed = {library.name: library for library in runtimes.load().runtimes["rocm"].at("7.2")}
-
-    def build(name):
-        if not (toolkit.lib / name).exists():
-            needs = [build(need) for need in listed[name].needs]
-            toolkit.library(f"{name}.7", needs=needs, value=0, rpath="$ORIGIN")
-            (toolkit.lib / name).symlink_to(f"{name}.7")
-        return toolkit.lib / f"{name}.7"
-
-    for name in listed:
-        build(name)
-    numa = toolkit.library("libnuma.so.1", code="int n;", value="++n")
-    toolkit.library(
-        "libhsa-runtime64.so.7",
-        f"-L{toolkit.lib}",
-        f"-l:{numa.name}",
-        code=DLOPEN,
-        value='opens("libnuma.so")',
-    )
-    for folder, names in {**DATA, ".info": ["version"]}.items():
-        for name in names:
-            (toolkit.build / folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (toolkit.build / folder / name).write_text("7.2.1-81")
-    return toolkit.build
+    return providers.classic_rocm(tmp_path_factory.mktemp("rocm"), DATA).build
 
 
 def repair(project, home, *flags, **options):

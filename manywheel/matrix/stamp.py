@@ -78,7 +78,8 @@ def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
     stamp = parse(ref)
     if stated and Version(stated.base_version) != Version(Version(stamp.version).base_version):
         cause = f"says version {stated}, but the tag says {stamp.version}"
-        raise FaultError.of("version-mismatch", cause, file=str(path), fix="correct it, and tag that commit")
+        fix = f"correct it, and tag that commit; to add to a release, work on a branch of v{stamp.version}"
+        raise FaultError.of("version-mismatch", cause, file=str(path), fix=fix)
     return stamp
 
 

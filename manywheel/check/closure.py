@@ -55,10 +55,8 @@ class Closure:
         outside = (name for name in self.needed if name not in self.by_name or self._catalog.matches(name))
         offers = self.providers.gather(sorted(name for name in outside if not self._is_hosts(name)))
         self.offers = {offer.binary: offer for offer in offers}
-        files: dict[str, Binary | None] = dict.fromkeys(
-            map(subject.environment.path_of, subject.inventory.files)
-        )
-        self.layout = Layout({**{b.path: b for b in self.offers}, **files, **{b.path: b for b in self._own}})
+        offered = {binary.path: binary for binary in self.offers}
+        self.layout = Layout({**offered, **_installed_files(subject, platform)}, platform.libc)
         self.assumed: dict[str, dict[str, None]] = {}  # each assumption, and the files that rest on it
         self.unmet: dict[tuple[Binary, str], Unmet] = {}
         self.met_by_order_alone: dict[tuple[Binary, str], Link] = {}
@@ -120,3 +118,14 @@ class Closure:
     def _follows_torch(self, process: Process) -> bool:
         needed = (name for binary in process.loaded_by for name in binary.elf.needed)
         return relies_on_torch(self._subject.project, needed, self._catalog)
+
+
+def _installed_files(subject: Subject, platform: Platform) -> dict[str, Binary | None]:
+    """None stops a search. glibc passes over a library for another processor, so that stays a binary."""
+    files: dict[str, Binary | None] = {}
+    for name, file in subject.inventory.files.items():
+        path = subject.environment.path_of(name)
+        files[path] = None
+        if file.elf and file.elf.target != platform.target and platform.libc == "glibc":
+            files[path] = Binary(path, name, file.elf)
+    return files | {binary.path: binary for binary in subject.binaries}

@@ -73,8 +73,10 @@ def binary_findings(subject: Subject, essential: Collection[Binary]) -> Iterator
 
 def _search_path(binary: Binary, severity: Severity) -> Iterator[Finding]:
     elf = binary.elf
-    # An empty entry means the current folder, but the loader skips a path that is empty as a whole.
-    entries = () if elf.search_path == ("",) else dict.fromkeys(elf.search_path)
+    entries = list(dict.fromkeys(elf.search_path))
+    # To glibc an empty entry means the current folder, unless it is the whole path. musl skips it.
+    if elf.search_path == ("",) or elf.libc == "musl":
+        entries = [entry for entry in entries if entry]
     if places := [
         entry or "the current folder" for entry in entries if not is_portable(entry, binary.folder)
     ]:

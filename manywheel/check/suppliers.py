@@ -11,6 +11,7 @@ from manywheel.check.closure import Closure, Unmet
 from manywheel.check.subject import Subject
 from manywheel.loader.layout import PREFIX, expand_origin, is_portable, is_within
 from manywheel.loader.names import is_gpu_runtime
+from manywheel.loader.search import path_lenders
 
 # What build systems call their folders. No distribution owns one of these in site-packages.
 _GENERIC_FOLDER = re.compile(
@@ -23,7 +24,7 @@ _SHORTEST_START = 3
 
 def likely_suppliers(subject: Subject, closure: Closure, unmet: Unmet) -> list[str]:
     unread = closure.providers.unread
-    folders = _searched(unmet)
+    folders = _searched(unmet, closure.layout.libc)
     if not unread or (unmet.load.root.elf.is_program and not folders):  # no import runs before a program
         return []
     library = posixpath.basename(unmet.link.name)
@@ -40,11 +41,8 @@ def likely_suppliers(subject: Subject, closure: Closure, unmet: Unmet) -> list[s
     return sorted({name for folder in folders for name in _installers_into(subject, closure, folder)})
 
 
-def _searched(unmet: Unmet) -> set[str]:
-    requester = unmet.link.requester
-    has_runpath = requester.elf.runpath is not None
-    searchers = unmet.lineage.searchers(requester)
-    binaries = [requester] if has_runpath else [b for b in searchers if b.elf.runpath is None]
+def _searched(unmet: Unmet, libc: str) -> set[str]:
+    binaries = path_lenders(unmet.lineage.searchers(unmet.link.requester), libc)
     return {
         posixpath.normpath(expand_origin(entry, binary.folder))
         for binary in binaries

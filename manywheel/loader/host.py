@@ -6,6 +6,7 @@ import functools
 import glob
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,8 +16,11 @@ from manywheel.elf.reader import Symbols, read_elf_file
 from manywheel.errors import FaultError
 from manywheel.loader.layout import ORIGIN, Binary, expand_origin
 from manywheel.loader.platform import Platform
+from manywheel.loader.search import path_lenders
 
 _MOST_LINKS = 40
+_LIB_TOKEN = re.compile(r"\$(?:LIB(?!\w)|\{LIB\})")
+_PLATFORM_TOKEN = re.compile(r"\$(?:PLATFORM(?!\w)|\{PLATFORM\})")
 _MULTIARCH = {"i686": "i386-linux-gnu", "ppc64le": "powerpc64le-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
 
 
@@ -89,17 +93,13 @@ class Host:
     def system_folders(self) -> list[str]:
         if self._settings.system_folders is not None:
             return list(self._settings.system_folders)
-        architecture = self._platform.architecture
         if self._platform.libc == "musl":
             lists = sorted(glob.glob(f"{glob.escape(self.sysroot)}/etc/ld-musl-*.path"))
             folders = [f for path in lists for line in _lines(path) for f in line.split(":")]
             folders = folders or ["/lib", "/usr/local/lib", "/usr/lib"]
         else:
-            multiarch = _MULTIARCH.get(architecture, f"{architecture}-linux-gnu")
             folders = list(self._configured_folders("/etc/ld.so.conf", set()))
-            folders += [
-                f"{top}/{lib}" for lib in (f"lib/{multiarch}", "lib64", "lib") for top in ("", "/usr")
-            ]
+            folders += [f"{top}/{lib}" for lib in self._lib_names for top in ("", "/usr")]
         return [self.sysroot + folder for folder in dict.fromkeys(folders)]
 
     def is_system_folder(self, folder: str) -> bool:
@@ -118,23 +118,36 @@ class Host:
             return "is a stub for linking, with no code"
         return ""
 
+    @property
+    def _lib_names(self) -> tuple[str, ...]:
+        """What distributions call the folder of this architecture's libraries."""
+        architecture = self._platform.architecture
+        multiarch = _MULTIARCH.get(architecture, f"{architecture}-linux-gnu")
+        return f"lib/{multiarch}", "lib64", "lib"
+
     def _build_folders(self, chain: Sequence[Binary]) -> Iterator[str]:
-        runpath = chain[-1].elf.runpath if chain else None
-        for binary in reversed(chain) if runpath is None else ():
-            for entry in binary.elf.search_path if binary.elf.runpath is None else ():
+        """Only glibc's RPATH goes before LD_LIBRARY_PATH."""
+        libc = self._platform.libc
+        is_rpath = libc == "glibc" and bool(chain) and chain[-1].elf.runpath is None
+        if not is_rpath:
+            yield from self.library_path
+        for binary in path_lenders(chain, libc):
+            for entry in binary.elf.search_path:
                 yield from self._places(entry, binary)
-        yield from self.library_path
-        for entry in runpath or ():
-            yield from self._places(entry, chain[-1])
+        if is_rpath:
+            yield from self.library_path
 
     def _places(self, entry: str, binary: Binary) -> list[str]:
-        if ORIGIN.match(entry):
-            return [expand_origin(entry, binary.folder)]
         if not entry:  # an accident, not a place to look
             return []
+        entry = _PLATFORM_TOKEN.sub(self._platform.architecture, entry)
+        # What $LIB stands for is compiled into each distribution's loader, so all the usual ones are tried.
+        spellings = list(dict.fromkeys(_LIB_TOKEN.sub(name, entry) for name in self._lib_names))
+        if ORIGIN.match(entry):
+            return [expand_origin(spelling, binary.folder) for spelling in spellings]
         if self.sysroot and os.path.isabs(entry):  # a cross build's paths may name either root
-            return [self.sysroot + entry, entry]
-        return [entry]
+            return [root + spelling for root in (self.sysroot, "") for spelling in spellings]
+        return spellings
 
     def _configured_folders(self, path: str, seen: set[str]) -> Iterator[str]:
         seen.add(path)

@@ -17,6 +17,7 @@ SCRIPTS = f"{PREFIX}/bin"
 _PYTHON_FOLDER = f"{PREFIX}/lib/python"
 SCHEMES = ("purelib", "platlib", "scripts", "data", "headers")
 ORIGIN = re.compile(r"\$(?:ORIGIN(?!\w)|\{ORIGIN\})")
+_OTHER_TOKEN = re.compile(r"\$(?!ORIGIN|\{ORIGIN\})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +65,9 @@ class Environment:
 class Layout:
     """Installed paths, each with its binary, or None for any other file."""
 
-    def __init__(self, files: Mapping[str, Binary | None]) -> None:
+    def __init__(self, files: Mapping[str, Binary | None], libc: str = "glibc") -> None:
         self.files = files
+        self.libc = libc  # whose loader searches it
         self._folders = parent_folders(files) | {SCRIPTS, f"{PREFIX}/lib"}
 
     def has_folder(self, path: str) -> bool:
@@ -88,6 +90,11 @@ class Layout:
 
 def expand_origin(entry: str, origin: str) -> str:
     return ORIGIN.sub(lambda _: origin, entry)
+
+
+def voids_search_path(entry: str, libc: str) -> bool:
+    """musl drops a file's whole search path if any entry has a token other than $ORIGIN."""
+    return libc == "musl" and bool(_OTHER_TOKEN.search(entry))
 
 
 def is_portable(entry: str, origin: str) -> bool:

@@ -1,12 +1,12 @@
-"""glibc's search for libraries, run over a layout instead of a disk."""
+"""glibc's or musl's search for libraries, run over a layout instead of a disk."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from manywheel.loader.layout import Binary, Layout
+from manywheel.loader.layout import Binary, Layout, voids_search_path
 from manywheel.loader.lineage import Lineage
 
 
@@ -48,31 +48,43 @@ class Process:
 
     def search(self, requester: Binary, name: str) -> Link:
         """What the paths alone give, whatever is loaded already."""
-        return find(self._layout, requester, name, self._search_path(requester))
+        libc = self._layout.libc
+        lenders = path_lenders(self.lineage.searchers(requester), libc)
+        path = (entry for lender in lenders for entry in own_search_path(lender, libc))
+        return find(self._layout, requester, name, path)
 
     def _map(self, binary: Binary, requester: Binary | None) -> bool:
         if not self.lineage.add(binary, requester):
             return False
-        if binary.elf.soname:
+        if binary.elf.soname and self._layout.libc == "glibc":  # musl knows a file by the name searched for
             self._by_name.setdefault(binary.elf.soname, binary)
         return True
 
-    def _search_path(self, requester: Binary) -> Iterator[tuple[str, str]]:
-        """A RUNPATH serves its own file alone. An RPATH also serves all below it that have no RUNPATH."""
-        if requester.elf.runpath is not None:
-            yield from own_search_path(requester)
-            return
-        for ancestor in reversed(self.lineage.searchers(requester)):
-            if ancestor.elf.runpath is None:
-                yield from own_search_path(ancestor)
+
+def path_lenders(chain: Sequence[Binary], libc: str) -> list[Binary]:
+    """Those whose search paths serve the last of a chain of loads, nearest first.
+
+    With glibc, a RUNPATH serves its own file alone, and an RPATH also all below it that have no RUNPATH.
+    musl treats both like an RPATH.
+    """
+    if libc == "musl":
+        return list(reversed(chain))
+    if chain and chain[-1].elf.runpath is not None:
+        return [chain[-1]]
+    return [binary for binary in reversed(chain) if binary.elf.runpath is None]
 
 
-def own_search_path(binary: Binary) -> list[tuple[str, str]]:
-    return [(entry, binary.folder) for entry in binary.elf.search_path]
+def own_search_path(binary: Binary, libc: str) -> list[tuple[str, str]]:
+    entries = binary.elf.search_path
+    if any(voids_search_path(entry, libc) for entry in entries):
+        return []
+    return [(entry, binary.folder) for entry in entries]
 
 
 def find(layout: Layout, requester: Binary, name: str, search_path: Iterable[tuple[str, str]]) -> Link:
     """`search_path` pairs each entry with the folder that its $ORIGIN stands for."""
+    if "/" in name and layout.libc == "musl":  # it leaves $ORIGIN in a needed name as it is
+        return Link(requester, name)
     if "/" in name:
         paths: Iterable[str | None] = [layout.follow(name, requester.folder)]
     else:
@@ -91,7 +103,7 @@ def find(layout: Layout, requester: Binary, name: str, search_path: Iterable[tup
 
 def find_cold(layout: Layout, requester: Binary, name: str) -> Link:
     """What the file finds by its own search path, whatever loads it."""
-    return find(layout, requester, name, own_search_path(requester))
+    return find(layout, requester, name, own_search_path(requester, layout.libc))
 
 
 def missing_versions(requester: Binary, name: str, library: Binary) -> list[str]:

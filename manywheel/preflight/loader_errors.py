@@ -9,7 +9,7 @@ from pathlib import Path
 
 LOADER_ERROR = re.compile(
     r"cannot open shared object file|error while loading shared libraries|Error loading shared library"
-    r"|undefined symbol:|version `[^'`\n]+' not found"
+    r"|undefined symbol:|version `[^'`\n]+' not found|: symbol not found"
 )
 # Without the look-behind, a long word would be tried again from each of its letters.
 _ABSENT = re.compile(

@@ -50,7 +50,8 @@ def plan_binaries(context: Context, aliases: Mapping[str, str]) -> Outcome:
     own = {
         name: Binary(environment.path_of(name), name, file.elf) for name, file in files.items() if file.elf
     }
-    layout = Layout({environment.path_of(name): own.get(aliases.get(name, name)) for name in files})
+    installed = {environment.path_of(name): own.get(aliases.get(name, name)) for name in files}
+    layout = Layout(installed, context.platform.libc)
     resolver, supply = _resolve(context, layout)
     graph = resolver.graph
     gpus = rocm_gpus(context) if supply else ()
@@ -59,7 +60,7 @@ def plan_binaries(context: Context, aliases: Mapping[str, str]) -> Outcome:
 
     placement = place(files, graph, layout, environment, naming)
     placement.aliases.update({alias: own[real] for alias, real in aliases.items()})
-    edits = EditPlanner(files, graph, placement, environment, options)
+    edits = EditPlanner(files, graph, placement, environment, options, layout.libc)
     edits.plan()
     provided = [need for needs in graph.needs.values() for need in needs if need.origin is Origin.PROVIDER]
     linked = Linked()

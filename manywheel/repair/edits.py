@@ -16,6 +16,7 @@ from manywheel.loader.layout import (
     entry_between,
     expand_origin,
     is_portable,
+    voids_search_path,
 )
 from manywheel.loader.search import find
 from manywheel.repair.graph import Graph, Need, Origin
@@ -32,6 +33,7 @@ class EditPlanner:
         placement: Placement,
         environment: Environment,
         options: RepairOptions,
+        libc: str,
     ) -> None:
         self.findings: list[Finding] = []
         self._files = files
@@ -52,7 +54,7 @@ class EditPlanner:
             {environment.path_of(alias): self._installed[real] for alias, real in placement.aliases.items()}
         )
         paths.update({binary.path: binary for binary in self._installed.values()})
-        self._layout = Layout(paths)
+        self._layout = Layout(paths, libc)
 
     def plan(self) -> None:
         """Record each edit, and each alias, in `files`."""
@@ -77,7 +79,7 @@ class EditPlanner:
             names[need.name] = posixpath.basename(need.name)
             if need.target:
                 target = self._installed[need.target]
-                if "/" in need.name and self._layout.follow(need.name, here.folder) == target.path:
+                if "/" in need.name and self._leads_to(here, need.name, target):
                     names[need.name] = need.name
                 else:
                     names[need.name] = target.file_name
@@ -105,6 +107,10 @@ class EditPlanner:
             edit = replace(edit, rpath=path)
         return replace(edit, strip=self._strips(here))
 
+    def _leads_to(self, here: Binary, path: str, target: Binary) -> bool:
+        """Whether a needed name that is a path can stay. Only glibc expands $ORIGIN there."""
+        return self._layout.libc == "glibc" and self._layout.follow(path, here.folder) == target.path
+
     def _search_path(self, binary: Binary, here: Binary, wanted: dict[str, Binary]) -> tuple[str, ...]:
         entries = self._sound_entries(binary, here)
         for name, target in wanted.items():
@@ -121,7 +127,7 @@ class EditPlanner:
         return tuple(entries)
 
     def _sound_entries(self, binary: Binary, here: Binary) -> list[str]:
-        entries = binary.elf.search_path
+        entries = [e for e in binary.elf.search_path if not voids_search_path(e, self._layout.libc)]
         if binary in self._graph.bundles and self._graph.bundles[binary].destination:
             return [entry for entry in entries if is_portable(entry, here.folder)]
         if binary in self._graph.bundles:

@@ -199,7 +199,7 @@ class Resolver:
         if len(candidates) == 1:
             return candidates[0]
         searchers = reversed(self.graph.lineage.searchers(requester))
-        inherited = (entry for binary in searchers for entry in own_search_path(binary))
+        inherited = (entry for binary in searchers for entry in own_search_path(binary, self._layout.libc))
         if found := find(self._layout, requester, name, inherited).found:
             return found
         nearest = max(candidates, key=lambda other: len(posixpath.commonpath([other.path, requester.path])))

@@ -66,6 +66,8 @@ def parts(tmp_path_factory):
             for (; map; map = map->l_next) puts(map->l_name);
         }"""
     project.compile(project.build / "open", source, "-ldl")
+    project.cc = "musl-gcc"
+    project.compile(project.build / "open-musl", source)
     project.cc = "aarch64-linux-gnu-gcc"
     project.library("foreign.so", "-nostdlib")
     return project
@@ -95,13 +97,29 @@ def link(parts, path, spec):
 LINKER = functools.cache(lambda: tool("ld"))
 
 
-@settings(max_examples=250)
-@given(
+graphs = given(
     root=libraries.filter(lambda spec: spec["needs"] and len(spec["path"]) > 1),
     root_folder=st.sampled_from(list(FOLDERS)),
     others=st.dictionaries(places, files, min_size=10, max_size=18),
 )
+
+
+@settings(max_examples=250)
+@graphs
 def test_the_model_loads_what_ld_so_loads(parts, root, root_folder, others):
+    compare_with_the_loader(parts, "glibc", root, root_folder, others)
+
+
+@settings(max_examples=80)
+@graphs
+def test_the_model_loads_what_musl_loads(parts, root, root_folder, others):
+    # musl maps a file for another processor without looking, and what follows is undefined.
+    native = {place: spec for place, spec in others.items() if spec != "foreign"}
+    compare_with_the_loader(parts, "musl", root, root_folder, native)
+
+
+def compare_with_the_loader(parts, libc, root, root_folder, others):
+    opener = parts.build / ("open-musl" if libc == "musl" else "open")
     environment = Environment(WheelName.parse("p-1-cp311-cp311-linux_x86_64.whl"))
     with tempfile.TemporaryDirectory() as scratch:
         prefix = Path(scratch).resolve() / "a/b/c/prefix"
@@ -114,17 +132,17 @@ def test_the_model_loads_what_ld_so_loads(parts, root, root_folder, others):
             link(parts, path, spec)
             modelled, elf = environment.path_of(f"{folder}/{name}"), read_elf_file(path)
             installed[modelled] = elf and Binary(modelled, name, elf)
-        real = subprocess.run(
-            [parts.build / "open", path], capture_output=True, text=True, env={}, check=False
-        )
-        process = Process(Layout(installed))
+        real = subprocess.run([opener, path], capture_output=True, text=True, env={}, check=False)
+        process = Process(Layout(installed, libc))
         unmet = [need for need in process.open(installed[modelled]) if not need.found]
 
         if real.returncode:
             event("fails")
-            culprit, _, cause = real.stdout.partition(": ")
+            culprit, _, cause = real.stdout.removeprefix("Error loading shared library ").partition(": ")
             assert unmet[0].name == Path(culprit).name
-            assert bool(unmet[0].obstacle) == bool(re.match("file too short|invalid ELF", cause))
+            assert bool(unmet[0].obstacle) == bool(
+                re.match("file too short|invalid ELF|Exec format error", cause)
+            )
         else:
             event(f"loads {len(process.loaded_by)}")
             loaded = [

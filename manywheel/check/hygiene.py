@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection, Iterator
 
 from manywheel.archive.audit import oddities
-from manywheel.archive.soundness import parent_folders
 from manywheel.check.codes import RUN_REPAIR
 from manywheel.check.roles import is_entry_point, is_module
 from manywheel.check.subject import Subject
@@ -17,6 +16,7 @@ from manywheel.loader.names import unhashed
 from manywheel.loader.policy import is_libpython
 from manywheel.sizes import parse_size, size_text
 
+_BEFORE_LICENCE_FILES = ("", "1.0", "1.1", "1.2", "2.0", "2.1", "2.2", "2.3")
 _STANDARD_LOADER = re.compile(r"(/usr)?/lib(32|64)?/ld[\w.-]+")
 
 
@@ -29,7 +29,7 @@ def archive_findings(subject: Subject) -> Iterator[Finding]:
         error("zip-structure", cause, file=name, fix=RUN_REPAIR) for name, cause in oddities(subject.reader)
     )
     yield from install_conflicts(files, subject.environment)
-    yield from _clashes_once_installed(subject)
+    yield from _licence_files(subject)
     for name, file in files.items():
         if file.member.is_symlink:
             report = error if ".so" in name.rpartition("/")[2] else warning
@@ -44,14 +44,16 @@ def archive_findings(subject: Subject) -> Iterator[Finding]:
         yield error("over-budget", cause, fix="`manywheel check` shows where the bytes go")
 
 
-def _clashes_once_installed(subject: Subject) -> Iterator[Finding]:
-    """Names that differ in the archive may meet when .data is spread out."""
-    files = subject.inventory.files
-    if any(".data/" in name for name in files):
-        installed = {subject.environment.path_of(name): name for name in files}
-        for path in sorted(installed.keys() & parent_folders(set(installed))):
-            cause = "installs as a file where other members need a folder"
-            yield error("name-clash", cause, file=installed[path], fix="rename one of them")
+def _licence_files(subject: Subject) -> Iterator[Finding]:
+    """License-File names a place from metadata 2.4 on. Before that, each backend used it in its own way."""
+    identity = subject.inventory.identity
+    if identity.metadata.first("Metadata-Version") in _BEFORE_LICENCE_FILES:
+        return
+    for declared in identity.metadata.values("License-File"):
+        name = f"{identity.dist_info}/licenses/{declared}"
+        if name not in subject.inventory.files:
+            cause = "is a License-File in METADATA, but is not in the wheel, so PyPI refuses it"
+            yield warning("metadata-mismatch", cause, file=name, fix="correct license-files, and build again")
 
 
 def binary_findings(subject: Subject, essential: Collection[Binary]) -> Iterator[Finding]:

@@ -116,10 +116,7 @@ def is_within(path: str, folder: str) -> bool:
 
 def install_conflicts(names: Collection[str], environment: Environment) -> list[Finding]:
     """What an installer would refuse, among all the files to be written."""
-    folders = parent_folders(names)
-    findings = [
-        error("name-clash", "would be both a file and a folder", file=n) for n in names if n in folders
-    ]
+    findings = []
     installed: dict[str, str] = {}
     for name in names:
         scheme, path = split_scheme(name)
@@ -132,4 +129,8 @@ def install_conflicts(names: Collection[str], environment: Environment) -> list[
             findings.append(
                 error("bad-member-name", f"installs over {other}", file=name, fix="ship only one")
             )
+    # By installed path, since names that differ in the archive may meet when .data is spread out.
+    for path in sorted(installed.keys() & parent_folders(installed)):
+        cause = "installs as a file where other members need a folder"
+        findings.append(error("name-clash", cause, file=installed[path], fix="rename one of them"))
     return findings

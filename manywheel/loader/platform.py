@@ -15,7 +15,7 @@ from manywheel.findings import Finding, error, warning
 from manywheel.loader.policy import TAG_FAMILIES, Policy, policies
 
 _TAG = re.compile(rf"(\w+?)_({'|'.join(ARCHITECTURES.values())})")
-_LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 
 
 class PlatformTag(NamedTuple):
@@ -30,8 +30,8 @@ class PlatformTag(NamedTuple):
         if not match:
             return None
         family, architecture = match.groups()
-        if family in _LEGACY_GLIBC:
-            return cls(architecture, "glibc", _LEGACY_GLIBC[family])
+        if family in LEGACY_GLIBC:
+            return cls(architecture, "glibc", LEGACY_GLIBC[family])
         for libc, prefix in TAG_FAMILIES.items():
             if version := re.fullmatch(rf"{prefix}_(\d+)_(\d+)", family):
                 return cls(architecture, libc, (int(version[1]), int(version[2])))
@@ -78,6 +78,12 @@ class Platform:
 def linux_tags(wheel: WheelName) -> list[PlatformTag]:
     """Empty for `any`. Refuses a wheel for another operating system."""
     tags = [tag for tag in map(PlatformTag.parse, wheel.platforms) if tag]
+    if not tags and any("linux" in platform for platform in wheel.platforms):
+        raise InputError.of(
+            "unknown-platform",
+            f"is tagged {', '.join(wheel.platforms)}, which is no Linux tag that manywheel knows",
+            fix=f"use linux, manylinux_X_Y or musllinux_X_Y, for one of {', '.join(ARCHITECTURES.values())}",
+        )
     if not tags and wheel.platforms != ("any",):
         raise InputError.of(
             "not-linux",

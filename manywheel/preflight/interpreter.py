@@ -14,13 +14,13 @@ from pathlib import Path
 from manywheel import process
 from manywheel.archive.wheelname import WheelName
 from manywheel.errors import FaultError, InputError, UntestableError
-from manywheel.loader.platform import linux_tags
+from manywheel.loader.platform import LEGACY_GLIBC, linux_tags
 from manywheel.preflight.emulation import Emulator, find_emulated_python
 from manywheel.preflight.options import PreflightOptions
 from manywheel.process import Argument
 
 PROBE = Path(__file__).with_name("probe.py")
-_LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_LEGACY_TAGS = {minor: tag for tag, (_, minor) in LEGACY_GLIBC.items()}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class Interpreter:
     def platforms(self) -> list[str]:
         """The platform tags that it can install, best first."""
         families = [] if self.glibc else ["musllinux_1_2", "musllinux_1_1"]
-        for minor in range(int(self.glibc.split(".")[1]), 4, -1) if self.glibc else ():
+        oldest = 5 if self.machine in ("x86_64", "i686") else 17  # installers accept none before it
+        for minor in range(int(self.glibc.split(".")[1]), oldest - 1, -1) if self.glibc else ():
             families += filter(None, (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
         return [f"{family}_{self.machine}" for family in (*families, "linux")]
 

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from manywheel.archive.headers import Headers
+from manywheel.archive.wheelname import WheelName
 from manywheel.findings import Finding, error
 from manywheel.inventory import Identity, requirements
 from manywheel.loader.layout import split_scheme
@@ -27,6 +28,12 @@ def new_version(old: Identity, options: RepairOptions) -> str:
     return str(Version(Version(old.name.version).public + (label and f"+{label}")))
 
 
+def names_for_version(name: WheelName, version: str) -> tuple[WheelName, str]:
+    """The file name and the .dist-info folder. Whoever names them anew must normalise the project's name."""
+    distribution = canonicalize_name(name.distribution).replace("-", "_")
+    return replace(name, distribution=distribution, version=version), f"{distribution}-{version}.dist-info"
+
+
 def new_identity(
     old: Identity,
     platforms: tuple[str, ...],
@@ -39,8 +46,7 @@ def new_identity(
     dist_info, metadata, wheel = old.dist_info, old.metadata, old.wheel
     if options.local_version is not None:
         version = new_version(old, options)
-        name = replace(name, version=version)
-        dist_info = f"{name.distribution}-{version}.dist-info"
+        name, dist_info = names_for_version(name, version)
         if _version(metadata.first("Version").partition("+")[0]) == Version(Version(version).public):
             metadata = metadata.with_values("Version", [version])
     if _version(metadata.first("Version")) != Version(name.version):

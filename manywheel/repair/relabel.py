@@ -10,7 +10,7 @@ from manywheel.cores import usable_cores
 from manywheel.inventory import UNLISTED_IN_RECORD, Identity, take_inventory
 from manywheel.progress import SILENT, Progress
 from manywheel.repair.apply import WheelBuilder
-from manywheel.repair.metadata import under_identity
+from manywheel.repair.metadata import names_for_version, under_identity
 from manywheel.repair.options import RepairOptions
 from manywheel.repair.plan import PLAIN, Plan, PlannedFile
 
@@ -20,9 +20,10 @@ def relabel(wheel: Path, folder: Path, version: str, build_tag: str, progress: P
     with ZipReader(wheel) as reader:
         inventory = take_inventory(reader, threads, progress)
         old = inventory.identity
+        name, dist_info = names_for_version(old.name, version)
         new = Identity(
-            replace(old.name, version=version, build=build_tag),
-            f"{old.name.distribution}-{version}.dist-info",
+            replace(name, build=build_tag),
+            dist_info,
             old.metadata.with_values("Version", [version]),
             old.wheel.with_values("Build", filter(None, [build_tag])),
         )

@@ -397,3 +397,18 @@ def test_a_wheel_for_any_platform_with_a_library_for_each(project, check):
     report = check(tag="py3-none-any")
     assert report["seen"] == ["warning wrong-architecture"]
     assert ARCH in report["text"] and "s390x" in report["text"]
+
+
+@pytest.mark.parametrize(
+    ("version", "place", "seen"),
+    [
+        ("2.4", "licenses/a/LICENSE", []),
+        ("2.4", "a/LICENSE", ["warning metadata-mismatch p-1.dist-info/licenses/a/LICENSE"]),
+        ("2.1", "LICENSE", []),  # setuptools used the field before it had a meaning
+    ],
+)
+def test_a_declared_licence_file_is_in_its_place(project, check, version, place, seen):
+    project.files[f"p-1.dist-info/{place}"] = "text"
+    metadata = f"Metadata-Version: {version}\nName: p\nVersion: 1\nLicense-File: a/LICENSE\n"
+    wheel = project.wheel("py3-none-any", after_record={"p-1.dist-info/METADATA": metadata})
+    assert check("--ignore", "record", wheel=wheel)["seen"] == seen

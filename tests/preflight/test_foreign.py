@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from manywheel.preflight.interpreter import Interpreter
 from tests.support.inputs import WHEELS
 from tests.support.preflight import preflight
 from tests.support.project import ARCH, Project
@@ -79,3 +80,9 @@ def test_a_sysroot_of_another_architecture_is_named(s390x, project):
     report = preflight(project.wheel("py3-none-linux_riscv64"), "--sysroot", s390x.path, expect=3)
     cause = f"is for riscv64, but the Python in --sysroot {s390x.path} is for s390x"
     assert report["causes"] == {"wrong-sysroot": cause}
+
+
+@pytest.mark.parametrize(("machine", "oldest"), [("x86_64", "manylinux1"), ("aarch64", "manylinux2014")])
+def test_the_tags_that_install_go_back_as_far_as_pip_s(machine, oldest):
+    interpreter = Interpreter("python", "3.12", "3.12.0", "2.36", machine, "/", [], [], [])
+    assert interpreter.platforms[-2:] == [f"{oldest}_{machine}", f"linux_{machine}"]

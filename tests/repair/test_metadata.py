@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.project import TAG, members
+from tests.support.project import TAG, Project, members
 from tests.support.tools import manywheel, run, tool
 
 SBOM = "p-1.dist-info/sboms/manywheel.cdx.json"
@@ -158,3 +158,29 @@ def test_a_library_from_no_package(project):
     report = project.repair()
     assert (report["codes"], licences(report["path"])) == ([], {"liba/LICENSE.txt": b"ours"})
     assert str(project.root).encode() not in members(report["path"])[SBOM]
+
+
+def test_a_new_label_comes_with_normalised_names(tmp_path):
+    project = Project(tmp_path, "My.Project")
+    project.extension("p/e.so")
+    project.files["My.Project-1.data/data/share/x.txt"] = "x"
+    wheel = project.repair("--local-version", "cpu")["path"]
+    assert wheel.name.startswith("my_project-1+cpu-")
+    assert {"my_project-1+cpu.dist-info/METADATA", "my_project-1+cpu.data/data/share/x.txt"} < {
+        *members(wheel)
+    }
+    shown = "import importlib.metadata as m; print(m.metadata('my-project')['Name'])"
+    assert project.install(wheel).run(shown).stdout == "My.Project\n"
+
+
+def test_a_file_that_installs_where_a_folder_must_be_is_refused(project):
+    project.extension()
+    project.files |= {"p/x": "", "p-1.data/platlib/p/x/y": ""}
+    findings = project.repair(expect=1)["findings"]
+    assert [(finding["code"], finding["file"]) for finding in findings] == [("name-clash", "p/x")]
+
+
+def test_a_linux_tag_for_an_unknown_processor_is_not_called_another_system(project):
+    project.extension()
+    (finding,) = project.repair(wheel=project.wheel("py3-none-linux_armv6l"), expect=2)["findings"]
+    assert finding["code"] == "unknown-platform"

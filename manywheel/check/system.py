@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from manywheel.check.options import CheckOptions
+from manywheel.device.drivers import driver_api
 from manywheel.elf.facts import Import
 from manywheel.findings import Finding, note
 from manywheel.loader.host import Host, SearchSettings
@@ -19,14 +20,6 @@ _CXX_RUNTIME = re.compile(
 )
 # In scope under most interpreters and any C++ library, though a careless build may not link them.
 _COMMONLY_LOADED = ("libpthread.so.0", "libdl.so.2", "libutil.so.1", "librt.so.1")
-# How the names of a driver library's functions start. The driver of this machine says nothing of a user's.
-DRIVER_APIS = {
-    "libcuda": "cu(?!File|Obj)[A-Z]|cudbg",
-    "libnvcuvid": "cuvid[A-Z]",
-    "libnvidia-ml": "nvml[A-Z]",
-    "libnvidia-encode": "NvEncodeAPI",
-    "libze_loader": "ze[lrst]?[A-Z]",
-}
 
 
 class Lookup(NamedTuple):
@@ -89,6 +82,6 @@ def _may_define(library: str, symbol: Import) -> bool:
     """By the names alone. Of C++ names, a system has only those of the language's runtime."""
     if symbol.library:
         return False
-    if api := DRIVER_APIS.get(library.partition(".")[0]):
-        return bool(re.match(api, symbol.name))
+    if api := driver_api(library):
+        return api.has(symbol.name)
     return not symbol.name.startswith("_Z") or bool(_CXX_RUNTIME.match(symbol.name))

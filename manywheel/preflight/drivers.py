@@ -4,38 +4,15 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
 
+from manywheel.device.drivers import CUDA_ERROR_STUB_LIBRARY, driver_api
 from manywheel.elf.facts import Target
 from manywheel.elf.stub import can_stub, stub_library
 from manywheel.elf.writer import Function
 from manywheel.preflight.contents import Contents
-
-_CUDA_ERROR_STUB_LIBRARY = 34
-
-
-class _Api(NamedTuple):
-    functions: str  # a pattern for the start of their names
-    error_code: int
-
-
-# An import without a version does not say which library it is from. A stub that defined them all would
-# hide the symbols that are really missing.
-_APIS = {
-    "libcuda": _Api("cu(?!File|Obj)[A-Z]", _CUDA_ERROR_STUB_LIBRARY),  # those are GPUDirect Storage's
-    "libnvcuvid": _Api("cuvid[A-Z]", _CUDA_ERROR_STUB_LIBRARY),
-    "libnvidia-ml": _Api("nvml[A-Z]", 9),  # NVML_ERROR_DRIVER_NOT_LOADED
-    "libnvidia-encode": _Api("NvEncodeAPI", 1),  # NV_ENC_ERR_NO_ENCODE_DEVICE
-    "libze_loader": _Api("ze[lst]?[A-Z]", 0x78000001),  # ZE_RESULT_ERROR_UNINITIALIZED
-}
-
-
-def has_known_api(soname: str) -> bool:
-    return soname.partition(".")[0] in _APIS
 
 
 def expose_real_drivers(folder: Path, is_driver: Callable[[str], bool]) -> list[Path]:
@@ -69,16 +46,17 @@ class Stubs:
         users = [elf for elf in binaries if soname in elf.needed]
         if not users or not can_stub(self._target):
             return None
-        api = _APIS.get(soname.partition(".")[0])
+        # An import without a version does not say which library it is from. A stub that defined them all
+        # would hide the symbols that are really missing.
+        api = driver_api(soname)
         functions = [
             Function(symbol.name, symbol.version)
             for elf in users
             for symbol in elf.imports
-            if symbol.library == soname
-            or (api and not symbol.library and re.match(api.functions, symbol.name))
+            if symbol.library == soname or (api and not symbol.library and api.has(symbol.name))
         ]
         path = self._folder / soname / soname
         path.parent.mkdir(parents=True)
-        error_code = api.error_code if api else _CUDA_ERROR_STUB_LIBRARY
+        error_code = api.error_code if api else CUDA_ERROR_STUB_LIBRARY
         path.write_bytes(stub_library(soname, functions, error_code, self._target))
         return path

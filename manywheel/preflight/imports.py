@@ -13,10 +13,11 @@ from manywheel.catalog.torch import TORCH
 from manywheel.check.assumptions import relies_on_torch
 from manywheel.check.wording import first_few
 from manywheel.cores import run_all, usable_cores
+from manywheel.device.drivers import driver_api
 from manywheel.errors import UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.preflight.contents import Contents, parents
-from manywheel.preflight.drivers import Stubs, has_known_api
+from manywheel.preflight.drivers import Stubs
 from manywheel.preflight.interpreter import Interpreter
 from manywheel.preflight.loader_errors import LOADER_ERROR
 from manywheel.preflight.observation import NOT_TESTED, Observation, observe_import
@@ -109,7 +110,7 @@ def _against(stubs: Sequence[Path], run: Observation) -> Observation:
     if not run.failure or run.failure.code == NOT_TESTED or _missing_module(run):
         return run
     cause = run.failure.cause
-    may_be_the_stubs = "undefined symbol" in cause and not all(has_known_api(stub.name) for stub in stubs)
+    may_be_the_stubs = "undefined symbol" in cause and not all(driver_api(stub.name) for stub in stubs)
     if LOADER_ERROR.search(cause) and not may_be_the_stubs:
         return run
     cause = f"against a stub of {', '.join(stub.name for stub in stubs)}, {cause}"

@@ -54,6 +54,11 @@ def test_a_stub_does_not_hide_a_symbol_that_is_really_missing(project, symbol):
     assert f"undefined symbol: {symbol}" in preflight(project.wheel(), expect=1)["causes"]["import-failed"]
 
 
+def test_a_stub_has_the_debugger_s_api_too(project):
+    link_driver(project, "cuInit(0); cudbgGetAPI();", "int cuInit(int), cudbgGetAPI(void);")
+    assert preflight(project.wheel())["origins"]["libcuda.so.1"] == "stub"
+
+
 def test_an_import_that_needs_the_device_is_not_tested(project):
     link_driver(project, "if (cuInit(0)) abort();")
     assert (

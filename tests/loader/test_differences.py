@@ -8,6 +8,7 @@ import pytest
 from manywheel.check.job import check_wheels
 from manywheel.check.options import CheckOptions
 from manywheel.preflight.loader_errors import complaints_in
+from tests.support.preflight import preflight
 from tests.support.project import ARCH, PYTHON
 
 MUSL = f"{PYTHON}-{PYTHON}-musllinux_1_2_{ARCH}"
@@ -97,3 +98,9 @@ def test_glibc_passes_over_a_library_for_another_processor(project):
     project.files["p/theirs/liba.so"] = project.library("liba.so", folder=project.build / "theirs")
     wheel = project.wheel(GLIBC)
     assert (runs(project, wheel), codes(wheel)) == (True, ["foreign-binary"])
+
+
+def test_preflight_sees_a_module_that_forbids_the_default_folders(project):
+    project.extension("p/e.so", "-Wl,-z,nodefaultlib", "-l:libstdc++.so.6")
+    report = preflight(project.wheel(), expect=1)
+    assert "libstdc++.so.6: cannot open shared object file" in report["causes"]["import-failed"]

@@ -45,7 +45,9 @@ def make_room(tables: Tables, strings_size: int) -> list[Write]:
     last = max(tables.loads, key=lambda load: load.address + load.memory_size)
     can_grow = last.end == known and last.file_size == last.memory_size and last.flags & flags == flags
     writes: list[Write] = []
-    if can_grow and last.offset <= strings.offset and strings.end == used:
+    is_last = last.offset <= strings.offset and strings.end == used
+    # The segment may go on with what no section describes, such as program headers that were moved there.
+    if can_grow and is_last and known - used <= _ALIGNMENT:
         start = strings.offset
     else:
         start = _aligned(file_size, _ALIGNMENT)

@@ -74,6 +74,10 @@ def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
 
 
 def _run_patchelf(path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> None:
+    for library in edit.remove_needed:
+        if library in elf.version_needs:  # patchelf would leave the versions, and ld.so aborts on that
+            cause = f"needs symbol versions from {library}, so its link to that library cannot be removed"
+            raise FaultError.of("bad-edit", cause, file=member, fix=f"link it without {library}")
     if edit.rpath and elf.rpath is not None and elf.runpath is not None:
         # Asked to set the path of a file that has both tags, patchelf would leave the stale one in.
         process.run([_patchelf_program(), "--remove-rpath", path], file=member)

@@ -21,20 +21,27 @@ from manywheel.repair.plan import BinaryEdit
 
 _FIX = "no wheel was written; please report this, with the file, and try another --patcher"
 
+# An editor may move these tables, but has no reason to change them. By section type: RELA, HASH, REL, the
+# three arrays of initialisers and finalisers, RELR and GNU_HASH.
+_SAME_ANYWHERE = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
+
 
 @dataclass(frozen=True)
 class Snapshot:
     elf: ElfFile
-    contents: dict[tuple[str, int], int]  # the CRC of the code and data at each section's address
+    contents: dict[tuple[str, int | None], int]  # each section's CRC, by its name and any fixed address
 
     @classmethod
     def of(cls, source: ByteSource, member: str) -> Snapshot:
         with blaming_the_edit(member):
             elf, image = read_back(source, "fingerprint")
-            sections = filter(stays_put, elf.sections)
-            return cls(
-                elf, {(s.name, s.address): crc_of(source, start_of(image, s), s.size) for s in sections}
-            )
+            contents: dict[tuple[str, int | None], int] = {}
+            for section in elf.sections:
+                is_table = section.kind in _SAME_ANYWHERE and section.flags & SHF_ALLOC and section.size
+                if is_table or stays_put(section):
+                    crc = crc_of(source, start_of(image, section), section.size)
+                    contents[section.name, None if is_table else section.address] = crc
+            return cls(elf, contents)
 
 
 def read_back(source: ByteSource, symbols: Symbols) -> tuple[ElfFile, Image]:

@@ -14,6 +14,7 @@ from manywheel.elf import dynamic as dt
 from manywheel.elf import facts
 from manywheel.elf.facts import ElfFile, Section
 from manywheel.elf.image import ByteSource, Image, string_at
+from manywheel.elf.patch import NAME_TAGS
 from manywheel.repair.plan import BinaryEdit
 from manywheel.repair.readback import (
     blaming_the_edit,
@@ -24,8 +25,9 @@ from manywheel.repair.readback import (
     stays_put,
     surprises,
 )
+from manywheel.repair.readback_segments import segment_surprises
 
-_HOLD_NAMES = (facts.SHT_STRTAB, facts.SHT_DYNAMIC, 0x6FFFFFFE)  # the last is the table of needed versions
+_SHT_VERNEED = 0x6FFFFFFE
 _ABOUT_NAMES = (dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH, dt.DT_STRSZ)
 _POINT_TO_TABLES = (
     dt.DT_STRTAB, dt.DT_SYMTAB, dt.DT_HASH, dt.DT_GNU_HASH, dt.DT_VERSYM, dt.DT_VERDEF, dt.DT_VERNEED,
@@ -47,13 +49,24 @@ def confirm_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, memb
             for was, now in loaded
             if was.kind != facts.SHT_NOBITS and not _is_intact(old_image, was, image, now, patched)
         ]
+        problems += [
+            f"the contents of {was.name} changed"
+            for was, now in pairs
+            if not was.flags & facts.SHF_ALLOC and not _is_left_alone(was, now, patched)
+        ]
+        if _header(old_image) != _header(image):
+            problems.append("its file header changed")
         moves = {was.address: now.address for was, now in loaded}
+        problems += segment_surprises(old, new, moves)
         old_entries, entries = _entries(old_image), _entries(image)
         if len(old.sections) != len(new.sections) or _settings(old_entries, moves) != _settings(entries, {}):
             problems.append("its sections or its other dynamic entries changed")
         strings = _strings(old_image, dict(old_entries)), _strings(image, dict(entries))
         if old.version_definitions != new.version_definitions or any(_renamed(old, old_image, *strings)):
             problems.append("its symbols changed")
+        others = [at for tag, at in old_entries if tag in NAME_TAGS and tag not in _ABOUT_NAMES]
+        if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
+            problems.append("the name of a filter or audit library changed")
     refuse(problems, member)
     return new
 
@@ -63,12 +76,39 @@ def _is_intact(old_image: Image, was: Section, image: Image, now: Section, patch
     old_start, start = start_of(old_image, was), start_of(image, now)
     if start - now.offset != old_start - was.offset or (stays_put(was) and was.address != now.address):
         return False
-    if was.kind in _HOLD_NAMES:
+    if was.kind in (facts.SHT_STRTAB, facts.SHT_DYNAMIC):  # compared by what they say
         return True
+    if was.kind == _SHT_VERNEED:
+        return _without_libraries(old_image, old_start, was.size) == _without_libraries(
+            image, start, now.size
+        )
     is_untouched = start == old_start and not patched.difference.touches(start, was.size)
     return was.size == now.size and (
         is_untouched or crc_of(old_image.source, old_start, was.size) == crc_of(patched, start, now.size)
     )
+
+
+def _is_left_alone(was: Section, now: Section, patched: Patched) -> bool:
+    has_bytes = was.size and was.kind not in (0, facts.SHT_NOBITS)
+    return was == now and not (has_bytes and patched.difference.touches(was.offset, was.size))
+
+
+def _header(image: Image) -> tuple[object, ...]:
+    """All but the count of program headers."""
+    *start, _, section_size, section_count, names = image.table("16sHHIWWWIHHHHHH", 0, 1, "header")[0]
+    return (*start, section_size, section_count, names)
+
+
+def _without_libraries(image: Image, start: int, size: int) -> bytearray:
+    """The table of needed versions, with zeros where a record points to its library's name."""
+    table = bytearray(image.read(start, size, "version table"))
+    record = image.layout("HHIII")
+    at = 0
+    while at + record.size <= size:
+        version, count, _, first, step = record.unpack_from(table, at)
+        record.pack_into(table, at, version, count, 0, first, step)
+        at += step or size
+    return table
 
 
 def _entries(image: Image) -> list[tuple[int, int]]:

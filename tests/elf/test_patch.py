@@ -1,6 +1,7 @@
 """Our own edits, held against ld.so, readelf, pyelftools, and the tools that may meet the file later."""
 
 import contextlib
+import io
 import itertools
 import re
 import struct
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manywheel.archive.patched import Patched
+from manywheel.elf import room
 from manywheel.elf.image import BytesSource, DamagedElfError
 from manywheel.elf.reader import read_elf
 from manywheel.errors import FaultError, ManywheelError
@@ -215,6 +217,70 @@ def test_a_stray_write_is_caught(project, section, cause):
             edit,
             "a",
         )
+
+
+@pytest.mark.parametrize(
+    ("place", "skip", "content", "cause"),
+    [
+        ("header", 24, b"?", "file header"),
+        (".comment", 0, b"?", "contents of .comment"),
+        (".gnu.version_r", 16, b"????", "contents of .gnu.version_r"),  # a version's hash
+        ("filter", 0, b"?", "filter or audit"),
+        ("PT_TLS", 40, b"?", "program headers"),
+        ("PT_GNU_RELRO", 0, bytes(4), "program headers"),
+        ("PT_GNU_EH_FRAME", 17, b"?", "program headers"),
+        ("data", 4, b"\4", "program headers"),  # read-only
+        ("data", 42, b"\0", "program headers"),  # a shorter .bss
+        ("added", 4, b"\5", "program headers"),  # executable
+        ("added", 32, b"\1\0", "a part of .dynstr is not loaded"),
+    ],
+)
+def test_a_stray_write_outside_code_and_symbols_is_caught(project, place, skip, content, cause):
+    path = project.library("liba.so", "-Wl,-f,libfilter.so", code="__thread int n; char big[99999];")
+    original, edit = BytesSource(path.read_bytes()), BinaryEdit(rpath=(LONG,))
+    good, _ = patch_binary(original, "a", edit)
+    edited = good.read(0, good.size)
+    elf = ELFFile(io.BytesIO(edited))
+    rows = [(segment["p_type"], 64 + 56 * index) for index, segment in enumerate(elf.iter_segments())]
+    *_, data, added = (at for kind, at in rows if kind == "PT_LOAD")
+    places = {section.name: section["sh_offset"] for section in elf.iter_sections()} | dict(rows)
+    places |= {"header": 0, "filter": edited.index(b"libfilter"), "data": data, "added": added}
+    writes = [(change.offset, change.new) for change in good.difference.changes]
+    with pytest.raises(FaultError, match=cause):
+        confirm_patch(original, Patched(original, [*writes, (places[place] + skip, content)]), edit, "a")
+
+
+def test_a_segment_that_is_added_over_the_bss_is_caught(project, monkeypatch):
+    add = room._add_segment
+
+    def forgetting_the_bss(*arguments):
+        segment = add(*arguments)
+        segment.address -= 0x10000
+        return segment
+
+    monkeypatch.setattr(room, "_add_segment", forgetting_the_bss)
+    with pytest.raises(FaultError, match="program headers"):
+        patch(project.library("liba.so", code="char big[99999];"), rpath=(LONG,))
+
+
+def test_the_string_table_does_not_grow_over_program_headers_that_follow_it(project):
+    program, a, _ = chain(project)
+    for path in (program, a):
+        patch(path, rpath=("$ORIGIN",))
+    data = bytearray(a.read_bytes())
+    data += bytes(-len(data) % 8)
+    segments = list(ELFFile(io.BytesIO(data)).iter_segments())
+    last = max(index for index, segment in enumerate(segments) if segment["p_type"] == "PT_LOAD")
+    size = len(data) + 56 * len(segments) - segments[last]["p_offset"]
+    struct.pack_into("<QQ", data, 64 + 56 * last + 32, size, size)
+    struct.pack_into("<Q", data, 0x20, len(data))
+    a.write_bytes(data + data[64 : 64 + 56 * len(segments)])
+    assert run(program).stdout == "2 0"
+
+    patched, _ = patch_binary(BytesSource(a.read_bytes()), "a", BinaryEdit(rpath=(LONG, "$ORIGIN")))
+    a.write_bytes(patched.read(0, patched.size))
+    assert dynamic(a, "RPATH") == [f"{LONG}:$ORIGIN"]
+    assert run(program).stdout == "2 0"
 
 
 def test_a_damaged_file_is_edited_or_refused_cleanly(project):

@@ -139,6 +139,31 @@ def test_an_editor_that_goes_wrong_is_caught(project, script, cause):
     assert os.listdir(project.root / "wheelhouse") == os.listdir(project.root / "tmp") == []
 
 
+@pytest.mark.parametrize("section", [".rela.dyn", ".gnu.hash", ".init_array"])
+def test_an_editor_that_damages_a_table_is_caught(project, section):
+    project.extension(rpath="/build")
+    find = f"readelf -SW \"$file\" | sed -n 's/.* {section} //p' | awk '{{print $3}}'"
+    damage = f'printf ?? | dd of="$file" bs=1 seek=$((0x$({find}) + 4)) conv=notrunc'
+    editor = project.root / "editor"
+    editor.write_text(f'#!/bin/sh\nfor file; do :; done\n{tool("patchelf")} "$@" && {damage}\n')
+    editor.chmod(0o755)
+    (finding,) = project.repair(env={"MANYWHEEL_PATCHELF": editor}, expect=1)["findings"]
+    assert f"the contents of {section} changed" in finding["cause"]
+
+
+@pytest.mark.parametrize("patcher", ["auto", "patchelf"])
+def test_a_library_is_not_unlinked_while_its_versions_are_needed(project, patcher):
+    """ld.so would abort the whole process."""
+    (project.root / "versions").write_text("V1 { global: *; };")
+    project.extension(
+        needs=[project.library("libpython3.9.so.1.0", f"-Wl,--version-script={project.root}/versions")]
+    )
+    finding = project.repair("--patcher", patcher, expect=1)["findings"][-1]
+    assert (finding["code"], finding["file"]) == ("bad-edit", "p/e.so")
+    assert "symbol versions from libpython3.9.so.1.0" in finding["cause"]
+    assert os.listdir(project.root / "wheelhouse") == []
+
+
 def test_patchelf_is_the_packaged_one_and_runs_once_for_each_binary(project):
     project.extension(needs=[project.library("liba.so", needs=[project.library("libb.so")])])
     spy = project.root / "bin/patchelf"

@@ -1,3 +1,4 @@
+import hashlib
 import random
 import struct
 import zipfile
@@ -97,3 +98,9 @@ def test_headers_change_only_the_field_asked_for():
 def test_a_wheel_name_keeps_its_spelling(file_name, cpython):
     name = WheelName.parse(file_name)
     assert (str(name), name.cpython) == (file_name, cpython)
+
+
+def test_a_hexadecimal_hash_in_record_is_called_that(project):
+    record = f"p/__init__.py,sha256={hashlib.sha256().hexdigest()},0\n"
+    with ZipReader(project.wheel(after_record={"p-1.dist-info/RECORD": record})) as reader:
+        assert "hexadecimal" in dict(take_inventory(reader, 1).record_faults)["p/__init__.py"]

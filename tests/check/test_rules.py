@@ -362,7 +362,7 @@ def test_nothing_is_changed_or_run_and_a_bad_wheel_does_not_stop_the_rest(projec
 
 def test_the_manual_lists_every_code():
     rows = re.findall(
-        r"^\| `([a-z-]+)` \| (.*) \|$", (REPOSITORY / "docs/check.md").read_text(), re.MULTILINE
+        r"^\| `([a-z-]+)` \| (.*) \| .+ \|$", (REPOSITORY / "docs/check.md").read_text(), re.MULTILINE
     )
     assert dict(rows) == CODES
 

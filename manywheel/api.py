@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from manywheel import limits
 from manywheel.errors import FaultError, InputError, ManywheelError
@@ -38,6 +38,14 @@ __all__ = [
 StrPath = str | os.PathLike[str]
 Words = str | Sequence[str]
 Paths = StrPath | Sequence[StrPath]
+_KINDS: Mapping[str, type | tuple[type, ...]] = {
+    "bool": bool,
+    "int": int,
+    "float": (int, float),
+    "StrPath": (str, os.PathLike),
+    "Paths": (str, os.PathLike),
+    "Mapping[str, int | str]": Mapping,
+}
 
 
 @dataclass(frozen=True)
@@ -96,10 +104,10 @@ class RepairOptions(_Promises, total=False):
     ldpaths: Paths
     strip: bool
     clear_execstack: bool
-    patcher: str
+    patcher: Literal["auto", "patchelf", "none"]
     provider: Words
-    runtime: str
-    ptx: str
+    runtime: Literal["auto", "link", "bundle", "bundle-all"]
+    ptx: Literal["auto", "keep", "strip"]
     prune_archs: bool
     local_version: str
     build_tag: str
@@ -116,7 +124,7 @@ class PreflightOptions(_Shared, total=False):
     split_sites: bool
     installed: bool
     from_index: str
-    installer: str
+    installer: Literal["pip", "uv"]
     index_url: str
     extra_index_url: Words
     find_links: Paths
@@ -165,7 +173,7 @@ def _call(name: str, known: Any, given: Mapping[str, Any]) -> Iterator[dict[str,
     if unknown := given.keys() - known.__annotations__.keys():
         raise TypeError(f"{name}() got an unexpected keyword argument {min(unknown)!r}")
     flags = {key: _flag(key, value, known) for key, value in given.items() if value is not None}
-    raised = [f"{limit}={value}" for limit, value in flags.pop("limit", {}).items()]
+    raised = [f"{limit.replace('_', '-')}={value}" for limit, value in flags.pop("limit", {}).items()]
     try:
         with limits.changed(limits.parse([os.environ.get(limits.VARIABLE, ""), *raised])):
             yield flags
@@ -174,8 +182,16 @@ def _call(name: str, known: Any, given: Mapping[str, Any]) -> Iterator[dict[str,
 
 
 def _flag(key: str, value: Any, known: Any) -> Any:
-    if known.__annotations__[key].__forward_arg__ in ("Words", "Paths"):
-        return _texts(value)
+    kind = known.__annotations__[key].__forward_arg__
+    accepted = _KINDS.get(kind, str)
+    is_several = kind in ("Words", "Paths") and isinstance(value, Iterable) and not isinstance(value, str)
+    values = list(value) if is_several else [value]
+    if not all(isinstance(each, accepted) for each in values):
+        raise TypeError(f"{key} cannot be {value!r}; see its type in {known.__name__}")
+    if key == "ldpaths":
+        return [folder for path in _texts(values) for folder in options.folders(path)]
+    if kind in ("Words", "Paths"):
+        return _texts(values)
     if key == "wheel_dir":
         return Path(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

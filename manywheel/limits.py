@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -39,7 +40,10 @@ LIMITS = {
 # Zero-filled and PTX-stripped libraries shrink a thousandfold, so the ratio alone proves nothing.
 RATIO_APPLIES_ABOVE = 16_000_000_000
 
-_in_force = {name: limit.default for name, limit in LIMITS.items()}
+_DEFAULTS = {name: limit.default for name, limit in LIMITS.items()}
+_in_force = dict(_DEFAULTS)
+_changes: dict[object, Mapping[str, int]] = {}  # of the calls that are running, oldest first
+_lock = threading.Lock()
 
 
 class LimitError(InputError):
@@ -84,9 +88,19 @@ def parse(settings: Iterable[str]) -> dict[str, int]:
 @contextlib.contextmanager
 def changed(values: Mapping[str, int]) -> Iterator[None]:
     """Holds in every thread of the process, since jobs read wheels on threads of their own."""
-    before = dict(_in_force)
-    _in_force.update(parse(f"{name}={number}" for name, number in values.items()))
+    call = object()
+    _set(call, parse(f"{name}={number}" for name, number in values.items()))
     try:
         yield
     finally:
-        _in_force.update(before)
+        _set(call, None)
+
+
+def _set(call: object, values: Mapping[str, int] | None) -> None:
+    """Calls on several threads may end in any order, so none can simply put back what it found."""
+    with _lock:
+        if values is None:
+            del _changes[call]
+        else:
+            _changes[call] = values
+        _in_force.update(_DEFAULTS | {name: n for change in _changes.values() for name, n in change.items()})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from manywheel import api, cli
+from manywheel import api, cli, limits
 from manywheel.check.options import CheckOptions
 from manywheel.preflight.options import PreflightOptions
 from manywheel.repair.options import RepairOptions
@@ -49,6 +49,23 @@ def test_a_bad_wheel_is_a_report_and_a_bad_call_is_an_exception(raw):
         assert (caught.value.exit_code, len(caught.value.findings)) == (2, 1)
     with pytest.raises(TypeError, match="'plat'"):
         api.check(raw, plat="auto")
+    for key, value in (("dry_run", "no"), ("build_tag", 2), ("cuda_arch", [8.0]), ("limit", "members=2")):
+        with pytest.raises(TypeError, match=f"{key} cannot be"):
+            api.repair(raw, **{key: value})
+
+
+def test_limits_end_with_their_calls_in_any_order():
+    first, second = limits.changed({"members": 17}), limits.changed({})
+    before = dict(limits._in_force)
+    for step in (first.__enter__, second.__enter__):
+        step()
+    for call in (first, second):
+        call.__exit__(None, None, None)
+    assert limits._in_force == before
+
+
+def test_ldpaths_may_be_typed_as_for_the_flag(raw, project):
+    assert api.repair(raw, ldpaths=f"/absent:{project.lib}")[0].ok
 
 
 @pytest.mark.parametrize(

@@ -25,5 +25,7 @@ def is_test(member: str) -> bool:
 
 def is_entry_point(binary: Binary) -> bool:
     """What users import or run. If one of these cannot load, they are hurt."""
-    is_script = binary.elf.is_program and binary.folder == SCRIPTS
+    # repair and auditwheel move a script to NAME.scripts/, and leave a launcher in its place.
+    is_moved = binary.name.partition("/")[0].endswith(".scripts")
+    is_script = binary.elf.is_program and (binary.folder == SCRIPTS or is_moved)
     return is_script or (is_module(binary) and not is_test(binary.name))

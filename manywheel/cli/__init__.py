@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 from manywheel import __version__, limits
 from manywheel.cli import output, signals
 from manywheel.errors import FaultError, InputError, ManywheelError
+from manywheel.findings import Finding, error
 from manywheel.masking import masked
 
 COMMANDS = {
@@ -36,6 +37,14 @@ COMMANDS = {
     "status": "say which jobs are failing, since which commit, and which variants have stopped publishing",
     "ci": "the steps that only the generated workflows need",
 }
+_EXAMPLES = """\
+examples:
+  manywheel repair dist/*.whl --preflight
+  manywheel check wheelhouse/*.whl --json
+  manywheel init && manywheel workflows
+
+Options go after the command. See `manywheel COMMAND --help`.
+"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,7 +53,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser(command: str | None) -> argparse.ArgumentParser:
-    parser = _Parser(prog="manywheel", description="Proven Linux wheels for CPU, CUDA, ROCm, XPU and TPU.")
+    parser = _Parser(
+        prog="manywheel",
+        description="Proven Linux wheels for CPU, CUDA, ROCm, XPU and TPU.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"manywheel {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -101,19 +115,35 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = build_parser(command).parse_args(words)
         with limits.changed(_limits(arguments)), output.verbosity(arguments.quiet, arguments.verbose):
             exit_code: int = arguments.run(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)  # stdout may be closed, and then it is None
         return exit_code
     except KeyboardInterrupt:
         print("manywheel: interrupted", file=sys.stderr)
+        _print_failure_as_json(words, command, 130, [error("interrupted", "stopped by a signal")])
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon_stdout()
         return 141
     except OSError as problem:
         failure: ManywheelError = FaultError.from_os_error(problem)
     except ManywheelError as problem:
         failure = problem
-    if {"--json", "--format=json"} & {*words} or ("--format", "json") in itertools.pairwise(words):
-        output.print_json(command or "", failure.exit_code, findings=[f.to_json() for f in failure.findings])
+    _print_failure_as_json(words, command, failure.exit_code, failure.findings)
     output.print_findings(failure.findings)
     return failure.exit_code
+
+
+def _print_failure_as_json(
+    words: list[str], command: str | None, code: int, found: Sequence[Finding]
+) -> None:
+    try:
+        if {"--json", "--format=json"} & {*words} or ("--format", "json") in itertools.pairwise(words):
+            output.print_json(command or "", code, findings=[finding.to_json() for finding in found])
+        print(end="", flush=True)
+    except OSError:  # stdout itself may be what failed
+        _abandon_stdout()
+
+
+def _abandon_stdout() -> None:
+    """Or Python would try to flush it again on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

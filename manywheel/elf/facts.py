@@ -87,6 +87,7 @@ class ElfFile:
     interpreter: str = ""
     is_program: bool = False
     build_id: bytes = b""
+    trailer_size: int = 0  # of data that was appended to the file, as by a self-extracting program
     isa_level: int = 1  # the N of x86-64-vN that the file says it needs
     needed: tuple[str, ...] = ()
     soname: str = ""

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from manywheel import limits
-from manywheel.elf.facts import PT_LOAD, Section, Segment, Target
+from manywheel.elf.facts import PT_LOAD, SHT_NOBITS, Section, Segment, Target
 
 MAGIC = b"\x7fELF"
+_MOST_PADDING = 1 << 16
 _MOST_SECTIONS = 1 << 18  # only object files come near it
 _MOST_SHARING = 16
 _SECTION_INDEX_ESCAPE = 0xFFFF
@@ -99,6 +100,16 @@ class Image:
         order = (0, 1, 2, 3, 5, 6, 7) if self.is_64 else (0, 6, 1, 2, 4, 5, 7)
         self.segments = tuple(Segment(*(row[column] for column in order)) for row in rows)
         return self.segments
+
+    def trailer_size(self, sections: Sequence[Section]) -> int:
+        """Of what follows all that the headers describe. Zeros are only padding."""
+        if not sections:
+            return 0
+        ends = [part.offset + part.size for part in sections if part.kind != SHT_NOBITS]
+        ends += [segment.offset + segment.file_size for segment in self.segments]
+        size = self.source.size - max(self._sections_at + len(sections) * self._section_size, *ends)
+        is_data = size > _MOST_PADDING or (size > 0 and any(self.source.read(self.source.size - size, size)))
+        return size if is_data else 0
 
     def read_sections(self) -> tuple[Section, ...]:
         """Empty if the table is missing or unreadable: the loader never looks at it."""

@@ -48,6 +48,7 @@ def read_elf(source: ByteSource, *, symbols: Symbols = "imports") -> ElfFile | N
     elf = replace(
         elf,
         interpreter=_interpreter(image, by_kind.get(facts.PT_INTERP)),
+        trailer_size=image.trailer_size(sections),
         build_id=notes.get(_NT_GNU_BUILD_ID, b""),
         isa_level=_isa_level(image, notes.get(_NT_GNU_PROPERTY, b"")),
     )

@@ -154,12 +154,17 @@ class EditPlanner:
     def _strips(self, binary: Binary) -> bool:
         if not self._options.strip or binary.elf.is_stripped:
             return False
-        if binary.elf.was_rearranged:
-            cause = "is not stripped, because an earlier edit moved its tables and strip could break it"
+        reason = (
+            "an earlier edit moved its tables, and strip can break such a file" * binary.elf.was_rearranged
+        )
+        if binary.elf.trailer_size:
+            reason = "it has data appended, which strip would delete"
+        if reason:
+            cause = f"is not stripped, because {reason}"
             self.findings.append(
                 warning("not-stripped", cause, file=binary.name, fix="strip it in the build")
             )
-        return not binary.elf.was_rearranged
+        return not reason
 
     def _clears_stack(self, binary: Binary) -> bool:
         if binary.elf.is_program or not binary.elf.has_executable_stack:

@@ -239,3 +239,8 @@ def test_only_a_rocm_that_comes_as_wheels_can_be_required(project, check, label,
     report = check()
     assert f"error {code} p/e.so" in report["seen"]
     assert ("is in rocm-sdk-core, but the wheel does not require" in report["text"]) == (label == "rocm7.14")
+
+
+def test_a_script_that_a_repair_moved_is_still_a_script(project, check):
+    project.program("p.scripts/tool", needs=[project.library("liba.so")])
+    assert "error missing-library" in check()["seen"]

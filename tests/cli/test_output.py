@@ -3,6 +3,9 @@ import pty
 import subprocess
 import sys
 
+import pytest
+
+from tests.support.in_process import call_json, codes
 from tests.support.tools import manywheel, manywheel_json, run, tool
 
 
@@ -58,3 +61,17 @@ def test_many_findings_of_one_kind_read_as_one(project):
 def test_a_bad_call_is_json_too():
     document = manywheel_json("repair", "--no-such-flag", "x.whl", expect=2)
     assert (document["exit_code"], document["findings"][0]["code"]) == (2, "usage")
+
+
+@pytest.mark.parametrize(("redirection", "status"), [("--json >/dev/full", 1), (">/dev/full", 1), (">&-", 0)])
+def test_an_unusable_stdout_gives_no_traceback(redirection, status):
+    done = run("sh", "-c", f'"$0" -m manywheel libs tpu {redirection}', sys.executable, expect=status)
+    assert "Traceback" not in done.stderr and "Exception" not in done.stderr
+
+
+def test_an_interrupt_still_gives_a_json_document(monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("manywheel.cli.libs.run", interrupted)
+    assert codes(call_json("libs", "tpu", expect=130)) == ["interrupted"]

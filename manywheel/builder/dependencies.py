@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.builder.workspace import Workspace
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import TORCH, series, torch_built_for
+from manywheel.catalog.torch import TORCH, torch_version_module
+from manywheel.catalog.variants import series, torch_built_for
 from manywheel.errors import FaultError
 from manywheel.matrix import Lane
 
@@ -38,8 +38,7 @@ def torch_version(workspace: Workspace, lane: Lane, catalog: Catalog) -> str:
     torch = workspace.distribution(TORCH)
     if torch is None:
         return ""
-    module = Path(str(torch.locate_file("torch/version.py")))
-    found = torch_built_for(torch.version, module.read_text(errors="replace") if module.is_file() else "")
+    found = torch_built_for(torch.version, torch_version_module(str(torch.locate_file(""))))
     # Code for the CPU alone links the same libraries in every variant.
     is_other_variant = lane.accelerator.has_device and found != lane.parts.base
     if is_other_variant or (lane.torch and series(torch.version) != series(lane.torch)):

@@ -18,7 +18,7 @@ from manywheel.builder.options import BuildOptions, BuildReport
 from manywheel.builder.variables import variables_of
 from manywheel.builder.workspace import Workspace
 from manywheel.catalog import runtimes
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.config import Config, version_file
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, warning

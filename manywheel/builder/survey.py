@@ -14,7 +14,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.errors import InputError
 from manywheel.inventory import parse_requirement
 

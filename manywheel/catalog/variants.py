@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog import lanes, runtimes
-from manywheel.catalog.torch import TORCH as TORCH
-from manywheel.catalog.torch import torch_facts
+from manywheel.catalog.torch import TORCH, torch_facts
 
 
 @dataclass(frozen=True)

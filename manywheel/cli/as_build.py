@@ -9,7 +9,8 @@ from typing import Any
 
 from manywheel import matrix, pythons
 from manywheel.builder.workspace import handed_over
-from manywheel.catalog.variants import TORCH, series
+from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import series
 from manywheel.config import Config
 from manywheel.config.targets import TARGET_SECTIONS
 from manywheel.matrix import Build, Lane

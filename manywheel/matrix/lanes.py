@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 
 from manywheel.catalog import lanes
-from manywheel.catalog.variants import TORCH, Variant
+from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import Variant
 from manywheel.config import Config, Target, spelling
 from manywheel.config.fields import BadValue
 from manywheel.config.model import ON_THE_RUNNER

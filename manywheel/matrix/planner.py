@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import product
 
 from manywheel.catalog import lanes
-from manywheel.catalog.variants import TORCH, Variant, series
+from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import Variant, series
 from manywheel.config import Config, Target
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, has_errors, note

@@ -36,6 +36,7 @@ class WheelBuilder:
             fingerprints, edited = assemble(
                 self._reader, self._plan, self._options, self._threads, self._progress, stream
             )
+            stream.close()  # NFS may report a full disk only now
             verify_closure(self._plan, edited)
             self._check_budget(draft.stat().st_size)
             verify_directory(draft, fingerprints)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import platform
 import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,7 +50,8 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool)
         )
     naming = replace(edit, strip=False, trim=None)
     if naming and (patchelf_alone or not _patch_file(path, member, naming)):
-        _run_patchelf(path, member, edit, before.elf)
+        with _keeping_the_trailer_last(path, before.elf.trailer_size):
+            _run_patchelf(path, member, edit, before.elf)
     with FileSource(path) as source:
         after = Snapshot.of(source, member)
         confirm(before, after, edit, member)
@@ -71,6 +75,21 @@ def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
                 file.seek(change.offset)
                 file.write(change.new)
     return bool(result)
+
+
+@contextlib.contextmanager
+def _keeping_the_trailer_last(path: Path, size: int) -> Iterator[None]:
+    """patchelf appends its tables, and a program looks for its own data from the end of its file."""
+    old_size = path.stat().st_size
+    with tempfile.TemporaryFile(dir=path.parent) as trailer:
+        with path.open("rb") as file:
+            file.seek(old_size - size)
+            shutil.copyfileobj(file, trailer)
+        yield
+        if path.stat().st_size != old_size:
+            trailer.seek(0)
+            with path.open("ab") as file:
+                shutil.copyfileobj(trailer, file)
 
 
 def _run_patchelf(path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> None:

@@ -105,6 +105,11 @@ class EditPlanner:
         wants_rpath = edit or inherited or (wanted and binary in self._graph.bundles)
         if not is_right or (wants_rpath and path and elf.runpath is not None):
             edit = replace(edit, rpath=path)
+        if edit and elf.trailer_size:
+            cause = "has data appended, which stays at its end but may start at another offset after the edit"
+            self.findings.append(
+                warning("appended-data", cause, file=here.name, fix="test that it still runs")
+            )
         return replace(edit, strip=self._strips(here))
 
     def _leads_to(self, here: Binary, path: str, target: Binary) -> bool:

@@ -17,6 +17,7 @@ from manywheel.elf.facts import ElfFile
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error
 from manywheel.loader.layout import Binary, Environment, Layout
+from manywheel.loader.platform import linux_tags
 from manywheel.loader.search import find_cold
 from manywheel.repair.plan import Plan
 
@@ -30,7 +31,8 @@ def verify_closure(plan: Plan, edited: Mapping[str, ElfFile]) -> None:
     for name, file in plan.files.items():
         path, elf = environment.path_of(name), edited.get(name, file.elf)
         files[path] = Binary(path, name, elf) if elf else None
-    layout = Layout({**{binary.path: binary for binary in plan.provided}, **files})
+    libc = next((tag.libc for tag in linux_tags(plan.name) if tag.libc), "glibc")
+    layout = Layout({**{binary.path: binary for binary in plan.provided}, **files}, libc)
     left = [library.name for library in plan.linked if library.origin not in ("provider", "wheel")]
     outside = {*left, *map(posixpath.basename, left)}
     problems = []

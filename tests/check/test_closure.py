@@ -243,4 +243,4 @@ def test_only_a_rocm_that_comes_as_wheels_can_be_required(project, check, label,
 
 def test_a_script_that_a_repair_moved_is_still_a_script(project, check):
     project.program("p.scripts/tool", needs=[project.library("liba.so")])
-    assert "error missing-library" in check()["seen"]
+    assert "error missing-library p.scripts/tool" in check()["seen"]

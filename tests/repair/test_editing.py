@@ -247,3 +247,15 @@ def test_a_binary_for_another_machine_is_left_alone(project):
     )
     mislabelled = project.wheel(f"{PYTHON}-{PYTHON}-linux_s390x")
     assert project.repair(wheel=mislabelled, expect=1)["codes"] == ["wrong-architecture"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--patcher=patchelf"], ["--strip"]])
+def test_data_that_is_appended_to_a_program_stays_at_its_end(project, flags):
+    program = project.program("p/tool", needs=[project.library("liba.so")])
+    with open(program, "ab") as file:
+        file.write(b"PAYLOAD")
+    report = project.repair(*flags, env={"LD_LIBRARY_PATH": project.lib})
+    assert "appended-data" in [finding["code"] for finding in report["findings"]]
+    installed = project.install(report["path"]).site / "p/tool"
+    assert installed.read_bytes().endswith(b"PAYLOAD")
+    assert run(installed, env={}).stdout == "1 0"

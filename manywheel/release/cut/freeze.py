@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from manywheel import web
 from manywheel.catalog import runtimes
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.torch import TORCH
 from manywheel.config import Config
 from manywheel.config.pins import Pins
 from manywheel.errors import FaultError

@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from manywheel.archive.wheelname import WheelName
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
+from manywheel.catalog.torch import TORCH
 from manywheel.inventory import requirements
 from manywheel.release.index.intake import Wheel
 from manywheel.release.index.layout import NIGHTLY
@@ -24,9 +25,9 @@ def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
     required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
     if not variant or not required:
         return Needs()
-    names = {canonicalize_name(requirement.name) for requirement in required} - {variants.TORCH}
+    names = {canonicalize_name(requirement.name) for requirement in required} - {TORCH}
     runtime_indexes = [_public(index) for index in variant.indexes(names, catalog)]
-    torch = [r for r in required if canonicalize_name(r.name) == variants.TORCH and not r.url]
+    torch = [r for r in required if canonicalize_name(r.name) == TORCH and not r.url]
     if not torch:
         return Needs(tuple(runtime_indexes))
     index = _public(variant.torch_index(catalog))

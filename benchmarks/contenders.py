@@ -134,7 +134,7 @@ TARGETS = [
         Target(name, "temporary_disk_mb", f"temporary disk within {{}} MB: {why}", bound)
         for name, bound, why in (
             ("manywheel", 0, "no edit needs a file"),
-            ("rename", 0, "no edit needs a file"),
+            ("rename", 5, "the small files that patchelf edits"),
             ("cuda", 5, "one library, whose PTX is trimmed"),
             ("patchelf", 500, "one library of 434 MB, and small ones"),
         )

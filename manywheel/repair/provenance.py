@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -14,6 +16,7 @@ from manywheel.process import capture
 
 _LICENCE_NAME = re.compile(r"(licen[cs]e|copying|copyright|notice|eula).*", re.IGNORECASE)
 _RPM_BATCH = 32
+_FEW_PATHS = 8
 _COMMON_LICENCE = re.compile(r"/usr/share/common-licenses/([\w.+-]*\w)")
 
 
@@ -49,25 +52,38 @@ def trace(paths: Sequence[str], sysroot: str) -> dict[str, Provenance]:
 
 
 def _dpkg(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
-    if not (shutil.which("dpkg-query") and Path(f"{root}/var/lib/dpkg/status").exists()):
-        return {}
-    query = ["dpkg-query", f"--admindir={root}/var/lib/dpkg"]
-    literal = [re.sub(r"([*?\[\\])", r"\\\1", path) for path in paths]
-    owners, wanted = {}, set(paths)
-    for line in capture([*query, "--search", *literal]).stdout.splitlines():
-        packages, _, path = line.partition(": ")
-        if path in wanted and " " not in (package := packages.split(", ")[0]):  # skips notes on diversions
-            owners[path] = package
+    """From dpkg's own files: `dpkg-query --search` takes as long as all the rest of a small repair."""
+    owners = _dpkg_owners(f"{root}/var/lib/dpkg/info", paths)
+    status = Path(f"{root}/var/lib/dpkg/status")
+    entries = status.read_bytes().split(b"\n\n") if owners and status.is_file() else []
     found = {}
     for package in dict.fromkeys(owners.values()):
-        name, _, version = capture([*query, "--show", package]).stdout.strip().partition("\t")
-        name = name.partition(":")[0]
+        name = package.partition(":")[0]
+        # The copies of a package for several architectures must have one version.
+        own = (entry for entry in entries if entry.startswith(os.fsencode(f"Package: {name}\n")))
+        stated = re.search(rb"^Version: (\S+)", b"\n".join(own), re.MULTILINE)
+        version = stated[1].decode(errors="replace") if stated else ""
         notice = Path(f"{root}/usr/share/doc/{name}/copyright")
         # Debian's notices cite the long licences instead of holding them.
         cited = _COMMON_LICENCE.findall(notice.read_text(errors="replace")) if notice.is_file() else []
         texts = [notice, *(Path(f"{root}/usr/share/common-licenses/{text}") for text in sorted(set(cited)))]
         found[package] = _packaged("deb", root, name, version, texts)
     return {path: found[package] for path, package in owners.items()}
+
+
+def _dpkg_owners(folder: str, paths: Sequence[str]) -> dict[str, str]:
+    wanted = {os.fsencode(path): path for path in paths}
+    owners: dict[str, str] = {}
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        if name.endswith(".list"):
+            with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:
+                text = file.read()
+                # A few searches are quicker than splitting the list; thousands are not.
+                few = len(wanted) <= _FEW_PATHS
+                lines = text.split(b"\n") if not few or any(path in text for path in wanted) else ()
+                for path in wanted.keys() & lines:
+                    owners.setdefault(wanted[path], name.removesuffix(".list"))
+    return owners
 
 
 def _rpm(root: str, paths: Sequence[str]) -> dict[str, Provenance]:

@@ -50,6 +50,7 @@ GROUPS = {
     "test": [
         TORCH_CPU,
         Download((*own_requirements(), "hatchling", "setuptools")),  # to install manywheel offline
+        Download(("ninja",)),  # examples/torch-extension builds with it
         Download(("nvidia-cuda-runtime==13.0.*",)),
         Download(("nvidia-cuda-runtime-cu12",)),
         Download(("intel-sycl-rt==2026.1.*",)),
@@ -63,7 +64,7 @@ GROUPS = {
     "large": [
         TORCH_CUDA,
         Download(("cuda-toolkit[npp]==13.0.3",)),
-        Download(("cuda-toolkit[nvcc,crt,nvvm,cccl]==13.0.3", "ninja")),  # for examples/torch-extension
+        Download(("cuda-toolkit[nvcc,crt,nvvm,cccl]==13.0.3",)),  # for examples/torch-extension
         ONEAPI,
         Download(("libtpu==0.0.42.1",)),
     ],

@@ -68,12 +68,14 @@ def collect(run: Run, lane: Lane, needs: Needs, folder: Path) -> list[str]:
 def verify(config: Config, matrix: Matrix, needs: Needs) -> Outcome:
     if problems := list(_unless_passed("plan", needs)):
         raise FaultError(*problems)
-    run = Run.loads(needs["plan"].get("outputs", {}).get("plan", ""))
+    run = Run.loads(_output("plan", "plan", needs))
     groups: list[Lane | DeviceTest] = [*matrix.lanes, *matrix.tests]
     rows, proven_lanes, findings = [], [], []
     for group in (group for group in groups if group.name in run.lanes):
-        job = needs.get(job_id(group.name), {})
-        promised, proven = run.lanes[group.name]["builds"], job.get("outputs", {}).get("proven", "").split()
+        promised, proven = (
+            run.lanes[group.name]["builds"],
+            _output(job_id(group.name), "proven", needs).split(),
+        )
         faults = list(_unless_passed(job_id(group.name), needs))
         if missing := [group.combination(python).name for python in promised if python not in proven]:
             faults.append(error("wheel-missing", f"no proven wheel came from {', '.join(missing)}"))
@@ -88,6 +90,11 @@ def verify(config: Config, matrix: Matrix, needs: Needs) -> Outcome:
         proven_lanes = list(matrix.lanes)
     installs = [_install(config, run, lane) for lane in proven_lanes if "url" in config.publish]
     return Outcome(tuple(rows), tuple(installs), tuple(findings))
+
+
+def _output(job: str, name: str, needs: Needs) -> str:
+    """A job that did not run may have null for its outputs."""
+    return str((needs.get(job, {}).get("outputs") or {}).get(name) or "")
 
 
 def _unless_passed(job: str, needs: Needs) -> Iterator[Finding]:

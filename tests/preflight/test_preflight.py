@@ -291,6 +291,6 @@ def test_the_output_is_folded_but_for_what_was_borrowed_and_ends_with_the_system
     short, verbose = (manywheel(*command, *flags, expect=1).stdout for flags in ([], ["-v"]))
     assert re.search(r"wheel +5 libraries +p", short)
     assert (short.count("libown"), short.count("libout"), verbose.count("libown")) == (0, 4, 4)
-    rows = dict(line.split(None, 1) for line in short.splitlines()[-6:])
+    rows = dict(line.split(None, 1) for line in verbose.splitlines()[-6:])
     assert list(rows) == ["OS", "glibc", "Python", "driver", "GPUs", "runtimes"]
     assert (rows["glibc"], rows["Python"]) == (platform.libc_ver()[1], platform.python_version())

@@ -149,7 +149,7 @@ def test_a_lane_needs_its_jobs_and_exactly_its_wheels():
         ({**PASSED, "outputs": {"proven": "3.11 3.12"}}, []),
         ({**PASSED, "outputs": {"proven": "3.11"}}, ["wheel-missing"]),
         ({"result": "failure", "outputs": {"proven": "3.11 3.12"}}, ["job-not-passed"]),
-        ({"result": "skipped"}, ["job-not-passed", "wheel-missing"]),
+        ({"result": "skipped", "outputs": None}, ["job-not-passed", "wheel-missing"]),
         ({}, ["job-not-passed", "wheel-missing"]),
     ],
 )

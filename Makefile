@@ -34,9 +34,9 @@ test: $(STAMP) ## Run the tests; ci/install-toolchains.sh installs what the skip
 
 test-lowest: $(STAMP) ## Run the tests with the oldest dependencies that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON) $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) -e '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(LOWEST) -e '.[dev]'
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --extra s3 pyproject.toml \
-		| $(BIN)/uv pip install --quiet --python $(LOWEST) -r -
+		| $(BIN)/uv pip install --quiet --compile-bytecode --python $(LOWEST) -r -
 	$(LOWEST)/bin/python ci/fetch_inputs.py test
 	$(LOWEST)/bin/pytest -n auto $(ARGS)
 

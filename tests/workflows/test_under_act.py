@@ -11,6 +11,7 @@ from tests.support.tools import REPOSITORY, manywheel_json
 
 CPU = "{accelerator: cpu, image: none, plat: auto}"
 CUDA = "{accelerator: cu130, image: none, plat: auto, cuda_arch: [9.0, 12.0+PTX]}"
+TPU = ", tpu" if PYTHON != "3.10" else ""  # libtpu starts at 3.11
 BORROWING = """\
 hooks:
   before_build: |
@@ -27,7 +28,7 @@ def publishing(tmp_path):
 
 
 def test_the_cpu_and_cuda_lanes_go_from_checkout_to_proven_wheels(tmp_path):
-    repository = Repository(tmp_path, f"targets: [{CPU}, {CUDA}, tpu]")
+    repository = Repository(tmp_path, f"targets: [{CPU}, {CUDA}{TPU}]")
     status, results, log = repository.act(ref="refs/tags/v1.0.0-rc2")
     assert status == 0, log
     chains = [f"{lane}-x86_64/{job}" for lane in ("cpu", "cu130") for job in ("build", "preflight", "upload")]

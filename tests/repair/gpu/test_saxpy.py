@@ -19,6 +19,10 @@ def built(tmp_path_factory, backend, **options):
     return build_saxpy(tmp_path_factory.mktemp(backend), backend, **options)
 
 
+# These depend on the toolkit, and on whether the Python brings a libstdc++ of its own, as conda's does.
+OF_THE_MACHINE = ("no-licence-text", "system-copy-used")
+
+
 @pytest.fixture(scope="module")
 def cuda_wheel(tmp_path_factory):
     return built(tmp_path_factory, "cuda")
@@ -135,7 +139,7 @@ def test_therock_fails_in_both_known_ways_until_it_is_repaired(project, hip_whee
 )
 def test_a_release_is_trimmed_by_the_rule_and_cuobjdump_agrees(project, cuda_wheel, flags, left, codes):
     report = project.repair(*flags, wheel=cuda_wheel)
-    assert (listing(report["path"]), [code for code in report["codes"] if code != "no-licence-text"]) == (
+    assert (listing(report["path"]), [code for code in report["codes"] if code not in OF_THE_MACHINE]) == (
         left,
         codes,
     )

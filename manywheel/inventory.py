@@ -33,6 +33,7 @@ from manywheel.progress import SILENT, Progress
 UNLISTED_IN_RECORD = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
 _MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
+_MOST_BRACKETS = 100
 _LONGEST_LINK = 4096
 _TINY = 8 << 10  # inflating this much takes as long as handling a member does
 _SMALL_MEMBERS_IN_A_JOB = 50
@@ -81,9 +82,11 @@ def damage_of(name: str, file: WheelFile) -> Damage | None:
 
 
 def parse_requirement(text: str) -> Requirement | None:
+    if text.count("(") > _MOST_BRACKETS:  # older releases of packaging recurse on them, also to print
+        return None
     try:
         return Requirement(text)
-    except InvalidRequirement:
+    except (InvalidRequirement, SyntaxError):  # and let this one through from a marker's strings
         return None
 
 

@@ -143,7 +143,7 @@ def size(text: str) -> str:
 def requirement(text: str) -> str:
     try:
         Requirement(text)
-    except InvalidRequirement as problem:
+    except (InvalidRequirement, RecursionError, SyntaxError) as problem:
         raise BadValue(f"`{text}` is not a requirement: {str(problem).splitlines()[0]}") from None
     return text
 

@@ -66,11 +66,7 @@ class Workers:
 
     def run_all(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Start the items in order and return their results in order, or the first failure at once."""
-        futures = [self.submit(work, item) for item in items]
-        done = wait(futures, return_when=FIRST_EXCEPTION).done
-        for future in filter(done.__contains__, futures):
-            future.result()
-        return [future.result() for future in futures]
+        return _results([self.submit(work, item) for item in items])
 
     def until_closed(self, items: Iterable[Item]) -> Iterator[Item]:
         """For a long job, so that an interrupt or another job's failure need not wait for its end."""
@@ -88,6 +84,14 @@ class Workers:
         self._is_closed = True
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
+
+
+def _results(futures: Sequence[Future[Result]]) -> list[Result]:
+    """In order, or the first failure as soon as there is one."""
+    done = wait(futures, return_when=FIRST_EXCEPTION).done
+    for future in filter(done.__contains__, futures):
+        future.result()
+    return [future.result() for future in futures]
 
 
 def _ahead(items: Iterable[Item]) -> Iterator[Item]:
@@ -115,13 +119,10 @@ def run_all(
         return [work(item) for item in items]
     pool = ThreadPoolExecutor(threads)
     try:
-        futures = [pool.submit(work, item) for item in items]
-        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-            future.result()
+        return _results([pool.submit(work, item) for item in items])
     except BaseException:
         if stop:
             stop.set()
         raise
     finally:
         pool.shutdown(cancel_futures=True)
-    return [future.result() for future in futures]

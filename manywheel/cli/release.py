@@ -37,8 +37,5 @@ def _examples(*names: str) -> str:
 
 def _accept_json(command: argparse.ArgumentParser) -> None:
     """A default here would overwrite a `--json` that stands before the sub-command."""
-    own = next((action for action in command._actions if action.dest == "json"), None)
-    action = own or command.add_argument(
-        "--json", action="store_true", help="print one JSON document instead"
-    )
-    action.default = argparse.SUPPRESS
+    summary = "print one JSON document instead"
+    command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=summary)

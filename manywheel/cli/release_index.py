@@ -30,7 +30,6 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
         )
         add_index_flags(parser)
         parser.add_argument("--project", help="default: the config's, or the only one in the index")
-        parser.add_argument("--json", action="store_true", help="print one JSON document instead")
         parser.set_defaults(run_release=run, action=name)
         return parser
 

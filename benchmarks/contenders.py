@@ -82,6 +82,7 @@ CONTENDERS = [
     _cpu("rename", "with --rename 'libgomp*'", _repair("manywheel", *_RENAME), floor="floor"),
     _cpu("patchelf", "and --patcher patchelf", _repair("manywheel", *_RENAME, "--patcher=patchelf"), runs=1),
     _cpu("auditwheel", "auditwheel repair", _auditwheel, peer=None, runs=1),
+    _cpu("rezip-cpu", "unpack, patchelf, zip", _rezip, runs=1),
     _floor("floor-cuda", input="raw-cuda-torch", peer="rezip"),
     _cuda("cuda", "manywheel repair", _OURS, peer="rezip", floor="floor-cuda"),
     _cuda("rezip", "unpack, patchelf, zip", _rezip, runs=1),

@@ -59,6 +59,8 @@ GROUPS = {
         Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==12.9.1",)),
         Download(("intel-pti==1.0.1", "tbb==2023.1.*")),
         Download(("pyyaml==6.0.*",), "*s390x*.whl", foreign="s390x"),
+        # Small wheels of the corpus, which tests/agreement repairs again.
+        Download(("pyzmq==27.0.0", "gmpy2==2.2.1", "psycopg2-binary==2.9.10"), alone=True),
     ],
     "bench": [TORCH_CPU, replace(TORCH_CUDA, alone=True)],
     "large": [

@@ -1,0 +1,25 @@
+"""Holding what `manywheel show` predicts against what repair did."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.in_process import call_json
+
+NO_SHOW = pytest.mark.xfail(strict=True, reason="there is no `manywheel show` yet")
+
+
+def show(wheel, *flags):
+    (report,) = call_json("show", wheel, *flags)["wheels"]
+    return report
+
+
+def assert_tag_is_predicted(shown, repaired):
+    """`tag` is the oldest of the tags that repair writes, in the spelling of PEP 600."""
+    if repaired["exit_code"]:
+        assert shown["tag"] is None
+        return
+    written = Path(repaired["output"]).stem.rpartition("-")[2].split(".")
+    assert sorted(shown["platform_tags"]) == sorted(written)
+    modern = [tag for tag in written if tag.startswith("manylinux_2_")]
+    assert shown["tag"] == min(modern, key=lambda tag: int(tag.split("_")[2]))

@@ -45,7 +45,8 @@ python_is_complete() {
 install_system_packages() {
   have apt-get || die "this script needs apt-get; elsewhere, tests skip the tools that they cannot find"
   local target native packages=(
-    build-essential git jq unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm hipcc libamdhip64-dev
+    build-essential gdb llvm git jq unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm
+    hipcc libamdhip64-dev
   )
   native="$(dpkg --print-architecture)"
   for target in s390x:s390x aarch64:arm64 i686:i386; do # the compiler's name, then Debian's
@@ -86,12 +87,22 @@ install_cuda() {
   mv "$scratch/cuda" "$tools/cuda"
 }
 
+# Many machines have a wrapper script in place of nvcc, so the tests reach this toolkit through one too.
+install_nvcc_wrapper() {
+  cat >"$scratch/nvcc" <<'SCRIPT'
+#!/bin/sh
+exec "${0%/*}/../cuda/nvidia/cu13/bin/nvcc" "$@"
+SCRIPT
+  install "$scratch/nvcc" "$tools/bin/"
+}
+
 mkdir -p "$tools/bin"
 scratch="$(mktemp -d "$tools/.partial-XXXXXX")"
 trap 'rm -rf "$scratch"' EXIT
 
 install_system_packages
 install_cuda
+install_nvcc_wrapper
 for entry in "${go_programs[@]}"; do
   read -ra words <<<"$entry"
   install_go_program "${words[@]}"

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from tests.support.project import Project
+from tests.support.toolchains import bwrap
 from tests.support.tools import manywheel, run, tool
 
 PATIENCE = 120  # seconds; only a hang comes near it
@@ -84,14 +85,16 @@ def wait_for(condition, child):
         time.sleep(0.005)
 
 
-def heed_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it for what it starts in the background
+def heed_signals():
+    """Undo what the test run inherited: a background job ignores SIGINT, and nohup ignores SIGHUP."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def stalled(scene, *flags):
     """A repair in the middle of its edits, and the helpers that it is waiting for."""
     scene.use_patchelf("touch started; exec sleep 600")
-    child = scene.start(*flags, preexec_fn=heed_ctrl_c)
+    child = scene.start(*flags, preexec_fn=heed_signals)
     wait_for(Path("started").exists, child)
     return child, psutil.Process(child.pid).children()
 
@@ -145,7 +148,7 @@ def in_mounts(scene, mounts, expect):
     script = (
         f'"$@" > report; status=$?; ls -A {scene.out} > out.txt; ls -A {scene.tmp} > tmp.txt; exit $status'
     )
-    sandbox = [tool("bwrap"), "--dev-bind", "/", "/", *mounts, "sh", "-c", script, "sh"]
+    sandbox = [bwrap(), "--dev-bind", "/", "/", *mounts, "sh", "-c", script, "sh"]
     run(*sandbox, *scene.command("--json"), env=scene.env, expect=expect)
     (report,) = json.loads(Path("report").read_text())["wheels"]
     errors = [finding for finding in report["findings"] if finding["severity"] == "error"]

@@ -16,9 +16,9 @@ from tests.support.inputs import WHEELS, published
 from tests.support.loopback_index import serve_indexes
 from tests.support.project import ARCH, PYTHON, Installed, members
 from tests.support.repository import CUT, Repository, neutral_git
-from tests.support.saxpy import cuda_home
 from tests.support.served import serve_folder
 from tests.support.sysroots import Sysroot
+from tests.support.toolchains import cuda_home
 from tests.support.tools import CACHE, REPOSITORY, run, tool
 
 pytestmark = pytest.mark.skipif(ARCH != "x86_64", reason="the guides build on x86_64")

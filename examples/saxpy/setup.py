@@ -27,11 +27,20 @@ def choose_backend() -> str:
     return backend
 
 
+def toolkit_on_path(compiler: str) -> Path | None:
+    """Ask the compiler where it is installed, since the program on PATH may be a wrapper script."""
+    if not (program := shutil.which(compiler)):
+        return None
+    arguments = ["--dryrun", "-E", "-x", "cu", os.devnull] if compiler == "nvcc" else ["--version"]
+    variables = {**os.environ, "HIPCC_VERBOSE": "2", "HIP_PLATFORM": "amd"}
+    done = subprocess.run([program, *arguments], capture_output=True, text=True, check=False, env=variables)
+    found = re.search(r"^(?:#\$ TOP|HIP_PATH)=(.+)$", done.stdout + done.stderr, re.MULTILINE)
+    return Path(f"{found[1]}/bin/{compiler}" if found else program).resolve().parents[1]
+
+
 def find_toolkit(compiler: str, variables: list[str], usual: str) -> Path:
     homes = [Path(os.environ[name]).resolve() for name in variables if os.environ.get(name)]
-    if on_path := shutil.which(compiler):
-        homes.append(Path(on_path).resolve().parents[1])
-    home = homes[0] if homes else Path(usual)
+    home = homes[0] if homes else toolkit_on_path(compiler) or Path(usual)
     if not (home / "bin" / compiler).exists():
         raise SystemExit(f"there is no bin/{compiler} in {home}; set {variables[0]}")
     return home

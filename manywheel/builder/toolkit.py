@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from manywheel import process
 from manywheel.builder.workspace import Workspace
 from manywheel.catalog.variants import series
+from manywheel.compilers import toolkit_of
 from manywheel.errors import FaultError, UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.matrix import Lane
@@ -69,8 +69,8 @@ def _candidates(lane: Lane, workspace: Workspace) -> Iterator[Path]:
     accelerator = lane.accelerator
     homes = [workspace.variables.get(name, "") for name in accelerator.homes]
     homes += [home.replace("{version}", lane.version) for home in accelerator.usual_homes]
-    if compiler := shutil.which(accelerator.compiler, path=workspace.variables.get("PATH")):
-        homes.append(str(Path(compiler).resolve().parents[1]))
+    if on_path := toolkit_of(accelerator.compiler, workspace.variables):
+        homes.append(str(on_path))
     landmark = accelerator.setup_script or f"bin/{accelerator.compiler}"
     return (Path(home).resolve() for home in homes if home and Path(home, landmark).is_file())
 

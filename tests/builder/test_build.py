@@ -12,7 +12,7 @@ import pytest
 from tests.support.inputs import published
 from tests.support.loopback_index import serve_indexes
 from tests.support.project import Project
-from tests.support.saxpy import cuda_home
+from tests.support.toolchains import cuda_home
 from tests.support.tools import manywheel, manywheel_json, run, tool
 
 HERE = ("--no-isolation", f"--python={sys.executable}")  # saves making an environment
@@ -103,6 +103,16 @@ def test_what_this_machine_cannot_build_exits_3(plain):
     name = plain("{accelerator: cu121, image: none}", variant="cu121")
     done = manywheel("build", name, env={"CUDA_HOME": cuda_home()}, expect=3)
     assert f"no cuda 12.1 toolkit; {cuda_home().resolve()} is 13.0" in done.stderr
+
+
+def test_the_toolkit_is_found_behind_a_wrapper_script(plain, tmp_path):
+    # It states a version that is in no usual place, so only the compiler on PATH can lead to it.
+    home = tmp_path / "cuda"
+    script(home / "bin/nvcc", f'echo "nvcc, release 12.1"; echo "#$ TOP={home}/bin/.." >&2')
+    script(tmp_path / "local/bin/nvcc", f'exec {home}/bin/nvcc "$@"')
+    name = plain("{accelerator: cu121, image: none}", variant="cu121")
+    report = manywheel_json("build", name, *HERE, env={"PATH": f"{tmp_path}/local/bin:{os.environ['PATH']}"})
+    assert report["toolkit"] == seen()["CUDA_HOME"] == str(home)
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ from manywheel.catalog import runtimes
 from manywheel.check.codes import CODES
 from manywheel.check.device import cuda_version
 from tests.support.project import ARCH, PYTHON, Link, members
-from tests.support.saxpy import build_saxpy, cuda_home
-from tests.support.tools import REPOSITORY, manywheel, manywheel_json, run, tool
+from tests.support.saxpy import build_saxpy
+from tests.support.toolchains import cuda_home, hipcc
+from tests.support.tools import REPOSITORY, manywheel, manywheel_json, run
 
 BOTH = f"{PYTHON}-{PYTHON}"
 TAG = f"{BOTH}-manylinux_2_36_{ARCH}"
@@ -249,7 +250,7 @@ def test_rocm_code_in_other_files_or_wheels_is_no_fault(project, check):
 
 
 def test_real_hip_code_and_rocblas_data(project, check):
-    tool("hipcc")
+    hipcc()
     with zipfile.ZipFile(build_saxpy(project.root / "hip", "hip")) as archive:
         (module,) = (name for name in archive.namelist() if name.endswith(".so"))
         project.files["p/kernels.so"] = archive.read(module)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.saxpy import cuda_home
+from tests.support.toolchains import cuda_home, cuda_library_file, hipcc
 from tests.support.tools import run, tool
 
 KERNEL = "__global__ void NAME(float *x) { x[0] += 1; }\n"
@@ -38,7 +38,8 @@ def cuda_library(tmp_path_factory):
 def rdc_library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rdc")
     nvcc(folder, "kernel.o", "-c", "-rdc=true", with_ptx(90))
-    nvcc(folder, "linked.o", "-dlink", with_ptx(90), f"-L{cuda_home()}/lib", source="kernel.o")
+    libraries = cuda_library_file("libcudadevrt.a").parent
+    nvcc(folder, "linked.o", "-dlink", with_ptx(90), f"-L{libraries}", source="kernel.o")
     return link(folder, "kernel.o", "linked.o")
 
 
@@ -51,5 +52,5 @@ def hip_library(tmp_path_factory):
         (folder / "kernel.hip").write_text(f"#include <hip/hip_runtime.h>\n{kernel}")
         flags = [f"--offload-arch={target}" for target in targets]
         variables = {**os.environ, "HIP_PLATFORM": "amd"}
-        run(tool("hipcc"), "-fPIC", "-c", *flags, "kernel.hip", "-o", name, cwd=folder, env=variables)
+        run(hipcc(), "-fPIC", "-c", *flags, "kernel.hip", "-o", name, cwd=folder, env=variables)
     return link(folder, "first.o", "second.o")

@@ -13,7 +13,7 @@ from manywheel.device.code import Container, DeviceCode, Entry
 from manywheel.device.gpus import parse_cuda_archs
 from manywheel.device.reader import read_device_code
 from manywheel.device.trim import plan_trim
-from tests.support.saxpy import cuobjdump
+from tests.support.toolchains import cuobjdump
 from tests.support.tools import run
 
 KNOWN_GPUS = ("7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "10.3", "12.0")

@@ -8,7 +8,7 @@ from manywheel.device.rewrite import apply_trim, verify_trim
 from manywheel.errors import FaultError
 from tests.device import samples
 from tests.device.samples import Source, cuobjdump_names, names, plan, read_file, sections_of
-from tests.support.saxpy import cuobjdump
+from tests.support.toolchains import cuobjdump
 from tests.support.tools import run, tool
 
 

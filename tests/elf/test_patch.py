@@ -85,6 +85,8 @@ def launcher(architecture):
 )
 def test_longer_names_load_and_survive_other_tools(project, compiler, flags, program_flags):
     project.cc = compiler
+    if "gold" in flags:
+        tool("ld.gold")
     if "lld" in flags:
         tool("ld.lld-15")
     program, a, b = chain(project, *flags.split(), program_flags=program_flags.split())

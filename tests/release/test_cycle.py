@@ -13,8 +13,9 @@ from tests.support.in_process import call, call_json
 from tests.support.inputs import WHEELS
 from tests.support.project import Installed
 from tests.support.repository import Repository, neutral_git
-from tests.support.saxpy import EXAMPLE, cuda_home, cuobjdump
+from tests.support.saxpy import EXAMPLE
 from tests.support.served import serve_folder
+from tests.support.toolchains import cuda_home, cuda_library_file, cuobjdump
 from tests.support.tools import run, tool
 
 BUILD = f"py{PYTHON}-cu130-x86_64"
@@ -87,6 +88,7 @@ class Cycle:
 @pytest.fixture
 def cycle(tmp_path, monkeypatch):
     neutral_git(monkeypatch, tmp_path)
+    cuda_library_file()  # the example links the runtime
     monkeypatch.setenv("CUDA_HOME", str(cuda_home()))
     with serve_folder(tmp_path / "index") as host:
         yield Cycle(tmp_path, host.url, monkeypatch)

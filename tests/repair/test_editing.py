@@ -8,7 +8,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from tests.support.project import PYTHON, dynamic, extract, members
-from tests.support.saxpy import cuda_home
+from tests.support.toolchains import cuda_home
 from tests.support.tools import run, tool
 
 LONG_FOLDER = "p/" + "/".join(["x" * 99] * 3)

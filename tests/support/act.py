@@ -13,7 +13,8 @@ from manywheel import __version__
 from manywheel.catalog import lanes
 from tests.support.inputs import WHEELS
 from tests.support.project import Project
-from tests.support.saxpy import EXAMPLE, cuda_home
+from tests.support.saxpy import EXAMPLE
+from tests.support.toolchains import cuda_home
 from tests.support.tools import REPOSITORY, manywheel, run, tool
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -11,7 +11,7 @@ import pip
 from tests.support import providers
 from tests.support.guides import write
 from tests.support.project import TAG, Project
-from tests.support.saxpy import cuda_home
+from tests.support.toolchains import c_compiler, cuda_home, cuda_library_file, hipcc
 from tests.support.tools import REPOSITORY, run, tool, unavailable
 
 _CPP_EXTENSION = """
@@ -22,7 +22,7 @@ from setuptools.command.build_ext import build_ext
 CppExtension = Extension
 
 def CUDAExtension(name, sources):
-    folders = [torch.__path__[0] + "/lib", os.environ["CUDA_HOME"] + "/lib"]
+    folders = [torch.__path__[0] + "/lib", *(os.environ["CUDA_HOME"] + lib for lib in ("/lib64", "/lib"))]
     libraries = ["torch", "torch_cuda", ":libcudart.so.13"]
     return Extension(name, sources, library_dirs=folders, libraries=libraries)
 
@@ -85,7 +85,7 @@ def cuda_posing_as(version, folder):
     """The real toolkit, whose nvcc states another version."""
     script = f'[ "$1" = --version ] && exec echo "nvcc, release {version}"\nexec {cuda_home()}/bin/nvcc "$@"'
     write(folder, {"bin/nvcc": f"#!/bin/sh\n{script}\n"})
-    (folder / "lib").symlink_to(cuda_home() / "lib")
+    (folder / "lib").symlink_to(cuda_library_file().parent)
     return folder
 
 
@@ -109,7 +109,7 @@ def hip_kernel(folder):
     write(folder, {"kernel.hip": f"#include <hip/hip_runtime.h>\n{_KERNEL}"})
     gpus = ("--offload-arch=gfx90a", "--offload-arch=gfx1030")
     run(
-        tool("hipcc"),
+        hipcc(),
         "-c",
         "-fPIC",
         *gpus,
@@ -147,7 +147,7 @@ def cpp_wheel(root, sysroot=None):
             f"--sysroot={sysroot.path}",
             *sysroot.include_flags,
         ]
-        link, libraries = [tool(sysroot.cc)], [sysroot.path / "usr/lib" / triple / "libstdc++.so.6"]
+        link, libraries = [c_compiler(sysroot.cc)], [sysroot.path / "usr/lib" / triple / "libstdc++.so.6"]
     write(
         root, {"count.cpp": _CPP_LIBRARY, "_tally.cpp": _MODULE % {"name": "_tally", "function": "counted"}}
     )

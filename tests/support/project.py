@@ -12,6 +12,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+from tests.support.toolchains import c_compiler
 from tests.support.tools import manywheel_json, run, tool
 
 PYTHON = f"cp{sys.version_info[0]}{sys.version_info[1]}"
@@ -61,7 +62,7 @@ class Project:
         links = [f"-L{folder}" for folder in folders] + [f"-l:{Path(need).name}" for need in needs]
         links += [f"-Wl,-rpath-link,{self.lib}", *([f"-Wl,-rpath,{rpath}"] if rpath else [])]
         run(
-            tool(self.cc),
+            c_compiler(self.cc),
             "-fPIC",
             "-xc",
             "-",

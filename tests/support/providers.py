@@ -6,6 +6,7 @@ from pathlib import Path
 
 from manywheel.catalog import runtimes
 from tests.support.project import ARCH, Installed, Project, dynamic
+from tests.support.toolchains import bwrap, hipcc
 from tests.support.tools import run, tool, unavailable
 
 ANY_PYTHON = f"py3-none-linux_{ARCH}"
@@ -48,7 +49,7 @@ def environment(root, *projects):
 
 def debian_hip():
     """Debian's HIP runtime and the ROCm libraries below it."""
-    tool("hipcc")
+    hipcc()
     names = ("libamdhip64.so.5", "libhsa-runtime64.so.1", "libhsakmt.so.1", "libamd_comgr.so.2")
     return [SYSTEM / name if (SYSTEM / name).exists() else unavailable(name) for name in names]
 
@@ -115,7 +116,7 @@ def therock(root):
 
 def hiding(*paths):
     """A command prefix under which these files are empty and these folders have nothing in them."""
-    command = [tool("bwrap"), "--dev-bind", "/", "/"]
+    command = [bwrap(), "--dev-bind", "/", "/"]
     for path in dict.fromkeys(Path(path).resolve() for path in paths):
         command += ["--tmpfs", path] if path.is_dir() else ["--ro-bind", "/dev/null", path]
     return command

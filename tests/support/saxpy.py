@@ -5,28 +5,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.support.tools import CACHE, REPOSITORY, run, tool, unavailable
+from tests.support.toolchains import cuda_home, cuda_library_file, rocm_home
+from tests.support.tools import REPOSITORY, run
 
 EXAMPLE = REPOSITORY / "examples/saxpy"
 CUDA_ARCH_LIST = "8.0;9.0+PTX"
 ROCM_ARCH_LIST = "gfx90a;gfx1030"
-
-# Read on import, because each test starts with the CUDA_ variables cleared.
-_DEVELOPERS_CUDA_HOME = os.environ.get("CUDA_HOME")
-
-
-def cuda_home():
-    """The toolkit from ci/install-toolchains.sh, else CUDA_HOME, else the one that holds nvcc on PATH."""
-    on_path = shutil.which("nvcc")
-    homes = [CACHE / "tools/cuda/nvidia/cu13", _DEVELOPERS_CUDA_HOME]
-    for home in filter(None, [*homes, on_path and Path(on_path).resolve().parents[1]]):
-        if Path(home, "bin/nvcc").exists():
-            return Path(home)
-    return unavailable("nvcc")
-
-
-def cuobjdump():
-    return shutil.which("cuobjdump", path=cuda_home() / "bin") or tool("cuobjdump")
 
 
 def build_saxpy(folder, backend="cpu", version=None, env=None):
@@ -41,12 +25,10 @@ def build_saxpy(folder, backend="cpu", version=None, env=None):
 
     variables = {**os.environ, "SAXPY_BACKEND": backend, "BUILD_VERSION": version or ""}
     if backend == "cuda":
+        cuda_library_file()  # the example links the runtime
         variables |= {"CUDA_HOME": cuda_home(), "TORCH_CUDA_ARCH_LIST": CUDA_ARCH_LIST}
     elif backend == "hip":
-        variables |= {
-            "ROCM_HOME": Path(tool("hipcc")).resolve().parents[1],
-            "PYTORCH_ROCM_ARCH": ROCM_ARCH_LIST,
-        }
+        variables |= {"ROCM_HOME": rocm_home(), "PYTORCH_ROCM_ARCH": ROCM_ARCH_LIST}
     variables = {name: str(value) for name, value in (variables | (env or {})).items()}
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=folder, env=variables)
     (wheel,) = (folder / "dist").glob("*.whl")

@@ -1,5 +1,6 @@
 """Other architectures' Pythons, as unpacked by ci/make-sysroot.sh, and building for them."""
 
+from tests.support.toolchains import c_compiler
 from tests.support.tools import CACHE, tool, unavailable
 
 
@@ -20,8 +21,8 @@ class Sysroot:
     def build_variables(self):
         """What makes setuptools cross-compile."""
         return {
-            "CC": " ".join([tool(self.cc), *self.include_flags]),
-            "LDSHARED": f"{tool(self.cc)} -shared",
+            "CC": " ".join([c_compiler(self.cc), *self.include_flags]),
+            "LDSHARED": f"{c_compiler(self.cc)} -shared",
             "CFLAGS": "-O2",
             "_PYTHON_HOST_PLATFORM": f"linux-{self.arch}",
             "SETUPTOOLS_EXT_SUFFIX": f".cpython-{self.abi[2:]}-{self.arch}-linux-gnu.so",

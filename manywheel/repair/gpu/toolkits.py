@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from manywheel.catalog import lanes
 from manywheel.catalog.runtimes import Library, Runtime
+from manywheel.compilers import toolkit_of
 from manywheel.loader.host import Host
 from manywheel.loader.installed import Distribution
 from manywheel.loader.layout import Binary
@@ -22,11 +25,16 @@ class Toolkits:
         self._host = host
         self._variables = variables
         self._installed = installed
+        self._compiler_homes: dict[str, Path | None] = {}  # by accelerator, so that each is asked once
 
     def find(self, runtime: Runtime, name: str, chain: Sequence[Binary]) -> Binary | None:
         """A library that something links, so its exact name is known."""
         chosen = self._host.find_in(os.path.basename(name), _folders_of(runtime, self._named_homes(runtime)))
-        return chosen or self._host.find(name, chain, self._usual_folders(runtime))
+        return (
+            chosen
+            or self._host.find(name, chain, self._usual_folders(runtime))
+            or self._host.find_in(os.path.basename(name), self._compiler_folders(runtime))
+        )
 
     def matching(self, runtime: Runtime, library: Library, near: Sequence[Binary]) -> list[Binary]:
         """A catalog entry's files, from one folder. Those of `near` go first, so that versions agree."""
@@ -36,9 +44,8 @@ class Toolkits:
             *_folders_of(runtime, homes),
             *self._host.library_path,
         ]
-        for folder in _then_everywhere(
-            [*folders, *self._usual_folders(runtime)], homes, self._host.system_folders
-        ):
+        known = _then_everywhere([*folders, *self._usual_folders(runtime)], homes, self._host.system_folders)
+        for folder in itertools.chain(known, self._compiler_folders(runtime)):
             names = sorted(filter(library.matches, _listing(folder)))
             if found := list(
                 dict.fromkeys(filter(None, (self._host.open(f"{folder}/{name}") for name in names)))
@@ -74,6 +81,21 @@ class Toolkits:
         folders = [str(path.parent) for wheel in wheels for path in wheel.libraries.values()]
         homes = [self._host.sysroot + home for home in runtime.default_homes]
         return list(dict.fromkeys([*folders, *_folders_of(runtime, homes)]))
+
+    def _compiler_folders(self, runtime: Runtime) -> Iterator[str]:
+        """Yield the library folders of the toolkit whose compiler is on PATH.
+
+        This runs the compiler, so it is the last resort, for when no variable or sysroot says where to look.
+        """
+        if not runtime.home_folders or self._named_homes(runtime) or self._host.sysroot:
+            return
+        name = runtime.accelerator
+        if name not in self._compiler_homes:
+            accelerator = lanes.load().accelerators.get(name)
+            compiler = accelerator.compiler if accelerator else ""
+            self._compiler_homes[name] = toolkit_of(compiler, self._variables) if compiler else None
+        if home := self._compiler_homes[name]:
+            yield from _folders_of(runtime, [str(home)])
 
 
 def beside(library: Binary, relative: str) -> Path | None:

@@ -9,7 +9,8 @@ import pytest
 from tests.support import providers
 from tests.support.inputs import WHEELS, published
 from tests.support.project import Installed, extract, members
-from tests.support.saxpy import build_saxpy, cuda_home, cuobjdump
+from tests.support.saxpy import build_saxpy
+from tests.support.toolchains import cuda_home, cuobjdump
 from tests.support.tools import manywheel_json, run
 
 MODULE = "_saxpy*.so"
@@ -57,6 +58,7 @@ def test_cuda_loads_with_the_toolkit_hidden(project, cuda_wheel, mode):
 
 
 def test_hip_loads_with_the_toolkit_hidden(project, hip_wheel):
+    providers.debian_hip()  # the names below are those of Debian's build
     report = project.repair("--rocm-arch", "gfx90a;gfx1030", wheel=hip_wheel)
     assert {"libamdhip64.so.5", "libamd_comgr.so.2", "libnuma.so.1"} <= {b["name"] for b in report["bundled"]}
     hidden = providers.hiding(

@@ -11,14 +11,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from corpus.agreement import agreement_faults
 from corpus.auditwheel_show import auditwheel_tag
 from corpus.entries import Entry, load
 from corpus.environment import environment
 from corpus.fetch import FetchError, fetch
 from corpus.round_trip import round_trip_faults
-from corpus.verdict import error_faults, errors_of, tag_faults
-from manywheel.check.job import check_wheels
-from manywheel.check.options import CheckOptions
+from corpus.verdict import best_tag, checked, error_faults, errors_of, tag_faults
 
 
 def main() -> int:
@@ -33,8 +32,7 @@ def main() -> int:
     for entry in entries:
         try:
             with environment(entry) as python:
-                repair = entry.repair and not arguments.no_repair
-                faults = list(_faults(entry, CheckOptions(python=python), counts, repair=repair))
+                faults = list(_faults(entry, python, counts, repair=not arguments.no_repair))
         except FetchError as problem:
             faults = [f"cannot be fetched: {problem}"]
         except Exception:
@@ -47,21 +45,25 @@ def main() -> int:
     return 1 if counts["failed"] else 0
 
 
-def _faults(entry: Entry, options: CheckOptions, counts: Counter[str], *, repair: bool) -> Iterator[str]:
+def _faults(entry: Entry, python: str, counts: Counter[str], *, repair: bool) -> Iterator[str]:
     wheel = fetch(entry)
-    report = next(check_wheels([wheel], options))
+    report = checked(wheel, python)
     errors = errors_of(report)
-    ours, theirs = report.best_tag or "none", auditwheel_tag(wheel)
-    counts.update({"binaries": report.binaries, "with errors": bool(errors), "same tag": ours == theirs})
+    ours, theirs = best_tag(report), auditwheel_tag(wheel)
+    counts["binaries"] += report.to_json()["binaries"]
+    counts.update({"with errors": bool(errors), "same tag": ours == theirs})
     yield from error_faults(entry, errors)
     yield from tag_faults(entry, ours, theirs)
-    if repair and not entry.platform.endswith(platform.machine()):
+    if not repair:
+        return
+    yield from agreement_faults(entry, wheel, python, counts)
+    if entry.repair and not entry.platform.endswith(platform.machine()):
         counts["repairs not run on this processor"] += 1
-    elif repair:
+    elif entry.repair:
         counts["repairs"] += 1
         # Preflight imports it, so this one must be the build for the running Python.
         native = fetch(replace(entry, python=f"{sys.version_info.major}.{sys.version_info.minor}"))
-        yield from round_trip_faults(next(check_wheels([native], options)), options, entry.allow)
+        yield from round_trip_faults(checked(native, python), python, entry.allow)
 
 
 if __name__ == "__main__":

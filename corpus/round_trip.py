@@ -11,18 +11,16 @@ from pathlib import Path
 
 from corpus.fetch import CACHE
 from corpus.unrepair import unrepair
-from corpus.verdict import errors_of
-from manywheel.check.job import check_wheels
-from manywheel.check.options import CheckOptions
-from manywheel.check.report import CheckReport
+from corpus.verdict import best_tag, checked, errors_of
+from manywheel import api
 
 
-def round_trip_faults(original: CheckReport, options: CheckOptions, allow: Sequence[str]) -> Iterator[str]:
+def round_trip_faults(original: api.Report, python: str, allow: Sequence[str]) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         scratch = Path(name)
         libraries = scratch / "libraries"
         bare = unrepair(original.input, libraries, scratch)
-        if not any(f.code == "missing-library" for f in next(check_wheels([bare], options)).findings):
+        if not any(f.code == "missing-library" for f in checked(bare, python).findings):
             yield "check misses nothing once the bundled libraries are gone"
         if failure := _run("repair", bare, "--ldpaths", libraries, "-w", scratch / "repaired"):
             yield failure
@@ -31,10 +29,10 @@ def round_trip_faults(original: CheckReport, options: CheckOptions, allow: Seque
         repaired = next((scratch / "repaired").glob("*.whl"))
         if failure := _run("preflight", repaired, *(f"--allow={glob}" for glob in allow)):
             yield failure
-        report = next(check_wheels([repaired], options))
-        yield from (f"new error after repair: {e}" for e in sorted(errors_of(report) - errors_of(original)))
-        if report.best_tag != original.best_tag:
-            yield f"the repair changed the best tag from {original.best_tag} to {report.best_tag}"
+        report = checked(repaired, python)
+        yield from (f"check fails the repaired wheel: {error}" for error in sorted(errors_of(report)))
+        if best_tag(report) != best_tag(original):
+            yield f"the repair changed the best tag from {best_tag(original)} to {best_tag(report)}"
 
 
 def _run(*arguments: str | Path) -> str:

@@ -10,15 +10,15 @@ import re
 import zipfile
 from pathlib import Path
 
-from manywheel.loader.platform import PlatformTag
+_LINUX_TAG = re.compile(r"(?:many|musl)linux(?:\d+|_\d+_\d+)_(\w+)")
 
 
 def unrepair(wheel: Path, libraries: Path, destination: Path) -> Path:
     """Move the bundled libraries to `libraries`, and write the rest with a plain `linux` tag."""
     start, _, platforms = wheel.stem.rpartition("-")
-    tag = PlatformTag.parse(platforms.partition(".")[0])
+    tag = _LINUX_TAG.match(platforms)
     assert tag, f"{wheel.name} is not for Linux"
-    platform = f"linux_{tag.architecture}"
+    platform = f"linux_{tag[1]}"
     output = destination / f"{start}-{platform}.whl"
     libraries.mkdir()
     record = io.StringIO()

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from corpus.entries import Entry
-from manywheel.check.report import CheckReport
+from manywheel import api
 
 
-def errors_of(report: CheckReport) -> set[str]:
+def checked(wheel: Path, python: str) -> api.Report:
+    (report,) = api.check(wheel, python=python)
+    return report
+
+
+def best_tag(report: api.Report) -> str:
+    return str(report.to_json()["best_tag"] or "none")
+
+
+def errors_of(report: api.Report) -> set[str]:
     return {f"{f.code} {f.file}".strip() for f in report.findings if f.severity == "error"}
 
 

@@ -81,11 +81,11 @@ class Graph:
             holds = {
                 f"{node.search} {kind}": node.needs and node.search != "none",
                 "no search path": node.needs and node.search == "none",
-                f"absolute {node.origin}": node.is_absolute,
+                f"absolute {node.origin}": node.is_absolute and "/" not in node.exclude,
                 f"versioned {node.origin}": node.version and not node.is_policy_copy,
                 "policy copy": node.is_policy_copy and not node.version,
                 "versioned policy copy": node.is_policy_copy and node.version,
-                "excluded by path": "/" in node.exclude,
+                "excluded by path": "/" in node.exclude and not node.is_absolute,
                 "stale copy": node.has_stale_copy,
                 "diamond": len(requesters) > 1,
                 "cycle": node in _reached_from(node),

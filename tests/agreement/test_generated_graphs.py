@@ -81,6 +81,13 @@ def test_each_library_is_loaded_from_where_the_graph_put_it(graph, trial):
     } | system_dependencies(trial)
 
 
+@pytest.mark.parametrize("graph", list(cases(g for g in REPAIRABLE if not g.having("excluded", "driver"))))
+def test_preflight_passes_what_repair_writes(graph, trial):
+    flags = ["--installer=uv", "--no-index", "--find-links", trial.wheel.parent]
+    with trial.on_a_users_machine():
+        call_json("preflight", trial.repaired["output"], *flags)
+
+
 @NO_SHOW
 @pytest.mark.parametrize("graph", list(cases(GRAPHS)))
 def test_show_predicts_the_tag(graph, trial):

@@ -45,7 +45,8 @@ class Trial:
             flags += ["--provider=q", f"--python={self.build_environment.python}"]
         if any(node.needs and node.search in ("wrong", "none") for node in self.graph.nodes):
             folders = [*(self.build / folder for folder in FOLDERS["host"]), self.users_folder]
-            flags.append(f"--ldpaths={':'.join(map(str, folders))}:{self.build}/stale")
+            folders += self._stale_folders(self.graph.nodes)
+            flags.append(f"--ldpaths={':'.join(map(str, folders))}")
         if self.graph.plat:
             flags += [f"--plat={self.graph.plat}", *["--only-plat"] * self.graph.only_plat]
         return flags
@@ -106,8 +107,12 @@ class Trial:
         bit = 1 << self.graph.nodes.index(node)
         source = f"{code}\nint {node.function}(void) {{ static int n; return n++ ? 0 : {bit}{calls}; }}"
         self.project.compile(self.path(node), source, *self._identity(node), *flags)
-        if node.has_stale_copy:
-            self._compile_stand_in(node, self.build / "stale" / node.name)
+        for folder in self._stale_folders([node]):
+            self._compile_stand_in(node, folder / node.name)
+
+    def _stale_folders(self, nodes):
+        """One for each copy, so that an inherited RPATH never leads to a stale library first."""
+        return [self.build / "stale" / node.function for node in nodes if node.has_stale_copy]
 
     def _compile_stand_in(self, node, path):
         source = f"{_label(path)}\nint {node.function}(void) {{ return 0; }}"
@@ -148,8 +153,7 @@ class Trial:
                 folders.append(f"$ORIGIN/{os.path.relpath(need.folder, node.folder)}")
             else:
                 folders.append(str(self.path(need).parent))
-        stale = [f"{self.build}/stale"] if any(need.has_stale_copy for need in node.needs) else []
-        return list(dict.fromkeys([*folders, *stale]))
+        return list(dict.fromkeys([*folders, *map(str, self._stale_folders(node.needs))]))
 
 
 def built_at(file):

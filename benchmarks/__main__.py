@@ -19,7 +19,7 @@ from benchmarks.inputs import INPUTS
 from benchmarks.measure import ContenderError, Measurement, compile_sources, measure
 from benchmarks.steps import InputError
 from ci.fetch_inputs import CACHE
-from manywheel.cores import usable_cores
+from manywheel.threads import usable_cores
 
 RESULTS = CACHE / "bench.json"
 

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
-from manywheel.archive.codec import zlib
-from manywheel.cores import usable_cores
+from manywheel.threads import usable_cores
+from manywheel.wheel.zip.deflate import zlib
 
 _WINDOW = 1 << 18
 

@@ -15,9 +15,8 @@ from pathlib import Path
 
 from manywheel.release.index.change import Change, Step
 from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY, Place
-from manywheel.release.index.manifest import File
+from manywheel.release.index.manifest import File, time_text
 from manywheel.release.index.site import Site
-from manywheel.release.index.stored import time_text
 from manywheel.release.index.stores.folder import FolderStore
 
 WHEELS = 10_000

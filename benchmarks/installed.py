@@ -12,14 +12,13 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks.steps import InputError
-from manywheel.archive.packer import DEFAULT_LEVEL, Packer, Tally
-from manywheel.archive.patched import Patched, Source, windows
-from manywheel.archive.record import format_record
-from manywheel.archive.writer import Packed, ZipWriter
-from manywheel.archive.zipformat import dos_timestamp
-from manywheel.cores import usable_cores
+from manywheel.elf.edit import Changes, plan_writes
 from manywheel.elf.image import MAGIC, BytesSource, FileSource
-from manywheel.elf.patch import Changes, plan_writes
+from manywheel.threads import usable_cores
+from manywheel.wheel.metadata import format_record
+from manywheel.wheel.zip.directory import dos_timestamp
+from manywheel.wheel.zip.splice import Patched, Source, windows
+from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packed, Packer, Tally, ZipWriter
 
 _NOT_FROM_THE_WHEEL = re.compile(
     r"\.\./.*|.*\.pyc|.*\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url.json)"

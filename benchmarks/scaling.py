@@ -19,9 +19,9 @@ from benchmarks.installed import raw_wheel_of
 from benchmarks.measure import compile_sources, environment
 from benchmarks.report import markdown
 from benchmarks.steps import InputError
-from manywheel.archive.codec import zlib
-from manywheel.archive.packer import file_windows
-from manywheel.cores import usable_cores
+from manywheel.threads import usable_cores
+from manywheel.wheel.zip.deflate import zlib
+from manywheel.wheel.zip.writer import file_windows
 
 _HEADINGS = [
     "Threads",

@@ -11,10 +11,10 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from manywheel.archive.record import format_record
 from manywheel.elf import dynamic as dt
-from manywheel.elf.reader import read_elf_file
-from manywheel.elf.writer import Function, tiny_library
+from manywheel.elf.read import read_elf_file
+from manywheel.elf.synthesize import Function, tiny_library
+from manywheel.wheel.metadata import format_record
 
 _PYTHON = f"cp{sys.version_info[0]}{sys.version_info[1]}"
 _TAG = f"{_PYTHON}-{_PYTHON}-{sysconfig.get_platform().replace('-', '_')}"

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from fuzz.targets import DIST_INFO, LINK_MARK, MEMBER_MARK, WHEEL
 from manywheel.elf import dynamic as dt
-from manywheel.elf.facts import ARCHITECTURES
-from manywheel.elf.writer import Function, tiny_library
-from manywheel.jobs import chains
-from manywheel.repair.options import RepairOptions
-from tests.device import samples
+from manywheel.elf.model import ARCHITECTURES
+from manywheel.elf.synthesize import Function, tiny_library
+from manywheel.options.repair import RepairOptions
+from manywheel.pipeline import steps
+from tests.gpucode import samples
 from tests.support.hostile import library
 from tests.support.project import Project, members
 from tests.support.tools import REPOSITORY
@@ -101,7 +101,7 @@ def _wheels() -> list[bytes]:
     extra = Path("libextra.so").absolute()
     extra.write_bytes(library(extra.name))
     built = project.wheel(metadata=_METADATA)
-    (result,) = chains.repair([built], RepairOptions(include=(str(extra),), wheel_dir=Path("seed")))
+    (result,) = steps.repair([built], RepairOptions(include=(str(extra),), wheel_dir=Path("seed")))
     assert built.name == WHEEL.name and result.repair.output, result
     links = {"p/link": LINK_MARK + b"../p-1.data", "p/libgpu.so.1": LINK_MARK + b"libgpu.so"}
     return [

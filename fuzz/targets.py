@@ -13,19 +13,18 @@ from pathlib import Path
 
 from manywheel import config, matrix
 from manywheel.check.job import check_wheels
-from manywheel.check.options import CheckOptions
-from manywheel.device.code import DeviceCode
-from manywheel.device.coverage import cuda_coverage, rocm_coverage
-from manywheel.device.reader import read_device_code
-from manywheel.device.rewrite import apply_trim, verify_trim
-from manywheel.device.sniffer import Sniffer
-from manywheel.device.trim import plan_trim
 from manywheel.elf.demangle import demangle
 from manywheel.elf.image import BytesSource, DamagedElfError
-from manywheel.elf.reader import read_elf
+from manywheel.elf.read import read_elf
 from manywheel.errors import ManywheelError
-from manywheel.jobs import chains
-from manywheel.repair.options import RepairOptions
+from manywheel.gpucode.coverage import cuda_coverage, rocm_coverage
+from manywheel.gpucode.model import DeviceCode
+from manywheel.gpucode.read import read_device_code
+from manywheel.gpucode.stream import Sniffer
+from manywheel.gpucode.trim import apply_trim, plan_trim, verify_trim
+from manywheel.options.check import CheckOptions
+from manywheel.options.repair import RepairOptions
+from manywheel.pipeline import steps
 from tests.support.hostile import library
 from tests.support.project import TAG
 
@@ -130,7 +129,7 @@ def _write_wheel(members: Mapping[str, bytes]) -> None:
 
 def _check_and_repair() -> None:
     (checked,) = check_wheels([WHEEL], _CHECK)
-    (repaired,) = chains.repair([WHEEL], _REPAIR)
+    (repaired,) = steps.repair([WHEEL], _REPAIR)
     json.dumps([checked.to_json(), repaired.to_json()])
     assert not _OUR_OWN_FAULTS & {finding.code for finding in repaired.repair.findings}, repaired
     if repaired.repair.output:

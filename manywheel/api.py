@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from manywheel import limits
 from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import Finding
-from manywheel.jobs import chains, options
+from manywheel.options import merge
+from manywheel.pipeline import steps
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -139,9 +140,9 @@ class PreflightOptions(_Shared, total=False):
 
 def repair(wheels: StrPath | Iterable[StrPath], **given: Unpack[RepairOptions]) -> list[Report]:
     with _call("repair", RepairOptions, given) as flags:
-        config = options.optional_config(flags.get("config"))
-        then = options.for_preflight_after_repair(config, flags)
-        results = chains.repair(_paths(wheels), options.for_repair(config, flags), preflight=then)
+        config = merge.optional_config(flags.get("config"))
+        then = merge.for_preflight_after_repair(config, flags)
+        results = steps.repair(_paths(wheels), merge.for_repair(config, flags), preflight=then)
         return [_report(result.to_json()) for result in results]
 
 
@@ -149,22 +150,22 @@ def check(wheels: StrPath | Iterable[StrPath], **given: Unpack[CheckOptions]) ->
     from manywheel.check.job import check_wheels
 
     with _call("check", CheckOptions, given) as flags:
-        chosen = options.for_check(options.optional_config(flags.get("config")), flags)
+        chosen = merge.for_check(merge.optional_config(flags.get("config")), flags)
         return [_report(report.to_json()) for report in check_wheels(_paths(wheels), chosen)]
 
 
 def preflight(wheels: StrPath | Iterable[StrPath], **given: Unpack[PreflightOptions]) -> list[Report]:
     """With `installed` or `from_index`, a requirement such as "torch" may stand for a wheel."""
     with _call("preflight", PreflightOptions, given) as flags:
-        chosen = options.for_preflight(options.optional_config(flags.get("config")), flags)
-        return [_report(report.to_json()) for report in chains.preflight(_wheels(wheels), chosen)]
+        chosen = merge.for_preflight(merge.optional_config(flags.get("config")), flags)
+        return [_report(report.to_json()) for report in steps.preflight(_wheels(wheels), chosen)]
 
 
 def matrix(config: StrPath | None = None) -> dict[str, Any]:
     """The fields of `manywheel matrix --json`: `include` has a row for each wheel."""
     from manywheel.matrix import plan
 
-    return _as_json(plan(options.required_config(config)).to_json())
+    return _as_json(plan(merge.required_config(config)).to_json())
 
 
 @contextmanager
@@ -189,7 +190,7 @@ def _flag(key: str, value: Any, known: Any) -> Any:
     if not all(isinstance(each, accepted) for each in values):
         raise TypeError(f"{key} cannot be {value!r}; see its type in {known.__name__}")
     if key == "ldpaths":
-        return [folder for path in _texts(values) for folder in options.folders(path)]
+        return [folder for path in _texts(values) for folder in merge.folders(path)]
     if kind in ("Words", "Paths"):
         return _texts(values)
     if key == "wheel_dir":

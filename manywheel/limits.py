@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from manywheel.errors import InputError
 from manywheel.findings import error
-from manywheel.sizes import parse_size
+from manywheel.text import parse_size
 
 VARIABLE = "MANYWHEEL_LIMITS"
 _LARGEST = 1 << 62  # as good as none, and still a machine word

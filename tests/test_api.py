@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from manywheel import api, cli, limits
-from manywheel.check.options import CheckOptions
-from manywheel.preflight.options import PreflightOptions
-from manywheel.repair.options import RepairOptions
+from manywheel.options.check import CheckOptions
+from manywheel.options.preflight import PreflightOptions
+from manywheel.options.repair import RepairOptions
 from tests.support.in_process import call_json
 from tests.support.tools import REPOSITORY, run
 

@@ -7,7 +7,7 @@ import pytest
 
 from fuzz import targets
 from manywheel.elf import dynamic as dt
-from manywheel.elf.writer import tiny_library
+from manywheel.elf.synthesize import tiny_library
 from tests.support.hostile import TARGET
 from tests.support.tools import REPOSITORY, run
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from manywheel import api, limits
-from manywheel.archive import zipformat as zf
 from manywheel.cli import COMMANDS, build_parser
 from manywheel.elf import dynamic as dt
 from manywheel.elf.image import BytesSource, DamagedElfError
-from manywheel.elf.reader import read_elf
-from tests.device import samples
+from manywheel.elf.read import read_elf
+from manywheel.wheel.zip.directory import CENTRAL_HEADER, CENTRAL_MAGIC
+from tests.gpucode import samples
 from tests.support.hostile import append, capped, library, redeclare, span, sparse_zip, zip_end
 from tests.support.project import Link
 from tests.support.tools import REPOSITORY, manywheel
@@ -220,7 +220,7 @@ def test_a_directory_that_lies(wheel, fields, cause):
 
 
 def test_a_count_of_members_that_lies(wheel):
-    entry = zf.CENTRAL_HEADER.pack(zf.CENTRAL_MAGIC, *[0] * 8, 1, *[0] * 6) + b"x"
+    entry = CENTRAL_HEADER.pack(CENTRAL_MAGIC, *[0] * 8, 1, *[0] * 6) + b"x"
     wheel.write_bytes(entry * 1000 + zip_end(1, 0, len(entry) * 1000))
     assert "at least 11 members" in capped("check", wheel, "--limit", "members=10", expect=2).stderr
 

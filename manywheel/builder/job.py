@@ -10,21 +10,22 @@ from build import BuildBackendException, BuildException, ProjectBuilder
 from packaging.requirements import InvalidRequirement
 from packaging.version import Version
 
-from manywheel import pythons
-from manywheel.archive.wheelname import WheelName
-from manywheel.builder import cupti, dependencies, sccache, toolkit
-from manywheel.builder.hooks import run_hook
+from manywheel.builder import toolkit
+from manywheel.builder.compiler_cache import caching, find
 from manywheel.builder.options import BuildOptions, BuildReport
+from manywheel.builder.toolkit import among, use_wheels_headers
 from manywheel.builder.variables import variables_of
-from manywheel.builder.workspace import Workspace
+from manywheel.builder.workspace import Workspace, install, name_of, run_hook, torch_version
 from manywheel.catalog import runtimes
 from manywheel.catalog.torch import TORCH
 from manywheel.config import Config, version_file
+from manywheel.environments import pythons
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, warning
 from manywheel.matrix import Build
 from manywheel.progress import Progress
 from manywheel.versions import is_same_project
+from manywheel.wheel.filename import WheelName
 
 
 def build_wheel(config: Config, build: Build, options: BuildOptions, progress: Progress) -> BuildReport:
@@ -61,8 +62,8 @@ class _Job:
         workspace.variables |= variables_of(self._build, self._options.stamp)
         home = self._set_up()
         run_hook(self._config, "before_build", workspace.variables)
-        launcher = sccache.find(workspace, self._findings) if self._options.sccache else None
-        with sccache.caching(launcher, workspace):
+        launcher = find(workspace, self._findings) if self._options.sccache else None
+        with caching(launcher, workspace):
             wheel = self._call_backend()
         self._hold_to_the_matrix(WheelName.parse(wheel.name))
         self._compare_versions(WheelName.parse(wheel.name))
@@ -80,12 +81,12 @@ class _Job:
         requirements = [
             *sorted(self._declared),
             *self._options.requires,
-            *(text for text in lane.requirements if not home or dependencies.name_of(text) == TORCH),
-            *cupti.among(self._added_by_repair(), lane, self._catalog),
+            *(text for text in lane.requirements if not home or name_of(text) == TORCH),
+            *among(self._added_by_repair(), lane, self._catalog),
         ]
         self._progress.stage("setting up")
         if self._options.no_isolation:
-            if lane.torch and not dependencies.torch_version(workspace, lane, self._catalog):
+            if lane.torch and not torch_version(workspace, lane, self._catalog):
                 raise FaultError.of(
                     "build-failed", f"--no-isolation needs torch {lane.torch} to be installed"
                 )
@@ -95,7 +96,7 @@ class _Job:
         self._install(requirements)
         if home := home or toolkit.in_wheels(lane, workspace):
             toolkit.activate(home, lane, workspace)
-        cupti.use_wheels_headers(workspace, lane, self._catalog)
+        use_wheels_headers(workspace, lane, self._catalog)
         return home
 
     def _added_by_repair(self) -> Sequence[str]:
@@ -104,7 +105,7 @@ class _Job:
 
     def _install(self, requirements: Sequence[str]) -> None:
         if requirements and not self._options.no_isolation:
-            dependencies.install(self._workspace, self._lane, requirements, self._catalog)
+            install(self._workspace, self._lane, requirements, self._catalog)
 
     def _call_backend(self) -> Path:
         workspace, settings = self._workspace, self._options.config_settings

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from manywheel import process
-from manywheel.builder.workspace import Workspace
+from manywheel.builder.workspace import Workspace, name_of
+from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import series
-from manywheel.compilers import toolkit_of
+from manywheel.environments.compilers import toolkit_of
 from manywheel.errors import FaultError, UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.matrix import Lane
@@ -100,3 +102,30 @@ def _sourced(script: Path, workspace: Workspace) -> dict[str, str]:
     after = dict(entry.split("=", 1) for entry in listed.split("\0") if "=" in entry)
     shells_own = ("_", "SHLVL", "PWD", "OLDPWD")
     return {k: v for k, v in after.items() if workspace.variables.get(k) != v and k not in shells_own}
+
+
+# Compiling against the CUPTI that users will run. Its wheel can be newer than the toolkit's copy.
+
+
+def distributions(lane: Lane, catalog: Catalog) -> list[str]:
+    runtimes = (runtime for runtime in catalog.runtimes.values() if runtime.version_in(lane.variant))
+    libraries = (library for runtime in runtimes for library in runtime.libraries)
+    return [lib.distribution for lib in libraries if lib.name.startswith("libcupti.") and lib.distribution]
+
+
+def among(requirements: Iterable[str], lane: Lane, catalog: Catalog) -> list[str]:
+    return [text for text in requirements if name_of(text) in distributions(lane, catalog)]
+
+
+def use_wheels_headers(workspace: Workspace, lane: Lane, catalog: Catalog) -> None:
+    for wheel in filter(None, map(workspace.distribution, distributions(lane, catalog))):
+        # They share a folder with other wheels' headers, which must not get ahead of the toolkit's too.
+        staged = workspace.fresh("cupti-include")
+        for file in wheel.files or ():
+            if "include" in file.parts:
+                copy = staged.joinpath(*file.parts[file.parts.index("include") + 1 :])
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(Path(str(wheel.locate_file(file))), copy)
+        workspace.variables["CUPTI_INCLUDE_DIR"] = str(staged)
+        workspace.prepend("CPATH", staged)
+        workspace.prepend("CMAKE_INCLUDE_PATH", staged)

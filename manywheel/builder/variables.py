@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from manywheel.device.gpus import parse_cuda_archs
+from manywheel.gpucode.architectures import parse_cuda_archs
 from manywheel.matrix import Build
 from manywheel.matrix.stamp import Stamp
 

@@ -8,17 +8,14 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from manywheel.check.assumptions import relies_on_torch
 from manywheel.check.providers import Offer, Providers
-from manywheel.check.roles import is_entry_point, is_module
 from manywheel.check.sources import Sources
 from manywheel.check.subject import Subject
+from manywheel.deps.layout import Binary, Layout
+from manywheel.deps.policy import Platform, is_libpython
+from manywheel.deps.roles import is_entry_point, is_module, relies_on_torch
+from manywheel.deps.search import Lineage, Link, Process
 from manywheel.findings import Severity
-from manywheel.loader.layout import Binary, Layout
-from manywheel.loader.lineage import Lineage
-from manywheel.loader.platform import Platform
-from manywheel.loader.policy import is_libpython
-from manywheel.loader.search import Link, Process
 
 _TORCH_FIRST = "`import torch` comes first"
 _PRELOAD_FIRST = "the package's preload comes first"

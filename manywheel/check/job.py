@@ -6,23 +6,22 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from manywheel.archive.reader import ZipReader
-from manywheel.check import hygiene, python_tags, tags
 from manywheel.check.closure import Closure
-from manywheel.check.device import DeviceCheck
-from manywheel.check.diagnosis import closure_findings
-from manywheel.check.options import CheckOptions
-from manywheel.check.report import CheckReport
-from manywheel.check.siblings import Siblings
+from manywheel.check.report import CheckReport, weigh
+from manywheel.check.rules import files, python, tags
+from manywheel.check.rules.gpu import DeviceCheck
+from manywheel.check.rules.libraries import closure_findings
+from manywheel.check.rules.metadata import Siblings
+from manywheel.check.rules.symbols import SymbolCheck
 from manywheel.check.subject import Subject
-from manywheel.check.symbols import SymbolCheck
-from manywheel.check.weight import weigh
-from manywheel.cores import usable_cores
+from manywheel.deps.policy import detect_platform
 from manywheel.errors import FaultError, ManywheelError
 from manywheel.findings import Finding, warning
-from manywheel.inventory import take_inventory
-from manywheel.loader.platform import detect_platform
+from manywheel.options.check import CheckOptions
 from manywheel.progress import SILENT, Progress
+from manywheel.threads import usable_cores
+from manywheel.wheel.scan import take_inventory
+from manywheel.wheel.zip.reader import ZipReader
 
 
 def check_wheels(
@@ -69,8 +68,8 @@ def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progres
     device = DeviceCheck(subject)
     findings = [
         *tags.identity_findings(inventory.identity),
-        *python_tags.requires_python_findings(inventory.identity),
-        *hygiene.archive_findings(subject),
+        *python.requires_python_findings(inventory.identity),
+        *files.archive_findings(subject),
         *device.findings(),
     ]
     best = None
@@ -81,10 +80,10 @@ def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progres
         findings += [*closure_findings(subject, closure), *SymbolCheck(subject, platform, closure).findings()]
         findings += tags.platform_findings(subject, platform, best)
         findings += [
-            *python_tags.suffix_findings(subject),
-            *python_tags.module_name_findings(subject, closure),
+            *python.suffix_findings(subject),
+            *python.module_name_findings(subject, closure),
         ]
-        findings += hygiene.binary_findings(subject, closure.essential)
+        findings += files.binary_findings(subject, closure.essential)
         needed = frozenset(link.name for load in closure.loads for link in load.links)
     findings += siblings.compare(inventory.identity)
     is_ignored = {finding: any(_ignores(entry, finding) for entry in options.ignore) for finding in findings}

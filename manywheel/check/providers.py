@@ -12,17 +12,17 @@ from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library, Runtime
 from manywheel.catalog.torch import TORCH
-from manywheel.check.assumptions import relies_on_torch
 from manywheel.check.subject import Subject
 from manywheel.check.torch_build import torch_objection
-from manywheel.elf.facts import ElfFile
+from manywheel.deps.installed import Distribution, installed_distributions, site_folders
+from manywheel.deps.layout import Binary
+from manywheel.deps.policy import Platform
+from manywheel.deps.roles import relies_on_torch
 from manywheel.elf.image import DamagedElfError
-from manywheel.elf.reader import read_elf_file
-from manywheel.inventory import requirements
-from manywheel.loader.installed import Distribution, installed_distributions, site_folders
-from manywheel.loader.layout import Binary
-from manywheel.loader.platform import Platform
+from manywheel.elf.model import ElfFile
+from manywheel.elf.read import read_elf_file
 from manywheel.versions import applies
+from manywheel.wheel.scan import requirements
 
 
 @dataclass(frozen=True)

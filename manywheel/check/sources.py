@@ -8,11 +8,10 @@ import re
 import string
 
 from manywheel import limits
-from manywheel.check.assumptions import PRELOAD_MODULE
-from manywheel.check.roles import is_test
 from manywheel.check.subject import Subject
-from manywheel.loader.layout import Binary
-from manywheel.loader.names import unhashed
+from manywheel.deps.layout import Binary
+from manywheel.deps.names import unhashed
+from manywheel.deps.roles import PRELOAD_MODULE, is_test
 
 _LOADS = re.compile(
     r"CDLL|PyDLL|LoadLibrary|load_library|dlopen|load_nvidia_dynamic_lib"

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manywheel.archive.reader import ZipReader
-from manywheel.check.options import CheckOptions
-from manywheel.inventory import Inventory
-from manywheel.loader.layout import Binary, Environment
-from manywheel.loader.platform import Platform
+from manywheel.deps.layout import Binary, Environment
+from manywheel.deps.policy import Platform
+from manywheel.options.check import CheckOptions
+from manywheel.wheel.scan import Inventory
+from manywheel.wheel.zip.reader import ZipReader
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.torch import torch_version_module
-from manywheel.check.device import cuda_version
-from manywheel.loader.installed import Distribution
+from manywheel.check.rules.gpu import cuda_version
+from manywheel.deps.installed import Distribution
 
 _WITH_A_TORCH_OF_THEIR_OWN = ("cuda", "rocm", "xpu")
 

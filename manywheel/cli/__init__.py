@@ -20,7 +20,7 @@ from manywheel import __version__, limits
 from manywheel.cli import output, signals
 from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import Finding, error
-from manywheel.masking import masked
+from manywheel.text import masked
 
 COMMANDS = {
     "repair": "write a wheel that loads with no environment set up",

@@ -7,12 +7,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from manywheel import matrix, pythons
+from manywheel import matrix
 from manywheel.builder.workspace import handed_over
 from manywheel.catalog.torch import TORCH
 from manywheel.catalog.variants import series
 from manywheel.config import Config
 from manywheel.config.targets import TARGET_SECTIONS
+from manywheel.environments import pythons
 from manywheel.matrix import Build, Lane
 
 _OF_SMOKE = ("smoke", "pass_env", "expect_fail", "smoke_timeout")

@@ -30,12 +30,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.builder.options import BuildOptions
-    from manywheel.jobs import chains, options
+    from manywheel.options import merge
+    from manywheel.pipeline import steps
 
     config, build, stamp = env.chosen_build(arguments)
-    given = options.merged(BuildOptions, build.lane.options(config, "build"), vars(arguments))
+    given = merge.merged(BuildOptions, build.lane.options(config, "build"), vars(arguments))
     try:
-        report = chains.build(config, build, BuildOptions(stamp=stamp, **given))
+        report = steps.build(config, build, BuildOptions(stamp=stamp, **given))
     except ManywheelError as problem:
         _annotate(problem.findings)
         raise
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _is_annotated(finding: Finding) -> bool:
-    from manywheel.builder.sccache import MISSING
+    from manywheel.builder.compiler_cache import MISSING
 
     return finding.code == MISSING
 

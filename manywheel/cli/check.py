@@ -7,14 +7,15 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manywheel.cli import actions, output, settings
-from manywheel.cli.meter import meter
-from manywheel.jobs.options import for_check
-from manywheel.sizes import size_text
+from manywheel.cli import github_actions as actions
+from manywheel.cli import output, settings
+from manywheel.cli.output import meter
+from manywheel.options.merge import for_check
+from manywheel.text import size_text
 
 if TYPE_CHECKING:
-    from manywheel.check.device import GpuRow
     from manywheel.check.report import CheckReport
+    from manywheel.check.rules.gpu import GpuRow
 
 _EXAMPLES = """\
 examples:
@@ -55,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.check.job import check_wheels, unmatched_patterns
-    from manywheel.cores import share_one_heap
+    from manywheel.threads import share_one_heap
 
     share_one_heap()
     options = for_check(settings.optional_config(arguments), vars(arguments))

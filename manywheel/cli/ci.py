@@ -12,7 +12,8 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manywheel.cli import actions, output, settings
+from manywheel.cli import output, settings
+from manywheel.cli.github_actions import report, set_output
 from manywheel.errors import FaultError, InputError
 
 if TYPE_CHECKING:
@@ -66,19 +67,19 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _plan(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.workflows.run import plan_run
+    from manywheel.pipeline.plan import plan_run
 
     only = arguments.only.replace(",", " ").split()
     plan = plan_run(config, matrix, os.environ, arguments.version.strip(), only)
     tag = f", build tag {plan.build_tag}" if plan.build_tag else ""
     output.say(f"version {plan.version}{tag}; publishing: {plan.action}")
     output.print_table([(name, " ".join(lane["pythons"])) for name, lane in plan.lanes.items()], indent="  ")
-    actions.set_output("plan", plan.dumps())
+    set_output("plan", plan.dumps())
     return 0
 
 
 def _hook(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.builder.hooks import run_hook
+    from manywheel.builder.workspace import run_hook
 
     group, _ = matrix.group_named(arguments.build_name)
     own = {"MANYWHEEL_BUILD": arguments.build_name, "MANYWHEEL_VARIANT": group.variant}
@@ -87,8 +88,8 @@ def _hook(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
 
 
 def _collect(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.workflows.outcome import collect, parse_needs
-    from manywheel.workflows.run import Run
+    from manywheel.pipeline.outcome import collect, parse_needs
+    from manywheel.pipeline.plan import Run
 
     plan, needs = Run.loads(os.environ.get("PLAN", "")), parse_needs(os.environ.get("NEEDS", ""))
     lane = next(
@@ -98,42 +99,41 @@ def _collect(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> i
         raise InputError.of("usage", f"the plan has no lane {arguments.lane}")
     proven = collect(plan, lane, needs, arguments.folder)
     output.say(f"{lane.name}: proven for Python {', '.join(proven)}")
-    actions.set_output("proven", " ".join(proven))
+    set_output("proven", " ".join(proven))
     return 0
 
 
 def _verify(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.workflows.outcome import parse_needs, verify
+    from manywheel.pipeline.outcome import parse_needs, verify
 
     outcome = verify(config, matrix, parse_needs(os.environ.get("NEEDS", "")))
     table = [("LANE", "RESULT", "WHEELS", "DEVICE TEST"), *outcome.lanes]
     output.print_table(table)
     output.print_findings(outcome.findings)
-    actions.report(config.project, "INCOMPLETE" if outcome.findings else "complete", outcome.findings, table)
-    actions.set_output("installs", json.dumps(outcome.installs))
+    report(config.project, "INCOMPLETE" if outcome.findings else "complete", outcome.findings, table)
+    set_output("installs", json.dumps(outcome.installs))
     return FaultError.exit_code if outcome.findings else 0
 
 
 def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
     from manywheel.cli import main
+    from manywheel.pipeline.plan import Run, commands, for_pypi
     from manywheel.repair.relabel import relabel
-    from manywheel.workflows import publishing
-    from manywheel.workflows.run import Run
 
     plan = Run.loads(os.environ.get("PLAN", ""))
-    for command in publishing.commands(config, matrix, plan, arguments.folder, arguments.lane):
+    for command in commands(config, matrix, plan, arguments.folder, arguments.lane):
         output.say(f"+ manywheel {shlex.join(command)}")
         if exit_code := main([*command, f"--config={config.path}"]):
             return exit_code
     if plan.pypi:
-        for wheel in publishing.for_pypi(config, arguments.folder):
+        for wheel in for_pypi(config, arguments.folder):
             output.say(str(relabel(wheel, _PYPI_FOLDER, plan.version, build_tag="")))
-    actions.set_output("done", "true")
+    set_output("done", "true")
     return 0
 
 
 def _await(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.workflows.waiting import await_file
+    from manywheel.pipeline.outcome import await_file
 
     await_file(arguments.index, config.project, arguments.glob, arguments.timeout)
     return 0

@@ -8,7 +8,7 @@ import sys
 
 from manywheel.cli import output, settings
 from manywheel.errors import FaultError
-from manywheel.jobs import options
+from manywheel.options import merge
 
 _EXAMPLES = """\
 examples:
@@ -29,10 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel import config, matrix
-    from manywheel.builder.starter import SCHEMA_FILE, starter_config
+    from manywheel.builder.init import SCHEMA_FILE, starter_config
     from manywheel.config import schema
 
-    path = options.config_path(arguments.config)
+    path = merge.config_path(arguments.config)
     if path.exists() and not (arguments.force or arguments.dry_run):
         fix = "edit it, or replace it with --force"
         raise FaultError.of("config-exists", "exists already", file=str(path), fix=fix)

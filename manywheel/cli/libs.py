@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from manywheel.cli import output, settings
 from manywheel.errors import InputError
-from manywheel.jobs.options import catalog_of
+from manywheel.options.merge import catalog_of
 
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog, Library, Runtime

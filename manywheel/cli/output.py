@@ -9,10 +9,15 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from manywheel.findings import Finding
-from manywheel.masking import masked
+from manywheel.progress import SILENT, Progress
+from manywheel.text import masked, size_text
+
+if TYPE_CHECKING:
+    import rich.progress
+
 
 JSON_FORMAT_VERSION = 1
 _FINDINGS_SHOWN_PER_CODE = 8
@@ -119,3 +124,67 @@ def _coloured(text: str, colour: str) -> str:
     if sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         return f"\x1b[{colour}m{text}\x1b[0m"
     return text
+
+
+# Progress on stderr: a live bar on a terminal, and one plain line for each stage in a log.
+
+
+_WORTH_SHOWING = 16_000_000  # smaller stages are over before a bar could be drawn
+
+
+@contextlib.contextmanager
+def meter(quiet: bool) -> Iterator[Progress]:
+    is_live = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+    progress = SILENT if quiet else _Bar() if is_live else _Lines()
+    try:
+        yield progress
+    finally:
+        progress.pause()
+
+
+class _Lines(Progress):
+    _subject = ""
+
+    def subject(self, name: str) -> None:
+        self._subject = name
+
+    def stage(self, description: str, total_bytes: int | None = None) -> None:
+        amount = f" {size_text(total_bytes)}" if total_bytes else ""
+        say(f"{self._subject}: {description}{amount}", sys.stderr)
+
+
+class _Bar(Progress):
+    _display: rich.progress.Progress | None = None
+
+    def stage(self, description: str, total_bytes: int | None = None) -> None:
+        if self._display:
+            self._display.remove_task(self._task)
+        elif total_bytes is not None and total_bytes < _WORTH_SHOWING:
+            return
+        else:
+            self._display = _start_display()
+        self._task: rich.progress.TaskID = self._display.add_task(as_text(description), total=total_bytes)
+
+    def advance(self, byte_count: int) -> None:
+        if self._display:
+            self._display.advance(self._task, byte_count)
+
+    def pause(self) -> None:
+        if self._display:
+            self._display.stop()
+            self._display = None
+
+
+def _start_display() -> rich.progress.Progress:
+    from rich import console, progress  # slow to import
+
+    display = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+    )
+    display.start()
+    return display

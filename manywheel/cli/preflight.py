@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output, settings
-from manywheel.cli.meter import meter
-from manywheel.jobs.options import for_preflight
+from manywheel.cli.output import meter
+from manywheel.options.merge import for_preflight
 
 if TYPE_CHECKING:
     from manywheel.preflight.observation import Observation
@@ -74,12 +74,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel.jobs import chains
+    from manywheel.pipeline import steps
 
     options = for_preflight(settings.optional_config(arguments), vars(arguments))
     reports = []
     with meter(arguments.quiet) as progress:
-        for report in chains.preflight(arguments.wheels, options, progress=progress):
+        for report in steps.preflight(arguments.wheels, options, progress=progress):
             reports.append(report)
             show(report, arguments.json, arguments.verbose)
     exit_code = output.worst(report.exit_code for report in reports)

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.cli import release_index, settings
-from manywheel.cli.meter import meter
-from manywheel.jobs.options import for_check
+from manywheel.cli.output import meter
+from manywheel.options.merge import for_check
 
 if TYPE_CHECKING:
-    from manywheel.check.options import CheckOptions
     from manywheel.config import Config
     from manywheel.matrix import Build
+    from manywheel.options.check import CheckOptions
 
 _EXAMPLES = """\
 examples:

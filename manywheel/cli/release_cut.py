@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output
-from manywheel.jobs.options import CONFIG_VARIABLE, DEFAULT_CONFIG, config_path
+from manywheel.options.merge import CONFIG_VARIABLE, DEFAULT_CONFIG, config_path
 
 if TYPE_CHECKING:
     from manywheel.release.cut import Branch, Options, Plan

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output, settings
-from manywheel.cli.meter import meter
+from manywheel.cli.output import meter
 from manywheel.errors import InputError
-from manywheel.jobs.options import merged
+from manywheel.options.merge import merged
 
 if TYPE_CHECKING:
     from manywheel.config import Config

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from manywheel.cli import output, settings
 from manywheel.cli import preflight as preflight_command
-from manywheel.cli.meter import meter
-from manywheel.jobs.options import folders, for_preflight_after_repair, for_repair
-from manywheel.sizes import size_text
+from manywheel.cli.output import meter
+from manywheel.options.merge import folders, for_preflight_after_repair, for_repair
+from manywheel.text import size_text
 
 if TYPE_CHECKING:
     from manywheel.repair.plan import BinaryEdit
@@ -92,8 +92,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel.cores import share_one_heap
-    from manywheel.jobs import chains
+    from manywheel.pipeline.steps import repair
+    from manywheel.threads import share_one_heap
 
     share_one_heap()
     config = settings.optional_config(arguments)
@@ -101,7 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
     preflight = for_preflight_after_repair(config, vars(arguments))
     results = []
     with meter(arguments.quiet) as progress:
-        for result in chains.repair(arguments.wheels, options, preflight=preflight, progress=progress):
+        for result in repair(arguments.wheels, options, preflight=preflight, progress=progress):
             results.append(result)
             _show(result.repair, arguments.json)
             if result.preflight:

@@ -6,14 +6,14 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manywheel.jobs import options
+from manywheel.options import merge
 
 if TYPE_CHECKING:
     from manywheel.config import Config
 
 
 def add_config_flag(parser: argparse.ArgumentParser) -> None:
-    summary = f"default: ${options.CONFIG_VARIABLE}, else {options.DEFAULT_CONFIG}"
+    summary = f"default: ${merge.CONFIG_VARIABLE}, else {merge.DEFAULT_CONFIG}"
     parser.add_argument("--config", type=Path, metavar="FILE", help=summary)
 
 
@@ -23,7 +23,7 @@ def add_build_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def required_config(arguments: argparse.Namespace) -> Config:
-    return options.required_config(arguments.config)
+    return merge.required_config(arguments.config)
 
 
 def optional_config(arguments: argparse.Namespace) -> Config | None:
@@ -32,4 +32,4 @@ def optional_config(arguments: argparse.Namespace) -> Config | None:
         from manywheel.cli.as_build import narrowed
 
         return narrowed(required_config(arguments), arguments)
-    return options.optional_config(arguments.config)
+    return merge.optional_config(arguments.config)

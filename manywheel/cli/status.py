@@ -44,7 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.release.github import GitHub
-    from manywheel.release.status import spreadsheet, status
+    from manywheel.release.status import status
+    from manywheel.release.status.report import to_csv
 
     if arguments.json and arguments.format not in (None, "json"):
         raise InputError.of("usage", f"--json and --format {arguments.format} conflict", fix="drop one")
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json or arguments.format == "json":
         output.print_json("status", report.exit_code, **report.to_json())
     elif arguments.format == "csv":
-        for line in spreadsheet.to_csv(report):
+        for line in to_csv(report):
             output.say(line)
     else:
         _print_jobs(report)
@@ -68,7 +69,7 @@ def _options(arguments: argparse.Namespace) -> Options:
     from manywheel import matrix
     from manywheel.release.status import Options
     from manywheel.release.status.history import PULL_REQUEST_EVENTS
-    from manywheel.release.status.repository import repository_name
+    from manywheel.release.status.job import repository_name
 
     if arguments.event.startswith(PULL_REQUEST_EVENTS):
         cause = "runs of pull requests test different changes, so they form no streak"

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from manywheel.catalog import lanes
 from manywheel.config import spelling
-from manywheel.config.fields import BadValue, Field
 from manywheel.config.model import Cache
+from manywheel.config.yaml_fields import BadValue, Field
 
 HOOKS = ("before_build", "after_build", "before_test")
 CACHES = ("build", "test")

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from manywheel.catalog import lanes
-from manywheel.config import jobs, parser, release, sections, targets
+from manywheel.config import jobs, parser, sections, targets
+from manywheel.config.parser import EDIT_KEYS, RELEASE_KEYS
 
 Schema = dict[str, Any]
 _TEXT: Schema = {"type": ["string", "number", "boolean"]}
@@ -92,7 +93,7 @@ def _top_level() -> Schema:
     def lists(keys: Iterable[str]) -> Schema:
         return _object(keys, dict.fromkeys(keys, _ref("list")))
 
-    edit = _object(release.EDIT_KEYS, {"files": _ref("list"), "expect": _NUMBER}, release.EDIT_KEYS)
+    edit = _object(EDIT_KEYS, {"files": _ref("list"), "expect": _NUMBER}, EDIT_KEYS)
     cache = _one_or_more({"anyOf": [_TEXT, _free(_TEXT)]})
     shapes = {
         **_axes(),
@@ -109,6 +110,6 @@ def _top_level() -> Schema:
         "caches": _object(jobs.CACHES, dict.fromkeys(jobs.CACHES, cache)),
         "actions": _free(_TEXT),
         "runtimes": _free({}),
-        "release": _object(release.RELEASE_KEYS, {"edits": _one_or_more(edit)}),
+        "release": _object(RELEASE_KEYS, {"edits": _one_or_more(edit)}),
     }
     return _object(parser.KEYS, shapes)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
 
-from manywheel.config import fields, spelling
-from manywheel.config.fields import Field
+from manywheel.config import spelling
+from manywheel.config.yaml_fields import Field, boolean, integer, number
 
 Kind = Callable[[Field], object]
 TEXT: Kind = partial(Field.value, convert=str)
 LIST: Kind = Field.texts
-BOOL: Kind = partial(Field.value, convert=fields.boolean)
-INT: Kind = partial(Field.value, convert=fields.integer)
-NUMBER: Kind = partial(Field.value, convert=fields.number)
+BOOL: Kind = partial(Field.value, convert=boolean)
+INT: Kind = partial(Field.value, convert=integer)
+NUMBER: Kind = partial(Field.value, convert=number)
 COUNT: Kind = partial(Field.value, convert=spelling.positive)
 SIZE: Kind = partial(Field.value, convert=spelling.size)
 PTX: Kind = partial(Field.value, convert=spelling.ptx)

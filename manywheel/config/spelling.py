@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 
 from manywheel.catalog import lanes
-from manywheel.config.fields import BadValue, integer, suggest
 from manywheel.config.model import ON_THE_RUNNER
-from manywheel.device.gpus import parse_cuda_archs, parse_rocm_archs
+from manywheel.config.yaml_fields import BadValue, integer, suggest
 from manywheel.errors import InputError
-from manywheel.sizes import parse_size
+from manywheel.gpucode.architectures import parse_cuda_archs, parse_rocm_archs
+from manywheel.text import parse_size
 
 _PTX_MODES = ("auto", "keep", "strip")
 _OLDEST_PYTHON_MINOR = 8

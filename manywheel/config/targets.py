@@ -7,9 +7,8 @@ from functools import partial
 
 from manywheel.catalog import lanes
 from manywheel.config import jobs, sections, spelling
-from manywheel.config.document import is_null
-from manywheel.config.fields import BadValue, Entries, Field
 from manywheel.config.model import Rule, Target
+from manywheel.config.yaml_fields import BadValue, Entries, Field, is_null
 
 _GPU_LISTS = {"cuda_arch": spelling.cuda_arch, "rocm_arch": spelling.rocm_arch}
 TARGET_SECTIONS = ("build", "repair", "check", "preflight")

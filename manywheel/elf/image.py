@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from manywheel import limits
-from manywheel.elf.facts import PT_LOAD, SHT_NOBITS, Section, Segment, Target
+from manywheel.elf.model import PT_LOAD, SHT_NOBITS, Section, Segment, Target
 
 MAGIC = b"\x7fELF"
 _MOST_PADDING = 1 << 16

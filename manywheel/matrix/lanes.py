@@ -11,8 +11,8 @@ from manywheel.catalog import lanes
 from manywheel.catalog.torch import TORCH
 from manywheel.catalog.variants import Variant
 from manywheel.config import Config, Target, spelling
-from manywheel.config.fields import BadValue
 from manywheel.config.model import ON_THE_RUNNER
+from manywheel.config.yaml_fields import BadValue
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix.model import DeviceTest, Lane
 

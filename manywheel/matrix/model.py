@@ -8,15 +8,15 @@ from dataclasses import asdict, dataclass
 
 from packaging.version import Version
 
-from manywheel.archive.wheelname import WheelName
 from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
 from manywheel.catalog.variants import Variant
 from manywheel.config.model import Config, Options
-from manywheel.device.gpus import parse_cuda_archs
 from manywheel.errors import InputError
 from manywheel.findings import Finding
+from manywheel.gpucode.architectures import parse_cuda_archs
 from manywheel.versions import is_release
+from manywheel.wheel.filename import WheelName
 
 
 def python_order(python: str) -> tuple[bool, int]:
@@ -132,7 +132,7 @@ class Lane(Group):
         """What to compile for. `gpus` stays the promise that the wheel is held to."""
         if not self.ptx or self.ptx == "keep" or (self.ptx == "auto" and not is_release(version)):
             return self.gpus
-        from manywheel.device.trim import release_arch_list  # brings the ELF readers with it
+        from manywheel.gpucode.trim import release_arch_list  # brings the ELF readers with it
 
         declared = parse_cuda_archs(self.gpus)
         if self.ptx == "strip":

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 
 from packaging.utils import canonicalize_name
 
-from manywheel.archive.record import parse_record
-from manywheel.elf.facts import ElfFile
+from manywheel.deps import installed
 from manywheel.elf.image import MAGIC, DamagedElfError
-from manywheel.elf.reader import read_elf_file
-from manywheel.loader import installed
+from manywheel.elf.model import ElfFile
+from manywheel.elf.read import read_elf_file
 from manywheel.preflight.interpreter import Interpreter
+from manywheel.wheel.metadata import parse_record
 
 _LIBRARY = re.compile(r"\.so(\.[^/]*)?$")
 _NOT_THE_PRODUCT = ("test", "tests", "doc", "docs", "example", "examples", "benchmarks", "setup", "conftest")

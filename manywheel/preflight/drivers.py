@@ -8,10 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import Lock
 
-from manywheel.device.drivers import CUDA_ERROR_STUB_LIBRARY, driver_api
-from manywheel.elf.facts import Target
-from manywheel.elf.stub import can_stub, stub_library
-from manywheel.elf.writer import Function
+from manywheel.catalog.drivers import CUDA_ERROR_STUB_LIBRARY, driver_api
+from manywheel.elf.model import Target
+from manywheel.elf.synthesize import Function, can_stub, stub_library
 from manywheel.preflight.contents import Contents
 
 

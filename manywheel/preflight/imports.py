@@ -9,20 +9,20 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from threading import Event
 
+from manywheel.catalog.drivers import driver_api
 from manywheel.catalog.torch import TORCH
-from manywheel.check.assumptions import relies_on_torch
-from manywheel.check.wording import first_few
-from manywheel.cores import run_all, usable_cores
-from manywheel.device.drivers import driver_api
+from manywheel.deps.roles import relies_on_torch
 from manywheel.errors import UntestableError
 from manywheel.findings import Finding, note, warning
+from manywheel.options.preflight import PreflightOptions
+from manywheel.preflight.child import LOADER_ERROR
 from manywheel.preflight.contents import Contents, parents
 from manywheel.preflight.drivers import Stubs
 from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.loader_errors import LOADER_ERROR
 from manywheel.preflight.observation import NOT_TESTED, Observation, observe_import
-from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.origins import Rules
+from manywheel.text import first_few
+from manywheel.threads import run_all, usable_cores
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '?([\w.]+)")
 

@@ -7,17 +7,84 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from manywheel import process
-from manywheel.archive.wheelname import WheelName
+from manywheel.deps.layout import is_within
+from manywheel.deps.policy import LEGACY_GLIBC, linux_tags
+from manywheel.elf.image import DamagedElfError
+from manywheel.elf.read import read_elf_file
 from manywheel.errors import FaultError, InputError, UntestableError
-from manywheel.loader.platform import LEGACY_GLIBC, linux_tags
-from manywheel.preflight.emulation import Emulator, find_emulated_python
-from manywheel.preflight.options import PreflightOptions
+from manywheel.options.preflight import PreflightOptions
 from manywheel.process import Argument
+from manywheel.wheel.filename import WheelName
+
+_QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
+_PROGRAM_FOLDERS = ("usr/bin", "usr/local/bin", "bin")
+
+
+@dataclass(frozen=True)
+class Emulator:
+    program: str
+    sysroot: str
+
+    def prefix(self, variables: Mapping[str, str]) -> list[str]:
+        """What goes before a command. `variables` are set for the emulated program alone."""
+        settings = (word for name, value in variables.items() for word in ("-E", f"{name}={value}"))
+        return [self.program, "-L", self.sysroot, *settings]
+
+
+def find_emulated_python(
+    sysroot: str, named: str | None, version: str | None, architectures: Collection[str]
+) -> tuple[str, Emulator]:
+    """`architectures` are the wheel's; empty if any will do."""
+    root = os.path.realpath(sysroot)
+    for path in _candidates(root, named, version):
+        # An absolute link may lead out of the sysroot, to this machine's own Python.
+        if is_within(os.path.realpath(path), root) and (architecture := _architecture(path)):
+            if architectures and architecture not in architectures:
+                names = ", ".join(sorted(architectures))
+                raise UntestableError.of(
+                    "wrong-sysroot",
+                    f"is for {names}, but the Python in --sysroot {sysroot} is for {architecture}",
+                    fix=f"pass a sysroot for {names}",
+                )
+            return path, Emulator(_qemu(architecture), root)
+    raise UntestableError.of(
+        "no-sysroot-python",
+        f"{sysroot} holds no {named or 'Python'}",
+        fix="unpack that architecture's Python there, with relative links, or name it with --python",
+    )
+
+
+def _candidates(root: str, named: str | None, version: str | None) -> Iterator[str]:
+    if named and "/" in named:
+        yield from (os.path.abspath(named), os.path.join(root, named.lstrip("/")))
+        return
+    for name in [named] if named else [f"python{version or 3}", "python3"]:
+        yield from (os.path.join(root, folder, name) for folder in _PROGRAM_FOLDERS)
+
+
+def _architecture(path: str) -> str:
+    try:
+        elf = read_elf_file(path)
+    except (OSError, DamagedElfError):
+        return ""
+    return elf.architecture if elf else ""
+
+
+def _qemu(architecture: str) -> str:
+    name = f"qemu-{_QEMU_NAMES.get(architecture, architecture)}"
+    if program := shutil.which(name) or shutil.which(f"{name}-static"):
+        return os.path.abspath(program)
+    raise UntestableError.of(
+        "no-emulator",
+        f"the sysroot is for {architecture}, and {name} is not on PATH",
+        fix="install qemu-user, or run preflight on that architecture",
+    )
+
 
 PROBE = Path(__file__).with_name("probe.py")
 _LEGACY_TAGS = {minor: tag for tag, (_, minor) in LEGACY_GLIBC.items()}

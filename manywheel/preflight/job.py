@@ -10,29 +10,28 @@ from pathlib import Path
 
 from manywheel.catalog import variants
 from manywheel.catalog.torch import TORCH
+from manywheel.deps.host import Host, SearchSettings
+from manywheel.deps.names import is_gpu_runtime
+from manywheel.deps.policy import Platform, linux_tags
 from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import has_errors
-from manywheel.loader.host import Host, SearchSettings
-from manywheel.loader.names import is_gpu_runtime
-from manywheel.loader.platform import Platform, linux_tags
-from manywheel.masking import masked
-from manywheel.preflight import judgement, smoke
+from manywheel.options.preflight import PreflightOptions
+from manywheel.preflight import origins, smoke
 from manywheel.preflight.contents import Contents, Distribution
 from manywheel.preflight.devices import accelerators_for, require_device
 from manywheel.preflight.drivers import Stubs, expose_real_drivers
 from manywheel.preflight.imports import Importer, skipped_imports
+from manywheel.preflight.install import Preparation, built_for, wrong_torch
 from manywheel.preflight.interpreter import Interpreter
 from manywheel.preflight.observation import NOT_TESTED, Observation
-from manywheel.preflight.options import PreflightOptions
 from manywheel.preflight.origins import Classifier, LoadedLibrary, Rules, worst_of_each
-from manywheel.preflight.preparation import Preparation
 from manywheel.preflight.report import PreflightReport
-from manywheel.preflight.smoke_verdict import judge_checks
+from manywheel.preflight.smoke import judge_checks
 from manywheel.preflight.split import split_sites, when_split
 from manywheel.preflight.subject import Subject
 from manywheel.preflight.system import describe_system
-from manywheel.preflight.variants import built_for, wrong_torch
 from manywheel.progress import SILENT, Progress
+from manywheel.text import masked
 
 
 def preflight_wheel(
@@ -78,13 +77,13 @@ class _Job:
         self._libraries = worst_of_each(library for libraries in processes for library in libraries)
         self._findings += [run.failure for run in self._imports if run.failure]
         imports_work = not has_errors(self._findings)
-        self._findings += judgement.borrowed(self._libraries)
-        self._findings += judgement.second_runtimes(processes, contents)
-        self._findings += judgement.stubs_used(self._imports)
-        self._findings += judgement.symlinked(contents) if self._options.installed else ()
+        self._findings += origins.borrowed(self._libraries)
+        self._findings += origins.second_runtimes(processes, contents)
+        self._findings += origins.stubs_used(self._imports)
+        self._findings += origins.symlinked(contents) if self._options.installed else ()
         self._findings += skipped_imports(contents, self._options) if self._options.skip_import else ()
         if all(run.passed for run in self._imports):
-            self._findings += judgement.never_loaded(self._imports, self._libraries, contents)
+            self._findings += origins.never_loaded(self._imports, self._libraries, contents)
         uses_torch = TORCH in subject.requires or any(TORCH in run.modules for run in self._imports)
         if uses_torch:
             self._findings += wrong_torch(subject, contents, self._options.catalog)
@@ -156,7 +155,7 @@ class _Job:
         libraries = worst_of_each(library for libraries in processes for library in libraries)
         borrowed = [lib for lib in libraries if lib.origin == "borrowed" and lib.path not in known]
         failures = [run.failure for run in runs if run.failure and run.module not in failed_before]
-        self._findings += map(when_split, [*failures, *judgement.borrowed(borrowed)])
+        self._findings += map(when_split, [*failures, *origins.borrowed(borrowed)])
         self._imports += [replace(run, split_sites=True) for run in runs]
         self._libraries += borrowed
 

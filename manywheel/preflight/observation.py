@@ -13,9 +13,8 @@ from threading import Event
 
 from manywheel import process
 from manywheel.findings import Finding, error, warning
-from manywheel.preflight.child import Outcome, read_text, run_child
+from manywheel.preflight.child import Outcome, absent_libraries, read_text, run_child
 from manywheel.preflight.interpreter import PROBE, Interpreter
-from manywheel.preflight.loader_errors import absent_libraries
 
 NOT_TESTED = "import-not-tested"
 _PROBE_FRAMES = re.compile(rf'  File "{re.escape(str(PROBE))}".*\n(    .*\n)*')

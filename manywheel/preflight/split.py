@@ -6,11 +6,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from manywheel.deps.layout import is_within
 from manywheel.findings import Finding
-from manywheel.loader.layout import is_within
 from manywheel.preflight.contents import Contents, Distribution
-from manywheel.preflight.environment import create_environment, site_packages
 from manywheel.preflight.interpreter import Interpreter
+from manywheel.preflight.venv import create_environment, site_packages
 
 
 def split_sites(interpreter: Interpreter, contents: Contents, folder: Path) -> Interpreter:

@@ -12,14 +12,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from manywheel import inventory
-from manywheel.archive.headers import Headers
-from manywheel.archive.reader import ZipReader
-from manywheel.archive.record import parse_record
-from manywheel.archive.wheelname import WheelName
 from manywheel.errors import InputError, UntestableError
 from manywheel.preflight.contents import Contents, Distribution
 from manywheel.preflight.interpreter import Interpreter
+from manywheel.wheel import scan
+from manywheel.wheel.filename import WheelName
+from manywheel.wheel.metadata import Headers, parse_record
+from manywheel.wheel.zip.reader import ZipReader
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Subject:
 
     @property
     def requirements(self) -> list[Requirement]:
-        return inventory.requirements(self.metadata)
+        return scan.requirements(self.metadata)
 
     @property
     def requires(self) -> frozenset[str]:
@@ -50,7 +49,7 @@ class Subject:
     def of_wheel(cls, path: Path) -> Subject:
         record: dict[str, tuple[str, str]] = {}
         with ZipReader(path) as reader:
-            identity = inventory.read_identity(reader)
+            identity = scan.read_identity(reader)
             for member in reader.members:
                 if member.name == f"{identity.dist_info}/RECORD":
                     with contextlib.suppress(ValueError):  # the installer will say what is wrong
@@ -67,7 +66,7 @@ class Subject:
 
 
 def parse_requirement(text: str) -> Requirement:
-    requirement = inventory.parse_requirement(text)
+    requirement = scan.parse_requirement(text)
     if requirement and not (requirement.url or requirement.marker):
         return requirement
     raise InputError.of("usage", "is neither a wheel nor a requirement such as torch or 'torch==2.14.*'")

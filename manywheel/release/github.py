@@ -10,15 +10,15 @@ from urllib.parse import urlsplit
 
 import requests
 
-from manywheel import web
 from manywheel.errors import InputError
+from manywheel.http import Bearer, Client, HttpError, retry_after, server_time, shown
 
 PUBLIC_API = "https://api.github.com"
 API_VERSION = "2022-11-28"
 _SECONDARY_LIMIT_WAIT = 60
 
 
-class GitHub(web.Client):
+class GitHub(Client):
     """A URL is a path such as `/repos/o/r`, or a whole one that the API gave, such as an upload URL."""
 
     def __init__(self, api_url: str = PUBLIC_API, token: str = "", **options: Any) -> None:
@@ -30,10 +30,10 @@ class GitHub(web.Client):
                 fix="set GITHUB_TOKEN to the token alone",
             )
         if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", api_url) or not _origin(api_url)[1]:
-            raise InputError.of("github-url", f"GITHUB_API_URL is not an http(s) URL: {web.shown(api_url)}")
+            raise InputError.of("github-url", f"GITHUB_API_URL is not an http(s) URL: {shown(api_url)}")
         self.api_url = api_url.rstrip("/")
         self.has_token = bool(token)
-        self._bearer = web.Bearer(token) if token else None
+        self._bearer = Bearer(token) if token else None
         scheme, host = _origin(api_url)
         # github.com and ghe.com take uploads on a host of their own; Enterprise Server uses the API's.
         self._trusted = {(scheme, host), (scheme, re.sub(r"^api\.", "uploads.", host))}
@@ -63,8 +63,8 @@ class GitHub(web.Client):
             if key:
                 items = items.get(key) if isinstance(items, dict) else None
             if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-                raise web.HttpError.of(
-                    "http-failed", f"GET {web.shown(response.url)}: the answer is not a GitHub listing"
+                raise HttpError.of(
+                    "http-failed", f"GET {shown(response.url)}: the answer is not a GitHub listing"
                 )
             yield from items
             url, query = response.links.get("next", {}).get("url", ""), None
@@ -73,17 +73,17 @@ class GitHub(web.Client):
         """An upload URL ends in a template, `{?name,label}`; pass those as `params`."""
         return self.api_url + url if url.startswith("/") else re.sub(r"\{[^{}]*\}$", "", url)
 
-    def credentials(self, url: str) -> web.Bearer | None:
+    def credentials(self, url: str) -> Bearer | None:
         return self._bearer if _origin(url) in self._trusted else None
 
     def rate_limit_wait(self, response: requests.Response, attempt: int) -> float | None:
         if response.status_code not in (403, 429):
             return None
-        if (asked := web.retry_after(response)) is not None:
+        if (asked := retry_after(response)) is not None:
             return asked
         reset = response.headers.get("X-RateLimit-Reset", "")
         if response.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
-            return max(0.0, int(reset) - web.server_time(response)) + 1
+            return max(0.0, int(reset) - server_time(response)) + 1
         if response.status_code == 429 or "rate limit" in response.text.lower():
             return _SECONDARY_LIMIT_WAIT * 2.0 ** (attempt - 1)
         return None

@@ -7,25 +7,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from manywheel.device.trim import TrimPlan
+from manywheel.deps.layout import Binary, Layout
 from manywheel.findings import Finding, error, warning
-from manywheel.loader.layout import Binary, Layout
+from manywheel.gpucode.trim import TrimPlan
+from manywheel.repair.bundle import Naming, place
 from manywheel.repair.context import Context
 from manywheel.repair.dlopen import dlopen_findings
-from manywheel.repair.edits import EditPlanner
-from manywheel.repair.gpu.bundling import RuntimeBundler
-from manywheel.repair.gpu.device_code import plan_device_code, rocm_gpus
-from manywheel.repair.gpu.doubts import doubts_about_options
-from manywheel.repair.gpu.linked import Linked, finish_linking
-from manywheel.repair.gpu.preload import earlier_layout
-from manywheel.repair.gpu.supply import Supply, Survey
 from manywheel.repair.graph import Graph, Origin
 from manywheel.repair.includes import Includes
 from manywheel.repair.metadata import data_folder
 from manywheel.repair.patterns import Patterns
-from manywheel.repair.placement import Naming, place
 from manywheel.repair.plan import BundledLibrary, LinkedLibrary
 from manywheel.repair.resolve import Resolver
+from manywheel.repair.rpath import EditPlanner
+from manywheel.repair.runtimes.bundle import RuntimeBundler
+from manywheel.repair.runtimes.gpu_code import plan_device_code, rocm_gpus
+from manywheel.repair.runtimes.linked import Linked, finish_linking
+from manywheel.repair.runtimes.preload import earlier_layout
+from manywheel.repair.runtimes.select import doubts_about_options
+from manywheel.repair.runtimes.supply import Supply, Survey
 from manywheel.repair.supplier import Supplier
 from manywheel.repair.tags import Tagger, requested_policy
 

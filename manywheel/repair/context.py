@@ -10,15 +10,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import Project
+from manywheel.deps.host import Host
+from manywheel.deps.layout import Environment
+from manywheel.deps.policy import Platform
 from manywheel.findings import Finding
-from manywheel.inventory import Identity
-from manywheel.loader.host import Host
-from manywheel.loader.layout import Environment
-from manywheel.loader.platform import Platform
+from manywheel.options.repair import RepairOptions
 from manywheel.repair.metadata import new_version
-from manywheel.repair.options import RepairOptions
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import PlannedFile
+from manywheel.wheel.scan import Identity
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
+from manywheel.deps.host import Host
+from manywheel.deps.policy import is_libpython
 from manywheel.findings import Finding, note, warning
-from manywheel.loader.host import Host
-from manywheel.loader.policy import is_libpython
 from manywheel.repair.plan import PlannedFile
 from manywheel.repair.resolve import Resolver
 

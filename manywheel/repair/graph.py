@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from manywheel.loader.layout import Binary, is_portable
-from manywheel.loader.lineage import Lineage
+from manywheel.deps.layout import Binary, is_portable
+from manywheel.deps.search import Lineage
 
 
 class Origin(Enum):

@@ -8,13 +8,13 @@ import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
+from manywheel.deps.host import Host
 from manywheel.findings import Finding, error
-from manywheel.inventory import WheelFile
-from manywheel.loader.host import Host
+from manywheel.options.repair import split_include
 from manywheel.repair.disk import file_sha256, files_below
-from manywheel.repair.options import split_include
 from manywheel.repair.plan import EXECUTABLE, PLAIN, PlannedFile
 from manywheel.repair.resolve import Resolver
+from manywheel.wheel.scan import WheelFile
 
 
 class Includes:

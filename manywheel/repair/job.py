@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from manywheel.archive.reader import ZipReader
-from manywheel.cores import usable_cores
 from manywheel.errors import FaultError, ManywheelError
-from manywheel.inventory import take_inventory
+from manywheel.options.repair import RepairOptions
 from manywheel.progress import SILENT, Progress
-from manywheel.repair.apply import WheelBuilder
-from manywheel.repair.options import RepairOptions
 from manywheel.repair.packing import windows_of
 from manywheel.repair.planner import plan_repair
 from manywheel.repair.report import RepairReport
+from manywheel.repair.write import WheelBuilder
+from manywheel.threads import usable_cores
+from manywheel.wheel.scan import take_inventory
+from manywheel.wheel.zip.reader import ZipReader
 
 
 def repair_wheels(

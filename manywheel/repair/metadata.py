@@ -11,14 +11,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from manywheel.archive.headers import Headers
-from manywheel.archive.wheelname import WheelName
+from manywheel.deps.layout import split_scheme
 from manywheel.findings import Finding, error
-from manywheel.inventory import Identity, requirements
-from manywheel.loader.layout import split_scheme
-from manywheel.repair.options import RepairOptions
+from manywheel.options.repair import RepairOptions
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import PlannedFile
+from manywheel.wheel.filename import WheelName
+from manywheel.wheel.metadata import Headers
+from manywheel.wheel.scan import Identity, requirements
 
 
 def new_version(old: Identity, options: RepairOptions) -> str:

@@ -10,18 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from manywheel.archive.packer import Packer, Tally, file_windows
-from manywheel.archive.patched import Difference, Patched, windows
-from manywheel.archive.reader import ZipReader
-from manywheel.archive.splice import PageSums, splice
-from manywheel.archive.view import MemberView
-from manywheel.archive.writer import Packed
-from manywheel.elf.facts import ElfFile
 from manywheel.elf.image import ByteSource, BytesSource, FileSource
-from manywheel.inventory import WheelFile
-from manywheel.repair.editor import edit_binary, patch_binary, uses_patchelf_alone
-from manywheel.repair.options import RepairOptions
+from manywheel.elf.model import ElfFile
+from manywheel.options.repair import RepairOptions
+from manywheel.repair.edit import edit_binary, patch_binary, uses_patchelf_alone
 from manywheel.repair.plan import PlannedFile
+from manywheel.wheel.scan import WheelFile
+from manywheel.wheel.zip.reader import MemberView, ZipReader
+from manywheel.wheel.zip.splice import Difference, PageSums, Patched, splice, windows
+from manywheel.wheel.zip.writer import Packed, Packer, Tally, file_windows
 
 LARGE = 24 << 20  # no more than this is compressed into memory
 _KEPT = 8 << 20

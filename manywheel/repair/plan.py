@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from manywheel.archive.wheelname import WheelName
-from manywheel.device.trim import FileTrim, TrimPlan
-from manywheel.elf.facts import ElfFile
+from manywheel.deps.layout import Binary
+from manywheel.elf.model import ElfFile
 from manywheel.findings import Finding
-from manywheel.inventory import WheelFile
-from manywheel.loader.layout import Binary
+from manywheel.gpucode.trim import FileTrim, TrimPlan
+from manywheel.wheel.filename import WheelName
+from manywheel.wheel.scan import WheelFile
 
 PLAIN = 0o644
 EXECUTABLE = 0o755

@@ -8,21 +8,21 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from manywheel import limits
-from manywheel.archive.soundness import name_problems
-from manywheel.elf.reader import read_elf_file
+from manywheel.deps.layout import Environment, install_conflicts
+from manywheel.deps.policy import Platform, detect_platform
+from manywheel.elf.read import read_elf_file
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error, has_errors, note
-from manywheel.inventory import Inventory, WheelFile, requirements
-from manywheel.loader.layout import Environment, install_conflicts
-from manywheel.loader.platform import Platform, detect_platform
-from manywheel.repair import metadata, provenance
+from manywheel.options.repair import RepairOptions
+from manywheel.repair import metadata, sbom
 from manywheel.repair.binaries import Outcome, plan_binaries
 from manywheel.repair.context import Context
-from manywheel.repair.options import RepairOptions
+from manywheel.repair.normalize import stage
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.plan import Plan, PlannedFile
 from manywheel.repair.sbom import record_bundled
-from manywheel.repair.staging import stage
+from manywheel.wheel.scan import Inventory, WheelFile, requirements
+from manywheel.wheel.zip.directory import name_problems
 
 
 def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[PlannedFile], bytes]) -> Plan:
@@ -52,7 +52,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
 
     files = metadata.under_identity(staged.files, old, new)
     bundled = [replace(b, destination=metadata.final_name(b.destination, old, new)) for b in outcome.bundled]
-    origins = provenance.trace([library.source for library in bundled], options.search.root)
+    origins = sbom.trace([library.source for library in bundled], options.search.root)
     record_bundled(files, new, bundled, origins, read)
     if problems := name_problems([*files, f"{new.dist_info}/RECORD"]):
         raise FaultError(*problems)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from manywheel.archive.reader import ZipReader
-from manywheel.cores import usable_cores
-from manywheel.inventory import UNLISTED_IN_RECORD, Identity, take_inventory
+from manywheel.options.repair import RepairOptions
 from manywheel.progress import SILENT, Progress
-from manywheel.repair.apply import WheelBuilder
 from manywheel.repair.metadata import names_for_version, under_identity
-from manywheel.repair.options import RepairOptions
 from manywheel.repair.plan import PLAIN, Plan, PlannedFile
+from manywheel.repair.write import WheelBuilder
+from manywheel.threads import usable_cores
+from manywheel.wheel.scan import UNLISTED_IN_RECORD, Identity, take_inventory
+from manywheel.wheel.zip.reader import ZipReader
 
 
 def relabel(wheel: Path, folder: Path, version: str, build_tag: str, progress: Progress = SILENT) -> Path:

@@ -7,11 +7,11 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from manywheel.deps.host import Host
+from manywheel.deps.layout import Binary, Layout
+from manywheel.deps.policy import Policy, is_libpython
+from manywheel.deps.search import find, find_cold, missing_versions, own_search_path
 from manywheel.findings import Finding, error, warning
-from manywheel.loader.host import Host
-from manywheel.loader.layout import Binary, Layout
-from manywheel.loader.policy import Policy, is_libpython
-from manywheel.loader.search import find, find_cold, missing_versions, own_search_path
 from manywheel.repair.graph import Bundle, Graph, Need, Origin
 from manywheel.repair.patterns import Patterns
 from manywheel.repair.supplier import Supplier

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from manywheel.catalog.runtimes import Catalog
-from manywheel.loader.layout import Binary
+from manywheel.deps.layout import Binary
 from manywheel.repair.graph import Need
 
 

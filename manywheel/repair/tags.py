@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from manywheel.deps.layout import Binary
+from manywheel.deps.policy import Platform, PlatformTag, Policy
+from manywheel.deps.tags import complies, violations
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, warning
-from manywheel.loader.compliance import complies, violations
-from manywheel.loader.layout import Binary
-from manywheel.loader.platform import Platform, PlatformTag
-from manywheel.loader.policy import Policy
+from manywheel.options.repair import RepairOptions
 from manywheel.repair.graph import Graph, Origin
-from manywheel.repair.options import RepairOptions
 
 
 def requested_policy(platform: Platform, options: RepairOptions) -> Policy | None:

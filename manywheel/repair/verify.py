@@ -9,17 +9,15 @@ import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from manywheel.archive.directory import stream_directory
-from manywheel.archive.patched import Difference
-from manywheel.archive.soundness import storage_problems
-from manywheel.archive.zipformat import Member
-from manywheel.elf.facts import ElfFile
+from manywheel.deps.layout import Binary, Environment, Layout
+from manywheel.deps.policy import linux_tags
+from manywheel.deps.search import find_cold
+from manywheel.elf.model import ElfFile
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import error
-from manywheel.loader.layout import Binary, Environment, Layout
-from manywheel.loader.platform import linux_tags
-from manywheel.loader.search import find_cold
 from manywheel.repair.plan import Plan
+from manywheel.wheel.zip.directory import Member, storage_problems, stream_directory
+from manywheel.wheel.zip.splice import Difference
 
 _FIX = "no wheel was written; please report this"
 

@@ -10,10 +10,10 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from manywheel.archive.reader import ZipReader
 from manywheel.catalog.runtimes import load, version_key
-from manywheel.inventory import scan_members
 from manywheel.progress import SILENT
+from manywheel.wheel.scan import scan_members
+from manywheel.wheel.zip.reader import ZipReader
 from tests.support.inputs import published
 from tests.support.tools import run
 

@@ -3,8 +3,8 @@ import json
 import jsonschema
 import pytest
 
-from manywheel.check.codes import CODES
 from manywheel.cli import build_parser
+from manywheel.codes import CODES
 from tests.support.project import ARCH, PYTHON
 from tests.support.tools import REPOSITORY
 

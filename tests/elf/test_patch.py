@@ -11,14 +11,14 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manywheel.archive.patched import Patched
-from manywheel.elf import room
+from manywheel.elf import tables as room
 from manywheel.elf.image import BytesSource, DamagedElfError
-from manywheel.elf.reader import read_elf
+from manywheel.elf.read import read_elf
 from manywheel.errors import FaultError, ManywheelError
-from manywheel.repair.editor import patch_binary
+from manywheel.repair.edit import patch_binary
 from manywheel.repair.plan import BinaryEdit
-from manywheel.repair.readback_patch import confirm_patch
+from manywheel.repair.verify_edit import confirm_patch
+from manywheel.wheel.zip.splice import Patched
 from tests.support.project import dynamic
 from tests.support.tools import run, tool
 

@@ -5,9 +5,9 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manywheel.elf.alias import alias_library
 from manywheel.elf.image import BytesSource, DamagedElfError
-from manywheel.elf.reader import read_elf, read_elf_file
+from manywheel.elf.read import read_elf, read_elf_file
+from manywheel.elf.synthesize import alias_library
 from tests.support.project import dynamic
 from tests.support.tools import run, tool
 

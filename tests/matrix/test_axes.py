@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from manywheel import config, matrix
-from manywheel.archive.wheelname import WheelName
 from manywheel.config.pins import Pins
 from manywheel.errors import InputError
 from manywheel.matrix import selection
+from manywheel.wheel.filename import WheelName
 from tests.support.tools import REPOSITORY, manywheel, manywheel_json
 
 

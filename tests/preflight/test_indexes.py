@@ -3,9 +3,9 @@ import socket
 import pytest
 
 from manywheel.catalog import runtimes, variants
-from manywheel.preflight.options import PreflightOptions
+from manywheel.options.preflight import PreflightOptions
+from manywheel.preflight.install import index_named_by, variant_indexes
 from manywheel.preflight.subject import Subject
-from manywheel.preflight.variants import index_named_by, variant_indexes
 from tests.support import providers
 from tests.support.loopback_index import serve_indexes
 from tests.support.preflight import preflight

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from manywheel.errors import InputError
-from manywheel.preflight.installer_settings import installer_variables, pip_settings
+from manywheel.preflight.install import required_siblings
 from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.siblings import required_siblings
 from manywheel.preflight.subject import Subject
+from manywheel.preflight.venv import installer_variables, pip_settings
 from tests.support.preflight import preflight
 from tests.support.project import ARCH, Project
 from tests.support.tools import manywheel_json, run

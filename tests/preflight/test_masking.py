@@ -1,6 +1,6 @@
 import pytest
 
-from manywheel.masking import masked
+from manywheel.text import masked
 from tests.support.tools import manywheel
 
 

@@ -8,8 +8,8 @@ import time
 import psutil
 import pytest
 
-from manywheel.elf.alias import alias_library
-from manywheel.elf.reader import read_elf_file
+from manywheel.elf.read import read_elf_file
+from manywheel.elf.synthesize import alias_library
 from tests.support import providers
 from tests.support.preflight import preflight
 from tests.support.project import ARCH, Project

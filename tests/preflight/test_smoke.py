@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from manywheel.preflight.expectations import Expectation
+from manywheel.options.preflight import Expectation
 from tests.support.preflight import drivers, preflight
 from tests.support.project import Project
 from tests.support.tools import manywheel

@@ -1,8 +1,8 @@
 import pytest
 
 from manywheel.errors import InputError
+from manywheel.http import HttpError
 from manywheel.release.github import GitHub
-from manywheel.web import HttpError
 from tests.support.github_api import TOKEN, GitHubApi, primary_limit, secondary_limit
 from tests.support.mock_server import MockServer, Reply
 

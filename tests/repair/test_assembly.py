@@ -8,13 +8,13 @@ import zipfile
 
 import pytest
 
-from manywheel.archive import splice
-from manywheel.archive.blocks import START
-from manywheel.archive.packer import Packer
-from manywheel.archive.reader import MemberReader
-from manywheel.jobs import chains
-from manywheel.repair.options import RepairOptions
+from manywheel.options.repair import RepairOptions
+from manywheel.pipeline import steps
 from manywheel.repair.packing import LARGE
+from manywheel.wheel.zip import splice
+from manywheel.wheel.zip.deflate import START
+from manywheel.wheel.zip.reader import MemberReader
+from manywheel.wheel.zip.writer import Packer
 from tests.support.project import dynamic
 from tests.support.tools import run, tool
 
@@ -39,7 +39,7 @@ def repair_here(project, wheel, **options):
     options = RepairOptions(
         wheel_dir=project.root / "wheelhouse", library_path=(str(project.lib),), **options
     )
-    (result,) = chains.repair([wheel], options)
+    (result,) = steps.repair([wheel], options)
     return result.repair
 
 

@@ -5,12 +5,26 @@ import struct
 import zipfile
 from pathlib import Path
 
-from manywheel.archive import zipformat as zf
 from manywheel.elf import dynamic as dt
-from manywheel.elf.facts import ARCHITECTURES
 from manywheel.elf.image import BytesSource
-from manywheel.elf.reader import read_elf
-from manywheel.elf.writer import Function, tiny_library
+from manywheel.elf.model import ARCHITECTURES
+from manywheel.elf.read import read_elf
+from manywheel.elf.synthesize import Function, tiny_library
+from manywheel.wheel.zip.directory import (
+    CENTRAL_HEADER,
+    CENTRAL_MAGIC,
+    DEFLATED,
+    END,
+    END64,
+    END64_LOCATOR,
+    END64_LOCATOR_MAGIC,
+    END64_MAGIC,
+    END_MAGIC,
+    LOCAL_HEADER,
+    MAX_16,
+    MAX_32,
+    ZIP64_EXTRA,
+)
 from tests.support.project import ARCH
 from tests.support.tools import manywheel
 
@@ -61,10 +75,10 @@ def sparse_zip(path: Path, sizes):
     """A true directory over a hole. `sizes` gives each member's unpacked and stored size by name."""
     directory, offset = b"", 0
     for name, (size, stored) in sizes.items():
-        extra = struct.pack("<HH3Q", zf.ZIP64_EXTRA, 24, size, stored, offset)
-        fields = (45, 45, 0, zf.DEFLATED, 0, 0, zf.MAX_32, zf.MAX_32, len(name), len(extra), 0, 0, 0, 0)
-        directory += zf.CENTRAL_HEADER.pack(zf.CENTRAL_MAGIC, *fields, zf.MAX_32) + name.encode() + extra
-        offset += zf.LOCAL_HEADER.size + len(name) + stored
+        extra = struct.pack("<HH3Q", ZIP64_EXTRA, 24, size, stored, offset)
+        fields = (45, 45, 0, DEFLATED, 0, 0, MAX_32, MAX_32, len(name), len(extra), 0, 0, 0, 0)
+        directory += CENTRAL_HEADER.pack(CENTRAL_MAGIC, *fields, MAX_32) + name.encode() + extra
+        offset += LOCAL_HEADER.size + len(name) + stored
     with path.open("wb") as file:
         file.seek(offset)
         file.write(directory + zip_end(len(sizes), offset, len(directory)))
@@ -73,7 +87,7 @@ def sparse_zip(path: Path, sizes):
 
 def zip_end(count, start, size):
     return (
-        zf.END64.pack(zf.END64_MAGIC, zf.END64.size - 12, 45, 45, 0, 0, count, count, size, start)
-        + zf.END64_LOCATOR.pack(zf.END64_LOCATOR_MAGIC, 0, start + size, 1)
-        + zf.END.pack(zf.END_MAGIC, 0, 0, zf.MAX_16, zf.MAX_16, zf.MAX_32, zf.MAX_32, 0)
+        END64.pack(END64_MAGIC, END64.size - 12, 45, 45, 0, 0, count, count, size, start)
+        + END64_LOCATOR.pack(END64_LOCATOR_MAGIC, 0, start + size, 1)
+        + END.pack(END_MAGIC, 0, 0, MAX_16, MAX_16, MAX_32, MAX_32, 0)
     )

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from manywheel.compilers import toolkit_of
+from manywheel.environments.compilers import toolkit_of
 from tests.support.tools import CACHE, run, tool, unavailable
 
 CUDA_VERSION = "13.0"

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from manywheel.errors import FaultError
-from manywheel.release.cut import commits, planner, remote, transaction
+from manywheel.release.cut import planner, refs
 from manywheel.release.cut.git import Git
-from manywheel.release.cut.model import Options, Plan
+from manywheel.release.cut.plan import Options, Plan
 
 
 def cut(options: Options, folder: Path = Path()) -> Plan:
@@ -21,23 +21,23 @@ def cut(options: Options, folder: Path = Path()) -> Plan:
 def _preview(git: Git, options: Options) -> Plan:
     with tempfile.TemporaryDirectory(prefix="manywheel-") as objects:
         plan = planner.plan(git.quarantined(Path(objects)), options)
-    if not plan.already_done and (problem := commits.missing_identity(git)):
+    if not plan.already_done and (problem := refs.missing_identity(git)):
         return replace(plan, findings=(*plan.findings, replace(problem, severity="warning")))
     return plan
 
 
 def _carry_out(git: Git, options: Options) -> Plan:
-    transaction.recover(git)
+    refs.recover(git)
     plan = planner.plan(git, options)
     if not plan.already_done:
-        if problem := commits.missing_identity(git):
+        if problem := refs.missing_identity(git):
             raise FaultError(problem)
-        written = (replace(b, commit=b.commit or commits.write(git, plan.base, b)) for b in plan.branches)
+        written = (replace(b, commit=b.commit or refs.write(git, plan.base, b)) for b in plan.branches)
         plan = replace(plan, branches=tuple(written))
-        transaction.create(git, [branch for branch in plan.branches if branch.create])
+        refs.create(git, [branch for branch in plan.branches if branch.create])
     if missing := [branch for branch in plan.branches if branch.push]:
         try:
-            remote.push(git, plan.remote, missing)
+            refs.push(git, plan.remote, missing)
         except FaultError as problem:  # a rerun finds the cut done, and would never give these warnings
             raise FaultError(*plan.findings, *problem.findings) from problem
     return plan

@@ -2,17 +2,163 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from manywheel import config
+from manywheel.config.model import Release
 from manywheel.errors import FaultError, InputError
-from manywheel.findings import Finding, error, note
-from manywheel.release.cut import contents, marks
-from manywheel.release.cut.base import Base, choose_base
+from manywheel.findings import Finding, error, note, warning
+from manywheel.release.cut import contents
 from manywheel.release.cut.git import Git
-from manywheel.release.cut.model import Branch, Options, Plan
 from manywheel.release.cut.numbering import Series
-from manywheel.release.cut.remote import Remote
-from manywheel.release.cut.survey import Survey
+from manywheel.release.cut.plan import BUMP, RELEASE, Branch, Mark, Options, Plan, find
+from manywheel.release.cut.project import Project, Tree
+from manywheel.release.cut.refs import Remote
+
+DEFAULT_REMOTE = "origin"
+
+
+@dataclass(frozen=True)
+class Base:
+    git: Git
+    name: str
+    commit: str
+    remote: str
+    config_path: Path  # from the repository's root
+
+    @property
+    def shown(self) -> str:
+        """HEAD goes by the name of its branch."""
+        branch = self.name == "HEAD" and self.git.ask("symbolic-ref", "--quiet", "--short", "HEAD")
+        return branch or self.name
+
+    def project(self) -> Project:
+        """With no changes planned yet."""
+        return Project(Tree(self.git, self.commit), self.config_path)
+
+    def doubts(self, project: Project) -> Iterator[Finding]:
+        """Signs that this is not what the user meant to cut."""
+        here, committed = self.git.root / self.config_path, project.config_text
+        if here.is_file() and (committed is None or here.read_bytes().splitlines() != committed.splitlines()):
+            has = "has no such file" if committed is None else "has a different one"
+            cause = f"{self.name} {has}, and the cut goes by {self.name}, not by the work tree"
+            yield warning(
+                "cut-config-differs", cause, file=str(self.config_path), fix="commit it to the base"
+            )
+        if self.git.ask("rev-list", "--max-count=1", f"{self.commit}..{self.name}@{{upstream}}", "--"):
+            yield warning("cut-base-behind", f"{self.name} is behind its upstream branch", fix="pull first")
+        unpushed = self.git.text(
+            "rev-list", "--max-count=1", self.commit, "--not", f"--remotes={self.remote}", "--"
+        )
+        if unpushed and self.git.branches(f"refs/remotes/{self.remote}/"):
+            yield warning("cut-base-unpushed", f"{self.name} has commits that no branch of {self.remote} has")
+        elif self.name == "HEAD" and (trunk := self._trunk_without_it()):
+            cause = f"the base is {self.shown}, which is not part of {trunk}"
+            yield warning("cut-base-off-trunk", cause, fix="name the commit that you mean with --base")
+
+    def _trunk_without_it(self) -> str:
+        """The remote's default branch, if this clone knows it and can tell that it lacks the base."""
+        trunk = self.git.ask("symbolic-ref", "--quiet", "--short", f"refs/remotes/{self.remote}/HEAD")
+        if not trunk or self.git.is_shallow:
+            return ""
+        return trunk if self.git.ask("rev-list", "--max-count=1", f"{trunk}..{self.commit}", "--") else ""
+
+
+def choose_base(git: Git, options: Options) -> Base:
+    config_path = _inside(git.root, options.config) if options.config else config.DEFAULT_PATH
+    wanted = _settings(git, config_path, options)
+    name, remote = options.base or wanted.base or "HEAD", options.remote or wanted.remote or DEFAULT_REMOTE
+    # A clone made by CI has no local branch but the one it checked out.
+    for candidate in (name, f"{remote}/{name}") if name != "HEAD" else (name,):
+        if commit := git.commit(candidate):
+            return Base(git, candidate, commit, remote, config_path)
+    raise InputError.of("cut-base", f"`{name}` is not a commit in this clone", fix="fetch it, or pass --base")
+
+
+def _settings(git: Git, config_path: Path, options: Options) -> Release:
+    """The base's own config cannot say which commit the base is, so only then is the work tree's read."""
+    if commit := options.base and git.commit(options.base):
+        return Project(Tree(git, commit), config_path).config().release
+    if (git.root / config_path).is_file():
+        return config.load(git.root / config_path).release
+    head = git.commit("HEAD")
+    return Project(Tree(git, head), config_path).config().release if head else Release()
+
+
+def _inside(root: Path, path: Path) -> Path:
+    located = path.parent.resolve() / path.name
+    if not located.is_relative_to(root.resolve()):
+        cause = "is outside the repository, and a cut reads its config from the base commit"
+        raise InputError.of("cut-config", cause, file=str(path), fix="commit it to the repository")
+    return located.relative_to(root.resolve())
+
+
+# Which of a cut's branches exist, here or on the remote, and whether they are this cut's.
+
+
+class Survey:
+    """Whatever stands in the way is added to `conflicts`."""
+
+    def __init__(self, git: Git, remote: Remote, series: Series) -> None:
+        self._git = git
+        self._series = series
+        self.remote = remote
+        self.local = git.branches("refs/heads/")
+        self.conflicts: list[Finding] = []
+
+    def release(self) -> Mark | None:
+        name = self._series.release_branch
+        found = {label: self._mark(label, tip, RELEASE) for label, tip in self._tips(name).items()}
+        cuts = set(filter(None, found.values()))
+        if len(cuts) > 1:
+            fix = "to keep the remote's, delete this clone's branches of the cut, and fetch"
+            self._refuse(f"{' and '.join(found)} are two different cuts", fix)
+        return min(cuts, key=lambda mark: mark.commit, default=None)
+
+    def check_origin(self, base: str) -> None:
+        for label, tip in self._tips(self._series.origin_branch).items():
+            if tip != base:
+                fix = f"delete it, or cut from there with --base {label}"
+                self._refuse(f"{label} is at {tip[:12]}, but this cut is from {base[:12]}", fix)
+
+    def unfinished_bump(self, name: str, base: str) -> str:
+        """The commit, if an attempt that got no further has already made it."""
+        commit = ""
+        for label, tip in self._tips(name).items():
+            if mark := self._mark(label, tip, BUMP):
+                commit = mark.commit
+                if mark.base != base:
+                    fix = f"delete it, or finish that cut with --base {mark.base[:12]}"
+                    self._refuse(f"{label} follows a cut from {mark.base[:12]}, not from {base[:12]}", fix)
+        return commit
+
+    def check_room_for(self, name: str) -> None:
+        """git cannot have both `release` and `release/2.14`."""
+        for prefix, branches in (("", self.local), (f"{self.remote.name}/", self.remote.branches)):
+            for other in branches:
+                if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
+                    self._refuse(
+                        f"git cannot make {name} beside the branch {prefix}{other}", "rename that branch"
+                    )
+
+    def _tips(self, name: str) -> dict[str, str]:
+        tips = {name: self.local.get(name, ""), f"{self.remote.name}/{name}": self.remote.tip(name)}
+        return {label: tip for label, tip in tips.items() if tip}
+
+    def _mark(self, label: str, tip: str, trailer: str) -> Mark | None:
+        mark = find(self._git, tip, trailer, self._series)
+        if not mark and self._git.is_shallow:
+            cause = f"{label} exists, and this shallow clone does not show that a cut made it"
+            self._refuse(cause, "run `git fetch --unshallow`, then this again")
+        elif not mark:
+            fix = "rename or delete it; if the remote's is already gone, run `git fetch --prune`"
+            self._refuse(f"{label} exists, and was not made by a cut of {self._series}", fix)
+        return mark
+
+    def _refuse(self, cause: str, fix: str) -> None:
+        self.conflicts.append(error("cut-conflict", cause, fix=fix))
 
 
 def plan(git: Git, options: Options) -> Plan:
@@ -59,7 +205,7 @@ def _first_run(base: Base, survey: Survey, options: Options) -> Plan:
     return Plan(series, base.commit, base.remote, wanted, release.gpus, tuple(findings), base.shown)
 
 
-def _rerun(base: Base, survey: Survey, options: Options, done: marks.Mark) -> Plan:
+def _rerun(base: Base, survey: Survey, options: Options, done: Mark) -> Plan:
     """The release branch is the last that a cut makes, so the others were made, though they may be gone."""
     series, findings = options.series, []
     survey.check_origin(done.base)
@@ -76,7 +222,7 @@ def _rerun(base: Base, survey: Survey, options: Options, done: marks.Mark) -> Pl
     return Plan(series, done.base, base.remote, tuple(branches), findings=tuple(findings))
 
 
-def _other_base(base: Base, series: Series, done: marks.Mark) -> Finding:
+def _other_base(base: Base, series: Series, done: Mark) -> Finding:
     """The same command, run after main has moved on, still means the same cut."""
     cause = f"{series} was cut from {done.base[:12]}, and {base.name} is at {base.commit[:12]}"
     is_later = base.git.attempt("merge-base", "--is-ancestor", done.base, base.commit).returncode == 0
@@ -90,7 +236,7 @@ def _open_bump(base: Base, survey: Survey, series: Series, following: Series) ->
     name = following.bump_branch
     if name in survey.remote.branches:
         return Branch(name, survey.remote.branches[name])
-    mark = marks.find(base.git, survey.local[name], marks.BUMP, series) if name in survey.local else None
+    mark = find(base.git, survey.local[name], BUMP, series) if name in survey.local else None
     if mark is None:
         return None
     is_checked_out = base.git.ask("rev-parse", "--symbolic-full-name", base.name) == f"refs/heads/{name}"

@@ -14,8 +14,8 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from manywheel import web
 from manywheel.errors import FaultError
+from manywheel.http import Client, shown
 from manywheel.matrix import Build
 
 _JSON = "application/vnd.pypi.simple.v1+json"
@@ -44,7 +44,7 @@ def pinned_to(requirement: Requirement, version: Version) -> str:
     return str(pinned)
 
 
-def newest(client: web.Client, index: str, requirement: Requirement, builds: Sequence[Build]) -> Offer | None:
+def newest(client: Client, index: str, requirement: Requirement, builds: Sequence[Build]) -> Offer | None:
     """The highest version that every build can install, since one pin serves them all."""
     page = f"{index.rstrip('/')}/{canonicalize_name(requirement.name)}/"
     offers = [offer for link in _links(client, page) if not link.is_yanked and (offer := _offer(link))]
@@ -57,7 +57,7 @@ def newest(client: web.Client, index: str, requirement: Requirement, builds: Seq
     return None if best is None else usable[best]
 
 
-def needs(client: web.Client, offer: Offer) -> list[Requirement] | None:
+def needs(client: Client, offer: Offer) -> list[Requirement] | None:
     """What that file requires, if the index serves its metadata apart (PEP 658)."""
     if not offer.link.has_metadata:
         return None
@@ -96,7 +96,7 @@ def _offer(link: Link) -> Offer | None:
     return Offer(Version(version.public), tags, link)
 
 
-def _links(client: web.Client, page: str) -> Iterator[Link]:
+def _links(client: Client, page: str) -> Iterator[Link]:
     response = client.get(page, headers={"Accept": f"{_JSON}, text/html;q=0.5"}, allow=[403, 404])
     if not response.ok:  # an index that is served from S3 answers 403 for a project that it lacks
         return
@@ -110,7 +110,7 @@ def _links(client: web.Client, page: str) -> Iterator[Link]:
             has_metadata = file.get("core-metadata") or file.get("dist-info-metadata")
             yield Link(url, bool(file.get("yanked")), bool(has_metadata))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:
-        raise FaultError.of("index-page", f"{web.shown(page)} is not a page of a package index") from problem
+        raise FaultError.of("index-page", f"{shown(page)} is not a page of a package index") from problem
 
 
 class _Anchors(HTMLParser):

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from manywheel.release.index.layout import JSON_PAGE, NIGHTLY
-from manywheel.release.index.stored import parse_time
+from manywheel.release.index.manifest import parse_time
 from manywheel.release.index.stores import open_store
 from manywheel.release.index.summary import Summary
 
@@ -23,12 +23,15 @@ def newest_nightlies(
     `destination` is what `publish` takes, or the index's public URL. An index that does not exist is empty.
     """
     if destination.startswith(("http://", "https://")):
-        from manywheel import web  # slow to import, and every index command passes through here
+        from manywheel.http import (  # slow to import, and every index command passes through here
+            Client,
+            shown,
+        )
 
         url = f"{destination.rstrip('/')}/{JSON_PAGE}"
-        with contextlib.closing(web.Client()) as client:
+        with contextlib.closing(Client()) as client:
             response = client.get(url, allow=[404], headers={"Cache-Control": "no-cache"})
-        summary = Summary.parse(response.content, web.shown(url)) if response.ok else Summary()
+        summary = Summary.parse(response.content, shown(url)) if response.ok else Summary()
     else:
         store = open_store(destination, pages)
         document = store.read(JSON_PAGE)

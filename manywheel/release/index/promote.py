@@ -15,15 +15,11 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.matrix import Matrix
 from manywheel.progress import SILENT, Progress
-from manywheel.release.index import additions
-from manywheel.release.index.change import Change, Plan
-from manywheel.release.index.completeness import gaps
+from manywheel.release.index.change import Change, Plan, Survey, hashes_by_key, send, with_urls
+from manywheel.release.index.gates import Expected, already_released, gaps, gives_way
 from manywheel.release.index.layout import RELEASE, TEST, Candidate, Place
-from manywheel.release.index.manifest import File, Manifest
-from manywheel.release.index.promise import Expected
-from manywheel.release.index.rivals import already_released, gives_way
+from manywheel.release.index.manifest import File, Manifest, time_text
 from manywheel.release.index.site import Site
-from manywheel.release.index.stored import time_text
 from manywheel.release.index.stores.base import Store, file_sha256
 
 
@@ -55,11 +51,11 @@ def promote(
         # One at a time: a whole release may not fit on the disk. None is listed until all have arrived.
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
             copies = _fetch(site.store, place._replace(channel=TEST), file, Path(scratch))
-            additions.send(site.store, place, file, copies)
+            send(site.store, place, file, copies)
             if keep_in:
                 shutil.move(copies[0], keep_in / file.name)
         progress.advance(file.size)
-    changes = tuple(additions.with_urls(site.store, change) for change in plan.changes)
+    changes = tuple(with_urls(site.store, change) for change in plan.changes)
     site.commit(changes)
     return Plan(changes, plan.findings)
 
@@ -85,7 +81,7 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
         tested, candidate, expected if expected.project == project else Expected(None), options.allow_fewer
     )
     findings += _already_released(site.manifests(RELEASE, project), candidate)
-    survey = additions.Survey(site.store)
+    survey = Survey(site.store)
     changes = []
     for source in sources:
         files = source.of_candidate(candidate)
@@ -132,14 +128,14 @@ def _unfit(store: Store, place: Place, file: File) -> Iterator[Finding]:
     if file.yanked is not None:
         fix = "make a new candidate, or restore it with `release yank --channel test --undo`"
         yield error("yanked", "was yanked from the test channel", file=file.name, fix=fix)
-    for key, sha256 in additions.hashes_by_key(place, file).items():
+    for key, sha256 in hashes_by_key(place, file).items():
         if (stored := store.sha256(key)) != sha256:
             yield _damaged(store.describe(key), stored)
 
 
 def _fetch(store: Store, place: Place, file: File, scratch: Path) -> list[Path]:
     copies = []
-    for key, sha256 in additions.hashes_by_key(place, file).items():
+    for key, sha256 in hashes_by_key(place, file).items():
         copies.append(scratch / key.rpartition("/")[2])
         store.download(key, copies[-1])
         if (arrived := file_sha256(copies[-1])) != sha256:

@@ -11,9 +11,8 @@ from manywheel.errors import InputError
 from manywheel.findings import Finding, note, warning
 from manywheel.release.index.change import Change, Plan, Step
 from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY
-from manywheel.release.index.manifest import Manifest
+from manywheel.release.index.manifest import Manifest, parse_time
 from manywheel.release.index.site import Site
-from manywheel.release.index.stored import parse_time
 
 _DAY = 24 * 3600
 

@@ -8,20 +8,16 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 
-from manywheel.check.options import CheckOptions
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors, warning
 from manywheel.matrix import Build, Matrix
+from manywheel.options.check import CheckOptions
 from manywheel.progress import SILENT, Progress
-from manywheel.release.index import additions
-from manywheel.release.index.change import Change, Plan
-from manywheel.release.index.checks import check_findings, disagreements
-from manywheel.release.index.intake import Wheel, take_in
+from manywheel.release.index.change import Change, Plan, Survey, send, with_urls
+from manywheel.release.index.gates import Expected, check_findings, disagreements, rivalries
+from manywheel.release.index.intake import Wheel, needs_of, take_in
 from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
 from manywheel.release.index.manifest import Manifest, Promise
-from manywheel.release.index.needs import needs_of
-from manywheel.release.index.promise import Expected
-from manywheel.release.index.rivals import rivalries
 from manywheel.release.index.site import Site
 
 
@@ -51,9 +47,9 @@ def publish(site: Site, paths: Sequence[Path], options: PublishOptions, progress
                 progress.subject(file.name)
                 progress.stage("uploading", file.size)
                 metadata.write_bytes(by_key[place, file.name].metadata)
-                additions.send(site.store, place, file, [by_key[place, file.name].path, metadata])
+                send(site.store, place, file, [by_key[place, file.name].path, metadata])
                 progress.advance(file.size)
-    changes = tuple(additions.with_urls(site.store, change) for change in plan.changes)
+    changes = tuple(with_urls(site.store, change) for change in plan.changes)
     site.commit(changes)
     return Plan(changes, plan.findings)
 
@@ -78,7 +74,7 @@ class _Planner:
             self.refusals += rivalries(self.manifests[wheel.place], wheel.file)
         for (channel, _, candidate), wheels in self._sets().items():
             self._hold_to_promise(channel, candidate, wheels)
-        survey = additions.Survey(self.site.store)
+        survey = Survey(self.site.store)
         places = sorted({*self.promises, *(wheel.place for wheel in self.wheels)})
         changes = tuple(self._change(place, survey) for place in places)
         surveyed = survey.findings()
@@ -123,7 +119,7 @@ class _Planner:
             self.manifests[place] = self.site.manifest(place)
         return self.manifests[place]
 
-    def _change(self, place: Place, survey: additions.Survey) -> Change:
+    def _change(self, place: Place, survey: Survey) -> Change:
         wheels = [wheel for wheel in self.wheels if wheel.place == place]
         steps = survey.steps(self.manifests[place], (wheel.file for wheel in wheels))
         needs = {w.file.release: needs_of(w, self._check_options(w).catalog) for w in wheels}

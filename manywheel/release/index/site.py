@@ -14,7 +14,6 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, warning
 from manywheel.release.index import pages
 from manywheel.release.index.change import Change
-from manywheel.release.index.landing import landing_page
 from manywheel.release.index.layout import (
     CHANNELS,
     JSON_PAGE,
@@ -24,6 +23,7 @@ from manywheel.release.index.layout import (
     is_variant,
 )
 from manywheel.release.index.manifest import Manifest
+from manywheel.release.index.pages import landing_page
 from manywheel.release.index.stores.base import Document, Store
 from manywheel.release.index.stores.folder import FolderStore
 from manywheel.release.index.summary import Summary

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from manywheel.archive.wheelname import WheelName
-from manywheel.release.index import stored
 from manywheel.release.index.layout import CHANNELS, Place, is_variant, version_of
-from manywheel.release.index.manifest import Manifest, Needs
-from manywheel.release.index.stored import texts, typed
+from manywheel.release.index.manifest import Manifest, Needs, parse_time, reading, texts, typed, written
+from manywheel.wheel.filename import WheelName
 
 _PLATFORM_PREFIX = re.compile(r"^(many|musl)?linux(\d+|_\d+_\d+)?_")
 
@@ -31,7 +29,7 @@ class Summary:
 
     @classmethod
     def parse(cls, content: bytes, where: str) -> Summary:
-        with stored.reading(content, where, "move it away: the next publish writes it again") as document:
+        with reading(content, where, "move it away: the next publish writes it again") as document:
             places = {_place(entry): _newest(entry["newest"]) for entry in typed(document["places"], list)}
             return cls(typed(document["url"], str), places)
 
@@ -40,7 +38,7 @@ class Summary:
             {**place._asdict(), "newest": newest and {**newest._asdict(), "needs": newest.needs._asdict()}}
             for place, newest in sorted(self.places.items())
         ]
-        return stored.written({"url": self.url, "places": places})
+        return written({"url": self.url, "places": places})
 
     def updated(self, manifests: Iterable[Manifest], url: str) -> Summary:
         return Summary(url or self.url, {**self.places, **{m.place: _summed_up(m) for m in manifests}})
@@ -89,6 +87,6 @@ def _newest(fields: Any) -> Newest | None:
     if fields is None:
         return None
     version_of(fields["version"])
-    stored.parse_time(typed(fields["uploaded"], str))
+    parse_time(typed(fields["uploaded"], str))
     lists = texts(fields["pythons"]), texts(fields["architectures"])
     return Newest(fields["version"], fields["uploaded"], *lists, Needs.from_json(fields["needs"]))

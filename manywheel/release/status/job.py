@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import os
+import re
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+from manywheel import process
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, note, warning
+from manywheel.http import HttpError, shown
 from manywheel.release.github import GitHub
 from manywheel.release.index import newest_nightlies
-from manywheel.release.status import freshness
-from manywheel.release.status.history import NIGHTLY_FILTERS, History, Run
-from manywheel.release.status.pulls import PullRequest, pull_request_of
+from manywheel.release.status import report
+from manywheel.release.status.history import NIGHTLY_FILTERS, History, PullRequest, Run, pull_request_of
 from manywheel.release.status.report import Report
 from manywheel.release.status.streaks import Streak, streaks
-from manywheel.web import HttpError, shown
 
 _ROOT_FIX = "see that --index names the index's root, the folder above nightly/"
 
@@ -57,9 +60,7 @@ def status(options: Options, github: GitHub) -> Report:
     )
 
 
-def _variants(
-    options: Options, now: datetime, findings: list[Finding]
-) -> tuple[freshness.Variant, ...] | None:
+def _variants(options: Options, now: datetime, findings: list[Finding]) -> tuple[report.Variant, ...] | None:
     if not options.index:
         fix = "pass --index, or set `publish` in the config"
         findings.append(note("no-index", "no index is known, so no nightly's age was checked", fix=fix))
@@ -80,7 +81,7 @@ def _variants(
         place = shown(options.index) if "://" in options.index else options.index
         cause = f"no nightly of {options.project} was found here"
         findings.append(error("no-nightlies", cause, file=place, fix=f"check --project, and {_ROOT_FIX}"))
-    return tuple(freshness.variants(newest, options.promised, now, timedelta(days=options.stale_after)))
+    return tuple(report.variants(newest, options.promised, now, timedelta(days=options.stale_after)))
 
 
 def _pulls(
@@ -108,3 +109,39 @@ def _idleness(options: Options, runs: Sequence[Run], now: datetime) -> Iterator[
             "see whether the workflow is enabled: GitHub turns off the schedules of idle public repositories"
         )
         yield warning("no-recent-runs", f"the newest run is from {runs[0].date:%Y-%m-%d}", fix=fix)
+
+
+# Which GitHub repository is meant.
+
+
+_NAME = r"[A-Za-z0-9_-]+/(?!\.\.?$)[A-Za-z0-9_.-]+?"
+_REMOTE = re.compile(
+    rf"(?:[a-z+]+://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/|(?:[^@/]*@)?(?P<ssh_host>[^/:]+):/?)"
+    rf"(?P<name>{_NAME})(?:\.git)?/?"
+)
+_PUBLIC_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
+_FIX = "pass --repo OWNER/REPO"
+
+
+def repository_name(given: str, remote: str) -> str:
+    name = given or os.environ.get("GITHUB_REPOSITORY") or _from_remote(remote)
+    if not re.fullmatch(_NAME, name):
+        raise InputError.of("usage", "the repository is not written as OWNER/REPO", fix=_FIX)
+    return name
+
+
+def _from_remote(remote: str) -> str:
+    url = process.capture(["git", "remote", "get-url", "--", remote]).stdout if shutil.which("git") else ""
+    if not url:
+        raise InputError.of(
+            "usage", f"there is no git remote `{remote}` here to name the repository", fix=_FIX
+        )
+    # The URL is never shown, since it may hold a token.
+    found = _REMOTE.fullmatch(url.strip())
+    if not found:
+        raise InputError.of("usage", f"the git remote `{remote}` is not a GitHub repository", fix=_FIX)
+    host = (found["host"] or found["ssh_host"]).lower()
+    if host not in _PUBLIC_HOSTS and not os.environ.get("GITHUB_API_URL"):
+        fix = f"{_FIX}; for GitHub Enterprise, set GITHUB_API_URL"
+        raise InputError.of("usage", f"the git remote `{remote}` is on {host}, not on github.com", fix=fix)
+    return found["name"]

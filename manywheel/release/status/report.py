@@ -2,16 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors
-from manywheel.release.status.freshness import Variant
-from manywheel.release.status.pulls import PullRequest
+from manywheel.release.status.history import PullRequest
 from manywheel.release.status.streaks import Streak
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    state: str  # fresh, stale or retired
+    version: str = ""
+    uploaded: datetime | None = None
+    age: timedelta | None = None
+
+
+def variants(
+    newest: Mapping[str, tuple[object, datetime]], promised: Collection[str], now: datetime, limit: timedelta
+) -> list[Variant]:
+    """With nothing `promised`, every variant in the index is expected to go on."""
+    found = [Variant(name, "stale") for name in set(promised) - newest.keys()]
+    for name, (version, uploaded) in newest.items():
+        age = max(now - uploaded, timedelta())
+        state = "retired" if promised and name not in promised else "stale" if age > limit else "fresh"
+        found.append(Variant(name, state, str(version), uploaded, age))
+    return sorted(found, key=lambda variant: (variant.state != "stale", variant.name))
+
 
 Row = dict[str, Any]
 
@@ -78,3 +103,45 @@ class Report:
 
 def _date(moment: datetime | None) -> str:
     return f"{moment.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}" if moment else ""
+
+
+# The report as CSV whose text a spreadsheet leaves as text.
+
+
+COLUMNS = (
+    "kind",
+    "name",
+    "state",
+    "streak",
+    "commit",
+    "date",
+    "pull_request",
+    "title",
+    "last_pass",
+    "latest",
+    "log",
+    "version",
+    "age_days",
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_FORMULA = r"[-=+@'#].*"  # a leading ' would be dropped, and # starts an error value
+_NUMBER_OR_DATE = rf"(?=.*\d)(?:[-+\d\s.,:/%()$€£¥e]|[ap]m\b|{_MONTH}(?![a-z]))+"
+_CONVERTED = re.compile(rf"{_FORMULA}|{_NUMBER_OR_DATE}|true|false", re.IGNORECASE | re.DOTALL)
+
+
+def to_csv(report: Report) -> list[str]:
+    """One line for each row. Text is always quoted, for programs that also split on `;`."""
+    rows = [{"kind": "job", **row} for row in report.job_rows]
+    rows += [{"kind": "variant", **row} for row in report.variant_rows]
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([as_cell(row.get(column)) for column in COLUMNS] for row in rows)
+    return [",".join(COLUMNS), *text.getvalue().splitlines()]
+
+
+def as_cell(value: object) -> object:
+    """Even in quotes, a spreadsheet runs `=1+1` and shows 3.10 as 3.1. An apostrophe stops it."""
+    if not isinstance(value, str):
+        return value
+    line = " ".join(value.split())
+    return f"'{line}" if _CONVERTED.fullmatch(unicodedata.normalize("NFKC", line)) else line

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from manywheel.catalog.variants import Variant
-from manywheel.release.cut.registry import Reference
+from manywheel.release.cut.pins import Reference
 from tests.support.in_process import call, call_json, codes
 from tests.support.mock_server import MockServer, Reply
 

@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from manywheel import web
+from manywheel.http import Client
 from tests.release.index.hosted import Hosted, snapshot
 from tests.support.github_releases import serve_github_releases
 from tests.support.s3 import serve_s3
@@ -20,8 +20,8 @@ def s3_server(tmp_path_factory):
 def waits(monkeypatch):
     """The seconds that HTTP clients would have slept."""
     asked = []
-    original = web.Client.__init__
-    monkeypatch.setattr(web.Client, "__init__", lambda self, **kw: original(self, **kw, sleep=asked.append))
+    original = Client.__init__
+    monkeypatch.setattr(Client, "__init__", lambda self, **kw: original(self, **kw, sleep=asked.append))
     return asked
 
 

@@ -5,10 +5,10 @@ import sys
 import pytest
 from botocore.awsrequest import AWSResponse
 
-from manywheel import web
+from manywheel import http as web
 from manywheel.errors import FaultError
 from manywheel.release.index.publish import PublishOptions, publish
-from manywheel.release.index.stores import s3_upload
+from manywheel.release.index.stores import s3 as s3_upload
 from manywheel.release.index.stores.base import file_sha256
 from tests.release.index.hosted import command, wheel
 from tests.support.s3 import SECRET_KEY

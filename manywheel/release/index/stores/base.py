@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, error
-from manywheel.sizes import size_text
+from manywheel.text import size_text
 
 WINDOW = 1 << 20
 

@@ -15,7 +15,7 @@ from manywheel.findings import Finding, error
 from manywheel.release.index.layout import HTML_PAGE
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
-from manywheel.sizes import size_text
+from manywheel.text import size_text
 
 LOCK = ".manywheel.lock"
 _DRAFT = ".manywheel.draft"  # one name, so that the next write clears away what a killed one left

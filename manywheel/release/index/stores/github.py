@@ -11,15 +11,15 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from manywheel import web
-from manywheel.archive.wheelname import WheelName
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, error
+from manywheel.http import HttpError, back_off
 from manywheel.release.github import GitHub
 from manywheel.release.index.layout import METADATA_SUFFIX, RELEASE, UNLABELLED_VARIANT, Candidate
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
 from manywheel.release.index.stores.folder import FolderStore
+from manywheel.wheel.filename import WheelName
 
 ASSET_SIZE_LIMIT = 2 << 30
 MOST_ASSETS = 1000
@@ -93,11 +93,11 @@ class GitHubStore:
             try:
                 self._upload(key, source, sha256)
                 return
-            except web.HttpError as problem:
+            except HttpError as problem:
                 # After a broken answer nobody knows what arrived; 422 says that something did.
                 if attempt >= self.client.attempts or problem.status not in (None, 422, 500, 502, 503, 504):
                     raise
-            self.client.sleep(web.back_off(attempt))
+            self.client.sleep(back_off(attempt))
             self._releases.pop(tag, None)
             self._assets.pop(tag, None)
         base.require_same(self.describe(key), stored, sha256)

@@ -2,22 +2,148 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import functools
 import hashlib
+import math
+import os
+import re
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from botocore.exceptions import ClientError
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 
-from manywheel import web
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, note, warning
+from manywheel.http import back_off
 from manywheel.release.index.layout import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
-from manywheel.release.index.stores import base, s3_client, s3_upload
-from manywheel.release.index.stores.base import Document
-from manywheel.release.index.stores.s3_client import content_md5, explained, is_missing, lost_race, whole
+from manywheel.release.index.stores import base
+from manywheel.release.index.stores.base import Document, require_unchanged
+from manywheel.threads import run_all
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+    from mypy_boto3_s3.type_defs import CompletedPartTypeDef
+
+
+ATTEMPTS = 5
+_Result = TypeVar("_Result")
+_SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN")
+_CUT_SHORT = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError)
+_FIXES = {
+    403: "check the credentials: they need s3:GetObject, s3:PutObject, s3:ListBucket, "
+    "s3:AbortMultipartUpload and, to prune, s3:DeleteObject",
+    404: "check the bucket's name, and create it if it is new",
+    501: "the store must support conditional writes (If-Match and If-None-Match)",
+}
+
+
+def connect() -> S3Client:
+    """boto3 finds the credentials, the region and AWS_ENDPOINT_URL, and backs off when S3 asks it to."""
+    config = Config(
+        retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+        # Many compatible stores lack the newer checksums. Every upload carries Content-MD5 instead.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.session.Session().client("s3", config=config)
+
+
+def content_md5(content: bytes) -> str:
+    return base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
+
+
+def status_of(problem: exceptions.ClientError) -> int:
+    return problem.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+def is_missing(problem: exceptions.ClientError) -> bool:
+    return status_of(problem) == 404 and problem.response.get("Error", {}).get("Code") != "NoSuchBucket"
+
+
+def lost_race(problem: exceptions.ClientError) -> bool:
+    """412: another write came first. 409: one is under way. 404: what was to be replaced is gone."""
+    return status_of(problem) in (409, 412) or is_missing(problem)
+
+
+def whole(transfer: Callable[[], _Result]) -> _Result:
+    """boto3 repeats a request, but not a download that breaks off once it has begun."""
+    for attempt in range(1, ATTEMPTS):
+        with contextlib.suppress(*_CUT_SHORT):
+            return transfer()
+        time.sleep(back_off(attempt))
+    return transfer()
+
+
+@contextlib.contextmanager
+def explained(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (exceptions.ClientError, exceptions.BotoCoreError, ValueError) as problem:
+        fix = _FIXES.get(status_of(problem), "") if isinstance(problem, exceptions.ClientError) else ""
+        if isinstance(problem, exceptions.NoCredentialsError):
+            fix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or a role"
+        cause = re.sub(r"(?<=://)[^/\s]*@", "", str(problem))
+        if "header" in cause.lower() and not isinstance(problem, exceptions.ClientError):
+            cause = "a header is not valid: look for stray characters in the credentials"
+        for secret in filter(None, (os.environ.get(name, "").strip() for name in _SECRET_VARIABLES)):
+            cause = cause.replace(secret, "***")
+        raise FaultError.of("s3-failed", cause, file=where, fix=fix) from None
+
+
+# Creating one object from a file, in parts if it is large. It never replaces another.
+
+
+PART_SIZE = 16 << 20
+_MOST_PARTS = 10_000
+_PARTS_AT_ONCE = 4
+
+
+def create(
+    client: S3Client, target: Mapping[str, Any], headers: Mapping[str, Any], source: Path, sha256: str
+) -> None:
+    if source.stat().st_size <= PART_SIZE:
+        content = source.read_bytes()
+        require_unchanged(source, hashlib.sha256(content).hexdigest(), sha256)
+        client.put_object(**target, **headers, Body=content, ContentMD5=content_md5(content), IfNoneMatch="*")
+        return
+    upload = {**target, "UploadId": client.create_multipart_upload(**target, **headers)["UploadId"]}
+    try:
+        parts = _send_parts(client, upload, source, sha256)
+        client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
+    except BaseException:
+        with contextlib.suppress(BotoCoreError, ClientError):  # parts are paid for until they are dropped
+            client.abort_multipart_upload(**upload)
+        raise
+
+
+def _send_parts(
+    client: S3Client, upload: Mapping[str, Any], source: Path, sha256: str
+) -> list[CompletedPartTypeDef]:
+    def send(part: tuple[int, bytes]) -> CompletedPartTypeDef:
+        number, content = part
+        answer = client.upload_part(
+            **upload, PartNumber=number, Body=content, ContentMD5=content_md5(content)
+        )
+        return {"PartNumber": number, "ETag": answer["ETag"]}
+
+    part_size = max(PART_SIZE, math.ceil(source.stat().st_size / _MOST_PARTS))
+    digest = hashlib.sha256()
+    sent: list[CompletedPartTypeDef] = []
+    with source.open("rb") as file:
+        while batch := [content for _ in range(_PARTS_AT_ONCE) if (content := file.read(part_size))]:
+            for content in batch:
+                digest.update(content)
+            sent += run_all(send, list(enumerate(batch, start=len(sent) + 1)), _PARTS_AT_ONCE)
+    require_unchanged(source, digest.hexdigest(), sha256)
+    return sent
+
 
 _LARGEST_OBJECT = 5 * 1000**4
 _PROBE_KEY, _PROBE = ".manywheel/", b"Shows that a key which ends in a slash can hold content.\n"
@@ -36,7 +162,7 @@ class S3Store:
         self._remarks: list[Finding] = []
         self._conditions_were_tried = False
         with explained(self.describe("")):
-            self.client = s3_client.connect()
+            self.client = connect()
 
     def describe(self, key: str) -> str:
         return f"s3://{self.bucket}/{self.prefix}{key}"
@@ -110,19 +236,19 @@ class S3Store:
             "CacheControl": "max-age=31536000, immutable",
             "Metadata": {"sha256": sha256},
         }
-        for attempt in range(s3_client.ATTEMPTS):
+        for attempt in range(ATTEMPTS):
             if attempt > 1:
-                time.sleep(web.back_off(attempt - 1))
+                time.sleep(back_off(attempt - 1))
             if stored := self.sha256(key):
                 base.require_same(self.describe(key), stored, sha256)
                 return
             with explained(self.describe(key)):
                 try:
-                    s3_upload.create(self.client, self._at(key), headers, source, sha256)
+                    create(self.client, self._at(key), headers, source, sha256)
                     if key.endswith(METADATA_SUFFIX) and not self._conditions_were_tried:
                         # The same small file again: harmless, and refused by a store that heeds conditions.
                         self._conditions_were_tried = True
-                        s3_upload.create(self.client, self._at(key), headers, source, sha256)
+                        create(self.client, self._at(key), headers, source, sha256)
                         self._remarks.append(
                             warning("unsafe-store", _UNSAFE, file=self.describe(""), fix=_ALONE)
                         )
@@ -160,7 +286,7 @@ class S3Store:
                     **self._at(_PROBE_KEY), Body=_PROBE, ContentMD5=content_md5(_PROBE), IfNoneMatch="*"
                 )
             except ClientError as problem:
-                if s3_client.status_of(problem) not in (400, 409, 412):
+                if status_of(problem) not in (400, 409, 412):
                     raise
         if self._probe_is_there():
             return True

@@ -1,0 +1,170 @@
+"""Finding libraries on the machine that built the wheel, or in a root folder for another architecture."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from manywheel.deps.layout import ORIGIN, Binary, expand_origin
+from manywheel.deps.policy import Platform
+from manywheel.deps.search import path_lenders
+from manywheel.elf.image import DamagedElfError
+from manywheel.elf.model import ElfFile
+from manywheel.elf.read import Symbols, read_elf_file
+from manywheel.errors import FaultError
+
+_MOST_LINKS = 40
+_LIB_TOKEN = re.compile(r"\$(?:LIB(?!\w)|\{LIB\})")
+_PLATFORM_TOKEN = re.compile(r"\$(?:PLATFORM(?!\w)|\{PLATFORM\})")
+_MULTIARCH = {"i686": "i386-linux-gnu", "ppc64le": "powerpc64le-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    library_path: tuple[str, ...] = ()  # takes the place of LD_LIBRARY_PATH
+    system_folders: tuple[str, ...] | None = None  # replaces ld.so.conf and the default folders
+    sysroot: str = ""
+
+    @property
+    def root(self) -> str:
+        """What to put before an absolute path."""
+        return os.path.realpath(self.sysroot).rstrip("/") if self.sysroot else ""
+
+
+class Host:
+    """A `Binary` from here has the path it was first found under, and its real path as its name."""
+
+    def __init__(self, platform: Platform, settings: SearchSettings, symbols: Symbols = "imports") -> None:
+        self._symbols: Symbols = symbols
+        self._platform = platform
+        self._settings = settings
+        self.sysroot = settings.root
+        self.library_path = settings.library_path
+        # Many binaries name the same few folders.
+        self._resolved: Callable[[str], str] = functools.cache(os.path.realpath)
+        self._opened: dict[str, Binary | None] = {}
+        self.passed_over: dict[str, str] = {}  # a file name, and why a file of that name would not do
+
+    def find(self, name: str, chain: Sequence[Binary], more_folders: Iterable[str] = ()) -> Binary | None:
+        """In ld.so's order, for the last of `chain`. `more_folders` come just before the system's."""
+        if "/" in name:
+            by_path = next(filter(None, map(self.open, self._places(name, chain[-1]))), None)
+            return by_path or self.find(os.path.basename(name), chain, more_folders)
+        return self.find_in(
+            name, itertools.chain(self._build_folders(chain), more_folders, self.system_folders)
+        )
+
+    def find_in(self, name: str, folders: Iterable[str]) -> Binary | None:
+        return next(filter(None, (self.open(os.path.join(folder, name)) for folder in folders)), None)
+
+    def open(self, path: str, *, programs: bool = False) -> Binary | None:
+        """None unless it is a library that this platform can load, or a program if those are wanted."""
+        real = self.real_path(path)
+        if not os.path.isfile(real):
+            return None
+        if real not in self._opened:
+            try:
+                elf = read_elf_file(real, symbols=self._symbols)
+            except DamagedElfError as damage:
+                raise FaultError.of("damaged-elf", f"is damaged: {damage}", file=real) from None
+            if objection := self._objection(real, elf):
+                self.passed_over.setdefault(os.path.basename(path), f"{path} {objection}")
+            self._opened[real] = Binary(os.path.abspath(path), real, elf) if elf and not objection else None
+        binary = self._opened[real]
+        return binary if binary and (programs or not binary.elf.is_program) else None
+
+    def real_path(self, path: str) -> str:
+        """Inside a sysroot, an absolute link means that root and not ours."""
+        if not self.sysroot or not os.path.abspath(path).startswith(f"{self.sysroot}/"):
+            return self._resolved(path)
+        for _ in range(_MOST_LINKS):
+            if not os.path.islink(path):
+                break
+            link = os.readlink(path)
+            path = self.sysroot + link if os.path.isabs(link) else os.path.join(os.path.dirname(path), link)
+        return os.path.realpath(path)
+
+    @functools.cached_property
+    def system_folders(self) -> list[str]:
+        if self._settings.system_folders is not None:
+            return list(self._settings.system_folders)
+        if self._platform.libc == "musl":
+            lists = sorted(glob.glob(f"{glob.escape(self.sysroot)}/etc/ld-musl-*.path"))
+            folders = [f for path in lists for line in _lines(path) for f in line.split(":")]
+            folders = folders or ["/lib", "/usr/local/lib", "/usr/lib"]
+        else:
+            folders = list(self._configured_folders("/etc/ld.so.conf", set()))
+            folders += [f"{top}/{lib}" for lib in self._lib_names for top in ("", "/usr")]
+        return [self.sysroot + folder for folder in dict.fromkeys(folders)]
+
+    def is_system_folder(self, folder: str) -> bool:
+        return self._resolved(folder) in self._real_system_folders
+
+    @functools.cached_property
+    def _real_system_folders(self) -> set[str]:
+        return set(map(os.path.realpath, self.system_folders))
+
+    def _objection(self, path: str, elf: ElfFile | None) -> str:
+        if elf is None or not elf.is_dynamic:
+            return "is not a shared library"
+        if not self._platform.runs(elf):
+            return f"is for {elf.architecture}" + (f" with {elf.libc}" if elf.libc else "")
+        if os.path.basename(os.path.dirname(path)) == "stubs":
+            return "is a stub for linking, with no code"
+        return ""
+
+    @property
+    def _lib_names(self) -> tuple[str, ...]:
+        """What distributions call the folder of this architecture's libraries."""
+        architecture = self._platform.architecture
+        multiarch = _MULTIARCH.get(architecture, f"{architecture}-linux-gnu")
+        return f"lib/{multiarch}", "lib64", "lib"
+
+    def _build_folders(self, chain: Sequence[Binary]) -> Iterator[str]:
+        """Only glibc's RPATH goes before LD_LIBRARY_PATH."""
+        libc = self._platform.libc
+        is_rpath = libc == "glibc" and bool(chain) and chain[-1].elf.runpath is None
+        if not is_rpath:
+            yield from self.library_path
+        for binary in path_lenders(chain, libc):
+            for entry in binary.elf.search_path:
+                yield from self._places(entry, binary)
+        if is_rpath:
+            yield from self.library_path
+
+    def _places(self, entry: str, binary: Binary) -> list[str]:
+        if not entry:  # an accident, not a place to look
+            return []
+        entry = _PLATFORM_TOKEN.sub(self._platform.architecture, entry)
+        # What $LIB stands for is compiled into each distribution's loader, so all the usual ones are tried.
+        spellings = list(dict.fromkeys(_LIB_TOKEN.sub(name, entry) for name in self._lib_names))
+        if ORIGIN.match(entry):
+            return [expand_origin(spelling, binary.folder) for spelling in spellings]
+        if self.sysroot and os.path.isabs(entry):  # a cross build's paths may name either root
+            return [root + spelling for root in (self.sysroot, "") for spelling in spellings]
+        return spellings
+
+    def _configured_folders(self, path: str, seen: set[str]) -> Iterator[str]:
+        seen.add(path)
+        for line in _lines(self.sysroot + path):
+            keyword, *patterns = line.split()
+            if keyword != "include":
+                yield from [line] if line.startswith("/") else []
+                continue
+            for pattern in patterns:
+                found = glob.glob(glob.escape(self.sysroot) + os.path.join(os.path.dirname(path), pattern))
+                for included in sorted({name.removeprefix(self.sysroot) for name in found} - seen):
+                    yield from self._configured_folders(included, seen)
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        with open(path, errors="surrogateescape") as file:
+            return [text for line in file if (text := line.partition("#")[0].strip())]
+    except OSError:
+        return []

@@ -1,0 +1,234 @@
+"""Writing a tiny shared library without a compiler."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from manywheel.elf import dynamic as dt
+from manywheel.elf import model
+from manywheel.elf.model import Target
+
+_PAGE = 0x10000  # the largest page size of any supported machine
+_SHT_GNU_HASH, _SHT_GNU_VERDEF, _SHT_GNU_VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFF
+_DT_VERDEFNUM = 0x6FFFFFFD
+_SHF_EXECINSTR = 4
+_GLOBAL_FUNCTION = 0x12
+_VERDEF_SIZE, _VERDAUX_SIZE = 20, 8
+
+
+class Function(NamedTuple):
+    name: str
+    version: str = ""
+
+
+class _Section(NamedTuple):
+    kind: int
+    flags: int
+    link: str = ""
+    info: int = 0
+    entry_size: int = 0
+
+
+def tiny_library(
+    target: Target,
+    flags: int,
+    names: Sequence[tuple[int, str]],
+    functions: Sequence[Function] = (),
+    code: bytes = b"",
+) -> bytes:
+    """`names` are the dynamic entries that hold text, DT_SONAME among them. Every function runs `code`."""
+    return _Writer(target, names, functions, code).write(flags)
+
+
+class _Writer:
+    def __init__(
+        self, target: Target, names: Sequence[tuple[int, str]], functions: Sequence[Function], code: bytes
+    ) -> None:
+        self._target, self._names, self._functions, self._code = target, names, functions, code
+        self._is_64 = target.bits == 64
+        self._word = target.bits // 8
+        self._symbol_size = 24 if self._is_64 else 16
+        versions = sorted({function.version for function in functions} - {""})
+        self._versions = [dict(names)[dt.DT_SONAME], *versions] if versions else []
+        texts = [*(text for _, text in names), *(function.name for function in functions), *versions]
+        self._strings, self._string_at = _string_table(texts)
+
+        read = model.SHF_ALLOC
+        self._sections = {
+            ".dynsym": _Section(model.SHT_DYNSYM, read, ".dynstr", 1, self._symbol_size),
+            ".gnu.hash": _Section(_SHT_GNU_HASH, read, ".dynsym"),
+            ".dynstr": _Section(model.SHT_STRTAB, read),
+        }
+        if versions:
+            self._sections[".gnu.version"] = _Section(_SHT_GNU_VERSYM, read, ".dynsym", 0, 2)
+            self._sections[".gnu.version_d"] = _Section(_SHT_GNU_VERDEF, read, ".dynstr", len(self._versions))
+        self._sections[".dynamic"] = _Section(
+            model.SHT_DYNAMIC, read | model.SHF_WRITE, ".dynstr", 0, 2 * self._word
+        )
+        if code:
+            self._sections[".text"] = _Section(model.SHT_PROGBITS, read | _SHF_EXECINSTR)
+        self._sections[".shstrtab"] = _Section(model.SHT_STRTAB, 0)
+        self._index = {name: at for at, name in enumerate(["", *self._sections])}
+        self._section_names, self._section_name_at = _string_table(list(self._sections))
+
+    def write(self, flags: int) -> bytes:
+        header_size, segment_size, section_size = (64, 56, 64) if self._is_64 else (52, 32, 40)
+        segment_count = 4 if self._code else 3
+        # No size depends on an address, so a first pass without addresses gives the layout.
+        size = {name: len(part) for name, part in self._contents(dict.fromkeys(self._sections, 0)).items()}
+        start = _padded(header_size + segment_count * segment_size)
+        *offsets, table_at = itertools.accumulate(map(_padded, size.values()), initial=start)
+        offset = dict(zip(size, offsets, strict=True))
+        data_end = offset[".dynamic"] + size[".dynamic"]
+        address = {**offset, ".shstrtab": 0}
+        if self._code:  # on a page of its own, so that no page is both writable and executable
+            address[".text"] += (data_end // _PAGE + 1) * _PAGE
+
+        little_endian, count = self._target.little_endian, len(self._index)
+        headers = (b"\x7fELF" + bytes([1 + self._is_64, 2 - little_endian, 1])).ljust(16, b"\0")
+        headers += self._pack("HHIWWW", model.ET_DYN, self._target.machine, 1, 0, header_size, table_at)
+        headers += self._pack(
+            "I6H", flags, header_size, segment_size, segment_count, section_size, count, count - 1
+        )
+        place = {name: (offset[name], address[name], size[name]) for name in size}
+        headers += self._segment(model.PT_LOAD, 0, 0, data_end, _PAGE)
+        if self._code:
+            headers += self._segment(model.PT_LOAD, *place[".text"], _PAGE, model.PF_R | model.PF_X)
+        headers += self._segment(model.PT_DYNAMIC, *place[".dynamic"], self._word)
+        headers += self._segment(model.PT_GNU_STACK, 0, 0, 0, 16)
+
+        table = bytes(section_size)
+        for name, section in self._sections.items():
+            table += self._pack("IIW", self._section_name_at[name], section.kind, section.flags)
+            table += self._pack("WWW", address[name], offset[name], size[name])
+            table += self._pack(
+                "IIWW", self._index[section.link], section.info, self._word, section.entry_size
+            )
+        parts = (headers, *self._contents(address).values(), table)
+        return b"".join(part.ljust(_padded(len(part)), b"\0") for part in parts)
+
+    def _contents(self, address: dict[str, int]) -> dict[str, bytes]:
+        numbers = {"": 1} | {version: at for at, version in enumerate(self._versions[1:], 2)}
+        version_of_each = [0, *(numbers[function.version] for function in self._functions)]
+        contents = {
+            ".dynsym": self._symbols(address.get(".text", 0)),
+            ".gnu.hash": self._hash_table(),
+            ".dynstr": self._strings,
+            ".gnu.version": self._pack(f"{len(version_of_each)}H", *version_of_each),
+            ".gnu.version_d": self._version_definitions(),
+            ".dynamic": self._dynamic(address),
+            ".text": self._code,
+            ".shstrtab": self._section_names,
+        }
+        return {name: contents[name] for name in self._sections}
+
+    def _dynamic(self, address: dict[str, int]) -> bytes:
+        entries = [(tag, self._string_at[text]) for tag, text in self._names]
+        entries += [(dt.DT_GNU_HASH, address[".gnu.hash"]), (dt.DT_STRTAB, address[".dynstr"])]
+        entries += [(dt.DT_SYMTAB, address[".dynsym"]), (dt.DT_STRSZ, len(self._strings))]
+        entries += [(dt.DT_SYMENT, self._symbol_size)]
+        if self._versions:
+            entries += [(dt.DT_VERSYM, address[".gnu.version"]), (dt.DT_VERDEF, address[".gnu.version_d"])]
+            entries += [(_DT_VERDEFNUM, len(self._versions))]
+        return b"".join(self._pack("WW", *entry) for entry in (*entries, (dt.DT_NULL, 0)))
+
+    def _symbols(self, code_address: int) -> bytes:
+        table = bytes(self._symbol_size)
+        for function in self._functions:
+            kind = self._pack("BBH", _GLOBAL_FUNCTION, 0, self._index[".text"])
+            span = self._pack("WW", code_address, len(self._code))
+            table += self._pack("I", self._string_at[function.name])
+            table += kind + span if self._is_64 else span + kind
+        return table
+
+    def _hash_table(self) -> bytes:
+        """One bucket, behind a filter that lets every name through."""
+        chain = [_gnu_hash(function.name) & ~1 for function in self._functions]
+        if not chain:
+            return self._pack("IIIIWI", 1, 1, 1, 0, 0, 0)
+        chain[-1] |= 1
+        return self._pack(f"IIIIWI{len(chain)}I", 1, 1, 1, 0, (1 << self._target.bits) - 1, 1, *chain)
+
+    def _version_definitions(self) -> bytes:
+        table = b""
+        for number, name in enumerate(self._versions, 1):
+            to_next = _VERDEF_SIZE + _VERDAUX_SIZE if number < len(self._versions) else 0
+            table += self._pack("HHHHIII", 1, number == 1, number, 1, _elf_hash(name), _VERDEF_SIZE, to_next)
+            table += self._pack("II", self._string_at[name], 0)
+        return table
+
+    def _segment(
+        self, kind: int, at: int, address: int, size: int, align: int, access: int = model.PF_R | model.PF_W
+    ) -> bytes:
+        if self._is_64:
+            return self._pack("IIWWWWWW", kind, access, at, address, address, size, size, align)
+        return self._pack("IWWWWWIW", kind, at, address, address, size, size, access, align)
+
+    def _pack(self, fields: str, *values: int) -> bytes:
+        order = "><"[self._target.little_endian]
+        return struct.pack(order + fields.replace("W", "IQ"[self._is_64]), *values)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _string_table(texts: Sequence[str]) -> tuple[bytes, dict[str, int]]:
+    encoded = {text: _encoded(text) + b"\0" for text in ("", *texts)}
+    offsets = itertools.accumulate(map(len, encoded.values()), initial=0)
+    return b"".join(encoded.values()), dict(zip(encoded, offsets, strict=False))
+
+
+def _gnu_hash(name: str) -> int:
+    return functools.reduce(lambda value, byte: (value * 33 + byte) & 0xFFFFFFFF, _encoded(name), 5381)
+
+
+def _elf_hash(name: str) -> int:
+    value = 0
+    for byte in _encoded(name):
+        value = (value << 4) + byte
+        value = (value ^ ((value & 0xF0000000) >> 24)) & 0x0FFFFFFF
+    return value
+
+
+def _padded(size: int) -> int:
+    return (size + 7) & ~7
+
+
+# A tiny library that stands in for a symbolic link, which a wheel cannot hold.
+#
+# It has no code. It answers to one name and needs the real library under another, so whichever name a
+# process asks for, one copy is mapped, and `dlsym` on the alias finds the real library's symbols.
+
+
+def alias_library(name: str, real_name: str, search_path: str, target: Target, flags: int = 0) -> bytes:
+    """`flags` are the real library's e_flags, which carry the float ABI on some machines."""
+    names = [(dt.DT_NEEDED, real_name), (dt.DT_SONAME, name), (dt.DT_RPATH, search_path)]
+    return tiny_library(target, flags, names)
+
+
+# A library whose every function returns one error code, to stand in for an absent driver.
+
+
+# The machine code of `return number;`
+_RETURN: Mapping[int, Callable[[int], bytes]] = {
+    # mov eax, number; ret
+    model.EM_X86_64: lambda number: b"\xb8" + struct.pack("<I", number) + b"\xc3",
+    # movz w0, low half; movk w0, high half, lsl 16; ret
+    model.EM_AARCH64: lambda number: struct.pack(
+        "<III", 0x52800000 | (number & 0xFFFF) << 5, 0x72A00000 | (number >> 16) << 5, 0xD65F03C0
+    ),
+}
+
+
+def can_stub(target: Target) -> bool:
+    return target.machine in _RETURN
+
+
+def stub_library(soname: str, functions: Iterable[Function], error_code: int, target: Target) -> bytes:
+    code = _RETURN[target.machine](error_code)
+    return tiny_library(target, 0, [(dt.DT_SONAME, soname)], sorted(set(functions)), code)

@@ -1,0 +1,1 @@
+"""Find Python interpreters, and make virtual environments to build and test in."""

@@ -1,0 +1,139 @@
+"""GPU names as people write them, and which code each GPU can run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
+
+from manywheel.errors import InputError
+from manywheel.findings import error
+from manywheel.gpucode.model import CodeObject, Entry
+
+T = TypeVar("T")
+
+_CUDA_ARCH = re.compile(r"(?:sm_?)?([3-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?")
+_GENERIC = r"gfx[0-9]+(?:-[0-9]+)?-generic"
+_ROCM_ARCH = re.compile(rf"(?:{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9][0-9a-f])(?::[a-z]+[+-])*")
+# A name's length follows from its first digit, so what MIOpen appends, a count of compute units, is left out.
+# An x stands for any digit, as in the folder amd-gfx120x.
+_ARCH_IN_FILE_NAME = re.compile(rf"{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9x][0-9a-fx]")
+# The other generic targets cover the names that start with their digits: gfx10-3-generic covers gfx103x.
+_IRREGULAR_FAMILIES = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9[45].",
+    "gfx11-generic": "gfx11[05][0-3]",
+    "gfx12-generic": "gfx120.",
+}
+_PORTABLE_TARGET = "amdgcnspirv"
+
+
+class Service(IntEnum):
+    """How well some code serves a GPU; greater is better."""
+
+    NONE = 0
+    PTX_ONLY = 1
+    COMPATIBLE = 2
+    NATIVE = 3
+
+    @property
+    def label(self) -> str:
+        return ("not at all", "PTX only", "compatible", "native")[self]
+
+
+class CudaArch(NamedTuple):
+    """One item of an arch list."""
+
+    gpu: int  # 90 for compute capability 9.0
+    variant: str = ""
+    ptx: bool = False
+
+    def __str__(self) -> str:
+        return f"{capability(self.gpu)}{self.variant}{'+PTX' if self.ptx else ''}"
+
+
+def capability(gpu: int) -> str:
+    return f"{gpu // 10}.{gpu % 10}"
+
+
+def parse_cuda_archs(text: str | Iterable[str]) -> tuple[CudaArch, ...]:
+    return _parse_list(text, _cuda_arch, "a compute capability", "8.0, 9.0a, sm_90 or 12.0+PTX")
+
+
+def parse_rocm_archs(text: str | Iterable[str]) -> tuple[str, ...]:
+    return _parse_list(text, _rocm_arch, "an AMD GPU target", "gfx942, gfx90a:xnack- or gfx11-generic")
+
+
+def _parse_list(
+    text: str | Iterable[str], parse: Callable[[str], T | None], what: str, examples: str
+) -> tuple[T, ...]:
+    items = re.findall(r"[^;,\s]+", text if isinstance(text, str) else " ".join(text))
+    parsed = {item: parse(item.lower()) for item in items}
+    if bad := [item for item, arch in parsed.items() if arch is None]:
+        fix = f"write it like {examples}"
+        raise InputError(*(error("bad-gpu-list", f"`{item}` is not {what}", fix=fix) for item in bad))
+    return tuple(dict.fromkeys(arch for arch in parsed.values() if arch is not None))
+
+
+def _cuda_arch(item: str) -> CudaArch | None:
+    found = _CUDA_ARCH.fullmatch(item)
+    return CudaArch(int(found[1] + found[2]), found[3], bool(found[4])) if found else None
+
+
+def _rocm_arch(item: str) -> str | None:
+    return item if _ROCM_ARCH.fullmatch(item) else None
+
+
+def cuda_service(entries: Iterable[Entry], gpu: int) -> Service:
+    """How one container serves a GPU."""
+    return max((entry_service(entry, gpu) for entry in entries), default=Service.NONE)
+
+
+def entry_service(entry: Entry, gpu: int) -> Service:
+    if entry.kind == "other" or entry.arch > gpu or (entry.variant == "a" and entry.arch != gpu):
+        return Service.NONE
+    same_family = entry.arch // 10 == gpu // 10
+    if entry.kind == "ptx":
+        return Service.PTX_ONLY if same_family or not entry.variant else Service.NONE
+    if entry.arch == gpu:
+        return Service.NATIVE
+    return Service.COMPATIBLE if same_family else Service.NONE
+
+
+def rocm_service(entries: Iterable[CodeObject], gpu: str) -> Service:
+    """How one bundle serves a GPU. A feature that either side leaves out matches both of its settings."""
+    processor, *features = gpu.split(":")
+    opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in features}
+    best = Service.NONE
+    for entry in entries:
+        built_for, *built_with = entry.target.split(":")
+        if opposites.isdisjoint(built_with):
+            if built_for == processor:
+                return Service.NATIVE
+            if built_for == _PORTABLE_TARGET or _generic_covers(built_for, processor):
+                best = Service.COMPATIBLE
+    return best
+
+
+def _generic_covers(target: str, processor: str) -> bool:
+    if not re.fullmatch(_GENERIC, target):
+        return False
+    members = _IRREGULAR_FAMILIES.get(target) or target.removesuffix("-generic").replace("-", "") + r"\w+"
+    return re.fullmatch(members, processor) is not None
+
+
+def names_an_arch(file_name: str) -> bool:
+    """Whether a data file is meant for certain AMD GPUs, rather than for all."""
+    return _ARCH_IN_FILE_NAME.search(file_name.lower()) is not None
+
+
+def mentions_arch(file_name: str, gfx: str) -> bool:
+    """Whether a data file is meant for this AMD GPU, by its own name or by its family's."""
+    processor = gfx.partition(":")[0]
+    return any(
+        re.fullmatch("gfx" + named[3:].replace("x", "."), processor)
+        or _generic_covers(named, processor)
+        or _generic_covers(processor, named)
+        for named in _ARCH_IN_FILE_NAME.findall(file_name.lower())
+    )

@@ -1,0 +1,151 @@
+"""How a whole wheel serves each GPU, and whether that keeps its promise.
+
+A wheel's containers need not agree. Some add architectures to the common list, some hold a kernel that
+is only ever launched on one GPU, and nvcc's link step adds one with no kernels for its default GPU.
+Headers cannot tell those from a mistake, so only a GPU that no container serves is an error.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from manywheel.findings import Finding, error, note, warning
+from manywheel.gpucode.architectures import CudaArch, Service, capability, cuda_service, rocm_service
+from manywheel.gpucode.model import DeviceCode
+
+
+@dataclass(frozen=True)
+class Coverage:
+    gpu: str
+    counts: Mapping[Service, int]  # containers, or bundles, by how they serve it
+    files_without: tuple[str, ...]  # those that have code for other GPUs only
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def served(self) -> int:
+        return self.total - self.counts.get(Service.NONE, 0)
+
+    @property
+    def by_all(self) -> Service:
+        """What every container offers at least."""
+        return min(self.counts, default=Service.NONE)
+
+    @property
+    def by_some(self) -> Service:
+        """The best that any container offers."""
+        return max(self.counts, default=Service.NONE)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "gpu": self.gpu,
+            "by_all": self.by_all.name.lower(),
+            "by_some": self.by_some.name.lower(),
+            "containers": {service.name.lower(): self.counts.get(service, 0) for service in Service},
+        }
+
+
+def cuda_coverage(codes: Mapping[str, DeviceCode], gpu: int) -> Coverage:
+    services = {
+        file: [
+            cuda_service(container.entries, gpu)
+            for container in code.containers
+            if any(entry.kind != "other" for entry in container.entries)
+        ]
+        for file, code in codes.items()
+    }
+    return _coverage(capability(gpu), services)
+
+
+def rocm_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
+    services = {
+        file: [rocm_service(bundle.entries, gpu) for bundle in code.bundles if bundle.entries]
+        for file, code in codes.items()
+    }
+    return _coverage(gpu, services)
+
+
+def _coverage(gpu: str, services: Mapping[str, list[Service]]) -> Coverage:
+    counts = Counter(service for in_file in services.values() for service in in_file)
+    without = (file for file, in_file in services.items() if set(in_file) == {Service.NONE})
+    return Coverage(gpu, dict(counts), tuple(without))
+
+
+def coverage_findings(
+    codes: Mapping[str, DeviceCode],
+    declared_cuda: Sequence[CudaArch],
+    declared_rocm: Sequence[str],
+    *,
+    label: str = "",
+) -> list[Finding]:
+    """`label` is the wheel's local version, such as cu130."""
+    findings = unreadable_findings(codes)
+    all_read = not findings
+    cuda = [cuda_coverage(codes, gpu) for gpu in dict.fromkeys(arch.gpu for arch in declared_cuda)]
+    if any(code.containers for code in codes.values()) or not all_read:
+        findings += (finding for coverage in cuda for finding in _judge(coverage, certain=all_read))
+    else:
+        findings += _no_code("CUDA", cuda, label if re.match(r"cu(da)?\d", label) else "")
+
+    if any(code.in_kpack for code in codes.values()):  # which GPUs it serves depends on other wheels
+        return findings
+    rocm = [rocm_coverage(codes, gpu) for gpu in declared_rocm]
+    if any(code.bundles for code in codes.values()) or not all_read:
+        findings += (finding for coverage in rocm for finding in _judge(coverage, certain=all_read))
+    else:
+        findings += _no_code("ROCm", rocm, label if label.startswith("rocm") else "")
+    return findings
+
+
+def unreadable_findings(codes: Mapping[str, DeviceCode]) -> list[Finding]:
+    return [
+        warning(
+            "device-code-unreadable",
+            f"its device code cannot be read, so it is neither checked nor trimmed ({code.unreadable})",
+            file=file,
+            fix="list it with cuobjdump or clang-offload-bundler to see whether it is damaged",
+        )
+        for file, code in codes.items()
+        if code.unreadable
+    ]
+
+
+def _no_code(runtime: str, declared: Sequence[Coverage], label: str) -> Iterator[Finding]:
+    fix = f"check that the build found the {runtime} toolkit and did not fall back to the CPU"
+    if declared:
+        gpus = ", ".join(coverage.gpu for coverage in declared)
+        yield error("no-device-code", f"the wheel promises {gpus}, but holds no {runtime} code", fix=fix)
+    elif label:
+        yield warning(
+            "no-device-code", f"the wheel is labelled {label}, but holds no {runtime} code", fix=fix
+        )
+
+
+def _judge(coverage: Coverage, *, certain: bool) -> Iterator[Finding]:
+    gpu, total = coverage.gpu, coverage.total
+    rebuild = f"add {gpu} to the build's arch list"
+    if not coverage.served:
+        fix = f"{rebuild}, or stop declaring it"
+        if certain:
+            yield error("gpu-not-served", f"{gpu} is declared, but no device code runs on it", fix=fix)
+        else:
+            yield warning("gpu-not-served", f"{gpu} is declared, but no readable code runs on it", fix=fix)
+        return
+    if by_ptx := coverage.counts.get(Service.PTX_ONLY):
+        cause = (
+            f"{gpu} is served only by PTX in {by_ptx} of {total} compiled units, which is slow to load "
+            "and needs a driver as new as the toolkit"
+        )
+        yield warning("gpu-ptx-only", cause, fix=rebuild)
+    fix = f"{rebuild}, unless that code is meant for other GPUs only"
+    for file in coverage.files_without:
+        yield warning("gpu-partly-served", f"none of its device code runs on {gpu}", file=file, fix=fix)
+    if coverage.served < total and not coverage.files_without:
+        report = warning if 2 * coverage.served < total else note
+        cause = f"{gpu} has code in only {coverage.served} of {total} compiled units"
+        yield report("gpu-partly-served", cause, fix=fix)

@@ -1,0 +1,82 @@
+"""Parsers as generators that yield the (offset, size) they need next and are sent those bytes.
+
+So one parser serves both random access and a stream that passes by only once. For the stream's sake,
+no request starts before the one before it, and none is larger than `LARGEST_REQUEST`.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Generator
+from typing import Any, Protocol, TypeVar
+
+from manywheel.gpucode.model import Bundle, Container
+
+T = TypeVar("T")
+Record = TypeVar("Record", Container, Bundle)
+Steps = Generator[tuple[int, int], bytes, T]
+
+LARGEST_REQUEST = 16 << 10
+_SMALLEST_RECORD = 8
+_MOST_ENTRIES = 500_000  # far above any real library; it bounds the memory that a damaged one takes
+
+
+class UnreadableError(Exception):
+    """Says what is wrong; the caller knows which file it is."""
+
+
+class ByteSource(Protocol):
+    size: int
+
+    def read(self, offset: int, size: int) -> bytes: ...
+
+
+def run(steps: Steps[T], source: ByteSource) -> T:
+    try:
+        offset, size = next(steps)
+        while offset + size <= source.size:
+            offset, size = steps.send(source.read(offset, size))
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise UnreadableError("the file ends before it does")
+
+
+def take(offset: int, size: int, end: int) -> Steps[bytes]:
+    if offset + size > end:
+        raise UnreadableError(f"the record at byte {offset} is cut short")
+    return (yield offset, size)
+
+
+def unpack(layout: struct.Struct, offset: int, end: int) -> Steps[tuple[Any, ...]]:
+    return layout.unpack((yield from take(offset, layout.size, end)))
+
+
+def walk(
+    read_record: Callable[[int, int], Steps[tuple[Record, int]]], offset: int, end: int
+) -> Steps[list[Record]]:
+    """A row of records with nothing but zeros between them. `read_record` also says where each ends."""
+    records = []
+    entries = 0
+    while (offset := (yield from _skip_zeros(offset, end))) < end:
+        record, offset = yield from read_record(offset, end)
+        records.append(record)
+        entries += len(record.entries) or 1
+        if entries > _MOST_ENTRIES:
+            raise UnreadableError("it has an impossible number of entries")
+    return records
+
+
+def _skip_zeros(offset: int, end: int) -> Steps[int]:
+    size = _SMALLEST_RECORD  # most records follow at once, so look no further than a header at first
+    while offset < end:
+        chunk = yield offset, min(size, end - offset)
+        if not is_zeros(chunk):
+            return offset + len(chunk) - len(chunk.lstrip(b"\0"))
+        offset += len(chunk)
+        size = min(2 * size, LARGEST_REQUEST)
+    return end
+
+
+def is_zeros(chunk: bytes) -> bool:
+    return chunk == bytes(len(chunk))

@@ -1,0 +1,335 @@
+"""Which CUDA code to drop: the PTX rule and pruning, as a plan that touches nothing.
+
+The driver picks from each container separately, so every decision is made for one container.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO, Literal, NamedTuple
+
+from manywheel.errors import FaultError
+from manywheel.findings import Finding, error, has_errors, warning
+from manywheel.gpucode.architectures import (
+    CudaArch,
+    Service,
+    capability,
+    cuda_service,
+    entry_service,
+    parse_cuda_archs,
+)
+from manywheel.gpucode.coverage import unreadable_findings
+from manywheel.gpucode.fatbin import CONTAINER_HEADER, SIGNATURE, read_container
+from manywheel.gpucode.model import Container, DeviceCode, Entry
+from manywheel.gpucode.parser_steps import ByteSource, UnreadableError, run
+from manywheel.gpucode.read import read_device_code
+
+PtxMode = Literal["auto", "keep", "strip"]
+
+
+@dataclass(frozen=True)
+class FileTrim:
+    file: str
+    containers: tuple[Container, ...]  # all that it holds now
+    drops: tuple[frozenset[int], ...]  # for each container, the positions of the entries to drop
+    ptx_bytes: int
+    pruned_bytes: int
+    lost_gpus: tuple[str, ...]  # those that could run one of its containers, and no longer can
+
+    def to_json(self) -> dict[str, object]:
+        dropped = Counter(
+            container.entries[index].name
+            for container, drops in zip(self.containers, self.drops, strict=True)
+            for index in sorted(drops)
+        )
+        return {
+            "file": self.file,
+            "dropped_entries": dict(dropped),
+            "ptx_bytes": self.ptx_bytes,
+            "pruned_bytes": self.pruned_bytes,
+            "lost_gpus": list(self.lost_gpus),
+        }
+
+
+@dataclass(frozen=True)
+class TrimPlan:
+    files: Mapping[str, FileTrim]  # only those that change; none if a finding is an error
+    findings: tuple[Finding, ...]
+
+    @property
+    def ptx_bytes(self) -> int:
+        return sum(trim.ptx_bytes for trim in self.files.values())
+
+    @property
+    def pruned_bytes(self) -> int:
+        return sum(trim.pruned_bytes for trim in self.files.values())
+
+    @property
+    def lost_gpus(self) -> tuple[str, ...]:
+        return tuple(sorted({gpu for trim in self.files.values() for gpu in trim.lost_gpus}, key=float))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "files": [trim.to_json() for trim in self.files.values()],
+            "ptx_bytes": self.ptx_bytes,
+            "pruned_bytes": self.pruned_bytes,
+            "lost_gpus": list(self.lost_gpus),
+        }
+
+
+class _Audience(NamedTuple):
+    listed: frozenset[int]
+    promised: frozenset[int]
+    everyone: frozenset[int]
+
+    @classmethod
+    def of(cls, declared: Sequence[CudaArch], known_gpus: Iterable[str], *, prune: bool) -> _Audience:
+        known = {arch.gpu for arch in parse_cuda_archs(known_gpus)}
+        families = [arch.gpu for arch in declared if arch.variant == "f"]
+        listed = frozenset(arch.gpu for arch in declared).union(
+            gpu for gpu in known for first in families if gpu >= first and gpu // 10 == first // 10
+        )
+        with_ptx = [arch.gpu for arch in declared if arch.ptx]
+        if declared and not with_ptx:
+            return cls(listed, listed, listed | known)
+        # Pruning gives up older GPUs on purpose, so there +PTX promises only the newer ones.
+        oldest = min(with_ptx, default=0) if prune else 0
+        return cls(listed, listed | {gpu for gpu in known if gpu >= oldest}, listed | known)
+
+
+class _Decision(NamedTuple):
+    pruned: frozenset[int]
+    stripped: frozenset[int]
+    ptx_kept_for: frozenset[int]
+    has_only_ptx: bool
+    lost: frozenset[int]
+
+
+def release_arch_list(declared: Sequence[CudaArch], known_gpus: Iterable[str]) -> tuple[CudaArch, ...]:
+    """The list to build a release with: `+PTX` stays only where a promised GPU needs it."""
+    cubins = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in declared]
+    ptx = {arch: Entry("ptx", arch.gpu, arch.variant, 0) for arch in declared if arch.ptx}
+    needed = _needed_ptx([*cubins, *ptx.values()], _Audience.of(declared, known_gpus, prune=False).promised)
+    return tuple(dict.fromkeys(arch._replace(ptx=ptx.get(arch) in needed) for arch in declared))
+
+
+def plan_trim(
+    codes: Mapping[str, DeviceCode],
+    *,
+    ptx: PtxMode,
+    is_release: bool,
+    declared: Sequence[CudaArch],
+    known_gpus: Iterable[str],
+    prune: bool,
+    newer_gpus: Iterable[str] = (),
+) -> TrimPlan:
+    """`codes` should hold the project's own binaries only, never a vendor's.
+
+    `newer_gpus` came after the toolkit. They are never promised unasked, but their loss is reported.
+    """
+    if prune and not declared:
+        cause = "pruning needs to know which GPUs to keep, and none is declared"
+        return TrimPlan({}, (error("prune-without-archs", cause, fix='add --cuda-arch, as in "8.0;9.0"'),))
+    mode: PtxMode = "keep" if ptx == "auto" and not is_release else ptx
+    if mode == "keep" and not prune:
+        return TrimPlan({}, ())
+    audience = _Audience.of(declared, known_gpus, prune=prune)
+    audience = audience._replace(
+        everyone=audience.everyone | {arch.gpu for arch in parse_cuda_archs(newer_gpus)}
+    )
+    files = {}
+    findings = unreadable_findings(codes)
+    for file, code in codes.items():
+        decisions = [_decide(container.entries, mode, prune, audience) for container in code.containers]
+        findings += _findings(file, decisions, mode, audience)
+        if any(decision.pruned or decision.stripped for decision in decisions):
+            files[file] = _file_trim(file, code.containers, decisions)
+    if has_errors(findings):
+        return TrimPlan({}, tuple(finding for finding in findings if finding.severity == "error"))
+    return TrimPlan(files, tuple(findings))
+
+
+def _decide(entries: Sequence[Entry], mode: PtxMode, prune: bool, audience: _Audience) -> _Decision:
+    code = {index: entry for index, entry in enumerate(entries) if entry.kind != "other"}
+    pruned = _unusable(code, audience.listed) if prune else frozenset()
+    left = {index: entry for index, entry in code.items() if index not in pruned}
+    has_only_ptx = {entry.kind for entry in left.values()} == {"ptx"}
+    needed = _needed_ptx(left.values(), audience.promised) if mode == "auto" else {}
+    stripped = frozenset(
+        index for index, entry in left.items() if entry.kind == "ptx" and entry not in needed
+    )
+    if mode == "keep" or len(stripped) == len(left):
+        stripped = frozenset()
+    kept = [entry for index, entry in left.items() if index not in stripped]
+    lost = (gpu for gpu in audience.everyone if cuda_service(entries, gpu) and not cuda_service(kept, gpu))
+    return _Decision(pruned, stripped, frozenset().union(*needed.values()), has_only_ptx, frozenset(lost))
+
+
+def _unusable(code: Mapping[int, Entry], gpus: Collection[int]) -> frozenset[int]:
+    unusable = {index for index, entry in code.items() if not any(entry_service(entry, gpu) for gpu in gpus)}
+    if code and len(unusable) == len(code):
+        # The library still registers this container when it loads, so its smallest cubin stays.
+        unusable.remove(min(code, key=lambda index: (code[index].kind != "cubin", code[index].size)))
+    return frozenset(unusable)
+
+
+def _needed_ptx(entries: Collection[Entry], promised: Iterable[int]) -> dict[Entry, set[int]]:
+    """For each GPU that has no cubin, the newest PTX that it can run, which is what the driver compiles."""
+    needed: dict[Entry, set[int]] = {}
+    for gpu in promised:
+        if cuda_service(entries, gpu) == Service.PTX_ONLY:
+            usable = [entry for entry in entries if entry_service(entry, gpu)]
+            newest = max(entry.arch for entry in usable)
+            for entry in usable:
+                if entry.arch == newest:
+                    needed.setdefault(entry, set()).add(gpu)
+    return needed
+
+
+def _file_trim(file: str, containers: tuple[Container, ...], decisions: Sequence[_Decision]) -> FileTrim:
+    pairs = list(zip(containers, decisions, strict=True))
+    return FileTrim(
+        file,
+        containers,
+        drops=tuple(decision.pruned | decision.stripped for decision in decisions),
+        ptx_bytes=sum(
+            container.entries[at].size for container, decision in pairs for at in decision.stripped
+        ),
+        pruned_bytes=sum(
+            container.entries[at].size for container, decision in pairs for at in decision.pruned
+        ),
+        lost_gpus=tuple(map(capability, sorted({gpu for decision in decisions for gpu in decision.lost}))),
+    )
+
+
+def _findings(
+    file: str, decisions: Sequence[_Decision], mode: PtxMode, audience: _Audience
+) -> Iterator[Finding]:
+    lost = {gpu for decision in decisions for gpu in decision.lost}
+    kept_for = {gpu for decision in decisions for gpu in decision.ptx_kept_for}
+    only_ptx = sum(decision.has_only_ptx for decision in decisions)
+    nothing_else = f"{only_ptx} of its {len(decisions)} compiled units have nothing but PTX"
+    if mode == "strip" and only_ptx:
+        cause = f"{nothing_else}, so stripping would leave their kernels with no code"
+        yield error("ptx-is-only-code", cause, file=file, fix="build cubins as well, or use --ptx auto")
+    if listed := lost & audience.listed:
+        cause = f"stripping PTX would take away the only code for the declared {_named(listed)}"
+        fix = f"add {_named(listed)} to the build's arch list, or use --ptx auto"
+        yield error("ptx-needed", cause, file=file, fix=fix)
+    if kept_for:
+        cause = f"PTX stays in this release, because it is the only code for {_named(kept_for)}"
+        fix = "build for those GPUs too, or declare a list without them and without +PTX"
+        yield warning("ptx-kept", cause, file=file, fix=fix)
+    elif mode == "auto" and only_ptx:
+        cause = f"PTX stays in this release, because {nothing_else}"
+        yield warning("ptx-kept", cause, file=file, fix="build cubins as well")
+    if lost:
+        cause = f"after trimming, code that ran on {_named(lost)} no longer does"
+        yield warning("gpus-lost", cause, file=file, fix="to keep serving a GPU, declare it with --cuda-arch")
+
+
+def _named(gpus: Iterable[int]) -> str:
+    return ", ".join(map(capability, sorted(gpus)))
+
+
+# Carrying out a trim, and confirming it.
+#
+# Host code points at each container, so containers stay where they are: kept entries move up, and the
+# rest becomes zeros, which compress to nothing.
+
+
+_WINDOW = 1 << 20
+
+
+def apply_trim(path: str | os.PathLike[str], trim: FileTrim) -> bytes:
+    """Edits the file that was planned for, so it must come before any edit that could move a section.
+
+    Returns a digest of the entries that stay in the edited containers, for `verify_trim`.
+    """
+    edits = [
+        (container, drops) for container, drops in zip(trim.containers, trim.drops, strict=True) if drops
+    ]
+    digest = hashlib.sha256()
+    with open(path, "r+b") as stream:
+        file = _File(stream)
+        if not all(_holds(file, container) for container, _ in edits):
+            raise _failure(trim, "its device code is not what the trim was planned for")
+        for container, drops in edits:
+            for kept in _compact(file, container, drops):
+                digest.update(kept)
+    return digest.digest()
+
+
+def verify_trim(
+    source: ByteSource, sections: Mapping[str, tuple[int, int]], trim: FileTrim, digest: bytes
+) -> None:
+    """Raises unless exactly the planned entries remain, byte for byte. Sections may have moved since."""
+    code = read_device_code(source, sections)
+    if code is None or code.unreadable:
+        raise _failure(trim, "its device code cannot be read back after the trim")
+    if [container.entries for container in code.containers] != list(_planned_entries(trim)):
+        raise _failure(trim, "after the trim, it does not hold the entries that were planned")
+    found = hashlib.sha256()
+    for container, drops in zip(code.containers, trim.drops, strict=True):
+        if drops:
+            start = container.offset + CONTAINER_HEADER.size
+            for offset, size in _windows(start, sum(entry.size for entry in container.entries)):
+                found.update(source.read(offset, size))
+    if found.digest() != digest:
+        raise _failure(trim, "the trim changed device code that was to stay")
+
+
+class _File:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.size = stream.seek(0, os.SEEK_END)
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._stream.seek(offset)
+        return self._stream.read(size)
+
+    def write(self, offset: int, content: bytes) -> None:
+        self._stream.seek(offset)
+        self._stream.write(content)
+
+
+def _holds(file: _File, container: Container) -> bool:
+    try:
+        return run(read_container(container.offset, file.size), file)[0] == container
+    except UnreadableError:
+        return False
+
+
+def _compact(file: _File, container: Container, drops: frozenset[int]) -> Iterator[bytes]:
+    """Yields the kept bytes as they were before they moved."""
+    start = read_at = write_at = container.offset + CONTAINER_HEADER.size
+    for index, entry in enumerate(container.entries):
+        if index not in drops:
+            for offset, size in _windows(read_at, entry.size):
+                yield (kept := file.read(offset, size))
+                if write_at != offset:
+                    file.write(write_at, kept)
+                write_at += size
+        read_at += entry.size
+    for offset, size in _windows(write_at, read_at - write_at):
+        file.write(offset, bytes(size))
+    file.write(container.offset, CONTAINER_HEADER.pack(SIGNATURE, write_at - start))
+
+
+def _planned_entries(trim: FileTrim) -> Iterator[tuple[Entry, ...]]:
+    for container, drops in zip(trim.containers, trim.drops, strict=True):
+        yield tuple(entry for index, entry in enumerate(container.entries) if index not in drops)
+
+
+def _windows(start: int, size: int) -> Iterator[tuple[int, int]]:
+    for offset in range(start, start + size, _WINDOW):
+        yield offset, min(_WINDOW, start + size - offset)
+
+
+def _failure(trim: FileTrim, cause: str) -> FaultError:
+    fix = "repair with --ptx keep and without --prune-archs, and report this"
+    return FaultError.of("device-trim-failed", cause, file=trim.file, fix=fix)

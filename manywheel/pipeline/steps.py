@@ -1,0 +1,81 @@
+"""Work that takes more than one job. Each yields a report as soon as it has one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manywheel.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from manywheel.builder.options import BuildOptions, BuildReport
+    from manywheel.config import Config
+    from manywheel.matrix import Build
+    from manywheel.options.preflight import PreflightOptions
+    from manywheel.options.repair import RepairOptions
+    from manywheel.preflight.report import PreflightReport
+    from manywheel.repair.report import RepairReport
+
+
+@dataclass(frozen=True)
+class RepairResult:
+    repair: RepairReport
+    preflight: PreflightReport | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return self.preflight.exit_code if self.preflight else self.repair.exit_code
+
+    def to_json(self) -> dict[str, object]:
+        tested = self.preflight and self.preflight.to_json()
+        return {**self.repair.to_json(), "exit_code": self.exit_code, "preflight": tested}
+
+
+def build(config: Config, build: Build, options: BuildOptions, *, progress: Progress = SILENT) -> BuildReport:
+    """The wheel gets the run's version and the variant's label, whatever the backend called it."""
+    from manywheel.builder.job import build_wheel
+    from manywheel.repair.relabel import relabel
+    from manywheel.wheel.filename import WheelName
+
+    report = build_wheel(config, build, options, progress)
+    version = options.stamp.version or WheelName.parse(report.wheel.name).version.partition("+")[0]
+    labelled = f"{version}+{build.lane.variant}"
+    wheel = relabel(report.wheel, options.outdir, labelled, options.stamp.build_tag, progress)
+    report.wheel.unlink()
+    return replace(report, wheel=wheel)
+
+
+def repair(
+    wheels: Sequence[Path],
+    options: RepairOptions,
+    *,
+    preflight: PreflightOptions | None = None,
+    progress: Progress = SILENT,
+) -> Iterator[RepairResult]:
+    from manywheel.repair.job import repair_wheels
+
+    repaired = repair_wheels(wheels, options, progress)
+    if preflight is None or options.dry_run:
+        yield from map(RepairResult, repaired)
+        return
+    from manywheel.preflight.job import preflight_wheel
+
+    reports = list(repaired)  # all of them first, since one may require another
+    outputs = [report.output for report in reports if report.output]
+    # What was left to the user's machine on purpose is not borrowed.
+    allowing = replace(preflight, allow=(*preflight.allow, *options.exclude))
+    for report in reports:
+        tested = preflight_wheel(report.output, allowing, progress, outputs) if report.output else None
+        yield RepairResult(report, tested)
+
+
+def preflight(
+    wheels: Sequence[Path | str], options: PreflightOptions, *, progress: Progress = SILENT
+) -> Iterator[PreflightReport]:
+    """With `installed` or `from_index`, a requirement such as "torch" may stand for a wheel."""
+    from manywheel.preflight.job import preflight_wheel
+
+    files = [Path(wheel) for wheel in wheels]  # they may meet each other's requirements
+    return (preflight_wheel(wheel, options, progress, files) for wheel in dict.fromkeys(wheels))

@@ -1,0 +1,195 @@
+"""Running `check` on what is about to be published, each wheel against its own build's promises."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from manywheel.check.job import check_wheels
+from manywheel.check.rules.metadata import Siblings
+from manywheel.errors import InputError
+from manywheel.findings import Finding, error
+from manywheel.matrix import Build, Matrix
+from manywheel.options.check import CheckOptions
+from manywheel.progress import Progress
+from manywheel.release.index.intake import Wheel, as_variant
+from manywheel.release.index.layout import METADATA_SUFFIX, RELEASE, Candidate, Place
+from manywheel.release.index.manifest import File, Manifest
+from manywheel.release.index.stores.base import Store
+from manywheel.release.index.summary import architecture_of
+from manywheel.wheel.filename import WheelName
+from manywheel.wheel.metadata import Headers
+from manywheel.wheel.scan import Identity
+
+_OptionsFor = Callable[[Wheel], CheckOptions]
+
+
+def check_findings(
+    wheels: Sequence[Wheel], options_for: _OptionsFor, progress: Progress
+) -> Iterator[Finding]:
+    for wheel in wheels:
+        (report,) = check_wheels([wheel.path], options_for(wheel), progress)
+        yield from _errors(wheel, report.findings)
+
+
+def disagreements(
+    new: Sequence[Wheel], options_for: _OptionsFor, store: Store, manifests: Mapping[Place, Manifest]
+) -> Iterator[Finding]:
+    """Each wheel is held to a published one of its candidate and variant, or else to the first of these."""
+    groups: dict[object, list[Wheel]] = {}
+    for wheel in new:
+        groups.setdefault((wheel.place, wheel.file.release), []).append(wheel)
+    for wheels in groups.values():
+        siblings = Siblings()
+        model = _published_sibling(store, manifests[wheels[0].place], wheels[0]) or wheels[0].identity
+        list(siblings.compare(model))
+        for wheel in wheels:
+            # Siblings keeps build tags apart, and a build that joins a release has none.
+            identity = replace(wheel.identity, name=replace(wheel.identity.name, build=model.name.build))
+            ignored = options_for(wheel).ignore
+            yield from _errors(wheel, (f for f in siblings.compare(identity) if f.code not in ignored))
+
+
+def _published_sibling(store: Store, manifest: Manifest, wheel: Wheel) -> Identity | None:
+    """As far as its metadata file tells. One that is lost is passed over, so that a rerun can restore it."""
+    for file in manifest.joined_by(wheel.file.candidate):
+        key = manifest.place.folder + file.name + METADATA_SUFFIX
+        if file.version == wheel.file.version and store.sha256(key) == file.metadata_sha256:
+            with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
+                store.download(key, copy := Path(scratch, "METADATA"))
+                metadata = Headers.parse(copy.read_bytes())
+            return replace(wheel.identity, name=WheelName.parse(file.name), metadata=metadata)
+    return None
+
+
+def _errors(wheel: Wheel, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Warnings were for whoever built the wheel."""
+    for finding in findings:
+        if finding.severity == "error":
+            yield replace(finding, file=": ".join(filter(None, (wheel.file.name, finding.file))))
+
+
+# Holding wheels to the builds that the matrix promised.
+
+
+class Expected:
+    """With no matrix nothing is expected, and so nothing is missing or unwanted."""
+
+    def __init__(self, matrix: Matrix | None, only: Sequence[str] = ()) -> None:
+        self.project = canonicalize_name(matrix.project) if matrix else ""
+        self.builds = matrix.builds if matrix else ()
+        self.wanted = _matching(self.builds, only) if only else self.builds
+
+    def builds_of(self, variant: str, file: File) -> list[Build]:
+        in_variant = [build for build in self.builds if build.lane.variant == variant]
+        return [build for build in in_variant if build.accepts(as_variant(file.name, variant))]
+
+    def delivered(self, variant: str, files: Iterable[File]) -> set[str]:
+        return {build.name for file in files for build in self.builds_of(variant, file)}
+
+    def missing(self, candidate: Candidate, delivered: set[str]) -> list[Finding]:
+        names = [build.name for build in self.wanted if build.name not in delivered]
+        cause = (
+            f"{candidate} has no wheel for {len(names)} of its {len(self.wanted)} builds:\n{', '.join(names)}"
+        )
+        fix = "publish them too; --only GLOB holds this call to fewer builds"
+        return [error("incomplete", cause, fix=fix)] if names else []
+
+    def unwanted(self, wheels: Iterable[Wheel]) -> Iterator[Finding]:
+        wanted = {build.name for build in self.wanted}
+        for wheel in wheels if self.builds else ():
+            names = self.delivered(wheel.place.variant, [wheel.file])
+            if wheel.place.project != self.project:
+                cause, fix = f"is not a wheel of {self.project}", "leave it out, or pass its own --config"
+            elif not names:
+                cause, fix = "is the wheel of no build in the matrix", "compare with `manywheel matrix`"
+            elif not names & wanted:
+                cause, fix = f"is the wheel of {min(names)}, which --only leaves out", "leave it out too"
+            else:
+                continue
+            yield error("not-promised", cause, file=wheel.file.name, fix=fix)
+
+    def places(self, channel: str, *, wanted_only: bool) -> set[Place]:
+        builds = self.wanted if wanted_only else self.builds
+        return {Place(channel, build.lane.variant, self.project) for build in builds}
+
+
+def _matching(builds: Sequence[Build], globs: Sequence[str]) -> tuple[Build, ...]:
+    if not builds:
+        raise InputError.of("usage", "--only chooses among the builds of a matrix, and there is no config")
+    if idle := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in builds)]:
+        fix = f"`manywheel matrix` lists the names, such as {builds[0].name}"
+        raise InputError(*(error("pattern-unmatched", f"--only {g} matches no build", fix=fix) for g in idle))
+    return tuple(build for build in builds if any(fnmatchcase(build.name, glob) for glob in globs))
+
+
+# A new name must not change what installers get from a wheel that is published.
+
+
+def rivalries(manifest: Manifest, new: File) -> Iterator[Finding]:
+    """With the published wheels that offer the same version to the same machines."""
+    version, tags = new.version, set(WheelName.parse(new.name).tags)
+    for old in manifest.of_version(new.candidate.version):
+        if old.version != version or tags.isdisjoint(WheelName.parse(old.name).tags):
+            continue
+        if old.candidate == new.candidate:
+            cause = f"installers cannot tell it from {old.name}, and a published file is never replaced"
+            yield error("name-taken", cause, file=new.name, fix="build it under a new version or build tag")
+        elif manifest.place.channel == RELEASE and not gives_way(old, new.candidate):
+            yield already_released(old.candidate, new.candidate, new.name)
+
+
+def gives_way(released: File, successor: Candidate) -> bool:
+    """Yanking is not enough: for a pinned version, uv takes the highest build tag even if it is yanked."""
+    return released.yanked is not None and released.candidate.rank < successor.rank
+
+
+def already_released(released: Candidate, wanted: Candidate, file: str = "") -> Finding:
+    cause = f"{released.version} is already released from the candidate {released}, not from {wanted}"
+    fix = "make a patch release, or yank that one and release a higher build tag"
+    return error("already-released", cause, file=file, fix=fix)
+
+
+# Whether a candidate holds all that a release of it should.
+
+
+def gaps(
+    manifests: Sequence[Manifest], candidate: Candidate, expected: Expected, allow_fewer: bool
+) -> list[Finding]:
+    """By the matrix that it was published with; else by today's; else by the candidate before it."""
+    promises = [m.promises[str(candidate)] for m in manifests if str(candidate) in m.promises]
+    files = {m.place.variant: m.of_candidate(candidate) for m in manifests}
+    present = {f"{variant}/{file.name}" for variant in files for file in files[variant]}
+    lacking = {name for promise in promises for name in promise.files} - present
+    fix = "publish them, or make a new candidate"
+    if promised := {name for promise in promises for name in promise.builds}:
+        lacking |= promised - {name for promise in promises for name in promise.delivered}
+    elif expected.builds:
+        delivered = {name for variant in files for name in expected.delivered(variant, files[variant])}
+        lacking |= {build.name for build in expected.builds} - delivered
+    elif not allow_fewer and (dropped := _dropped_since_previous(manifests, candidate)):
+        lacking |= dropped
+        fix += "; if those that only the previous candidate has were dropped on purpose, pass --allow-fewer"
+    cause = "\n".join([f"the newest candidate, {candidate}, has no wheel for:", *sorted(lacking)])
+    return [error("incomplete", cause, fix=fix)] if lacking else []
+
+
+def _dropped_since_previous(manifests: Sequence[Manifest], candidate: Candidate) -> set[str]:
+    everything = {file.candidate for manifest in manifests for file in manifest.files.values()}
+    earlier = [other for other in everything if other.version == candidate.version and other != candidate]
+    if not earlier:
+        return set()
+    return _served(manifests, max(earlier, key=lambda other: other.rank)) - _served(manifests, candidate)
+
+
+def _served(manifests: Sequence[Manifest], candidate: Candidate) -> set[str]:
+    names = [(m.place.variant, WheelName.parse(f.name)) for m in manifests for f in m.of_candidate(candidate)]
+    return {
+        f"{name.pythons[0]}-{name.abis[0]} on {architecture_of(name.platforms[0])} in {variant}"
+        for variant, name in names
+    }

@@ -1,0 +1,156 @@
+"""Carrying out one binary's edit: by a few writes of our own where that is safe, else with patchelf."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from manywheel import process
+from manywheel.elf.edit import Changes, plan_writes
+from manywheel.elf.image import ByteSource, FileSource
+from manywheel.elf.model import ElfFile
+from manywheel.elf.tables import Write
+from manywheel.errors import FaultError
+from manywheel.gpucode.trim import apply_trim, verify_trim
+from manywheel.repair.plan import BinaryEdit
+from manywheel.repair.verify_edit import Snapshot, confirm, confirm_patch
+from manywheel.wheel.zip.splice import Patched
+
+
+def uses_patchelf_alone(patcher: str) -> bool:
+    return patcher in ("patchelf", "lief-patchelf") or bool(os.environ.get("MANYWHEEL_PATCHELF"))
+
+
+def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> tuple[Patched, ElfFile] | None:
+    """The result and its facts, confirmed as for `edit_binary`. None if the edit needs a file."""
+    writes = None if edit.strip or edit.trim else _native_writes(source, edit)
+    if writes is None:
+        return None
+    patched = Patched(source, writes)
+    return patched, confirm_patch(source, patched, edit, member)
+
+
+def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool) -> ElfFile:
+    """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
+    kept_code = apply_trim(path, edit.trim) if edit.trim else b""
+    with FileSource(path) as source:
+        before = Snapshot.of(source, member)
+    # Stripping comes first: strip does not understand the layout that patchelf leaves.
+    if edit.strip:
+        process.run(
+            [_strip_program(before.elf), "--strip-all", path], file=member, fix="repair without --strip"
+        )
+    naming = replace(edit, strip=False, trim=None)
+    if naming and (patchelf_alone or not _patch_file(path, member, naming)):
+        with _keeping_the_trailer_last(path, before.elf.trailer_size):
+            _run_patchelf(path, member, edit, before.elf)
+    with FileSource(path) as source:
+        after = Snapshot.of(source, member)
+        confirm(before, after, edit, member)
+        if edit.trim:
+            verify_trim(source, after.elf.section_spans, edit.trim, kept_code)
+    return after.elf
+
+
+def _native_writes(source: ByteSource, edit: BinaryEdit) -> list[Write] | None:
+    rpath = None if edit.rpath is None else ":".join(edit.rpath)
+    changes = Changes(edit.soname, edit.replace_needed, edit.remove_needed, rpath, edit.clear_execstack)
+    return plan_writes(source, changes)
+
+
+def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
+    with FileSource(path) as source:
+        result = patch_binary(source, member, edit)
+    if result:
+        with path.open("r+b") as file:
+            for change in result[0].difference.changes:
+                file.seek(change.offset)
+                file.write(change.new)
+    return bool(result)
+
+
+@contextlib.contextmanager
+def _keeping_the_trailer_last(path: Path, size: int) -> Iterator[None]:
+    """patchelf appends its tables, and a program looks for its own data from the end of its file."""
+    old_size = path.stat().st_size
+    with tempfile.TemporaryFile(dir=path.parent) as trailer:
+        with path.open("rb") as file:
+            file.seek(old_size - size)
+            shutil.copyfileobj(file, trailer)
+        yield
+        if path.stat().st_size != old_size:
+            trailer.seek(0)
+            with path.open("ab") as file:
+                shutil.copyfileobj(trailer, file)
+
+
+def _run_patchelf(path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> None:
+    for library in edit.remove_needed:
+        if library in elf.version_needs:  # patchelf would leave the versions, and ld.so aborts on that
+            cause = f"needs symbol versions from {library}, so its link to that library cannot be removed"
+            raise FaultError.of("bad-edit", cause, file=member, fix=f"link it without {library}")
+    if edit.rpath and elf.rpath is not None and elf.runpath is not None:
+        # Asked to set the path of a file that has both tags, patchelf would leave the stale one in.
+        process.run([_patchelf_program(), "--remove-rpath", path], file=member)
+    arguments = _patchelf_arguments(edit, elf)
+    process.run([_patchelf_program(), *arguments, path], file=member)
+
+
+def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
+    arguments = ["--set-soname", edit.soname] if edit.soname else []
+    for old, new in edit.replace_needed.items():
+        arguments += ["--replace-needed", old, new]
+    for name in edit.remove_needed:
+        arguments += ["--remove-needed", name]
+    if edit.rpath is not None:
+        arguments += (
+            ["--force-rpath", "--set-rpath", ":".join(edit.rpath)] if edit.rpath else ["--remove-rpath"]
+        )
+    if edit.clear_execstack:
+        arguments.append("--clear-execstack")
+    if any(argument.startswith("@") for argument in arguments):  # patchelf would read it as a file of text
+        raise FaultError.of("tool-failed", "patchelf cannot handle a library name that starts with '@'")
+    # New segments must suit the largest pages that the file was linked for, whatever this machine's are.
+    page_size = min(max(0x1000, *(load.alignment for load in elf.loads)), 0x10000)
+    return ["--page-size", str(page_size), *arguments]
+
+
+def _patchelf_program() -> str:
+    return os.environ.get("MANYWHEEL_PATCHELF") or _packaged_patchelf()
+
+
+@functools.cache
+def _packaged_patchelf() -> str:
+    """Never the one on PATH: releases before 0.19 corrupt some libraries."""
+    from importlib import metadata  # slow to import, and only edits need it
+
+    for distribution in metadata.distributions(name="patchelf"):
+        # pip install --target records the place that the program had before it was moved.
+        recorded = [file for file in distribution.files or () if file.name == "patchelf"]
+        for file in [*map(str, recorded), "bin/patchelf"]:
+            if os.path.isfile(path := str(distribution.locate_file(file))):
+                return path
+    raise FaultError.of(
+        "tool-failed", "the patchelf package is not installed", fix="pip install 'patchelf>=0.19'"
+    )
+
+
+def _strip_program(elf: ElfFile) -> str:
+    cross = {"ppc64le": "powerpc64le-linux-gnu", "armv7l": "arm-linux-gnueabihf"}.get(
+        elf.architecture, f"{elf.architecture}-linux-gnu"
+    )
+    candidates = [f"{cross}-strip", "llvm-strip", "strip"]
+    if elf.architecture == platform.machine():
+        candidates.reverse()
+    if found := next(filter(None, map(shutil.which, candidates)), None):
+        return found
+    raise FaultError.of(
+        "tool-failed", f"--strip needs one of {', '.join(candidates)}", fix="install binutils"
+    )

@@ -1,0 +1,303 @@
+"""Trusting no edit: a binary after its edit must differ from before in the planned way alone."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from manywheel.elf import dynamic as dt
+from manywheel.elf import model
+from manywheel.elf.edit import NAME_TAGS
+from manywheel.elf.image import ByteSource, DamagedElfError, Image, string_at
+from manywheel.elf.model import SHF_ALLOC, SHT_PROGBITS, ElfFile, Section, Segment
+from manywheel.elf.read import Symbols, read_elf
+from manywheel.errors import FaultError
+from manywheel.repair.plan import BinaryEdit
+from manywheel.wheel.zip.deflate import zlib
+from manywheel.wheel.zip.splice import Patched, merged, windows
+
+_FIX = "no wheel was written; please report this, with the file, and try another --patcher"
+
+# An editor may move these tables, but has no reason to change them. By section type: RELA, HASH, REL, the
+# three arrays of initialisers and finalisers, RELR and GNU_HASH.
+_SAME_ANYWHERE = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    elf: ElfFile
+    contents: dict[tuple[str, int | None], int]  # each section's CRC, by its name and any fixed address
+
+    @classmethod
+    def of(cls, source: ByteSource, member: str) -> Snapshot:
+        with blaming_the_edit(member):
+            elf, image = read_back(source, "fingerprint")
+            contents: dict[tuple[str, int | None], int] = {}
+            for section in elf.sections:
+                is_table = section.kind in _SAME_ANYWHERE and section.flags & SHF_ALLOC and section.size
+                if is_table or stays_put(section):
+                    crc = crc_of(source, start_of(image, section), section.size)
+                    contents[section.name, None if is_table else section.address] = crc
+            return cls(elf, contents)
+
+
+def read_back(source: ByteSource, symbols: Symbols) -> tuple[ElfFile, Image]:
+    elf = read_elf(source, symbols=symbols)
+    if elf is None:
+        raise DamagedElfError("it is no longer an ELF file")
+    image = Image(source)
+    image.segments = elf.segments
+    return elf, image
+
+
+@contextlib.contextmanager
+def blaming_the_edit(member: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedElfError as damage:
+        raise FaultError.of("bad-edit", f"the edit damaged it: {damage}", file=member, fix=_FIX) from None
+
+
+def stays_put(section: Section) -> bool:
+    is_content = section.kind == SHT_PROGBITS and section.flags & SHF_ALLOC and section.size
+    return bool(is_content) and section.name != ".interp"
+
+
+def start_of(image: Image, section: Section) -> int:
+    """Found through the program headers, as the loader will."""
+    start = image.offset_of(section.address, f"section {section.name}")
+    if start + section.size > image.source.size:
+        raise DamagedElfError(f"the file ends before its section {section.name} does")
+    return start
+
+
+def crc_of(source: ByteSource, start: int, size: int) -> int:
+    crc = 0
+    for window in windows(source, start, start + size):
+        crc = zlib.crc32(window, crc)
+    return crc
+
+
+def confirm(before: Snapshot, after: Snapshot, edit: BinaryEdit, member: str) -> None:
+    problems = list(surprises(before.elf, after.elf, edit))
+    if changed := [
+        name for (name, address), was in before.contents.items() if after.contents.get((name, address)) != was
+    ]:
+        problems.append(f"the contents of {', '.join(changed)} changed")
+    refuse(problems, member)
+
+
+def refuse(problems: list[str], member: str) -> None:
+    if problems:
+        raise FaultError.of("bad-edit", "the edit went wrong: " + "; ".join(problems), file=member, fix=_FIX)
+
+
+def surprises(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator[str]:
+    paths = (old.rpath, old.runpath) if edit.rpath is None else (edit.rpath or None, None)
+    versions = {
+        edit.replace_needed.get(library, library): names for library, names in old.version_needs.items()
+    }
+    for what, expected, found in (
+        ("list of needed libraries", edit.needed_after(old), new.needed),
+        ("soname", edit.soname or old.soname, new.soname),
+        ("RPATH and RUNPATH", paths, (new.rpath, new.runpath)),
+        ("list of needed versions", versions, dict(new.version_needs)),
+        ("interpreter", old.interpreter, new.interpreter),
+        ("executable stack", old.has_executable_stack and not edit.clear_execstack, new.has_executable_stack),
+        ("stripped state", old.is_stripped or edit.strip, new.is_stripped),
+    ):
+        if expected != found:
+            yield f"its {what} should be {expected!r}, but is {found!r}"
+    if old.symbol_fingerprint != new.symbol_fingerprint:
+        yield "its symbols changed"
+    if len(new.misaligned_loads) > len(old.misaligned_loads):
+        yield "a segment's offset and address no longer agree"
+    if min(load.alignment for load in new.loads) < min(0x10000, *(load.alignment for load in old.loads)):
+        yield "a segment is aligned to smaller pages than before"
+
+
+# Reading back the program headers after an edit of our own. The loader goes by these alone.
+
+
+_PT_PHDR, _PT_GNU_PROPERTY = 6, 0x6474E553
+_FOLLOW_A_SECTION = (model.PT_INTERP, model.PT_NOTE, _PT_GNU_PROPERTY)
+_SMALLEST_PAGE = 0x1000
+
+
+def segment_surprises(old: ElfFile, new: ElfFile, moves: Mapping[int, int]) -> Iterator[str]:
+    """`moves` gives each loaded section's new address by its old one."""
+    was, now = ([s for s in elf.segments if s.kind != model.PT_LOAD] for elf in (old, new))
+    others_agree = len(was) == len(now) and all(
+        _is_as_planned(before, after, new, moves) for before, after in zip(was, now, strict=True)
+    )
+    if not others_agree or not _loads_agree(old, new):
+        yield "its program headers changed"
+    for before, after in zip(old.sections, new.sections, strict=False):
+        if before != after and not _load_holding(new, after.address, after.size):
+            yield f"a part of {after.name} is not loaded"
+
+
+def _is_as_planned(was: Segment, now: Segment, new: ElfFile, moves: Mapping[int, int]) -> bool:
+    if was.kind == model.PT_GNU_STACK:  # whether it is executable is checked with the other facts
+        return now._replace(flags=now.flags | model.PF_X) == was._replace(flags=was.flags | model.PF_X)
+    if was.kind == _PT_PHDR and now != was:
+        size = len(new.segments) * (56 if new.target.bits == 64 else 32)
+        return now == was._replace(file_size=size, memory_size=size)
+    address = moves.get(was.address, was.address)
+    if was.kind in _FOLLOW_A_SECTION:
+        return now == was._replace(address=address, offset=was.offset + address - was.address)
+    if was.kind == model.PT_DYNAMIC and address != was.address:
+        load = _load_holding(new, address, now.file_size)
+        if not load or not load.flags & model.PF_W:  # ld.so writes to it
+            return False
+        offset, size = load.offset + address - load.address, now.file_size
+        return now == was._replace(address=address, offset=offset, file_size=size, memory_size=size)
+    return now == was
+
+
+def _loads_agree(old: ElfFile, new: ElfFile) -> bool:
+    """One without zeros at its end may grow, or one may follow the rest on pages of its own."""
+    if len(new.loads) < len(old.loads):
+        return False
+    top = max(load.address + load.memory_size for load in old.loads)
+    for was, now in zip(old.loads, new.loads, strict=False):
+        may_grow = was.address + was.file_size == top
+        size = max(was.file_size, now.file_size)
+        if now != (was._replace(file_size=size, memory_size=size) if may_grow else was):
+            return False
+    page = max(_SMALLEST_PAGE, *(load.alignment for load in old.loads))
+    return all(
+        load.address // page * page >= top and load.flags & (model.PF_R | model.PF_X) == model.PF_R
+        for load in new.loads[len(old.loads) :]
+    )
+
+
+def _load_holding(elf: ElfFile, address: int, size: int) -> Segment | None:
+    return next((s for s in elf.loads if s.address <= address <= s.address + s.file_size - size), None)
+
+
+# Reading back an edit of our own. Bytes that stay put, and that no change touches, need not be read.
+#
+# That holds for the wheel too, since `verify.verify_member` proves that it differs by these changes alone.
+
+
+_SHT_VERNEED = 0x6FFFFFFE
+_ABOUT_NAMES = (dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH, dt.DT_STRSZ)
+_POINT_TO_TABLES = (
+    dt.DT_STRTAB, dt.DT_SYMTAB, dt.DT_HASH, dt.DT_GNU_HASH, dt.DT_VERSYM, dt.DT_VERDEF, dt.DT_VERNEED,
+)  # fmt: skip
+_CHUNK = 4096
+
+
+def confirm_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, member: str) -> ElfFile:
+    """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
+    with blaming_the_edit(member):
+        (old, old_image), (new, image) = read_back(original, "none"), read_back(patched, "none")
+        problems = list(surprises(old, new, edit))
+        if (old.build_id, old.isa_level) != (new.build_id, new.isa_level):
+            problems.append("its notes changed")
+        pairs = list(zip(old.sections, new.sections, strict=False))
+        loaded = [(was, now) for was, now in pairs if was.flags & model.SHF_ALLOC and was.size]
+        problems += [
+            f"the contents of {was.name} changed"
+            for was, now in loaded
+            if was.kind != model.SHT_NOBITS and not _is_intact(old_image, was, image, now, patched)
+        ]
+        problems += [
+            f"the contents of {was.name} changed"
+            for was, now in pairs
+            if not was.flags & model.SHF_ALLOC and not _is_left_alone(was, now, patched)
+        ]
+        if _header(old_image) != _header(image):
+            problems.append("its file header changed")
+        moves = {was.address: now.address for was, now in loaded}
+        problems += segment_surprises(old, new, moves)
+        old_entries, entries = _entries(old_image), _entries(image)
+        if len(old.sections) != len(new.sections) or _settings(old_entries, moves) != _settings(entries, {}):
+            problems.append("its sections or its other dynamic entries changed")
+        strings = _strings(old_image, dict(old_entries)), _strings(image, dict(entries))
+        if old.version_definitions != new.version_definitions or any(_renamed(old, old_image, *strings)):
+            problems.append("its symbols changed")
+        others = [at for tag, at in old_entries if tag in NAME_TAGS and tag not in _ABOUT_NAMES]
+        if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
+            problems.append("the name of a filter or audit library changed")
+    refuse(problems, member)
+    return new
+
+
+def _is_intact(old_image: Image, was: Section, image: Image, now: Section, patched: Patched) -> bool:
+    """A table may move, but not code or data."""
+    old_start, start = start_of(old_image, was), start_of(image, now)
+    if start - now.offset != old_start - was.offset or (stays_put(was) and was.address != now.address):
+        return False
+    if was.kind in (model.SHT_STRTAB, model.SHT_DYNAMIC):  # compared by what they say
+        return True
+    if was.kind == _SHT_VERNEED:
+        return _without_libraries(old_image, old_start, was.size) == _without_libraries(
+            image, start, now.size
+        )
+    is_untouched = start == old_start and not patched.difference.touches(start, was.size)
+    return was.size == now.size and (
+        is_untouched or crc_of(old_image.source, old_start, was.size) == crc_of(patched, start, now.size)
+    )
+
+
+def _is_left_alone(was: Section, now: Section, patched: Patched) -> bool:
+    has_bytes = was.size and was.kind not in (0, model.SHT_NOBITS)
+    return was == now and not (has_bytes and patched.difference.touches(was.offset, was.size))
+
+
+def _header(image: Image) -> tuple[object, ...]:
+    """All but the count of program headers."""
+    *start, _, section_size, section_count, names = image.table("16sHHIWWWIHHHHHH", 0, 1, "header")[0]
+    return (*start, section_size, section_count, names)
+
+
+def _without_libraries(image: Image, start: int, size: int) -> bytearray:
+    """The table of needed versions, with zeros where a record points to its library's name."""
+    table = bytearray(image.read(start, size, "version table"))
+    record = image.layout("HHIII")
+    at = 0
+    while at + record.size <= size:
+        version, count, _, first, step = record.unpack_from(table, at)
+        record.pack_into(table, at, version, count, 0, first, step)
+        at += step or size
+    return table
+
+
+def _entries(image: Image) -> list[tuple[int, int]]:
+    segment = next(segment for segment in image.segments if segment.kind == model.PT_DYNAMIC)
+    at = image.offset_of(segment.address, "dynamic section")
+    rows = image.table("WW", at, segment.file_size // image.layout("WW").size, "dynamic section")
+    return list(itertools.takewhile(lambda row: row[0] != dt.DT_NULL, rows))
+
+
+def _settings(entries: list[tuple[int, int]], moves: dict[int, int]) -> list[tuple[int, int]]:
+    """The entries that are not about names, as they should be after the tables have moved."""
+    return [
+        (tag, moves.get(value, value) if tag in _POINT_TO_TABLES else value)
+        for tag, value in entries
+        if tag not in _ABOUT_NAMES
+    ]
+
+
+def _strings(image: Image, tags: dict[int, int]) -> bytes:
+    return image.read(image.offset_of(tags[dt.DT_STRTAB], "string table"), tags[dt.DT_STRSZ], "string table")
+
+
+def _renamed(old: ElfFile, old_image: Image, old_strings: bytes, strings: bytes) -> Iterator[bool]:
+    """The symbol table is intact, so only the names that reach into a changed chunk are compared."""
+    chunks = ((at, min(at + _CHUNK, len(old_strings))) for at in range(0, len(old_strings), _CHUNK))
+    changed = merged((at, end) for at, end in chunks if old_strings[at:end] != strings[at:end])
+    for table in old.sections:
+        if changed and table.kind == model.SHT_DYNSYM:
+            names = sorted(
+                dt.name_column(old_image, old_image.read(table.offset, table.size, "symbol table"))
+            )
+            for at, end in changed:
+                first = old_strings.rfind(0, 0, at) + 1
+                for name in names[bisect.bisect_left(names, first) : bisect.bisect_left(names, end)]:
+                    yield string_at(old_strings, name) != string_at(strings, name)

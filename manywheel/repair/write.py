@@ -1,0 +1,208 @@
+"""Writing a plan out. The wheel gets its name only after it has been read back."""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import itertools
+import os
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import BinaryIO
+
+from manywheel.elf.model import ElfFile
+from manywheel.errors import FaultError, InputError
+from manywheel.options.repair import RepairOptions
+from manywheel.progress import Progress
+from manywheel.repair.packing import LARGE, Preparer, Ready
+from manywheel.repair.plan import Plan, PlannedFile
+from manywheel.repair.verify import verify_closure, verify_directory, verify_member
+from manywheel.text import parse_size, size_text
+from manywheel.threads import Workers
+from manywheel.wheel.metadata import format_record
+from manywheel.wheel.scan import WheelFile
+from manywheel.wheel.zip.directory import STORED, Member, dos_timestamp
+from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberReader, ZipReader
+from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packer, ZipWriter, draft_in
+
+_BUDGET = 64 << 20  # of memory, for the members ahead of the writer and behind it
+_LEAST_CHARGE = 256 << 10
+_Named = tuple[str, PlannedFile]
+
+
+def assemble(
+    reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress, draft: BinaryIO
+) -> tuple[Sequence[int], dict[str, ElfFile]]:
+    """Returns the writer's fingerprints and the edited binaries' facts, once all is verified."""
+    level = options.zip_compression_level
+    with (
+        Packer(DEFAULT_LEVEL if level in (None, -1) else level or 0, threads) as packer,
+        Workers(threads) as workers,
+    ):
+        assembly = _Assembly(reader, options, Preparer(reader, packer, options), workers, progress, draft)
+        return assembly.run(plan)
+
+
+class _Assembly:
+    def __init__(
+        self,
+        reader: ZipReader,
+        options: RepairOptions,
+        preparer: Preparer,
+        workers: Workers,
+        progress: Progress,
+        draft: BinaryIO,
+    ) -> None:
+        self._reader = reader
+        self._preparer = preparer
+        self._workers = workers
+        self._progress = progress
+        self._writer = ZipWriter(draft)
+        self._read_back = MemberReader(draft.fileno())
+        self._may_copy = options.zip_compression_level is None
+        epoch = options.source_date_epoch
+        self._fixed_time = None if epoch is None else dos_timestamp(epoch)
+        # New files take the time of the build, never of the repair.
+        self._build_time = next(m.timestamp for m in reader.members if m.name.endswith(".dist-info/WHEEL"))
+
+        self._waiting: deque[_Named] = deque()
+        self._preparing: deque[tuple[Future[Ready | None], int]] = deque()  # each with its charge
+        self._verifying: dict[str, tuple[Future[bytes], int]] = {}
+        self._charged = 0
+        self._changed_size = 1
+        self._hashes: dict[str, bytes] = {}
+        self._sizes: dict[str, int] = {}
+        self._edited: dict[str, ElfFile] = {}
+
+    def run(self, plan: Plan) -> tuple[Sequence[int], dict[str, ElfFile]]:
+        groups = [
+            (kind, list(files)) for kind, files in itertools.groupby(plan.files.items(), self._is_copied)
+        ]
+        self._waiting.extend(item for is_copied, files in groups if not is_copied for item in files)
+        self._changed_size += sum(file.size for _, file in self._waiting)
+        self._progress.stage("writing and verifying", sum(file.size for file in plan.files.values()))
+        for is_copied, files in groups:
+            self._prepare_ahead()
+            if is_copied:
+                self._copy(files)
+            else:
+                for name, file in files:
+                    self._write(name, file)
+        self._collect(list(self._verifying))
+
+        name = f"{plan.dist_info}/RECORD"
+        record = PlannedFile(format_record(map(self._row, plan.files.items()), name))
+        self._waiting.append((name, record))
+        self._write(name, record)
+        self._writer.finish()
+        self._collect([name])
+        return self._writer.fingerprints, self._edited
+
+    def _row(self, item: _Named) -> tuple[str, bytes, int]:
+        name, file = item
+        if name in self._hashes:
+            return name, self._hashes[name], self._sizes[name]
+        assert isinstance(file.source, WheelFile)
+        return name, file.source.sha256, file.source.member.size
+
+    def _is_copied(self, item: _Named) -> bool:
+        _, file = item
+        if not self._may_copy or not isinstance(file.source, WheelFile) or file.edit:
+            return False
+        return file.source.member.method != STORED or not file.size
+
+    def _copy(self, files: list[_Named]) -> None:
+        members = [file.source.member for _, file in files if isinstance(file.source, WheelFile)]
+        stored = self._reader.compressed_each(members)
+        for (name, file), (member, content) in zip(files, stored, strict=True):
+            compressed = self._reader.compressed(member) if content is None else (content,)
+            self._writer.copy(
+                name, member, compressed, file.permissions, self._fixed_time or member.timestamp
+            )
+        self._progress.advance(sum(member.size for member in members))
+
+    def _prepare_ahead(self) -> None:
+        self._collect([name for name, (future, _) in self._verifying.items() if future.done()])
+        while self._waiting:
+            name, file = self._waiting[0]
+            charge = min(_LEAST_CHARGE + file.size, LARGE)
+            if self._charged + charge <= _BUDGET and not (self._preparing and self._workers.count == 1):
+                self._preparing.append((self._workers.submit(self._preparer.early, name, file), charge))
+                self._charged += charge
+                self._waiting.popleft()
+            elif self._preparing:
+                return
+            else:
+                self._collect([next(iter(self._verifying))])
+
+    def _write(self, name: str, file: PlannedFile) -> None:
+        self._prepare_ahead()
+        future, charge = self._preparing.popleft()
+        own_time = file.source.member.timestamp if isinstance(file.source, WheelFile) else self._build_time
+        early = future.result()
+        with contextlib.nullcontext(early) if early else self._preparer.in_turn(name, file) as ready:
+            member = self._writer.add(name, ready.packed, file.permissions, self._fixed_time or own_time)
+        self._sizes[name] = member.size
+        if ready.elf:
+            self._edited[name] = ready.elf
+        plain = self._workers.paced(self._counted(member), member.size / self._changed_size)
+        verified = self._workers.submit(verify_member, plain, name, ready.sha256(), ready.difference)
+        held = ready.difference.held_bytes if ready.difference else 0
+        self._verifying[name] = verified, held + min(_LEAST_CHARGE + member.size, 4 * PLAIN_WINDOW)
+        self._charged += self._verifying[name][1] - charge
+
+    def _counted(self, member: Member) -> Iterator[bytes]:
+        for window in self._read_back.stream(member):
+            self._progress.advance(len(window))
+            yield window
+
+    def _collect(self, names: Iterable[str]) -> None:
+        for name in names:
+            future, charge = self._verifying.pop(name)
+            self._hashes[name] = future.result()
+            self._charged -= charge
+
+
+class WheelBuilder:
+    def __init__(
+        self, reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress
+    ) -> None:
+        self._reader = reader
+        self._plan = plan
+        self._options = options
+        self._threads = threads
+        self._progress = progress
+
+    def write(self, inputs: Collection[Path]) -> Path:
+        """`inputs` are never replaced: an output of the same name must be the same bytes."""
+        folder = self._options.wheel_dir
+        folder.mkdir(parents=True, exist_ok=True)
+        with draft_in(folder) as (draft, stream):
+            fingerprints, edited = assemble(
+                self._reader, self._plan, self._options, self._threads, self._progress, stream
+            )
+            stream.close()  # NFS may report a full disk only now
+            verify_closure(self._plan, edited)
+            self._check_budget(draft.stat().st_size)
+            verify_directory(draft, fingerprints)
+            if self._reader.has_changed():
+                raise FaultError.of(
+                    "input-changed", "changed while it was being repaired", fix="run the repair again"
+                )
+            return self._publish(draft, folder / str(self._plan.name), inputs)
+
+    def _check_budget(self, size: int) -> None:
+        budget = parse_size(self._options.max_size or "")
+        if budget is not None and size > budget:
+            cause = f"would be {size_text(size)}, which is over the budget of {size_text(budget)}"
+            raise FaultError.of("over-budget", cause, fix="try --strip, --prune-archs or --runtime link")
+
+    def _publish(self, draft: Path, output: Path, inputs: Collection[Path]) -> Path:
+        if not (output.exists() and any(path.exists() and output.samefile(path) for path in inputs)):
+            os.replace(draft, output)
+        elif not filecmp.cmp(draft, output, shallow=False):
+            cause = f"the result would replace the input {output}"
+            raise InputError.of("would-replace-input", cause, fix="choose another folder with -w")
+        return output

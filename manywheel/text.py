@@ -1,0 +1,52 @@
+"""Byte counts as people write and read them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_PREFIXES = "kMGT"
+
+
+def parse_size(text: str) -> int | None:
+    """850MB is decimal, as indexes count; 850MiB is binary."""
+    match = re.fullmatch(r"\s*(\d{1,30}(?:\.\d+)?)\s*(?:([kMGT])(i?))?B?\s*", text, re.IGNORECASE)
+    if not match:
+        return None
+    power = _PREFIXES.lower().index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def size_text(byte_count: int) -> str:
+    for power, prefix in reversed(list(enumerate(_PREFIXES, start=1))):
+        if byte_count >= 1000**power:
+            return f"{byte_count / 1000**power:.1f} {prefix}B"
+    return f"{byte_count} bytes"
+
+
+# Keeping the credentials in URLs out of reports, which end up in public logs.
+
+
+# A password may hold a slash or an @. Bounded, so that no output makes the search slow.
+_USER = re.compile(r"(?<=://)(?:[^\s/:]{0,2000}:(?!\d+/)[^\s?]{0,4000}|[^\s/]{0,4000})@")
+_WORD = re.compile(r"\S+")
+_CLOSING = "'\"`)>.,:;"
+
+
+def masked(text: str) -> str:
+    return _WORD.sub(_without_query, _USER.sub("****@", text))
+
+
+def _without_query(word: re.Match[str]) -> str:
+    """Installers also print the path of a URL on its own."""
+    path, _, rest = word[0].partition("?")
+    query = rest.rstrip(_CLOSING)
+    return f"{path}?****{rest[len(query) :]}" if query and "/" in path else word[0]
+
+
+# Lists of names, kept short enough for a finding.
+
+
+def first_few(names: Iterable[str], shown: int = 3) -> str:
+    names = list(names)
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

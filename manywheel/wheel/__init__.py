@@ -1,0 +1,1 @@
+"""Read and write the wheel format: file names, metadata and the ZIP archive."""

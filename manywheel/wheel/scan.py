@@ -1,0 +1,281 @@
+"""A wheel as immutable facts, gathered in one pass that also checks every CRC and hash."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from manywheel.elf.image import MAGIC, ByteSource, BytesSource, DamagedElfError
+from manywheel.elf.model import ElfFile
+from manywheel.elf.read import Symbols, read_elf
+from manywheel.errors import InputError
+from manywheel.gpucode.model import DeviceCode
+from manywheel.gpucode.read import read_device_code
+from manywheel.gpucode.stream import Sniffer
+from manywheel.limits import LimitError
+from manywheel.progress import SILENT, Progress
+from manywheel.threads import Workers
+from manywheel.wheel.filename import WheelName
+from manywheel.wheel.metadata import Headers, encode_digest, record_rows
+from manywheel.wheel.zip.deflate import Checkpoint
+from manywheel.wheel.zip.directory import Member
+from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberView, ZipReader, thinned
+
+UNLISTED_IN_RECORD = ("RECORD", "RECORD.jws", "RECORD.p7s")
+_LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
+_MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
+_MOST_BRACKETS = 100
+_LONGEST_LINK = 4096
+_TINY = 8 << 10  # inflating this much takes as long as handling a member does
+_SMALL_MEMBERS_IN_A_JOB = 50
+_LARGE_TABLES_FROM = 16 << 20
+_KEPT_BY_ONE, _KEPT_BY_ALL = 8 << 20, 16 << 20  # of each end of a member, by one thread and by all
+_MOST_CHECKPOINTS = 400  # in a wheel; each takes 32 KiB
+
+
+class WheelFile(NamedTuple):
+    member: Member
+    sha256: bytes
+    elf: ElfFile | None = None
+    damage: str = ""  # why something that starts like an ELF file could not be read as one
+    link_target: str | None = None
+    device_code: DeviceCode | None = None
+    checkpoints: tuple[Checkpoint, ...] = ()  # of a large binary, so that an edit need not inflate all of it
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a wheel says about itself."""
+
+    name: WheelName
+    dist_info: str
+    metadata: Headers
+    wheel: Headers
+
+
+@dataclass(frozen=True)
+class Inventory:
+    identity: Identity
+    files: Mapping[str, WheelFile]
+    record_faults: tuple[tuple[str, str], ...]  # member and cause
+
+
+class Damage(NamedTuple):
+    cause: str
+    matters: bool  # it is named or marked like something that gets loaded, not like test data
+
+
+def damage_of(name: str, file: WheelFile) -> Damage | None:
+    if not file.damage and (file.elf or not name.endswith(".so") or not _MODULE_NAME.fullmatch(name)):
+        return None
+    matters = _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or ".data/scripts/" in name
+    return Damage(f"is a damaged ELF file: {file.damage or 'it does not start like one'}", bool(matters))
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    if text.count("(") > _MOST_BRACKETS:  # older releases of packaging recurse on them, also to print
+        return None
+    try:
+        return Requirement(text)
+    except (InvalidRequirement, SyntaxError):  # and let this one through from a marker's strings
+        return None
+
+
+def requirements(metadata: Headers) -> list[Requirement]:
+    """Those that parse."""
+    return [parsed for text in metadata.values("Requires-Dist") if (parsed := parse_requirement(text))]
+
+
+def read_identity(reader: ZipReader) -> Identity:
+    name = WheelName.parse(reader.path.name)
+    members = {member.name: member for member in reader.members if ".dist-info/" in member.name}
+    folders = sorted({top for path in members if (top := path.partition("/")[0]).endswith(".dist-info")})
+    if len(folders) != 1:
+        found = (
+            f"{len(folders)} .dist-info folders ({', '.join(folders)})" if folders else "no .dist-info folder"
+        )
+        raise InputError.of("not-a-wheel", f"has {found}; a wheel has exactly one")
+
+    def headers(file: str, *required: str) -> Headers:
+        path = f"{folders[0]}/{file}"
+        if path not in members:
+            raise InputError.of("not-a-wheel", "is missing", file=path)
+        parsed = Headers.parse(reader.read(members[path]))
+        if missing := [key for key in required if not parsed.first(key)]:
+            raise InputError.of("not-a-wheel", f"has no {' and no '.join(missing)} field", file=path)
+        return parsed
+
+    identity = Identity(
+        name, folders[0], headers("METADATA", "Name", "Version"), headers("WHEEL", "Wheel-Version")
+    )
+    if (version := identity.wheel.first("Wheel-Version")).partition(".")[0] != "1":
+        raise InputError.of("not-a-wheel", f"is in wheel format {version}; only 1.x is known")
+    if canonicalize_name(project := identity.metadata.first("Name")) != canonicalize_name(name.distribution):
+        cause = f"the file name says {name.distribution}, but METADATA says {project}"
+        raise InputError.of("bad-file-name", cause, fix="give the file its original name back")
+    if not canonicalize_name(folders[0]).startswith(f"{canonicalize_name(project)}-"):
+        raise InputError.of("not-a-wheel", f"is not named after the project, {project}", file=folders[0])
+    return identity
+
+
+def take_inventory(
+    reader: ZipReader, threads: int, progress: Progress = SILENT, *, symbols: Symbols = "imports"
+) -> Inventory:
+    identity = read_identity(reader)
+    progress.stage("reading", sum(member.size for member in reader.members))
+    files = scan_members(reader, reader.members, threads, progress, symbols=symbols)
+    return Inventory(identity, files, tuple(_record_faults(reader, identity.dist_info, files)))
+
+
+def scan_members(
+    reader: ZipReader,
+    members: Sequence[Member],
+    threads: int,
+    progress: Progress,
+    *,
+    symbols: Symbols = "imports",
+) -> dict[str, WheelFile]:
+    with Workers(threads) as workers:
+        scanner = _Scanner(reader, members, workers, progress, symbols)
+        batches = workers.run_all(scanner.scan, _batches(members))
+    scanned = {file.member.name: file for batch in batches for file in batch}
+    return {member.name: scanned[member.name] for member in members}
+
+
+def _batches(members: Sequence[Member]) -> list[list[Member]]:
+    """Longest first, so that the longest job is not the last to start.
+
+    Tiny members cost Python's time and little else, so they share one job: more would fight for the GIL.
+    """
+    in_order = sorted(members, key=lambda member: member.offset)
+    small = [member for member in in_order if _TINY < member.size <= PLAIN_WINDOW]
+    batches = [[member] for member in in_order if member.size > PLAIN_WINDOW]
+    batches += [
+        small[at : at + _SMALL_MEMBERS_IN_A_JOB] for at in range(0, len(small), _SMALL_MEMBERS_IN_A_JOB)
+    ]
+    batches.append([member for member in in_order if member.size <= _TINY])
+    return sorted(filter(None, batches), key=_cost, reverse=True)
+
+
+def _cost(members: Sequence[Member]) -> int:
+    return sum(member.size for member in members) + len(members) * _TINY
+
+
+class _Scanner:
+    def __init__(
+        self,
+        reader: ZipReader,
+        members: Sequence[Member],
+        workers: Workers,
+        progress: Progress,
+        symbols: Symbols,
+    ) -> None:
+        self._reader = reader
+        self._workers = workers
+        self._progress = progress
+        self._symbols = symbols
+        self._total_cost = _cost(members)
+        self._tables_lock = threading.Lock()
+
+    def scan(self, batch: list[Member]) -> list[WheelFile]:
+        if batch[0].size > PLAIN_WINDOW:
+            return [self._scan_large(batch[0])]
+        contents = self._workers.until_closed(self._reader.read_each(batch))
+        files = list(map(self._scan_small, batch, contents))
+        self._progress.advance(sum(member.size for member in batch))
+        return files
+
+    def _scan_small(self, member: Member, content: bytes) -> WheelFile:
+        file = WheelFile(member, hashlib.sha256(content).digest())
+        if member.is_symlink and member.size <= _LONGEST_LINK:
+            return file._replace(link_target=content.decode(errors="replace"))
+        return self._with_facts(file, BytesSource(content), None) if content.startswith(MAGIC) else file
+
+    def _scan_large(self, member: Member) -> WheelFile:
+        view = MemberView(self._reader, member, min(_KEPT_BY_ONE, _KEPT_BY_ALL // self._workers.count))
+        digest = hashlib.sha256()
+        sniffer = None
+        offset = 0
+        for window in self._workers.paced(view.stream(), member.size / self._total_cost):
+            if not offset and window.startswith(MAGIC):
+                sniffer = Sniffer()
+            if sniffer:
+                sniffer.feed(offset, window)
+            offset += len(window)
+            digest.update(window)
+            self._progress.advance(len(window))
+        file = WheelFile(member, digest.digest())
+        if not sniffer:
+            return file
+        file = file._replace(checkpoints=thinned(view.checkpoints, self._total_cost // _MOST_CHECKPOINTS))
+        if member.size < _LARGE_TABLES_FROM:
+            return self._with_facts(file, view, sniffer)
+        with self._tables_lock:  # they take tens of megabytes to read, and the GIL anyway
+            return self._with_facts(file, view, sniffer)
+
+    def _with_facts(self, file: WheelFile, source: ByteSource, sniffer: Sniffer | None) -> WheelFile:
+        try:
+            elf = read_elf(source, symbols=self._symbols)
+        except DamagedElfError as damage:
+            return file._replace(damage=str(damage))
+        except LimitError as problem:
+            raise problem.about(file.member.name) from None
+        code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
+        return file._replace(elf=elf, device_code=code)
+
+
+def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:
+    return read_device_code(source, elf.section_spans)
+
+
+def _record_faults(
+    reader: ZipReader, dist_info: str, files: Mapping[str, WheelFile]
+) -> Iterator[tuple[str, str]]:
+    record = f"{dist_info}/RECORD"
+    if record not in files:
+        yield record, "is missing"
+        return
+    exempt = {f"{dist_info}/{name}" for name in UNLISTED_IN_RECORD}
+    unlisted = "is not listed in RECORD"
+    causes = {name: unlisted for name in files if name not in exempt}
+    absent = {}
+    try:
+        for name, digest, size in record_rows(reader.read(files[record].member)):
+            if name not in files:
+                absent[name] = "is listed in RECORD, but is not a file in the wheel"
+            elif name in exempt:
+                continue
+            elif causes[name] == unlisted or digest.startswith("sha256="):
+                causes[name] = _mismatch(reader, files[name], digest, size)
+            else:  # another kind of hash would inflate the member again for each row
+                causes[name] = "is listed in RECORD more than once"
+    except ValueError as problem:
+        yield record, f"cannot be read: {problem}"
+        return
+    yield from absent.items()
+    yield from ((name, cause) for name, cause in causes.items() if cause)
+
+
+def _mismatch(reader: ZipReader, file: WheelFile, listed_hash: str, listed_size: str) -> str:
+    algorithm, _, expected = listed_hash.partition("=")
+    if algorithm == "sha256":
+        actual = file.sha256
+    elif algorithm in ("sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"):
+        digest = hashlib.new(algorithm)
+        for window in reader.stream(file.member):
+            digest.update(window)
+        actual = digest.digest()
+    else:
+        return "has no hash in RECORD that is SHA-256 or stronger"
+    if expected.lower() == actual.hex():
+        return "has its hash in RECORD in hexadecimal, but the format is URL-safe base64"
+    if encode_digest(actual) != expected:
+        return "does not match its hash in RECORD"
+    return "" if listed_size in ("", str(file.member.size)) else "does not match its size in RECORD"

@@ -1,0 +1,229 @@
+"""Writing a ZIP from members that are already compressed."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+import struct
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from manywheel.threads import Workers
+from manywheel.wheel.zip.deflate import HISTORY, RAW_DEFLATE, zlib
+from manywheel.wheel.zip.directory import (
+    CENTRAL_HEADER,
+    CENTRAL_MAGIC,
+    DEFLATED,
+    END,
+    END64,
+    END64_LOCATOR,
+    END64_LOCATOR_MAGIC,
+    END64_MAGIC,
+    END_MAGIC,
+    LOCAL_HEADER,
+    LOCAL_MAGIC,
+    MAX_16,
+    MAX_32,
+    STORED,
+    UTF8_FLAG,
+    ZIP64_EXTRA,
+    Member,
+)
+
+_MADE_ON_UNIX = 3 << 8
+_PLAIN_VERSION = 20
+_ZIP64_VERSION = 45
+_WIDE_FROM = 3 << 30  # a header is laid out before its data is compressed, which can make the data longer
+
+
+class Packed(NamedTuple):
+    """A member that may still be compressed as it is written."""
+
+    method: int
+    size: int
+    compressed: Iterable[bytes]
+    crc: Callable[[], int]  # known once `compressed` has run to its end
+
+
+class ZipWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._offset = 0
+        self._directory = bytearray()
+        self.fingerprints = array("q")  # of each Member: a list of them is large, in a wheel of 100,000
+
+    def copy(
+        self, name: str, like: Member, compressed: Iterable[bytes], permissions: int, timestamp: int
+    ) -> None:
+        """`like` gives the method, the CRC and the sizes."""
+        mode = stat.S_IFREG | permissions
+        member = Member(
+            name, like.method, like.crc, like.size, like.compressed_size, mode, timestamp, self._offset
+        )
+        local, central = _headers(member)
+        self._write(local)
+        for window in compressed:
+            self._write(window)
+        self._directory += central
+        self.fingerprints.append(hash(member))
+
+    def add(self, name: str, packed: Packed, permissions: int, timestamp: int) -> Member:
+        """The member can be read from the file once this returns."""
+        mode = stat.S_IFREG | permissions
+        member = Member(name, packed.method, 0, packed.size, 0, mode, timestamp, self._offset)
+        self._write(_headers(member)[0])
+        start = self._offset
+        for window in packed.compressed:
+            self._write(window)
+        member = member._replace(crc=packed.crc(), compressed_size=self._offset - start)
+        local, central = _headers(member)
+        self._file.flush()
+        os.pwrite(self._file.fileno(), local, member.offset)
+        self._directory += central
+        self.fingerprints.append(hash(member))
+        return member
+
+    def finish(self) -> None:
+        start, count = self._offset, len(self.fingerprints)
+        self._write(self._directory)
+        end = self._offset
+        size = end - start
+        if count >= MAX_16 or max(start, size) >= MAX_32:
+            versions = (_MADE_ON_UNIX | _ZIP64_VERSION, _ZIP64_VERSION)
+            self._write(END64.pack(END64_MAGIC, END64.size - 12, *versions, 0, 0, count, count, size, start))
+            self._write(END64_LOCATOR.pack(END64_LOCATOR_MAGIC, 0, end, 1))
+        count = min(count, MAX_16)
+        self._write(END.pack(END_MAGIC, 0, 0, count, count, min(size, MAX_32), min(start, MAX_32), 0))
+        self._file.flush()
+
+    def _write(self, data: bytes | bytearray) -> None:
+        self._file.write(data)
+        self._offset += len(data)
+
+
+def _headers(member: Member) -> tuple[bytes, bytes]:
+    """The local and the central one."""
+    name, method, crc, size, compressed_size, mode, timestamp, offset, _ = member
+    raw_name = name.encode()
+    flags = 0 if raw_name.isascii() else UTF8_FLAG
+    version, local_extra, central_extra = _PLAIN_VERSION, b"", b""
+    is_wide = size >= _WIDE_FROM or compressed_size >= MAX_32
+    if is_wide or offset >= MAX_32:
+        # Both sizes widen together, and alike in both headers: strict readers compare them.
+        sizes = [size, compressed_size] if is_wide else []
+        version, local_extra = _ZIP64_VERSION, _zip64_extra(sizes)
+        central_extra = _zip64_extra([*sizes, offset] if offset >= MAX_32 else sizes)
+        offset = min(offset, MAX_32)
+        if is_wide:
+            size = compressed_size = MAX_32
+    shared = (version, flags, method, timestamp, crc, compressed_size, size, len(raw_name))
+    local = LOCAL_HEADER.pack(LOCAL_MAGIC, *shared, len(local_extra))
+    place = (len(central_extra), 0, 0, 0, mode << 16, offset)
+    central = CENTRAL_HEADER.pack(CENTRAL_MAGIC, _MADE_ON_UNIX | version, *shared, *place)
+    return local + raw_name + local_extra, central + raw_name + central_extra
+
+
+def _zip64_extra(values: list[int]) -> bytes:
+    return struct.pack(f"<HH{len(values)}Q", ZIP64_EXTRA, 8 * len(values), *values) if values else b""
+
+
+@contextlib.contextmanager
+def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """A new file that no `*.whl` matches. It is removed at the end unless the caller has renamed it."""
+    path = folder / f".manywheel-{os.urandom(8).hex()}.part"
+    try:
+        with path.open("x+b", buffering=1 << 20) as file:
+            yield path, file
+    finally:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+# Compressing new and changed members on all cores, to bytes that do not depend on the core count.
+
+
+DEFAULT_LEVEL = 6
+BLOCK = 1 << 20
+
+
+class Tally:
+    """The CRC and hash of the windows that have passed through `over`."""
+
+    def __init__(self) -> None:
+        self.crc = 0
+        self._digest = hashlib.sha256()
+
+    @property
+    def sha256(self) -> bytes:
+        return self._digest.digest()
+
+    def over(self, windows: Iterable[bytes]) -> Iterator[bytes]:
+        for window in windows:
+            self._digest.update(window)
+            self.crc = zlib.crc32(window, self.crc)
+            yield window
+
+
+class Packer:
+    """`compress` may be called from any thread. Only a few blocks are in memory at a time."""
+
+    def __init__(self, level: int, threads: int) -> None:
+        self.method = DEFLATED if level else STORED
+        self._level = level
+        self._workers = Workers(threads)
+
+    def __enter__(self) -> Packer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._workers.close()
+
+    def compress(
+        self, windows: Iterable[bytes], history: bytes = b"", ends_stream: bool = True
+    ) -> Iterator[bytes]:
+        """`history` is the plain text just before these bytes."""
+        queued: deque[Future[bytes]] = deque()
+        for block, is_last in _blocks(windows):
+            if is_last:
+                last = self._deflate(block, history, ends_stream)
+                yield from (future.result() for future in queued)
+                yield last
+            else:
+                queued.append(self._workers.submit(self._deflate, block, history, False))
+                history = block[-HISTORY:]
+                if len(queued) > self._workers.count:
+                    yield queued.popleft().result()
+
+    def _deflate(self, block: bytes, history: bytes, is_last: bool) -> bytes:
+        if not self._level:
+            return block
+        # A sync flush ends on a byte, so blocks join into one stream; the history keeps the ratio.
+        deflater = zlib.compressobj(self._level, zlib.DEFLATED, RAW_DEFLATE, zdict=history)
+        return deflater.compress(block) + deflater.flush(zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH)
+
+
+def _blocks(windows: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Cut at fixed offsets, however the bytes arrive. The last block is marked, and may be empty."""
+    held = b""
+    for window in windows:
+        if len(held) == BLOCK and window:
+            yield held, False
+            held = b""
+        held += window
+        whole = max(0, len(held) - 1) // BLOCK * BLOCK
+        for at in range(0, whole, BLOCK):
+            yield held[at : at + BLOCK], False
+        held = held[whole:]
+    yield held, True
+
+
+def file_windows(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        while window := file.read(BLOCK):
+            yield window

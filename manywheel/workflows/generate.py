@@ -1,0 +1,130 @@
+"""Comparing rendered workflows with those on disk. Checking and writing share this one plan."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from manywheel import matrix
+from manywheel.catalog import lanes
+from manywheel.config import Config
+from manywheel.errors import FaultError, InputError
+from manywheel.findings import Finding, error, has_errors
+from manywheel.workflows import action_pins, render
+from manywheel.workflows.render import variables
+from manywheel.workflows.validate import of_config, of_files, of_repository
+
+_PLACES = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".github/actions/*/action.yml")
+Files = dict[Path, str]
+State = Literal["current", "missing", "stale", "leftover"]
+
+
+@dataclass(frozen=True)
+class Change:
+    path: Path  # relative to the repository's root
+    old: str | None
+    new: str | None
+
+    @property
+    def state(self) -> State:
+        if self.old == self.new:
+            return "current"
+        return "missing" if self.old is None else "leftover" if self.new is None else "stale"
+
+    def diff(self) -> list[str]:
+        # Split on "\n" alone, so that a lost final newline shows too.
+        old, new = ([] if text is None else text.split("\n") for text in (self.old, self.new))
+        if old[-1:] in ([""], []) and new[-1:] in ([""], []):
+            old, new = old[:-1], new[:-1]
+        before = os.devnull if self.old is None else f"a/{self.path}"
+        after = os.devnull if self.new is None else f"b/{self.path}"
+        return list(difflib.unified_diff(old, new, before, after, lineterm=""))
+
+    def to_json(self) -> dict[str, object]:
+        return {"path": str(self.path), "state": self.state, "diff": "\n".join(self.diff())}
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: Path
+    changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]
+
+    def drift(self) -> list[Finding]:
+        causes = {
+            "missing": "has not been generated",
+            "stale": "differs from what the config and templates give",
+            "leftover": "was generated, but the config no longer gives it",
+        }
+        fix = "run `manywheel workflows` and commit the result"
+        return [
+            error("workflow-drift", causes[change.state], file=str(change.path), fix=fix)
+            for change in self.changes
+            if change.state != "current"
+        ]
+
+
+def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -> Plan:
+    """Work out what `root`/.github/ should hold, and change nothing."""
+    planned = matrix.plan(config)
+    present = {path.relative_to(root): _read(path) for glob in _PLACES for path in root.glob(glob)}
+    generated = {path: text for path, text in present.items() if text.startswith(render.MARKER)}
+    pins = {**lanes.load().actions, **config.actions}
+    rendered = render.render(root, variables(config, planned, root, pins))
+    wanted = _with_newer_pins(rendered, generated, config.actions, update_actions)
+    findings = (
+        *planned.findings,
+        *of_config(config, planned, root),
+        *of_files(config, wanted),
+        *of_repository(config, root),
+    )
+    if has_errors(findings):
+        raise InputError(*(finding for finding in findings if finding.severity == "error"))
+    if in_the_way := sorted(wanted.keys() & present.keys() - generated.keys()):
+        cause = "manywheel did not write this file, and will not replace it"
+        raise FaultError(
+            *(error("workflow-conflict", cause, file=str(p), fix="rename it") for p in in_the_way)
+        )
+    changes = (Change(path, generated.get(path), wanted.get(path)) for path in sorted(wanted | generated))
+    return Plan(root, tuple(changes), findings)
+
+
+def _with_newer_pins(rendered: Files, generated: Files, fixed: Collection[str], update: bool) -> Files:
+    """A bot may have bumped some files and not others, so each keeps the pins that it has."""
+    anywhere = action_pins.found_in([*rendered.values(), *generated.values()])
+    in_use = action_pins.found_in(rendered.values()).keys() - fixed
+    newest = {name: action_pins.newest_release(name, anywhere[name]) for name in in_use if update}
+    wanted = {}
+    for path, text in rendered.items():
+        pins = anywhere | action_pins.found_in([generated.get(path, "")]) | newest
+        wanted[path] = action_pins.raised(text, {name: pins[name] for name in in_use})
+    return wanted
+
+
+def apply(planned: Plan) -> None:
+    for change in planned.changes:
+        path = planned.root / change.path
+        if change.new is None:
+            path.unlink()
+        elif change.state != "current":
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _write(path, change.new)
+
+
+def _read(path: Path) -> str:
+    # Text mode, so that a checkout with CRLF line ends is not drift.
+    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def _write(path: Path, text: str) -> None:
+    """A half-written file could lack its marker, and would then pass for a hand-written one."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        scratch.write_bytes(text.encode())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,82 @@
+import hashlib
+import random
+import zipfile
+import zlib
+
+import pytest
+
+from manywheel.threads import usable_cores
+from manywheel.wheel.zip.directory import Member
+from manywheel.wheel.zip.reader import ZipReader
+from manywheel.wheel.zip.writer import BLOCK, Packed, Packer, Tally, ZipWriter
+from tests.support.tools import run, tool
+
+
+@pytest.mark.parametrize("size", [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK, 3 * BLOCK + 17])
+def test_packed_bytes_depend_on_neither_threads_nor_windows(size):
+    content = (random.Random(size).randbytes(20_000) * 200)[:size]
+    streams = set()
+    for threads, window in ((1, BLOCK * 8), (4, 70_001), (2, BLOCK)):
+        with Packer(6, threads) as packer:
+            tally = Tally()
+            windows = tally.over(content[at : at + window] for at in range(0, size, window))
+            streams.add(b"".join(packer.compress(windows)))
+    (stream,) = streams
+    assert zlib.decompress(stream, -15) == content
+    assert (tally.crc, tally.sha256) == (zlib.crc32(content), hashlib.sha256(content).digest())
+    assert len(stream) < 20_000 + size // 50  # each block refers back into the one before
+
+
+class SparseFile:
+    """Skips over zeros, so that gigabytes cost no disk."""
+
+    def __init__(self, file):
+        self.file, self.flush, self.fileno = file, file.flush, file.fileno
+
+    def write(self, data):
+        if data is ZEROS:
+            self.file.seek(len(data), 1)
+        else:
+            self.file.write(data)
+
+
+ZEROS = bytes(1 << 26)
+
+
+def test_sizes_and_offsets_past_4_gib(tmp_path):
+    count, crc = 65, 0
+    for _ in range(count):
+        crc = zlib.crc32(ZEROS, crc)
+    size = count * len(ZEROS)
+    with (tmp_path / "a.zip").open("wb") as file:
+        writer = ZipWriter(SparseFile(file))
+        writer.add("huge", Packed(0, size, [ZEROS] * count, lambda: crc), 0o644, 0x210000)
+        like = Member("", 0, zlib.crc32(b"the end"), 7, 7, 0, 0, 0)
+        writer.copy("after", like, [b"the end"], 0o755, 0x210000)
+        writer.finish()
+    with zipfile.ZipFile(tmp_path / "a.zip") as archive:
+        assert archive.getinfo("huge").file_size == size
+        assert archive.read("after") == b"the end"
+    assert run(tool("unzip"), "-p", tmp_path / "a.zip", "after").stdout == "the end"
+    with ZipReader(tmp_path / "a.zip") as reader:
+        assert list(map(hash, reader.members)) == list(writer.fingerprints)
+        assert sum(map(len, reader.stream(reader.members[0]))) == size
+        assert reader.read(reader.members[1]) == b"the end"
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({}, 8),
+    ],
+)
+def test_a_container_quota_limits_the_threads(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == expected

@@ -19,8 +19,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from manywheel.catalog import lanes
-from manywheel.catalog.torch import TORCH
-from manywheel.catalog.variants import series
+from manywheel.catalog.variants import TORCH, series
 from manywheel.config import spelling
 from manywheel.config.yaml_fields import BadValue
 from manywheel.errors import InputError

@@ -17,7 +17,7 @@ from manywheel.builder.toolkit import among, use_wheels_headers
 from manywheel.builder.variables import variables_of
 from manywheel.builder.workspace import Workspace, install, name_of, run_hook, torch_version
 from manywheel.catalog import runtimes
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.config import Config, version_file
 from manywheel.environments import pythons
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError

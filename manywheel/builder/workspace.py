@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 
 from manywheel import process
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.torch import TORCH, torch_version_module
-from manywheel.catalog.variants import series, torch_built_for
+from manywheel.catalog.variants import TORCH
 from manywheel.config import Config
+from manywheel.deps.torch import TorchBuild, torch_mismatch
 from manywheel.errors import FaultError
 from manywheel.matrix import Lane
 
@@ -129,11 +129,8 @@ def torch_version(workspace: Workspace, lane: Lane, catalog: Catalog) -> str:
     torch = workspace.distribution(TORCH)
     if torch is None:
         return ""
-    found = torch_built_for(torch.version, torch_version_module(str(torch.locate_file(""))))
-    # Code for the CPU alone links the same libraries in every variant.
-    is_other_variant = lane.accelerator.has_device and found != lane.parts.base
-    if is_other_variant or (lane.torch and series(torch.version) != series(lane.torch)):
-        cause = f"this build is for {lane.variant}, but its torch is {torch.version}, built for {found}"
+    if mismatch := torch_mismatch(lane.parts, TorchBuild.read(torch.version, str(torch.locate_file("")))):
+        cause = f"this build is for {lane.variant}, but its torch is {torch.version}: {mismatch}"
         fix = f"take torch from {lane.parts.torch_index(catalog)}; pip's own settings may lead elsewhere"
         raise FaultError.of("wrong-torch-variant", cause, fix=fix)
     return torch.version

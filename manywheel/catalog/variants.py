@@ -1,7 +1,11 @@
-"""What a wheel's local label says, and where the dependencies of that variant are."""
+"""Read a wheel's local version label, such as `cu130.torch2.14`, as the variant that it names.
+
+This is the only module that parses labels.
+"""
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,66 +13,90 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog import lanes, runtimes
-from manywheel.catalog.torch import TORCH, torch_facts
+
+TORCH = "torch"
+# A word may start anywhere but after a letter, so that `pt214cu130` names CUDA 13.0.
+_WORD_START = r"(?<![a-z])"
 
 
 @dataclass(frozen=True)
 class Variant:
+    """An accelerator, its version if it has versions, and the torch version if the wheel is tied to one."""
+
     accelerator: lanes.Accelerator
     version: str = ""
     torch: str = ""  # MAJOR.MINOR, with or without a patch number
 
     @property
     def base(self) -> str:
-        """cu130, whatever the torch."""
+        """The label without its torch part, such as `cu130`."""
         return self.accelerator.label(self.version)
 
     @property
     def label(self) -> str:
+        """The whole label, such as `cu130.torch2.14`."""
         return f"{self.base}.torch{series(self.torch)}" if self.torch else self.base
 
     @property
     def toolkit(self) -> lanes.Toolkit:
+        """The catalog's facts about this toolkit version, which are empty if it does not list the version."""
         return self.accelerator.toolkits.get(self.version, lanes.Toolkit())
 
     def torch_index(self, catalog: runtimes.Catalog | None = None) -> str:
+        """Return the URL of the index that has torch built for this variant."""
         entry = (catalog or runtimes.load()).runtimes[TORCH].distributions[TORCH]
         return entry.index.replace("{variant}", self.base)
 
     def indexes(self, required: Collection[str], catalog: runtimes.Catalog) -> list[str]:
-        """Those beyond the default that hold these distributions, which are named in canonical form."""
+        """Return the extra indexes that hold the `required` distributions, given by their canonical names."""
         stock = {kit.index for kit in self.accelerator.toolkits.values()}
         found = []
         for entry in (e for runtime in catalog.runtimes.values() for e in runtime.distributions.values()):
             if entry.index and {entry.name, canonicalize_name(entry.via.partition("[")[0])} & {*required}:
-                # A runtime's index may move between versions, which the lanes know. A config's own one wins.
+                # lanes.json has the index for each toolkit version. An index from the user's config wins.
                 index = (entry.index in stock and self.toolkit.index) or entry.index
                 found.append(index.replace("{variant}", self.base))
         return list(dict.fromkeys(found))
 
 
 def series(version: str) -> str:
+    """Return the MAJOR.MINOR of a version."""
     return ".".join(version.split(".")[:2])
 
 
+@functools.cache
 def parse(label: str) -> Variant | None:
-    """None if the label names no accelerator, as a commit's hash does not."""
-    torch = re.search(r"(?<![a-z])torch(\d+\.\d+)", label)
-    for accelerator in lanes.load().accelerators.values():
+    """Return the variant that a label names, or None if it names no accelerator, as with a commit hash."""
+    for accelerator in lanes.load().accelerators.values() if label else ():
         form = re.escape(accelerator.variant).replace(r"\{major\}\{minor\}", r"(\d\d)(\d+)")
         form = form.replace(r"\{major\}", r"(\d+)").replace(r"\{minor\}", r"(\d+)")
-        if not accelerator.tests and (found := re.search(rf"(?<![a-z]){form}", label)):
-            return Variant(accelerator, ".".join(found.groups()), torch[1] if torch else "")
+        if not accelerator.tests and (found := re.search(_WORD_START + form, label)):
+            return Variant(accelerator, ".".join(found.groups()), torch_series(label))
     return None
 
 
-def torch_built_for(version: str, version_module: str) -> str:
-    """From torch's version, else from the text of torch/version.py, since some indexes allow no label."""
-    facts = torch_facts(version_module)
-    for text in (version, facts.get("__version__", "")):
-        if variant := parse(text.partition("+")[2]):
-            return variant.base
-    for accelerator in lanes.load().accelerators.values():
-        for key in filter(facts.__contains__, accelerator.torch_fields):
-            return accelerator.label(series(facts[key]))
-    return "cpu" if version_module else ""
+def torch_series(label: str) -> str:
+    """Return the MAJOR.MINOR of the torch that a label names, or an empty string."""
+    found = re.search(rf"{_WORD_START}torch(\d+\.\d+)", label)
+    return found[1] if found else ""
+
+
+def accelerator_name(label: str) -> str:
+    """Return the accelerator that a label names, such as `cuda`, or an empty string.
+
+    Unlike `parse`, this accepts a label with an incomplete version, such as `cu13`, `cuda12` or `rocm7`.
+    """
+    if variant := parse(label):
+        return variant.accelerator.name
+    for accelerator in lanes.load().accelerators.values() if label else ():
+        prefix = re.escape(accelerator.variant.partition("{")[0])
+        if accelerator.versioned and re.search(rf"{_WORD_START}({prefix}|{accelerator.name})\d", label):
+            return accelerator.name
+    return ""
+
+
+def runtime_version(runtime: runtimes.Runtime, label: str) -> str | None:
+    """Return the MAJOR.MINOR that a label gives for this runtime, or None if it names another or none."""
+    variant = parse(label)
+    # A runtime that the user's config adds may have a label of its own, which no accelerator has.
+    return runtime.version_in(label) or (runtime.version_in(variant.base) if variant else None)

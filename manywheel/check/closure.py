@@ -13,8 +13,9 @@ from manywheel.check.sources import Sources
 from manywheel.check.subject import Subject
 from manywheel.deps.layout import Binary, Layout
 from manywheel.deps.policy import Platform, is_libpython
-from manywheel.deps.roles import is_entry_point, is_module, relies_on_torch
+from manywheel.deps.roles import is_entry_point, is_module
 from manywheel.deps.search import Lineage, Link, Process
+from manywheel.deps.torch import relies_on_torch
 from manywheel.findings import Severity
 
 _TORCH_FIRST = "`import torch` comes first"

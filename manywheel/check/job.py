@@ -62,7 +62,7 @@ def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) ->
 
 def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progress: Progress) -> CheckReport:
     inventory = take_inventory(reader, options.jobs or usable_cores(), progress, symbols="all")
-    elves = [file.elf for file in inventory.files.values() if file.elf]
+    elves = {name: file.elf for name, file in inventory.files.items() if file.elf}
     platform = detect_platform(inventory.identity.name, elves, trust_binaries=True)
     subject = Subject(reader, inventory, platform, options)
     device = DeviceCheck(subject)

@@ -11,13 +11,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library, Runtime
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.check.subject import Subject
-from manywheel.check.torch_build import torch_objection
 from manywheel.deps.installed import Distribution, installed_distributions, site_folders
 from manywheel.deps.layout import Binary
 from manywheel.deps.policy import Platform
-from manywheel.deps.roles import relies_on_torch
+from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, wheel_variant
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.model import ElfFile
 from manywheel.elf.read import read_elf_file
@@ -102,9 +101,12 @@ class Providers:
                 if not requirement.specifier.contains(found.version, prereleases=True):
                     self._pass_over(found, f"{name}{requirement.specifier} is required")
                 elif name == TORCH and (
-                    why := torch_objection(found, self._subject.label, needed, self._catalog)
+                    why := torch_mismatch(
+                        wheel_variant(self._subject.label, needed, self._catalog),
+                        TorchBuild.read(str(found.version), found.site),
+                    )
                 ):
-                    self._pass_over(found, why)
+                    self._pass_over(found, str(why))
             if name in self._installed:
                 extras = {"", *self._required[name]}
                 waiting += (

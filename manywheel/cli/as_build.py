@@ -9,8 +9,7 @@ from typing import Any
 
 from manywheel import matrix
 from manywheel.builder.workspace import handed_over
-from manywheel.catalog.torch import TORCH
-from manywheel.catalog.variants import series
+from manywheel.catalog.variants import TORCH, series
 from manywheel.config import Config
 from manywheel.config.targets import TARGET_SECTIONS
 from manywheel.environments import pythons

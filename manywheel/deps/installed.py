@@ -1,7 +1,8 @@
-"""The distributions that are installed on this machine, as sources of libraries."""
+"""Read the distributions that are installed on this machine, and find which one owns a library."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -15,44 +16,69 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from manywheel import process
+from manywheel.deps.names import is_library_file
 from manywheel.errors import FaultError, InputError
 from manywheel.wheel.metadata import Headers, parse_record
 
-_LIBRARY = re.compile(r".*\.so(\.\d+)*")
 _SITE_TO_PREFIX_LIB = "../.."
 _LEVELS_BELOW_SITE = 6
 
 
 class Distribution:
+    """One installed distribution, read from its .dist-info folder.
+
+    `metadata`, `version` and `libraries` raise if the install is damaged. The other members never do,
+    because an environment may hold anything beside the distribution of interest.
+    """
+
     def __init__(self, dist_info: Path) -> None:
-        self.name = canonicalize_name(dist_info.name.partition("-")[0])
+        name, _, self.version_text = dist_info.stem.partition("-")
+        self.name: str = canonicalize_name(name)
         self.site = dist_info.parent
         self.dist_info = dist_info
 
+    def read(self, file_name: str) -> bytes:
+        """Return a file of the .dist-info folder, or no bytes if it cannot be read."""
+        try:
+            return (self.dist_info / file_name).read_bytes()
+        except OSError:
+            return b""
+
+    @functools.cached_property
+    def record(self) -> dict[str, tuple[str, str]]:
+        """The hash and size of each file in RECORD. It is empty if RECORD cannot be read."""
+        with contextlib.suppress(ValueError):
+            return parse_record(self.read("RECORD"))
+        return {}
+
+    @functools.cached_property
+    def files(self) -> dict[str, str]:
+        """The absolute path of each file, by its name in RECORD."""
+        return {name: os.path.normpath(os.path.join(self.site, name)) for name in self.record}
+
     @functools.cached_property
     def metadata(self) -> Headers:
-        try:
-            return Headers.parse((self.dist_info / "METADATA").read_bytes())
-        except OSError as problem:
-            raise self._damaged(problem) from None
+        """The parsed METADATA file."""
+        if not (content := self.read("METADATA")):
+            raise self._damaged("it has no METADATA")
+        return Headers.parse(content)
 
     @functools.cached_property
     def version(self) -> Version:
+        """The version that METADATA states."""
         try:
             return Version(self.metadata.first("Version"))
         except InvalidVersion as problem:
-            raise self._damaged(problem) from None
+            raise self._damaged(str(problem)) from None
 
     @functools.cached_property
     def libraries(self) -> dict[str, Path]:
-        """By their usual place relative to site-packages, nearest the top first."""
-        try:
-            names = parse_record((self.dist_info / "RECORD").read_bytes())
-        except (OSError, ValueError) as problem:
-            raise self._damaged(problem) from None
+        """The shared libraries, keyed by their usual path relative to site-packages, shallowest first."""
+        if not self.record:
+            raise self._damaged("its RECORD is missing or damaged")
         found = {}
-        for name in sorted(filter(_LIBRARY.fullmatch, names), key=lambda name: (name.count("/"), name)):
-            # Installers spell <prefix>/lib in several ways, and --target puts it inside the folder.
+        for name in sorted(filter(is_library_file, self.record), key=lambda name: (name.count("/"), name)):
+            # Installers spell <prefix>/lib in several ways, and --target puts it inside the target folder.
             in_lib = re.sub(r"^(\.\./)+lib/|^\.\./\.\./(?!\.\./)", "", name)
             place = posixpath.normpath(name if in_lib == name else f"{_SITE_TO_PREFIX_LIB}/{in_lib}")
             paths = (Path(os.path.normpath(self.site / name)), self.site / "lib" / in_lib)
@@ -60,13 +86,13 @@ class Distribution:
                 found[place] = path
         return found
 
-    def _damaged(self, problem: Exception) -> FaultError:
+    def _damaged(self, problem: str) -> FaultError:
         cause = f"the installed {self.name} cannot be read: {problem}"
         return FaultError.of("damaged-provider", cause, file=str(self.dist_info), fix="install it again")
 
 
 def installed_distributions(sites: Iterable[str]) -> dict[str, Distribution]:
-    """By name. An earlier folder hides a later one, as on sys.path."""
+    """Find the distributions in these folders, by name. As on sys.path, an earlier folder wins."""
     found: dict[str, Distribution] = {}
     for site in dict.fromkeys(sites):
         for distribution in map(Distribution, sorted(Path(site).glob("*.dist-info"))):
@@ -75,7 +101,10 @@ def installed_distributions(sites: Iterable[str]) -> dict[str, Distribution]:
 
 
 def site_folders(python: str | None, active_environment: str | None = None) -> list[str]:
-    """Where that interpreter finds distributions; with none named, the active environment and ours."""
+    """List the folders where an interpreter finds distributions.
+
+    If `python` is None, they are those of the active virtual environment, followed by manywheel's own.
+    """
     if python is None:
         active = (
             sorted(Path(active_environment).glob("lib/python*/site-packages")) if active_environment else []
@@ -89,7 +118,7 @@ def site_folders(python: str | None, active_environment: str | None = None) -> l
 
 
 def site_holding(library: str) -> str | None:
-    """The site-packages that a library on this machine was installed into, if it was."""
+    """Return the site-packages folder of the distribution that installed a library, or None if none did."""
     path = Path(os.path.abspath(library))
     candidates = [
         *list(path.parents)[:_LEVELS_BELOW_SITE],

@@ -1,40 +1,87 @@
-"""What the name of a library says about where it came from."""
+"""Answer questions about a library from its file name alone, and match names against users' globs."""
 
 from __future__ import annotations
 
+import difflib
+import fnmatch
 import posixpath
 import re
-from fnmatch import fnmatchcase
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from manywheel.catalog.runtimes import Catalog
+from manywheel.catalog.variants import runtime_version
+from manywheel.findings import Finding, warning
 
-_HASH = re.compile(r"[-.][0-9a-f]{8}(?=[.-])")  # torch's own tools put a dot before it
+_HASH = re.compile(r"[-.][0-9a-f]{8}(?=[.-])")  # auditwheel puts a hyphen before it, and torch's tools a dot
 _WILDCARD = re.compile(r"[*?[]")
+_LIBRARY_FILE = re.compile(r"\.so(\.\d[^/]*)?$")
+
+
+def is_library_file(path: str) -> bool:
+    """Tell whether a file is named like a shared library: libx.so, libx.so.1 or libx.so.1.1.1k."""
+    return bool(_LIBRARY_FILE.search(path))
 
 
 def hashed(file_name: str, sha256: str) -> str:
-    """libfoo.so.1.2 becomes libfoo-0123abcd.so.1.2, so that two wheels' builds of it never meet."""
+    """Turn libfoo.so.1.2 into libfoo-0123abcd.so.1.2, so that two wheels' builds of it never collide."""
     stem, dot, rest = file_name.partition(".")
     return f"{stem}-{sha256[:8]}{dot}{rest}"
 
 
 def unhashed(path: str) -> str:
-    """The file name that it had before any repair tool renamed it."""
+    """Return the file name that a library had before any repair tool added a hash to it."""
     return _HASH.sub("", posixpath.basename(path))
 
 
 def looks_bundled(member: str) -> bool:
+    """Tell whether a repair tool seems to have added this member: it is in NAME.libs/, or has a hash."""
     return member.partition("/")[0].endswith(".libs") or unhashed(member) != posixpath.basename(member)
 
 
 def is_gpu_runtime(path: str, catalog: Catalog) -> bool:
-    """A vendor's library, which serves every GPU whatever the project itself was built for."""
+    """Tell whether a library is a GPU vendor's, in any major version, and not the project's own."""
     name = unhashed(path)
     stem = name.partition(".so")[0]
     runtimes = [runtime for runtime in catalog.runtimes.values() if runtime.accelerator != "cpu"]
-    # In any major, also one that the catalog does not list.
     stems = (library.name.partition(".so")[0] for runtime in runtimes for library in runtime.libraries)
     globs = (*stems, *(glob for runtime in runtimes for glob in runtime.vendor_names))
-    # Most are plain names, and compiling each as a pattern would be a twentieth of a small repair.
-    matches = (fnmatchcase(stem, glob) if _WILDCARD.search(glob) else stem == glob for glob in globs)
+    # Most are plain names, and compiling each as a pattern would add 5% to a small repair.
+    matches = (fnmatch.fnmatchcase(stem, glob) if _WILDCARD.search(glob) else stem == glob for glob in globs)
     return any(matches) or catalog.is_plugin(name)
+
+
+def cuda_version(catalog: Catalog, label: str, needed: Iterable[str]) -> str | None:
+    """Return a wheel's CUDA version: MAJOR.MINOR from its label, or else the major of its libraries."""
+    runtimes = [runtime for runtime in catalog.runtimes.values() if runtime.accelerator == "cuda"]
+    if labelled := next(filter(None, (runtime_version(runtime, label) for runtime in runtimes)), None):
+        return labelled
+    matches = ([runtime for runtime in runtimes if runtime.find(name)] for name in map(unhashed, needed))
+    majors = {next(iter(found[0].versions), "").partition(".")[0] for found in matches if len(found) == 1}
+    return (majors.pop() or None) if len(majors) == 1 else None
+
+
+@dataclass(frozen=True)
+class Globs:
+    """The shell-style patterns that a user gave to one flag, such as `--exclude`."""
+
+    flag: str = ""
+    patterns: tuple[str, ...] = ()
+
+    def matches(self, *names: str) -> bool:
+        """Tell whether any pattern matches any of the names."""
+        return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns for name in names)
+
+    def unmatched(self, candidates: Iterable[str], what: str) -> list[Finding]:
+        """Warn about each pattern that matches no candidate. `what` names the candidates in the message."""
+        names = sorted(set(candidates)) if self.patterns else []
+        findings = []
+        for pattern in dict.fromkeys(self.patterns):
+            if not fnmatch.filter(names, pattern):
+                plain = [name for name in names if "/" not in name]
+                near = fnmatch.filter(plain, f"*{pattern}*")
+                near = near or difflib.get_close_matches(pattern, plain, cutoff=0.75)
+                fix = f"did you mean {near[0]}?" if near else "correct the pattern, or remove it"
+                cause = f"{self.flag} {pattern} matches no {what}"
+                findings.append(warning("pattern-unmatched", cause, fix=fix))
+        return findings

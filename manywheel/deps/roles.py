@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
-from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.torch import TORCH
 from manywheel.deps.layout import SCRIPTS, Binary
 
 _TEST_FOLDER = re.compile(r"(^|/)tests?/")
@@ -38,9 +35,3 @@ def is_entry_point(binary: Binary) -> bool:
 
 
 PRELOAD_MODULE = "_manywheel_preload"
-
-
-def relies_on_torch(project: str, needed: Iterable[str], catalog: Catalog) -> bool:
-    """By convention, whatever links torch's own libraries is loaded after `import torch`."""
-    libraries = (catalog.runtimes[TORCH].find(name) for name in needed)
-    return project != TORCH and any(library and not library.generic for library in libraries)

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 
 from manywheel.catalog import lanes
-from manywheel.catalog.torch import TORCH
-from manywheel.catalog.variants import Variant
+from manywheel.catalog.variants import TORCH, Variant
 from manywheel.config import Config, Target, spelling
 from manywheel.config.model import ON_THE_RUNNER
 from manywheel.config.yaml_fields import BadValue

@@ -7,8 +7,7 @@ from functools import partial
 from itertools import product
 
 from manywheel.catalog import gpus, lanes
-from manywheel.catalog.torch import TORCH
-from manywheel.catalog.variants import Variant, series
+from manywheel.catalog.variants import TORCH, Variant, series
 from manywheel.config import Config, Target
 from manywheel.config.jobs import PUBLISHER
 from manywheel.errors import InputError

@@ -10,8 +10,8 @@ from pathlib import Path
 from threading import Event
 
 from manywheel.catalog.drivers import driver_api
-from manywheel.catalog.torch import TORCH
-from manywheel.deps.roles import relies_on_torch
+from manywheel.catalog.variants import TORCH
+from manywheel.deps.torch import relies_on_torch
 from manywheel.errors import UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.options.preflight import PreflightOptions

@@ -16,7 +16,8 @@ from packaging.utils import canonicalize_name
 from manywheel import process
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.torch import TORCH, torch_version_module
+from manywheel.catalog.variants import TORCH
+from manywheel.deps.torch import TorchBuild, torch_mismatch
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, note
 from manywheel.options.preflight import PreflightOptions
@@ -162,22 +163,16 @@ def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Itera
     wanted, torch = variants.parse(subject.label), contents.distributions.get(TORCH)
     if torch is None or wanted is None:
         return
-    if wanted.torch and variants.series(torch.version) != wanted.torch:
-        yield error(
-            "wrong-torch-variant",
-            f"is built for torch {wanted.torch}, but the installed torch is {torch.version}",
-            fix=f"make it require that one: `manywheel repair --require 'torch=={wanted.torch}.*'`",
-        )
-    if wanted.accelerator.has_device and (found := built_for(torch)) not in ("", wanted.base):
-        yield error(
-            "wrong-torch-variant",
-            f"is built for {wanted.base}, but the installed torch {torch.version} is built for {found}",
-            fix=f"take torch from {wanted.torch_index(catalog)}, and require a version that exists there",
-        )
+    if mismatch := torch_mismatch(wanted, TorchBuild.read(torch.version, torch.site)):
+        fix = f"take torch from {wanted.torch_index(catalog)}, and require a version that exists there"
+        if mismatch.kind == "torch version":
+            fix = f"make it require that one: `manywheel repair --require 'torch=={wanted.torch}.*'`"
+        yield error("wrong-torch-variant", str(mismatch), fix=fix)
 
 
 def built_for(torch: Distribution) -> str:
-    return variants.torch_built_for(torch.version, torch_version_module(torch.site))
+    variant = TorchBuild.read(torch.version, torch.site).variant
+    return variant.base if variant else ""
 
 
 class Preparation:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from manywheel.catalog import variants
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.names import is_gpu_runtime
 from manywheel.deps.policy import Platform, linux_tags

@@ -29,7 +29,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[Pl
     """Raises with every problem at once. `read` fetches the few small files whose text matters."""
     old = inventory.identity
     read = _bounded(read)
-    binaries = [file.elf for file in inventory.files.values() if file.elf]
+    binaries = {name: file.elf for name, file in inventory.files.items() if file.elf}
     platform = detect_platform(old.name, binaries, options.requested_tag and options.requested_tag.libc)
     excluded = Patterns("--exclude", options.exclude)
     staged = stage(inventory, platform, excluded, keep_copies=options.keep_copies)

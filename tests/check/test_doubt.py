@@ -78,9 +78,9 @@ def test_loading_by_hand_does_not_help_a_library_that_has_no_soname(project, che
 @pytest.mark.parametrize(
     ("installed", "cuda", "label", "requirement", "why"),
     [
-        ("2.14.1+cpu", None, "", "torch", "it is built for cpu and the wheel for cuda 13"),
-        ("2.14.1", "12.8", "+cu130.torch2.14", "torch", "it is built for cuda 12 and the wheel for cuda 13"),
-        ("2.13.0", "13.0", "+cu130.torch2.14", "torch", "the wheel is labelled for torch 2.14"),
+        ("2.14.1+cpu", None, "", "torch", "is built for cpu"),
+        ("2.14.1", "12.8", "+cu130.torch2.14", "torch", "is built for cu128"),
+        ("2.13.0", "13.0", "+cu130.torch2.14", "torch", "is built for torch 2.14"),
         ("2.13.0", "13.0", "", "torch>=2.14", "torch>=2.14 is required"),
     ],
 )
@@ -90,7 +90,8 @@ def test_another_build_of_torch_is_not_read(project, check, installed, cuda, lab
     project.extension(needs=[project.library(n) for n in ("libc10_cuda.so", "libcudart.so.13")], rpath="")
     report = check("--python", python, "--ignore=no-device-code", metadata=f"Requires-Dist: {requirement}\n")
     assert report["seen"] == ["note assumed", "note provider-not-read"]
-    assert f"torch {installed} is installed here, but {why}" in report["text"]
+    assert f"torch {installed} is installed here, but " in report["text"]
+    assert why in report["text"]
 
 
 @pytest.mark.parametrize("label", ["cpu.torch2.14", "cu130.torch2.14"])

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from manywheel.catalog import runtimes
-from manywheel.check.rules.gpu import cuda_version
 from manywheel.codes import CODES
+from manywheel.deps.names import cuda_version
 from tests.support.project import ARCH, PYTHON, Link, members
 from tests.support.saxpy import build_saxpy
 from tests.support.toolchains import cuda_home, hipcc

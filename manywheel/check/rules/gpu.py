@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from manywheel.catalog.gpus import cuda_gpus
-from manywheel.catalog.runtimes import Catalog
 from manywheel.check.subject import Subject
-from manywheel.deps.names import is_gpu_runtime, looks_bundled, unhashed
+from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import (
     Service,
@@ -45,16 +44,6 @@ class GpuRow:
             "bytes": self.size,
             "declared": self.declared,
         }
-
-
-def cuda_version(catalog: Catalog, label: str, needed: Sequence[str]) -> str | None:
-    """By the label; else the major, if the libraries needed are all of one."""
-    runtimes = [runtime for runtime in catalog.runtimes.values() if runtime.accelerator == "cuda"]
-    if labelled := next(filter(None, (runtime.version_in(label) for runtime in runtimes)), None):
-        return labelled
-    matches = ([runtime for runtime in runtimes if runtime.find(name)] for name in map(unhashed, needed))
-    majors = {next(iter(found[0].versions), "").partition(".")[0] for found in matches if len(found) == 1}
-    return (majors.pop() or None) if len(majors) == 1 else None
 
 
 class DeviceCheck:

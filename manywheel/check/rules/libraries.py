@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Runtime, version_key
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.check.closure import Closure, Unmet
 from manywheel.check.heuristics import earlier_loader, likely_suppliers
 from manywheel.check.subject import Subject

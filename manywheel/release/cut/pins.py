@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog import gpus, runtimes
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.config import Config
 from manywheel.config.pins import Pins
 from manywheel.errors import FaultError

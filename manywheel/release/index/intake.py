@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
 from manywheel.release.index.layout import (

@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from manywheel.catalog.gpus import cuda_gpus
-from manywheel.check.rules.gpu import cuda_version
-from manywheel.deps.names import is_gpu_runtime, looks_bundled
+from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
 from manywheel.elf.image import FileSource
 from manywheel.findings import note
 from manywheel.gpucode.architectures import parse_cuda_archs, parse_rocm_archs

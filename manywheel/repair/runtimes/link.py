@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.host import Host
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Binary, Environment

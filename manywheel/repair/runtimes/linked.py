@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.layout import Binary, Environment
 from manywheel.deps.roles import is_module
 from manywheel.findings import warning

@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from manywheel.catalog.runtimes import version_key
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.layout import Binary, Environment
 from manywheel.deps.roles import PRELOAD_MODULE
 from manywheel.errors import FaultError

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import version_key
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.names import unhashed
 from manywheel.elf.model import ElfFile
 from manywheel.findings import Finding, error, warning

@@ -11,10 +11,11 @@ from typing import Literal, NamedTuple
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import Catalog, Library, Runtime, version_key
-from manywheel.catalog.torch import TORCH, torch_facts, torch_version_module
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.installed import Distribution, site_holding
 from manywheel.deps.layout import Binary
 from manywheel.deps.names import is_gpu_runtime
+from manywheel.deps.torch import TorchBuild
 from manywheel.findings import Finding, error, warning
 from manywheel.repair.context import Context
 from manywheel.repair.runtimes.toolkits import Toolkits, toolkit_version
@@ -244,8 +245,10 @@ def torch_variant(
     name = re.match(rf"{runtime.label or runtime.accelerator}", facts.label)
     variant = TorchVariant(name[0] if name else "", field, major, f"{runtime.title.split()[0]} {major}")
     torch = facts.installed.get(TORCH)
-    recorded = torch_facts(torch_version_module(torch.site)) if torch else {}
-    built_for = recorded.get(field, "").partition(".")[0]
+    build = TorchBuild.read(str(torch.version), torch.site).variant if torch else None
+    built_for = (
+        build.version.partition(".")[0] if build and build.accelerator.name == runtime.accelerator else ""
+    )
     if major and built_for.isdigit() and built_for != major:
         cause = f"is for {variant.title}, but the torch that it links here is for major {built_for}"
         findings.append(error("wrong-variant", cause, fix="name the build's environment with --python"))

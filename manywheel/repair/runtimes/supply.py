@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.torch import TORCH
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.installed import installed_distributions, site_folders, site_holding
 from manywheel.deps.layout import Binary
 from manywheel.repair.context import Context

@@ -1,0 +1,94 @@
+"""Decide whether an installed torch is the build that a wheel needs.
+
+repair, check, preflight and build all ask here. The generated preload repeats the rule, because it runs
+on users' machines without manywheel.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from manywheel.catalog import lanes, variants
+from manywheel.catalog.runtimes import Catalog
+from manywheel.catalog.variants import TORCH, Variant, series
+from manywheel.deps.names import cuda_version
+
+_ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"]+)['"]""", re.MULTILINE)
+
+
+class TorchBuild(NamedTuple):
+    """An installed torch: its version, and the variant that it was built for, if that can be told."""
+
+    version: str
+    variant: Variant | None
+
+    @classmethod
+    def read(cls, version: str, site: str | Path) -> TorchBuild:
+        """Describe the torch in a site-packages folder without importing it, which would take seconds."""
+        module = Path(site, "torch/version.py")
+        facts = dict(_ASSIGNMENT.findall(module.read_text("latin-1"))) if module.is_file() else {}
+        # PyPI allows no label, so there only torch/version.py says which accelerator it is for.
+        labels = [text.partition("+")[2] for text in (version, facts.get("__version__", ""))]
+        for accelerator in lanes.load().accelerators.values():
+            fields = filter(facts.__contains__, accelerator.torch_fields)
+            labels += [accelerator.label(series(facts[field])) for field in fields]
+        labels += ["cpu"] if module.is_file() else []
+        return cls(version, next(filter(None, map(variants.parse, labels)), None))
+
+
+class Mismatch(NamedTuple):
+    """How an installed torch differs from the one that a wheel needs."""
+
+    kind: Literal["torch version", "accelerator", "accelerator version"]
+    wanted: str
+    found: str
+
+    def __str__(self) -> str:
+        if self.kind == "torch version":
+            return f"the wheel is built for torch {self.wanted}, and the installed torch is {self.found}"
+        return f"the wheel is built for {self.wanted}, and the installed torch is built for {self.found}"
+
+
+def torch_mismatch(variant: Variant | None, torch: TorchBuild) -> Mismatch | None:
+    """Say why this torch cannot serve a wheel of this variant, or return None if it can.
+
+    A CPU wheel works beside a torch for any accelerator. CUDA's minor versions are compatible with each
+    other, so a cu130 wheel works beside a cu132 torch. ROCm's are not.
+    """
+    if variant is None:
+        return None
+    if variant.torch and series(variant.torch) != series(torch.version):
+        return Mismatch("torch version", series(variant.torch), torch.version)
+    if not variant.accelerator.has_device or torch.variant is None:
+        return None
+    wanted = variant.base if variant.version else variant.accelerator.name
+    if variant.accelerator.name != torch.variant.accelerator.name:
+        return Mismatch("accelerator", wanted, torch.variant.base)
+    significant = 1 if variant.accelerator.name == "cuda" else 2
+    ours, theirs = (version.split(".")[:significant] for version in (variant.version, torch.variant.version))
+    if variant.version and ours != theirs[: len(ours)]:
+        return Mismatch("accelerator version", wanted, torch.variant.base)
+    return None
+
+
+def wheel_variant(label: str, needed: Collection[str], catalog: Catalog) -> Variant:
+    """Work out a wheel's variant from its label, or else from the GPU libraries that it needs."""
+    labelled = variants.parse(label)
+    if labelled and labelled.accelerator.has_device:
+        return labelled
+    accelerators, torch = lanes.load().accelerators, variants.torch_series(label)
+    for runtime, library in (match for name in needed for match in catalog.matches(name)):
+        accelerator = accelerators.get(library.accelerator or runtime.accelerator)
+        if accelerator and accelerator.torch_fields and not library.generic:
+            major = cuda_version(catalog, "", needed) if accelerator.name == "cuda" else None
+            return Variant(accelerator, major or "", torch)
+    return Variant(accelerators["cpu"], "", torch)
+
+
+def relies_on_torch(project: str, needed: Iterable[str], catalog: Catalog) -> bool:
+    """Tell whether a binary links torch's own libraries. By convention it is loaded after `import torch`."""
+    libraries = (catalog.runtimes[TORCH].find(name) for name in needed)
+    return project != TORCH and any(library and not library.generic for library in libraries)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tests.support.project import Installed
-from tests.support.tools import run
+from tests.support.tools import run, tool
 
 RELEASED_COMMIT = "052a165a3f484d752676d1d04dd69da92378324d"
 PROBE = Path(__file__).with_name("probe.py")
@@ -22,6 +22,7 @@ class Installation:
         environment = Installed(folder / "venv", *folder.glob("*.whl"))
         # The dependencies are borrowed from the tests' environment, so nothing is downloaded.
         (environment.site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+        (environment.folder / "bin/uv").symlink_to(tool("uv"))
         self.python = environment.python
         self.script = environment.folder / "bin/manywheel"
         self.package = environment.site / "manywheel"

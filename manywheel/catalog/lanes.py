@@ -95,7 +95,7 @@ class TorchRelease:
 
 
 @dataclass(frozen=True)
-class Catalog:
+class LaneCatalog:
     pythons: tuple[str, ...]  # what the images hold
     tool_python: str  # the one that runs manywheel itself
     default_arch: str
@@ -109,11 +109,11 @@ class Catalog:
 
 
 @cache
-def load() -> Catalog:
+def load() -> LaneCatalog:
     return parse(DATA.read_text(encoding="utf-8"))
 
 
-def parse(text: str) -> Catalog:
+def parse(text: str) -> LaneCatalog:
     try:
         data = _frozen(json.loads(text))
         data["architectures"] = {
@@ -127,7 +127,7 @@ def parse(text: str) -> Catalog:
             version: TorchRelease(**{key: tuple(names.split()) for key, names in entry.items()})
             for version, entry in data["torch"].items()
         }
-        catalog = Catalog(**data)
+        catalog = LaneCatalog(**data)
         problems = list(_problems(catalog))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:
         problems = [f"an entry has the wrong shape: {problem}"]
@@ -150,7 +150,7 @@ def _toolkit(gpus: dict[str, str], **rest: Any) -> Toolkit:
     return Toolkit({arch: tuple(names.split()) for arch, names in gpus.items()}, **rest)
 
 
-def _problems(catalog: Catalog) -> Iterator[str]:
+def _problems(catalog: LaneCatalog) -> Iterator[str]:
     if catalog.tool_python not in catalog.pythons:
         yield f"tool_python {catalog.tool_python} is not among the Pythons"
     if catalog.default_arch not in catalog.architectures:
@@ -175,7 +175,7 @@ def _problems(catalog: Catalog) -> Iterator[str]:
             yield f"torch {version}: {unknown} is neither a variant nor a Python of this catalog"
 
 
-def _accelerator_problems(accelerator: Accelerator, catalog: Catalog) -> Iterator[str]:
+def _accelerator_problems(accelerator: Accelerator, catalog: LaneCatalog) -> Iterator[str]:
     for arch in sorted(accelerator.images.keys() - catalog.architectures.keys()):
         yield f"unknown architecture {arch}"
     if accelerator.tests and accelerator.tests not in catalog.accelerators:

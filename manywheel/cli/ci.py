@@ -88,25 +88,25 @@ def _hook(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
 
 
 def _collect(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.pipeline.outcome import collect, parse_needs
-    from manywheel.pipeline.plan import Run
+    from manywheel.pipeline.plan import RunPlan
+    from manywheel.pipeline.verify import parse_needs, verify_lane
 
-    plan, needs = Run.loads(os.environ.get("PLAN", "")), parse_needs(os.environ.get("NEEDS", ""))
+    plan, needs = RunPlan.loads(os.environ.get("PLAN", "")), parse_needs(os.environ.get("NEEDS", ""))
     lane = next(
         (lane for lane in matrix.lanes if lane.name == arguments.lane and lane.name in plan.lanes), None
     )
     if lane is None:
         raise InputError.of("usage", f"the plan has no lane {arguments.lane}")
-    proven = collect(plan, lane, needs, arguments.folder)
+    proven = verify_lane(plan, lane, needs, arguments.folder)
     output.say(f"{lane.name}: proven for Python {', '.join(proven)}")
     set_output("proven", " ".join(proven))
     return 0
 
 
 def _verify(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.pipeline.outcome import parse_needs, verify
+    from manywheel.pipeline.verify import parse_needs, verify_run
 
-    outcome = verify(config, matrix, parse_needs(os.environ.get("NEEDS", "")))
+    outcome = verify_run(config, matrix, parse_needs(os.environ.get("NEEDS", "")))
     table = [("LANE", "RESULT", "WHEELS", "DEVICE TEST"), *outcome.lanes]
     output.print_table(table)
     output.print_findings(outcome.findings)
@@ -117,23 +117,24 @@ def _verify(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> in
 
 def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
     from manywheel.cli import main
-    from manywheel.pipeline.plan import Run, commands, for_pypi
+    from manywheel.pipeline.plan import RunPlan
+    from manywheel.pipeline.publish import publish_commands, wheels_for_pypi
     from manywheel.repair.relabel import relabel
 
-    plan = Run.loads(os.environ.get("PLAN", ""))
-    for command in commands(config, matrix, plan, arguments.folder, arguments.lane):
+    plan = RunPlan.loads(os.environ.get("PLAN", ""))
+    for command in publish_commands(config, matrix, plan, arguments.folder, arguments.lane):
         output.say(f"+ manywheel {shlex.join(command)}")
         if exit_code := main([*command, f"--config={config.path}"]):
             return exit_code
     if plan.pypi:
-        for wheel in for_pypi(config, arguments.folder):
+        for wheel in wheels_for_pypi(config, arguments.folder):
             output.say(str(relabel(wheel, _PYPI_FOLDER, plan.version, build_tag="")))
     set_output("done", "true")
     return 0
 
 
 def _await(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.pipeline.outcome import await_file
+    from manywheel.pipeline.publish import wait_for_wheel
 
-    await_file(arguments.index, config.project, arguments.glob, arguments.timeout)
+    wait_for_wheel(arguments.index, config.project, arguments.glob, arguments.timeout)
     return 0

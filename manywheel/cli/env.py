@@ -40,7 +40,7 @@ def chosen_build(arguments: argparse.Namespace) -> tuple[Config, Build, Stamp]:
 
     config = settings.required_config(arguments)
     build = matrix.plan(config).build_named(arguments.build)
-    return config, build, stamp.chosen(config, arguments.version, arguments.ref, os.environ)
+    return config, build, stamp.choose(config, arguments.version, arguments.ref, os.environ)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -47,9 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
     config = settings.required_config(arguments)
     planned = matrix.plan(config)
     if arguments.only:
-        planned = selection.named(planned, arguments.only)
+        planned = selection.by_name(planned, arguments.only)
     if arguments.arch:
-        planned = selection.named(planned, [f"*-{arguments.arch}"])
+        planned = selection.by_name(planned, [f"*-{arguments.arch}"])
     if arguments.pull_request:
         planned = selection.for_pull_request(planned, config)
     if arguments.format == "test-infra":

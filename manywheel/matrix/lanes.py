@@ -25,7 +25,7 @@ def hosted_architecture(labels: Sequence[str]) -> str | None:
 
 
 class LaneMaker:
-    def __init__(self, config: Config, catalog: lanes.Catalog, findings: list[Finding]) -> None:
+    def __init__(self, config: Config, catalog: lanes.LaneCatalog, findings: list[Finding]) -> None:
         self._config = config
         self._catalog = catalog
         self._findings = findings

@@ -20,7 +20,7 @@ from manywheel.matrix.selection import matches
 
 def idle_settings(
     config: Config,
-    catalog: lanes.Catalog,
+    catalog: lanes.LaneCatalog,
     built: Sequence[Lane],
     tests: Sequence[DeviceTest],
     dropped: Sequence[Dropped],
@@ -54,7 +54,7 @@ def idle_settings(
         yield warning("config-floating-runner", cause, file=str(config.path), fix=fix)
 
 
-def _doubts(lane: Lane, catalog: lanes.Catalog, place: str) -> Iterator[Finding]:
+def _doubts(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterator[Finding]:
     named = [arch for arch in catalog.architectures if arch in lane.image]
     if named and lane.arch not in named:
         cause = f"the image {lane.image} seems to be for {named[0]}, and builds {lane.name}"
@@ -72,10 +72,10 @@ def _doubts(lane: Lane, catalog: lanes.Catalog, place: str) -> Iterator[Finding]
                 yield warning("config-value", cause, file=place, fix="give that version a target of its own")
 
 
-def plan(config: Config, catalog: lanes.Catalog | None = None) -> Matrix:
+def plan(config: Config, catalog: lanes.LaneCatalog | None = None) -> Matrix:
     """Raise InputError if the config cannot give a matrix. Warnings come back in the result."""
     _demand_axes(config)
-    return _Planner(config, catalog or lanes.load()).plan()
+    return _MatrixPlanner(config, catalog or lanes.load()).plan()
 
 
 def _demand_axes(config: Config) -> None:
@@ -102,8 +102,8 @@ def _demand_axes(config: Config) -> None:
         raise InputError(*missing)
 
 
-class _Planner:
-    def __init__(self, config: Config, catalog: lanes.Catalog) -> None:
+class _MatrixPlanner:
+    def __init__(self, config: Config, catalog: lanes.LaneCatalog) -> None:
         self.config = config
         self.catalog = catalog
         self.lanes: dict[tuple[str, str], Lane] = {}

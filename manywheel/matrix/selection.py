@@ -36,7 +36,7 @@ def for_pull_request(matrix: Matrix, config: Config) -> Matrix:
     return _narrowed(matrix, lambda point: point.name in names)
 
 
-def named(matrix: Matrix, globs: Sequence[str]) -> Matrix:
+def by_name(matrix: Matrix, globs: Sequence[str]) -> Matrix:
     """The builds whose names match, each with all of its tests."""
     if idle := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in matrix.builds)]:
         fix = "`manywheel matrix` lists the names"

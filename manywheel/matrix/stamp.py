@@ -53,7 +53,7 @@ def parse(text: str) -> Stamp:
     return Stamp(version.public, str(int(candidate[2])) if candidate else "")
 
 
-def chosen(config: Config, version: str | None, ref: str | None, variables: Mapping[str, str]) -> Stamp:
+def choose(config: Config, version: str | None, ref: str | None, variables: Mapping[str, str]) -> Stamp:
     """By a flag, else by what the workflow's first job decided, else by GitHub's ref, if there is one."""
     if version is not None:
         return parse(version) if version.strip() else Stamp()

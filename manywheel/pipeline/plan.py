@@ -5,21 +5,16 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-
-from packaging.version import Version
 
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.matrix import Lane, Matrix, selection, stamp
 from manywheel.matrix.model import python_order
 from manywheel.matrix.stamp import Stamp
-from manywheel.wheel.filename import WheelName
-from manywheel.workflows.render import PAGES_FOLDER, destination_kind
 
 
 @dataclass(frozen=True)
-class Run:
+class RunPlan:
     version: str
     build_tag: str
     channel: str
@@ -34,7 +29,7 @@ class Run:
         return json.dumps(asdict(self), separators=(",", ":"))
 
     @classmethod
-    def loads(cls, text: str) -> Run:
+    def loads(cls, text: str) -> RunPlan:
         try:
             return cls(**json.loads(text))
         except (ValueError, TypeError) as problem:
@@ -46,7 +41,7 @@ class Run:
 
 def plan_run(
     config: Config, matrix: Matrix, github: Mapping[str, str], version: str, only: Sequence[str]
-) -> Run:
+) -> RunPlan:
     """`github` holds the runner's variables. `version` and `only` are the inputs of a run started by hand."""
     event, ref = github.get("GITHUB_EVENT_NAME", ""), github.get("GITHUB_REF", "")
     is_pull_request = event.startswith("pull_request")
@@ -66,7 +61,7 @@ def plan_run(
     candidate = _last_candidate(decided) if action == "promote" else ""
 
     if only:
-        matrix = selection.named(matrix, only)
+        matrix = selection.by_name(matrix, only)
     # Where nightlies cover the whole matrix, an ordinary push builds no more than its pull request did.
     elif is_pull_request or (event == "push" and config.nightly and not (is_tag or is_nightly)):
         matrix = selection.for_pull_request(matrix, config)
@@ -82,7 +77,9 @@ def plan_run(
     built = {} if action == "promote" else lanes
     is_for_pypi = any(lane.variant == config.publish.get("pypi") for lane in matrix.lanes)
     pypi = channel == "release" and is_for_pypi
-    return Run(decided.version, decided.build_tag, channel, is_nightly, action, candidate, pypi, only, built)
+    return RunPlan(
+        decided.version, decided.build_tag, channel, is_nightly, action, candidate, pypi, only, built
+    )
 
 
 def _action(config: Config, decided: Stamp, only: Sequence[str]) -> str:
@@ -116,48 +113,3 @@ def _last_candidate(final: Stamp) -> str:
         cause = f"{name} is on another commit than {name}-rc{max(numbers)}, whose files it would release"
         raise FaultError.of("no-candidate", cause, fix="move the tag there, or tag a new candidate here")
     return str(max(numbers))
-
-
-# The commands that a run's plan calls for once its wheels are proven.
-
-
-def commands(config: Config, matrix: Matrix, run: Run, folder: Path, lane: str | None) -> list[list[str]]:
-    """Arguments of manywheel. `lane` is set where each lane publishes its own nightly."""
-    kind = destination_kind(config)
-    pages = [f"--pages={config.publish.get('pages', PAGES_FOLDER)}"] if kind == "github" else []
-    wheels = sorted(folder.glob("*.whl"))
-    if run.action == "promote":
-        variant = config.publish.get("pypi")
-        download = [f"--download={folder}", f"--variant={variant}"] if variant else []
-        return [["release", "promote", run.version, f"--candidate={run.candidate}", *pages, *download]]
-    if run.action == "test":
-        return [_publish(wheels, run.only, pages)]
-    if run.action == "add":
-        return [_publish(wheels, run.only, [*pages, "--channel=release"])]
-    if run.action != "nightly":
-        return []
-    # The job `complete` reports the lanes that are missing. Here, a failure should mean a refused upload.
-    names = [WheelName.parse(wheel.name) for wheel in wheels]
-    arrived = [build.name for build in matrix.builds if any(map(build.accepts, names))]
-    publishing = [_publish(wheels, arrived, pages)] if lane or kind != "s3" else []
-    keeps_few = not lane and config.publish.keys() & {"keep_days", "keep_count"}
-    return [*publishing, *([["release", "prune", *pages]] if keeps_few else [])]
-
-
-def for_pypi(config: Config, folder: Path) -> list[Path]:
-    variant = config.publish["pypi"]
-    names = {wheel: WheelName.parse(wheel.name) for wheel in sorted(folder.glob("*.whl"))}
-    chosen = [
-        wheel
-        for wheel, name in names.items()
-        if Version(name.version).local == variant and not name.platforms[0].startswith("linux_")
-    ]
-    if not chosen:
-        raise FaultError.of("wheel-missing", f"holds no {variant} wheel that PyPI takes", file=str(folder))
-    return chosen
-
-
-def _publish(wheels: Sequence[Path], only: Sequence[str], flags: Sequence[str]) -> list[str]:
-    if not wheels:
-        raise FaultError.of("wheel-missing", "no lane gave a wheel, so there is nothing to publish")
-    return ["publish", *map(str, wheels), *(f"--only={glob}" for glob in only), *flags]

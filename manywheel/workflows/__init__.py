@@ -1,5 +1,5 @@
 """From a matrix to the files in .github/workflows/."""
 
-from manywheel.workflows.generate import Change, Plan, apply, plan
+from manywheel.workflows.generate import WorkflowFile, WorkflowPlan, apply, plan
 
-__all__ = ["Change", "Plan", "apply", "plan"]
+__all__ = ["WorkflowFile", "WorkflowPlan", "apply", "plan"]

@@ -24,7 +24,7 @@ State = Literal["current", "missing", "stale", "leftover"]
 
 
 @dataclass(frozen=True)
-class Change:
+class WorkflowFile:
     path: Path  # relative to the repository's root
     old: str | None
     new: str | None
@@ -49,9 +49,9 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkflowPlan:
     root: Path
-    changes: tuple[Change, ...]
+    changes: tuple[WorkflowFile, ...]
     findings: tuple[Finding, ...]
 
     def drift(self) -> list[Finding]:
@@ -68,7 +68,7 @@ class Plan:
         ]
 
 
-def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -> Plan:
+def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -> WorkflowPlan:
     """Work out what `root`/.github/ should hold, and change nothing."""
     planned = matrix.plan(config)
     present = {path.relative_to(root): _read(path) for glob in _PLACES for path in root.glob(glob)}
@@ -89,8 +89,10 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
         raise FaultError(
             *(error("workflow-conflict", cause, file=str(p), fix="rename it") for p in in_the_way)
         )
-    changes = (Change(path, generated.get(path), wanted.get(path)) for path in sorted(wanted | generated))
-    return Plan(root, tuple(changes), findings)
+    changes = (
+        WorkflowFile(path, generated.get(path), wanted.get(path)) for path in sorted(wanted | generated)
+    )
+    return WorkflowPlan(root, tuple(changes), findings)
 
 
 def _with_newer_pins(rendered: Files, generated: Files, fixed: Collection[str], update: bool) -> Files:
@@ -105,7 +107,7 @@ def _with_newer_pins(rendered: Files, generated: Files, fixed: Collection[str], 
     return wanted
 
 
-def apply(planned: Plan) -> None:
+def apply(planned: WorkflowPlan) -> None:
     for change in planned.changes:
         path = planned.root / change.path
         if change.new is None:

@@ -8,8 +8,9 @@ import pytest
 
 from manywheel import config, matrix
 from manywheel.errors import FaultError, InputError
-from manywheel.pipeline import outcome
-from manywheel.pipeline.plan import commands, plan_run
+from manywheel.pipeline import verify
+from manywheel.pipeline.plan import plan_run
+from manywheel.pipeline.publish import publish_commands
 from tests.support.act import git
 
 PASSED = {"result": "success"}
@@ -63,7 +64,7 @@ def test_a_final_tag_promotes_only_from_its_last_candidates_commit():
     tag("v2.14.0-rc9", "v2.14.0")
     run = plan(ref="refs/tags/v2.14.0")
     assert (run.action, run.channel, run.lanes) == ("promote", "release", {})
-    assert "--candidate=9" in commands(*project(), run, Path("w"), None)[0]
+    assert "--candidate=9" in publish_commands(*project(), run, Path("w"), None)[0]
     tag("v2.14.0-rc10")
     with pytest.raises(FaultError, match=r"another commit than v2\.14\.0-rc10"):
         plan(ref="refs/tags/v2.14.0")
@@ -114,7 +115,7 @@ def test_a_released_version_and_some_builds_are_added_to_that_release():
     run = plan("workflow_dispatch", version="v2.14.0", only=["*-cu126-*"])
     assert (run.action, run.pypi, list(run.lanes)) == ("add", False, ["cu126-x86_64"])
     wheel(run, "3.11", "cu126")
-    (command,) = commands(*project(), run, Path("w"), None)
+    (command,) = publish_commands(*project(), run, Path("w"), None)
     assert command[2:] == ["--only=*-cu126-*", "--channel=release"]
 
     tag("v2.13.0")
@@ -136,11 +137,11 @@ def test_a_lane_needs_its_jobs_and_exactly_its_wheels():
     wheel(run, "3.11")
     wheel(run, "3.12", version="2.13.0")
     with pytest.raises(FaultError) as caught:
-        outcome.collect(run, lane, needs, Path("w"))
+        verify.verify_lane(run, lane, needs, Path("w"))
     assert [f.code for f in caught.value.findings] == ["job-not-passed", "wheel-missing", "unexpected-wheel"]
     next(Path("w").glob("*2.13.0*")).unlink()
     wheel(run, "3.12")
-    assert outcome.collect(run, lane, needs | {"cuda-test": PASSED}, Path("w")) == ["3.12", "3.11"]
+    assert verify.verify_lane(run, lane, needs | {"cuda-test": PASSED}, Path("w")) == ["3.12", "3.11"]
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,7 @@ def test_the_last_job_holds_every_lane_to_the_plan(job, faults):
     whole = {**PASSED, "outputs": {"proven": "3.11 3.12"}}
     needs = {"plan": {**PASSED, "outputs": {"plan": run.dumps()}}, "tpu-x86_64": PASSED}
     needs |= {"cpu-x86_64": whole, "cu126-x86_64": whole, "cu130-x86_64": job}
-    result = outcome.verify(*project(), json.loads(json.dumps(needs)))
+    result = verify.verify_run(*project(), json.loads(json.dumps(needs)))
     assert [finding.code for finding in result.findings] == faults
     indexes = [f"https://wheels.example/whl/nightly/{variant}" for variant in ("cpu", "cu126", "cu130")]
     assert [install["index"] for install in result.installs] == indexes[: 2 if faults else 3]
@@ -166,19 +167,19 @@ def test_the_last_job_holds_every_lane_to_the_plan(job, faults):
 
 def test_a_failed_plan_is_not_an_empty_promise():
     with pytest.raises(FaultError, match="the job plan"):
-        outcome.verify(*project(), {"plan": {"result": "failure"}})
+        verify.verify_run(*project(), {"plan": {"result": "failure"}})
 
 
 def test_on_s3_lanes_publish_their_own_nightlies_and_the_last_job_prunes():
     run = plan("schedule")
     wheel(run, "3.11")
-    ((command, _, only),) = commands(*project(), run, Path("w"), "cu130-x86_64")
+    ((command, _, only),) = publish_commands(*project(), run, Path("w"), "cu130-x86_64")
     assert (command, only) == ("publish", "--only=py3.11-cu130-x86_64")
-    assert commands(*project(), run, Path("w"), None) == [["release", "prune"]]
+    assert publish_commands(*project(), run, Path("w"), None) == [["release", "prune"]]
 
 
 def test_a_candidate_is_published_against_the_whole_matrix():
     run = plan(ref="refs/tags/v2.14.0-rc2")
     wheel(run, "3.11")
-    ((command, file),) = commands(*project(), run, Path("w"), None)
+    ((command, file),) = publish_commands(*project(), run, Path("w"), None)
     assert (command, Path(file).exists()) == ("publish", True)

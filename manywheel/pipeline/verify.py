@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import json
-import re
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
-
-from packaging.utils import canonicalize_name
 
 from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error
-from manywheel.http import Client
 from manywheel.matrix import DeviceTest, Lane, Matrix
-from manywheel.pipeline.plan import Run
+from manywheel.pipeline.plan import RunPlan
 from manywheel.wheel.filename import WheelName
 from manywheel.workflows.render import job_id
 
 Needs = Mapping[str, Mapping[str, Any]]
 
 
-class LaneOutcome(NamedTuple):
+class LaneResult(NamedTuple):
     lane: str
     result: str
     wheels: str
@@ -35,8 +28,8 @@ class LaneOutcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    lanes: tuple[LaneOutcome, ...]
+class RunResult:
+    lanes: tuple[LaneResult, ...]
     installs: tuple[Mapping[str, object], ...]  # a job for each lane that reaches the index
     findings: tuple[Finding, ...]
 
@@ -48,7 +41,7 @@ def parse_needs(text: str) -> Needs:
         raise InputError.of("usage", "NEEDS must hold toJSON(needs)") from problem
 
 
-def collect(run: Run, lane: Lane, needs: Needs, folder: Path) -> list[str]:
+def verify_lane(run: RunPlan, lane: Lane, needs: Needs, folder: Path) -> list[str]:
     """The Pythons of the lane's wheels, once its jobs have passed and each wheel is the promised one."""
     required = ["build", "preflight"]
     if lane.device_runner:
@@ -72,10 +65,10 @@ def collect(run: Run, lane: Lane, needs: Needs, folder: Path) -> list[str]:
     return [build.python for build in builds]
 
 
-def verify(config: Config, matrix: Matrix, needs: Needs) -> Outcome:
+def verify_run(config: Config, matrix: Matrix, needs: Needs) -> RunResult:
     if problems := list(_unless_passed("plan", needs)):
         raise FaultError(*problems)
-    run = Run.loads(_output("plan", "plan", needs))
+    run = RunPlan.loads(_output("plan", "plan", needs))
     groups: list[Lane | DeviceTest] = [*matrix.lanes, *matrix.tests]
     rows, proven_lanes, findings = [], [], []
     for group in (group for group in groups if group.name in run.lanes):
@@ -91,12 +84,12 @@ def verify(config: Config, matrix: Matrix, needs: Needs) -> Outcome:
         findings += faults
         count = f"{len(promised) - len(missing)} of {len(promised)}" if promised else ""
         rows.append(
-            LaneOutcome(group.name, "FAILED" if faults else "passed", count, _device_test(group, faults))
+            LaneResult(group.name, "FAILED" if faults else "passed", count, _device_test(group, faults))
         )
     if run.action == "promote":
         proven_lanes = list(matrix.lanes)
     installs = [_install(config, run, lane) for lane in proven_lanes if "url" in config.publish]
-    return Outcome(tuple(rows), tuple(installs), tuple(findings))
+    return RunResult(tuple(rows), tuple(installs), tuple(findings))
 
 
 def _output(job: str, name: str, needs: Needs) -> str:
@@ -117,7 +110,7 @@ def _device_test(group: Lane | DeviceTest, faults: list[Finding]) -> str:
     return "not run" if not runner else "see the lane" if faults else "passed"
 
 
-def _install(config: Config, run: Run, lane: Lane) -> Mapping[str, object]:
+def _install(config: Config, run: RunPlan, lane: Lane) -> Mapping[str, object]:
     python, arch = lane.pythons[0], lanes.load().architectures[lane.arch]
     channel = [] if run.channel == "release" else [run.channel]
     version = f"{run.version}+{lane.variant}"
@@ -132,24 +125,3 @@ def _install(config: Config, run: Run, lane: Lane) -> Mapping[str, object]:
         "requirement": f"{config.project}=={version}",
         "file": "-".join(filter(None, ["*", version, run.build_tag, f"*_{lane.arch}*.whl"])),
     }
-
-
-# Waiting until an index serves what was just published: Pages and CDNs take minutes.
-
-
-_SECONDS_BETWEEN_LOOKS = 15
-
-
-def await_file(index: str, project: str, glob: str, seconds: float) -> None:
-    url = f"{index.rstrip('/')}/{canonicalize_name(project)}/"
-    deadline = time.monotonic() + seconds
-    client = Client()
-    while True:
-        page = client.get(url, allow=(403, 404), headers={"Cache-Control": "no-cache"}).text
-        if any(fnmatchcase(unquote(name), glob) for name in re.findall(r"[\w.%+!-]+\.whl", page)):
-            return
-        left = deadline - time.monotonic()
-        if left <= 0:
-            cause = f"lists no {glob} after {seconds:.0f} s"
-            raise FaultError.of("not-served", cause, file=url, fix="see that `url` under `publish` is right")
-        time.sleep(min(left, _SECONDS_BETWEEN_LOOKS))

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Mapping
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
 
 import requests
 
 from manywheel import __version__
 from manywheel.errors import FaultError
 from manywheel.findings import error
+from manywheel.text import masked, without_credentials
 
 Body = bytes | Path | Callable[[], BinaryIO]
 """A path or an opener is streamed, and opened afresh for each attempt."""
@@ -112,11 +112,6 @@ class Client:
                 response.request.method or "", response.url, "the answer is not JSON"
             ) from None
 
-    def mask(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "***")
-        return text
-
     def resolve(self, url: str) -> str:
         return url
 
@@ -156,7 +151,7 @@ class Client:
 
     def _refusal(self, method: str, url: str, response: requests.Response, wait: float | None) -> HttpError:
         detail, fix = self.explain(response)
-        detail = " ".join(self.mask(detail).split())[:_DETAIL_SHOWN]
+        detail = " ".join(masked(detail, self.secrets).split())[:_DETAIL_SHOWN]
         cause = ": ".join(filter(None, (f"{response.status_code} {response.reason}".strip(), detail)))
         if wait is not None:
             fix = "; ".join(filter(None, (f"this is a rate limit: try again in {wait:.0f} s", fix)))
@@ -165,7 +160,8 @@ class Client:
         return failure
 
     def _failure(self, method: str, url: str, cause: str, fix: str = "") -> HttpError:
-        return HttpError(error("http-failed", self.mask(f"{method} {shown(url)}: {cause}"), fix=fix))
+        cause = masked(f"{method} {without_credentials(url)}: {cause}", self.secrets)
+        return HttpError(error("http-failed", cause, fix=fix))
 
 
 class Bearer(requests.auth.AuthBase):
@@ -196,15 +192,6 @@ def retry_after(response: requests.Response) -> float | None:
 def server_time(response: requests.Response) -> float:
     """Deadlines are by the server's clock, which may differ from ours."""
     return _timestamp(response.headers.get("Date", "")) or time.time()
-
-
-def shown(url: str) -> str:
-    """Without the user, password and query, where credentials travel."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return "an invalid URL"
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
 
 
 def _timestamp(date: str) -> float | None:

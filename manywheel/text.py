@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _PREFIXES = "kMGT"
 
@@ -27,14 +27,29 @@ def size_text(byte_count: int) -> str:
 # Keeping the credentials in URLs out of reports, which end up in public logs.
 
 
-# A password may hold a slash or an @. Bounded, so that no output makes the search slow.
-_USER = re.compile(r"(?<=://)(?:[^\s/:]{0,2000}:(?!\d+/)[^\s?]{0,4000}|[^\s/]{0,4000})@")
+# The user and password of a URL. A password may contain an unquoted slash or @. Only a slash lets the search
+# run on into the next URL, so that case has a length limit, which keeps the search linear.
+_USER_IN_TEXT = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)[^\s?]{0,4000}@(?:[^\s/]*@)?|[^\s/]*@)")
+_USER_IN_URL = re.compile(r"(?<=://)(?:[^/]*|[^/:]*:(?!\d+/).*)@")
 _WORD = re.compile(r"\S+")
 _CLOSING = "'\"`)>.,:;"
 
 
-def masked(text: str) -> str:
-    return _WORD.sub(_without_query, _USER.sub("****@", text))
+def masked(text: str, secrets: Iterable[str] = ()) -> str:
+    """Return `text` with asterisks in place of the `secrets`, and of each URL's user, password and query."""
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "****")
+    return _WORD.sub(_without_query, _USER_IN_TEXT.sub(_user_replacer("****@"), text))
+
+
+def without_credentials(url: str) -> str:
+    """Return one URL without its user, password, query and fragment, so that it can be shown or stored."""
+    return re.split(r"[?#]", _USER_IN_URL.sub(_user_replacer(""), url), maxsplit=1)[0]
+
+
+def _user_replacer(replacement: str) -> Callable[[re.Match[str]], str]:
+    # After a ? or #, the @ may be inside a query and not after a password, so the rest is hidden too.
+    return lambda user: "****?" if re.search(r"[?#]", user[0]) else replacement
 
 
 def _without_query(word: re.Match[str]) -> str:

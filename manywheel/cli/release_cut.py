@@ -11,7 +11,7 @@ from manywheel.cli import output
 from manywheel.options.merge import CONFIG_VARIABLE, DEFAULT_CONFIG, config_path
 
 if TYPE_CHECKING:
-    from manywheel.release.cut import Branch, Options, Plan
+    from manywheel.release.cut import Branch, CutOptions, CutPlan
 
 
 def add_command(commands: argparse._SubParsersAction[Any]) -> None:
@@ -31,11 +31,11 @@ def add_command(commands: argparse._SubParsersAction[Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel.release.cut import Options, cut
-    from manywheel.release.cut.numbering import Series
+    from manywheel.release.cut import CutOptions, cut
+    from manywheel.release.cut.series import Series
 
     names_config = arguments.config or os.environ.get(CONFIG_VARIABLE)
-    options = Options(
+    options = CutOptions(
         Series.parse(arguments.series),
         next=None if arguments.next is None else Series.parse(arguments.next),
         base=arguments.base,
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _print_diffs(plan: Plan) -> None:
+def _print_diffs(plan: CutPlan) -> None:
     for branch in plan.branches:
         if branch.message:
             output.say(f"{branch.name}: {branch.message.splitlines()[0]}")
@@ -66,7 +66,7 @@ def _print_diffs(plan: Plan) -> None:
             output.say()
 
 
-def _print_gpus(plan: Plan) -> None:
+def _print_gpus(plan: CutPlan) -> None:
     rows = []
     for lane in plan.gpus:
         lost = [*lane.lost, *(["future ones"] if lane.loses_future_gpus else [])]
@@ -76,7 +76,7 @@ def _print_gpus(plan: Plan) -> None:
         output.say()
 
 
-def _print_branches(plan: Plan, options: Options) -> None:
+def _print_branches(plan: CutPlan, options: CutOptions) -> None:
     series, base = plan.series, plan.base[:12]
     if plan.already_done:
         output.say(f"The cut of {series} is already done, from {base}:")
@@ -90,7 +90,7 @@ def _print_branches(plan: Plan, options: Options) -> None:
         output.say(advice)
 
 
-def _next_step(plan: Plan, options: Options) -> str:
+def _next_step(plan: CutPlan, options: CutOptions) -> str:
     if plan.is_on_remote:
         return ""
     if plan.already_done and not options.push:
@@ -103,7 +103,7 @@ def _next_step(plan: Plan, options: Options) -> str:
     return f"Next, {merges}tag the first candidate on {plan.series.release_branch}."
 
 
-def _state(branch: Branch, plan: Plan, options: Options) -> str:
+def _state(branch: Branch, plan: CutPlan, options: CutOptions) -> str:
     create, push = ("would create", "would push") if options.dry_run else ("created", "pushed")
     states = [create] if branch.create else []
     if options.push:

@@ -16,7 +16,7 @@ from manywheel.options.merge import merged
 if TYPE_CHECKING:
     from manywheel.config import Config
     from manywheel.matrix import Matrix
-    from manywheel.release.index.change import Plan
+    from manywheel.release.index.change import IndexPlan
     from manywheel.release.index.site import Site
 
 CHANNELS = ("nightly", "test", "release")
@@ -97,7 +97,7 @@ def matrix_of(config: Config | None) -> Matrix | None:
     return matrix.plan(config) if config and config.targets else None
 
 
-def report(command: str, arguments: argparse.Namespace, site: Site, plan: Plan) -> int:
+def report(command: str, arguments: argparse.Namespace, site: Site, plan: IndexPlan) -> int:
     from manywheel.release.index.pages import link_to
 
     findings = [*plan.findings, *site.remarks()]
@@ -125,7 +125,7 @@ def report(command: str, arguments: argparse.Namespace, site: Site, plan: Plan) 
     return plan.exit_code
 
 
-def _print_steps(plan: Plan, dry_run: bool) -> None:
+def _print_steps(plan: IndexPlan, dry_run: bool) -> None:
     words = {action: f"would {action}" for action in _DONE} if dry_run else _DONE
     output.print_table([(words[action], place.folder + file.name) for place, (action, file) in plan.steps()])
     totals = Counter(step.action for _, step in plan.steps())

@@ -11,7 +11,7 @@ from manywheel.cli import output, settings
 from manywheel.errors import InputError
 
 if TYPE_CHECKING:
-    from manywheel.release.status import Options, Report
+    from manywheel.release.status import StatusOptions, StatusReport
 
 _EXAMPLES = """\
 examples:
@@ -63,11 +63,11 @@ def run(arguments: argparse.Namespace) -> int:
     return report.exit_code
 
 
-def _options(arguments: argparse.Namespace) -> Options:
+def _options(arguments: argparse.Namespace) -> StatusOptions:
     from packaging.utils import canonicalize_name
 
     from manywheel import matrix
-    from manywheel.release.status import Options
+    from manywheel.release.status import StatusOptions
     from manywheel.release.status.history import PULL_REQUEST_EVENTS
     from manywheel.release.status.job import repository_name
 
@@ -82,7 +82,7 @@ def _options(arguments: argparse.Namespace) -> Options:
         raise InputError.of("usage", "the project to look for in the index is unknown", fix="pass --project")
     is_configs = config and canonicalize_name(project) == canonicalize_name(config.project)
     promises = is_configs and config and config.targets and index
-    return Options(
+    return StatusOptions(
         repository_name(arguments.repo, (config and config.release.remote) or "origin"),
         workflow=Path(arguments.workflow).name,
         branch=arguments.branch,
@@ -91,7 +91,9 @@ def _options(arguments: argparse.Namespace) -> Options:
         index=index,
         pages=arguments.pages or (Path(publish["pages"]) if "pages" in publish else None),
         project=project,
-        promised=tuple(lane.variant for lane in matrix.plan(config).lanes) if config and promises else (),
+        expected_variants=tuple(lane.variant for lane in matrix.plan(config).lanes)
+        if config and promises
+        else (),
         stale_after=arguments.stale_after,
     )
 
@@ -108,7 +110,7 @@ def _days(text: str) -> float:
     return float(text)
 
 
-def _print_jobs(report: Report) -> None:
+def _print_jobs(report: StatusReport) -> None:
     if not report.runs:  # a finding says why, and "0 jobs failing" would read as good news
         output.say(f"{report.repository} {report.workflow}: no run was read")
         return
@@ -133,7 +135,7 @@ def _print_jobs(report: Report) -> None:
         output.print_table(undecided, indent="  ")
 
 
-def _print_variants(report: Report) -> None:
+def _print_variants(report: StatusReport) -> None:
     if rows := report.variant_rows:
         stale = sum(row["state"] == "stale" for row in rows)
         output.say()

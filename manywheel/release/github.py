@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 import requests
 
 from manywheel.errors import InputError
-from manywheel.http import Bearer, Client, HttpError, retry_after, server_time, shown
+from manywheel.http import Bearer, Client, HttpError, retry_after, server_time
+from manywheel.text import without_credentials
 
 PUBLIC_API = "https://api.github.com"
 API_VERSION = "2022-11-28"
@@ -30,7 +31,9 @@ class GitHub(Client):
                 fix="set GITHUB_TOKEN to the token alone",
             )
         if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", api_url) or not _origin(api_url)[1]:
-            raise InputError.of("github-url", f"GITHUB_API_URL is not an http(s) URL: {shown(api_url)}")
+            raise InputError.of(
+                "github-url", f"GITHUB_API_URL is not an http(s) URL: {without_credentials(api_url)}"
+            )
         self.api_url = api_url.rstrip("/")
         self.has_token = bool(token)
         self._bearer = Bearer(token) if token else None
@@ -64,7 +67,8 @@ class GitHub(Client):
                 items = items.get(key) if isinstance(items, dict) else None
             if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
                 raise HttpError.of(
-                    "http-failed", f"GET {shown(response.url)}: the answer is not a GitHub listing"
+                    "http-failed",
+                    f"GET {without_credentials(response.url)}: the answer is not a GitHub listing",
                 )
             yield from items
             url, query = response.links.get("next", {}).get("url", ""), None

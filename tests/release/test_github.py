@@ -72,7 +72,7 @@ def test_a_plain_refusal_is_not_a_rate_limit(api, github, waits):
 def test_validation_errors_are_spelled_out_without_the_token(api, github):
     errors = [{"field": "name", "code": "already_exists"}, f"sent {TOKEN}"]
     api.fail("POST", "/items", Reply(422, {"message": "Validation Failed", "errors": errors}))
-    with pytest.raises(HttpError, match=r"Validation Failed; name already_exists; sent \*\*\*$"):
+    with pytest.raises(HttpError, match=r"Validation Failed; name already_exists; sent \*{4}$"):
         github.call("POST", "/items")
     assert github.call("GET", "/none", allow=[404]) is None
 

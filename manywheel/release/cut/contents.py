@@ -14,12 +14,11 @@ from manywheel.config import Config
 from manywheel.config.model import Edit
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
-from manywheel.release.cut import numbering
 from manywheel.release.cut import pins as gpus
-from manywheel.release.cut.numbering import Series
 from manywheel.release.cut.pins import pins_of, resolved, still_moving
 from manywheel.release.cut.plan import Branch, bump_message, release_message
 from manywheel.release.cut.project import Project, StatedVersion, Tree, is_generated, with_line_ends_of
+from manywheel.release.cut.series import Series, first_release, moved_on
 
 _PLACES_SHOWN = 40
 _SNIFFED_BYTES = 8000  # as in git, a NUL among these makes a file binary
@@ -145,7 +144,7 @@ class Release:
 
 
 def bump(project: Project, stated: StatedVersion, series: Series, following: Series) -> Branch:
-    version = numbering.moved_on(stated.text, following)
+    version = moved_on(stated.text, following)
     project.set_version(stated, version)
     return Branch(following.bump_branch, "", bump_message(series, version), project.tree.changes())
 
@@ -160,7 +159,7 @@ def release(project: Project, series: Series, following: Series | None, resolve:
     except InputError as problem:
         broken = error("edit-breaks-config", "the edits leave the config or the version file unusable")
         raise FaultError(broken, *problem.findings) from problem
-    version = numbering.first_release(stated.text if stated else "0", series)
+    version = first_release(stated.text if stated else "0", series)
     if edited:
         project.set_version(edited, version)
     if lanes:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from manywheel import process
 from manywheel.errors import FaultError, InputError
+from manywheel.text import masked
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -113,7 +114,7 @@ class Git:
 
 
 def failure(verb: str, done: subprocess.CompletedProcess[bytes], fix: str) -> FaultError:
-    said = re.sub(r"(?<=://)[^/\s]*@", "****@", done.stderr.decode(errors="backslashreplace"))
+    said = masked(done.stderr.decode(errors="backslashreplace"))
     cause = process.with_output(f"git {verb} {process.describe_exit(done.returncode)}", said)
     return FaultError.of("git-failed", cause, fix=fix)
 

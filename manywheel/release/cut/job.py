@@ -9,16 +9,16 @@ from pathlib import Path
 from manywheel.errors import FaultError
 from manywheel.release.cut import planner, refs
 from manywheel.release.cut.git import Git
-from manywheel.release.cut.plan import Options, Plan
+from manywheel.release.cut.plan import CutOptions, CutPlan
 
 
-def cut(options: Options, folder: Path = Path()) -> Plan:
+def cut(options: CutOptions, folder: Path = Path()) -> CutPlan:
     """Cut the repository that `folder` is in. Returns the plan, with the commits that were written."""
     git = Git.discover(folder)
     return _preview(git, options) if options.dry_run else _carry_out(git, options)
 
 
-def _preview(git: Git, options: Options) -> Plan:
+def _preview(git: Git, options: CutOptions) -> CutPlan:
     with tempfile.TemporaryDirectory(prefix="manywheel-") as objects:
         plan = planner.plan(git.quarantined(Path(objects)), options)
     if not plan.already_done and (problem := refs.missing_identity(git)):
@@ -26,7 +26,7 @@ def _preview(git: Git, options: Options) -> Plan:
     return plan
 
 
-def _carry_out(git: Git, options: Options) -> Plan:
+def _carry_out(git: Git, options: CutOptions) -> CutPlan:
     refs.recover(git)
     plan = planner.plan(git, options)
     if not plan.already_done:

@@ -21,9 +21,10 @@ from manywheel.errors import FaultError
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import CudaArch, Service, capability, cuda_service, parse_cuda_archs
 from manywheel.gpucode.model import Entry
-from manywheel.http import Bearer, Client, shown
+from manywheel.http import Bearer, Client
 from manywheel.matrix import Lane
 from manywheel.release.cut import requirements
+from manywheel.text import without_credentials
 from manywheel.versions import applies
 
 # The indexes come first: the digest of one platform's manifest would not run on another.
@@ -169,7 +170,9 @@ def _exact(client: Client, config: Config, lanes: Sequence[Lane]) -> tuple[str, 
             exact[text] = requirements.pinned_to(wanted, offer.version)
         elif wanted.name == TORCH or variant.toolkit.index:  # torch's index need not mirror a toolkit
             names = ", ".join(build.name for build in builds)
-            raise FaultError.of("no-version", f"{shown(index)} has no {wanted} that suits all of {names}")
+            raise FaultError.of(
+                "no-version", f"{without_credentials(index)} has no {wanted} that suits all of {names}"
+            )
         if offer and wanted.name == TORCH and len(exact) > 1:
             torch_needs = requirements.needs(client, offer)
     return tuple(exact.values())

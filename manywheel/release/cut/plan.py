@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from manywheel.findings import Finding
 from manywheel.release.cut.git import Git
-from manywheel.release.cut.numbering import Series
 from manywheel.release.cut.pins import LaneGpus
 from manywheel.release.cut.project import FileChange
+from manywheel.release.cut.series import Series
 
 
 @dataclass(frozen=True)
-class Options:
+class CutOptions:
     series: Series
     next: Series | None = None
     base: str = ""
@@ -55,7 +55,7 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CutPlan:
     series: Series
     base: str
     remote: str

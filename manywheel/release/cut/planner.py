@@ -12,10 +12,10 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, note, warning
 from manywheel.release.cut import contents
 from manywheel.release.cut.git import Git
-from manywheel.release.cut.numbering import Series
-from manywheel.release.cut.plan import BUMP, RELEASE, Branch, Mark, Options, Plan, find
+from manywheel.release.cut.plan import BUMP, RELEASE, Branch, CutOptions, CutPlan, Mark, find
 from manywheel.release.cut.project import Project, Tree
 from manywheel.release.cut.refs import Remote
+from manywheel.release.cut.series import Series
 
 DEFAULT_REMOTE = "origin"
 
@@ -66,7 +66,7 @@ class Base:
         return trunk if self.git.ask("rev-list", "--max-count=1", f"{trunk}..{self.commit}", "--") else ""
 
 
-def choose_base(git: Git, options: Options) -> Base:
+def choose_base(git: Git, options: CutOptions) -> Base:
     config_path = _inside(git.root, options.config) if options.config else config.DEFAULT_PATH
     wanted = _settings(git, config_path, options)
     name, remote = options.base or wanted.base or "HEAD", options.remote or wanted.remote or DEFAULT_REMOTE
@@ -77,7 +77,7 @@ def choose_base(git: Git, options: Options) -> Base:
     raise InputError.of("cut-base", f"`{name}` is not a commit in this clone", fix="fetch it, or pass --base")
 
 
-def _settings(git: Git, config_path: Path, options: Options) -> Release:
+def _settings(git: Git, config_path: Path, options: CutOptions) -> Release:
     """The base's own config cannot say which commit the base is, so only then is the work tree's read."""
     if commit := options.base and git.commit(options.base):
         return Project(Tree(git, commit), config_path).config().release
@@ -161,7 +161,7 @@ class Survey:
         self.conflicts.append(error("cut-conflict", cause, fix=fix))
 
 
-def plan(git: Git, options: Options) -> Plan:
+def plan(git: Git, options: CutOptions) -> CutPlan:
     if options.next and options.next <= options.series:
         raise InputError.of("usage", f"--next {options.next} does not come after {options.series}")
     base = choose_base(git, options)
@@ -175,7 +175,7 @@ def plan(git: Git, options: Options) -> Plan:
     return replace(planned, branches=tuple(branches), is_on_remote=is_on_remote)
 
 
-def _first_run(base: Base, survey: Survey, options: Options) -> Plan:
+def _first_run(base: Base, survey: Survey, options: CutOptions) -> CutPlan:
     series, following, project = options.series, options.next or options.series.following, base.project()
     if options.config and project.config_text is None:
         raise InputError.of(
@@ -202,10 +202,10 @@ def _first_run(base: Base, survey: Survey, options: Options) -> Plan:
         raise FaultError(*survey.conflicts)
     wanted = tuple(replace(b, create=b.name not in survey.local) for b in (*branches, release.branch))
     findings += release.findings
-    return Plan(series, base.commit, base.remote, wanted, release.gpus, tuple(findings), base.shown)
+    return CutPlan(series, base.commit, base.remote, wanted, release.gpus, tuple(findings), base.shown)
 
 
-def _rerun(base: Base, survey: Survey, options: Options, done: Mark) -> Plan:
+def _rerun(base: Base, survey: Survey, options: CutOptions, done: Mark) -> CutPlan:
     """The release branch is the last that a cut makes, so the others were made, though they may be gone."""
     series, findings = options.series, []
     survey.check_origin(done.base)
@@ -219,7 +219,7 @@ def _rerun(base: Base, survey: Survey, options: Options, done: Mark) -> Plan:
     if done.following and (bump := _open_bump(base, survey, series, done.following)):
         branches.append(bump)
     branches.append(Branch(series.release_branch, done.commit))
-    return Plan(series, done.base, base.remote, tuple(branches), findings=tuple(findings))
+    return CutPlan(series, done.base, base.remote, tuple(branches), findings=tuple(findings))
 
 
 def _other_base(base: Base, series: Series, done: Mark) -> Finding:

@@ -15,8 +15,9 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from manywheel.errors import FaultError
-from manywheel.http import Client, shown
+from manywheel.http import Client
 from manywheel.matrix import Build
+from manywheel.text import without_credentials
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 
@@ -110,7 +111,9 @@ def _links(client: Client, page: str) -> Iterator[Link]:
             has_metadata = file.get("core-metadata") or file.get("dist-info-metadata")
             yield Link(url, bool(file.get("yanked")), bool(has_metadata))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:
-        raise FaultError.of("index-page", f"{shown(page)} is not a page of a package index") from problem
+        raise FaultError.of(
+            "index-page", f"{without_credentials(page)} is not a page of a package index"
+        ) from problem
 
 
 class _Anchors(HTMLParser):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors, warning
-from manywheel.release.index.gates import rivalries
+from manywheel.release.index.checks import rivalries
 from manywheel.release.index.layout import METADATA_SUFFIX, Place
 from manywheel.release.index.manifest import File, Manifest, Needs, Promise
 from manywheel.release.index.stores.base import Store, name_taken, require_same
@@ -55,7 +55,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Plan:
+class IndexPlan:
     changes: tuple[Change, ...]
     findings: tuple[Finding, ...] = ()  # an error here fails the command, but does not stop it
 

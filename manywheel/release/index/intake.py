@@ -28,6 +28,7 @@ from manywheel.release.index.layout import (
 from manywheel.release.index.manifest import File, Needs, time_text
 from manywheel.release.index.stores.base import file_sha256
 from manywheel.release.index.summary import architecture_of
+from manywheel.text import without_credentials
 from manywheel.versions import applies
 from manywheel.wheel.filename import WheelName
 from manywheel.wheel.scan import Identity, read_identity, requirements
@@ -96,21 +97,16 @@ def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
     if not variant or not required:
         return Needs()
     names = {canonicalize_name(requirement.name) for requirement in required} - {TORCH}
-    runtime_indexes = [_public(index) for index in variant.indexes(names, catalog)]
+    runtime_indexes = [without_credentials(index) for index in variant.indexes(names, catalog)]
     torch = [r for r in required if canonicalize_name(r.name) == TORCH and not r.url]
     if not torch:
         return Needs(tuple(runtime_indexes))
-    index = _public(variant.torch_index(catalog))
+    index = without_credentials(variant.torch_index(catalog))
     if variant.toolkit.index and not runtime_indexes:  # torch itself requires that runtime
         runtime_indexes = [variant.toolkit.index]
     if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
         index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.base)}/?)$", rf"/{NIGHTLY}\2", index)
     return Needs((index, *runtime_indexes), tuple(map(str, torch)), index)
-
-
-def _public(index: str) -> str:
-    """It goes into the manifest and onto the landing page, so without the publisher's credentials."""
-    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", index)
 
 
 def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:

@@ -13,6 +13,7 @@ from manywheel.release.index.layout import JSON_PAGE, NIGHTLY
 from manywheel.release.index.manifest import parse_time
 from manywheel.release.index.stores import open_store
 from manywheel.release.index.summary import Summary
+from manywheel.text import without_credentials
 
 
 def newest_nightlies(
@@ -23,15 +24,12 @@ def newest_nightlies(
     `destination` is what `publish` takes, or the index's public URL. An index that does not exist is empty.
     """
     if destination.startswith(("http://", "https://")):
-        from manywheel.http import (  # slow to import, and every index command passes through here
-            Client,
-            shown,
-        )
+        from manywheel.http import Client  # slow to import
 
         url = f"{destination.rstrip('/')}/{JSON_PAGE}"
         with contextlib.closing(Client()) as client:
             response = client.get(url, allow=[404], headers={"Cache-Control": "no-cache"})
-        summary = Summary.parse(response.content, shown(url)) if response.ok else Summary()
+        summary = Summary.parse(response.content, without_credentials(url)) if response.ok else Summary()
     else:
         store = open_store(destination, pages)
         document = store.read(JSON_PAGE)

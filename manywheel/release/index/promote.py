@@ -15,8 +15,8 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.matrix import Matrix
 from manywheel.progress import SILENT, Progress
-from manywheel.release.index.change import Change, Plan, Survey, hashes_by_key, send, with_urls
-from manywheel.release.index.gates import Expected, already_released, gaps, gives_way
+from manywheel.release.index.change import Change, IndexPlan, Survey, hashes_by_key, send, with_urls
+from manywheel.release.index.checks import Expected, already_released, gaps, gives_way
 from manywheel.release.index.layout import RELEASE, TEST, Candidate, Place
 from manywheel.release.index.manifest import File, Manifest, time_text
 from manywheel.release.index.site import Site
@@ -36,7 +36,7 @@ class PromoteOptions:
 
 def promote(
     site: Site, project: str, version: Version, options: PromoteOptions, progress: Progress = SILENT
-) -> Plan:
+) -> IndexPlan:
     plan = _plan(site, project, version, options)
     if options.dry_run:
         return plan
@@ -57,10 +57,10 @@ def promote(
         progress.advance(file.size)
     changes = tuple(with_urls(site.store, change) for change in plan.changes)
     site.commit(changes)
-    return Plan(changes, plan.findings)
+    return IndexPlan(changes, plan.findings)
 
 
-def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -> Plan:
+def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -> IndexPlan:
     if version.local:
         raise InputError.of("usage", "all variants are promoted together", fix=f"promote {version.public}")
     site.summary()  # one that cannot be read must stop us now
@@ -98,7 +98,7 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
     findings += survey.findings()
     if has_errors(findings):
         raise FaultError(*findings)
-    return Plan(tuple(changes), tuple(findings))
+    return IndexPlan(tuple(changes), tuple(findings))
 
 
 def _newest_candidate(site: Site, tested: Sequence[Manifest], project: str, version: Version) -> Candidate:

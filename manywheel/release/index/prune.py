@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from manywheel.errors import InputError
 from manywheel.findings import Finding, note, warning
-from manywheel.release.index.change import Change, Plan, Step
+from manywheel.release.index.change import Change, IndexPlan, Step
 from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY
 from manywheel.release.index.manifest import Manifest, parse_time
 from manywheel.release.index.site import Site
@@ -34,7 +34,7 @@ class PruneOptions:
             raise InputError.of("usage", cause, fix="pass one, or set it under `publish` in the config")
 
 
-def prune(site: Site, project: str, options: PruneOptions) -> Plan:
+def prune(site: Site, project: str, options: PruneOptions) -> IndexPlan:
     site.summary()  # one that cannot be read must stop us now
     before = site.manifests(NIGHTLY, project)
     findings: list[Finding] = []
@@ -55,7 +55,7 @@ def prune(site: Site, project: str, options: PruneOptions) -> Plan:
             unlisted = change.applied_to(manifest).pruned if site.store.pages_are_live else manifest.pruned
             names = {name + suffix for name in unlisted for suffix in ("", METADATA_SUFFIX)}
             site.store.discard(manifest.place.folder, names)
-    return Plan(changes, tuple(findings))
+    return IndexPlan(changes, tuple(findings))
 
 
 def _change(manifest: Manifest, options: PruneOptions, findings: list[Finding]) -> Change:

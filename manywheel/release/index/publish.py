@@ -13,8 +13,8 @@ from manywheel.findings import Finding, has_errors, warning
 from manywheel.matrix import Build, Matrix
 from manywheel.options.check import CheckOptions
 from manywheel.progress import SILENT, Progress
-from manywheel.release.index.change import Change, Plan, Survey, send, with_urls
-from manywheel.release.index.gates import Expected, check_findings, disagreements, rivalries
+from manywheel.release.index.change import Change, IndexPlan, Survey, send, with_urls
+from manywheel.release.index.checks import Expected, check_findings, disagreements, rivalries
 from manywheel.release.index.intake import Wheel, needs_of, take_in
 from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
 from manywheel.release.index.manifest import Manifest, Promise
@@ -32,7 +32,9 @@ class PublishOptions:
     dry_run: bool = False
 
 
-def publish(site: Site, paths: Sequence[Path], options: PublishOptions, progress: Progress = SILENT) -> Plan:
+def publish(
+    site: Site, paths: Sequence[Path], options: PublishOptions, progress: Progress = SILENT
+) -> IndexPlan:
     """Returns what was done. If a gate refuses, it raises with all the reasons and has written nothing."""
     expected = Expected(options.matrix, options.only)
     wheels = take_in(paths, options.channel, options.variant, options.now)
@@ -51,7 +53,7 @@ def publish(site: Site, paths: Sequence[Path], options: PublishOptions, progress
                 progress.advance(file.size)
     changes = tuple(with_urls(site.store, change) for change in plan.changes)
     site.commit(changes)
-    return Plan(changes, plan.findings)
+    return IndexPlan(changes, plan.findings)
 
 
 class _Planner:
@@ -65,7 +67,7 @@ class _Planner:
         self.refusals: list[Finding] = []
         self.remarks: list[Finding] = []
 
-    def plan(self, progress: Progress) -> Plan:
+    def plan(self, progress: Progress) -> IndexPlan:
         self.refusals += check_findings(self.wheels, self._check_options, progress)
         new = [w for w in self.wheels if w.file.name not in self.manifests[w.place].files]
         self.refusals += disagreements(new, self._check_options, self.site.store, self.manifests)
@@ -80,7 +82,7 @@ class _Planner:
         surveyed = survey.findings()
         if self.refusals or has_errors(surveyed):
             raise FaultError(*self.remarks, *self.refusals, *surveyed)
-        return Plan(changes, (*self.remarks, *surveyed))
+        return IndexPlan(changes, (*self.remarks, *surveyed))
 
     def _check_options(self, wheel: Wheel) -> CheckOptions:
         builds = self.expected.builds_of(wheel.place.variant, wheel.file)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from manywheel.errors import FaultError, InputError
-from manywheel.release.index.change import Change, Plan, Step
+from manywheel.release.index.change import Change, IndexPlan, Step
 from manywheel.release.index.layout import CHANNELS, NIGHTLY, RELEASE
 from manywheel.release.index.manifest import File, Manifest
 from manywheel.release.index.site import Site
@@ -28,7 +28,7 @@ class YankOptions:
             raise InputError.of("usage", "--reason must be one line of printable text, in UTF-8")
 
 
-def yank(site: Site, project: str, version: Version, options: YankOptions) -> Plan:
+def yank(site: Site, project: str, version: Version, options: YankOptions) -> IndexPlan:
     site.summary()  # one that cannot be read must stop us now
     channel = options.channel or (NIGHTLY if version.is_devrelease else RELEASE)
     changes = tuple(
@@ -45,7 +45,7 @@ def yank(site: Site, project: str, version: Version, options: YankOptions) -> Pl
         )
     if not options.dry_run:
         site.commit(changes)
-    return Plan(changes)
+    return IndexPlan(changes)
 
 
 def _files_of(manifest: Manifest, version: Version) -> list[File]:

@@ -14,6 +14,7 @@ from manywheel.errors import FaultError
 from manywheel.findings import Finding, warning
 from manywheel.http import HttpError
 from manywheel.release.github import GitHub
+from manywheel.text import masked
 
 NIGHTLY_FILTERS: tuple[Mapping[str, str], ...] = ({"event": "schedule"}, {"branch": "nightly"})
 PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
@@ -63,7 +64,7 @@ class History:
             return [self._run(run) for run in newest[:count]]
         except (AttributeError, KeyError, TypeError, ValueError) as problem:
             cause = f"GitHub's answer is not what its API documents ({type(problem).__name__}: {problem})"
-            raise FaultError.of("github-answer", self._github.mask(cause)) from problem
+            raise FaultError.of("github-answer", masked(cause, self._github.secrets)) from problem
 
     def _listed(self, workflow: str, wanted: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         url = f"{self._repository}/actions/workflows/{quote(workflow, safe='')}/runs"

@@ -13,19 +13,20 @@ from pathlib import Path
 from manywheel import process
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, note, warning
-from manywheel.http import HttpError, shown
+from manywheel.http import HttpError
 from manywheel.release.github import GitHub
 from manywheel.release.index import newest_nightlies
 from manywheel.release.status import report
 from manywheel.release.status.history import NIGHTLY_FILTERS, History, PullRequest, Run, pull_request_of
-from manywheel.release.status.report import Report
+from manywheel.release.status.report import StatusReport
 from manywheel.release.status.streaks import Streak, streaks
+from manywheel.text import without_credentials
 
 _ROOT_FIX = "see that --index names the index's root, the folder above nightly/"
 
 
 @dataclass(frozen=True)
-class Options:
+class StatusOptions:
     repository: str
     workflow: str = "wheels.yml"
     branch: str = ""
@@ -34,11 +35,11 @@ class Options:
     index: str = ""
     pages: Path | None = None  # for a github:// index
     project: str = ""
-    promised: tuple[str, ...] = ()  # the matrix's variants
+    expected_variants: tuple[str, ...] = ()  # the matrix's variants
     stale_after: float = 3  # days
 
 
-def status(options: Options, github: GitHub) -> Report:
+def status(options: StatusOptions, github: GitHub) -> StatusReport:
     now = datetime.now(timezone.utc)
     findings: list[Finding] = []
     variants = _variants(options, now, findings)
@@ -55,12 +56,14 @@ def status(options: Options, github: GitHub) -> Report:
         findings += [*history.findings, *_idleness(options, runs, now)]
     found = streaks(runs)
     pulls = _pulls(github, options.repository, found, findings)
-    return Report(
+    return StatusReport(
         options.repository, options.workflow, len(runs), tuple(found), pulls, variants, tuple(findings)
     )
 
 
-def _variants(options: Options, now: datetime, findings: list[Finding]) -> tuple[report.Variant, ...] | None:
+def _variants(
+    options: StatusOptions, now: datetime, findings: list[Finding]
+) -> tuple[report.Variant, ...] | None:
     if not options.index:
         fix = "pass --index, or set `publish` in the config"
         findings.append(note("no-index", "no index is known, so no nightly's age was checked", fix=fix))
@@ -78,10 +81,10 @@ def _variants(options: Options, now: datetime, findings: list[Finding]) -> tuple
             findings.append(replace(finding, fix=f"{_ROOT_FIX}. If it does, {finding.fix}"))
         return None
     if not newest:
-        place = shown(options.index) if "://" in options.index else options.index
+        place = without_credentials(options.index) if "://" in options.index else options.index
         cause = f"no nightly of {options.project} was found here"
         findings.append(error("no-nightlies", cause, file=place, fix=f"check --project, and {_ROOT_FIX}"))
-    return tuple(report.variants(newest, options.promised, now, timedelta(days=options.stale_after)))
+    return tuple(report.variants(newest, options.expected_variants, now, timedelta(days=options.stale_after)))
 
 
 def _pulls(
@@ -99,7 +102,7 @@ def _pulls(
     return pulls
 
 
-def _idleness(options: Options, runs: Sequence[Run], now: datetime) -> Iterator[Finding]:
+def _idleness(options: StatusOptions, runs: Sequence[Run], now: datetime) -> Iterator[Finding]:
     if not runs:
         kind = "run that matches" if options.branch or options.event else "nightly run"
         fix = "check --workflow, and choose runs with --branch or --event"

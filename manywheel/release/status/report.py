@@ -42,7 +42,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Report:
+class StatusReport:
     repository: str
     workflow: str
     runs: int
@@ -129,7 +129,7 @@ _NUMBER_OR_DATE = rf"(?=.*\d)(?:[-+\d\s.,:/%()$€£¥e]|[ap]m\b|{_MONTH}(?![a-z
 _CONVERTED = re.compile(rf"{_FORMULA}|{_NUMBER_OR_DATE}|true|false", re.IGNORECASE | re.DOTALL)
 
 
-def to_csv(report: Report) -> list[str]:
+def to_csv(report: StatusReport) -> list[str]:
     """One line for each row. Text is always quoted, for programs that also split on `;`."""
     rows = [{"kind": "job", **row} for row in report.job_rows]
     rows += [{"kind": "variant", **row} for row in report.variant_rows]

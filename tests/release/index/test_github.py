@@ -103,4 +103,4 @@ def test_prune_removes_releases_and_tags_that_it_emptied_even_after_a_failure(in
 def test_a_token_is_not_shown_even_if_the_server_repeats_it(index, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", f"{TOKEN}-expired")
     done = index.publish(wheel("1"), expect=1)
-    assert "Bad credentials: Bearer ***" in done.stderr and TOKEN not in done.stdout + done.stderr
+    assert "Bad credentials: Bearer ****" in done.stderr and TOKEN not in done.stdout + done.stderr

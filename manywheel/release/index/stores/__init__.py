@@ -9,6 +9,7 @@ from pathlib import Path
 from manywheel.errors import InputError
 from manywheel.release.index.stores.base import Store
 from manywheel.release.index.stores.folder import FolderStore
+from manywheel.text import without_credentials
 
 _FORMS = "a destination is a folder, s3://BUCKET/PREFIX or github://OWNER/REPO"
 
@@ -28,8 +29,9 @@ def open_store(
         return _open_s3(parts[0], "".join(f"{part}/" for part in parts[1:]))
     if scheme == "github" and len(parts) == 2 and all(re.fullmatch(r"\.*[\w-][\w.-]*", p) for p in parts):
         return _open_github("/".join(parts), pages, on_wait)
-    shown = re.sub(r"(?<=://).*@|\?.*", "", destination)
-    raise InputError.of("bad-destination", f"{shown!r} is not a destination", fix=_FORMS)
+    # In a malformed URL, anything before an @ may be a password.
+    shown = "this value" if "@" in destination else repr(without_credentials(destination))
+    raise InputError.of("bad-destination", f"{shown} is not a destination", fix=_FORMS)
 
 
 def _open_s3(bucket: str, prefix: str) -> Store:

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import math
 import os
-import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -25,6 +24,7 @@ from manywheel.http import back_off
 from manywheel.release.index.layout import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document, require_unchanged
+from manywheel.text import masked
 from manywheel.threads import run_all
 
 if TYPE_CHECKING:
@@ -89,11 +89,9 @@ def explained(where: str) -> Iterator[None]:
         fix = _FIXES.get(status_of(problem), "") if isinstance(problem, exceptions.ClientError) else ""
         if isinstance(problem, exceptions.NoCredentialsError):
             fix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or a role"
-        cause = re.sub(r"(?<=://)[^/\s]*@", "", str(problem))
+        cause = masked(str(problem), (os.environ.get(name, "").strip() for name in _SECRET_VARIABLES))
         if "header" in cause.lower() and not isinstance(problem, exceptions.ClientError):
             cause = "a header is not valid: look for stray characters in the credentials"
-        for secret in filter(None, (os.environ.get(name, "").strip() for name in _SECRET_VARIABLES)):
-            cause = cause.replace(secret, "***")
         raise FaultError.of("s3-failed", cause, file=where, fix=fix) from None
 
 

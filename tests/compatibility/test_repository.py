@@ -83,7 +83,7 @@ def test_templates_read_the_same_attributes(configured, released):
     assert {"config.pythons | list", "matrix.builds[0].lane.name", "catalog.default_arch"} <= {*expressions}
     expressions += ["config_path", "action('example/notify')", f"matrix.build_named('{CUDA_BUILD}').name"]
     # The catalog's values may be updated, and sentences may be reworded: those only have to exist.
-    may_change = re.compile(r"^catalog|\.accelerator\.|\.(reason|cause|fix)$")
+    may_change = re.compile(r"^catalog|\.(accelerator|toolkit)\.|tests\[0\]\.image|\.(reason|cause|fix)$")
     expressions = [f"({text}) is defined" if may_change.search(text) else text for text in expressions]
     lines = [f"{json.dumps(text)}: <{{ ({text}) | string | tojson }}>" for text in expressions]
     configured.write({"workflows_src/attributes.yml.j2": "\n".join(lines)})

@@ -18,7 +18,7 @@ def test_commands_and_flags(released, today):
     assert old["release yank"]["--channel"]["choices"] and old["repair"]["--exclude"]["repeatable"]
     if today.version != released.version:  # then the released workflows refuse to run with today's code
         old = {name: flags for name, flags in old.items() if name == "ci plan" or not name.startswith("ci ")}
-    assert not old.keys() - new.keys()
+    assert sorted(old.keys() - new.keys()) == []
     problems = [
         f"manywheel {command}: {name} {problem}"
         for command in old
@@ -74,7 +74,7 @@ def test_environment_variables(released, today):
     }
     names -= {"NAME_OR_PATH", "URL_OR_DEST", "URL_OR_DIR"}  # these are metavars
     assert {"MANYWHEEL_CONFIG", "AUDITWHEEL_PATCHER", "SOURCE_DATE_EPOCH", "GH_TOKEN"} <= names
-    assert not names - today.strings - catalog_strings(today)
+    assert sorted(names - today.strings - catalog_strings(today)) == []
 
 
 def text_of(path):
@@ -88,13 +88,13 @@ def catalog_strings(installation):
 def test_config_keys(released, today):
     old, new = (schema_paths(json.loads(each.run("matrix", "--schema").stdout)) for each in (released, today))
     assert {"targets.repair.keep_name", "release.edits.expect", "pull_request=none"} <= old
-    assert not old - new
+    assert sorted(old - new) == []
 
 
 def test_finding_codes(released, today):
     codes = released_finding_codes(released)
     assert len(codes) == 252
-    assert not codes - today.strings
+    assert sorted(codes - today.strings) == []
 
 
 def test_values_that_programs_compare_with(released, today):
@@ -107,7 +107,7 @@ def test_values_that_programs_compare_with(released, today):
         for part in ast.walk(node.value)
     )
     assert {"borrowed", "restore", "leftover", "note", "strip"} <= values
-    assert not values - today.strings
+    assert sorted(values - today.strings) == []
 
 
 def released_finding_codes(released):
@@ -152,19 +152,19 @@ def test_runtime_catalog_loads_by_path_with_only_the_standard_library(released, 
 @pytest.mark.parametrize("name", ["catalog/runtimes.json", "catalog/lanes.json"])
 def test_catalog_files_keep_their_keys(released, today, name):
     old, new = (key_paths(json.loads(text_of(each.package / name))) for each in (released, today))
-    assert not old - new
+    assert sorted(old - new) == []
 
 
 def test_schema_of_checks_report(released, today):
     old, new = (schema_paths(json.loads(text_of(i.package / "check/schema.json"))) for i in (released, today))
     assert "wheels.findings.severity=error" in old
-    assert not old - new
+    assert sorted(old - new) == []
 
 
 def test_shipped_templates_keep_their_names(released, today):
     old, new = ({p.name for p in each.package.glob("workflows/templates/*")} for each in (released, today))
     assert "wheels.yml.j2" in old
-    assert not old - new
+    assert sorted(old - new) == []
 
 
 def test_torch_smoke_script_runs_alone(released, today):

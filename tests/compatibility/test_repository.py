@@ -66,9 +66,9 @@ def test_config_with_every_key(configured):
     configured.json("env", CUDA_BUILD, env={"GITHUB_REF": "refs/tags/v2.14.0-rc3"})
     configured.json("env", "py3.11-rocm7.2.torch2.13-x86_64", "--ref", "refs/tags/v2.14.0")
     old, new = configured.run("env", CUDA_BUILD, "--version", "2.14.0")
-    assert not set(old.stdout.splitlines()) - set(new.stdout.splitlines())
+    assert sorted(set(old.stdout.splitlines()) - set(new.stdout.splitlines())) == []
     old, new = configured.documents("libs", "cuda", "--version", "13.9")
-    assert not key_paths(old) - key_paths(new)
+    assert sorted(key_paths(old) - key_paths(new)) == []
 
 
 def test_matrix_for_pytorchs_domain_libraries(both):

@@ -8,6 +8,11 @@ from collections.abc import Callable, Iterable
 _PREFIXES = "kMGT"
 
 
+def decode(data: bytes) -> str:
+    """Turn bytes into text that is shown or searched. Bytes that are not UTF-8 become U+FFFD."""
+    return data.decode("utf-8-sig", "replace")
+
+
 def parse_size(text: str) -> int | None:
     """850MB is decimal, as indexes count; 850MiB is binary."""
     match = re.fullmatch(r"\s*(\d{1,30}(?:\.\d+)?)\s*(?:([kMGT])(i?))?B?\s*", text, re.IGNORECASE)

@@ -197,9 +197,7 @@ class Build:
     def suits_python(self, wheel: WheelName) -> bool:
         if not self.is_abi3:
             return wheel.cpython == self.python
-        minors = [tag[3:] or "0" for tag in wheel.pythons if tag.startswith(("cp3", "py3"))]
-        is_old_enough = any(m.isdigit() and int(m) <= python_order(self.python)[1] for m in minors)
-        return is_old_enough and ("abi3" in wheel.abis or wheel.pythons[-1] == "py3")
+        return wheel.fits_python(self.python) and ("abi3" in wheel.abis or wheel.pythons[-1] == "py3")
 
     def to_json(self) -> dict[str, object]:
         lane = self.lane

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -112,18 +111,9 @@ def _candidates(
             if (
                 canonicalize_name(name.distribution) == canonicalize_name(requirement.name)
                 and requirement.specifier.contains(name.version, prereleases=True)
-                and _installs_in(interpreter, name)
+                and name.fits_python(interpreter.version, interpreter.platforms)
             ):
                 yield path, Subject.of_wheel(path)
-
-
-def _installs_in(interpreter: Interpreter, name: WheelName) -> bool:
-    version = tuple(map(int, interpreter.full_version.split(".")[:2]))
-    supported = [
-        *tags.cpython_tags(version, [interpreter.abi], interpreter.platforms),
-        *tags.compatible_tags(version, interpreter.abi.removesuffix("t"), interpreter.platforms),
-    ]
-    return not set(map(str, supported)).isdisjoint(name.tags)
 
 
 # What a label such as +cu130 implies: where the dependencies are, and which torch is the right one.

@@ -1,9 +1,11 @@
-"""A wheel's file name, with each part as it is spelled there."""
+"""A wheel's file name, and which Pythons its tags allow to install it."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
@@ -11,10 +13,14 @@ from packaging.version import InvalidVersion, Version
 from manywheel.errors import InputError
 
 _NAME = re.compile(r"([\w.]+)-([\w.!+]+)(?:-(\d[\w.]*))?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.ASCII)
+_PYTHON_TAG = re.compile(r"[a-z]+(\d)(\d*)")
+_MINOR_VERSIONS = 40  # more than any tag or version specifier names
 
 
 @dataclass(frozen=True)
 class WheelName:
+    """The parts of a wheel's file name, each spelled as it is there."""
+
     distribution: str
     version: str
     build: str
@@ -24,6 +30,7 @@ class WheelName:
 
     @classmethod
     def parse(cls, file_name: str) -> WheelName:
+        """Split a file name into its parts, or raise InputError if it is not a wheel's."""
         match = _NAME.fullmatch(file_name)
         if not match:
             raise InputError.of(
@@ -48,6 +55,7 @@ class WheelName:
 
     @property
     def tags(self) -> list[str]:
+        """Every PYTHON-ABI-PLATFORM tag that the name stands for."""
         return ["-".join(tag) for tag in itertools.product(self.pythons, self.abis, self.platforms)]
 
     @property
@@ -55,3 +63,44 @@ class WheelName:
         """The one CPython that can install this wheel, such as 3.12 or 3.14t; None if several can."""
         match = re.fullmatch(r"cp(\d)(\d+)(t?)[dm]*", self.abis[0]) if len(self.abis) == 1 else None
         return f"{match[1]}.{match[2]}{match[3]}" if match else None
+
+    def fits_python(self, python: str, platforms: Iterable[str] | None = None) -> bool:
+        """Return whether a CPython, such as 3.12 or 3.14t, can install this wheel.
+
+        `platforms` are the platform tags that the interpreter accepts. Without them, any platform will do.
+        """
+        if platforms is not None and {"any", *platforms}.isdisjoint(self.platforms):
+            return False
+        return any(tags_fit_python(*pair, python) for pair in itertools.product(self.pythons, self.abis))
+
+    @property
+    def python_versions(self) -> list[str]:
+        """The language versions, such as 3.12, that can install this wheel, newest first.
+
+        The version that a tag names always counts, so that PyPy's tags and debug ABIs have an answer too.
+        """
+        versions: list[str] = []
+        for tag in filter(None, map(_PYTHON_TAG.fullmatch, self.pythons)):
+            major, minor = tag.groups()
+            # A tag that goes beyond its own version has no upper bound, so one far-off version decides.
+            far_off = f"{major}.{_MINOR_VERSIONS}"
+            if any(tags_fit_python(tag[0], abi, far_off + end) for abi in self.abis for end in ("", "t")):
+                versions += [f"{major}.{n}" for n in reversed(range(int(minor or 0), _MINOR_VERSIONS))]
+            elif minor:
+                versions.append(f"{major}.{int(minor)}")
+        return versions
+
+
+def tags_fit_python(python_tag: str, abi_tag: str, python: str) -> bool:
+    """Return whether a CPython, such as 3.12 or 3.14t, installs wheels with this Python tag and ABI tag."""
+    return (python_tag, abi_tag) in _supported_tags(python)
+
+
+@functools.cache
+def _supported_tags(python: str) -> frozenset[tuple[str, str]]:
+    from packaging import tags  # slow to import, and most commands never get here
+
+    version = tuple(map(int, python.removesuffix("t").split(".")))
+    abi = f"cp{python.replace('.', '')}{'m' if version < (3, 8) else ''}"
+    supported = (*tags.cpython_tags(version, [abi], ["any"]), *tags.compatible_tags(version, None, ["any"]))
+    return frozenset((tag.interpreter, tag.abi) for tag in supported)

@@ -68,7 +68,7 @@ def test_repair_holds_a_tag_without_a_policy_of_its_own_to_its_glibc(project):
 @pytest.mark.parametrize(
     ("python", "pinned"),
     [
-        pytest.param("3.10", "2.14.0", marks=fails_today("every abi3 wheel is taken to fit every Python")),
+        ("3.10", "2.14.0"),
         ("3.12", "2.14.1"),
         ("3.13", "2.14.1"),
     ],

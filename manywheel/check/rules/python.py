@@ -19,15 +19,13 @@ from manywheel.wheel.scan import Identity
 
 _SUFFIX = re.compile(r"\.cpython-(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.so$")
 _MODULE_FILE = re.compile(r"(?!\d)\w+(?P<abi>\.(cpython-[\w-]+|pypy[\w-]+|abi3t?))?\.so")
-_PYTHON_TAG = re.compile(r"([a-z]+)(\d)(\d*)")
-_MINORS = 40  # more than any tag or specifier names
 
 
 def requires_python_findings(identity: Identity) -> Iterator[Finding]:
     text = identity.metadata.first("Requires-Python")
     if not text:
         return
-    required, tagged = _required(identity), _tagged(identity.name)
+    required, tagged = _required(identity), identity.name.python_versions
     if required is None:
         cause = f"`Requires-Python: {text}` cannot be parsed, so it was not held to the tag"
         yield warning("metadata-mismatch", cause, fix="correct requires-python, and build again")
@@ -49,7 +47,7 @@ def suffix_findings(subject: Subject) -> Iterator[Finding]:
         if "" in files or name.cpython in files or (not name.cpython and len(files) > 1):
             continue
         python, binary = next(iter(files.items()))
-        if not name.cpython and _tagged(name) == [python]:
+        if not name.cpython and name.python_versions == [python]:
             continue
         is_abi_untrue = name.cpython or name.abis[0].startswith("abi3")
         report = error if is_abi_untrue or _fails_for_some(subject, binary, python) else warning
@@ -90,18 +88,9 @@ def _fails_for_some(subject: Subject, module: Binary, python: str) -> bool:
     if is_test(module.name) or fallback in subject.inventory.files:
         return False
     required = _required(identity) or SpecifierSet()
-    return any(other != python.rstrip("t") and _admits(required, other) for other in _tagged(identity.name))
-
-
-def _tagged(name: WheelName) -> list[str]:
-    """The versions, such as 3.12, that the tag admits."""
-    versions = []
-    for found in filter(None, map(_PYTHON_TAG.fullmatch, name.pythons)):
-        kind, major, minor = found.groups()
-        or_newer = kind == "py" or not minor or any(abi.startswith("abi3") for abi in name.abis)
-        minors = range(int(minor or 0), _MINORS) if or_newer else [int(minor)]
-        versions += [f"{major}.{number}" for number in reversed(minors)]
-    return versions
+    return any(
+        other != python.rstrip("t") and _admits(required, other) for other in identity.name.python_versions
+    )
 
 
 def _required(identity: Identity) -> SpecifierSet | None:

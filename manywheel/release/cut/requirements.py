@@ -18,6 +18,7 @@ from manywheel.errors import FaultError
 from manywheel.http import Client
 from manywheel.matrix import Build
 from manywheel.text import without_credentials
+from manywheel.wheel.filename import tags_fit_python
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 
@@ -80,9 +81,7 @@ def _suits(tag: Tag, build: Build) -> bool:
     on_linux = tag.platform.startswith(("linux_", "manylinux")) and tag.platform.endswith(
         f"_{build.lane.arch}"
     )
-    is_stable = tag.abi == "abi3" and not build.python.endswith("t")
-    for_python = tag.interpreter == "py3" or is_stable or tag.abi == f"cp{build.python.replace('.', '')}"
-    return (on_linux or tag.platform == "any") and for_python
+    return (on_linux or tag.platform == "any") and tags_fit_python(tag.interpreter, tag.abi, build.python)
 
 
 def _offer(link: Link) -> Offer | None:

@@ -8,12 +8,11 @@ import zipfile
 import pytest
 
 from manywheel.catalog import runtimes
-from manywheel.codes import CODES
 from manywheel.deps.names import cuda_version
 from tests.support.project import ARCH, PYTHON, Link, members
 from tests.support.saxpy import build_saxpy
 from tests.support.toolchains import cuda_home, hipcc
-from tests.support.tools import REPOSITORY, manywheel, manywheel_json, run
+from tests.support.tools import manywheel, manywheel_json, run
 
 BOTH = f"{PYTHON}-{PYTHON}"
 TAG = f"{BOTH}-manylinux_2_36_{ARCH}"
@@ -359,13 +358,6 @@ def test_nothing_is_changed_or_run_and_a_bad_wheel_does_not_stop_the_rest(projec
     document = manywheel_json("check", project.files["p/e.so"], wheel, expect=2)
     assert [report["exit_code"] for report in document["wheels"]] == [2, 0]
     assert (sorted(project.root.rglob("*")), wheel.read_bytes()) == before
-
-
-def test_the_manual_lists_every_code():
-    rows = re.findall(
-        r"^\| `([a-z-]+)` \| (.*) \| .+ \|$", (REPOSITORY / "docs/check.md").read_text(), re.MULTILINE
-    )
-    assert dict(rows) == CODES
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,11 @@ def positions_of_code(nodes):
 def passed_through_aliases(tree):
     """Yield the first argument of calls such as `report(...)`, after `report = error if x else warning`."""
     nodes = list(ast.walk(tree))
-    aliases = {name for name, value in assignments(nodes) if name_of(choices(value)[0]) == "error"}
+    aliases = set()
+    for name, value in assignments(nodes):
+        is_partial = isinstance(value, ast.Call) and name_of(value.func) == "partial" and len(value.args) == 1
+        if name_of(value.args[0] if is_partial else choices(value)[0]) in ("error", "warning", "note"):
+            aliases.add(name)
     for node in nodes:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in aliases:
             yield from node.args[:1]
@@ -94,6 +98,8 @@ Violation("", "by-field")
 partial(error, "by-partial")
 report = error if x else warning
 report("by-alias", "")
+warn = partial(warning, file="")
+warn("by-shorthand", "")
 code = "by-variable"
 """
     assert reported_codes([ast.parse(source)]) == set(re.findall(r"by-\w+", source))

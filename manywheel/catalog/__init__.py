@@ -1,1 +1,1 @@
-"""Facts about runtimes and build lanes, kept as data and validated on load."""
+"""Built-in data about accelerators, GPUs, build images and runtime libraries, validated on load."""

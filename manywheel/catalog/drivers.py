@@ -1,4 +1,4 @@
-"""The APIs of GPU drivers, for judging a binary on a machine that has no driver, or another than a user's."""
+"""Recognize the functions of GPU drivers, so that a binary can be checked on a machine without the driver."""
 
 from __future__ import annotations
 
@@ -9,15 +9,18 @@ CUDA_ERROR_STUB_LIBRARY = 34
 
 
 class DriverApi(NamedTuple):
-    functions: str  # a pattern for the start of their names
-    error_code: int  # what they answer when there is no device
+    """The functions that one driver library exports, and the error that they return without a device."""
+
+    functions: str  # a regular expression for the start of a function's name
+    error_code: int
 
     def has(self, symbol: str) -> bool:
+        """Tell whether a symbol is one of this driver's functions."""
         return bool(re.match(self.functions, symbol))
 
 
 _APIS = {
-    # cuFile and cuObj are GPUDirect Storage's.
+    # Functions that start with cuFile or cuObj belong to GPUDirect Storage, which is not part of the driver.
     "libcuda": DriverApi("cu(?!File|Obj)[A-Z]|cudbg", CUDA_ERROR_STUB_LIBRARY),
     "libnvcuvid": DriverApi("cuvid[A-Z]", CUDA_ERROR_STUB_LIBRARY),
     "libnvidia-ml": DriverApi("nvml[A-Z]", 9),  # NVML_ERROR_DRIVER_NOT_LOADED
@@ -27,4 +30,5 @@ _APIS = {
 
 
 def driver_api(soname: str) -> DriverApi | None:
+    """Return the API of a driver library such as libcuda.so.1, or None for any other library."""
     return _APIS.get(soname.partition(".")[0])

@@ -1,7 +1,7 @@
-"""Which NVIDIA GPUs exist for each CUDA version and CPU: gpus.json as validated facts.
+"""List the NVIDIA GPUs that each CUDA version supports on each CPU architecture, from gpus.json.
 
-An entry holds from its version until the next entry's. Jetson boards are listed from the version
-at which they began to share the servers' toolkit.
+An entry applies from its CUDA version up to the version of the next entry. Jetson boards are listed only from
+the version in which they began to use the same toolkit as servers.
 """
 
 from __future__ import annotations
@@ -20,20 +20,26 @@ GpuTable = Mapping[str, Mapping[str, tuple[str, ...]]]  # by CUDA version, then 
 
 
 def cuda_gpus(cuda_version: str | None, cpu_arch: str) -> tuple[str, ...]:
-    """Compute capabilities, oldest first. "13" stands for any 13.x, and None for any version at all."""
+    """Return the compute capabilities that a CUDA version supports on a CPU architecture, oldest first.
+
+    The version "13" stands for every 13.x, and None for every version.
+    """
     table = load()
     found = {gpu for version in _entries_for(cuda_version, table) for gpu in table[version].get(cpu_arch, ())}
-    # A CPU without an entry is unknown, not GPU-less: an empty answer would let needed PTX go.
+    # Assume every GPU for an unlisted architecture. With none, repair would strip PTX that is needed.
     found = found or {gpu for by_cpu in table.values() for gpus in by_cpu.values() for gpu in gpus}
     return tuple(sorted(found, key=_numbers))
 
 
 def _entries_for(cuda_version: str | None, table: GpuTable) -> list[str]:
+    """Return the versions in the table that apply to a CUDA version, or else the nearest earlier one."""
     versions = sorted(table, key=_numbers)
     if cuda_version is None:
         return versions
     if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4})*", cuda_version):
-        raise InputError.of("bad-cuda-version", f"`{cuda_version}` is not a CUDA version", fix="write 13.0")
+        raise InputError.of(
+            "bad-cuda-version", f"`{cuda_version}` is not a CUDA version", fix="write it as 13.0"
+        )
     wanted = _numbers(cuda_version)[:2]
     matching = [version for version in versions if _numbers(version)[: len(wanted)] == wanted]
     earlier = [version for version in versions if _numbers(version) < wanted]
@@ -42,10 +48,12 @@ def _entries_for(cuda_version: str | None, table: GpuTable) -> list[str]:
 
 @cache
 def load() -> GpuTable:
+    """Return the table in gpus.json."""
     return parse(DATA.read_text(encoding="utf-8"))
 
 
 def parse(text: str) -> GpuTable:
+    """Parse and validate the text of gpus.json."""
     try:
         table = {
             version: {cpu: tuple(gpus.split()) for cpu, gpus in by_cpu.items()}

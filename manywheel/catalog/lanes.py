@@ -1,4 +1,7 @@
-"""What can be built, in which image and on which runner: lanes.json as validated, typed facts."""
+"""Load lanes.json: the accelerators and CPU architectures that can be built, with their images and runners.
+
+Users' workflow templates read these classes as `catalog`, so their attribute names must not change.
+"""
 
 from __future__ import annotations
 
@@ -17,87 +20,104 @@ DATA = Path(__file__).with_name("lanes.json")
 
 @dataclass(frozen=True)
 class Architecture:
+    """A CPU architecture, and the GitHub-hosted runner that builds for it by default."""
+
     name: str
     runner: str
     docker_platform: str
     aliases: tuple[str, ...] = ()
-    emulated: bool = False  # `runner` has another CPU
-    preflight_image: str = ""  # for runners that cannot install a Python of this architecture
-    missing_pythons: Mapping[str, str] = field(default_factory=dict)  # version -> reason
+    emulated: bool = False  # the default runner has another architecture, and builds under QEMU
+    preflight_image: str = ""  # the image to test in, if setup-python has no Python for this architecture
+    missing_pythons: Mapping[str, str] = field(default_factory=dict)  # the reason, by Python version
 
 
 @dataclass(frozen=True)
 class Toolkit:
-    """One version of an accelerator's toolkit."""
+    """One version of an accelerator's toolkit, such as CUDA 13.0."""
 
     gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by CPU architecture
-    index: str = ""  # where its runtime wheels are, if not on the default index
-    packages: tuple[str, ...] = ()  # the toolkit as wheels, if it exists so
-    packages_only: bool = False  # a toolkit on the machine will not do
-    home_in_site: str = ""  # where those wheels put it
-    home_command: tuple[str, ...] = ()  # or the program of theirs that says where
+    index: str = ""  # the index that has its runtime wheels, if they are not on PyPI
+    packages: tuple[str, ...] = ()  # requirements that install the toolkit, if it is published as wheels
+    packages_only: bool = False  # always install `packages`, even if the machine has a toolkit
+    home_in_site: str = ""  # the root of the installed toolkit, relative to site-packages
+    home_command: tuple[str, ...] = ()  # a command that prints that root, if it is not fixed
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Accelerator:
+    """A kind of hardware to build for, such as CUDA or plain CPU, and how to build and test for it."""
+
     name: str
-    variant: str  # the label, with {major} and {minor} if it has versions
-    images: Mapping[str, str]  # by CPU architecture: it exists on these and no others
+    variant: str  # the local version label, with {major} and {minor} if it has versions
+    images: Mapping[str, str]  # the build image for each CPU architecture that it supports
     toolkits: Mapping[str, Toolkit]  # by version, or under "" if it has no versions
     aliases: tuple[str, ...] = ()
-    plat: str = ""
-    gpu_key: str = ""  # the target key, and repair option, that lists its GPUs
-    gpu_variable: str = ""
+    plat: str = ""  # the manylinux policy of the build images
+    gpu_key: str = ""  # the config key and repair option that lists GPUs, such as cuda_arch
+    gpu_variable: str = ""  # the environment variable that gives that list to the build
     gpu_separator: str = ";"
     has_ptx: bool = False
-    tests: str = ""  # set if it builds nothing, and tests this accelerator's wheel instead
-    variables: Mapping[str, str] = field(default_factory=dict)  # these force it on in a build
+    tests: str = ""  # if it has no wheels of its own, the accelerator whose wheels it tests
+    variables: Mapping[str, str] = field(default_factory=dict)  # set in a build, to turn it on
     compiler: str = ""
-    homes: tuple[str, ...] = ()  # the variables that name its toolkit
-    usual_homes: tuple[str, ...] = ()
-    setup_script: str = ""  # in the toolkit, to be sourced before a build
-    torch_fields: tuple[str, ...] = ()  # of torch/version.py, set if torch is built for it
-    test_images: Mapping[str, str] = field(default_factory=dict)  # default: the one that builds
-    docker_options: tuple[str, ...] = ()  # these hand its device to a container
-    host_groups: tuple[str, ...] = ()  # which own the device, and have no fixed number
-    job_container: bool = False  # its test runs in GitHub's `container:`, not by `docker run`
+    homes: tuple[str, ...] = ()  # environment variables that point to the toolkit, such as CUDA_HOME
+    usual_homes: tuple[str, ...] = ()  # where to look for the toolkit if none of those is set
+    setup_script: str = ""  # a script in the toolkit to source before a build
+    torch_fields: tuple[str, ...] = ()  # the fields of torch/version.py that are set in a torch for it
+    test_images: Mapping[str, str] = field(default_factory=dict)  # default: the build image
+    docker_options: tuple[str, ...] = ()  # options of `docker run` that give a container the device
+    host_groups: tuple[str, ...] = ()  # groups that own the device, and whose GID differs between hosts
+    job_container: bool = False  # test in GitHub's `container:` instead of by `docker run`
     missing_pythons: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def versioned(self) -> bool:
+        """Whether builds name a toolkit version, as CUDA's do and XPU's do not."""
         return "" not in self.toolkits
 
     @property
     def has_device(self) -> bool:
+        """Whether a full test needs special hardware, which is true of everything but the CPU."""
         return bool(self.docker_options)
 
     @property
     def test_job(self) -> str:
-        """The id of its device test in a lane. GitHub's `container:` cannot be shared with `docker run`."""
+        """The id of the workflow job that tests on the device.
+
+        Accelerators that are tested by `docker run` share one job. One that is tested in GitHub's
+        `container:` needs a job of its own.
+        """
         return f"{self.name}-test" if self.job_container else "device-test"
 
     def label(self, version: str) -> str:
+        """Return the local version label for a toolkit version, such as `cu130` for CUDA 13.0."""
         major, _, minor = version.partition(".")
         return self.variant.format(major=major, minor=minor)
 
 
 @dataclass(frozen=True)
 class Action:
+    """The pin of a GitHub action: a release and its commit."""
+
     version: str
     commit: str
 
 
 @dataclass(frozen=True)
 class TorchRelease:
+    """The variants and Pythons for which PyTorch published one release."""
+
     variants: tuple[str, ...]
     pythons: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class LaneCatalog:
-    pythons: tuple[str, ...]  # what the images hold
-    tool_python: str  # the one that runs manywheel itself
+    """The contents of lanes.json."""
+
+    pythons: tuple[str, ...]  # the Python versions in the build images
+    tool_python: str  # the Python version that runs manywheel in the workflows
     default_arch: str
     architectures: Mapping[str, Architecture]
     accelerators: Mapping[str, Accelerator]
@@ -105,22 +125,26 @@ class LaneCatalog:
     actions: Mapping[str, Action]
 
     def device_runner_key(self, accelerator: Accelerator, arch: str) -> str:
+        """Return the key under `runners` in the config that names the machine with this device."""
         return accelerator.name if arch == self.default_arch else f"{accelerator.name}_{arch}"
 
 
 @cache
 def load() -> LaneCatalog:
+    """Return the built-in catalog."""
     return parse(DATA.read_text(encoding="utf-8"))
 
 
 def parse(text: str) -> LaneCatalog:
+    """Parse and validate the text of lanes.json."""
     try:
-        data = _frozen(json.loads(text))
+        data = _lists_as_tuples(json.loads(text))
         data["architectures"] = {
-            name: Architecture(name, **_frozen(entry)) for name, entry in data["architectures"].items()
+            name: Architecture(name, **_lists_as_tuples(entry))
+            for name, entry in data["architectures"].items()
         }
         data["accelerators"] = {
-            name: _accelerator(name, _frozen(entry)) for name, entry in data["accelerators"].items()
+            name: _accelerator(name, _lists_as_tuples(entry)) for name, entry in data["accelerators"].items()
         }
         data["actions"] = {name: Action(**entry) for name, entry in data["actions"].items()}
         data["torch"] = {
@@ -136,13 +160,13 @@ def parse(text: str) -> LaneCatalog:
     return catalog
 
 
-def _frozen(entry: dict[str, Any]) -> dict[str, Any]:
+def _lists_as_tuples(entry: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
 
 
 def _accelerator(name: str, entry: dict[str, Any]) -> Accelerator:
     versions = entry.pop("versions", None) or {"": {"gpus": entry.pop("gpus", {})}}
-    toolkits = {version: _toolkit(**_frozen(toolkit)) for version, toolkit in versions.items()}
+    toolkits = {version: _toolkit(**_lists_as_tuples(toolkit)) for version, toolkit in versions.items()}
     return Accelerator(name, toolkits=toolkits, **entry)
 
 
@@ -179,9 +203,9 @@ def _accelerator_problems(accelerator: Accelerator, catalog: LaneCatalog) -> Ite
     for arch in sorted(accelerator.images.keys() - catalog.architectures.keys()):
         yield f"unknown architecture {arch}"
     if accelerator.tests and accelerator.tests not in catalog.accelerators:
-        yield f"it tests the unknown accelerator {accelerator.tests}"
+        yield f"`tests` names the unknown accelerator {accelerator.tests}"
     if not accelerator.tests and not accelerator.plat:
-        yield "it builds wheels, so it needs a plat"
+        yield "an accelerator that builds wheels needs a plat"
     for version, toolkit in accelerator.toolkits.items():
         if not re.fullmatch(r"(\d+\.\d+)?", version):
             yield f"the version {version} is not MAJOR.MINOR"

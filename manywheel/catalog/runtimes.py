@@ -1,7 +1,7 @@
-"""The one list of each runtime's libraries: runtimes.json, merged with overrides and validated.
+"""Load runtimes.json: the libraries of CUDA, ROCm, oneAPI and torch, and the wheels that provide them.
 
-Build scripts load this file by its path, so it imports only the standard library, and its records
-are NamedTuples, which unlike dataclasses work in a module that is not in sys.modules.
+Build scripts may load this file by its path. It therefore imports only the standard library, and its records
+are NamedTuples, because dataclasses do not work in a module that is missing from sys.modules.
 """
 
 from __future__ import annotations
@@ -30,11 +30,11 @@ _PREFIX_LIB = "../../"  # <prefix>/lib, seen from site-packages
 
 
 class CatalogError(ValueError):
-    """An entry of the catalog, or an override, is not valid. The message starts with the entry."""
+    """An entry in the catalog or in an override is invalid. The message starts with the entry's path."""
 
 
 def version_key(version: str) -> tuple[int, int]:
-    """Major and minor as integers: 7.14 is newer than 7.2, and 7.2.1 counts as 7.2."""
+    """Return a version's major and minor as integers, so that 7.14 sorts after 7.2 and 7.2.1 equals 7.2."""
     if not (found := _VERSION.match(version)):
         raise CatalogError(f"{version!r} is not a version such as 13.0")
     major, minor, *_ = [*map(int, found[0].split(".")), 0]
@@ -42,37 +42,45 @@ def version_key(version: str) -> tuple[int, int]:
 
 
 class Data(NamedTuple):
+    """A data file or folder that a library reads at run time, and that must be bundled with it."""
+
     source: str  # relative to the toolkit's root, or absolute
     destination: str  # relative to the folder that the library is bundled in
-    filter: str = "all"
+    filter: str = "all"  # which files to keep: all, arch-or-generic or arch-only
     optional: bool = False
-    every_gpu: bool = False  # the library is of no use on a GPU that has no file here
+    every_gpu: bool = False  # the library works only on GPUs that have a file here
 
 
 class Library(NamedTuple):
+    """A shared library of a runtime."""
+
     name: str
-    role: str
-    since: str = ""
-    until: str = ""
-    distribution: str = ""
-    folder: str = ""  # relative to site-packages
-    needs: tuple[str, ...] = ()
-    opens: tuple[str, ...] = ()
+    role: str  # preload, bundle (never preloaded) or driver (never shipped)
+    since: str = ""  # the first runtime version that has it
+    until: str = ""  # the last runtime version that has it
+    distribution: str = ""  # the package that provides it
+    folder: str = ""  # where that package installs it, relative to site-packages
+    needs: tuple[str, ...] = ()  # its DT_NEEDED entries within the same runtime
+    opens: tuple[str, ...] = ()  # the libraries that it loads with dlopen
     data: tuple[Data, ...] = ()
-    keep_name: bool = False
-    bare_name: bool = False  # something opens it as libX.so, though only a versioned file may exist
-    optional: bool = False
-    generic: bool = False  # also used without this runtime, so linking to it says nothing about the wheel
-    alias: str = ""  # the bare name, where it is not this name without its version
-    soname: str = ""  # in full, for when the provider is not installed to tell
-    accelerator: str = ""  # only torch's builds for this accelerator have it
+    keep_name: bool = False  # it must not get a hash in its name when it is bundled
+    bare_name: bool = False  # it is loaded as libX.so, although only a versioned file may exist
+    optional: bool = False  # a working toolkit may lack it
+    generic: bool = False  # it is also used on its own, like libgomp, so it does not imply this runtime
+    alias: str = ""  # the name that it is loaded by, if that is not `name` without its version
+    soname: str = ""  # the full soname, for when its package is not installed
+    accelerator: str = ""  # set if only torch's builds for this accelerator have it
 
     @property
     def opened_as(self) -> str:
+        """The unversioned file name that other libraries pass to dlopen, such as libx.so."""
         return self.alias or self.name.partition(".so")[0] + ".so"
 
     def matches(self, soname: str) -> bool:
-        """Whether the soname is this name, or continues it with numbers: libx.so matches libx.so.7."""
+        """Tell whether a soname is this library's name, with or without further version numbers.
+
+        For example, libx.so matches libx.so.7, and libx.so.7 does not match libx.so.8.
+        """
         while not (fnmatchcase(soname, self.name) if "*" in self.name else soname == self.name):
             soname, _, number = soname.rpartition(".")
             if not (soname and number.isdigit()):
@@ -81,37 +89,41 @@ class Library(NamedTuple):
 
 
 class Distribution(NamedTuple):
+    """A published package that provides some of a runtime's libraries, such as nvidia-cublas."""
+
     name: str
-    via: str = ""  # a meta requirement that implies it
-    require_via: bool = False
-    with_torch: bool = False  # a torch of this variant already pins it
+    via: str = ""  # a metapackage that installs it
+    require_via: bool = False  # require the metapackage instead
+    with_torch: bool = False  # torch for the same accelerator already requires it
     index: str = ""  # type: ignore[assignment]  # hides tuple.index, which nothing calls
     extra_folders: tuple[str, ...] = ()
-    device_extra: str = ""  # the extra of `via` that brings a GPU's kernels, with {gpu} for its name or "all"
+    device_extra: str = ""  # the extra of `via` with one GPU's kernels; {gpu} is its name, or "all"
 
 
 class Runtime(NamedTuple):
+    """A family of libraries that are released together, such as CUDA 13 or ROCm."""
+
     name: str
     title: str
     accelerator: str
-    auto: str
+    auto: str  # what `--runtime auto` does: link or bundle
     libraries: tuple[Library, ...]
-    label: str = ""  # for re.match on a local version label
-    marker: str = ""
-    bound: str = "major"
-    homes: tuple[str, ...] = ()
-    default_homes: tuple[str, ...] = ()
-    home_folders: tuple[str, ...] = ()
-    version_file: str = ""
-    versions: Mapping[str, Mapping[str, str]] = {}  # oldest first, with inherited entries filled in
+    label: str = ""  # a regular expression for its local version label, with the groups major and minor
+    marker: str = ""  # the environment marker of requirements on its packages
+    bound: str = "major"  # the range of those requirements: within one major version, or one minor
+    homes: tuple[str, ...] = ()  # environment variables that point to the toolkit
+    default_homes: tuple[str, ...] = ()  # where to look for the toolkit if none of those is set
+    home_folders: tuple[str, ...] = ()  # the toolkit's library folders
+    version_file: str = ""  # the file in the toolkit that holds its version
+    versions: Mapping[str, Mapping[str, str]] = {}  # each package's minimum version, oldest runtime first
     distributions: Mapping[str, Distribution] = {}
-    os_libraries: tuple[Library, ...] = ()
-    plugins: tuple[str, ...] = ()
-    core: str = ""  # the stem of the library whose major tells this runtime from its other majors
-    vendor_names: tuple[str, ...] = ()  # globs for the vendor's libraries that are not on the list
+    os_libraries: tuple[Library, ...] = ()  # system libraries that are bundled along with it
+    plugins: tuple[str, ...] = ()  # globs for optional libraries, whose dependencies are not followed
+    core: str = ""  # the library, such as libcudart, whose soname shows the runtime's major version
+    vendor_names: tuple[str, ...] = ()  # globs for the vendor's libraries that are not in `libraries`
 
     def at(self, version: str | None = None) -> tuple[Library, ...]:
-        """The libraries of that version, drivers included. None means the newest."""
+        """Return the libraries of one version, or of the newest by default. Drivers are included."""
         if not version:
             version = next(reversed(list(self.versions)), "")
         if not version:
@@ -124,19 +136,22 @@ class Runtime(NamedTuple):
         )
 
     def version_in(self, label: str) -> str | None:
-        """The X.Y that a wheel's local version names, if it names this runtime."""
+        """Return the X.Y that a local version label gives for this runtime, or None."""
         match = re.match(self.label, label) if self.label else None
         return f"{match['major']}.{match['minor']}" if match else None
 
     def find(self, soname: str) -> Library | None:
-        """The entry in `libraries`, of any role and version. A plain name beats a pattern."""
+        """Return the library that matches a soname, in any version. An exact name wins over a glob."""
         found = [library for library in self.libraries if library.matches(soname)]
         return min(found, key=lambda library: "*" in library.name, default=None)
 
     def minimum(self, distribution: str, version: str | None = None) -> str:
-        """The lowest X.Y of a distribution that serves a build against that version, or "" if unknown."""
+        """Return the oldest X.Y of a distribution that works for a build against this runtime version.
+
+        The result is an empty string if the catalog does not know.
+        """
         if version and self.bound == "minor" and distribution in self.distributions:
-            return "{}.{}".format(*version_key(version))  # such wheels carry the runtime's own version
+            return "{}.{}".format(*version_key(version))  # these packages share the runtime's version
         lowest = ""
         for known, minimums in self.versions.items():
             if not (lowest and version) or version_key(known) <= version_key(version):
@@ -145,37 +160,46 @@ class Runtime(NamedTuple):
 
 
 class Project(NamedTuple):
-    """Rules for repairing this project itself."""
+    """Special rules for repairing one project's own wheels, such as torch's."""
 
     name: str
-    lib_dir: str = ""
-    keep_names: tuple[str, ...] = ()
-    whole_list: bool = False  # a bundled runtime means its whole list
+    lib_dir: str = ""  # the folder in the wheel for bundled libraries
+    keep_names: tuple[str, ...] = ()  # bundled libraries that get no hash in their names
+    whole_list: bool = False  # bundle all of a runtime's libraries, and not only the linked ones
 
 
 class Catalog(NamedTuple):
+    """The contents of runtimes.json, with the user's overrides applied."""
+
     runtimes: Mapping[str, Runtime]
     projects: Mapping[str, Project]
 
     def is_driver(self, soname: str) -> bool:
+        """Tell whether a library is part of a GPU driver, and so must come from the user's machine."""
         libraries = (library for runtime in self.runtimes.values() for library in runtime.libraries)
         return any(library.role == "driver" and library.matches(soname) for library in libraries)
 
     def is_plugin(self, file_name: str) -> bool:
+        """Tell whether a file is an optional plugin of a runtime, whose dependencies may be missing."""
         name = file_name.rpartition("/")[2]
         return any(fnmatchcase(name, glob) for runtime in self.runtimes.values() for glob in runtime.plugins)
 
     def matches(self, soname: str) -> list[tuple[Runtime, Library]]:
-        """Every runtime that can supply this soname."""
+        """Return each runtime that provides a soname, with its library. Drivers are left out."""
         found = ((runtime, runtime.find(soname)) for runtime in self.runtimes.values())
         return [(runtime, library) for runtime, library in found if library and library.role != "driver"]
 
     def project(self, name: str) -> Project | None:
+        """Return the special rules for a project, or None if it has none."""
         return self.projects.get(re.sub(r"[-_.]+", "-", name).lower())
 
 
 def load(overrides: Mapping[str, Any] | None = None) -> Catalog:
-    """`overrides` has the shape of the file's "runtimes", and may spell booleans as strings."""
+    """Load and validate the catalog.
+
+    `overrides` has the same shape as "runtimes" in the file, and is merged over it. Booleans in it may be
+    given as the strings "true" and "false".
+    """
     with open(PATH, encoding="utf-8") as file:
         document = json.load(file, object_pairs_hook=_unique_keys)
     raw: dict[str, dict[str, Any]] = {}
@@ -220,6 +244,7 @@ def _sequence(value: Any, where: str) -> list[Any]:
 
 
 def _merge_runtime(known: Mapping[str, dict[str, Any]], name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    """Merge an entry over the runtime of the same name, or over the one that it `extends`."""
     where = f"runtimes.{name}"
     base = known.get(name, {})
     if "extends" in entry:
@@ -228,7 +253,7 @@ def _merge_runtime(known: Mapping[str, dict[str, Any]], name: str, entry: dict[s
         _require(parent in list(known), where, f"extends {parent!r}, which is not one of {', '.join(known)}")
         base = dict(known[parent])
         if versions := _versions(entry.get("versions", {}), where):
-            # It does not claim its parent's versions, but starts from the newest one's minimums.
+            # The new runtime has its own versions, which start from the parent's newest minimums.
             newest = list(_versions(base.get("versions", {}), where).values())[-1:]
             base["versions"] = {next(iter(versions)): minimums for minimums in newest}
     merged = {**base, **entry}
@@ -242,6 +267,7 @@ def _merge_runtime(known: Mapping[str, dict[str, Any]], name: str, entry: dict[s
 
 
 def _merge_libraries(base: list[dict[str, Any]], changes: Any, where: str) -> list[dict[str, Any]]:
+    """Merge library entries by name. A new library goes before the first one that depends on it."""
     entries = [_mapping(entry, f"{where}[{at}]") for at, entry in enumerate(_sequence(changes, where))]
     for at, entry in enumerate(entries):
         _require(isinstance(entry.get("name"), str), f"{where}[{at}]", "has no name")
@@ -267,7 +293,11 @@ def _merge_libraries(base: list[dict[str, Any]], changes: Any, where: str) -> li
 
 
 def _fields(record: Any, entry: Any, where: str, **parsed: Any) -> dict[str, Any]:
-    """The arguments for a record. A field's default gives its type; one with no default is a string."""
+    """Validate an entry, and return it as keyword arguments for a NamedTuple.
+
+    A field must have the type of its default, or be a string if it has no default. The fields in `parsed`
+    have been validated already.
+    """
     values: dict[str, Any] = {}
     for key, value in _mapping(entry, where).items():
         if key not in record._fields:
@@ -294,7 +324,7 @@ def _fields(record: Any, entry: Any, where: str, **parsed: Any) -> dict[str, Any
 
 
 def _check_folders(folders: Iterable[str], where: str, start: str = "") -> None:
-    """Only `start` may lead out of the root."""
+    """Reject a path that leaves its root folder, other than through the prefix `start`."""
     for folder in filter(None, folders):
         rest = "." if folder == start.rstrip("/") else folder.removeprefix(start)
         is_safe = _FOLDER.fullmatch(rest) and ".." not in rest.split("/")
@@ -302,6 +332,7 @@ def _check_folders(folders: Iterable[str], where: str, start: str = "") -> None:
 
 
 def _versions(entries: Any, where: str) -> dict[str, dict[str, str]]:
+    """Sort a runtime's versions, and give each the minimums that it inherits from older ones."""
     entries = _mapping(entries, f"{where}.versions")
     for version in entries:
         _require(_MAJOR_MINOR.fullmatch(version), f"{where}.versions", f"{version!r} is not of the form X.Y")
@@ -335,8 +366,10 @@ def _library(entry: Mapping[str, Any], where: str) -> Library:
         _require(_MAJOR_MINOR.fullmatch(version), where, f"{version!r} is not of the form X.Y")
     if library.since and library.until:
         _require(version_key(library.since) <= version_key(library.until), where, "since is after until")
-    _require(bool(library.distribution) == bool(library.folder), where, "distribution and folder go together")
-    _require(library.role != "driver" or not library.distribution, where, "a driver has no distribution")
+    _require(bool(library.distribution) == bool(library.folder), where, "give both distribution and folder")
+    _require(
+        library.role != "driver" or not library.distribution, where, "a driver cannot have a distribution"
+    )
     _check_folders([library.folder], f"{where}.folder", start=_PREFIX_LIB)
     return library
 
@@ -376,6 +409,7 @@ def _runtime(name: str, entry: Mapping[str, Any]) -> Runtime:
 
 
 def _check_references(runtime: Runtime, where: str) -> None:
+    """Check that the libraries and distributions that a library names are listed, in load order."""
     libraries = (*runtime.os_libraries, *runtime.libraries)
     _no_repeats([library.name for library in libraries], f"{where}.libraries")
     roles = {library.name: library.role for library in libraries}
@@ -394,14 +428,14 @@ def _check_references(runtime: Runtime, where: str) -> None:
 
 
 def _check_drivers(catalog: Catalog) -> None:
-    """What one runtime leaves to the host, no runtime may ship."""
+    """Reject a library that is a driver in one runtime and is shipped by another."""
     listed = [(r.name, lib) for r in catalog.runtimes.values() for lib in (*r.libraries, *r.os_libraries)]
     drivers = {library.name: library for _, library in listed if library.role == "driver"}
     starts = tuple(name.partition("*")[0] for name in drivers)
     for name, library in listed:
         if library.role != "driver" and library.name.startswith(starts):
             for driver in drivers.values():
-                problem = f"is also a driver ({driver.name}), and a library has one role"
+                problem = f"is also a driver ({driver.name}), and a driver is never shipped"
                 _require(
                     not driver.matches(library.name), f"runtimes.{name}.libraries[{library.name}]", problem
                 )

@@ -1,4 +1,4 @@
-"""The matrix in the form of pytorch/test-infra, which PyTorch's domain libraries read."""
+"""Write the matrix in the format of pytorch/test-infra, which torchvision and similar projects' CI reads."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from manywheel.config import Config, version_file
 from manywheel.errors import InputError
 from manywheel.matrix.model import Build, Matrix
 
-# That form knows no other processor.
+# test-infra's format has no place for other CPU architectures.
 ARCHITECTURES = ("x86_64", "aarch64")
 
 
 def rows(matrix: Matrix, config: Config, channel: str) -> list[dict[str, str]]:
-    """By Python, then in the catalog's order of accelerators."""
+    """Return one row for each build, sorted by Python and then in the catalog's order of accelerators."""
     builds = [build for build in matrix.builds if build.lane.arch in ARCHITECTURES]
     if len({build.lane.torch for build in builds}) > 1:
-        cause = "test-infra's rows have no place for a torch version, so those of several would be alike"
+        cause = "test-infra's format has no torch version, and this matrix has more than one"
         raise InputError.of("usage", cause, fix="choose one, as in --only '*.torch2.14-*'")
     accelerators = list(lanes.load().accelerators)
     builds.sort(
@@ -33,7 +33,7 @@ def rows(matrix: Matrix, config: Config, channel: str) -> list[dict[str, str]]:
     return [
         {
             **_row(build),
-            "installation": _installation(build, config, channel),
+            "installation": _install_command(build, config, channel),
             "channel": channel,
             "upload_to_base_bucket": "no" if has_cuda else "yes",
             "stable_version": version,
@@ -58,10 +58,10 @@ def _row(build: Build) -> dict[str, str]:
     }
 
 
-def _installation(build: Build, config: Config, channel: str) -> str:
-    words = ["pip3 install", *(["--pre"] if channel == "nightly" else []), config.project]
-    url = str(config.publish.get("url", "")).rstrip("/")
+def _install_command(build: Build, config: Config, channel: str) -> str:
+    command = ["pip3 install", *(["--pre"] if channel == "nightly" else []), config.project]
+    url = str(config.publish.get("url", ""))
     is_on_pypi = channel == "release" and config.publish.get("pypi") == build.lane.variant
     if url and not is_on_pypi:
-        words += ["--index-url", "/".join([url, *([channel] * (channel != "release")), build.lane.variant])]
-    return " ".join(words)
+        command += ["--index-url", build.lane.index_url(url, channel)]
+    return " ".join(command)

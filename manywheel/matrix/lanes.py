@@ -1,4 +1,7 @@
-"""Filling in a lane's details. The target wins over a branch cut's pins, and those over the catalog."""
+"""Fill in a lane's image, runner, platform tag, GPUs and requirements.
+
+A setting in the config wins over the pins file of a release branch, which wins over the catalog.
+"""
 
 from __future__ import annotations
 
@@ -15,29 +18,34 @@ from manywheel.config.yaml_fields import BadValue
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix.model import DeviceTest, Lane
 
-HOSTED_MINUTES = 360
+HOSTED_MINUTES = 360  # the longest that a job may run on a GitHub-hosted runner
 
 
 def hosted_architecture(labels: Sequence[str]) -> str | None:
-    """None unless they name one of GitHub's standard runners."""
+    """Return the CPU architecture of a standard GitHub-hosted runner, or None for any other runner."""
     found = re.fullmatch(r"ubuntu-(?:latest|[\d.]+)(-arm)?", " ".join(labels))
     return found and ("aarch64" if found[1] else "x86_64")
 
 
 class LaneMaker:
+    """Makes lanes and device tests from the config's targets, and adds any problems to `findings`."""
+
     def __init__(self, config: Config, catalog: lanes.LaneCatalog, findings: list[Finding]) -> None:
         self._config = config
         self._catalog = catalog
         self._findings = findings
 
     def lane(self, target: Target, variant: Variant, arch_name: str, pythons: tuple[str, ...]) -> Lane:
+        """Return the lane for one variant and CPU architecture of a target."""
         accelerator, arch = variant.accelerator, self._catalog.architectures[arch_name]
         runner = target.runner or self._config.runners.get(arch.name, (arch.runner,))
         hosted = hosted_architecture(runner)
         emulated = arch.emulated and hosted is not None
         if target.runner and len(target.architectures) > 1:
             self._refuse(
-                target, "one `runner` cannot serve several architectures", "name each under `runners`"
+                target,
+                "one `runner` cannot build for several architectures",
+                "set each architecture's runner under `runners`",
             )
         elif hosted not in (None, arch.name) and not emulated:
             self._refuse(target, f"{runner[0]} is an {hosted} runner, not {arch.name}", f"use {arch.runner}")
@@ -45,10 +53,10 @@ class LaneMaker:
             cause = f"`image: none` cannot build for {arch.name}: the workflow has no Python to install there"
             self._refuse(target, cause, f"give {arch.name} a target of its own, with an image")
         image = _image(target.image or accelerator.images[arch.name], variant, arch.name)
-        # A target that names its image may need what that image holds, so it is tested in it too.
+        # A wheel from the target's own image may need that image's libraries, so it is also tested there.
         test_image = target.test_image or target.image or accelerator.test_images.get(arch.name) or image
         device_key = self._catalog.device_runner_key(accelerator, arch.name)
-        # The catalog's tag may move with manywheel's version, so its pin goes by the lane instead.
+        # The catalog's image may change with manywheel's version, so its pin is keyed by the lane's name.
         pinned_as = image if target.image else f"{variant.base}-{arch.name}"
         return Lane(
             accelerator,
@@ -75,6 +83,7 @@ class LaneMaker:
     def device_test(
         self, target: Target, variant: Variant, pythons: tuple[str, ...], wheels: Lane
     ) -> DeviceTest:
+        """Return the test that a test-only target, such as tpu, runs on the wheels of the lane `wheels`."""
         accelerator, arch = variant.accelerator, wheels.arch
         device_key = self._catalog.device_runner_key(accelerator, arch)
         return DeviceTest(
@@ -99,7 +108,7 @@ class LaneMaker:
         return str(self._repair_option(target, "ptx") or "auto")
 
     def _plat(self, target: Target, accelerator: lanes.Accelerator, arch: str) -> str:
-        # The catalog's policy describes the catalog's image, and says nothing of another.
+        # The catalog's policy applies only to the catalog's image.
         default = "auto" if target.image else accelerator.plat
         plat = target.plat or str(self._repair_option(target, "plat") or default)
         try:

@@ -1,4 +1,7 @@
-"""The planned matrix, and its JSON form."""
+"""The lanes, builds and device tests of a matrix, and their JSON form.
+
+Users' workflow templates read these classes as `matrix`, so their attribute names must not change.
+"""
 
 from __future__ import annotations
 
@@ -20,13 +23,13 @@ from manywheel.wheel.filename import WheelName
 
 
 def python_order(python: str) -> tuple[bool, int]:
-    """Oldest first, and the free-threaded ones last."""
+    """Return a sort key that puts the oldest Python first, and free-threaded Pythons last."""
     return python.endswith("t"), int(python.rstrip("t").partition(".")[2])
 
 
 @dataclass(frozen=True)
 class Combination:
-    """One point on the axes, whether or not it can be built."""
+    """One combination of Python, variant and CPU architecture, whether or not it can be built."""
 
     python: str
     accelerator: str
@@ -37,91 +40,108 @@ class Combination:
 
     @property
     def name(self) -> str:
+        """The name that its build has, such as py3.12-cu130-x86_64."""
         return f"py{self.python}-{self.variant}-{self.arch}"
 
     def to_json(self) -> dict[str, object]:
+        """Return the name and the value on each axis."""
         return {"name": self.name, **asdict(self)}
 
 
 @dataclass(frozen=True)
 class Dropped:
+    """A combination that the config asks for and that is not built, with the reason."""
+
     combination: Combination
     reason: str
 
     def to_json(self) -> dict[str, object]:
+        """Return this combination's entry in `manywheel matrix --json`."""
         return {**self.combination.to_json(), "reason": self.reason}
 
 
 @dataclass(frozen=True)
 class Group:
-    """One variant on one CPU architecture, for several Pythons."""
+    """The base of Lane and DeviceTest: one variant on one CPU architecture, for several Pythons."""
 
     accelerator: Accelerator
-    version: str
+    version: str  # the accelerator's version, such as 13.0
     torch: str
     arch: str
     pythons: tuple[str, ...]
-    image: str  # empty on the runner itself
+    image: str  # empty if the job runs directly on the runner
     runner: tuple[str, ...]
-    sections: Mapping[str, Options]  # the target's own options for each command
+    sections: Mapping[str, Options]  # the target's own `repair`, `check` and similar sections
 
     @property
     def parts(self) -> Variant:
+        """The variant as an object, with its accelerator, version and torch version."""
         return Variant(self.accelerator, self.version, self.torch)
 
     @property
     def variant(self) -> str:
+        """The variant as a local version label, such as cu130.torch2.14."""
         return self.parts.label
 
     @property
     def name(self) -> str:
+        """The variant and the CPU architecture, such as cu130-x86_64."""
         return f"{self.variant}-{self.arch}"
 
     def options(self, config: Config, command: str) -> Options:
-        """The config's for that command, with the target's own over them."""
+        """Return the config's options for a command such as `repair`, overridden by the target's own."""
         return {**getattr(config, command), **self.sections.get(command, {})}
 
+    def index_url(self, base_url: str, channel: str) -> str:
+        """Return the address from which pip installs this variant in a channel, such as nightly."""
+        folder = self.variant if channel == "release" else f"{channel}/{self.variant}"
+        return f"{base_url.rstrip('/')}/{folder}"
+
     def combination(self, python: str) -> Combination:
+        """Return the combination of this variant and architecture with one Python."""
         return Combination(python, self.accelerator.name, self.version, self.arch, self.variant, self.torch)
 
 
 @dataclass(frozen=True)
 class Lane(Group):
-    """Builds that differ only in their Python."""
+    """The builds of one variant on one CPU architecture, which differ only in their Python."""
 
-    plat: str
-    pinned_as: str  # the image's key among the pins of a branch cut
-    emulated: bool
-    gpus: tuple[str, ...]
-    ptx: str
+    plat: str  # the platform tag to repair to, or auto
+    pinned_as: str  # the key of this lane's image in the pins file
+    emulated: bool  # it builds under QEMU
+    gpus: tuple[str, ...]  # the GPUs that the wheel must support
+    ptx: str  # auto, keep or strip; empty except for CUDA
     abi3: bool
-    timeout: int
-    variables: Mapping[str, str]  # the config's
-    requirements: tuple[str, ...]  # torch, and the toolkit where it comes as wheels
-    device_runner: tuple[str, ...]
+    timeout: int  # in minutes
+    variables: Mapping[str, str]  # the build's environment variables, from `env` in the config
+    requirements: tuple[str, ...]  # torch, and the toolkit if it is published as wheels
+    device_runner: tuple[str, ...]  # empty if the config names no runner that has the device
     device_image: str
 
     @property
     def builds(self) -> tuple[Build, ...]:
+        """One build for each wheel. With abi3, several Pythons share a build."""
         return tuple(dict.fromkeys(map(self.build_for, self.pythons)))
 
     def build_for(self, python: str) -> Build:
-        """The build whose wheel this Python installs."""
+        """Return the build whose wheel a Python installs. With abi3, the oldest Python builds it."""
         if self.abi3 and not python.endswith("t"):
             return Build(self, min(self.pythons, key=python_order))
         return Build(self, python)
 
     @property
     def gpu_list(self) -> str:
+        """The GPUs as the value of a variable such as TORCH_CUDA_ARCH_LIST."""
         return self.accelerator.gpu_separator.join(self.gpus)
 
     @property
     def gpu_arch_type(self) -> str:
-        """As PyTorch's scripts spell it: cuda, or cuda-aarch64."""
+        """The accelerator as PyTorch's scripts spell it, such as cuda or cuda-aarch64."""
         return self.accelerator.name + self._arch_suffix
 
     @property
     def gpu_arch_version(self) -> str:
+        """The accelerator's version as PyTorch's scripts spell it, such as 13.0 or 13.0-aarch64."""
         return self.version and self.version + self._arch_suffix
 
     @property
@@ -129,10 +149,10 @@ class Lane(Group):
         return "" if self.arch == "x86_64" else f"-{self.arch}"
 
     def gpus_for(self, version: str | None) -> tuple[str, ...]:
-        """What to compile for. `gpus` stays the promise that the wheel is held to."""
+        """Return the GPUs to compile a version for: `gpus`, without the PTX that repair would strip."""
         if not self.ptx or self.ptx == "keep" or (self.ptx == "auto" and not is_release(version)):
             return self.gpus
-        from manywheel.gpucode.trim import release_arch_list  # brings the ELF readers with it
+        from manywheel.gpucode.trim import release_arch_list  # imported late: it loads the ELF readers
 
         declared = parse_cuda_archs(self.gpus)
         if self.ptx == "strip":
@@ -142,11 +162,15 @@ class Lane(Group):
 
 @dataclass(frozen=True)
 class DeviceTest(Group):
-    """Tests another lane's wheels and builds none. Without a runner it does not run."""
+    """A test of another lane's wheels on a device that needs no wheel of its own, such as a TPU.
 
-    wheels: Lane
+    It does not run unless the config names a runner for it.
+    """
+
+    wheels: Lane  # the lane whose wheels it tests
 
     def to_json(self) -> dict[str, object]:
+        """Return this test's entry in `manywheel matrix --json`."""
         return {
             "name": self.name,
             "accelerator": self.accelerator.name,
@@ -160,7 +184,7 @@ class DeviceTest(Group):
 
 @dataclass(frozen=True)
 class Build:
-    """One wheel."""
+    """The build of one wheel: a lane and a Python."""
 
     lane: Lane
     python: str
@@ -170,26 +194,29 @@ class Build:
 
     @property
     def name(self) -> str:
+        """The name by which commands select this build, such as py3.12-cu130-x86_64."""
         return f"py{self.python}-{self.lane.name}"
 
     @property
     def is_abi3(self) -> bool:
+        """Whether the wheel uses the stable ABI, which free-threaded Pythons do not support."""
         return self.lane.abi3 and not self.python.endswith("t")
 
     @property
     def serves(self) -> tuple[str, ...]:
-        """The Pythons that it is tested on."""
+        """The Pythons on which the wheel is installed and tested."""
         if not self.is_abi3:
             return (self.python,)
         return tuple(python for python in self.lane.pythons if not python.endswith("t"))
 
     @property
     def check_options(self) -> Options:
+        """The options that make `check` require code for this lane's GPUs."""
         key = self.lane.accelerator.gpu_key
         return {key: self.lane.gpus} if key and self.lane.gpus else {}
 
     def accepts(self, wheel: WheelName) -> bool:
-        """Whether a file of this name can be this build's wheel. No label means cpu."""
+        """Tell whether a wheel's file name fits this build. A wheel without a local version counts as cpu."""
         is_for_arch = any(platform.endswith(f"_{self.lane.arch}") for platform in wheel.platforms)
         label = Version(wheel.version).local or "cpu"
         return is_for_arch and label == self.lane.variant and self.suits_python(wheel)
@@ -200,6 +227,7 @@ class Build:
         return wheel.fits_python(self.python) and ("abi3" in wheel.abis or wheel.pythons[-1] == "py3")
 
     def to_json(self) -> dict[str, object]:
+        """Return this build's entry in `manywheel matrix --json`."""
         lane = self.lane
         gpu_lists = {
             key: lane.gpu_list if key == lane.accelerator.gpu_key else ""
@@ -222,6 +250,8 @@ class Build:
 
 @dataclass(frozen=True)
 class Matrix:
+    """Everything that a config builds and tests, the combinations that it drops, and warnings about it."""
+
     project: str
     lanes: tuple[Lane, ...]
     tests: tuple[DeviceTest, ...]
@@ -230,10 +260,11 @@ class Matrix:
 
     @property
     def builds(self) -> tuple[Build, ...]:
+        """The builds of all lanes."""
         return tuple(build for lane in self.lanes for build in lane.builds)
 
     def build_named(self, name: str) -> Build:
-        """With abi3, each Python's name leads to the one build that serves it."""
+        """Return the build with this name. With abi3, the names of several Pythons give the same build."""
         group, python = self.group_named(name)
         if not isinstance(group, Lane):
             cause = f"{name} only tests another lane's wheel, and builds none"
@@ -241,7 +272,7 @@ class Matrix:
         return group.build_for(python)
 
     def group_named(self, name: str) -> tuple[Lane | DeviceTest, str]:
-        """The lane or the test of which this names one Python, and that Python."""
+        """Return the lane or device test, and the Python, that a name such as py3.12-tpu-x86_64 refers to."""
         groups: list[Lane | DeviceTest] = [*self.lanes, *self.tests]
         builds = {
             group.combination(python).name: (group, python) for group in groups for python in group.pythons
@@ -252,10 +283,11 @@ class Matrix:
             if dropped.combination.name == name:
                 raise InputError.of("unknown-build", f"{name} is not built: {dropped.reason}")
         nearest = difflib.get_close_matches(name, builds, n=1, cutoff=0.3)
-        fix = "`manywheel matrix` lists them" + "".join(f"; did you mean {near}?" for near in nearest)
+        fix = "`manywheel matrix` lists the builds" + "".join(f"; did you mean {near}?" for near in nearest)
         raise InputError.of("unknown-build", f"there is no build called {name}", fix=fix)
 
     def to_json(self) -> dict[str, object]:
+        """Return the contents of `manywheel matrix --json`."""
         return {
             "project": self.project,
             "include": [build.to_json() for build in self.builds],

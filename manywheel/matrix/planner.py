@@ -1,4 +1,4 @@
-"""Deciding which combinations are built, which are only tested, and why the rest are dropped."""
+"""Expand the config's targets into lanes and device tests, and record why other combinations are dropped."""
 
 from __future__ import annotations
 
@@ -18,67 +18,13 @@ from manywheel.matrix.model import Combination, DeviceTest, Dropped, Group, Lane
 from manywheel.matrix.selection import matches
 
 
-def idle_settings(
-    config: Config,
-    catalog: lanes.LaneCatalog,
-    built: Sequence[Lane],
-    tests: Sequence[DeviceTest],
-    dropped: Sequence[Dropped],
-) -> Iterator[Finding]:
-    unused = partial(warning, "config-unused", file=str(config.path))
-    groups: list[Group] = [*built, *tests]
-    kept = [group.combination(python) for group in groups for python in group.pythons]
-    for key, rules, points in (
-        ("exclude", config.exclusions, [item.combination for item in dropped]),
-        ("pull_request", config.pull_request or (), kept),
-    ):
-        for rule in rules:
-            if not any(matches(rule, point) for point in points):
-                place = config.place(rule.line)
-                yield unused(f"this `{key}` rule matches nothing", file=place, fix="correct it, or remove it")
-    for python in config.pythons:
-        if not any(python in lane.pythons for lane in built):
-            fix = f"the catalog has {', '.join(catalog.pythons)}; any other needs an `image`"
-            yield unused(f"no wheel is built for Python {python}", fix=fix)
-    for torch in config.torches:
-        if not any(lane.torch == torch for lane in built):
-            yield unused(f"no wheel is built for torch {torch}", fix="see the dropped combinations")
-    used = {lane.arch for lane in built} | {catalog.device_runner_key(g.accelerator, g.arch) for g in groups}
-    for name in sorted(config.runners.keys() - used - ({PUBLISHER} if config.publish else set())):
-        yield unused(f"nothing runs on the {name} runner", fix="add a target, or remove the runner")
-    for lane in built:
-        yield from _doubts(lane, catalog, str(config.path))
-    runners = [*config.runners.values(), *(target.runner + target.test_runner for target in config.targets)]
-    for label in (label for labels in runners for label in labels if label.endswith("-latest")):
-        cause, fix = f"the runner {label} changes without notice", "name a version, such as ubuntu-24.04"
-        yield warning("config-floating-runner", cause, file=str(config.path), fix=fix)
-
-
-def _doubts(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterator[Finding]:
-    named = [arch for arch in catalog.architectures if arch in lane.image]
-    if named and lane.arch not in named:
-        cause = f"the image {lane.image} seems to be for {named[0]}, and builds {lane.name}"
-        yield warning("config-value", cause, file=place, fix="write {arch} in its name")
-    if lane.accelerator.has_ptx and lane.version in lane.accelerator.toolkits:
-        # Boards that share no toolkit with servers are not listed, but the compiler still knows them.
-        known = [
-            arch.gpu
-            for cpu in ("x86_64", "aarch64")
-            for arch in parse_cuda_archs(gpus.cuda_gpus(lane.version, cpu))
-        ]
-        for arch in parse_cuda_archs(lane.gpus):
-            if not min(known) <= arch.gpu <= max(known):
-                cause = f"CUDA {lane.version} cannot compile for {capability(arch.gpu)}"
-                yield warning("config-value", cause, file=place, fix="give that version a target of its own")
-
-
 def plan(config: Config, catalog: lanes.LaneCatalog | None = None) -> Matrix:
-    """Raise InputError if the config cannot give a matrix. Warnings come back in the result."""
-    _demand_axes(config)
+    """Return a config's matrix, with warnings in its `findings`. Raise InputError if the config is wrong."""
+    _require_keys(config)
     return _MatrixPlanner(config, catalog or lanes.load()).plan()
 
 
-def _demand_axes(config: Config) -> None:
+def _require_keys(config: Config) -> None:
     required = (
         ("project", config.project, "NAME"),
         (
@@ -103,6 +49,8 @@ def _demand_axes(config: Config) -> None:
 
 
 class _MatrixPlanner:
+    """Collects the lanes, tests, dropped combinations and findings of one target after another."""
+
     def __init__(self, config: Config, catalog: lanes.LaneCatalog) -> None:
         self.config = config
         self.catalog = catalog
@@ -110,29 +58,32 @@ class _MatrixPlanner:
         self.tests: list[DeviceTest] = []
         self.dropped: list[Dropped] = []
         self.findings: list[Finding] = []
-        self.claimed: dict[tuple[str, str], Target] = {}
+        self.first_targets: dict[tuple[str, str], Target] = {}
         self.maker = LaneMaker(config, catalog, self.findings)
 
     def plan(self) -> Matrix:
         # Test-only targets go last, since they need to know which wheels exist.
         for target in sorted(self.config.targets, key=lambda t: bool(self.accelerator(t).tests)):
-            self.add(target)
+            self.add_target(target)
         if has_errors(self.findings):
             raise InputError(*dict.fromkeys(f for f in self.findings if f.severity == "error"))
         built, tests, dropped = tuple(self.lanes.values()), tuple(self.tests), tuple(self.dropped)
-        self.findings += idle_settings(self.config, self.catalog, built, tests, dropped)
+        self.findings += _unused_settings(self.config, self.catalog, built, tests, dropped)
+        for lane in built:
+            self.findings += _lane_warnings(lane, self.catalog, str(self.config.path))
+        self.findings += _runner_warnings(self.config)
         return Matrix(self.config.project, built, tests, dropped, tuple(dict.fromkeys(self.findings)))
 
     def accelerator(self, target: Target) -> lanes.Accelerator:
         return self.catalog.accelerators[target.accelerator]
 
-    def refuse(self, target: Target, code: str, cause: str, fix: str) -> None:
+    def add_error(self, target: Target, code: str, cause: str, fix: str) -> None:
         self.findings.append(error(code, cause, file=self.config.place(target.line), fix=fix))
 
-    def add(self, target: Target) -> None:
+    def add_target(self, target: Target) -> None:
         accelerator = self.accelerator(target)
         first_dropped = len(self.dropped)
-        yielded = False
+        has_builds = False
         for version, torch, arch in product(
             target.versions or [""],
             target.torches or self.config.torches or [""],
@@ -140,31 +91,33 @@ class _MatrixPlanner:
         ):
             variant = Variant(accelerator, version, torch)
             wanted = target.pythons or self.config.pythons
-            pythons = tuple(python for python in wanted if self.admit(target, variant, arch, python))
-            yielded = yielded or bool(pythons)
-            if not pythons or not self.claim(target, variant, arch):
+            pythons = tuple(python for python in wanted if self.keep(target, variant, arch, python))
+            has_builds = has_builds or bool(pythons)
+            if not pythons or not self.is_first(target, variant, arch):
                 continue
             if tested := self.tested_lane(variant, arch):
                 self.tests.append(self.maker.device_test(target, variant, pythons, tested))
             else:
                 self.lanes[variant.label, arch] = self.maker.lane(target, variant, arch, pythons)
-        if not yielded:
+        if not has_builds:
             reasons = "; ".join(dict.fromkeys(dropped.reason for dropped in self.dropped[first_dropped:]))
-            cause = f"this {accelerator.name} target yields nothing: {reasons}"
-            self.refuse(target, "config-empty-target", cause, "change the target, or remove it")
+            cause = f"this {accelerator.name} target has no builds: {reasons}"
+            self.add_error(target, "config-empty-target", cause, "change the target, or remove it")
 
-    def admit(self, target: Target, variant: Variant, arch: str, python: str) -> bool:
+    def keep(self, target: Target, variant: Variant, arch: str, python: str) -> bool:
+        """Tell whether a combination can be built. If not, record it as dropped."""
         name = variant.accelerator.name
-        point = Combination(python, name, variant.version, arch, variant.label, variant.torch)
+        combination = Combination(python, name, variant.version, arch, variant.label, variant.torch)
         excluded = (
-            f"excluded on line {rule.line}" for rule in self.config.exclusions if matches(rule, point)
+            f"excluded on line {rule.line}" for rule in self.config.exclusions if matches(rule, combination)
         )
-        reason = next(excluded, "") or self.obstacle(target, variant, arch, python)
-        if reason := reason or self.torch_obstacle(variant, python):
-            self.dropped.append(Dropped(point, reason))
+        reason = next(excluded, "") or self.why_unavailable(target, variant, arch, python)
+        if reason := reason or self.why_torch_unavailable(variant, python):
+            self.dropped.append(Dropped(combination, reason))
         return not reason
 
-    def obstacle(self, target: Target, variant: Variant, arch: str, python: str) -> str:
+    def why_unavailable(self, target: Target, variant: Variant, arch: str, python: str) -> str:
+        """Return why the catalog rules a combination out, or an empty string."""
         accelerator = variant.accelerator
         if arch not in accelerator.images:
             return f"{accelerator.name} exists only on {' and '.join(accelerator.images)}"
@@ -175,17 +128,18 @@ class _MatrixPlanner:
             return f"the catalog's images have no Python {python}"
         tested = self.tested_lane(variant, arch)
         if accelerator.tests and not (tested and python in tested.pythons):
-            return f"it tests the {accelerator.tests} wheel for {arch}, which is not built"
+            return f"{accelerator.name} tests the {accelerator.tests} wheel for {arch}, which is not built"
         return ""
 
-    def torch_obstacle(self, variant: Variant, python: str) -> str:
-        # The catalog knows PyTorch's own index, and nothing of one that the config names.
+    def why_torch_unavailable(self, variant: Variant, python: str) -> str:
+        """Return why there is no torch to build a combination against, or an empty string."""
+        # The catalog describes only PyTorch's own index, so it is no guide if the config overrides torch.
         if not variant.torch or variant.accelerator.tests or TORCH in self.config.runtimes:
             return ""
         release = self.catalog.torch.get(series(variant.torch))
         if release is None:
-            cause = f"the catalog has no torch {variant.torch}, so each of its builds is taken to exist"
-            fix = "`exclude` those that do not"
+            cause = f"the catalog has no torch {variant.torch}, so all its builds are assumed to exist"
+            fix = "`exclude` the variants and Pythons that this torch was not built for"
             self.findings.append(note("config-unknown-torch", cause, file=str(self.config.path), fix=fix))
         elif variant.base not in release.variants:
             return f"torch {variant.torch} has no {variant.base} build"
@@ -194,14 +148,80 @@ class _MatrixPlanner:
         return ""
 
     def tested_lane(self, variant: Variant, arch: str) -> Lane | None:
+        """Return the lane whose wheels a test-only variant such as tpu tests, or None."""
         tested = self.catalog.accelerators.get(variant.accelerator.tests)
         return self.lanes.get((Variant(tested, "", variant.torch).label, arch)) if tested else None
 
-    def claim(self, target: Target, variant: Variant, arch: str) -> bool:
-        if first := self.claimed.get((variant.label, arch)):
-            harm = "it would run twice" if variant.accelerator.tests else "two wheels would share a file name"
-            cause = f"the target on line {first.line} already has {variant.label} on {arch}, so {harm}"
-            self.refuse(target, "config-duplicate-build", cause, "keep one of the two")
+    def is_first(self, target: Target, variant: Variant, arch: str) -> bool:
+        """Tell whether no earlier target has this variant and architecture. If one has, add an error."""
+        if first := self.first_targets.get((variant.label, arch)):
+            consequence = (
+                "its test would run twice"
+                if variant.accelerator.tests
+                else "two wheels would share a file name"
+            )
+            cause = f"the target on line {first.line} already has {variant.label} on {arch}, so {consequence}"
+            self.add_error(target, "config-duplicate-build", cause, "remove one of the two targets")
             return False
-        self.claimed[variant.label, arch] = target
+        self.first_targets[variant.label, arch] = target
         return True
+
+
+def _unused_settings(
+    config: Config,
+    catalog: lanes.LaneCatalog,
+    built: Sequence[Lane],
+    tests: Sequence[DeviceTest],
+    dropped: Sequence[Dropped],
+) -> Iterator[Finding]:
+    """Warn about rules, Pythons, torch versions and runners that have no effect on the matrix."""
+    unused = partial(warning, "config-unused", file=str(config.path))
+    groups: list[Group] = [*built, *tests]
+    kept = [group.combination(python) for group in groups for python in group.pythons]
+    for key, rules, combinations in (
+        ("exclude", config.exclusions, [item.combination for item in dropped]),
+        ("pull_request", config.pull_request or (), kept),
+    ):
+        for rule in rules:
+            if not any(matches(rule, combination) for combination in combinations):
+                place = config.place(rule.line)
+                yield unused(f"this `{key}` rule matches nothing", file=place, fix="correct it, or remove it")
+    for python in config.pythons:
+        if not any(python in lane.pythons for lane in built):
+            fix = f"the catalog has {', '.join(catalog.pythons)}; for another, set the target's `image`"
+            yield unused(f"no wheel is built for Python {python}", fix=fix)
+    for torch in config.torches:
+        if not any(lane.torch == torch for lane in built):
+            yield unused(
+                f"no wheel is built for torch {torch}",
+                fix="`manywheel matrix` gives the reasons under Dropped",
+            )
+    used = {lane.arch for lane in built} | {catalog.device_runner_key(g.accelerator, g.arch) for g in groups}
+    for name in sorted(config.runners.keys() - used - ({PUBLISHER} if config.publish else set())):
+        yield unused(f"nothing runs on the {name} runner", fix="add a target, or remove the runner")
+
+
+def _lane_warnings(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterator[Finding]:
+    """Warn about an image for the wrong architecture, and about GPUs that the CUDA version cannot target."""
+    named = [arch for arch in catalog.architectures if arch in lane.image]
+    if named and lane.arch not in named:
+        cause = f"the image {lane.image} seems to be for {named[0]}, but is used for {lane.name}"
+        yield warning("config-value", cause, file=place, fix="use the placeholder {arch} in its name")
+    if lane.accelerator.has_ptx and lane.version in lane.accelerator.toolkits:
+        # Only the range is checked, because nvcc also supports Jetson boards that the catalog does not list.
+        known = [
+            arch.gpu
+            for cpu in ("x86_64", "aarch64")
+            for arch in parse_cuda_archs(gpus.cuda_gpus(lane.version, cpu))
+        ]
+        for arch in parse_cuda_archs(lane.gpus):
+            if not min(known) <= arch.gpu <= max(known):
+                cause = f"CUDA {lane.version} cannot compile for {capability(arch.gpu)}"
+                yield warning("config-value", cause, file=place, fix="give that version a target of its own")
+
+
+def _runner_warnings(config: Config) -> Iterator[Finding]:
+    runners = [*config.runners.values(), *(target.runner + target.test_runner for target in config.targets)]
+    for label in (label for labels in runners for label in labels if label.endswith("-latest")):
+        cause, fix = f"the runner {label} changes without notice", "name a version, such as ubuntu-24.04"
+        yield warning("config-floating-runner", cause, file=str(config.path), fix=fix)

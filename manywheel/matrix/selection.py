@@ -1,4 +1,4 @@
-"""Choosing part of a matrix: by the config's rules, for a pull request, or by name."""
+"""Select part of a matrix: by a rule in the config, for a pull request, or by name."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from manywheel.matrix.model import Combination, Group, Lane, Matrix, python_orde
 
 
 def matches(rule: Rule, combination: Combination) -> bool:
+    """Tell whether an `exclude` or `pull_request` rule matches a combination on every axis that it names."""
     names = {
         "python": [combination.python],
-        # `accelerator: cu130` names a variant, and `accelerator: cuda` all of them.
+        # `accelerator: cu130` matches one CUDA version, and `accelerator: cuda` matches all.
         "accelerator": [combination.accelerator, combination.variant.partition(".torch")[0]],
         "version": [combination.version],
         "arch": [combination.arch],
@@ -27,35 +28,46 @@ def matches(rule: Rule, combination: Combination) -> bool:
 
 
 def for_pull_request(matrix: Matrix, config: Config) -> Matrix:
-    """By default the oldest Python, on the newest version of each accelerator and of torch."""
+    """Return the part of the matrix that a pull request builds.
+
+    Without `pull_request` rules, that is one build for each accelerator: the oldest Python, with the newest
+    versions of the accelerator and of torch.
+    """
     if (rules := config.pull_request) is not None:
-        return _narrowed(matrix, lambda point: any(matches(rule, point) for rule in rules))
+        return _narrowed(matrix, lambda combination: any(matches(rule, combination) for rule in rules))
     preferred = sorted(matrix.lanes, key=_preference)
     one_each = {lane.accelerator.name: lane for lane in preferred}.values()
     names = {lane.combination(min(lane.pythons, key=python_order)).name for lane in one_each}
-    return _narrowed(matrix, lambda point: point.name in names)
+    return _narrowed(matrix, lambda combination: combination.name in names)
 
 
 def by_name(matrix: Matrix, globs: Sequence[str]) -> Matrix:
-    """The builds whose names match, each with all of its tests."""
-    if idle := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in matrix.builds)]:
+    """Return the builds whose names match any of the globs, with all of their tests."""
+    if unmatched := [
+        glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in matrix.builds)
+    ]:
         fix = "`manywheel matrix` lists the names"
-        raise InputError(*(error("pattern-unmatched", f"no build matches {glob}", fix=fix) for glob in idle))
+        raise InputError(
+            *(error("pattern-unmatched", f"no build matches {glob}", fix=fix) for glob in unmatched)
+        )
     chosen = [build for build in matrix.builds if any(fnmatchcase(build.name, glob) for glob in globs)]
     names = {build.lane.combination(python).name for build in chosen for python in build.serves}
     names |= {test.combination(python).name for test in matrix.tests for python in test.pythons}
-    return _narrowed(matrix, lambda point: point.name in names)
+    return _narrowed(matrix, lambda combination: combination.name in names)
 
 
 def _preference(lane: Lane) -> tuple[bool, bool, list[int], list[int]]:
+    """Return a sort key that puts the best lane for a pull request last."""
     version, torch = ([int(part) for part in text.split(".") if part] for text in (lane.version, lane.torch))
     return lane.arch == lanes.load().default_arch, not lane.emulated, version, torch
 
 
 def _narrowed(matrix: Matrix, keep: Callable[[Combination], bool]) -> Matrix:
+    """Return the matrix with only the combinations that `keep` accepts, and the builds that they need."""
+
     def kept(group: Group) -> tuple[str, ...]:
         chosen = {python for python in group.pythons if keep(group.combination(python))}
-        if isinstance(group, Lane):  # with abi3, another Python builds the wheel
+        if isinstance(group, Lane):  # with abi3, also keep the Python that builds the wheel
             chosen |= {group.build_for(python).python for python in chosen}
         return tuple(python for python in group.pythons if python in chosen)
 

@@ -1,4 +1,4 @@
-"""The version, build tag and channel of a run. A branch or a tag decides them, once for every build."""
+"""Work out the version and build tag to stamp on every wheel of a run, from a flag or a Git ref."""
 
 from __future__ import annotations
 
@@ -23,26 +23,30 @@ _CANDIDATE = re.compile(r"(.+)-rc\.?(\d+)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Stamp:
-    version: str = ""  # with no local label; empty leaves it to the project
+    """The version and the build tag that all wheels of one run get."""
+
+    version: str = ""  # without a local version label; if empty, the project's own version is used
     build_tag: str = ""
 
     @property
     def channel(self) -> str:
+        """The channel for new wheels: nightly for a dev version, else test. Empty without a version."""
         if not self.version:
             return ""
         return "nightly" if Version(self.version).is_devrelease else "test"
 
     @property
     def is_final(self) -> bool:
-        """Neither a candidate nor any other pre-release."""
+        """Whether this is a final release, and not a release candidate or another pre-release."""
         return bool(self.version) and not self.build_tag and not Version(self.version).is_prerelease
 
     def labelled(self, variant: str) -> str:
+        """Return the version with a variant as its local label, or an empty string without a version."""
         return self.version and f"{self.version}+{variant}"
 
 
 def parse(text: str) -> Stamp:
-    """A version or a tag. v2.14.0-rc2 is version 2.14.0 with the build tag 2."""
+    """Parse a version or a Git tag. The tag v2.14.0-rc2 means version 2.14.0 with the build tag 2."""
     name = text.strip().removeprefix("refs/tags/")
     candidate = _CANDIDATE.fullmatch(name.partition("+")[0])
     try:
@@ -54,7 +58,7 @@ def parse(text: str) -> Stamp:
 
 
 def choose(config: Config, version: str | None, ref: str | None, variables: Mapping[str, str]) -> Stamp:
-    """By a flag, else by what the workflow's first job decided, else by GitHub's ref, if there is one."""
+    """Return the stamp from the first that is set of --version, --ref, MANYWHEEL_VERSION and GITHUB_REF."""
     if version is not None:
         return parse(version) if version.strip() else Stamp()
     if not ref and variables.get(VERSION_VARIABLE):
@@ -65,11 +69,15 @@ def choose(config: Config, version: str | None, ref: str | None, variables: Mapp
 
 
 def is_version_tag(ref: str) -> bool:
+    """Tell whether a Git ref is a tag that names a version, such as v1.2.0 or 1.2.0-rc1."""
     return bool(re.match(r"(refs/tags/)?(v\d|\d+\.\d)", ref))
 
 
 def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
-    """A version tag gives its version. Anything else gives today's dev version of the next release."""
+    """Return the stamp for a Git ref: a tag's own version, or else today's dev version of the next release.
+
+    A tag must agree with the version in the project's source.
+    """
     path = version_file.locate(config, root)
     stated = version_file.read(path) if path else None
     if not is_version_tag(ref):
@@ -77,14 +85,17 @@ def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
         return Stamp(f"{_next_release(stated, tags(root))}.dev{today:%Y%m%d}")
     stamp = parse(ref)
     if stated and Version(stated.base_version) != Version(Version(stamp.version).base_version):
-        cause = f"says version {stated}, but the tag says {stamp.version}"
-        fix = f"correct it, and tag that commit; to add to a release, work on a branch of v{stamp.version}"
+        cause = f"has version {stated}, but the tag is for {stamp.version}"
+        fix = (
+            "correct the version, and tag that commit; "
+            f"to add builds to a release, work on a branch of v{stamp.version}"
+        )
         raise FaultError.of("version-mismatch", cause, file=str(path), fix=fix)
     return stamp
 
 
 def tags(root: Path = Path()) -> dict[Stamp, str]:
-    """The repository's version tags, each with its commit."""
+    """Return the repository's version tags, each with its commit."""
     form = "--format=%(refname) %(objectname) %(*objectname)"
     listed = shutil.which("git") and process.capture(["git", "-C", root, "for-each-ref", form, "refs/tags"])
     found: dict[Stamp, str] = {}
@@ -96,7 +107,10 @@ def tags(root: Path = Path()) -> dict[Stamp, str]:
 
 
 def _next_release(stated: Version | None, tagged: Mapping[Stamp, str]) -> str:
-    """A dev version sorts below its release, so it must be of one that is not out yet."""
+    """Return the project's version, with its patch number raised past every release that has been tagged.
+
+    1.0.dev1 sorts before 1.0, so a nightly of a version that is already released would never be installed.
+    """
     released = {Version(Version(stamp.version).base_version) for stamp in tagged if stamp.is_final}
     version = Version(stated.base_version) if stated else max(released, default=Version("0.0.1"))
     while version in released:

@@ -1,4 +1,4 @@
-"""Holding what a run's jobs did against what its plan promised."""
+"""Check that a CI run did everything in its plan. GitHub itself shows a run with skipped jobs as green."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ from manywheel.pipeline.plan import RunPlan
 from manywheel.wheel.filename import WheelName
 from manywheel.workflows.render import job_id
 
-Needs = Mapping[str, Mapping[str, Any]]
+Needs = Mapping[str, Mapping[str, Any]]  # GitHub's `needs` context: each job's result and outputs
 
 
 class LaneResult(NamedTuple):
+    """One lane's row in the summary table of a run."""
+
     lane: str
     result: str
     wheels: str
@@ -29,90 +31,99 @@ class LaneResult(NamedTuple):
 
 @dataclass(frozen=True)
 class RunResult:
+    """The result of each lane, and an error for each job or wheel that is missing."""
+
     lanes: tuple[LaneResult, ...]
-    installs: tuple[Mapping[str, object], ...]  # a job for each lane that reaches the index
+    installs: tuple[
+        Mapping[str, object], ...
+    ]  # the job matrix that installs each lane's wheel from the index
     findings: tuple[Finding, ...]
 
 
 def parse_needs(text: str) -> Needs:
+    """Parse the JSON of GitHub's `needs` context."""
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError) as problem:
-        raise InputError.of("usage", "NEEDS must hold toJSON(needs)") from problem
+        raise InputError.of("usage", "the variable NEEDS must be set to toJSON(needs)") from problem
 
 
 def verify_lane(run: RunPlan, lane: Lane, needs: Needs, folder: Path) -> list[str]:
-    """The Pythons of the lane's wheels, once its jobs have passed and each wheel is the promised one."""
+    """Check that a lane's jobs passed and that `folder` has exactly its wheels. Return their Pythons."""
     required = ["build", "preflight"]
     if lane.device_runner:
         required.append(lane.accelerator.test_job)
-    findings = [f for job in required for f in _unless_passed(job, needs)]
+    findings = [f for job in required for f in _require_success(job, needs)]
     builds = run.narrowed(lane).builds
-    left = [WheelName.parse(path.name) for path in sorted(folder.glob("*.whl"))]
+    unmatched = [WheelName.parse(path.name) for path in sorted(folder.glob("*.whl"))]
     for build in builds:
-        is_stamped = [
-            w for w in left if (w.version, w.build) == (f"{run.version}+{lane.variant}", run.build_tag)
+        of_this_run = [
+            w for w in unmatched if (w.version, w.build) == (f"{run.version}+{lane.variant}", run.build_tag)
         ]
-        if wheel := next(filter(build.accepts, is_stamped), None):
-            left.remove(wheel)
+        if wheel := next(filter(build.accepts, of_this_run), None):
+            unmatched.remove(wheel)
         else:
             findings.append(
-                error("wheel-missing", f"no wheel of version {run.version} came from {build.name}")
+                error("wheel-missing", f"{build.name} produced no wheel of version {run.version}")
             )
-    findings += [error("unexpected-wheel", "is no build of this lane", file=str(wheel)) for wheel in left]
+    findings += [
+        error("unexpected-wheel", "matches none of this lane's builds", file=str(wheel))
+        for wheel in unmatched
+    ]
     if findings:
         raise FaultError(*findings)
     return [build.python for build in builds]
 
 
 def verify_run(config: Config, matrix: Matrix, needs: Needs) -> RunResult:
-    if problems := list(_unless_passed("plan", needs)):
+    """Compare every lane's result with the run's plan, which is the output of the job `plan`."""
+    if problems := list(_require_success("plan", needs)):
         raise FaultError(*problems)
     run = RunPlan.loads(_output("plan", "plan", needs))
     groups: list[Lane | DeviceTest] = [*matrix.lanes, *matrix.tests]
-    rows, proven_lanes, findings = [], [], []
+    rows, passed_lanes, findings = [], [], []
     for group in (group for group in groups if group.name in run.lanes):
-        promised, proven = (
-            run.lanes[group.name]["builds"],
-            _output(job_id(group.name), "proven", needs).split(),
-        )
-        faults = list(_unless_passed(job_id(group.name), needs))
-        if missing := [group.combination(python).name for python in promised if python not in proven]:
-            faults.append(error("wheel-missing", f"no proven wheel came from {', '.join(missing)}"))
-        if isinstance(group, Lane) and not faults:
-            proven_lanes.append(run.narrowed(group))
-        findings += faults
-        count = f"{len(promised) - len(missing)} of {len(promised)}" if promised else ""
+        planned = run.lanes[group.name]["builds"]
+        tested = _output(job_id(group.name), "proven", needs).split()
+        errors = list(_require_success(job_id(group.name), needs))
+        if missing := [group.combination(python).name for python in planned if python not in tested]:
+            errors.append(error("wheel-missing", f"{', '.join(missing)} produced no wheel that passed"))
+        if isinstance(group, Lane) and not errors:
+            passed_lanes.append(run.narrowed(group))
+        findings += errors
+        count = f"{len(planned) - len(missing)} of {len(planned)}" if planned else ""
         rows.append(
-            LaneResult(group.name, "FAILED" if faults else "passed", count, _device_test(group, faults))
+            LaneResult(
+                group.name, "FAILED" if errors else "passed", count, _device_test_result(group, errors)
+            )
         )
     if run.action == "promote":
-        proven_lanes = list(matrix.lanes)
-    installs = [_install(config, run, lane) for lane in proven_lanes if "url" in config.publish]
+        passed_lanes = list(matrix.lanes)
+    installs = [_install_job(config, run, lane) for lane in passed_lanes if "url" in config.publish]
     return RunResult(tuple(rows), tuple(installs), tuple(findings))
 
 
 def _output(job: str, name: str, needs: Needs) -> str:
-    """A job that did not run may have null for its outputs."""
+    """Return one output of a job, or an empty string. A job that did not run may have null outputs."""
     return str((needs.get(job, {}).get("outputs") or {}).get(name) or "")
 
 
-def _unless_passed(job: str, needs: Needs) -> Iterator[Finding]:
+def _require_success(job: str, needs: Needs) -> Iterator[Finding]:
     result = needs.get(job, {}).get("result") or "absent"
     if result != "success":
-        yield error("job-not-passed", f"the job {job} was to pass, but its result is: {result}")
+        yield error("job-not-passed", f"the job {job} did not succeed; its result is: {result}")
 
 
-def _device_test(group: Lane | DeviceTest, faults: list[Finding]) -> str:
+def _device_test_result(group: Lane | DeviceTest, errors: list[Finding]) -> str:
     if not group.accelerator.has_device:
         return ""
     runner = group.device_runner if isinstance(group, Lane) else group.runner
-    return "not run" if not runner else "see the lane" if faults else "passed"
+    return "not run" if not runner else "see the lane" if errors else "passed"
 
 
-def _install(config: Config, run: RunPlan, lane: Lane) -> Mapping[str, object]:
+def _install_job(config: Config, run: RunPlan, lane: Lane) -> Mapping[str, object]:
+    """Return the settings of the job that installs one of a lane's wheels from the published index."""
     python, arch = lane.pythons[0], lanes.load().architectures[lane.arch]
-    channel = [] if run.channel == "release" else [run.channel]
     version = f"{run.version}+{lane.variant}"
     return {
         "build": lane.combination(python).name,
@@ -121,7 +132,7 @@ def _install(config: Config, run: RunPlan, lane: Lane) -> Mapping[str, object]:
         "image": arch.preflight_image,
         "emulate": arch.docker_platform if lane.emulated else "",
         "large": lane.accelerator.has_device,
-        "index": "/".join([str(config.publish["url"]).rstrip("/"), *channel, lane.variant]),
+        "index": lane.index_url(str(config.publish["url"]), run.channel),
         "requirement": f"{config.project}=={version}",
         "file": "-".join(filter(None, ["*", version, run.build_tag, f"*_{lane.arch}*.whl"])),
     }

@@ -1,4 +1,4 @@
-"""From a matrix to the files in .github/workflows/."""
+"""Generate a project's GitHub Actions workflows from its config."""
 
 from manywheel.workflows.generate import WorkflowFile, WorkflowPlan, apply, plan
 

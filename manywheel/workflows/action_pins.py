@@ -1,4 +1,4 @@
-"""The commit of each action: the catalog's, the config's, or a newer one found in the files."""
+"""Pin GitHub actions to commits, and keep the newer pins that Dependabot or Renovate wrote into the files."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _TAG = re.compile(r"^([0-9a-f]{40})\trefs/tags/(v\d+\.\d+\.\d+)(?:\^\{\})?$", re
 
 
 def reference(pins: Mapping[str, Action], name: str) -> str:
-    """`name` may go on into the repository, as actions/cache/save does."""
+    """Return the `uses:` value for an action, as `NAME@COMMIT # VERSION`.
+
+    `name` may include a folder in the action's repository, as actions/cache/save does.
+    """
     pin = pins.get("/".join(name.split("/")[:2]))
     if pin is None:
         raise ValueError(f"there is no pin for the action {name}; add one under `actions` in the config")
@@ -22,13 +25,16 @@ def reference(pins: Mapping[str, Action], name: str) -> str:
 
 
 def found_in(texts: Iterable[str]) -> dict[str, Action]:
-    """The newest pin of each action."""
+    """Return the newest pin of each action that these workflow texts use."""
     uses = (use for text in texts for use in _USE.finditer(text))
     return {use[2]: Action(use[4], use[3]) for use in sorted(uses, key=lambda use: _numbers(use[4]))}
 
 
-def raised(text: str, pins: Mapping[str, Action]) -> str:
-    """Only a higher version counts: another commit under the same version is drift, not a bump."""
+def upgrade(text: str, pins: Mapping[str, Action]) -> str:
+    """Return a workflow's text with each action moved to its pin in `pins`, if that has a higher version.
+
+    A different commit for the same version is ignored, so that `--check` reports it as a manual edit.
+    """
 
     def newer(use: re.Match[str]) -> str:
         pin = pins.get(use[2])
@@ -39,11 +45,14 @@ def raised(text: str, pins: Mapping[str, Action]) -> str:
 
 
 def newest_release(repository: str, current: Action) -> Action:
-    """Within the same major version, since the next may take other inputs."""
+    """Ask GitHub for an action's newest release with the same major version.
+
+    A new major version may take different inputs, so it is never chosen.
+    """
     url = f"{os.environ.get('GITHUB_SERVER_URL', 'https://github.com')}/{repository}"
     environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
     listed = process.run(["git", "ls-remote", "--tags", "--", url], file=repository, env=environment)
-    # An annotated tag is listed twice, and its commit comes second.
+    # An annotated tag is listed twice, and the second line has its commit.
     commits = {version: commit for commit, version in _TAG.findall(listed)}
     same_major = [version for version in commits if _numbers(version)[0] == _numbers(current.version)[0]]
     newest = max([current.version, *same_major], key=_numbers)

@@ -1,4 +1,7 @@
-"""Comparing rendered workflows with those on disk. Checking and writing share this one plan."""
+"""Compare the rendered workflows with the files on disk, and write the differences.
+
+`--check`, `--dry-run` and a real run all start from the same plan, so they cannot disagree.
+"""
 
 from __future__ import annotations
 
@@ -14,28 +17,30 @@ from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors
-from manywheel.workflows import action_pins, render
-from manywheel.workflows.render import variables
-from manywheel.workflows.validate import of_config, of_files, of_repository
+from manywheel.workflows import action_pins, render, validate
 
-_PLACES = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".github/actions/*/action.yml")
+_OUTPUT_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".github/actions/*/action.yml")
 Files = dict[Path, str]
 State = Literal["current", "missing", "stale", "leftover"]
 
 
 @dataclass(frozen=True)
 class WorkflowFile:
+    """A generated file's text on disk and the text that it should have. None means no file."""
+
     path: Path  # relative to the repository's root
     old: str | None
     new: str | None
 
     @property
     def state(self) -> State:
+        """Whether the file is current, missing, stale, or left over from an earlier config."""
         if self.old == self.new:
             return "current"
         return "missing" if self.old is None else "leftover" if self.new is None else "stale"
 
     def diff(self) -> list[str]:
+        """Return the lines of a unified diff from the old text to the new."""
         # Split on "\n" alone, so that a lost final newline shows too.
         old, new = ([] if text is None else text.split("\n") for text in (self.old, self.new))
         if old[-1:] in ([""], []) and new[-1:] in ([""], []):
@@ -45,20 +50,24 @@ class WorkflowFile:
         return list(difflib.unified_diff(old, new, before, after, lineterm=""))
 
     def to_json(self) -> dict[str, object]:
+        """Return this file's entry in `manywheel workflows --json`."""
         return {"path": str(self.path), "state": self.state, "diff": "\n".join(self.diff())}
 
 
 @dataclass(frozen=True)
 class WorkflowPlan:
+    """Every generated file of a repository, changed or not, and the warnings about its config."""
+
     root: Path
     changes: tuple[WorkflowFile, ...]
     findings: tuple[Finding, ...]
 
     def drift(self) -> list[Finding]:
+        """Return an error for each file that is not up to date."""
         causes = {
             "missing": "has not been generated",
-            "stale": "differs from what the config and templates give",
-            "leftover": "was generated, but the config no longer gives it",
+            "stale": "is out of date with the config, the templates or this version of manywheel",
+            "leftover": "was generated, but the config no longer needs it",
         }
         fix = "run `manywheel workflows` and commit the result"
         return [
@@ -69,25 +78,25 @@ class WorkflowPlan:
 
 
 def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -> WorkflowPlan:
-    """Work out what `root`/.github/ should hold, and change nothing."""
+    """Work out which generated files `root`/.github/ should have, without writing anything."""
     planned = matrix.plan(config)
-    present = {path.relative_to(root): _read(path) for glob in _PLACES for path in root.glob(glob)}
+    present = {path.relative_to(root): _read(path) for glob in _OUTPUT_GLOBS for path in root.glob(glob)}
     generated = {path: text for path, text in present.items() if text.startswith(render.MARKER)}
     pins = {**lanes.load().actions, **config.actions}
-    rendered = render.render(root, variables(config, planned, root, pins))
+    rendered = render.render(root, render.template_variables(config, planned, root, pins))
     wanted = _with_newer_pins(rendered, generated, config.actions, update_actions)
     findings = (
         *planned.findings,
-        *of_config(config, planned, root),
-        *of_files(config, wanted),
-        *of_repository(config, root),
+        *validate.check_config(config, planned, root),
+        *validate.check_files(config, wanted),
+        *validate.check_repository(config, root),
     )
     if has_errors(findings):
         raise InputError(*(finding for finding in findings if finding.severity == "error"))
-    if in_the_way := sorted(wanted.keys() & present.keys() - generated.keys()):
-        cause = "manywheel did not write this file, and will not replace it"
+    if conflicts := sorted(wanted.keys() & present.keys() - generated.keys()):
+        cause = "manywheel did not write this file, and needs its name for a generated one"
         raise FaultError(
-            *(error("workflow-conflict", cause, file=str(p), fix="rename it") for p in in_the_way)
+            *(error("workflow-conflict", cause, file=str(p), fix="rename it") for p in conflicts)
         )
     changes = (
         WorkflowFile(path, generated.get(path), wanted.get(path)) for path in sorted(wanted | generated)
@@ -95,19 +104,23 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
     return WorkflowPlan(root, tuple(changes), findings)
 
 
-def _with_newer_pins(rendered: Files, generated: Files, fixed: Collection[str], update: bool) -> Files:
-    """A bot may have bumped some files and not others, so each keeps the pins that it has."""
+def _with_newer_pins(rendered: Files, generated: Files, pinned: Collection[str], update: bool) -> Files:
+    """Keep the newer action pins in the files on disk, except for actions that the config pins.
+
+    A bot may have updated some files and not others, so each file keeps its own pins.
+    """
     anywhere = action_pins.found_in([*rendered.values(), *generated.values()])
-    in_use = action_pins.found_in(rendered.values()).keys() - fixed
+    in_use = action_pins.found_in(rendered.values()).keys() - pinned
     newest = {name: action_pins.newest_release(name, anywhere[name]) for name in in_use if update}
     wanted = {}
     for path, text in rendered.items():
         pins = anywhere | action_pins.found_in([generated.get(path, "")]) | newest
-        wanted[path] = action_pins.raised(text, {name: pins[name] for name in in_use})
+        wanted[path] = action_pins.upgrade(text, {name: pins[name] for name in in_use})
     return wanted
 
 
 def apply(planned: WorkflowPlan) -> None:
+    """Write the files that changed, and delete those that are left over."""
     for change in planned.changes:
         path = planned.root / change.path
         if change.new is None:
@@ -123,7 +136,7 @@ def _read(path: Path) -> str:
 
 
 def _write(path: Path, text: str) -> None:
-    """A half-written file could lack its marker, and would then pass for a hand-written one."""
+    """Write a file atomically. A partial file could lack the header, and would then look hand-written."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         scratch.write_bytes(text.encode())

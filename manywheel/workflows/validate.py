@@ -1,4 +1,4 @@
-"""What GitHub would refuse, and what would surprise the user once the workflows run."""
+"""Find the problems that would otherwise show only when the generated workflows run on GitHub."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Matrix
 from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
 from manywheel.workflows import action_pins, render
-from manywheel.workflows.render import INSTALL_VARIABLE, PAGES_FOLDER, destination_kind, inside
+from manywheel.workflows.render import INSTALL_VARIABLE, PAGES_FOLDER, destination_kind, path_in_repository
 
-MAX_LANES = 256  # the jobs of one matrix; it also keeps the plan within the size of one variable
+MAX_LANES = 256  # GitHub's limit on a job matrix. It also lets the run's plan fit in a variable.
 MAX_FILE_BYTES = 500_000
 SELF_HOSTED_MINUTES = 5 * 24 * 60
 
 
-def of_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:
-    yield from _limits(config, matrix)
-    yield from _publishing(config, matrix)
+def check_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:
+    """Report settings that GitHub would refuse, or that would not work in the workflows as intended."""
+    yield from _check_github_limits(config, matrix)
+    yield from _check_publishing(config, matrix)
     warn = partial(warning, file=str(config.path))
     if not config.install_from:
         cause = f"without `install_from`, the jobs need the repository variable {INSTALL_VARIABLE}"
@@ -30,43 +31,48 @@ def of_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding]:
         yield warn(
             "config-no-install-source", cause, fix="add `install_from: git+https://HOST/manywheel@COMMIT`"
         )
-    if not inside(config.path, root):
+    if not path_in_repository(config.path, root):
         cause = f"the config is outside the repository, so the jobs will read {DEFAULT_PATH} instead"
         yield warn("config-outside", cause, fix="move it there, or run from the repository's root")
     for key in ("local_version", "build_tag"):
         if any(key in lane.options(config, "repair") for lane in matrix.lanes):
-            fix = "the label is always the variant, and the run decides the build tag"
+            fix = "remove it: the workflows take the label from the variant, and the build tag from the run"
             yield warn("config-overridden", f"the workflows override `{key}` under `repair`", fix=fix)
     if any(lane.options(config, "preflight").get("require_device") for lane in matrix.lanes):
-        cause = "`require_device` also holds for the preflight job, whose runner may have no device"
-        yield warn("config-overridden", cause, fix="remove it: the device test always requires one")
+        cause = "`require_device` also applies to the preflight job, whose runner may have no device"
+        yield warn("config-overridden", cause, fix="remove it: the device test job always requires a device")
     for test in matrix.tests:
         options = test.options(config, "preflight")
         if test.runner and options.get("smoke") == ("torch",) and not options.get("device_smoke"):
             cause = f"`smoke: torch` has no check for a {test.accelerator.name}, so {test.name} will fail"
             yield warn("config-value", cause, fix="give that target `preflight: {device_smoke: FILE}`")
-    idle = [lane for lane in matrix.lanes if lane.accelerator.has_device and not lane.device_runner]
+    untested = [lane for lane in matrix.lanes if lane.accelerator.has_device and not lane.device_runner]
     if names := dict.fromkeys(
-        g.accelerator.name for g in (*idle, *(t for t in matrix.tests if not t.runner))
+        g.accelerator.name for g in (*untested, *(t for t in matrix.tests if not t.runner))
     ):
         cause = f'device tests with no runner will report "not run": {", ".join(names)}'
-        fix = "name a machine that has the device, under `runners`"
+        fix = "add a runner that has the device under `runners`"
         yield note("config-no-runner", cause, file=str(config.path), fix=fix)
 
 
-def of_repository(config: Config, root: Path) -> Iterator[Finding]:
+def check_repository(config: Config, root: Path) -> Iterator[Finding]:
+    """Warn if this folder is not the repository's root, and about templates that are never used."""
     if not (root / ".git").exists() and any((folder / ".git").exists() for folder in root.resolve().parents):
         cause = "this folder is not the repository's root, and GitHub reads workflows only there"
         yield warning(
-            "not-at-root", cause, fix="run it in the root, with `source` naming the project's folder"
+            "not-at-root", cause, fix="run it in the root, and set `source` to the project's folder"
         )
     for path in render.unused_files(root):
         yield warning(
-            "template-unused", "is not used", file=str(path), fix="name it hooks.j2, or NAME.yml.j2"
+            "template-unused",
+            "is not used by any template",
+            file=str(path),
+            fix="name it hooks.j2, or NAME.yml.j2",
         )
 
 
-def of_files(config: Config, files: Mapping[Path, str]) -> Iterator[Finding]:
+def check_files(config: Config, files: Mapping[Path, str]) -> Iterator[Finding]:
+    """Report rendered files that are too large for GitHub, and action pins that no file uses."""
     for name in sorted(config.actions.keys() - action_pins.found_in(files.values()).keys()):
         yield warning("config-unused", f"no workflow uses the action {name}", file=str(config.path))
     for path, text in files.items():
@@ -75,48 +81,57 @@ def of_files(config: Config, files: Mapping[Path, str]) -> Iterator[Finding]:
             yield error("github-limit", cause, file=str(path), fix="build fewer lanes")
 
 
-def _limits(config: Config, matrix: Matrix) -> Iterator[Finding]:
+def _check_github_limits(config: Config, matrix: Matrix) -> Iterator[Finding]:
     refuse = partial(error, "github-limit", file=str(config.path))
     if (count := len(matrix.lanes) + len(matrix.tests)) > MAX_LANES:
         cause = f"{count} lanes are more than the {MAX_LANES} that one run can hold"
-        yield refuse(cause, fix="`exclude` some, or keep older torch versions on a release branch")
+        yield refuse(cause, fix="`exclude` some lanes, or keep older torch versions on a release branch")
     for lane in matrix.lanes:
         if hosted_architecture(lane.runner) and lane.timeout > HOSTED_MINUTES:
             cause = (
-                f"{lane.name} may take {lane.timeout} minutes, but a hosted runner stops at {HOSTED_MINUTES}"
+                f"{lane.name} has a timeout of {lane.timeout} minutes, "
+                f"but a GitHub-hosted runner stops a job after {HOSTED_MINUTES}"
             )
-            yield refuse(cause, fix="give it a runner of your own, or lower `timeout`")
+            yield refuse(cause, fix="use a self-hosted runner, or lower `timeout`")
         elif lane.timeout > SELF_HOSTED_MINUTES:
             yield refuse(
-                f"{lane.name} may take {lane.timeout} minutes, but GitHub stops any job after 5 days"
+                f"{lane.name} has a timeout of {lane.timeout} minutes, but GitHub stops any job after 5 days",
+                fix="lower `timeout`",
             )
 
 
-def _publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
+def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
     refuse = partial(error, "config-value", file=str(config.path))
     warn = partial(warning, "config-publish", file=str(config.path))
     kind, variant = destination_kind(config), config.publish.get("pypi")
     if kind not in ("", "folder", "s3", "github"):
         yield refuse(
-            f"publish: {kind}:// is no destination", fix="give a folder, s3://BUCKET or github://OWNER/REPO"
+            f"publish: {kind}:// is not a supported destination",
+            fix="give a folder, s3://BUCKET or github://OWNER/REPO",
         )
     if kind == "folder" and not str(config.publish["to"]).startswith("/"):
-        yield warn("a folder inside the checkout is emptied by the next job", fix="give `to` a full path")
+        yield warn(
+            "`to` is a folder inside the checkout, which the next job will empty", fix="use an absolute path"
+        )
     pages = posixpath.normpath(str(config.publish.get("pages", PAGES_FOLDER)))
     if kind == "github" and pages.partition("/")[0] in ("", ".", ".."):
-        yield refuse(f"pages: a job cannot check out into {pages}", fix="name a folder inside the repository")
+        yield refuse(
+            f"pages: a job cannot check out the gh-pages branch into {pages}",
+            fix="name a folder inside the repository",
+        )
     for_pypi = [lane for lane in matrix.lanes if lane.variant == variant]
     if variant and not for_pypi:
         known = ", ".join(dict.fromkeys(lane.variant for lane in matrix.lanes))
         yield refuse(f"pypi: {variant} is not built", fix=f"name one of: {known}")
     for lane in for_pypi:
         if lane.plat.startswith("linux_"):
-            yield warn(f"PyPI refuses the tag {lane.plat}, so {lane.name} will be left out there")
+            yield warn(f"PyPI refuses the tag {lane.plat}, so {lane.name} will not be uploaded there")
     if kind and "url" not in config.publish:
-        yield warn("nothing will be installed from the index after an upload", fix="add its public `url`")
+        cause = "published wheels will not be test-installed, because the index's address is not known"
+        yield warn(cause, fix="add `url` under `publish`")
     if PUBLISHER not in config.runners:
-        fix = f"name a machine of your own, as `runners: {{{PUBLISHER}: LABEL}}`"
+        fix = f"add a self-hosted runner, as `runners: {{{PUBLISHER}: LABEL}}`"
         if kind == "folder":
-            yield warn("a folder on a hosted runner is gone when the job ends", fix=fix)
+            yield warn("`to` is a folder on a GitHub-hosted runner, and is lost when the job ends", fix=fix)
         elif kind == "s3" and "aws_role" not in config.publish:
-            yield warn("a hosted runner has no credentials for S3", fix=f"add `aws_role`, or {fix}")
+            yield warn("a GitHub-hosted runner has no credentials for S3", fix=f"add `aws_role`, or {fix}")

@@ -211,7 +211,7 @@ def library(**fields):
         (library(optional="maybe"), "[libx.so].optional: must be true or false"),
         (library(since="13.2", until="13.0"), "[libx.so]: since is after until"),
         (library(since="new"), "[libx.so]: 'new' is not of the form X.Y"),
-        (library(folder="x/lib"), "[libx.so]: distribution and folder go together"),
+        (library(folder="x/lib"), "[libx.so]: give both distribution and folder"),
         (library(distribution="x", folder="x/lib"), "[libx.so]: x is not under distributions"),
         (library(distribution="nvidia-npp", folder="/usr/lib"), "[libx.so].folder: '/usr/lib' must be"),
         (library(distribution="nvidia-npp", folder="../../../lib"), "[libx.so].folder"),

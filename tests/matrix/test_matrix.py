@@ -122,7 +122,7 @@ def test_s390x_is_emulated_until_it_has_a_runner():
         ("{accelerator: cu131, image: x}", "", "TORCH_CUDA_ARCH_LIST is not set"),
     ],
 )
-def test_a_doubtful_setting_is_a_warning(targets, rest, message):
+def test_a_suspicious_setting_is_a_warning(targets, rest, message):
     (finding,) = plan(targets, rest=rest).findings
     assert finding.severity == "warning"
     assert message in finding.cause
@@ -133,8 +133,8 @@ def test_a_doubtful_setting_is_a_warning(targets, rest, message):
     [
         ("[cu130, {accelerator: cuda, version: 13.0, ptx: keep}]", "", "share a file name"),
         ("[cpu, tpu, tpu]", "", "run twice"),
-        ("[cpu, {accelerator: xpu, arch: s390x}]", "", "yields nothing: xpu exists only on x86_64"),
-        ("[cpu, xpu]", "exclude: {accelerator: xpu}", "yields nothing: excluded on line 4"),
+        ("[cpu, {accelerator: xpu, arch: s390x}]", "", "has no builds: xpu exists only on x86_64"),
+        ("[cpu, xpu]", "exclude: {accelerator: xpu}", "has no builds: excluded on line 4"),
         ("[xpu, tpu]", "", "cpu wheel for x86_64, which is not built"),
         ("{accelerator: cpu, arch: arm64, plat: manylinux_2_28_x86_64}", "", "does not fit aarch64"),
         ("{accelerator: cpu, arch: s390x, image: none}", "", "cannot build for s390x"),
@@ -157,5 +157,5 @@ def test_a_bad_config_exits_2_and_writes_nothing(command, text, codes):
     assert list(Path().iterdir()) == [Path("m.yml")]
 
 
-def test_no_config_says_where_it_looked():
+def test_a_missing_config_is_named():
     assert "ci/manywheel.yml: cannot read" in manywheel("matrix", expect=2).stderr

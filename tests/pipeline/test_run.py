@@ -1,4 +1,4 @@
-"""What a run decides to build, and how its result is held against that."""
+"""What a run decides to build, and how its result is checked against that plan."""
 
 import json
 import re
@@ -66,7 +66,7 @@ def test_a_final_tag_promotes_only_from_its_last_candidates_commit():
     assert (run.action, run.channel, run.lanes) == ("promote", "release", {})
     assert "--candidate=9" in publish_commands(*project(), run, Path("w"), None)[0]
     tag("v2.14.0-rc10")
-    with pytest.raises(FaultError, match=r"another commit than v2\.14\.0-rc10"):
+    with pytest.raises(FaultError, match=r"same commit as its last candidate, v2\.14\.0-rc10"):
         plan(ref="refs/tags/v2.14.0")
 
 
@@ -77,7 +77,7 @@ def test_with_no_index_a_final_tag_builds(rest, action):
 
 
 def test_a_tag_must_agree_with_the_source_and_a_typed_version_must_be_one():
-    with pytest.raises(FaultError, match=r"says version 2\.14\.0a0, but the tag says 2\.15\.0"):
+    with pytest.raises(FaultError, match=r"has version 2\.14\.0a0, but the tag is for 2\.15\.0"):
         plan(ref="refs/tags/v2.15.0-rc1")
     with pytest.raises(InputError, match="`nightyl` is not a version"):
         plan("workflow_dispatch", version="nightyl")
@@ -154,7 +154,7 @@ def test_a_lane_needs_its_jobs_and_exactly_its_wheels():
         ({}, ["job-not-passed", "wheel-missing"]),
     ],
 )
-def test_the_last_job_holds_every_lane_to_the_plan(job, faults):
+def test_the_last_job_checks_every_lane_against_the_plan(job, faults):
     run = plan("schedule")
     whole = {**PASSED, "outputs": {"proven": "3.11 3.12"}}
     needs = {"plan": {**PASSED, "outputs": {"plan": run.dumps()}}, "tpu-x86_64": PASSED}
@@ -165,7 +165,7 @@ def test_the_last_job_holds_every_lane_to_the_plan(job, faults):
     assert [install["index"] for install in result.installs] == indexes[: 2 if faults else 3]
 
 
-def test_a_failed_plan_is_not_an_empty_promise():
+def test_a_failed_plan_fails_the_last_job():
     with pytest.raises(FaultError, match="the job plan"):
         verify.verify_run(*project(), {"plan": {"result": "failure"}})
 

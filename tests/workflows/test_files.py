@@ -1,4 +1,4 @@
-"""Which files are written, and what `--check` says of them."""
+"""Which files are written, and what `--check` reports about them."""
 
 import os
 import re
@@ -32,7 +32,7 @@ def snapshot():
 
 
 def lint(*zizmor_flags):
-    # actionlint holds calls to their reusable workflows only inside a repository.
+    # actionlint checks calls to reusable workflows only inside a repository.
     Path(".git").mkdir()
     run(tool("actionlint"), "-shellcheck", tool("shellcheck"))
     run(tool("zizmor"), "--offline", "--strict-collection", *zizmor_flags, ".")
@@ -177,8 +177,8 @@ def test_templates_are_overridden_file_by_file_in_any_locale(generate):
         ("wheels.yml.j2", "a: [", ": its output is not valid YAML"),
         ("wheels.yml.j2", "words", ": its output is not a YAML mapping"),
         ("steps.j2", "\n\n<% if %>", ":3: Expected an expression"),
-        ("hooks.j2", "<% macro after_test() %><% endmacro %>", ": no job calls the macro after_test"),
-        ("steps.j2", b"\xff", ": not UTF-8"),
+        ("hooks.j2", "<% macro after_test() %><% endmacro %>", ": the macro after_test is not a hook"),
+        ("steps.j2", b"\xff", ": is not UTF-8"),
     ],
 )
 def test_a_bad_template_is_named(generate, name, content, message):
@@ -267,7 +267,7 @@ def test_pins_are_updated_within_their_major_version(generate, tmp_path):
 @pytest.mark.parametrize(
     ("targets", "rest", "message"),
     [
-        ("{accelerator: cpu, timeout: 420}", "", "a hosted runner stops at 360"),
+        ("{accelerator: cpu, timeout: 420}", "", "hosted runner stops a job after 360"),
         ("{accelerator: cpu, timeout: 9999, runner: mine}", "", "after 5 days"),
         ("[cpu, xpu, cu130]", f"torch: [{', '.join(f'3.{n}' for n in range(86))}]", "258 lanes"),
         ("cpu", "publish: {to: 'github://o/r', pages: ../x}", "cannot check out"),
@@ -275,7 +275,7 @@ def test_pins_are_updated_within_their_major_version(generate, tmp_path):
         ("{accelerator: cpu, arch: arm64, runner: ubuntu-22.04}", "", "is an x86_64 runner"),
         ("{accelerator: cpu, arch: [arm64, s390x], runner: mine}", "", "several architectures"),
         ("cpu", "publish: {pypi: cu130}", "cu130 is not built"),
-        ("cpu", "publish: {to: 'ftp://host'}", "no destination"),
+        ("cpu", "publish: {to: 'ftp://host'}", "not a supported destination"),
     ],
 )
 def test_what_github_would_refuse_is_refused_first(generate, targets, rest, message):

@@ -101,5 +101,5 @@ def test_a_skipped_job_turns_the_run_red(tmp_path, template, old, new, skipped, 
     (repository.root / name).write_text((REPOSITORY / name).read_text().replace(old, new))
     status, results, log = repository.act()
     assert (status, results["plan"], results[red]) == (1, "success", "failure")
-    assert re.search(f"the job {skipped} was to pass, but its result is: (skipped|absent)", log), log
-    assert f"wheel came from py{PYTHON}-cpu-x86_64" in re.sub(r" of version \S+", "", log)
+    assert re.search(f"the job {skipped} did not succeed; its result is: (skipped|absent)", log), log
+    assert f"py{PYTHON}-cpu-x86_64 produced no wheel" in log

@@ -222,6 +222,7 @@ class Build:
         return is_for_arch and label == self.lane.variant and self.suits_python(wheel)
 
     def suits_python(self, wheel: WheelName) -> bool:
+        """Tell whether a wheel's Python and ABI tags are those that this build should produce."""
         if not self.is_abi3:
             return wheel.cpython == self.python
         return wheel.fits_python(self.python) and ("abi3" in wheel.abis or wheel.pythons[-1] == "py3")

@@ -17,6 +17,7 @@ from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors
+from manywheel.text import decode
 from manywheel.workflows import action_pins, render, validate
 
 _OUTPUT_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".github/actions/*/action.yml")
@@ -131,8 +132,8 @@ def apply(planned: WorkflowPlan) -> None:
 
 
 def _read(path: Path) -> str:
-    # Text mode, so that a checkout with CRLF line ends is not drift.
-    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    # A checkout with CRLF line ends is not out of date.
+    return decode(path.read_bytes()).replace("\r\n", "\n") if path.is_file() else ""
 
 
 def _write(path: Path, text: str) -> None:

@@ -28,7 +28,7 @@ demo: $(STAMP) ## Build, repair and import examples/saxpy, then write the workfl
 	$(BIN)/manywheel preflight wheelhouse/saxpy-*.whl
 	$(BIN)/manywheel workflows
 
-test: $(STAMP) ## Run the tests; ci/install-toolchains.sh installs what the skipped ones need
+test: $(STAMP) ## Run the tests; if some skip, ci/install-toolchains.sh installs what they need
 	$(BIN)/python ci/fetch_inputs.py test
 	$(BIN)/pytest -n auto $(ARGS)
 
@@ -66,14 +66,14 @@ bench: $(STAMP) ## Time a repair of torch beside auditwheel, and check the speed
 	$(BIN)/python ci/fetch_inputs.py bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-scale: $(STAMP) ## Measure how time and memory grow with a wheel; needs 20 GB of disk
+scale: $(STAMP) ## Measure how time and memory grow with a wheel's size; needs 20 GB of disk
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 fuzz: $(STAMP) ## Fuzz each parser with atheris for a minute, as in ARGS="elf --seconds 600"
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
 	$(BIN)/python -m fuzz $(ARGS)
 
-corpus: $(STAMP) ## Hold check and repair against published wheels; downloads about 400 MB
+corpus: $(STAMP) ## Test check and repair on published wheels; downloads about 400 MB
 	$(BIN)/python -m corpus $(ARGS)
 
 clean: ## Remove what was built; keep .venv and the downloads in .cache

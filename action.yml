@@ -1,17 +1,17 @@
 name: manywheel
-description: Check wheels, and prove that they import with nothing set up
+description: Check Linux wheels, and test that they install and import in a clean environment
 inputs:
   wheels:
-    description: The wheels, as paths or globs, one on each line
+    description: The wheels to test, as paths or globs, one on each line
     default: wheelhouse/*.whl
   command:
-    description: check, preflight or both
+    description: The command to run (check, preflight or both)
     default: both
   python:
-    description: For check, the environment that holds the requirements; for preflight, the interpreter to test with
+    description: The Python to use. check looks for the wheel's requirements in it, and preflight tests with it
     default: ""
   arguments:
-    description: More arguments for each command that runs, quoted as in a shell; nothing is expanded
+    description: Extra arguments for each command, quoted as in a shell. Variables and globs are not expanded
     default: ""
 runs:
   using: composite

@@ -1,4 +1,4 @@
-"""Time manywheel beside its peers. Exits with 1 if a target is missed or a contender fails."""
+"""Time manywheel beside the tools that it replaces. Exit with 1 if a target is missed or a command fails."""
 
 from __future__ import annotations
 
@@ -13,11 +13,10 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import chart, docs, report
+from benchmarks import docs, report
 from benchmarks.contenders import BY_NAME, CONTENDERS, TARGETS, Contender
 from benchmarks.inputs import INPUTS
-from benchmarks.measure import ContenderError, Measurement, compile_sources, measure
-from benchmarks.steps import InputError
+from benchmarks.measure import ContenderError, InputError, Measurement, compile_sources, measure
 from ci.fetch_inputs import CACHE
 from manywheel.threads import usable_cores
 
@@ -25,6 +24,7 @@ RESULTS = CACHE / "bench.json"
 
 
 def describe_setup() -> dict[str, str]:
+    """Describe the machine and the versions of the tools, for the report."""
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     tools = ", ".join(
         f"{name} {version(name)}" for name in ("manywheel", "auditwheel", "patchelf", "zlib-ng", "pip")
@@ -36,6 +36,7 @@ def describe_setup() -> dict[str, str]:
 
 
 def make_inputs(contenders: list[Contender], scratch: Path) -> dict[str, Path]:
+    """Make the wheels that these contenders run on, and return them by the input's name."""
     wheels = {}
     for name in dict.fromkeys(contender.input for contender in contenders):
         (scratch / name).mkdir()
@@ -46,11 +47,12 @@ def make_inputs(contenders: list[Contender], scratch: Path) -> dict[str, Path]:
 def run_contenders(
     contenders: list[Contender], wheels: Mapping[str, Path]
 ) -> tuple[dict[str, Measurement], dict[str, str]]:
+    """Measure each contender. Return the measurements and the error messages, by the contender's name."""
     results, failures = {}, {}
     for contender in contenders:
         print(f"running {contender.name}: {contender.description}", file=sys.stderr)
         wheel = wheels[contender.input]
-        with wheel.open("rb") as file:  # so that no contender pays for a cold page cache
+        with wheel.open("rb") as file:  # load it into the page cache before the clock starts
             while file.read(1 << 20):
                 pass
         try:
@@ -62,8 +64,9 @@ def run_contenders(
 
 
 def run(names: list[str], update_docs: bool) -> int:
+    """Measure the named contenders, print and save the results, and return the exit status."""
     if update_docs:
-        docs.require_updatable(docs.PAGE, names)  # now, not after minutes of work
+        docs.require_updatable(docs.PAGE, names)  # fail before the minutes of measuring
     setup = describe_setup()
     compile_sources()
     chosen = [contender for contender in CONTENDERS if contender.name in names]
@@ -88,18 +91,19 @@ def run(names: list[str], update_docs: bool) -> int:
     if update_docs:
         picture = docs.PAGE.with_suffix(".svg")
         docs.update(docs.PAGE, results, f"![Our times beside the peers']({picture.name})\n\n{text}")
-        picture.write_text(chart.svg(rows))
+        picture.write_text(docs.chart(rows))
         print(f"wrote {docs.PAGE}")
     return 1 if failures or "missed" in verdicts else 0
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Parse the command line, and run the benchmark."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--only", nargs="+", action="extend", choices=BY_NAME, help="run just these contenders"
+        "--only", nargs="+", action="extend", choices=BY_NAME, help="run only these contenders"
     )
     parser.add_argument(
-        "--update-docs", action="store_true", help="write a whole run into docs/benchmarks.md"
+        "--update-docs", action="store_true", help="write the results of a full run into docs/benchmarks.md"
     )
     options = parser.parse_args(arguments)
     try:

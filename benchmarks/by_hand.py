@@ -1,4 +1,4 @@
-"""`python -m benchmarks.by_hand PACKAGE LINKS WHEEL`: what one types to try a wheel without preflight."""
+"""Test a wheel without preflight, for comparison: `python -m benchmarks.by_hand PACKAGE LINKS WHEEL`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 
 
 def try_wheel(package: str, links: str, wheel: str) -> None:
+    """Create a venv, install the wheel with pip, and import its package."""
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     with tempfile.TemporaryDirectory() as folder:
         scripts = Path(folder, "bin")

@@ -1,4 +1,4 @@
-"""What is timed, and the targets that the results must meet."""
+"""The commands that the benchmark times, and the targets that their results must meet."""
 
 from __future__ import annotations
 
@@ -11,26 +11,28 @@ from zipfile import ZipFile
 
 from ci.fetch_inputs import WHEELS
 
-Command = Callable[[Path, Path], list[str]]  # (wheel, output folder) -> what follows `python -m`
+Command = Callable[[Path, Path], list[str]]  # given a wheel and an output folder, the words after `python -m`
 
 
 @dataclass(frozen=True)
 class Contender:
+    """One command to time, with its input and what to compare it with."""
+
     name: str
     description: str
     command: Command
     input: str  # a key of `inputs.INPUTS`
-    peer: str | None = None  # the contender that its ratios are taken against
+    peer: str | None = None  # the contender to compare it with
     runs: int = 3
-    floor: str | None = None  # the contender that does the least that this one must
-    bundles: str = ""  # if it writes a wheel: a library that must be in it
-    only_time: bool = False  # its work is done by other processes, so its own memory says nothing
+    floor: str | None = None  # the contender that does only the unavoidable part of its work
+    bundles: str = ""  # a glob for a library that the wheel it writes must contain
+    only_time: bool = False  # do not report memory or disk, as when other processes do its work
     times_itself: bool = False  # it prints `seconds: N` for each sample, and the wall clock is ignored
 
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on one figure of one contender. The figures are the keys of `report.figures`."""
+    """A limit on one figure of one contender. The figures are the keys of `report.figures`."""
 
     contender: str
     figure: str

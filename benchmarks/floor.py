@@ -1,4 +1,4 @@
-"""The least that any repair must do: inflate and hash each member once, on manywheel's threads."""
+"""Do the least work that any repair must: inflate and hash each member once, on all usable cores."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _WINDOW = 1 << 18
 
 
 def hash_member(descriptor: int, info: ZipInfo) -> bytes:
+    """Return the SHA-256 of one member of an open ZIP file."""
     name_and_extra = sum(struct.unpack("<HH", os.pread(descriptor, 4, info.header_offset + 26)))
     start = info.header_offset + 30 + name_and_extra
     end = start + info.compress_size
@@ -29,6 +30,7 @@ def hash_member(descriptor: int, info: ZipInfo) -> bytes:
 
 
 def hash_members(wheel: Path) -> dict[str, bytes]:
+    """Return the SHA-256 of every member of a wheel, by name."""
     with wheel.open("rb") as file, ZipFile(file) as archive, ThreadPoolExecutor(usable_cores()) as pool:
         members = sorted(archive.infolist(), key=lambda info: -info.file_size)  # the largest sets the pace
         digests = pool.map(partial(hash_member, file.fileno()), members)

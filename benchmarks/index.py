@@ -1,4 +1,4 @@
-"""`python -m benchmarks.index`: time `manywheel publish` of one wheel into a folder index of 10,000."""
+"""Time `manywheel publish` of one wheel into a folder index of 10,000: `python -m benchmarks.index`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ _TAGS = [
 
 
 def fill(root: Path, wheels: int) -> None:
-    """All on one page, which is the worst case. The old files are empty, since publish never opens them."""
+    """Make an index with all its wheels on one page, which is the worst case.
+
+    The wheels are empty files, because publish never opens them.
+    """
     (root / _PLACE.folder).mkdir(parents=True)
     uploaded, steps = time_text(datetime.now(timezone.utc)), []
     for number in range(wheels):
@@ -45,6 +48,7 @@ def fill(root: Path, wheels: int) -> None:
 
 
 def small_wheel(folder: Path, version: str) -> Path:
+    """Write a pure wheel with one empty module."""
     info = f"saxpy-{version}.dist-info"
     members = {
         "saxpy.py": "",
@@ -62,7 +66,7 @@ def small_wheel(folder: Path, version: str) -> Path:
 
 
 def add_one_wheel_seconds(wheels: int = WHEELS, runs: int = RUNS) -> list[float]:
-    """The wall time of each whole command, start-up included."""
+    """Publish one wheel `runs` times, and return each command's wall time, start-up included."""
     seconds = []
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "index")
@@ -79,6 +83,7 @@ def add_one_wheel_seconds(wheels: int = WHEELS, runs: int = RUNS) -> list[float]
 
 
 def main() -> int:
+    """Print each time and the median, and return 1 if the median misses the target."""
     seconds = add_one_wheel_seconds()
     for sample in seconds:
         print(f"seconds: {sample:.3f}")

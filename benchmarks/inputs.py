@@ -1,27 +1,43 @@
-"""The wheels that contenders are timed on."""
+"""Download or build the wheels that the benchmark runs on. A raw wheel is one that has not been repaired."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import platform
 import shutil
 import sys
-from collections.abc import Callable
+import sysconfig
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import ZipFile
 
-from benchmarks import cuda_user, index
-from benchmarks.steps import InputError, run_step
+from benchmarks import index
+from benchmarks.measure import InputError, run_step
 from ci.fetch_inputs import ALONE, WHEELS, find
 from ci.raw_torch import PUBLISHED, cached_raw_wheel
 
 _SAXPY = Path(__file__).resolve().parents[1] / "examples/saxpy"
+_CUDART = "libcudart.so.13"
+_CUDART_SOURCE = "int cudaDeviceSynchronize(void) { return 0; }"
+_EXTENSION_SOURCE = """
+#include <Python.h>
+int cudaDeviceSynchronize(void);
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native"};
+PyMODINIT_FUNC PyInit__native(void) { return cudaDeviceSynchronize() ? NULL : PyModule_Create(&module); }
+"""
 
 
 @dataclass(frozen=True)
 class Input:
+    """A wheel to run contenders on, and how to make it."""
+
     title: str
-    make: Callable[[Path], Path]  # an empty folder to work in -> the wheel
+    make: Callable[[Path], Path]  # given an empty folder to work in, it returns the wheel
 
     def describe(self, wheel: Path) -> str:
+        """Return the input's heading in the report, with its file name and size."""
         size = wheel.stat().st_size
         amount = f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
         return f"{self.title} (`{wheel.name}`, {amount})"
@@ -55,12 +71,50 @@ def _saxpy(folder: Path) -> Path:
 
 def _cuda_user(folder: Path) -> Path:
     (folder / "wheelhouse").mkdir()
-    return _repaired(cuda_user.build(folder, folder / "wheelhouse"), folder)
+    return _repaired(_build_cuda_user(folder, folder / "wheelhouse"), folder)
 
 
 def _repaired(raw: Path, folder: Path) -> Path:
     run_step([sys.executable, "-m", "manywheel", "repair", raw, "-w", "wheelhouse"], folder)
     (wheel,) = folder.glob(f"wheelhouse/{raw.name.partition('-')[0]}-*.whl")
+    return wheel
+
+
+def _build_cuda_user(folder: Path, wheelhouse: Path) -> Path:
+    """Return a raw wheel that links a stand-in libcudart. Write that library's wheel to `wheelhouse`."""
+    runtime = _compile(folder / _CUDART, _CUDART_SOURCE, f"-Wl,-soname,{_CUDART}")
+    name = f"_native{sysconfig.get_config_var('EXT_SUFFIX')}"
+    headers = f"-I{sysconfig.get_path('include')}"
+    extension = _compile(folder / name, _EXTENSION_SOURCE, headers, str(runtime), f"-Wl,-rpath,{folder}")
+
+    provided = {f"nvidia/cu13/lib/{_CUDART}": runtime.read_bytes()}
+    _write_wheel(wheelhouse, "nvidia_cuda_runtime", "13.0.96", "py3-none", provided)
+    files = {"cuda_user/__init__.py": b"from . import _native\n", f"cuda_user/{name}": extension.read_bytes()}
+    python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
+    return _write_wheel(folder, "cuda_user", "1.0", f"{python}-{python}{sys.abiflags}", files)
+
+
+def _compile(output: Path, source: str, *flags: str) -> Path:
+    file = output.with_suffix(".c")
+    file.write_text(source)
+    run_step(["gcc", "-shared", "-fPIC", "-O2", file, "-o", output, *flags], output.parent)
+    return output
+
+
+def _write_wheel(folder: Path, name: str, version: str, python: str, files: Mapping[str, bytes]) -> Path:
+    info, tag = f"{name}-{version}.dist-info", f"{python}-linux_{platform.machine()}"
+    members = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode(),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n".encode(),
+    }
+    wheel, record = folder / f"{name}-{version}-{tag}.whl", ""
+    with ZipFile(wheel, "w") as archive:
+        for path, data in members.items():
+            archive.writestr(path, data)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+            record += f"{path},sha256={digest},{len(data)}\n"
+        archive.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
     return wheel
 
 

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.preload_time WHEEL`: install it, and print its preload's time in fresh processes."""
+"""Time the import of a wheel's generated preload: `python -m benchmarks.preload_time WHEEL`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ PROCESSES = 51
 
 
 def preload_seconds(importtime: str) -> float:
-    """The cumulative column: ctypes and whatever else the preload imports are part of what it costs."""
+    """Return the preload's time from the output of `-X importtime`, with that of the modules it imports."""
     found = re.search(r"^import time: +\d+ \| +(\d+) \| +\S+\._manywheel_preload$", importtime, re.MULTILINE)
     if found is None:
         raise SystemExit("the package did not import a preload")
@@ -22,8 +22,8 @@ def preload_seconds(importtime: str) -> float:
 
 
 def install(wheel: Path, folder: Path) -> Path:
-    """Providers are taken from beside the wheel. Returns the environment's Python."""
-    venv.create(folder, symlinks=True)  # bare, so that no .pth file imports the preload's needs for it
+    """Install a wheel in a new venv, with its requirements from the same folder. Return the venv's Python."""
+    venv.create(folder, symlinks=True)  # without pip, so that no .pth file imports modules ahead of time
     python = folder / "bin/python"
     pip = [sys.executable, "-m", "pip", "--isolated", "--python", python, "install", "--quiet"]
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -32,6 +32,7 @@ def install(wheel: Path, folder: Path) -> Path:
 
 
 def sample(python: Path, package: str) -> float:
+    """Import a package in a new process, and return the seconds that its preload took."""
     command = [python, "-I", "-X", "importtime", "-c", f"import {package}"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
@@ -40,6 +41,7 @@ def sample(python: Path, package: str) -> float:
 
 
 def main(wheel: Path) -> None:
+    """Install the wheel, and print one time for each of PROCESSES imports."""
     with tempfile.TemporaryDirectory() as folder:
         python = install(wheel, Path(folder))
         for _ in range(PROCESSES):

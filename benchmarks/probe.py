@@ -1,7 +1,7 @@
-"""`python -m benchmarks.probe REPORT MODULE ARGS...`: run a module, then write down its peak memory.
+"""Run a module, then record its peak memory: `python -m benchmarks.probe REPORT MODULE ARGS...`.
 
-From outside, the kernel gives one peak for a process and its children together. Only from inside can
-a tool be told apart from its patchelf.
+Seen from outside, the kernel reports one peak for a process and its children. Only from inside can a tool's
+own memory be told apart from that of the patchelf it runs.
 """
 
 import resource
@@ -10,6 +10,7 @@ import sys
 
 
 def write_peaks(report: str) -> None:
+    """Write the peak memory of this process and of its largest child to a file, in bytes."""
     with open("/proc/self/status") as status:
         own = next(int(line.split()[1]) for line in status if line.startswith("VmHWM:"))
     children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss

@@ -1,4 +1,4 @@
-"""From measurements to figures, verdicts and Markdown that also reads well in a terminal."""
+"""Turn measurements into figures, verdicts on the targets, and a report in Markdown."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ Times are medians. Memory is the kernel's high-water mark; disk is sampled, so a
 
 
 def figures(results: Mapping[str, Measurement]) -> dict[str, Figures]:
+    """Return each contender's figures, with its ratios to its peer and to the floor."""
     return {name: _figures_of(BY_NAME[name], results) for name in results}
 
 
@@ -52,6 +53,7 @@ def _figures_of(contender: Contender, results: Mapping[str, Measurement]) -> Fig
 
 
 def verdict(target: Target, rows: Mapping[str, Figures]) -> str:
+    """Return "met", "missed" or "not measured" for a target."""
     value = rows.get(target.contender, {}).get(target.figure)
     if value is None:
         return "not measured"
@@ -59,7 +61,7 @@ def verdict(target: Target, rows: Mapping[str, Figures]) -> str:
 
 
 def render(setup: Mapping[str, str], inputs: Mapping[str, str], rows: Mapping[str, Figures]) -> str:
-    """`inputs` describes each input that was used, by name."""
+    """Return the whole report. `inputs` has a description of each input that was used, by name."""
     parts = ["\n".join(f"- {key.capitalize()}: {value}" for key, value in setup.items())]
     for name, description in inputs.items():
         if own := {contender: row for contender, row in rows.items() if BY_NAME[contender].input == name}:
@@ -68,6 +70,7 @@ def render(setup: Mapping[str, str], inputs: Mapping[str, str], rows: Mapping[st
 
 
 def table(rows: Mapping[str, Figures]) -> str:
+    """Return a table of these contenders, with only the columns that apply to any of them."""
     keys = [key for key in _COLUMNS if any(row[key] is not None for row in rows.values())]
     lines = [["Name", "What", "Peer", *(_COLUMNS[key][0] for key in keys)]]
     for name, row in rows.items():
@@ -87,6 +90,7 @@ def _targets_table(rows: Mapping[str, Figures]) -> str:
 
 
 def markdown(lines: list[list[str]]) -> str:
+    """Return a Markdown table with aligned columns. The first line is the heading."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in ruled)

@@ -1,4 +1,4 @@
-"""A repair in the shape of PyTorch's own script: unpack, add libgomp, run patchelf, zip everything again."""
+"""Repair torch the way PyTorch's own script does: unpack, add libgomp, run patchelf, and zip it all again."""
 
 from __future__ import annotations
 
@@ -15,17 +15,20 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 
 def add_libgomp(root: Path) -> None:
+    """Copy the compiler's libgomp into the unpacked wheel."""
     found = subprocess.check_output(["cc", "-print-file-name=libgomp.so.1"], text=True)
     shutil.copy(found.strip(), root / "torch/lib/libgomp.so.1")
 
 
 def set_rpaths(root: Path) -> None:
+    """Set the RPATH of each of torch's libraries with patchelf."""
     for pattern, rpath in (("torch/*.so*", "$ORIGIN:$ORIGIN/lib"), ("torch/lib/*.so*", "$ORIGIN")):
         for library in root.glob(pattern):
             subprocess.run(["patchelf", "--set-rpath", rpath, library], check=True)
 
 
 def write_metadata(root: Path) -> None:
+    """Change the tag in WHEEL, and write RECORD again."""
     (info,) = root.glob("*.dist-info")
     (info / "WHEEL").write_text(retag((info / "WHEEL").read_text()))
     rows = [(f"{info.name}/RECORD", "", "")]
@@ -38,14 +41,17 @@ def write_metadata(root: Path) -> None:
 
 
 def retag(text: str) -> str:
-    return text.replace("-linux_", "-manylinux_2_28_")  # asserted, never worked out: the script's way
+    """Replace the plain `linux` tag in a file name or a WHEEL file."""
+    return text.replace("-linux_", "-manylinux_2_28_")  # like PyTorch's script, it does not check the tag
 
 
 def files_in(root: Path) -> list[Path]:
+    """Return every file below a folder, sorted."""
     return sorted(path for path in root.rglob("*") if path.is_file())
 
 
 def repair(wheel: Path, output: Path) -> None:
+    """Write the repaired wheel into the folder `output`."""
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         with ZipFile(wheel) as archive:

@@ -1,7 +1,7 @@
-"""`python -m benchmarks.scale [CASE...]`: whether time and memory grow no faster than the input.
+"""Check that time and memory grow no faster than the wheel does.
 
-Each case runs at a quarter of its size and at all of it. Start-up is measured apart and taken off, so linear
-work shows as a growth of about 4, and quadratic work as 16.
+Each case runs at a quarter of its size and at full size. Start-up time is measured separately and subtracted,
+so linear work grows about 4 times, and quadratic work 16 times.
 """
 
 from __future__ import annotations
@@ -18,20 +18,24 @@ from typing import NamedTuple
 from benchmarks import shapes
 from benchmarks.measure import environment
 
-_MOST_GROWTH = 6
-_MOST_MEMORY = 200_000_000
+_MAX_GROWTH = 6
+_MAX_MEMORY = 200_000_000
 _NOISE_SECONDS = 0.3
 
 
 class Case(NamedTuple):
+    """A kind of large wheel: the function that builds it, its full size, and the expected exit codes."""
+
     build: Callable[[Path, int], Path]
     size: int
     exit_codes: tuple[int, int]  # of repair and of check
 
 
 class Cost(NamedTuple):
-    seconds: float  # of CPU, with children
-    memory: int  # of our own process
+    """The time and memory that one command used."""
+
+    seconds: float  # CPU time, with that of its children
+    memory: int  # the peak of manywheel's own process, in bytes
 
 
 CASES = {
@@ -46,6 +50,7 @@ CASES = {
 
 
 def cost(command: str, wheel: Path, exit_code: int) -> Cost:
+    """Run one manywheel command on a wheel, and measure it."""
     folder = wheel.parent
     peaks = folder / "peaks"
     before = os.times()
@@ -64,6 +69,7 @@ def cost(command: str, wheel: Path, exit_code: int) -> Cost:
 
 
 def costs(case: Case, size: int) -> dict[str, Cost]:
+    """Build a case at one size, and return the cost of repair and of check."""
     with tempfile.TemporaryDirectory(prefix="scale-") as folder:
         wheel = case.build(Path(folder), size)
         codes = zip(("repair", "check"), case.exit_codes, strict=True)
@@ -71,8 +77,9 @@ def costs(case: Case, size: int) -> dict[str, Cost]:
 
 
 def main() -> int:
+    """Print a table of the chosen cases, and return 1 if any grows too fast or uses too much memory."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
     names = parser.parse_args().cases or list(CASES)
     if unknown := set(names) - set(CASES):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
@@ -88,7 +95,7 @@ def main() -> int:
             growth = work[1] / work[0]
             figures = f"{seconds:.1f} | {growth:.1f}x | {memory / 1e6:.0f} MB"
             print(f"| {name} | {case.size:,} | {command} | {figures} |", flush=True)
-            if growth > _MOST_GROWTH or memory > _MOST_MEMORY:
+            if growth > _MAX_GROWTH or memory > _MAX_MEMORY:
                 misses.append(f"{command} of {name}")
     if misses:
         print(f"grew too fast or too large: {', '.join(misses)}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Wheels of any size, each large in one way. The module `p.e` of each imports once it has been repaired."""
+"""Build wheels that are large in one way each. Once repaired, each but broken_chain can import `p.e`."""
 
 from __future__ import annotations
 
@@ -28,34 +28,39 @@ Content = Iterable[bytes]
 
 
 def many_members(folder: Path, count: int) -> Path:
+    """Build a wheel with `count` small header files."""
     names = (f"p/include/component_{n // 400}/generated_header_number_{n}.h" for n in range(count))
     return _wheel(folder, {"p/e.so": _module(folder), **{name: [name.encode() * 5] for name in names}})
 
 
 def chain_in_wheel(folder: Path, count: int) -> Path:
-    """Only the module has an RPATH, which every library inherits; a repair gives each its own."""
+    """Build a wheel with a chain of `count` libraries, which all inherit the module's RPATH."""
     return _with_libraries(folder, {_name(n): [_name(n + 1)] * (n + 1 < count) for n in range(count)})
 
 
 def cycle_in_wheel(folder: Path, count: int) -> Path:
+    """Build a wheel with a dependency cycle of `count` libraries."""
     return _with_libraries(folder, _cycle(count))
 
 
 def broken_chain(folder: Path, count: int) -> Path:
+    """Build a wheel with a chain of `count` libraries, each of which also needs a missing one."""
     needs = {_name(n): [f"libabsent{n}.so", *[_name(n + 1)] * (n + 1 < count)] for n in range(count)}
     return _with_libraries(folder, needs)
 
 
 def chain_on_host(folder: Path, count: int) -> Path:
+    """Build a wheel that needs a chain of `count` libraries to be bundled from this machine."""
     return _on_host(folder, {_name(n): [_name(n + 1)] * (n + 1 < count) for n in range(count)})
 
 
 def cycle_on_host(folder: Path, count: int) -> Path:
+    """Build a wheel that needs a cycle of `count` libraries to be bundled from this machine."""
     return _on_host(folder, _cycle(count))
 
 
 def gigabytes(folder: Path, size: int) -> Path:
-    """Three quarters are one library, which needs another that gets bundled. Nothing in it compresses."""
+    """Build a wheel of `size` incompressible bytes. Three quarters are a library that repair must edit."""
     host = folder / "host"
     host.mkdir()
     (host / _name(1)).write_bytes(_library(_name(1), []))
@@ -73,7 +78,7 @@ def _name(number: int) -> str:
 
 
 def _cycle(count: int) -> dict[str, list[str]]:
-    """A ring, in which each library also needs the one before it."""
+    """Return the dependencies of a ring of libraries, in which each needs both of its neighbours."""
     return {_name(n): [_name((n + 1) % count), _name((n - 1) % count)] for n in range(count)}
 
 
@@ -83,7 +88,7 @@ def _with_libraries(folder: Path, needs: Mapping[str, Sequence[str]]) -> Path:
 
 
 def _on_host(folder: Path, needs: Mapping[str, Sequence[str]]) -> Path:
-    """Each library's own RPATH leads nowhere, so that it is found by the module's, which it inherits."""
+    """Put the libraries outside the wheel, where only the RPATH that they inherit from the module leads."""
     host = folder / "host"
     host.mkdir()
     for name, needed in needs.items():
@@ -100,7 +105,7 @@ def _library(name: str, needed: Sequence[str], rpath: str = "") -> bytes:
 
 
 def _module(folder: Path, rpath: str = "") -> Content:
-    """With an RPATH, it needs the first library."""
+    """Compile the extension module. If it has an RPATH, it links the first library."""
     module, first = folder / "e.so", folder / _name(0)
     first.write_bytes(_library(first.name, []))
     linked = ["-Wl,--no-as-needed,--disable-new-dtags", f"-Wl,-rpath,{rpath}", f"-l:{first.name}"]

@@ -17,7 +17,7 @@ from packaging.utils import parse_wheel_filename
 
 CACHE = Path(__file__).resolve().parents[1] / ".cache"
 WHEELS = CACHE / "wheels"
-ALONE = "without-dependencies"  # a folder in it, where no installer looks
+ALONE = "without-dependencies"  # a subfolder of WHEELS, so that installers do not find its wheels
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,17 @@ class Download:
     requirements: tuple[str, ...]
     expect: str = "*.whl"  # a file that must be among the results
     fallback_index: str | None = None  # tried when pip's own configuration cannot supply them
-    # An architecture, if the wheels are for the Python in its sysroot and not for ours.
+    # Another CPU architecture, if the wheels are for the Python in that architecture's sysroot.
     foreign: str = field(default="", repr=False)
-    alone: bool = field(default=False, repr=False)  # without its dependencies, so not to be installed
+    alone: bool = field(default=False, repr=False)  # download it without its dependencies, into ALONE
 
 
 class DownloadError(Exception):
-    pass
+    """pip failed, or did not download the expected wheel."""
 
 
 def own_requirements() -> tuple[str, ...]:
+    """Return manywheel's own requirements, without those of its extras."""
     return tuple(line for line in importlib.metadata.requires("manywheel") or () if "extra ==" not in line)
 
 
@@ -54,7 +55,7 @@ GROUPS = {
         Download(("nvidia-cuda-runtime==13.0.*",)),
         Download(("nvidia-cuda-runtime-cu12",)),
         Download(("intel-sycl-rt==2026.1.*",)),
-        # The runtime catalog is held against these, and against the rest of their families in `large`.
+        # The runtime catalog is tested against these, and against the larger wheels in `large`.
         Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==13.0.3",)),
         Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==12.9.1",)),
         Download(("intel-pti==1.0.1", "tbb==2023.1.*")),
@@ -74,7 +75,7 @@ GROUPS = {
 
 
 def find(pattern: str, folder: Path = WHEELS) -> Path | None:
-    """The newest downloaded wheel that matches the glob and suits this interpreter."""
+    """Return the newest downloaded wheel that matches a glob and suits this interpreter, or None."""
     supported = set(sys_tags())
     versions = {}
     for path in sorted(folder.glob(pattern)):
@@ -117,7 +118,7 @@ def _target_flags(download: Download) -> list[str]:
 
 
 def _pip_download(download: Download, folder: Path, *options: str) -> list[str]:
-    # Staged, so that an interrupted or wrong download never sits among the good ones.
+    # Download into a temporary folder, so that a partial or wrong file never reaches the cache.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary", ":all:"]
         pip += ["--no-deps"] if download.alone else []
@@ -152,6 +153,7 @@ def fetch_all(downloads: list[Download], folder: Path = WHEELS) -> int:
 
 
 def main() -> int:
+    """Download the groups named on the command line, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="+", choices=GROUPS)
     return fetch_all([download for group in parser.parse_args().groups for download in GROUPS[group]])

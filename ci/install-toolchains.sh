@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install the compilers, emulators and linters that the full test suite uses, on Debian or Ubuntu.
-# System packages need root or sudo; the rest goes into .cache. What is present is left alone.
+# System packages need root or sudo; the rest goes into .cache. Tools that are present are skipped.
 set -euo pipefail
 
 tools="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.cache/tools"
@@ -54,7 +54,7 @@ install_system_packages() {
   done
   python_is_complete || packages+=(python3-venv python3-dev)
   apt_install "${packages[@]}"
-  # Newer releases put LLVM's version in this name, and there hipcc has brought it along.
+  # Newer releases put LLVM's version in this package's name, and their hipcc already depends on it.
   installed 'rocm-device-libs*' || apt_install rocm-device-libs
 }
 

@@ -40,7 +40,7 @@ apt=(
   -o "Dir::State::Lists=$scratch/lists" -o "Dir::State::status=$scratch/status" -o "Dir::Cache=$scratch/cache"
   -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true -o Acquire::Languages=none
 )
-if [[ "$ID" == ubuntu && "$arch" != x86_64 ]]; then # Ubuntu keeps the other architectures apart
+if [[ "$ID" == ubuntu && "$arch" != x86_64 ]]; then # Ubuntu has a separate mirror for other architectures
   for suite in "$VERSION_CODENAME" "$VERSION_CODENAME-updates"; do
     echo "deb [signed-by=/usr/share/keyrings/ubuntu-archive-keyring.gpg]" \
       "${UBUNTU_PORTS_MIRROR:-http://ports.ubuntu.com/ubuntu-ports} $suite main universe"
@@ -66,7 +66,7 @@ find "$scratch/root" -type l -lname '/*' -print0 | while IFS= read -r -d '' link
 done
 cp /etc/os-release "$scratch/root/etc/os-release"
 
-# This proves that it runs, and compiles the usual modules once: under emulation that takes seconds.
+# Check that this Python runs, and compile the usual modules now, since that takes seconds under emulation.
 "$emulator" -L "$scratch/root" "$scratch/root/usr/bin/python3" -I -c \
   'import base64, ctypes, dataclasses, datetime, json, pathlib, sysconfig, typing, venv; sysconfig.get_config_vars()'
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The body of action.yml. It installs the manywheel of this very checkout, so the action's pin is also the tool's.
+# The script behind action.yml. It installs manywheel from this checkout, so pinning the action also pins the tool.
 set -euo pipefail
 
 fail() { echo "::error::$1"; exit 2; }
@@ -17,7 +17,7 @@ while read -r glob; do
   mapfile -t -O "${#wheels[@]}" wheels <<<"$matches"
 done <<<"${INPUT_WHEELS//$'\r'/}"
 
-words="$(xargs --no-run-if-empty printf '%s\n' <<<"$INPUT_ARGUMENTS")" || fail "arguments has an open quote"
+words="$(xargs --no-run-if-empty printf '%s\n' <<<"$INPUT_ARGUMENTS")" || fail "the input 'arguments' has an unclosed quote"
 mapfile -t arguments < <(printf %s "$words")
 [[ -z "$INPUT_PYTHON" ]] || arguments+=("--python=$INPUT_PYTHON")
 
@@ -27,7 +27,7 @@ if [[ ! -x "$venv/bin/manywheel" ]]; then
   "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$GITHUB_ACTION_PATH"
 fi
 
-# A failed check must not hide what preflight would say.
+# Run preflight even if check fails, so that one run reports both.
 status=0
 for command in "${commands[@]}"; do
   "$venv/bin/manywheel" "$command" "${arguments[@]}" -- "${wheels[@]}" || status=$?

@@ -1,1 +1,4 @@
-"""Holds check and repair against published wheels. See docs/corpus.md."""
+"""Test check and repair on the published wheels in wheels.yml. Run `make corpus`.
+
+Each test is a generator that yields a message for every problem that it finds.
+"""

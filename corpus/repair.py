@@ -1,27 +1,55 @@
-"""Take a wheel's bundled libraries out, repair it again, and prove the result."""
+"""Repair published wheels, and test the results with check, preflight and the real loader."""
 
 from __future__ import annotations
 
+import platform
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from corpus.fetch import CACHE
+from corpus.check import best_tag, check_wheel, errors_of
 from corpus.unrepair import unrepair
-from corpus.verdict import best_tag, checked, errors_of
+from corpus.wheels import CACHE, Entry
 from manywheel import api
 
+_NOT_FOUND = re.compile(r"(\S+) => not found|version `(\S+)' not found")
 
-def round_trip_faults(original: api.Report, python: str, allow: Sequence[str]) -> Iterator[str]:
+
+def repair_as_published(entry: Entry, wheel: Path, python: str, counts: Counter[str]) -> Iterator[str]:
+    """Repair a wheel as it was published. Check must accept the result, and the loader must load it."""
+    with tempfile.TemporaryDirectory(dir=CACHE) as name:
+        scratch = Path(name)
+        # An empty search path leaves nothing to bundle, so the result is the same on every machine.
+        (repaired,) = api.repair(wheel, python=python, ldpaths=scratch, wheel_dir=scratch)
+        if repaired.output is None:
+            counts["refused as published"] += 1
+            others = (error for error in errors_of(repaired) if not error.startswith("missing-library"))
+            yield from (f"repair refuses it: {error}" for error in sorted(others))
+            return
+        counts["repaired as published"] += 1
+        for error in sorted(errors_of(check_wheel(repaired.output, python))):
+            yield f"check fails the wheel that repair wrote: {error}"
+        if entry.platform.startswith("manylinux") and entry.platform.endswith(platform.machine()):
+            counts["given to the loader"] += 1
+            linked = repaired.to_json()["linked"]
+            elsewhere = {each["name"] for each in linked if each["origin"] not in ("wheel", "system")}
+            yield from _not_found_by_loader(repaired.output, scratch / "site", elsewhere)
+
+
+def unrepair_and_repair(original: api.Report, python: str, allow: Sequence[str]) -> Iterator[str]:
+    """Remove a wheel's bundled libraries, repair it again, and run preflight and check on the result."""
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         scratch = Path(name)
         libraries = scratch / "libraries"
         bare = unrepair(original.input, libraries, scratch)
-        if not any(f.code == "missing-library" for f in checked(bare, python).findings):
-            yield "check misses nothing once the bundled libraries are gone"
+        if not any(f.code == "missing-library" for f in check_wheel(bare, python).findings):
+            yield "check reports no missing library after the bundled ones were removed"
         if failure := _run("repair", bare, "--ldpaths", libraries, "-w", scratch / "repaired"):
             yield failure
             return
@@ -29,14 +57,34 @@ def round_trip_faults(original: api.Report, python: str, allow: Sequence[str]) -
         repaired = next((scratch / "repaired").glob("*.whl"))
         if failure := _run("preflight", repaired, *(f"--allow={glob}" for glob in allow)):
             yield failure
-        report = checked(repaired, python)
+        report = check_wheel(repaired, python)
         yield from (f"check fails the repaired wheel: {error}" for error in sorted(errors_of(report)))
         if best_tag(report) != best_tag(original):
             yield f"the repair changed the best tag from {best_tag(original)} to {best_tag(report)}"
 
 
 def _run(*arguments: str | Path) -> str:
-    """Its output, if it fails."""
+    """Run a manywheel command. Return its output if it fails, and an empty string if it succeeds."""
     command = [sys.executable, "-m", "manywheel", *map(str, arguments), "--quiet"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     return f"{arguments[0]} exits {done.returncode}:\n{done.stdout}{done.stderr}" if done.returncode else ""
+
+
+def _not_found_by_loader(wheel: Path, site: Path, elsewhere: set[str]) -> Iterator[str]:
+    """Report what ldd cannot find. It runs the real loader, and does not need the wheel's Python.
+
+    `elsewhere` has the libraries that repair reported as coming from other wheels, the driver or the user.
+    """
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    for file in sorted(site.rglob("*")):
+        if file.is_file() and _is_elf(file):
+            done = subprocess.run(["ldd", file], capture_output=True, text=True, check=False, env={})
+            not_found = {library or version for library, version in _NOT_FOUND.findall(done.stdout)}
+            if missing := not_found - elsewhere:
+                yield f"the loader cannot find {', '.join(sorted(missing))} for {file.relative_to(site)}"
+
+
+def _is_elf(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(4) == b"\x7fELF"

@@ -1,4 +1,4 @@
-"""Turning a repaired wheel back into one that needs a repair."""
+"""Turn a repaired wheel back into one that needs a repair."""
 
 from __future__ import annotations
 

@@ -16,10 +16,12 @@ KERNEL = NATIVE / "kernel.o"
 
 
 def listed(variable: str) -> list[str]:
+    """Return the items in an environment variable that holds a list."""
     return re.findall(r"[^;,\s]+", os.environ.get(variable, ""))
 
 
 def choose_backend() -> str:
+    """Return cpu, cuda or hip, from SAXPY_BACKEND or else from which list of GPUs is set."""
     implied = "cuda" if listed("TORCH_CUDA_ARCH_LIST") else "hip" if listed("PYTORCH_ROCM_ARCH") else "cpu"
     backend = os.environ.get("SAXPY_BACKEND") or implied
     if backend not in ("cpu", "cuda", "hip"):
@@ -39,6 +41,7 @@ def toolkit_on_path(compiler: str) -> Path | None:
 
 
 def find_toolkit(compiler: str, variables: list[str], usual: str) -> Path:
+    """Return the toolkit's root: from a variable, else from the compiler on PATH, else its usual place."""
     homes = [Path(os.environ[name]).resolve() for name in variables if os.environ.get(name)]
     home = homes[0] if homes else toolkit_on_path(compiler) or Path(usual)
     if not (home / "bin" / compiler).exists():
@@ -55,6 +58,7 @@ def find_runtime(home: Path, name: str) -> Path:
 
 
 def compile_kernel(*compiler: str | Path, **variables: str) -> None:
+    """Compile src/kernel.cu with this command and these extra environment variables."""
     command = [*map(str, compiler), "-O2", "-c", "src/kernel.cu", "-o", str(KERNEL)]
     print(shlex.join(command), flush=True)
     subprocess.run(command, check=True, env={**os.environ, **variables})
@@ -89,6 +93,8 @@ def compile_with_hipcc() -> Path:
 
 
 class BuildWithLibrary(build_ext):
+    """Builds libsaxpy outside the wheel, and links the extension to it."""
+
     def build_extension(self, extension: Extension) -> None:
         self.force = True  # timestamps do not show a change of backend or GPU list
         self.compiler.force = True

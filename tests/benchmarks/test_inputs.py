@@ -31,7 +31,7 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize(("variant", "rpath"), [("cpu", "$ORIGIN"), ("cu130", "")])
-def test_raw_wheel_is_valid_and_differs_only_as_promised(source, tmp_path, variant, rpath):
+def test_raw_wheel_is_valid_and_differs_only_in_its_tag_libgomp_and_rpaths(source, tmp_path, variant, rpath):
     raw = cached_raw_wheel(source, variant, tmp_path / "cache")
     assert raw.name == "torch-1.0-py3-none-linux_x86_64.whl"
     with WheelFile.open(raw) as wheel:

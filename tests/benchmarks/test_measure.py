@@ -1,4 +1,4 @@
-"""The benchmark's instruments, held against programs whose use of memory and disk is known."""
+"""The benchmark's measurements, checked against programs whose use of memory and disk is known."""
 
 import hashlib
 import textwrap
@@ -64,7 +64,7 @@ def test_a_contender_that_did_not_do_the_job_gets_no_time(tmp_path, source, mess
         measure_program(tmp_path, source, bundles="libgomp*")
 
 
-def test_a_contender_that_times_itself_is_not_held_to_the_wall_clock(tmp_path):
+def test_a_contender_that_times_itself_is_not_timed_by_the_wall_clock(tmp_path):
     source = "print('noise', 'seconds: 1e-05', 'seconds: 70', 'seconds: 900', sep='\\n')"
     assert measure_program(tmp_path, source, times_itself=True).seconds == 70
     with pytest.raises(ContenderError, match="no times"):

@@ -1,11 +1,11 @@
-"""The scaling benchmark, from an installed distribution to its verdict."""
+"""The thread scaling benchmark, from an installed distribution to its verdict."""
 
 import itertools
 
 import pytest
 
-from benchmarks import scaling
-from benchmarks.installed import raw_wheel_of
+from benchmarks import thread_scaling
+from benchmarks.thread_scaling import raw_wheel_of
 from tests.support.project import dynamic, extract, members
 
 
@@ -31,11 +31,11 @@ def test_an_installed_distribution_is_zipped_again_without_its_rpaths(tmp_path, 
 def test_the_verdict_follows_the_bytes(monkeypatch, capsys, differs):
     if differs:
         count = itertools.count()
-        monkeypatch.setattr(scaling, "_sha256", lambda _: str(next(count)))
-    assert scaling.main(["--from-installed", "p", "--threads", "1", "4"]) == differs
+        monkeypatch.setattr(thread_scaling, "_sha256", lambda _: str(next(count)))
+    assert thread_scaling.main(["--from-installed", "p", "--threads", "1", "4"]) == differs
     assert ("the same bytes" in capsys.readouterr().out) != differs
 
 
 def test_a_distribution_that_is_missing_is_named(capsys):
-    assert scaling.main(["--from-installed", "absent"]) == 1
+    assert thread_scaling.main(["--from-installed", "absent"]) == 1
     assert capsys.readouterr().err == "error: absent is not installed\n"

@@ -1,3 +1,5 @@
+"""Which builds a config gives, why the others are dropped, and which settings are refused."""
+
 from pathlib import Path
 
 import pytest

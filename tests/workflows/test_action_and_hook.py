@@ -19,7 +19,7 @@ def checkout(tmp_path, monkeypatch):
     return copy_checkout(tmp_path / "manywheel")
 
 
-def test_the_action_passes_a_sound_wheel_and_fails_a_faulty_one(project, checkout, tmp_path):
+def test_the_action_passes_a_good_wheel_and_fails_a_broken_one(project, checkout, tmp_path):
     project.extension(needs=[project.library("liba.so")])
     user = tmp_path / "user"
     (user / "my wheels").mkdir(parents=True)

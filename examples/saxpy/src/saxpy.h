@@ -11,7 +11,7 @@ extern "C" {
 void saxpy_on_host(size_t n, double a, const double *x, double *y);
 size_t saxpy_block_count(size_t n, size_t block_size);
 
-/* In the extension, for GPU builds. Both speak the GPU runtime's error numbers; 0 is success. */
+/* In the extension, for GPU builds. Both use the GPU runtime's error numbers, in which 0 is success. */
 int saxpy_on_device(size_t n, double a, const double *x, double *y);
 const char *saxpy_device_error(int error);
 

@@ -7,8 +7,8 @@ on:
   pull_request:
   workflow_dispatch:
     inputs:
-      version: {type: string, description: "To publish: `nightly`, or a release such as v1.2.0 to add builds to"}
-      only: {type: string, description: "Build only the names that match these globs"}
+      version: {type: string, description: "`nightly` to publish a nightly, or a release such as v1.2.0 to add builds to it"}
+      only: {type: string, description: "Run only the builds whose names match these globs"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
@@ -29,7 +29,7 @@ jobs:
         env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}"}
         run: manywheel ci plan --version "$VERSION" --only "$ONLY"
 
-  # One job for each lane: `needs` waits for a whole matrix, so a shared one would let any lane hold up all.
+  # A lane is one variant on one CPU architecture. Each has its own job, so that a slow lane delays no other.
   cpu-x86_64: # Python 3.10 3.12 3.14t | manylinux_2_28_x86_64
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cpu-x86_64']
@@ -131,7 +131,7 @@ jobs:
       lane: tpu-x86_64
       wheels: cpu-x86_64
 
-  # GitHub shows a run with skipped jobs as green. This job makes it red.
+  # GitHub shows a run with skipped jobs as green. This job fails instead, so require it in branch protection.
   complete:
     needs: [plan, cpu-x86_64, cpu-aarch64, cpu-s390x, cu126-x86_64, cu126-aarch64, cu130-x86_64, cu130-aarch64,
       rocm7_2-x86_64, rocm7_14-x86_64, xpu-x86_64, tpu-x86_64]
@@ -144,6 +144,6 @@ jobs:
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - id: verify
-        name: Compare what ran and what was built with the plan
+        name: Check that every planned lane passed and built its wheels
         env: {NEEDS: "${{ toJSON(needs) }}"}
         run: manywheel ci verify

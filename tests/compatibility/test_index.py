@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.compatibility.comparison import assert_nothing_lost
+from tests.compatibility.installation import VERSIONS_WITH_RELEASED_CI_STEPS
 from tests.support.github_actions import REPOSITORY, Actions
 from tests.support.project import Installed, Project
 from tests.support.served import serve_folder
@@ -109,7 +110,7 @@ def test_steps_that_the_released_workflows_call(both, make_wheel):
     step(both, "plan", "--version", "", "--only", "*-cpu-*", **event)
     event = {"GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/tags/v1.0-rc2"}
     plan = step(both, "plan", "--version", "", "--only", "", **event)["plan"]
-    if both.today.version != both.released.version:
+    if both.today.version not in VERSIONS_WITH_RELEASED_CI_STEPS:
         return  # the released workflows stop at another version, so the other steps are free to change
 
     step(both, "hook", "before_test", BUILD)

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.compatibility.comparison import assert_nothing_lost, key_paths
-from tests.compatibility.installation import PROBE, strings_in
+from tests.compatibility.installation import PROBE, VERSIONS_WITH_RELEASED_CI_STEPS, strings_in
 from tests.compatibility.schemas import schema_paths
 from tests.support.tools import run
 
@@ -16,7 +16,7 @@ from tests.support.tools import run
 def test_commands_and_flags(released, today):
     old, new = released.probe("commands"), today.probe("commands")
     assert old["release yank"]["--channel"]["choices"] and old["repair"]["--exclude"]["repeatable"]
-    if today.version != released.version:  # then the released workflows refuse to run with today's code
+    if today.version not in VERSIONS_WITH_RELEASED_CI_STEPS:  # released workflows refuse another version
         old = {name: flags for name, flags in old.items() if name == "ci plan" or not name.startswith("ci ")}
     assert sorted(old.keys() - new.keys()) == []
     problems = [

@@ -3,10 +3,10 @@ name: TPU test
 on:
   workflow_call:
     inputs:
-      plan: {type: string, required: true, description: "What this run builds, as JSON"}
+      plan: {type: string, required: true, description: "The run's plan, as JSON from manywheel ci plan"}
       lane: {type: string, required: true, description: "This test's name, as in tpu-x86_64"}
       wheels: {type: string, required: true, description: "The lane whose wheels are tested"}
-      runner: {type: string, default: "", description: "Runner labels, as a JSON list; without them, nothing is tested"}
+      runner: {type: string, default: "", description: "Runner labels, as a JSON list; if empty, the test does not run"}
       image: {type: string, default: "", description: "Image to test in; empty to test on the runner"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
@@ -51,4 +51,4 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     steps:
-      - run: echo "::warning::TPU test not run. Name a TPU host under runners in the config."
+      - run: echo "::warning::TPU test not run. To run it, add a TPU host under runners in the config."

@@ -3,18 +3,18 @@ name: Wheel lane
 on:
   workflow_call:
     inputs:
-      plan: {type: string, required: true, description: "What this run builds, as JSON"}
+      plan: {type: string, required: true, description: "The run's plan, as JSON from manywheel ci plan"}
       lane: {type: string, required: true, description: "Variant and CPU architecture, as in cu130-x86_64"}
       runner: {type: string, default: '["ubuntu-24.04"]', description: "Runner labels, as a JSON list"}
       image: {type: string, default: "", description: "Image to build in; empty to build on the runner"}
       timeout: {type: number, default: 360, description: "Minutes that a build may take"}
-      emulate: {type: string, default: "", description: "The images' platform, if they need QEMU"}
+      emulate: {type: string, default: "", description: "Docker platform to emulate with QEMU, if any"}
       preflight-image: {type: string, default: "", description: "Image to test in; empty to test on the runner"}
-      device: {type: string, default: "", description: "The accelerator, if the lane has one"}
-      device-runner: {type: string, default: "", description: "Labels of a runner that has it, as a JSON list"}
-      device-image: {type: string, default: "", description: "Image to test it in; empty to test on the runner"}
+      device: {type: string, default: "", description: "The lane's accelerator; empty for a CPU lane"}
+      device-runner: {type: string, default: "", description: "Labels of a runner that has the device, as a JSON list"}
+      device-image: {type: string, default: "", description: "Image for the device test; empty to test on the runner"}
     outputs:
-      proven: {value: "${{ jobs.upload.outputs.proven }}", description: The Pythons whose wheels were stored}
+      proven: {value: "${{ jobs.upload.outputs.proven }}", description: The Pythons whose wheels passed}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 env:
@@ -33,7 +33,8 @@ jobs:
     env:
       MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
     steps:
-      - if: inputs.device != '' && inputs.image != '' && runner.environment == 'github-hosted'
+      - name: Free disk space
+        if: inputs.device != '' && inputs.image != '' && runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /opt/hostedtoolcache/CodeQL
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false, submodules: recursive}
@@ -52,7 +53,7 @@ jobs:
           overwrite: true
           retention-days: 7
 
-  # Outside the build image, where a library that the wheel lacks cannot be borrowed from the toolkit.
+  # This runs outside the build image, so that the toolkit cannot supply a library that the wheel lacks.
   preflight:
     name: preflight ${{ matrix.python }}
     needs: build
@@ -65,7 +66,8 @@ jobs:
     env:
       MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
     steps:
-      - if: inputs.device != '' && runner.environment == 'github-hosted'
+      - name: Free disk space
+        if: inputs.device != '' && runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /opt/hostedtoolcache/CodeQL
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
@@ -146,14 +148,14 @@ jobs:
     outputs: {proven: "${{ steps.collect.outputs.proven }}"}
     steps:
       - if: inputs.device != '' && inputs.device-runner == ''
-        run: echo "::warning::Device test not run. Name a machine that has the device under runners in the config."
+        run: echo "::warning::Device test not run. To run it, add a machine that has the device under runners in the config."
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with: {pattern: "unproven-${{ inputs.lane }}-py*", merge-multiple: true, path: wheelhouse}
       - id: collect
-        name: Require every job to have passed, and a wheel for each Python
+        name: Check that every job passed and every wheel was built
         env: {PLAN: "${{ inputs.plan }}", LANE: "${{ inputs.lane }}", NEEDS: "${{ toJSON(needs) }}"}
         run: manywheel ci collect "$LANE" wheelhouse
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -163,7 +165,7 @@ jobs:
           if-no-files-found: error
           overwrite: true
 
-  # A nightly goes out lane by lane. A candidate waits for all of them, in wheels.yml.
+  # Each lane publishes its own nightly wheels. A release candidate waits for all lanes, in wheels.yml.
   publish:
     needs: upload
     if: ${{ !cancelled() && needs.upload.result == 'success' && fromJSON(inputs.plan).action == 'nightly' && github.event_name != 'pull_request' }}

@@ -8,8 +8,8 @@ on:
   schedule: [{cron: "30 7 * * *"}]
   workflow_dispatch:
     inputs:
-      version: {type: string, description: "To publish: `nightly`, or a release such as v1.2.0 to add builds to"}
-      only: {type: string, description: "Build only the names that match these globs"}
+      version: {type: string, description: "`nightly` to publish a nightly, or a release such as v1.2.0 to add builds to it"}
+      only: {type: string, description: "Run only the builds whose names match these globs"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
@@ -30,7 +30,7 @@ jobs:
         env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}"}
         run: manywheel ci plan --version "$VERSION" --only "$ONLY"
 
-  # One job for each lane: `needs` waits for a whole matrix, so a shared one would let any lane hold up all.
+  # A lane is one variant on one CPU architecture. Each has its own job, so that a slow lane delays no other.
   cpu-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t 3.15 3.15t | manylinux_2_28_x86_64
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cpu-x86_64']
@@ -188,7 +188,7 @@ jobs:
       runner: '["linux.google.tpuv7x.1"]'
       image: "quay.io/pypa/manylinux_2_34_x86_64:2026.08.15-1"
 
-  # GitHub shows a run with skipped jobs as green. This job makes it red.
+  # GitHub shows a run with skipped jobs as green. This job fails instead, so require it in branch protection.
   complete:
     needs: [plan, cpu-x86_64, cpu-aarch64, cpu-s390x, cu126-x86_64, cu126-aarch64, cu130-x86_64, cu130-aarch64,
       cu132-x86_64, cu132-aarch64, rocm7_2-x86_64, rocm7_14-x86_64, xpu-x86_64, tpu-x86_64]
@@ -201,11 +201,11 @@ jobs:
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - id: verify
-        name: Compare what ran and what was built with the plan
+        name: Check that every planned lane passed and built its wheels
         env: {NEEDS: "${{ toJSON(needs) }}"}
         run: manywheel ci verify
 
-  # A nightly may be partial. Anything else needs every lane.
+  # A nightly publishes the lanes that passed. Anything else is published only if every lane passed.
   publish:
     needs: [plan, complete]
     if: >-
@@ -228,7 +228,7 @@ jobs:
           role-to-assume: "arn:aws:iam::123456789012:role/wheel-upload"
           aws-region: "us-east-1"
       - id: publish
-        name: Publish, promote or prune, as the plan says
+        name: Publish the wheels or promote the release candidate
         env: {PLAN: "${{ needs.plan.outputs.plan }}"}
         run: manywheel ci publish wheelhouse
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -248,13 +248,15 @@ jobs:
     strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.complete.outputs.installs || '[]') }}"}}
     env: {MANYWHEEL_BUILD: "${{ matrix.build }}", INDEX: "${{ matrix.index }}", WANTED: "${{ matrix.requirement }}"}
     steps:
-      - if: matrix.large && runner.environment == 'github-hosted'
+      - name: Free disk space
+        if: matrix.large && runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /opt/hostedtoolcache/CodeQL
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
         with: {python: "${{ matrix.python }}", image: "${{ matrix.image }}", emulate: "${{ matrix.emulate }}"}
-      - env: {FILE: "${{ matrix.file }}"}
+      - name: Install the wheel from the index, and import it
+        env: {FILE: "${{ matrix.file }}"}
         run: manywheel ci await "$INDEX" "$FILE" && manywheel preflight "$WANTED" --from-index "$INDEX" --build "$MANYWHEEL_BUILD"
       - if: always() && env.MANYWHEEL_CONTAINER != ''
         run: stop-container
@@ -271,7 +273,7 @@ jobs:
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with: {pattern: pypi, merge-multiple: true, path: wheelhouse}
       - uses: actions/attest@1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2
-        if: ${{ !github.event.repository.private }} # few plans allow it there
+        if: ${{ !github.event.repository.private }} # in a private repository, this needs GitHub Enterprise
         with: {subject-path: wheelhouse/*.whl}
       - uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
         with: {packages-dir: wheelhouse, attestations: true, skip-existing: true}

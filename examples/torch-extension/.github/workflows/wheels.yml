@@ -7,8 +7,8 @@ on:
   pull_request:
   workflow_dispatch:
     inputs:
-      version: {type: string, description: "To publish: `nightly`, or a release such as v1.2.0 to add builds to"}
-      only: {type: string, description: "Build only the names that match these globs"}
+      version: {type: string, description: "`nightly` to publish a nightly, or a release such as v1.2.0 to add builds to it"}
+      only: {type: string, description: "Run only the builds whose names match these globs"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
@@ -29,7 +29,7 @@ jobs:
         env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}"}
         run: manywheel ci plan --version "$VERSION" --only "$ONLY"
 
-  # One job for each lane: `needs` waits for a whole matrix, so a shared one would let any lane hold up all.
+  # A lane is one variant on one CPU architecture. Each has its own job, so that a slow lane delays no other.
   cu126_torch2_12-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 | manylinux_2_28_x86_64 | 5.0;6.0;7.0;7.5;8.0;8.6;9.0 | ptx auto
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cu126.torch2.12-x86_64']
@@ -85,7 +85,7 @@ jobs:
       image: "docker.io/pytorch/manylinux2_28-builder:cuda13.0"
       device: "cuda"
 
-  # GitHub shows a run with skipped jobs as green. This job makes it red.
+  # GitHub shows a run with skipped jobs as green. This job fails instead, so require it in branch protection.
   complete:
     needs: [plan, cu126_torch2_12-x86_64, cu126_torch2_13-x86_64, cu126_torch2_14-x86_64,
       cu130_torch2_12-x86_64, cu130_torch2_13-x86_64, cu130_torch2_14-x86_64]
@@ -98,11 +98,11 @@ jobs:
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - id: verify
-        name: Compare what ran and what was built with the plan
+        name: Check that every planned lane passed and built its wheels
         env: {NEEDS: "${{ toJSON(needs) }}"}
         run: manywheel ci verify
 
-  # A nightly may be partial. Anything else needs every lane.
+  # A nightly publishes the lanes that passed. Anything else is published only if every lane passed.
   publish:
     needs: [plan, complete]
     if: >-
@@ -111,7 +111,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 240
     environment: ${{ fromJSON(needs.plan.outputs.plan).channel }}
-    concurrency: manywheel-index # the pages take one writer at a time
+    concurrency: manywheel-index # only one job at a time may push to gh-pages
     permissions: {contents: write, pages: write}
     outputs: {done: "${{ steps.publish.outputs.done }}"}
     steps:
@@ -124,10 +124,10 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {ref: gh-pages, path: "pages", persist-credentials: true}
       - id: publish
-        name: Publish, promote or prune, as the plan says
+        name: Publish the wheels or promote the release candidate
         env: {PLAN: "${{ needs.plan.outputs.plan }}", GITHUB_TOKEN: "${{ github.token }}"}
         run: manywheel ci publish wheelhouse
-      - name: Serve the pages
+      - name: Push the index to GitHub Pages
         if: ${{ !cancelled() && steps.publish.outcome != 'skipped' }}
         env: {PAGES: "pages", GH_TOKEN: "${{ github.token }}"}
         run: |
@@ -145,13 +145,15 @@ jobs:
     strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.complete.outputs.installs || '[]') }}"}}
     env: {MANYWHEEL_BUILD: "${{ matrix.build }}", INDEX: "${{ matrix.index }}", WANTED: "${{ matrix.requirement }}"}
     steps:
-      - if: matrix.large && runner.environment == 'github-hosted'
+      - name: Free disk space
+        if: matrix.large && runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /opt/hostedtoolcache/CodeQL
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
         with: {python: "${{ matrix.python }}", image: "${{ matrix.image }}", emulate: "${{ matrix.emulate }}"}
-      - env: {FILE: "${{ matrix.file }}"}
+      - name: Install the wheel from the index, and import it
+        env: {FILE: "${{ matrix.file }}"}
         run: manywheel ci await "$INDEX" "$FILE" && manywheel preflight "$WANTED" --from-index "$INDEX" --build "$MANYWHEEL_BUILD"
       - if: always() && env.MANYWHEEL_CONTAINER != ''
         run: stop-container

@@ -34,9 +34,7 @@ class RunResult:
     """The result of each lane, and an error for each job or wheel that is missing."""
 
     lanes: tuple[LaneResult, ...]
-    installs: tuple[
-        Mapping[str, object], ...
-    ]  # the job matrix that installs each lane's wheel from the index
+    installs: tuple[Mapping[str, object], ...]  # a job for each lane, to install its wheel from the index
     findings: tuple[Finding, ...]
 
 

@@ -90,7 +90,7 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
         *planned.findings,
         *validate.check_config(config, planned, root),
         *validate.check_files(config, wanted),
-        *validate.check_repository(config, root),
+        *validate.check_repository(root),
     )
     if has_errors(findings):
         raise InputError(*(finding for finding in findings if finding.severity == "error"))

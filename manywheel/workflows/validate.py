@@ -24,38 +24,12 @@ def check_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding
     """Report settings that GitHub would refuse, or that would not work in the workflows as intended."""
     yield from _check_github_limits(config, matrix)
     yield from _check_publishing(config, matrix)
-    warn = partial(warning, file=str(config.path))
-    if not config.install_from:
-        cause = f"without `install_from`, the jobs need the repository variable {INSTALL_VARIABLE}"
-        cause += ", which pull requests from forks do not get"
-        yield warn(
-            "config-no-install-source", cause, fix="add `install_from: git+https://HOST/manywheel@COMMIT`"
-        )
-    if not path_in_repository(config.path, root):
-        cause = f"the config is outside the repository, so the jobs will read {DEFAULT_PATH} instead"
-        yield warn("config-outside", cause, fix="move it there, or run from the repository's root")
-    for key in ("local_version", "build_tag"):
-        if any(key in lane.options(config, "repair") for lane in matrix.lanes):
-            fix = "remove it: the workflows take the label from the variant, and the build tag from the run"
-            yield warn("config-overridden", f"the workflows override `{key}` under `repair`", fix=fix)
-    if any(lane.options(config, "preflight").get("require_device") for lane in matrix.lanes):
-        cause = "`require_device` also applies to the preflight job, whose runner may have no device"
-        yield warn("config-overridden", cause, fix="remove it: the device test job always requires a device")
-    for test in matrix.tests:
-        options = test.options(config, "preflight")
-        if test.runner and options.get("smoke") == ("torch",) and not options.get("device_smoke"):
-            cause = f"`smoke: torch` has no check for a {test.accelerator.name}, so {test.name} will fail"
-            yield warn("config-value", cause, fix="give that target `preflight: {device_smoke: FILE}`")
-    untested = [lane for lane in matrix.lanes if lane.accelerator.has_device and not lane.device_runner]
-    if names := dict.fromkeys(
-        g.accelerator.name for g in (*untested, *(t for t in matrix.tests if not t.runner))
-    ):
-        cause = f'device tests with no runner will report "not run": {", ".join(names)}'
-        fix = "add a runner that has the device under `runners`"
-        yield note("config-no-runner", cause, file=str(config.path), fix=fix)
+    yield from _check_job_setup(config, root)
+    yield from _check_overridden_options(config, matrix)
+    yield from _check_device_tests(config, matrix)
 
 
-def check_repository(config: Config, root: Path) -> Iterator[Finding]:
+def check_repository(root: Path) -> Iterator[Finding]:
     """Warn if this folder is not the repository's root, and about templates that are never used."""
     if not (root / ".git").exists() and any((folder / ".git").exists() for folder in root.resolve().parents):
         cause = "this folder is not the repository's root, and GitHub reads workflows only there"
@@ -135,3 +109,42 @@ def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
             yield warn("`to` is a folder on a GitHub-hosted runner, and is lost when the job ends", fix=fix)
         elif kind == "s3" and "aws_role" not in config.publish:
             yield warn("a GitHub-hosted runner has no credentials for S3", fix=f"add `aws_role`, or {fix}")
+
+
+def _check_job_setup(config: Config, root: Path) -> Iterator[Finding]:
+    warn = partial(warning, file=str(config.path))
+    if not config.install_from:
+        cause = f"without `install_from`, the jobs need the repository variable {INSTALL_VARIABLE}"
+        cause += ", which pull requests from forks do not get"
+        yield warn(
+            "config-no-install-source", cause, fix="add `install_from: git+https://HOST/manywheel@COMMIT`"
+        )
+    if not path_in_repository(config.path, root):
+        cause = f"the config is outside the repository, so the jobs will read {DEFAULT_PATH} instead"
+        yield warn("config-outside", cause, fix="move it there, or run from the repository's root")
+
+
+def _check_overridden_options(config: Config, matrix: Matrix) -> Iterator[Finding]:
+    warn = partial(warning, file=str(config.path))
+    for key in ("local_version", "build_tag"):
+        if any(key in lane.options(config, "repair") for lane in matrix.lanes):
+            fix = "remove it: the workflows take the label from the variant, and the build tag from the run"
+            yield warn("config-overridden", f"the workflows override `{key}` under `repair`", fix=fix)
+    if any(lane.options(config, "preflight").get("require_device") for lane in matrix.lanes):
+        cause = "`require_device` also applies to the preflight job, whose runner may have no device"
+        yield warn("config-overridden", cause, fix="remove it: the device test job always requires a device")
+
+
+def _check_device_tests(config: Config, matrix: Matrix) -> Iterator[Finding]:
+    warn = partial(warning, file=str(config.path))
+    for test in matrix.tests:
+        options = test.options(config, "preflight")
+        if test.runner and options.get("smoke") == ("torch",) and not options.get("device_smoke"):
+            cause = f"`smoke: torch` has no check for a {test.accelerator.name}, so {test.name} will fail"
+            yield warn("config-value", cause, fix="give that target `preflight: {device_smoke: FILE}`")
+    untested = [lane for lane in matrix.lanes if lane.accelerator.has_device and not lane.device_runner]
+    not_run = [test for test in matrix.tests if not test.runner]
+    if names := dict.fromkeys(group.accelerator.name for group in (*untested, *not_run)):
+        cause = f'device tests with no runner will report "not run": {", ".join(names)}'
+        fix = "add a runner that has the device under `runners`"
+        yield note("config-no-runner", cause, file=str(config.path), fix=fix)

@@ -13,7 +13,7 @@ import zipfile
 from datetime import datetime, timezone
 from pathlib import Path
 
-from manywheel.release.index.change import Change, Step
+from manywheel.release.index.change import ManifestChange, Step
 from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY, Place
 from manywheel.release.index.manifest import File, time_text
 from manywheel.release.index.site import Site
@@ -44,7 +44,7 @@ def fill(root: Path, wheels: int) -> None:
         steps.append(Step("add", File(name, sha256, 500_000_000, ">=3.10", sha256, uploaded)))
         for suffix in ("", METADATA_SUFFIX):
             (root / _PLACE.folder / (name + suffix)).touch()
-    Site(FolderStore(root)).commit([Change(_PLACE, tuple(steps))])
+    Site(FolderStore(root)).commit([ManifestChange(_PLACE, tuple(steps))])
 
 
 def small_wheel(folder: Path, version: str) -> Path:

@@ -20,8 +20,8 @@ from manywheel.text import masked, without_credentials
 Body = bytes | Path | Callable[[], BinaryIO]
 """A path or an opener is streamed, and opened afresh for each attempt."""
 
-_PASSING_STATUSES = (408, 500, 502, 503, 504)
-_PASSING_PROBLEMS = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
+_TRANSIENT_STATUSES = (408, 500, 502, 503, 504)
+_TRANSIENT_PROBLEMS = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
 _DETAIL_SHOWN = 300
 
 
@@ -84,15 +84,15 @@ class Client:
                 response = self._send(method, url, body, save_to, options)
             except (requests.RequestException, ValueError) as problem:
                 failure = self._failure(method, url, _root_cause(problem))
-                passing = isinstance(problem, _PASSING_PROBLEMS)
-                if repeatable and passing and not isinstance(problem, requests.exceptions.SSLError):
+                is_transient = isinstance(problem, _TRANSIENT_PROBLEMS)
+                if repeatable and is_transient and not isinstance(problem, requests.exceptions.SSLError):
                     wait = back_off(attempt)
             else:
                 wait = self.rate_limit_wait(response, attempt)
                 if wait is None and (response.ok or response.status_code in allow):
                     return response
-                failure = self._refusal(method, url, response, wait)
-                if wait is None and repeatable and response.status_code in _PASSING_STATUSES:
+                failure = self._status_error(method, url, response, wait)
+                if wait is None and repeatable and response.status_code in _TRANSIENT_STATUSES:
                     wait = max(retry_after(response) or 0, back_off(attempt))
             if wait is None or wait > self.longest_wait or attempt >= self.attempts:
                 raise failure
@@ -149,7 +149,9 @@ class Client:
                 _ = response.content  # read here, so that a broken answer is retried
             return response
 
-    def _refusal(self, method: str, url: str, response: requests.Response, wait: float | None) -> HttpError:
+    def _status_error(
+        self, method: str, url: str, response: requests.Response, wait: float | None
+    ) -> HttpError:
         detail, fix = self.explain(response)
         detail = " ".join(masked(detail, self.secrets).split())[:_DETAIL_SHOWN]
         cause = ": ".join(filter(None, (f"{response.status_code} {response.reason}".strip(), detail)))

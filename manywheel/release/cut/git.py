@@ -23,6 +23,9 @@ _SETTINGS = (
     "maintenance.auto=false",
     "fetch.writeCommitGraph=false",
 )
+_HEADS = "refs/heads/"
+_PATTERNS = ("release", "release/*", "orig", "orig/release", "orig/release/*", "bump", "bump/*")
+_UNREACHABLE = "nothing has changed: see that you can reach the remote, or cut without --push"
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Git:
 
     def branches(self, prefix: str) -> dict[str, str]:
         """The hash of each ref under `prefix`, by the rest of its name."""
-        return parse_refs(self.text("for-each-ref", "--format=%(objectname) %(refname)", prefix), prefix)
+        return _parse_refs(self.text("for-each-ref", "--format=%(objectname) %(refname)", prefix), prefix)
 
     @property
     def is_shallow(self) -> bool:
@@ -113,13 +116,55 @@ class Git:
         return subprocess.CompletedProcess(command, child.returncode, out, err)
 
 
+class Remote:
+    """Unless it is `live`, it is never contacted, and is known as of the last fetch."""
+
+    def __init__(self, git: Git, name: str, live: bool) -> None:
+        self._git = git
+        self._address = self._push_address(name) if live else ""
+        self.name = name
+        if live:
+            patterns = (_HEADS + pattern for pattern in _PATTERNS)
+            listing = git.text("ls-remote", "--", self._address, *patterns, fix=_UNREACHABLE)
+            self.branches = _parse_refs(listing, _HEADS)
+        else:
+            self.branches = git.branches(f"refs/remotes/{name}/")
+
+    def tip(self, branch: str) -> str:
+        """A commit that this clone lacks is fetched, without moving any ref."""
+        commit = self.branches.get(branch, "")
+        if commit and self._address and not self._git.commit(commit):
+            options = (
+                "--quiet",
+                "--no-tags",
+                "--no-prune",
+                "--no-write-fetch-head",
+                "--no-recurse-submodules",
+            )
+            self._git.run(
+                "fetch", *options, "--refmap=", "--", self._address, _HEADS + branch, fix=_UNREACHABLE
+            )
+        return commit
+
+    def _push_address(self, name: str) -> str:
+        pushes_to = self._git.ask("remote", "get-url", "--push", "--", name)
+        if not pushes_to:
+            known = ", ".join(self._git.text("remote").split()) or "none"
+            raise InputError.of(
+                "no-remote",
+                "there is no git remote of that name to push to",
+                fix=f"pass --remote; this clone has: {known}",
+            )
+        return name if pushes_to == self._git.ask("remote", "get-url", "--", name) else pushes_to
+
+
 def failure(verb: str, done: subprocess.CompletedProcess[bytes], fix: str) -> FaultError:
     said = masked(done.stderr.decode(errors="backslashreplace"))
     cause = process.with_output(f"git {verb} {process.describe_exit(done.returncode)}", said)
     return FaultError.of("git-failed", cause, fix=fix)
 
 
-def parse_refs(listing: str, prefix: str) -> dict[str, str]:
+def _parse_refs(listing: str, prefix: str) -> dict[str, str]:
     pairs = (re.split(r"[ \t]", line, maxsplit=1) for line in listing.split("\n") if line)
     return {name.removeprefix(prefix): commit for commit, name in pairs if name.startswith(prefix)}
 

@@ -36,68 +36,7 @@ _MANIFEST_TYPES = (
 )
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?")
-
-
-class Reference(NamedTuple):
-    registry: str
-    repository: str
-    tag: str
-
-    @classmethod
-    def parse(cls, image: str) -> Reference:
-        """As docker reads it: the first part is a host only if it looks like one."""
-        host, slash, rest = image.partition("/")
-        if not (slash and (host == "localhost" or re.search(r"[.:]", host))):
-            host, rest = "docker.io", image
-        repository, _, tag = rest.partition(":")
-        if host in ("docker.io", "index.docker.io"):
-            host, repository = (
-                "registry-1.docker.io",
-                repository if "/" in repository else f"library/{repository}",
-            )
-        return cls(host, repository, tag or "latest")
-
-    @property
-    def url(self) -> str:
-        scheme = "http" if _LOOPBACK.fullmatch(self.registry) else "https"
-        return f"{scheme}://{self.registry}/v2/{self.repository}/manifests/{self.tag}"
-
-
-def is_fixed(image: str) -> bool:
-    return "@" in image
-
-
-def with_digest(client: Client, image: str) -> str:
-    """The tag stays in the name for people; docker goes by the digest."""
-    reference = Reference.parse(image)
-    headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
-    # Docker Hub counts a GET as a pull, and a HEAD not.
-    response = client.request("HEAD", reference.url, headers=headers, allow=[401])
-    auth = Bearer(_token(client, response, reference)) if response.status_code == 401 else None
-    if auth:
-        response = client.request("HEAD", reference.url, headers=headers, auth=auth)
-    if response.headers.get("Content-Type", "").partition(";")[0] not in _MANIFEST_TYPES:
-        raise FaultError.of("registry", f"{reference.registry} did not answer with an image manifest")
-    digest = response.headers.get("Docker-Content-Digest", "")
-    if not _DIGEST.fullmatch(digest):
-        manifest = client.get(reference.url, headers=headers, auth=auth).content
-        digest = f"sha256:{hashlib.sha256(manifest).hexdigest()}"
-    return f"{image}@{digest}"
-
-
-def _token(client: Client, refusal: requests.Response, reference: Reference) -> str:
-    scheme, _, rest = refusal.headers.get("WWW-Authenticate", "").partition(" ")
-    challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
-    if scheme.lower() != "bearer" or "realm" not in challenge:
-        raise FaultError.of("registry", f"{reference.registry} serves this image only to those who log in")
-    query = {"scope": f"repository:{reference.repository}:pull"}
-    query |= {key: challenge[key] for key in ("service", "scope") if key in challenge}
-    answer = client.decode(client.get(challenge["realm"], params=query))
-    token = isinstance(answer, dict) and (answer.get("token") or answer.get("access_token"))
-    if not isinstance(token, str) or not token:
-        raise FaultError.of("registry", f"{reference.registry} gave no token for an anonymous pull")
-    client.secrets.append(token)
-    return token
+_FUTURE_GPU = 9990
 
 
 def pins_of(lanes: Sequence[Lane]) -> Pins:
@@ -109,24 +48,26 @@ def pins_of(lanes: Sequence[Lane]) -> Pins:
     )
 
 
-def resolved(pins: Pins, config: Config, lanes: Sequence[Lane]) -> Pins:
+def resolve_pins(pins: Pins, config: Config, lanes: Sequence[Lane]) -> Pins:
     """Ask the registries and indexes. Raises one error with all that could not be resolved."""
     problems: list[Finding] = []
     digests, exact = {}, {}
     with contextlib.closing(Client()) as client:
         for image in _moving_images(pins):
-            with _noting(problems, image):
-                digests[image] = with_digest(client, image)
+            with _collecting_errors(problems, image):
+                digests[image] = _with_digest(client, image)
         for variant, texts in pins.requirements.items():
-            with _noting(problems, f"{', '.join(texts)} for {variant}"):
-                exact[variant] = _exact(client, config, [lane for lane in lanes if lane.variant == variant])
+            with _collecting_errors(problems, f"{', '.join(texts)} for {variant}"):
+                exact[variant] = _exact_requirements(
+                    client, config, [lane for lane in lanes if lane.variant == variant]
+                )
     if problems:
         raise FaultError(*problems)
     images = {key: digests.get(image, image) for key, image in pins.images.items()}
     return replace(pins, images=images, requirements=exact)
 
 
-def still_moving(pins: Pins, config: Config, was_resolved: bool) -> Iterator[Finding]:
+def unpinned_warnings(pins: Pins, config: Config, was_resolved: bool) -> Iterator[Finding]:
     by_hand = "write an exact version in the pins file on the release branch"
     fix = by_hand if was_resolved else "cut with --resolve; to redo a cut, first delete its branches"
     for image in _moving_images(pins):
@@ -145,52 +86,108 @@ def still_moving(pins: Pins, config: Config, was_resolved: bool) -> Iterator[Fin
 
 
 def _moving_images(pins: Pins) -> list[str]:
-    return [image for image in dict.fromkeys(pins.images.values()) if not is_fixed(image)]
+    return [image for image in dict.fromkeys(pins.images.values()) if not _has_digest(image)]
 
 
-def _exact(client: Client, config: Config, lanes: Sequence[Lane]) -> tuple[str, ...]:
+def _exact_requirements(client: Client, config: Config, lanes: Sequence[Lane]) -> tuple[str, ...]:
     """`lanes` are one variant's. torch comes first, and may itself need one version of the toolkit."""
     variant, builds = lanes[0].parts, [build for lane in lanes for build in lane.builds]
     torch_index = variant.torch_index(runtimes.load(config.runtimes))
     exact = {text: text for text in lanes[0].requirements}
     if all(requirements.is_fixed(Requirement(text)) for text in exact):
         return tuple(exact)
-    torch_needs: list[Requirement] | None = []
+    torch_requires: list[Requirement] | None = []
     for text in exact:
         wanted = Requirement(text)
         index = (wanted.name != TORCH and variant.toolkit.index) or torch_index
-        if torch_needs is None:
+        if torch_requires is None:
             continue  # a blind pin could contradict torch's own
-        for need in torch_needs:
-            is_needed = any(applies(need, build.lane.arch, build.python) for build in builds)
-            if is_needed and canonicalize_name(need.name) == canonicalize_name(wanted.name):
-                wanted.specifier &= need.specifier
-        offer = requirements.newest(client, index, wanted, builds)
-        if offer:
-            exact[text] = requirements.pinned_to(wanted, offer.version)
+        for dependency in torch_requires:
+            is_needed = any(applies(dependency, build.lane.arch, build.python) for build in builds)
+            if is_needed and canonicalize_name(dependency.name) == canonicalize_name(wanted.name):
+                wanted.specifier &= dependency.specifier
+        newest = requirements.newest(client, index, wanted, builds)
+        if newest:
+            exact[text] = requirements.pinned_to(wanted, newest.version)
         elif wanted.name == TORCH or variant.toolkit.index:  # torch's index need not mirror a toolkit
             names = ", ".join(build.name for build in builds)
             raise FaultError.of(
                 "no-version", f"{without_credentials(index)} has no {wanted} that suits all of {names}"
             )
-        if offer and wanted.name == TORCH and len(exact) > 1:
-            torch_needs = requirements.needs(client, offer)
+        if newest and wanted.name == TORCH and len(exact) > 1:
+            torch_requires = requirements.dependencies(client, newest)
     return tuple(exact.values())
 
 
 @contextlib.contextmanager
-def _noting(problems: list[Finding], subject: str) -> Iterator[None]:
+def _collecting_errors(problems: list[Finding], what: str) -> Iterator[None]:
     try:
         yield
     except FaultError as problem:
         fix = "correct it in the config, or cut without --resolve"
-        problems.append(error("resolve-failed", f"cannot resolve {subject}: {problem}", fix=fix))
+        problems.append(error("resolve-failed", f"cannot resolve {what}: {problem}", fix=fix))
 
 
-# Each CUDA lane's list for nightlies and for the release, and the GPUs that the release loses.
+class ImageReference(NamedTuple):
+    registry: str
+    repository: str
+    tag: str
+
+    @classmethod
+    def parse(cls, image: str) -> ImageReference:
+        """As docker reads it: the first part is a host only if it looks like one."""
+        host, slash, rest = image.partition("/")
+        if not (slash and (host == "localhost" or re.search(r"[.:]", host))):
+            host, rest = "docker.io", image
+        repository, _, tag = rest.partition(":")
+        if host in ("docker.io", "index.docker.io"):
+            host, repository = (
+                "registry-1.docker.io",
+                repository if "/" in repository else f"library/{repository}",
+            )
+        return cls(host, repository, tag or "latest")
+
+    @property
+    def url(self) -> str:
+        scheme = "http" if _LOOPBACK.fullmatch(self.registry) else "https"
+        return f"{scheme}://{self.registry}/v2/{self.repository}/manifests/{self.tag}"
 
 
-_FUTURE_GPU = 9990
+def _has_digest(image: str) -> bool:
+    return "@" in image
+
+
+def _with_digest(client: Client, image: str) -> str:
+    """The tag stays in the name for people; docker goes by the digest."""
+    reference = ImageReference.parse(image)
+    headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
+    # Docker Hub counts a GET as a pull, and a HEAD not.
+    response = client.request("HEAD", reference.url, headers=headers, allow=[401])
+    auth = Bearer(_anonymous_token(client, response, reference)) if response.status_code == 401 else None
+    if auth:
+        response = client.request("HEAD", reference.url, headers=headers, auth=auth)
+    if response.headers.get("Content-Type", "").partition(";")[0] not in _MANIFEST_TYPES:
+        raise FaultError.of("registry", f"{reference.registry} did not answer with an image manifest")
+    digest = response.headers.get("Docker-Content-Digest", "")
+    if not _DIGEST.fullmatch(digest):
+        manifest = client.get(reference.url, headers=headers, auth=auth).content
+        digest = f"sha256:{hashlib.sha256(manifest).hexdigest()}"
+    return f"{image}@{digest}"
+
+
+def _anonymous_token(client: Client, unauthorized: requests.Response, reference: ImageReference) -> str:
+    scheme, _, rest = unauthorized.headers.get("WWW-Authenticate", "").partition(" ")
+    challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
+    if scheme.lower() != "bearer" or "realm" not in challenge:
+        raise FaultError.of("registry", f"{reference.registry} serves this image only to those who log in")
+    query = {"scope": f"repository:{reference.repository}:pull"}
+    query |= {key: challenge[key] for key in ("service", "scope") if key in challenge}
+    answer = client.decode(client.get(challenge["realm"], params=query))
+    token = isinstance(answer, dict) and (answer.get("token") or answer.get("access_token"))
+    if not isinstance(token, str) or not token:
+        raise FaultError.of("registry", f"{reference.registry} gave no token for an anonymous pull")
+    client.secrets.append(token)
+    return token
 
 
 @dataclass(frozen=True)
@@ -216,28 +213,31 @@ class LaneGpus:
             yield warning("ptx-kept", cause, fix=fix)
 
 
-def compare(nightly: Sequence[Lane], release: Sequence[Lane], version: str) -> tuple[LaneGpus, ...]:
+def compare_gpus(nightly: Sequence[Lane], release: Sequence[Lane], version: str) -> tuple[LaneGpus, ...]:
     """An edit to the config can change, add or remove a lane."""
     before = {lane.name: lane for lane in nightly if lane.accelerator.has_ptx}
     after = {lane.name: lane for lane in release if lane.accelerator.has_ptx}
     return tuple(
-        _compared(lane, before.get(name), after.get(name), version) for name, lane in (before | after).items()
+        _compare_lane(lane, before.get(name), after.get(name), version)
+        for name, lane in (before | after).items()
     )
 
 
-def _compared(lane: Lane, on_base: Lane | None, on_branch: Lane | None, version: str) -> LaneGpus:
+def _compare_lane(lane: Lane, on_base: Lane | None, on_branch: Lane | None, version: str) -> LaneGpus:
     nightly = on_base.gpus_for(None) if on_base else ()
     release = on_branch.gpus_for(version) if on_branch else ()
     # The declared list is the nightly one, but for `ptx: strip`, whose losses must show too.
     before, after = parse_cuda_archs(on_base.gpus if on_base else ()), parse_cuda_archs(release)
     # Of any CUDA version: PTX also serves GPUs that came after this lane's toolkit.
     known = {arch.gpu for arch in (*parse_cuda_archs(gpus.cuda_gpus(None, lane.arch)), *before)}
-    lost = [gpu for gpu in (*sorted(known), _FUTURE_GPU) if _serves(before, gpu) and not _serves(after, gpu)]
+    lost = [
+        gpu for gpu in (*sorted(known), _FUTURE_GPU) if _runs_on(before, gpu) and not _runs_on(after, gpu)
+    ]
     named = tuple(capability(gpu) for gpu in lost if gpu in known)
     return LaneGpus(lane.name, lane.ptx, nightly, release, named, _FUTURE_GPU in lost)
 
 
-def _serves(archs: Sequence[CudaArch], gpu: int) -> bool:
+def _runs_on(archs: Sequence[CudaArch], gpu: int) -> bool:
     code = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in archs]
     code += [Entry("ptx", arch.gpu, arch.variant, 0) for arch in archs if arch.ptx]
     return cuda_service(code, gpu) > Service.NONE

@@ -9,19 +9,122 @@ from pathlib import Path
 from manywheel import config
 from manywheel.config.model import Release
 from manywheel.errors import FaultError, InputError
-from manywheel.findings import Finding, error, note, warning
-from manywheel.release.cut import contents
-from manywheel.release.cut.git import Git
-from manywheel.release.cut.plan import BUMP, RELEASE, Branch, CutOptions, CutPlan, Mark, find
-from manywheel.release.cut.project import Project, Tree
-from manywheel.release.cut.refs import Remote
-from manywheel.release.cut.series import Series
+from manywheel.findings import Finding, error, has_errors, note, warning
+from manywheel.release.cut.edits import apply_edits
+from manywheel.release.cut.git import Git, Remote
+from manywheel.release.cut.pins import LaneGpus, compare_gpus, pins_of, resolve_pins, unpinned_warnings
+from manywheel.release.cut.plan import Branch, CutOptions, CutPlan
+from manywheel.release.cut.project import (
+    CommittedProject,
+    StatedVersion,
+    Tree,
+)
+from manywheel.release.cut.series import (
+    BUMP_TRAILER,
+    RELEASE_TRAILER,
+    CutCommit,
+    Series,
+    bump_message,
+    bumped_version,
+    find_cut_commit,
+    first_release,
+    release_message,
+)
 
 DEFAULT_REMOTE = "origin"
 
 
+def plan(git: Git, options: CutOptions) -> CutPlan:
+    if options.next and options.next <= options.series:
+        raise InputError.of("usage", f"--next {options.next} does not come after {options.series}")
+    base = _choose_base(git, options)
+    existing = _ExistingBranches(git, Remote(git, base.remote, live=options.push), options.series)
+    done = existing.release()
+    planned = _rerun(base, existing, options, done) if done else _first_run(base, existing, options)
+    branches = (
+        replace(b, push=options.push and b.name not in existing.remote.branches) for b in planned.branches
+    )
+    is_on_remote = options.series.release_branch in existing.remote.branches
+    return replace(planned, branches=tuple(branches), is_on_remote=is_on_remote)
+
+
+def _first_run(base: _BaseCommit, existing: _ExistingBranches, options: CutOptions) -> CutPlan:
+    series, following, project = options.series, options.next or options.series.following, base.project()
+    if options.config and project.config_text is None:
+        raise InputError.of(
+            "cut-config", f"is not in {base.name}", file=str(base.config_path), fix="commit it"
+        )
+    findings = list(base.warnings(project))
+    existing.check_origin(base.commit)
+    branches = [Branch(series.origin_branch, base.commit)]
+    if stated := project.version():
+        made = existing.unfinished_bump(following.bump_branch, base.commit)
+        branches.append(
+            Branch(following.bump_branch, made)
+            if made
+            else _bump_branch(base.project(), stated, series, following)
+        )
+    for name in (series.release_branch, *(branch.name for branch in branches)):
+        existing.check_room_for(name)
+    try:
+        resolve = options.resolve and not existing.conflicts
+        release = _release_commit(project, series, following if stated else None, resolve)
+    except FaultError as problem:
+        raise FaultError(*findings, *existing.conflicts, *problem.findings) from problem
+    if existing.conflicts:
+        raise FaultError(*existing.conflicts)
+    wanted = tuple(replace(b, create=b.name not in existing.local) for b in (*branches, release.branch))
+    findings += release.findings
+    return CutPlan(series, base.commit, base.remote, wanted, release.gpus, tuple(findings), base.shown)
+
+
+def _rerun(base: _BaseCommit, existing: _ExistingBranches, options: CutOptions, done: CutCommit) -> CutPlan:
+    """The release branch is the last that a cut makes, so the others were made, though they may be gone."""
+    series, findings = options.series, []
+    existing.check_origin(done.base)
+    if options.base and base.commit != done.base:
+        findings.append(_different_base(base, series, done))
+    if refusals := [*existing.conflicts, *(finding for finding in findings if finding.severity == "error")]:
+        raise FaultError(*refusals)
+    if options.resolve or options.next not in (None, done.following):
+        findings.append(note("cut-done", "--resolve and --next do not change a cut that is done"))
+    branches = [Branch(series.origin_branch, done.base)]
+    if done.following and (bump := _unmerged_bump(base, existing, series, done.following)):
+        branches.append(bump)
+    branches.append(Branch(series.release_branch, done.commit))
+    return CutPlan(series, done.base, base.remote, tuple(branches), findings=tuple(findings))
+
+
+def _different_base(base: _BaseCommit, series: Series, done: CutCommit) -> Finding:
+    """The same command, run after main has moved on, still means the same cut."""
+    cause = f"{series} was cut from {done.base[:12]}, and {base.name} is at {base.commit[:12]}"
+    is_later = base.git.attempt("merge-base", "--is-ancestor", done.base, base.commit).returncode == 0
+    if is_later or base.git.is_shallow:
+        return note("cut-done", cause)
+    return error("cut-conflict", cause, fix="to cut again, first delete the branches of that cut")
+
+
+def _unmerged_bump(
+    base: _BaseCommit, existing: _ExistingBranches, series: Series, following: Series
+) -> Branch | None:
+    """Once it is merged and deleted on the remote, a push must not bring it back."""
+    name = following.bump_branch
+    if name in existing.remote.branches:
+        return Branch(name, existing.remote.branches[name])
+    cut_commit = (
+        find_cut_commit(base.git, existing.local[name], BUMP_TRAILER, series)
+        if name in existing.local
+        else None
+    )
+    if cut_commit is None:
+        return None
+    is_checked_out = base.git.ask("rev-parse", "--symbolic-full-name", base.name) == f"refs/heads/{name}"
+    stated = None if is_checked_out else base.project().version()
+    return None if stated and Series.of(stated.text) >= following else Branch(name, cut_commit.commit)
+
+
 @dataclass(frozen=True)
-class Base:
+class _BaseCommit:
     git: Git
     name: str
     commit: str
@@ -34,11 +137,11 @@ class Base:
         branch = self.name == "HEAD" and self.git.ask("symbolic-ref", "--quiet", "--short", "HEAD")
         return branch or self.name
 
-    def project(self) -> Project:
+    def project(self) -> CommittedProject:
         """With no changes planned yet."""
-        return Project(Tree(self.git, self.commit), self.config_path)
+        return CommittedProject(Tree(self.git, self.commit), self.config_path)
 
-    def doubts(self, project: Project) -> Iterator[Finding]:
+    def warnings(self, project: CommittedProject) -> Iterator[Finding]:
         """Signs that this is not what the user meant to cut."""
         here, committed = self.git.root / self.config_path, project.config_text
         if here.is_file() and (committed is None or here.read_bytes().splitlines() != committed.splitlines()):
@@ -54,11 +157,11 @@ class Base:
         )
         if unpushed and self.git.branches(f"refs/remotes/{self.remote}/"):
             yield warning("cut-base-unpushed", f"{self.name} has commits that no branch of {self.remote} has")
-        elif self.name == "HEAD" and (trunk := self._trunk_without_it()):
+        elif self.name == "HEAD" and (trunk := self._default_branch_lacking_base()):
             cause = f"the base is {self.shown}, which is not part of {trunk}"
             yield warning("cut-base-off-trunk", cause, fix="name the commit that you mean with --base")
 
-    def _trunk_without_it(self) -> str:
+    def _default_branch_lacking_base(self) -> str:
         """The remote's default branch, if this clone knows it and can tell that it lacks the base."""
         trunk = self.git.ask("symbolic-ref", "--quiet", "--short", f"refs/remotes/{self.remote}/HEAD")
         if not trunk or self.git.is_shallow:
@@ -66,28 +169,28 @@ class Base:
         return trunk if self.git.ask("rev-list", "--max-count=1", f"{trunk}..{self.commit}", "--") else ""
 
 
-def choose_base(git: Git, options: CutOptions) -> Base:
-    config_path = _inside(git.root, options.config) if options.config else config.DEFAULT_PATH
-    wanted = _settings(git, config_path, options)
+def _choose_base(git: Git, options: CutOptions) -> _BaseCommit:
+    config_path = _relative_to_repository(git.root, options.config) if options.config else config.DEFAULT_PATH
+    wanted = _release_settings(git, config_path, options)
     name, remote = options.base or wanted.base or "HEAD", options.remote or wanted.remote or DEFAULT_REMOTE
     # A clone made by CI has no local branch but the one it checked out.
     for candidate in (name, f"{remote}/{name}") if name != "HEAD" else (name,):
         if commit := git.commit(candidate):
-            return Base(git, candidate, commit, remote, config_path)
+            return _BaseCommit(git, candidate, commit, remote, config_path)
     raise InputError.of("cut-base", f"`{name}` is not a commit in this clone", fix="fetch it, or pass --base")
 
 
-def _settings(git: Git, config_path: Path, options: CutOptions) -> Release:
+def _release_settings(git: Git, config_path: Path, options: CutOptions) -> Release:
     """The base's own config cannot say which commit the base is, so only then is the work tree's read."""
     if commit := options.base and git.commit(options.base):
-        return Project(Tree(git, commit), config_path).config().release
+        return CommittedProject(Tree(git, commit), config_path).config().release
     if (git.root / config_path).is_file():
         return config.load(git.root / config_path).release
     head = git.commit("HEAD")
-    return Project(Tree(git, head), config_path).config().release if head else Release()
+    return CommittedProject(Tree(git, head), config_path).config().release if head else Release()
 
 
-def _inside(root: Path, path: Path) -> Path:
+def _relative_to_repository(root: Path, path: Path) -> Path:
     located = path.parent.resolve() / path.name
     if not located.is_relative_to(root.resolve()):
         cause = "is outside the repository, and a cut reads its config from the base commit"
@@ -95,10 +198,7 @@ def _inside(root: Path, path: Path) -> Path:
     return located.relative_to(root.resolve())
 
 
-# Which of a cut's branches exist, here or on the remote, and whether they are this cut's.
-
-
-class Survey:
+class _ExistingBranches:
     """Whatever stands in the way is added to `conflicts`."""
 
     def __init__(self, git: Git, remote: Remote, series: Series) -> None:
@@ -108,14 +208,16 @@ class Survey:
         self.local = git.branches("refs/heads/")
         self.conflicts: list[Finding] = []
 
-    def release(self) -> Mark | None:
+    def release(self) -> CutCommit | None:
         name = self._series.release_branch
-        found = {label: self._mark(label, tip, RELEASE) for label, tip in self._tips(name).items()}
+        found = {
+            label: self._cut_commit(label, tip, RELEASE_TRAILER) for label, tip in self._tips(name).items()
+        }
         cuts = set(filter(None, found.values()))
         if len(cuts) > 1:
             fix = "to keep the remote's, delete this clone's branches of the cut, and fetch"
             self._refuse(f"{' and '.join(found)} are two different cuts", fix)
-        return min(cuts, key=lambda mark: mark.commit, default=None)
+        return min(cuts, key=lambda cut_commit: cut_commit.commit, default=None)
 
     def check_origin(self, base: str) -> None:
         for label, tip in self._tips(self._series.origin_branch).items():
@@ -127,11 +229,13 @@ class Survey:
         """The commit, if an attempt that got no further has already made it."""
         commit = ""
         for label, tip in self._tips(name).items():
-            if mark := self._mark(label, tip, BUMP):
-                commit = mark.commit
-                if mark.base != base:
-                    fix = f"delete it, or finish that cut with --base {mark.base[:12]}"
-                    self._refuse(f"{label} follows a cut from {mark.base[:12]}, not from {base[:12]}", fix)
+            if cut_commit := self._cut_commit(label, tip, BUMP_TRAILER):
+                commit = cut_commit.commit
+                if cut_commit.base != base:
+                    fix = f"delete it, or finish that cut with --base {cut_commit.base[:12]}"
+                    self._refuse(
+                        f"{label} follows a cut from {cut_commit.base[:12]}, not from {base[:12]}", fix
+                    )
         return commit
 
     def check_room_for(self, name: str) -> None:
@@ -147,98 +251,72 @@ class Survey:
         tips = {name: self.local.get(name, ""), f"{self.remote.name}/{name}": self.remote.tip(name)}
         return {label: tip for label, tip in tips.items() if tip}
 
-    def _mark(self, label: str, tip: str, trailer: str) -> Mark | None:
-        mark = find(self._git, tip, trailer, self._series)
-        if not mark and self._git.is_shallow:
+    def _cut_commit(self, label: str, tip: str, trailer: str) -> CutCommit | None:
+        cut_commit = find_cut_commit(self._git, tip, trailer, self._series)
+        if not cut_commit and self._git.is_shallow:
             cause = f"{label} exists, and this shallow clone does not show that a cut made it"
             self._refuse(cause, "run `git fetch --unshallow`, then this again")
-        elif not mark:
+        elif not cut_commit:
             fix = "rename or delete it; if the remote's is already gone, run `git fetch --prune`"
             self._refuse(f"{label} exists, and was not made by a cut of {self._series}", fix)
-        return mark
+        return cut_commit
 
     def _refuse(self, cause: str, fix: str) -> None:
         self.conflicts.append(error("cut-conflict", cause, fix=fix))
 
 
-def plan(git: Git, options: CutOptions) -> CutPlan:
-    if options.next and options.next <= options.series:
-        raise InputError.of("usage", f"--next {options.next} does not come after {options.series}")
-    base = choose_base(git, options)
-    survey = Survey(git, Remote(git, base.remote, live=options.push), options.series)
-    done = survey.release()
-    planned = _rerun(base, survey, options, done) if done else _first_run(base, survey, options)
-    branches = (
-        replace(b, push=options.push and b.name not in survey.remote.branches) for b in planned.branches
-    )
-    is_on_remote = options.series.release_branch in survey.remote.branches
-    return replace(planned, branches=tuple(branches), is_on_remote=is_on_remote)
+@dataclass(frozen=True)
+class _ReleaseCommit:
+    branch: Branch
+    gpus: tuple[LaneGpus, ...]
+    findings: tuple[Finding, ...]
 
 
-def _first_run(base: Base, survey: Survey, options: CutOptions) -> CutPlan:
-    series, following, project = options.series, options.next or options.series.following, base.project()
-    if options.config and project.config_text is None:
-        raise InputError.of(
-            "cut-config", f"is not in {base.name}", file=str(base.config_path), fix="commit it"
-        )
-    findings = list(base.doubts(project))
-    survey.check_origin(base.commit)
-    branches = [Branch(series.origin_branch, base.commit)]
-    if stated := project.version():
-        made = survey.unfinished_bump(following.bump_branch, base.commit)
-        branches.append(
-            Branch(following.bump_branch, made)
-            if made
-            else contents.bump(base.project(), stated, series, following)
-        )
-    for name in (series.release_branch, *(branch.name for branch in branches)):
-        survey.check_room_for(name)
+def _bump_branch(
+    project: CommittedProject, stated: StatedVersion, series: Series, following: Series
+) -> Branch:
+    version = bumped_version(stated.text, following)
+    project.set_version(stated, version)
+    return Branch(following.bump_branch, "", bump_message(series, version), project.tree.changes())
+
+
+def _release_commit(
+    project: CommittedProject, series: Series, following: Series | None, resolve: bool
+) -> _ReleaseCommit:
+    nightly_lanes, stated = project.lanes(), project.version()
+    findings = [*_version_findings(stated, series), *apply_edits(project.tree, project.config(), series)]
+    if has_errors(findings):
+        raise FaultError(*findings)
     try:
-        resolve = options.resolve and not survey.conflicts
-        release = contents.release(project, series, following if stated else None, resolve)
-    except FaultError as problem:
-        raise FaultError(*findings, *survey.conflicts, *problem.findings) from problem
-    if survey.conflicts:
-        raise FaultError(*survey.conflicts)
-    wanted = tuple(replace(b, create=b.name not in survey.local) for b in (*branches, release.branch))
-    findings += release.findings
-    return CutPlan(series, base.commit, base.remote, wanted, release.gpus, tuple(findings), base.shown)
+        loaded, lanes, edited = project.config(), project.lanes(), project.version()
+    except InputError as problem:
+        broken = error("edit-breaks-config", "the edits leave the config or the version file unusable")
+        raise FaultError(broken, *problem.findings) from problem
+    version = first_release(stated.text if stated else "0", series)
+    if edited:
+        project.set_version(edited, version)
+    if lanes:
+        pins = pins_of(lanes)
+        pins = resolve_pins(pins, loaded, lanes) if resolve else pins
+        project.write_text(project.pins_path, pins.dumps())
+        findings += [*unpinned_warnings(pins, loaded, resolve), *project.regenerate_workflows()]
+    # From the pinned config, as the builds of the release will read it.
+    gpus = compare_gpus(nightly_lanes, project.lanes(), version)
+    findings += (finding for lane in gpus for finding in lane.findings())
+    message = release_message(series, following)
+    return _ReleaseCommit(
+        Branch(series.release_branch, "", message, project.tree.changes()), gpus, tuple(findings)
+    )
 
 
-def _rerun(base: Base, survey: Survey, options: CutOptions, done: Mark) -> CutPlan:
-    """The release branch is the last that a cut makes, so the others were made, though they may be gone."""
-    series, findings = options.series, []
-    survey.check_origin(done.base)
-    if options.base and base.commit != done.base:
-        findings.append(_other_base(base, series, done))
-    if refusals := [*survey.conflicts, *(finding for finding in findings if finding.severity == "error")]:
-        raise FaultError(*refusals)
-    if options.resolve or options.next not in (None, done.following):
-        findings.append(note("cut-done", "--resolve and --next do not change a cut that is done"))
-    branches = [Branch(series.origin_branch, done.base)]
-    if done.following and (bump := _open_bump(base, survey, series, done.following)):
-        branches.append(bump)
-    branches.append(Branch(series.release_branch, done.commit))
-    return CutPlan(series, done.base, base.remote, tuple(branches), findings=tuple(findings))
-
-
-def _other_base(base: Base, series: Series, done: Mark) -> Finding:
-    """The same command, run after main has moved on, still means the same cut."""
-    cause = f"{series} was cut from {done.base[:12]}, and {base.name} is at {base.commit[:12]}"
-    is_later = base.git.attempt("merge-base", "--is-ancestor", done.base, base.commit).returncode == 0
-    if is_later or base.git.is_shallow:
-        return note("cut-done", cause)
-    return error("cut-conflict", cause, fix="to cut again, first delete the branches of that cut")
-
-
-def _open_bump(base: Base, survey: Survey, series: Series, following: Series) -> Branch | None:
-    """Once it is merged and deleted on the remote, a push must not bring it back."""
-    name = following.bump_branch
-    if name in survey.remote.branches:
-        return Branch(name, survey.remote.branches[name])
-    mark = find(base.git, survey.local[name], BUMP, series) if name in survey.local else None
-    if mark is None:
-        return None
-    is_checked_out = base.git.ask("rev-parse", "--symbolic-full-name", base.name) == f"refs/heads/{name}"
-    stated = None if is_checked_out else base.project().version()
-    return None if stated and Series.of(stated.text) >= following else Branch(name, mark.commit)
+def _version_findings(stated: StatedVersion | None, series: Series) -> Iterator[Finding]:
+    if stated is None:
+        cause = "no file states the version, so none is changed and there is no bump branch"
+        yield note("cut-no-version", cause, fix="if one does, name it as `version_file` under `release`")
+    elif Series.of(stated.text) > series:
+        cause = f"the base is at version {stated.text}, which is already past {series}"
+        fix = f"cut {Series.of(stated.text)}, or pass an earlier commit as --base"
+        yield error("cut-version", cause, file=stated.name, fix=fix)
+    elif Series.of(stated.text) < series:
+        cause = f"the base is at version {stated.text}, so the release jumps ahead to {series}"
+        yield warning("cut-version", cause, file=stated.name)

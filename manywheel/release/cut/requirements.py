@@ -23,16 +23,16 @@ from manywheel.wheel.filename import tags_fit_python
 _JSON = "application/vnd.pypi.simple.v1+json"
 
 
-class Link(NamedTuple):
+class FileLink(NamedTuple):
     url: str
     is_yanked: bool
     has_metadata: bool
 
 
-class Offer(NamedTuple):
+class IndexFile(NamedTuple):
     version: Version  # without its local label, which can differ between CPUs
     tags: frozenset[Tag]  # none for an sdist
-    link: Link
+    link: FileLink
 
 
 def is_fixed(requirement: Requirement) -> bool:
@@ -46,34 +46,34 @@ def pinned_to(requirement: Requirement, version: Version) -> str:
     return str(pinned)
 
 
-def newest(client: Client, index: str, requirement: Requirement, builds: Sequence[Build]) -> Offer | None:
+def newest(client: Client, index: str, requirement: Requirement, builds: Sequence[Build]) -> IndexFile | None:
     """The highest version that every build can install, since one pin serves them all."""
     page = f"{index.rstrip('/')}/{canonicalize_name(requirement.name)}/"
-    offers = [offer for link in _links(client, page) if not link.is_yanked and (offer := _offer(link))]
+    files = [file for link in _links(client, page) if not link.is_yanked and (file := _index_file(link))]
     usable = {
         version: fitting
-        for version in {offer.version for offer in offers}
-        if (fitting := _fitting([offer for offer in offers if offer.version == version], builds))
+        for version in {file.version for file in files}
+        if (fitting := _installable_by_all([file for file in files if file.version == version], builds))
     }
     best = max(requirement.specifier.filter(usable), default=None)
     return None if best is None else usable[best]
 
 
-def needs(client: Client, offer: Offer) -> list[Requirement] | None:
+def dependencies(client: Client, file: IndexFile) -> list[Requirement] | None:
     """What that file requires, if the index serves its metadata apart (PEP 658)."""
-    if not offer.link.has_metadata:
+    if not file.link.has_metadata:
         return None
-    metadata = BytesHeaderParser().parsebytes(client.get(f"{offer.link.url}.metadata").content)
+    metadata = BytesHeaderParser().parsebytes(client.get(f"{file.link.url}.metadata").content)
     try:
         return [Requirement(str(text)) for text in metadata.get_all("Requires-Dist", [])]
     except InvalidRequirement:
         return None
 
 
-def _fitting(offers: Sequence[Offer], builds: Sequence[Build]) -> Offer | None:
-    if not any(offer.tags for offer in offers):  # as for ROCm's meta package, which is only an sdist
-        return offers[0]
-    found = [next((o for o in offers if any(_suits(tag, build) for tag in o.tags)), None) for build in builds]
+def _installable_by_all(files: Sequence[IndexFile], builds: Sequence[Build]) -> IndexFile | None:
+    if not any(file.tags for file in files):  # as for ROCm's meta package, which is only an sdist
+        return files[0]
+    found = [next((o for o in files if any(_suits(tag, build) for tag in o.tags)), None) for build in builds]
     return found[0] if all(found) else None
 
 
@@ -84,7 +84,7 @@ def _suits(tag: Tag, build: Build) -> bool:
     return (on_linux or tag.platform == "any") and tags_fit_python(tag.interpreter, tag.abi, build.python)
 
 
-def _offer(link: Link) -> Offer | None:
+def _index_file(link: FileLink) -> IndexFile | None:
     try:
         name = unquote(urlsplit(link.url).path).rpartition("/")[2]
         if name.endswith(".whl"):
@@ -93,10 +93,10 @@ def _offer(link: Link) -> Offer | None:
             version, tags = parse_sdist_filename(name)[1], frozenset()
     except ValueError:
         return None
-    return Offer(Version(version.public), tags, link)
+    return IndexFile(Version(version.public), tags, link)
 
 
-def _links(client: Client, page: str) -> Iterator[Link]:
+def _links(client: Client, page: str) -> Iterator[FileLink]:
     response = client.get(page, headers={"Accept": f"{_JSON}, text/html;q=0.5"}, allow=[403, 404])
     if not response.ok:  # an index that is served from S3 answers 403 for a project that it lacks
         return
@@ -104,18 +104,18 @@ def _links(client: Client, page: str) -> Iterator[Link]:
         if response.headers.get("Content-Type", "").startswith(_JSON):
             files = client.decode(response)["files"]
         else:
-            files = _Anchors(response.text).files
+            files = _LinkParser(response.text).files
         for file in files:
             url = urldefrag(urljoin(response.url, file["url"])).url
             has_metadata = file.get("core-metadata") or file.get("dist-info-metadata")
-            yield Link(url, bool(file.get("yanked")), bool(has_metadata))
+            yield FileLink(url, bool(file.get("yanked")), bool(has_metadata))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:
         raise FaultError.of(
             "index-page", f"{without_credentials(page)} is not a page of a package index"
         ) from problem
 
 
-class _Anchors(HTMLParser):
+class _LinkParser(HTMLParser):
     """Reads the HTML form into the shape of the JSON one."""
 
     def __init__(self, text: str) -> None:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from manywheel.errors import InputError
+from manywheel.release.cut.git import Git
 from manywheel.versions import is_release
 
 _NUMBER = r"(0|[1-9][0-9]{0,8})"
 _PARTS = re.compile(r"(?P<epoch>\d+!)?(?P<numbers>\d+(?:\.\d+)*)(?P<suffix>[^+]*)(?P<label>\+.*)?")
+RELEASE_TRAILER, BUMP_TRAILER, _NEXT_TRAILER = "Release-Cut", "Follows-Cut", "Next-Series"
 
 
 class Series(NamedTuple):
@@ -65,10 +67,38 @@ def first_release(current: str, series: Series) -> str:
     return version.base_version + (f".post{version.post}" if version.is_postrelease else "")
 
 
-def moved_on(current: str, series: Series) -> str:
+def bumped_version(current: str, series: Series) -> str:
     """The first version of `series`, spelled as `current` is: 2.14.1.dev3 gives 2.15.0.dev0."""
     parts = _PARTS.fullmatch(current)
     assert parts, "a valid version that starts with a digit"
     zeros = ".0" * (parts["numbers"].count(".") - 1)
     suffix = "" if is_release(current) else re.sub(r"\d+", "0", parts["suffix"])
     return f"{parts['epoch'] or ''}{series}{zeros}{suffix}{parts['label'] or ''}"
+
+
+class CutCommit(NamedTuple):
+    commit: str
+    base: str
+    following: Series | None
+
+
+def release_message(series: Series, following: Series | None) -> str:
+    body = f"These changes are for {series.release_branch} only. Do not merge them back."
+    trailers = f"{RELEASE_TRAILER}: {series}\n" + (f"{_NEXT_TRAILER}: {following}\n" if following else "")
+    return f"Cut release {series}\n\n{body}\n\n{trailers}"
+
+
+def bump_message(series: Series, version: str) -> str:
+    body = f"Version {series} is now developed on {series.release_branch}."
+    return f"Move on to version {version}\n\n{body}\n\n{BUMP_TRAILER}: {series}\n"
+
+
+def find_cut_commit(git: Git, tip: str, trailer: str, series: Series) -> CutCommit | None:
+    """The commit with that trailer, among `tip` and its ancestors."""
+    pattern = f"^{trailer}: {series.major}[.]{series.minor}$"
+    commit = git.text("rev-list", "--max-count=1", "--basic-regexp", f"--grep={pattern}", tip, "--")
+    # The raw object names its parent even where a shallow clone ends.
+    header, _, message = git.text("cat-file", "commit", commit).partition("\n\n") if commit else ("", "", "")
+    parent = re.search(r"^parent (\w+)$", header, re.MULTILINE)
+    following = re.search(rf"^{_NEXT_TRAILER}: ([0-9]+\.[0-9]+)$", message, re.MULTILINE)
+    return CutCommit(commit, parent[1], Series.of(following[1]) if following else None) if parent else None

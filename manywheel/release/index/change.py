@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors, warning
-from manywheel.release.index.checks import rivalries
+from manywheel.release.index.checks import shadowing_errors
 from manywheel.release.index.layout import METADATA_SUFFIX, Place
-from manywheel.release.index.manifest import File, Manifest, Needs, Promise
+from manywheel.release.index.manifest import Expectation, File, InstallSources, Manifest
 from manywheel.release.index.stores.base import Store, name_taken, require_same
 
 Action = Literal["add", "yank", "restore", "remove", "keep"]
@@ -23,23 +23,23 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class ManifestChange:
     """For one manifest. It holds steps, not the result, so that it also fits a manifest that has moved on."""
 
     place: Place
     steps: tuple[Step, ...] = ()
-    promises: Mapping[str, Promise] = field(default_factory=dict)
-    needs: Mapping[str, Needs] = field(default_factory=dict)
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)
+    sources: Mapping[str, InstallSources] = field(default_factory=dict)
 
     def applied_to(self, manifest: Manifest) -> Manifest:
-        files, pruned, promises = dict(manifest.files), dict(manifest.pruned), dict(manifest.promises)
+        files, pruned, expectations = dict(manifest.files), dict(manifest.pruned), dict(manifest.expectations)
         for action, file in self.steps:
             if action == "add" and (published := manifest.sha256_of(file.name)):
                 require_same(self.place.folder + file.name, published, file.sha256)
             elif action == "add":
-                if rivals := list(rivalries(manifest, file)):
-                    raise FaultError(*rivals)
-                files[file.name] = file._replace(yanked=manifest.yanked_with(file))
+                if errors := list(shadowing_errors(manifest, file)):
+                    raise FaultError(*errors)
+                files[file.name] = file._replace(yanked=manifest.inherited_yank(file))
             elif action == "remove" and file.name in files:
                 pruned[file.name] = files.pop(file.name).sha256
         # By release and not by name, to reach a build that has arrived since the plan was made.
@@ -47,16 +47,18 @@ class Change:
         files |= {
             name: f._replace(yanked=marks[f.release]) for name, f in files.items() if f.release in marks
         }
-        for candidate, promise in self.promises.items():
-            promises[candidate] = promises.get(candidate, Promise()).updated(promise)
+        for candidate, expectation in self.expectations.items():
+            expectations[candidate] = expectations.get(candidate, Expectation()).updated(expectation)
         releases = {file.release for file in files.values()}
-        needs = {key: value for key, value in {**manifest.needs, **self.needs}.items() if key in releases}
-        return Manifest(self.place, files, promises, needs, pruned)
+        sources = {
+            key: value for key, value in {**manifest.sources, **self.sources}.items() if key in releases
+        }
+        return Manifest(self.place, files, expectations, sources, pruned)
 
 
 @dataclass(frozen=True)
 class IndexPlan:
-    changes: tuple[Change, ...]
+    changes: tuple[ManifestChange, ...]
     findings: tuple[Finding, ...] = ()  # an error here fails the command, but does not stop it
 
     @property
@@ -67,16 +69,13 @@ class IndexPlan:
         return ((change.place, step) for change in self.changes for step in change.steps)
 
 
-# Adding files, for `publish` and `promote`: what is missing from the store, and sending it.
-
-
 def hashes_by_key(place: Place, file: File) -> dict[str, str]:
     """The wheel, then its metadata."""
     key = place.folder + file.name
     return {key: file.sha256, key + METADATA_SUFFIX: file.metadata_sha256}
 
 
-class Survey:
+class UploadPlanner:
     """Holds wanted files against the index, and gathers every reason not to start."""
 
     def __init__(self, store: Store) -> None:
@@ -88,7 +87,7 @@ class Survey:
         return tuple(step for file in files if (step := self._step(manifest, file)))
 
     def findings(self) -> list[Finding]:
-        return [*self._findings, *self._store.objections(self._missing)]
+        return [*self._findings, *self._store.upload_errors(self._missing)]
 
     def _step(self, manifest: Manifest, file: File) -> Step | None:
         wanted = hashes_by_key(manifest.place, file)
@@ -104,7 +103,7 @@ class Survey:
         missing = {key: file.size if key == wheel_key else 0 for key in wanted if not stored[key]}
         self._missing |= missing
         listed = manifest.files.get(file.name)
-        if not listed and (reason := manifest.yanked_with(file)) is not None:
+        if not listed and (reason := manifest.inherited_yank(file)) is not None:
             file = file._replace(yanked=reason)
             cause = "joins a version that was yanked, so it is yanked too"
             self._findings.append(warning("yanked", cause, file=file.name))
@@ -116,7 +115,7 @@ def send(store: Store, place: Place, file: File, sources: Sequence[Path]) -> Non
         store.add(key, source, sha256)
 
 
-def with_urls(store: Store, change: Change) -> Change:
+def with_urls(store: Store, change: ManifestChange) -> ManifestChange:
     """A host that keeps files elsewhere tells their URLs only once it has them."""
     steps = (
         Step(

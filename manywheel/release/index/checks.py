@@ -1,4 +1,4 @@
-"""Running `check` on what is about to be published, each wheel against its own build's promises."""
+"""Running `check` on what is about to be published, each wheel against its own build's expectations."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from manywheel.findings import Finding, error
 from manywheel.matrix import Build, Matrix
 from manywheel.options.check import CheckOptions
 from manywheel.progress import Progress
-from manywheel.release.index.intake import Wheel, as_variant
+from manywheel.release.index.intake import IncomingWheel, name_with_label
 from manywheel.release.index.layout import METADATA_SUFFIX, RELEASE, Candidate, Place
 from manywheel.release.index.manifest import File, Manifest
 from manywheel.release.index.stores.base import Store
@@ -26,22 +26,22 @@ from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import Identity
 
-_OptionsFor = Callable[[Wheel], CheckOptions]
+_OptionsFor = Callable[[IncomingWheel], CheckOptions]
 
 
-def check_findings(
-    wheels: Sequence[Wheel], options_for: _OptionsFor, progress: Progress
+def check_errors(
+    wheels: Sequence[IncomingWheel], options_for: _OptionsFor, progress: Progress
 ) -> Iterator[Finding]:
     for wheel in wheels:
         (report,) = check_wheels([wheel.path], options_for(wheel), progress)
         yield from _errors(wheel, report.findings)
 
 
-def disagreements(
-    new: Sequence[Wheel], options_for: _OptionsFor, store: Store, manifests: Mapping[Place, Manifest]
+def metadata_mismatches(
+    new: Sequence[IncomingWheel], options_for: _OptionsFor, store: Store, manifests: Mapping[Place, Manifest]
 ) -> Iterator[Finding]:
     """Each wheel is held to a published one of its candidate and variant, or else to the first of these."""
-    groups: dict[object, list[Wheel]] = {}
+    groups: dict[object, list[IncomingWheel]] = {}
     for wheel in new:
         groups.setdefault((wheel.place, wheel.file.release), []).append(wheel)
     for wheels in groups.values():
@@ -55,9 +55,9 @@ def disagreements(
             yield from _errors(wheel, (f for f in siblings.compare(identity) if f.code not in ignored))
 
 
-def _published_sibling(store: Store, manifest: Manifest, wheel: Wheel) -> Identity | None:
+def _published_sibling(store: Store, manifest: Manifest, wheel: IncomingWheel) -> Identity | None:
     """As far as its metadata file tells. One that is lost is passed over, so that a rerun can restore it."""
-    for file in manifest.joined_by(wheel.file.candidate):
+    for file in manifest.siblings_of(wheel.file.candidate):
         key = manifest.place.folder + file.name + METADATA_SUFFIX
         if file.version == wheel.file.version and store.sha256(key) == file.metadata_sha256:
             with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
@@ -67,17 +67,14 @@ def _published_sibling(store: Store, manifest: Manifest, wheel: Wheel) -> Identi
     return None
 
 
-def _errors(wheel: Wheel, findings: Iterable[Finding]) -> Iterator[Finding]:
+def _errors(wheel: IncomingWheel, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Warnings were for whoever built the wheel."""
     for finding in findings:
         if finding.severity == "error":
             yield replace(finding, file=": ".join(filter(None, (wheel.file.name, finding.file))))
 
 
-# Holding wheels to the builds that the matrix promised.
-
-
-class Expected:
+class ExpectedBuilds:
     """With no matrix nothing is expected, and so nothing is missing or unwanted."""
 
     def __init__(self, matrix: Matrix | None, only: Sequence[str] = ()) -> None:
@@ -87,7 +84,7 @@ class Expected:
 
     def builds_of(self, variant: str, file: File) -> list[Build]:
         in_variant = [build for build in self.builds if build.lane.variant == variant]
-        return [build for build in in_variant if build.accepts(as_variant(file.name, variant))]
+        return [build for build in in_variant if build.accepts(name_with_label(file.name, variant))]
 
     def delivered(self, variant: str, files: Iterable[File]) -> set[str]:
         return {build.name for file in files for build in self.builds_of(variant, file)}
@@ -100,7 +97,7 @@ class Expected:
         fix = "publish them too; --only GLOB holds this call to fewer builds"
         return [error("incomplete", cause, fix=fix)] if names else []
 
-    def unwanted(self, wheels: Iterable[Wheel]) -> Iterator[Finding]:
+    def unwanted(self, wheels: Iterable[IncomingWheel]) -> Iterator[Finding]:
         wanted = {build.name for build in self.wanted}
         for wheel in wheels if self.builds else ():
             names = self.delivered(wheel.place.variant, [wheel.file])
@@ -128,10 +125,7 @@ def _matching(builds: Sequence[Build], globs: Sequence[str]) -> tuple[Build, ...
     return tuple(build for build in builds if any(fnmatchcase(build.name, glob) for glob in globs))
 
 
-# A new name must not change what installers get from a wheel that is published.
-
-
-def rivalries(manifest: Manifest, new: File) -> Iterator[Finding]:
+def shadowing_errors(manifest: Manifest, new: File) -> Iterator[Finding]:
     """With the published wheels that offer the same version to the same machines."""
     version, tags = new.version, set(WheelName.parse(new.name).tags)
     for old in manifest.of_version(new.candidate.version):
@@ -140,11 +134,11 @@ def rivalries(manifest: Manifest, new: File) -> Iterator[Finding]:
         if old.candidate == new.candidate:
             cause = f"installers cannot tell it from {old.name}, and a published file is never replaced"
             yield error("name-taken", cause, file=new.name, fix="build it under a new version or build tag")
-        elif manifest.place.channel == RELEASE and not gives_way(old, new.candidate):
+        elif manifest.place.channel == RELEASE and not can_be_superseded(old, new.candidate):
             yield already_released(old.candidate, new.candidate, new.name)
 
 
-def gives_way(released: File, successor: Candidate) -> bool:
+def can_be_superseded(released: File, successor: Candidate) -> bool:
     """Yanking is not enough: for a pinned version, uv takes the highest build tag even if it is yanked."""
     return released.yanked is not None and released.candidate.rank < successor.rank
 
@@ -155,28 +149,25 @@ def already_released(released: Candidate, wanted: Candidate, file: str = "") -> 
     return error("already-released", cause, file=file, fix=fix)
 
 
-# Whether a candidate holds all that a release of it should.
-
-
-def gaps(
-    manifests: Sequence[Manifest], candidate: Candidate, expected: Expected, allow_fewer: bool
+def missing_builds(
+    manifests: Sequence[Manifest], candidate: Candidate, expected: ExpectedBuilds, allow_fewer: bool
 ) -> list[Finding]:
     """By the matrix that it was published with; else by today's; else by the candidate before it."""
-    promises = [m.promises[str(candidate)] for m in manifests if str(candidate) in m.promises]
+    expectations = [m.expectations[str(candidate)] for m in manifests if str(candidate) in m.expectations]
     files = {m.place.variant: m.of_candidate(candidate) for m in manifests}
     present = {f"{variant}/{file.name}" for variant in files for file in files[variant]}
-    lacking = {name for promise in promises for name in promise.files} - present
+    missing = {name for expectation in expectations for name in expectation.files} - present
     fix = "publish them, or make a new candidate"
-    if promised := {name for promise in promises for name in promise.builds}:
-        lacking |= promised - {name for promise in promises for name in promise.delivered}
+    if promised := {name for expectation in expectations for name in expectation.builds}:
+        missing |= promised - {name for expectation in expectations for name in expectation.delivered}
     elif expected.builds:
         delivered = {name for variant in files for name in expected.delivered(variant, files[variant])}
-        lacking |= {build.name for build in expected.builds} - delivered
+        missing |= {build.name for build in expected.builds} - delivered
     elif not allow_fewer and (dropped := _dropped_since_previous(manifests, candidate)):
-        lacking |= dropped
+        missing |= dropped
         fix += "; if those that only the previous candidate has were dropped on purpose, pass --allow-fewer"
-    cause = "\n".join([f"the newest candidate, {candidate}, has no wheel for:", *sorted(lacking)])
-    return [error("incomplete", cause, fix=fix)] if lacking else []
+    cause = "\n".join([f"the newest candidate, {candidate}, has no wheel for:", *sorted(missing)])
+    return [error("incomplete", cause, fix=fix)] if missing else []
 
 
 def _dropped_since_previous(manifests: Sequence[Manifest], candidate: Candidate) -> set[str]:
@@ -184,10 +175,12 @@ def _dropped_since_previous(manifests: Sequence[Manifest], candidate: Candidate)
     earlier = [other for other in everything if other.version == candidate.version and other != candidate]
     if not earlier:
         return set()
-    return _served(manifests, max(earlier, key=lambda other: other.rank)) - _served(manifests, candidate)
+    return _wheel_kinds(manifests, max(earlier, key=lambda other: other.rank)) - _wheel_kinds(
+        manifests, candidate
+    )
 
 
-def _served(manifests: Sequence[Manifest], candidate: Candidate) -> set[str]:
+def _wheel_kinds(manifests: Sequence[Manifest], candidate: Candidate) -> set[str]:
     names = [(m.place.variant, WheelName.parse(f.name)) for m in manifests for f in m.of_candidate(candidate)]
     return {
         f"{name.pythons[0]}-{name.abis[0]} on {architecture_of(name.platforms[0])} in {variant}"

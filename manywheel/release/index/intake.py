@@ -25,7 +25,7 @@ from manywheel.release.index.layout import (
     require_variant,
     version_of,
 )
-from manywheel.release.index.manifest import File, Needs, time_text
+from manywheel.release.index.manifest import File, InstallSources, time_text
 from manywheel.release.index.stores.base import file_sha256
 from manywheel.release.index.summary import architecture_of
 from manywheel.text import without_credentials
@@ -36,7 +36,7 @@ from manywheel.wheel.zip.reader import ZipReader
 
 
 @dataclass(frozen=True)
-class Wheel:
+class IncomingWheel:
     path: Path
     identity: Identity
     metadata: bytes
@@ -44,8 +44,8 @@ class Wheel:
     file: File
 
 
-def take_in(paths: Sequence[Path], channel: str, variant: str, now: datetime) -> list[Wheel]:
-    wheels: dict[tuple[Place, str], Wheel] = {}
+def read_wheels(paths: Sequence[Path], channel: str, variant: str, now: datetime) -> list[IncomingWheel]:
+    wheels: dict[tuple[Place, str], IncomingWheel] = {}
     mistakes: list[Finding] = []
     for path in dict.fromkeys(paths):
         try:
@@ -64,13 +64,32 @@ def take_in(paths: Sequence[Path], channel: str, variant: str, now: datetime) ->
     return list(wheels.values())
 
 
-def as_variant(file_name: str, variant: str) -> WheelName:
+def install_sources(wheel: IncomingWheel, catalog: Catalog) -> InstallSources:
+    name = wheel.identity.name
+    variant = variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
+    required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
+    if not variant or not required:
+        return InstallSources()
+    names = {canonicalize_name(requirement.name) for requirement in required} - {TORCH}
+    runtime_indexes = [without_credentials(index) for index in variant.indexes(names, catalog)]
+    torch = [r for r in required if canonicalize_name(r.name) == TORCH and not r.url]
+    if not torch:
+        return InstallSources(tuple(runtime_indexes))
+    index = without_credentials(variant.torch_index(catalog))
+    if variant.toolkit.index and not runtime_indexes:  # torch itself requires that runtime
+        runtime_indexes = [variant.toolkit.index]
+    if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
+        index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.base)}/?)$", rf"/{NIGHTLY}\2", index)
+    return InstallSources((index, *runtime_indexes), tuple(map(str, torch)), index)
+
+
+def name_with_label(file_name: str, variant: str) -> WheelName:
     """The name that a matrix would expect, had the label said what --variant does."""
     name = WheelName.parse(file_name)
     return replace(name, version=f"{name.version.partition('+')[0]}+{variant}")
 
 
-def _read(path: Path, channel: str, variant: str, now: datetime) -> Wheel:
+def _read(path: Path, channel: str, variant: str, now: datetime) -> IncomingWheel:
     with ZipReader(path) as reader:
         identity = read_identity(reader)
         metadata = reader.read(next(m for m in reader.members if m.name == f"{identity.dist_info}/METADATA"))
@@ -84,29 +103,7 @@ def _read(path: Path, channel: str, variant: str, now: datetime) -> Wheel:
     requires_python = identity.metadata.first("Requires-Python")
     metadata_sha256 = hashlib.sha256(metadata).hexdigest()
     file = File(path.name, file_sha256(path), size, requires_python, metadata_sha256, time_text(now))
-    return Wheel(path, identity, metadata, place, file)
-
-
-# Which indexes, beyond the installer's default, hold a wheel's requirements.
-
-
-def needs_of(wheel: Wheel, catalog: Catalog) -> Needs:
-    name = wheel.identity.name
-    variant = variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
-    required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
-    if not variant or not required:
-        return Needs()
-    names = {canonicalize_name(requirement.name) for requirement in required} - {TORCH}
-    runtime_indexes = [without_credentials(index) for index in variant.indexes(names, catalog)]
-    torch = [r for r in required if canonicalize_name(r.name) == TORCH and not r.url]
-    if not torch:
-        return Needs(tuple(runtime_indexes))
-    index = without_credentials(variant.torch_index(catalog))
-    if variant.toolkit.index and not runtime_indexes:  # torch itself requires that runtime
-        runtime_indexes = [variant.toolkit.index]
-    if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
-        index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.base)}/?)$", rf"/{NIGHTLY}\2", index)
-    return Needs((index, *runtime_indexes), tuple(map(str, torch)), index)
+    return IncomingWheel(path, identity, metadata, place, file)
 
 
 def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:

@@ -57,13 +57,13 @@ def channel_folder(channel: str) -> str:
     return "" if channel == RELEASE else f"{channel}/"
 
 
-def is_variant(name: str) -> bool:
+def is_variant_folder(name: str) -> bool:
     is_taken = name in (TEST, NIGHTLY, HTML_PAGE, JSON_PAGE)
     return bool(re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", name)) and not is_taken
 
 
 def require_variant(name: str, file: str = "") -> str:
-    if not is_variant(name):
+    if not is_variant_folder(name):
         raise InputError.of(
             "bad-variant",
             f"{name!r} cannot name a variant",

@@ -18,60 +18,6 @@ from manywheel.release.index.layout import RELEASE, Candidate, Place, version_of
 
 FORMAT_VERSION = 1
 _Type = TypeVar("_Type")
-
-
-@contextlib.contextmanager
-def reading(content: bytes, where: str, fix: str) -> Iterator[dict[str, Any]]:
-    """Yields the document. Whatever is missing or mistyped inside the block becomes one clear error."""
-    try:
-        document = typed(json.loads(content), dict)
-        if (version := typed(document["format_version"], int)) > FORMAT_VERSION:
-            raise InputError.of(
-                "index-too-new",
-                f"is in format {version}, and this manywheel knows only format {FORMAT_VERSION}",
-                file=where,
-                fix="upgrade manywheel",
-            )
-        yield document
-    except (KeyError, TypeError, ValueError, RecursionError) as problem:
-        detail = f"it has no {problem}" if isinstance(problem, KeyError) else str(problem)
-        cause = f"is damaged, or was not written by manywheel: {detail}"
-        raise InputError.of("index-damaged", cause, file=where, fix=fix) from None
-
-
-def typed(value: object, kind: type[_Type]) -> _Type:
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r:.60} is not of type {kind.__name__}")
-    return value
-
-
-def texts(value: object) -> tuple[str, ...]:
-    return tuple(typed(item, str) for item in typed(value, list))
-
-
-def written(fields: Mapping[str, object]) -> bytes:
-    """One line for each record keeps a diff short, and is far quicker to write than indented JSON."""
-    parts = [f'"format_version": {FORMAT_VERSION}']
-    for key, value in fields.items():
-        if isinstance(value, list) and value:
-            text = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
-        elif isinstance(value, dict) and value:
-            lines = (f"{json.dumps(name)}: {json.dumps(value[name])}" for name in sorted(value))
-            text = "{\n  " + ",\n  ".join(lines) + "\n }"
-        else:
-            text = json.dumps(value)
-        parts.append(f'"{key}": {text}')
-    return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
-
-
-def time_text(moment: datetime) -> str:
-    return moment.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def parse_time(text: str) -> datetime:
-    return datetime.fromisoformat(text.removesuffix("Z") + "+00:00")
-
-
 _WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-[\w.]+){3,4}\.whl", re.ASCII)
 
 
@@ -101,19 +47,19 @@ class File(NamedTuple):
         return _release(parts[1], parts[2] if len(parts) == 6 else "")
 
 
-class Promise(NamedTuple):
+class Expectation(NamedTuple):
     """What a candidate must hold, in all variants together, before it may be promoted."""
 
     builds: tuple[str, ...] = ()  # every build of the matrix; empty if there was no config
     delivered: tuple[str, ...] = ()  # those of them whose wheels are in this manifest
     files: tuple[str, ...] = ()  # with no config: VARIANT/NAME of all that was published along with them
 
-    def updated(self, newer: Promise) -> Promise:
+    def updated(self, newer: Expectation) -> Expectation:
         delivered, files = {*self.delivered, *newer.delivered}, {*self.files, *newer.files}
-        return Promise(newer.builds or self.builds, tuple(sorted(delivered)), tuple(sorted(files)))
+        return Expectation(newer.builds or self.builds, tuple(sorted(delivered)), tuple(sorted(files)))
 
 
-class Needs(NamedTuple):
+class InstallSources(NamedTuple):
     """What an install command must add to the installer's default index."""
 
     indexes: tuple[str, ...] = ()
@@ -121,37 +67,45 @@ class Needs(NamedTuple):
     torch_index: str = ""
 
     @classmethod
-    def from_json(cls, fields: Any) -> Needs:
-        return cls(texts(fields["indexes"]), texts(fields["torch"]), typed(fields["torch_index"], str))
+    def from_json(cls, fields: Any) -> InstallSources:
+        return cls(
+            string_list(fields["indexes"]), string_list(fields["torch"]), typed(fields["torch_index"], str)
+        )
 
 
 @dataclass(frozen=True)
 class Manifest:
     place: Place
     files: Mapping[str, File] = field(default_factory=dict)
-    promises: Mapping[str, Promise] = field(default_factory=dict)  # by candidate
-    needs: Mapping[str, Needs] = field(default_factory=dict)  # by File.release
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)  # by candidate
+    sources: Mapping[str, InstallSources] = field(default_factory=dict)  # by File.release
     pruned: Mapping[str, str] = field(default_factory=dict)  # the hash that each name once had
 
     @classmethod
     def parse(cls, place: Place, content: bytes, where: str) -> Manifest:
-        with reading(content, where, "restore it from a backup or from its history") as document:
+        with parsing_document(content, where, "restore it from a backup or from its history") as document:
             files = map(_file, typed(document["files"], list))
-            promises = typed(document["promises"], dict).items()
+            expectations = typed(document["promises"], dict).items()
             return cls(
                 place,
                 {file.name: file for file in files},
-                {key: Promise(*(texts(value[name]) for name in Promise._fields)) for key, value in promises},
-                {key: Needs.from_json(value) for key, value in typed(document["needs"], dict).items()},
+                {
+                    key: Expectation(*(string_list(value[name]) for name in Expectation._fields))
+                    for key, value in expectations
+                },
+                {
+                    key: InstallSources.from_json(value)
+                    for key, value in typed(document["needs"], dict).items()
+                },
                 {_name(name): typed(sha256, str) for name, sha256 in typed(document["pruned"], dict).items()},
             )
 
     def __bytes__(self) -> bytes:
-        return written(
+        return dump_document(
             {
                 "files": [self.files[name]._asdict() for name in sorted(self.files)],
-                "promises": {key: promise._asdict() for key, promise in self.promises.items()},
-                "needs": {key: needs._asdict() for key, needs in self.needs.items()},
+                "promises": {key: expectation._asdict() for key, expectation in self.expectations.items()},
+                "needs": {key: sources._asdict() for key, sources in self.sources.items()},
                 "pruned": dict(self.pruned),
             }
         )
@@ -167,16 +121,16 @@ class Manifest:
     def of_candidate(self, candidate: Candidate) -> list[File]:
         return [file for file in self.of_version(candidate.version) if file.candidate == candidate]
 
-    def joined_by(self, candidate: Candidate) -> list[File]:
+    def siblings_of(self, candidate: Candidate) -> list[File]:
         """The files that a new one belongs with. A build that is added to a release has no build tag."""
         if self.place.channel == RELEASE and not candidate.build:
             released = (file.candidate for file in self.of_version(candidate.version))
             candidate = max(released, key=lambda other: other.rank, default=candidate)
         return self.of_candidate(candidate)
 
-    def yanked_with(self, file: File) -> str | None:
+    def inherited_yank(self, file: File) -> str | None:
         """A late build must not bring back a version that was withdrawn."""
-        reasons = (other.yanked for other in self.joined_by(file.candidate))
+        reasons = (other.yanked for other in self.siblings_of(file.candidate))
         return next((reason for reason in reasons if reason is not None), None)
 
     def newest(self) -> list[File]:
@@ -191,6 +145,58 @@ class Manifest:
         for file in self.files.values():
             grouped.setdefault(file.candidate.version, []).append(file)
         return grouped
+
+
+@contextlib.contextmanager
+def parsing_document(content: bytes, where: str, fix: str) -> Iterator[dict[str, Any]]:
+    """Yields the document. Whatever is missing or mistyped inside the block becomes one clear error."""
+    try:
+        document = typed(json.loads(content), dict)
+        if (version := typed(document["format_version"], int)) > FORMAT_VERSION:
+            raise InputError.of(
+                "index-too-new",
+                f"is in format {version}, and this manywheel knows only format {FORMAT_VERSION}",
+                file=where,
+                fix="upgrade manywheel",
+            )
+        yield document
+    except (KeyError, TypeError, ValueError, RecursionError) as problem:
+        detail = f"it has no {problem}" if isinstance(problem, KeyError) else str(problem)
+        cause = f"is damaged, or was not written by manywheel: {detail}"
+        raise InputError.of("index-damaged", cause, file=where, fix=fix) from None
+
+
+def typed(value: object, kind: type[_Type]) -> _Type:
+    if not isinstance(value, kind):
+        raise TypeError(f"{value!r:.60} is not of type {kind.__name__}")
+    return value
+
+
+def string_list(value: object) -> tuple[str, ...]:
+    return tuple(typed(item, str) for item in typed(value, list))
+
+
+def dump_document(fields: Mapping[str, object]) -> bytes:
+    """One line for each record keeps a diff short, and is far quicker to write than indented JSON."""
+    parts = [f'"format_version": {FORMAT_VERSION}']
+    for key, value in fields.items():
+        if isinstance(value, list) and value:
+            text = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+        elif isinstance(value, dict) and value:
+            lines = (f"{json.dumps(name)}: {json.dumps(value[name])}" for name in sorted(value))
+            text = "{\n  " + ",\n  ".join(lines) + "\n }"
+        else:
+            text = json.dumps(value)
+        parts.append(f'"{key}": {text}')
+    return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
+
+
+def time_text(moment: datetime) -> str:
+    return moment.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_time(text: str) -> datetime:
+    return datetime.fromisoformat(text.removesuffix("Z") + "+00:00")
 
 
 @functools.cache

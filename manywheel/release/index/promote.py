@@ -15,8 +15,15 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.matrix import Matrix
 from manywheel.progress import SILENT, Progress
-from manywheel.release.index.change import Change, IndexPlan, Survey, hashes_by_key, send, with_urls
-from manywheel.release.index.checks import Expected, already_released, gaps, gives_way
+from manywheel.release.index.change import (
+    IndexPlan,
+    ManifestChange,
+    UploadPlanner,
+    hashes_by_key,
+    send,
+    with_urls,
+)
+from manywheel.release.index.checks import ExpectedBuilds, already_released, can_be_superseded, missing_builds
 from manywheel.release.index.layout import RELEASE, TEST, Candidate, Place
 from manywheel.release.index.manifest import File, Manifest, time_text
 from manywheel.release.index.site import Site
@@ -71,31 +78,37 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
         raise FaultError.of(
             "other-candidate", cause, fix="wait until that one is published, and run this again"
         )
-    sources = [manifest for manifest in tested if manifest.of_candidate(candidate)]
-    variants = [manifest.place.variant for manifest in sources]
+    with_candidate = [manifest for manifest in tested if manifest.of_candidate(candidate)]
+    variants = [manifest.place.variant for manifest in with_candidate]
     if options.download and options.download_variant not in variants:
         cause = f"{candidate} has no variant {options.download_variant}; it has {', '.join(variants)}"
         raise InputError.of("usage", cause)
-    expected = Expected(options.matrix)
-    findings = gaps(
-        tested, candidate, expected if expected.project == project else Expected(None), options.allow_fewer
+    expected = ExpectedBuilds(options.matrix)
+    findings = missing_builds(
+        tested,
+        candidate,
+        expected if expected.project == project else ExpectedBuilds(None),
+        options.allow_fewer,
     )
     findings += _already_released(site.manifests(RELEASE, project), candidate)
-    survey = Survey(site.store)
+    uploads = UploadPlanner(site.store)
     changes = []
-    for source in sources:
-        files = source.of_candidate(candidate)
-        findings += (finding for file in files for finding in _unfit(site.store, source.place, file))
-        target = site.writable_manifest(source.place._replace(channel=RELEASE))
+    for manifest in with_candidate:
+        files = manifest.of_candidate(candidate)
+        findings += (
+            finding for file in files for finding in _candidate_errors(site.store, manifest.place, file)
+        )
+        target = site.writable_manifest(manifest.place._replace(channel=RELEASE))
         if any(file.yanked is not None for file in target.of_candidate(candidate)):
             cause = f"{candidate} stays yanked in the release channel"
             findings.append(
-                warning("yanked", cause, file=source.place.variant, fix="see `release yank --undo`")
+                warning("yanked", cause, file=manifest.place.variant, fix="see `release yank --undo`")
             )
         copies = [file._replace(uploaded=time_text(options.now), url="") for file in files]
-        needs = {key: source.needs[key] for key in {file.release for file in files} & {*source.needs}}
-        changes.append(Change(target.place, survey.steps(target, copies), needs=needs))
-    findings += survey.findings()
+        releases = {file.release for file in files}
+        sources = {key: value for key, value in manifest.sources.items() if key in releases}
+        changes.append(ManifestChange(target.place, uploads.steps(target, copies), sources=sources))
+    findings += uploads.findings()
     if has_errors(findings):
         raise FaultError(*findings)
     return IndexPlan(tuple(changes), tuple(findings))
@@ -117,14 +130,14 @@ def _newest_candidate(site: Site, tested: Sequence[Manifest], project: str, vers
 def _already_released(released: Sequence[Manifest], candidate: Candidate) -> Iterator[Finding]:
     """A higher build tag would outrank it, and so change a release under its users."""
     files = [file for manifest in released for file in manifest.of_version(candidate.version)]
-    others = {file.candidate for file in files if not gives_way(file, candidate)} - {candidate}
+    others = {file.candidate for file in files if not can_be_superseded(file, candidate)} - {candidate}
     is_rerun = any(file.candidate == candidate for file in files)
     for other in sorted(others):
         if other.build or not is_rerun:  # builds that were added to this release have no build tag
             yield already_released(other, candidate)
 
 
-def _unfit(store: Store, place: Place, file: File) -> Iterator[Finding]:
+def _candidate_errors(store: Store, place: Place, file: File) -> Iterator[Finding]:
     if file.yanked is not None:
         fix = "make a new candidate, or restore it with `release yank --channel test --undo`"
         yield error("yanked", "was yanked from the test channel", file=file.name, fix=fix)

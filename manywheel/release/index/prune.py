@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from manywheel.errors import InputError
 from manywheel.findings import Finding, note, warning
-from manywheel.release.index.change import Change, IndexPlan, Step
+from manywheel.release.index.change import IndexPlan, ManifestChange, Step
 from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY
 from manywheel.release.index.manifest import Manifest, parse_time
 from manywheel.release.index.site import Site
@@ -58,7 +58,7 @@ def prune(site: Site, project: str, options: PruneOptions) -> IndexPlan:
     return IndexPlan(changes, tuple(findings))
 
 
-def _change(manifest: Manifest, options: PruneOptions, findings: list[Finding]) -> Change:
+def _change(manifest: Manifest, options: PruneOptions, findings: list[Finding]) -> ManifestChange:
     kept = _kept(manifest, options)
     offered = {file.candidate.version for file in manifest.files.values() if file.yanked is None}
     last = offered or {file.candidate.version for file in manifest.files.values()}
@@ -69,7 +69,7 @@ def _change(manifest: Manifest, options: PruneOptions, findings: list[Finding]) 
             note("last-nightly", cause, file=manifest.place.root, fix="--allow-empty drops it too")
         )
     old = [file for file in manifest.files.values() if file.candidate.version not in kept]
-    return Change(manifest.place, tuple(Step("remove", file) for file in old))
+    return ManifestChange(manifest.place, tuple(Step("remove", file) for file in old))
 
 
 def _kept(manifest: Manifest, options: PruneOptions) -> set[Version]:

@@ -13,11 +13,11 @@ from manywheel.findings import Finding, has_errors, warning
 from manywheel.matrix import Build, Matrix
 from manywheel.options.check import CheckOptions
 from manywheel.progress import SILENT, Progress
-from manywheel.release.index.change import Change, IndexPlan, Survey, send, with_urls
-from manywheel.release.index.checks import Expected, check_findings, disagreements, rivalries
-from manywheel.release.index.intake import Wheel, needs_of, take_in
+from manywheel.release.index.change import IndexPlan, ManifestChange, UploadPlanner, send, with_urls
+from manywheel.release.index.checks import ExpectedBuilds, check_errors, metadata_mismatches, shadowing_errors
+from manywheel.release.index.intake import IncomingWheel, install_sources, read_wheels
 from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
-from manywheel.release.index.manifest import Manifest, Promise
+from manywheel.release.index.manifest import Expectation, Manifest
 from manywheel.release.index.site import Site
 
 
@@ -36,9 +36,9 @@ def publish(
     site: Site, paths: Sequence[Path], options: PublishOptions, progress: Progress = SILENT
 ) -> IndexPlan:
     """Returns what was done. If a gate refuses, it raises with all the reasons and has written nothing."""
-    expected = Expected(options.matrix, options.only)
-    wheels = take_in(paths, options.channel, options.variant, options.now)
-    plan = _Planner(site, wheels, expected, options).plan(progress)
+    expected = ExpectedBuilds(options.matrix, options.only)
+    wheels = read_wheels(paths, options.channel, options.variant, options.now)
+    plan = _PublishPlanner(site, wheels, expected, options).plan(progress)
     if options.dry_run:
         return plan
     by_key = {(wheel.place, wheel.file.name): wheel for wheel in wheels}
@@ -56,54 +56,54 @@ def publish(
     return IndexPlan(changes, plan.findings)
 
 
-class _Planner:
+class _PublishPlanner:
     def __init__(
-        self, site: Site, wheels: Sequence[Wheel], expected: Expected, options: PublishOptions
+        self, site: Site, wheels: Sequence[IncomingWheel], expected: ExpectedBuilds, options: PublishOptions
     ) -> None:
         self.site, self.wheels, self.expected, self.options = site, wheels, expected, options
         site.summary()  # one that cannot be read must stop us now
         self.manifests = {place: site.writable_manifest(place) for place in sorted({w.place for w in wheels})}
-        self.promises: dict[Place, dict[str, Promise]] = {}
-        self.refusals: list[Finding] = []
+        self.expectations: dict[Place, dict[str, Expectation]] = {}
+        self.errors: list[Finding] = []
         self.remarks: list[Finding] = []
 
     def plan(self, progress: Progress) -> IndexPlan:
-        self.refusals += check_findings(self.wheels, self._check_options, progress)
+        self.errors += check_errors(self.wheels, self._check_options, progress)
         new = [w for w in self.wheels if w.file.name not in self.manifests[w.place].files]
-        self.refusals += disagreements(new, self._check_options, self.site.store, self.manifests)
-        self.refusals += self.expected.unwanted(new)
+        self.errors += metadata_mismatches(new, self._check_options, self.site.store, self.manifests)
+        self.errors += self.expected.unwanted(new)
         for wheel in new:
-            self.refusals += rivalries(self.manifests[wheel.place], wheel.file)
-        for (channel, _, candidate), wheels in self._sets().items():
-            self._hold_to_promise(channel, candidate, wheels)
-        survey = Survey(self.site.store)
-        places = sorted({*self.promises, *(wheel.place for wheel in self.wheels)})
-        changes = tuple(self._change(place, survey) for place in places)
-        surveyed = survey.findings()
-        if self.refusals or has_errors(surveyed):
-            raise FaultError(*self.remarks, *self.refusals, *surveyed)
-        return IndexPlan(changes, (*self.remarks, *surveyed))
+            self.errors += shadowing_errors(self.manifests[wheel.place], wheel.file)
+        for (channel, _, candidate), wheels in self._by_candidate().items():
+            self._check_complete(channel, candidate, wheels)
+        uploads = UploadPlanner(self.site.store)
+        places = sorted({*self.expectations, *(wheel.place for wheel in self.wheels)})
+        changes = tuple(self._change(place, uploads) for place in places)
+        upload_findings = uploads.findings()
+        if self.errors or has_errors(upload_findings):
+            raise FaultError(*self.remarks, *self.errors, *upload_findings)
+        return IndexPlan(changes, (*self.remarks, *upload_findings))
 
-    def _check_options(self, wheel: Wheel) -> CheckOptions:
+    def _check_options(self, wheel: IncomingWheel) -> CheckOptions:
         builds = self.expected.builds_of(wheel.place.variant, wheel.file)
         return self.options.check_options(builds[0] if builds else None)
 
-    def _sets(self) -> Mapping[tuple[str, str, Candidate], list[Wheel]]:
-        sets: dict[tuple[str, str, Candidate], list[Wheel]] = {}
+    def _by_candidate(self) -> Mapping[tuple[str, str, Candidate], list[IncomingWheel]]:
+        sets: dict[tuple[str, str, Candidate], list[IncomingWheel]] = {}
         for wheel in self.wheels:
             if self.expected.project in ("", wheel.place.project):
                 key = wheel.place.channel, wheel.place.project, wheel.file.candidate
                 sets.setdefault(key, []).append(wheel)
         return sets
 
-    def _hold_to_promise(self, channel: str, candidate: Candidate, wheels: Sequence[Wheel]) -> None:
+    def _check_complete(self, channel: str, candidate: Candidate, wheels: Sequence[IncomingWheel]) -> None:
         places = {w.place for w in wheels} | self.expected.places(channel, wanted_only=channel == NIGHTLY)
         manifests = map(self._manifest, places)
-        published = {m.place: {*m.of_candidate(candidate), *m.joined_by(candidate)} for m in manifests}
+        published = {m.place: {*m.of_candidate(candidate), *m.siblings_of(candidate)} for m in manifests}
         files = {at: [*published[at], *(w.file for w in wheels if w.place == at)] for at in places}
         delivered = {place: self.expected.delivered(place.variant, files[place]) for place in places}
         missing = self.expected.missing(candidate, set().union(*delivered.values()))
-        (self.remarks if channel == NIGHTLY else self.refusals).extend(missing)
+        (self.remarks if channel == NIGHTLY else self.errors).extend(missing)
         is_narrowed = len(self.expected.wanted) < len(self.expected.builds)
         if channel == RELEASE and is_narrowed and not any(published.values()):
             cause = f"{candidate} was not released before, so only the builds that --only names will be"
@@ -113,16 +113,16 @@ class _Planner:
             builds = tuple(build.name for build in self.expected.builds)
             together = () if builds else tuple(f"{w.place.variant}/{w.file.name}" for w in wheels)
             for place in filter(files.get, places):
-                promise = Promise(builds, tuple(sorted(delivered[place])), together)
-                self.promises.setdefault(place, {})[str(candidate)] = promise
+                expectation = Expectation(builds, tuple(sorted(delivered[place])), together)
+                self.expectations.setdefault(place, {})[str(candidate)] = expectation
 
     def _manifest(self, place: Place) -> Manifest:
         if place not in self.manifests:
             self.manifests[place] = self.site.manifest(place)
         return self.manifests[place]
 
-    def _change(self, place: Place, survey: Survey) -> Change:
+    def _change(self, place: Place, uploads: UploadPlanner) -> ManifestChange:
         wheels = [wheel for wheel in self.wheels if wheel.place == place]
-        steps = survey.steps(self.manifests[place], (wheel.file for wheel in wheels))
-        needs = {w.file.release: needs_of(w, self._check_options(w).catalog) for w in wheels}
-        return Change(place, steps, self.promises.get(place, {}), needs)
+        steps = uploads.steps(self.manifests[place], (wheel.file for wheel in wheels))
+        sources = {w.file.release: install_sources(w, self._check_options(w).catalog) for w in wheels}
+        return ManifestChange(place, steps, self.expectations.get(place, {}), sources)

@@ -13,22 +13,22 @@ from packaging.utils import canonicalize_name
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, warning
 from manywheel.release.index import pages
-from manywheel.release.index.change import Change
+from manywheel.release.index.change import ManifestChange
+from manywheel.release.index.landing import landing_page
 from manywheel.release.index.layout import (
     CHANNELS,
     JSON_PAGE,
     MANIFEST,
     Place,
     channel_folder,
-    is_variant,
+    is_variant_folder,
 )
 from manywheel.release.index.manifest import Manifest
-from manywheel.release.index.pages import landing_page
 from manywheel.release.index.stores.base import Document, Store
 from manywheel.release.index.stores.folder import FolderStore
 from manywheel.release.index.summary import Summary
 
-_MOST_ROUNDS = 100
+_MAX_ATTEMPTS = 100
 
 
 class Site:
@@ -38,22 +38,24 @@ class Site:
         # Documents are read again and again to see that they stand; parsing and rendering happen once.
         self._parsed: dict[Place, tuple[bytes, Manifest]] = {}
         self._rendered: dict[str, tuple[Manifest, bytes]] = {}
-        self._shown: dict[Place, Manifest] = {}
-        self._left_alone: set[str] = set()
+        self._pages_written: dict[Place, Manifest] = {}
+        self._foreign_pages: set[str] = set()
 
     def manifest(self, place: Place) -> Manifest:
         return self._parse(place, self.store.read(place.folder + MANIFEST))
 
     def manifests(self, channel: str, project: str) -> list[Manifest]:
         """By listing the store: after a kill, the summary may lack one."""
-        variants = filter(is_variant, self.store.folders(channel_folder(channel)))
+        variants = filter(is_variant_folder, self.store.folders(channel_folder(channel)))
         places = [Place(channel, variant, project) for variant in variants]
         return [manifest for manifest in map(self.manifest, places) if manifest.files or manifest.pruned]
 
     def require_index_of(self, project: str) -> None:
         """Before changing one: a mistyped destination must not pass for an index with nothing to do."""
         found = [
-            self._ours(manifest) for channel in CHANNELS for manifest in self.manifests(channel, project)
+            self._reject_pages_only_folder(manifest)
+            for channel in CHANNELS
+            for manifest in self.manifests(channel, project)
         ]
         if not (found or self.summary().places):
             raise InputError.of("usage", "holds no index", file=self.store.describe(""), fix="check --to")
@@ -86,19 +88,19 @@ class Site:
                 file=self.store.describe(page),
                 fix="restore the manifest; or remove the page, and publish its wheels with the new ones",
             )
-        return self._ours(self._parse(place, document))
+        return self._reject_pages_only_folder(self._parse(place, document))
 
-    def _ours(self, manifest: Manifest) -> Manifest:
+    def _reject_pages_only_folder(self, manifest: Manifest) -> Manifest:
         if isinstance(self.store, FolderStore) and any(file.url for file in manifest.files.values()):
             cause = "holds the pages of an index whose wheels are elsewhere"
             fix = "pass --to github://OWNER/REPO, with this folder as --pages"
             raise InputError.of("bad-destination", cause, file=self.store.describe(""), fix=fix)
         return manifest
 
-    def commit(self, changes: Sequence[Change]) -> None:
+    def commit(self, changes: Sequence[ManifestChange]) -> None:
         """Manifests, then pages from the inside out. Every page is checked, so a rerun repairs any."""
         for change in changes:
-            self._settle(change.place.folder + MANIFEST, functools.partial(self._changed, change))
+            self._update(change.place.folder + MANIFEST, functools.partial(self._changed, change))
         places = {change.place for change in changes}
         if not self.store.read(JSON_PAGE):  # new, or lost
             projects = {place.project for place in places}
@@ -107,21 +109,25 @@ class Site:
             }
 
         def summary(current: Document | None) -> bytes:
-            return bytes(self._parse_summary(current).updated(map(self._show, sorted(places)), self._url))
+            return bytes(
+                self._parse_summary(current).updated(
+                    map(self._update_project_pages, sorted(places)), self._url
+                )
+            )
 
-        self._settle(JSON_PAGE, summary)
+        self._update(JSON_PAGE, summary)
         for root in sorted({place.root for place in places}):
             for key in self._page_keys(root):
-                self._settle_shared(key, functools.partial(self._root_page, key, root))
+                self._update_unless_foreign(key, functools.partial(self._root_page, key, root))
         for key in self.store.page_keys(""):
-            self._settle_shared(key, landing_page)
+            self._update_unless_foreign(key, landing_page)
 
     def remarks(self) -> list[Finding]:
         cause, fix = "was not written by manywheel, so it was left as it is", "remove it to get ours"
-        foreign = [self.store.describe(key) for key in sorted(self._left_alone)]
+        foreign = [self.store.describe(key) for key in sorted(self._foreign_pages)]
         return [*self.store.remarks(), *(warning("foreign-page", cause, file=at, fix=fix) for at in foreign)]
 
-    def _changed(self, change: Change, current: Document | None) -> bytes | None:
+    def _changed(self, change: ManifestChange, current: Document | None) -> bytes | None:
         before = self._parse(change.place, current)
         after = change.applied_to(before)
         if after == before:
@@ -129,13 +135,13 @@ class Site:
         self._parsed[change.place] = (content := bytes(after)), after
         return content
 
-    def _show(self, place: Place) -> Manifest:
+    def _update_project_pages(self, place: Place) -> Manifest:
         """Bring a project's pages up to date. They hold all that the returned manifest does."""
         manifest = self.manifest(place)
-        if self._shown.get(place) is not manifest:
+        if self._pages_written.get(place) is not manifest:
             for key in self._page_keys(place.folder):
-                self._settle(key, functools.partial(self._project_page, key, place))
-            self._shown[place] = manifest
+                self._update(key, functools.partial(self._project_page, key, place))
+            self._pages_written[place] = manifest
         return manifest
 
     def _project_page(self, key: str, place: Place, _: Document | None) -> bytes:
@@ -152,31 +158,31 @@ class Site:
     def _page_keys(self, folder: str) -> list[str]:
         return [*self.store.page_keys(folder), *([folder + JSON_PAGE] if self.store.serves_json else [])]
 
-    def _settle_shared(self, key: str, render: Callable[[Summary], bytes]) -> None:
+    def _update_unless_foreign(self, key: str, render: Callable[[Summary], bytes]) -> None:
         """For a page above the projects, where a site of the user's may have its own."""
 
         def wanted(current: Document | None) -> bytes | None:
-            if current and not pages.is_ours(current.content):
-                self._left_alone.add(key)
+            if current and not pages.is_generated(current.content):
+                self._foreign_pages.add(key)
                 return None
             return render(self.summary())
 
-        self._settle(key, wanted)
+        self._update(key, wanted)
 
-    def _settle(self, key: str, wanted: Callable[[Document | None], bytes | None]) -> None:
+    def _update(self, key: str, wanted: Callable[[Document | None], bytes | None]) -> None:
         """Write until the document is as wanted.
 
         Its token is taken before its sources are read, so a slow writer cannot put back an older page. It is
         read again after a write, since the sources may have changed meanwhile.
         """
-        for lost in range(_MOST_ROUNDS):
+        for lost in range(_MAX_ATTEMPTS):
             current = self.store.read(key)
             content = wanted(current)
             if content is None or (current and current.content == content):
                 return
             if not self.store.replace(key, content, current.token if current else None):
                 time.sleep(random.uniform(0, min(0.01 * 2**lost, 1)))
-        cause = f"was still changing after {_MOST_ROUNDS} attempts to write it"
+        cause = f"was still changing after {_MAX_ATTEMPTS} attempts to write it"
         raise FaultError.of("index-busy", cause, file=self.store.describe(key), fix="run the command again")
 
     def _parse(self, place: Place, document: Document | None) -> Manifest:

@@ -7,41 +7,58 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from manywheel.release.index.layout import CHANNELS, Place, is_variant, version_of
-from manywheel.release.index.manifest import Manifest, Needs, parse_time, reading, texts, typed, written
+from manywheel.release.index.layout import CHANNELS, Place, is_variant_folder, version_of
+from manywheel.release.index.manifest import (
+    InstallSources,
+    Manifest,
+    dump_document,
+    parse_time,
+    parsing_document,
+    string_list,
+    typed,
+)
 from manywheel.wheel.filename import WheelName
 
 _PLATFORM_PREFIX = re.compile(r"^(many|musl)?linux(\d+|_\d+_\d+)?_")
 
 
-class Newest(NamedTuple):
+class NewestVersion(NamedTuple):
     version: str
     uploaded: str
     pythons: tuple[str, ...]
     architectures: tuple[str, ...]
-    needs: Needs
+    sources: InstallSources
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "version": self.version,
+            "uploaded": self.uploaded,
+            "pythons": self.pythons,
+            "architectures": self.architectures,
+            "needs": self.sources._asdict(),
+        }
 
 
 @dataclass(frozen=True)
 class Summary:
     url: str = ""
-    places: Mapping[Place, Newest | None] = field(default_factory=dict)  # None: all yanked or pruned
+    places: Mapping[Place, NewestVersion | None] = field(default_factory=dict)  # None: all yanked or pruned
 
     @classmethod
     def parse(cls, content: bytes, where: str) -> Summary:
-        with reading(content, where, "move it away: the next publish writes it again") as document:
+        with parsing_document(content, where, "move it away: the next publish writes it again") as document:
             places = {_place(entry): _newest(entry["newest"]) for entry in typed(document["places"], list)}
             return cls(typed(document["url"], str), places)
 
     def __bytes__(self) -> bytes:
         places = [
-            {**place._asdict(), "newest": newest and {**newest._asdict(), "needs": newest.needs._asdict()}}
+            {**place._asdict(), "newest": newest and newest.to_json()}
             for place, newest in sorted(self.places.items())
         ]
-        return written({"url": self.url, "places": places})
+        return dump_document({"url": self.url, "places": places})
 
     def updated(self, manifests: Iterable[Manifest], url: str) -> Summary:
-        return Summary(url or self.url, {**self.places, **{m.place: _summed_up(m) for m in manifests}})
+        return Summary(url or self.url, {**self.places, **{m.place: _newest_in(m) for m in manifests}})
 
 
 def architecture_of(platform: str) -> str:
@@ -53,18 +70,18 @@ def natural_order(text: str) -> list[str]:
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 
 
-def _summed_up(manifest: Manifest) -> Newest | None:
+def _newest_in(manifest: Manifest) -> NewestVersion | None:
     files = manifest.newest()
     if not files:
         return None
     names = [WheelName.parse(file.name) for file in files]
     preferred = max(files, key=lambda file: file.candidate.rank)
-    return Newest(
+    return NewestVersion(
         str(preferred.version),
         max(file.uploaded for file in files),
         tuple(sorted({_python(name) for name in names}, key=natural_order)),
         tuple(sorted({architecture_of(platform) for name in names for platform in name.platforms})),
-        manifest.needs.get(preferred.release, Needs()),
+        manifest.sources.get(preferred.release, InstallSources()),
     )
 
 
@@ -77,16 +94,20 @@ def _python(name: WheelName) -> str:
 def _place(entry: Any) -> Place:
     place = Place(*(typed(entry[name], str) for name in Place._fields))
     if not (
-        place.channel in CHANNELS and is_variant(place.variant) and re.fullmatch(r"[\w-]+", place.project)
+        place.channel in CHANNELS
+        and is_variant_folder(place.variant)
+        and re.fullmatch(r"[\w-]+", place.project)
     ):
         raise ValueError(f"{place.folder} is not a place in an index")
     return place
 
 
-def _newest(fields: Any) -> Newest | None:
+def _newest(fields: Any) -> NewestVersion | None:
     if fields is None:
         return None
     version_of(fields["version"])
     parse_time(typed(fields["uploaded"], str))
-    lists = texts(fields["pythons"]), texts(fields["architectures"])
-    return Newest(fields["version"], fields["uploaded"], *lists, Needs.from_json(fields["needs"]))
+    lists = string_list(fields["pythons"]), string_list(fields["architectures"])
+    return NewestVersion(
+        fields["version"], fields["uploaded"], *lists, InstallSources.from_json(fields["needs"])
+    )

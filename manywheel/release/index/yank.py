@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from manywheel.errors import FaultError, InputError
-from manywheel.release.index.change import Change, IndexPlan, Step
+from manywheel.release.index.change import IndexPlan, ManifestChange, Step
 from manywheel.release.index.layout import CHANNELS, NIGHTLY, RELEASE
 from manywheel.release.index.manifest import File, Manifest
 from manywheel.release.index.site import Site
@@ -32,7 +32,7 @@ def yank(site: Site, project: str, version: Version, options: YankOptions) -> In
     site.summary()  # one that cannot be read must stop us now
     channel = options.channel or (NIGHTLY if version.is_devrelease else RELEASE)
     changes = tuple(
-        Change(manifest.place, tuple(_step(file, options) for file in files))
+        ManifestChange(manifest.place, tuple(_step(file, options) for file in files))
         for manifest in site.manifests(channel, project)
         if options.variant in ("", manifest.place.variant) and (files := _files_of(manifest, version))
     )

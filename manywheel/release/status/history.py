@@ -19,14 +19,13 @@ from manywheel.text import masked
 NIGHTLY_FILTERS: tuple[Mapping[str, str], ...] = ({"event": "schedule"}, {"branch": "nightly"})
 PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
 WHOLE_WORKFLOW = "(the workflow did not start)"
-
 _FAILURES = ("failure", "timed_out", "startup_failure")
 # Each cancelled job that may have timed out costs a request, and one cancelled run can hold hundreds.
 _SHORTEST_TIMEOUT = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
     """How one job went in one run."""
 
     outcome: str  # GitHub's conclusion, or "running"
@@ -42,21 +41,41 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Run:
+class WorkflowRun:
     commit: str
     subject: str
     date: datetime
-    result: Result
-    jobs: Mapping[str, Result]
+    result: RunResult
+    jobs: Mapping[str, RunResult]
 
 
-class History:
+@dataclass(frozen=True)
+class Streak:
+    job: str
+    latest: RunResult
+    length: int = 0
+    newest_failure: RunResult | None = None
+    start: WorkflowRun | None = None  # None when the streak may have begun before the window
+    last_pass: WorkflowRun | None = None
+
+    @property
+    def state(self) -> str:
+        return "failing" if self.length else "passing" if self.last_pass else "no-result"
+
+
+@dataclass(frozen=True)
+class PullRequest:
+    url: str
+    title: str
+
+
+class RunHistory:
     def __init__(self, github: GitHub, repository: str) -> None:
         self._github = github
         self._repository = f"/repos/{repository}"
         self.findings: list[Finding] = []
 
-    def runs(self, workflow: str, filters: Sequence[Mapping[str, str]], count: int) -> list[Run]:
+    def runs(self, workflow: str, filters: Sequence[Mapping[str, str]], count: int) -> list[WorkflowRun]:
         """The newest runs that match any of the filters, newest first."""
         try:
             found = {run["id"]: run for one in filters for run in islice(self._listed(workflow, one), count)}
@@ -78,24 +97,28 @@ class History:
             fix = "check --repo and --workflow (a file name); a private repository also needs GITHUB_TOKEN"
             raise FaultError(*(replace(finding, fix=fix) for finding in problem.findings)) from problem
 
-    def _run(self, run: Mapping[str, Any]) -> Run:
+    def _run(self, run: Mapping[str, Any]) -> WorkflowRun:
         url = f"{self._repository}/actions/runs/{run['id']}/jobs"
-        attempts: dict[str, list[tuple[int, Result]]] = {}
+        attempts: dict[str, list[tuple[int, RunResult]]] = {}
         for job in self._github.pages(url, key="jobs", params={"filter": "all"}):
             attempts.setdefault(job["name"], []).append((job.get("run_attempt") or 1, self._job_result(job)))
         jobs = {name: max(results, key=_precedence)[1] for name, results in attempts.items()}
         subject = (run.get("head_commit") or {}).get("message", "").partition("\n")[0]
-        return Run(run["head_sha"], subject, _moment(run["created_at"]), _result(run), jobs)
+        return WorkflowRun(run["head_sha"], subject, _parse_time(run["created_at"]), _result(run), jobs)
 
-    def _job_result(self, job: Mapping[str, Any]) -> Result:
+    def _job_result(self, job: Mapping[str, Any]) -> RunResult:
         result = _result(job)
         timed_out = result.outcome == "cancelled" and self._timed_out(job)
-        return Result("timed_out", result.url) if timed_out else result
+        return RunResult("timed_out", result.url) if timed_out else result
 
     def _timed_out(self, job: Mapping[str, Any]) -> bool:
         """GitHub concludes a job that overran as cancelled. Only an annotation tells the two apart."""
         began, ended = job.get("started_at"), job.get("completed_at")
-        if self.findings or not (began and ended) or _moment(ended) - _moment(began) < _SHORTEST_TIMEOUT:
+        if (
+            self.findings
+            or not (began and ended)
+            or _parse_time(ended) - _parse_time(began) < _SHORTEST_TIMEOUT
+        ):
             return False
         check = job.get("check_run_url") or f"{self._repository}/check-runs/{job['id']}"
         try:
@@ -108,28 +131,13 @@ class History:
         return any("exceeded the maximum execution time" in note for note in notes)
 
 
-def _result(item: Mapping[str, Any]) -> Result:
-    outcome = item.get("conclusion") if item["status"] == "completed" else "running"
-    return Result(outcome or "unknown", item.get("html_url") or "")
-
-
-def _precedence(attempt: tuple[int, Result]) -> tuple[bool, int, bool]:
-    """The last attempt that has a verdict counts. Of two jobs with one name, the one that failed."""
-    number, result = attempt
-    return result.passed or result.failed, number, result.failed
-
-
-def _moment(text: str) -> datetime:
-    return datetime.fromisoformat(text.replace("Z", "+00:00"))
-
-
-# The pull request that brought a commit.
-
-
-@dataclass(frozen=True)
-class PullRequest:
-    url: str
-    title: str
+def streaks(runs: Sequence[WorkflowRun]) -> list[Streak]:
+    """`runs` are newest first. The longest streak comes first."""
+    found = [_streak(job, [(run, run.jobs.get(job)) for run in runs]) for job in _current_jobs(runs)]
+    starts = [(run, RunResult("success", run.result.url) if run.jobs else run.result) for run in runs]
+    if runs and (whole := _streak(WHOLE_WORKFLOW, starts)).length:
+        found.append(whole)
+    return sorted(found, key=lambda streak: (-streak.length, streak.job))
 
 
 def pull_request_of(github: GitHub, repository: str, commit: str, subject: str) -> PullRequest | None:
@@ -145,3 +153,68 @@ def pull_request_of(github: GitHub, repository: str, commit: str, subject: str) 
     if not isinstance(pull, dict):
         return None
     return PullRequest(str(pull.get("html_url") or ""), str(pull.get("title") or ""))
+
+
+def _result(item: Mapping[str, Any]) -> RunResult:
+    outcome = item.get("conclusion") if item["status"] == "completed" else "running"
+    return RunResult(outcome or "unknown", item.get("html_url") or "")
+
+
+def _precedence(attempt: tuple[int, RunResult]) -> tuple[bool, int, bool]:
+    """The last attempt that has a verdict counts. Of two jobs with one name, the one that failed."""
+    number, result = attempt
+    return result.passed or result.failed, number, result.failed
+
+
+def _parse_time(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def _current_jobs(runs: Sequence[WorkflowRun]) -> set[str]:
+    """A job that has left the workflow stops failing. A running or cancelled run may lack some jobs."""
+    whole = next((at for at, run in enumerate(runs) if _ran_all_jobs(run)), len(runs))
+    names = {name for run in runs[: whole + 1] for name in run.jobs}
+    for group in _skipped(runs[whole]) if whole < len(runs) else ():
+        earlier = ({job for job in run.jobs if _is_member(job, group)} for run in runs[whole + 1 :])
+        if members := next(filter(None, earlier), None):
+            names = (names - {group}) | members
+    return names
+
+
+def _ran_all_jobs(run: WorkflowRun) -> bool:
+    overran = run.result.outcome == "cancelled" and any(j.outcome == "timed_out" for j in run.jobs.values())
+    return bool(run.jobs) and (run.result.passed or run.result.failed or overran)
+
+
+def _skipped(run: WorkflowRun) -> list[str]:
+    return [name for name, job in run.jobs.items() if job.outcome == "skipped"]
+
+
+def _skipped_with_its_group(job: str, run: WorkflowRun) -> bool:
+    return any(_is_member(job, group) for group in _skipped(run))
+
+
+def _is_member(job: str, group: str) -> bool:
+    """A skipped matrix or called workflow shows as one job, with any expression in its name left as it is."""
+    start, expression, _ = group.partition("${{")
+    prefixes = (start,) if expression and start else (f"{group} / ", f"{group} (")
+    return job.startswith(prefixes) and job != group
+
+
+def _streak(job: str, history: Sequence[tuple[WorkflowRun, RunResult | None]]) -> Streak:
+    latest = next(result for _, result in history if result)
+    failures: list[tuple[WorkflowRun, RunResult]] = []
+    last_pass, is_new = None, False
+    for run, result in history:
+        if result and result.passed:
+            last_pass = run
+            break
+        if result and result.failed:
+            failures.append((run, result))
+            is_new = False
+        # A failed run can lack a job whose turn never came. One that passed without it did not have it.
+        is_new |= result is None and run.result.passed and not _skipped_with_its_group(job, run)
+    if not failures:
+        return Streak(job, latest, last_pass=last_pass)
+    start = failures[-1][0] if last_pass or is_new else None
+    return Streak(job, latest, len(failures), failures[0][1], start, last_pass)

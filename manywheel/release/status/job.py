@@ -2,27 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from manywheel import process
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, note, warning
-from manywheel.http import HttpError
+from manywheel.http import Client, HttpError
 from manywheel.release.github import GitHub
-from manywheel.release.index import newest_nightlies
+from manywheel.release.index.layout import JSON_PAGE, NIGHTLY
+from manywheel.release.index.manifest import parse_time
+from manywheel.release.index.stores import open_store
+from manywheel.release.index.summary import Summary
 from manywheel.release.status import report
-from manywheel.release.status.history import NIGHTLY_FILTERS, History, PullRequest, Run, pull_request_of
+from manywheel.release.status.history import (
+    NIGHTLY_FILTERS,
+    PullRequest,
+    RunHistory,
+    Streak,
+    WorkflowRun,
+    pull_request_of,
+    streaks,
+)
 from manywheel.release.status.report import StatusReport
-from manywheel.release.status.streaks import Streak, streaks
 from manywheel.text import without_credentials
 
 _ROOT_FIX = "see that --index names the index's root, the folder above nightly/"
+_NAME = r"[A-Za-z0-9_-]+/(?!\.\.?$)[A-Za-z0-9_.-]+?"
+_REMOTE = re.compile(
+    rf"(?:[a-z+]+://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/|(?:[^@/]*@)?(?P<ssh_host>[^/:]+):/?)"
+    rf"(?P<name>{_NAME})(?:\.git)?/?"
+)
+_PUBLIC_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
+_REPO_FIX = "pass --repo OWNER/REPO"
 
 
 @dataclass(frozen=True)
@@ -42,9 +62,9 @@ class StatusOptions:
 def status(options: StatusOptions, github: GitHub) -> StatusReport:
     now = datetime.now(timezone.utc)
     findings: list[Finding] = []
-    variants = _variants(options, now, findings)
+    variants = _read_nightlies(options, now, findings)
     chosen = {key: value for key, value in (("branch", options.branch), ("event", options.event)) if value}
-    history = History(github, options.repository)
+    history = RunHistory(github, options.repository)
     try:
         runs = history.runs(options.workflow, [chosen] if chosen else NIGHTLY_FILTERS, options.runs)
     except FaultError as problem:
@@ -53,17 +73,47 @@ def status(options: StatusOptions, github: GitHub) -> StatusReport:
         runs = []
         findings += problem.findings
     else:
-        findings += [*history.findings, *_idleness(options, runs, now)]
+        findings += [*history.findings, *_inactivity_findings(options, runs, now)]
     found = streaks(runs)
-    pulls = _pulls(github, options.repository, found, findings)
+    pulls = _pull_requests(github, options.repository, found, findings)
     return StatusReport(
         options.repository, options.workflow, len(runs), tuple(found), pulls, variants, tuple(findings)
     )
 
 
-def _variants(
+def repository_name(given: str, remote: str) -> str:
+    name = given or os.environ.get("GITHUB_REPOSITORY") or _from_remote(remote)
+    if not re.fullmatch(_NAME, name):
+        raise InputError.of("usage", "the repository is not written as OWNER/REPO", fix=_REPO_FIX)
+    return name
+
+
+def newest_nightlies(
+    destination: str, project: str, pages: Path | None = None
+) -> Mapping[str, tuple[str, datetime]]:
+    """By variant: the highest nightly version that is not yanked, and when its last wheel was uploaded.
+
+    `destination` is what `publish` takes, or the index's public URL. An index that does not exist is empty.
+    """
+    if destination.startswith(("http://", "https://")):
+        url = f"{destination.rstrip('/')}/{JSON_PAGE}"
+        with contextlib.closing(Client()) as client:
+            response = client.get(url, allow=[404], headers={"Cache-Control": "no-cache"})
+        summary = Summary.parse(response.content, without_credentials(url)) if response.ok else Summary()
+    else:
+        store = open_store(destination, pages)
+        document = store.read(JSON_PAGE)
+        summary = Summary.parse(document.content, store.describe(JSON_PAGE)) if document else Summary()
+    return {
+        place.variant: (newest.version, parse_time(newest.uploaded))
+        for place, newest in summary.places.items()
+        if newest and place.channel == NIGHTLY and place.project == canonicalize_name(project)
+    }
+
+
+def _read_nightlies(
     options: StatusOptions, now: datetime, findings: list[Finding]
-) -> tuple[report.Variant, ...] | None:
+) -> tuple[report.NightlyStatus, ...] | None:
     if not options.index:
         fix = "pass --index, or set `publish` in the config"
         findings.append(note("no-index", "no index is known, so no nightly's age was checked", fix=fix))
@@ -84,10 +134,12 @@ def _variants(
         place = without_credentials(options.index) if "://" in options.index else options.index
         cause = f"no nightly of {options.project} was found here"
         findings.append(error("no-nightlies", cause, file=place, fix=f"check --project, and {_ROOT_FIX}"))
-    return tuple(report.variants(newest, options.expected_variants, now, timedelta(days=options.stale_after)))
+    return tuple(
+        report.nightly_statuses(newest, options.expected_variants, now, timedelta(days=options.stale_after))
+    )
 
 
-def _pulls(
+def _pull_requests(
     github: GitHub, repository: str, found: Sequence[Streak], findings: list[Finding]
 ) -> dict[str, PullRequest | None]:
     pulls = {}
@@ -102,7 +154,9 @@ def _pulls(
     return pulls
 
 
-def _idleness(options: StatusOptions, runs: Sequence[Run], now: datetime) -> Iterator[Finding]:
+def _inactivity_findings(
+    options: StatusOptions, runs: Sequence[WorkflowRun], now: datetime
+) -> Iterator[Finding]:
     if not runs:
         kind = "run that matches" if options.branch or options.event else "nightly run"
         fix = "check --workflow, and choose runs with --branch or --event"
@@ -114,37 +168,18 @@ def _idleness(options: StatusOptions, runs: Sequence[Run], now: datetime) -> Ite
         yield warning("no-recent-runs", f"the newest run is from {runs[0].date:%Y-%m-%d}", fix=fix)
 
 
-# Which GitHub repository is meant.
-
-
-_NAME = r"[A-Za-z0-9_-]+/(?!\.\.?$)[A-Za-z0-9_.-]+?"
-_REMOTE = re.compile(
-    rf"(?:[a-z+]+://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/|(?:[^@/]*@)?(?P<ssh_host>[^/:]+):/?)"
-    rf"(?P<name>{_NAME})(?:\.git)?/?"
-)
-_PUBLIC_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
-_FIX = "pass --repo OWNER/REPO"
-
-
-def repository_name(given: str, remote: str) -> str:
-    name = given or os.environ.get("GITHUB_REPOSITORY") or _from_remote(remote)
-    if not re.fullmatch(_NAME, name):
-        raise InputError.of("usage", "the repository is not written as OWNER/REPO", fix=_FIX)
-    return name
-
-
 def _from_remote(remote: str) -> str:
     url = process.capture(["git", "remote", "get-url", "--", remote]).stdout if shutil.which("git") else ""
     if not url:
         raise InputError.of(
-            "usage", f"there is no git remote `{remote}` here to name the repository", fix=_FIX
+            "usage", f"there is no git remote `{remote}` here to name the repository", fix=_REPO_FIX
         )
     # The URL is never shown, since it may hold a token.
     found = _REMOTE.fullmatch(url.strip())
     if not found:
-        raise InputError.of("usage", f"the git remote `{remote}` is not a GitHub repository", fix=_FIX)
+        raise InputError.of("usage", f"the git remote `{remote}` is not a GitHub repository", fix=_REPO_FIX)
     host = (found["host"] or found["ssh_host"]).lower()
     if host not in _PUBLIC_HOSTS and not os.environ.get("GITHUB_API_URL"):
-        fix = f"{_FIX}; for GitHub Enterprise, set GITHUB_API_URL"
+        fix = f"{_REPO_FIX}; for GitHub Enterprise, set GITHUB_API_URL"
         raise InputError.of("usage", f"the git remote `{remote}` is on {host}, not on github.com", fix=fix)
     return found["name"]

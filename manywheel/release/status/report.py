@@ -13,32 +13,28 @@ from typing import Any
 
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors
-from manywheel.release.status.history import PullRequest
-from manywheel.release.status.streaks import Streak
-
-
-@dataclass(frozen=True)
-class Variant:
-    name: str
-    state: str  # fresh, stale or retired
-    version: str = ""
-    uploaded: datetime | None = None
-    age: timedelta | None = None
-
-
-def variants(
-    newest: Mapping[str, tuple[object, datetime]], promised: Collection[str], now: datetime, limit: timedelta
-) -> list[Variant]:
-    """With nothing `promised`, every variant in the index is expected to go on."""
-    found = [Variant(name, "stale") for name in set(promised) - newest.keys()]
-    for name, (version, uploaded) in newest.items():
-        age = max(now - uploaded, timedelta())
-        state = "retired" if promised and name not in promised else "stale" if age > limit else "fresh"
-        found.append(Variant(name, state, str(version), uploaded, age))
-    return sorted(found, key=lambda variant: (variant.state != "stale", variant.name))
-
+from manywheel.release.status.history import PullRequest, Streak
 
 Row = dict[str, Any]
+COLUMNS = (
+    "kind",
+    "name",
+    "state",
+    "streak",
+    "commit",
+    "date",
+    "pull_request",
+    "title",
+    "last_pass",
+    "latest",
+    "log",
+    "version",
+    "age_days",
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_FORMULA = r"[-=+@'#].*"  # a leading ' would be dropped, and # starts an error value
+_NUMBER_OR_DATE = rf"(?=.*\d)(?:[-+\d\s.,:/%()$€£¥e]|[ap]m\b|{_MONTH}(?![a-z]))+"
+_CONVERTED = re.compile(rf"{_FORMULA}|{_NUMBER_OR_DATE}|true|false", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class StatusReport:
     runs: int
     streaks: tuple[Streak, ...]
     pulls: Mapping[str, PullRequest | None]  # by commit
-    variants: tuple[Variant, ...] | None  # None when no index was read
+    variants: tuple[NightlyStatus, ...] | None  # None when no index was read
     findings: tuple[Finding, ...]
 
     @property
@@ -101,32 +97,29 @@ class StatusReport:
         }
 
 
+@dataclass(frozen=True)
+class NightlyStatus:
+    name: str
+    state: str  # fresh, stale or retired
+    version: str = ""
+    uploaded: datetime | None = None
+    age: timedelta | None = None
+
+
+def nightly_statuses(
+    newest: Mapping[str, tuple[object, datetime]], expected: Collection[str], now: datetime, limit: timedelta
+) -> list[NightlyStatus]:
+    """With nothing `expected`, every variant in the index is expected to go on."""
+    found = [NightlyStatus(name, "stale") for name in set(expected) - newest.keys()]
+    for name, (version, uploaded) in newest.items():
+        age = max(now - uploaded, timedelta())
+        state = "retired" if expected and name not in expected else "stale" if age > limit else "fresh"
+        found.append(NightlyStatus(name, state, str(version), uploaded, age))
+    return sorted(found, key=lambda variant: (variant.state != "stale", variant.name))
+
+
 def _date(moment: datetime | None) -> str:
     return f"{moment.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}" if moment else ""
-
-
-# The report as CSV whose text a spreadsheet leaves as text.
-
-
-COLUMNS = (
-    "kind",
-    "name",
-    "state",
-    "streak",
-    "commit",
-    "date",
-    "pull_request",
-    "title",
-    "last_pass",
-    "latest",
-    "log",
-    "version",
-    "age_days",
-)
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_FORMULA = r"[-=+@'#].*"  # a leading ' would be dropped, and # starts an error value
-_NUMBER_OR_DATE = rf"(?=.*\d)(?:[-+\d\s.,:/%()$€£¥e]|[ap]m\b|{_MONTH}(?![a-z]))+"
-_CONVERTED = re.compile(rf"{_FORMULA}|{_NUMBER_OR_DATE}|true|false", re.IGNORECASE | re.DOTALL)
 
 
 def to_csv(report: StatusReport) -> list[str]:

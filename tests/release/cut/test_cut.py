@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from manywheel.release.cut.series import Series, first_release, moved_on
+from manywheel.release.cut.series import Series, bumped_version, first_release
 from tests.support.in_process import call, call_json, codes
 from tests.support.repository import CONFIG, CUT, FILES, Repository
 from tests.support.tools import REPOSITORY
@@ -194,7 +194,7 @@ def test_a_base_at_another_version(repo):
 def test_versions_keep_their_spelling(current, release, following):
     series = Series(2, 14)
     assert first_release(current, series) == release
-    assert moved_on(current, series.following) == following
+    assert bumped_version(current, series.following) == following
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from manywheel.catalog.variants import Variant
-from manywheel.release.cut.pins import Reference
+from manywheel.release.cut.pins import ImageReference
 from tests.support.in_process import call, call_json, codes
 from tests.support.mock_server import MockServer, Reply
 
@@ -167,4 +167,4 @@ def test_all_that_cannot_be_resolved_is_reported_and_nothing_is_cut(repo, servic
     ],
 )
 def test_names_are_read_as_docker_reads_them(image, url):
-    assert Reference.parse(image).url == url
+    assert ImageReference.parse(image).url == url

@@ -80,7 +80,7 @@ def test_an_asset_that_is_renamed_is_taken_down_again(index):
 def test_the_hosts_limits_are_gates(index, monkeypatch):
     index.publish(wheel("1+cpu"), wheel("1+xpu"))
     before = index.contents()
-    monkeypatch.setattr(github, "MOST_ASSETS", 5)
+    monkeypatch.setattr(github, "MAX_ASSETS", 5)
     assert index.publish(wheel("1+cu130"), wheel("1!1"), expect=1).errors == [
         "renamed-by-host",
         "over-host-limit",

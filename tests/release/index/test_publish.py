@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from manywheel.errors import FaultError
-from manywheel.release.index import newest_nightlies
 from manywheel.release.index.layout import Place
 from manywheel.release.index.manifest import Manifest
 from manywheel.release.index.publish import PublishOptions, publish
 from manywheel.release.index.summary import Summary
+from manywheel.release.status.job import newest_nightlies
 from tests.release.index.hosted import CONFIG, Watched, anchors, command, wheel, write_config
 from tests.support.tools import REPOSITORY
 

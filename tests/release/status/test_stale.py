@@ -4,8 +4,8 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from manywheel.release.index.layout import JSON_PAGE, Place
-from manywheel.release.index.manifest import Needs
-from manywheel.release.index.summary import Newest, Summary
+from manywheel.release.index.manifest import InstallSources
+from manywheel.release.index.summary import NewestVersion, Summary
 from tests.support.in_process import call, call_json, codes
 from tests.support.mock_server import MockServer, Reply
 
@@ -20,7 +20,7 @@ def passing(actions):
 def summary(**days_old):
     def newest(days):
         uploaded = datetime.now(timezone.utc) - timedelta(days=days)
-        return Newest("1.0.dev1", f"{uploaded:%Y-%m-%dT%H:%M:%SZ}", (), (), Needs())
+        return NewestVersion("1.0.dev1", f"{uploaded:%Y-%m-%dT%H:%M:%SZ}", (), (), InstallSources())
 
     places = {
         Place(channel="nightly", variant=name, project="saxpy"): newest(age) for name, age in days_old.items()

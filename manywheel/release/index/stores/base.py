@@ -45,7 +45,7 @@ class Store(Protocol):
     def folders(self, folder: str) -> list[str]:
         """The names of those directly inside."""
 
-    def objections(self, sizes: Mapping[str, int]) -> list[Finding]:
+    def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
         """Why the host would not take these new files."""
 
     def remarks(self) -> list[Finding]:

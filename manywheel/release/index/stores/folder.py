@@ -56,7 +56,7 @@ class FolderStore:
         path = self.root / folder
         return sorted(child.name for child in path.iterdir() if child.is_dir()) if path.is_dir() else []
 
-    def objections(self, sizes: Mapping[str, int]) -> list[Finding]:
+    def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
         nearest = next(path for path in (self.root, *self.root.absolute().parents) if path.exists())
         if not nearest.is_dir():
             return [error("bad-destination", "is not a folder", file=str(nearest))]

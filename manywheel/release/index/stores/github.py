@@ -22,8 +22,8 @@ from manywheel.release.index.stores.folder import FolderStore
 from manywheel.wheel.filename import WheelName
 
 ASSET_SIZE_LIMIT = 2 << 30
-MOST_ASSETS = 1000
-_KEPT_AS_IT_IS = re.compile(r"[\w+-]+(\.[\w+-]+)*", re.ASCII)  # GitHub turns other characters into dots
+MAX_ASSETS = 1000
+_SAFE_ASSET_NAME = re.compile(r"[\w+-]+(\.[\w+-]+)*", re.ASCII)  # GitHub turns other characters into dots
 _BINARY = "application/octet-stream"
 _Json = dict[str, Any]
 
@@ -59,15 +59,15 @@ class GitHubStore:
     def folders(self, folder: str) -> list[str]:
         return self.pages.folders(folder)
 
-    def objections(self, sizes: Mapping[str, int]) -> list[Finding]:
-        findings = [*self.pages.objections({}), *base.over_limit(sizes, ASSET_SIZE_LIMIT, "GitHub")]
+    def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
+        findings = [*self.pages.upload_errors({}), *base.over_limit(sizes, ASSET_SIZE_LIMIT, "GitHub")]
         for key in sizes:
-            if key.endswith(".whl") and not _KEPT_AS_IT_IS.fullmatch(_name(key)):
+            if key.endswith(".whl") and not _SAFE_ASSET_NAME.fullmatch(_name(key)):
                 cause = "GitHub would rename it, and installers take a wheel's version from its name"
                 findings.append(error("renamed-by-host", cause, file=key, fix="use a version with no epoch"))
         for tag, count in Counter(map(tag_of, sizes)).items():
-            if (total := count + sum(map(_is_whole, self._assets_of(tag).values()))) > MOST_ASSETS:
-                cause = f"the release {tag} would have {total} assets, and GitHub allows {MOST_ASSETS}"
+            if (total := count + sum(map(_is_uploaded, self._assets_of(tag).values()))) > MAX_ASSETS:
+                cause = f"the release {tag} would have {total} assets, and GitHub allows {MAX_ASSETS}"
                 findings.append(error("over-host-limit", cause, fix="each wheel takes two; publish to S3"))
         return findings
 
@@ -112,14 +112,14 @@ class GitHubStore:
         self.client.get(self._address(asset), headers={"Accept": _BINARY}, save_to=target)
 
     def discard(self, folder: str, names: Collection[str]) -> None:
-        doomed = {(tag_of(folder + name), name) for name in names}
-        tags = {tag for tag, _ in doomed}
-        for release in list(self.client.pages(f"{self._api}/releases")) if doomed else []:
+        to_delete = {(tag_of(folder + name), name) for name in names}
+        tags = {tag for tag, _ in to_delete}
+        for release in list(self.client.pages(f"{self._api}/releases")) if to_delete else []:
             if (tag := release["tag_name"]) not in tags:
                 continue
             self._releases[tag] = release
             assets = self._assets_of(tag)
-            for name in [name for name in assets if (tag, name) in doomed]:
+            for name in [name for name in assets if (tag, name) in to_delete]:
                 self._delete(self._address(assets.pop(name)))
             if not assets:
                 # The tag goes first, since a rerun finds what is left through the release.
@@ -171,7 +171,7 @@ class GitHubStore:
 
     def _asset(self, key: str) -> _Json | None:
         asset = self._assets_of(tag_of(key)).get(_name(key))
-        return asset if asset and _is_whole(asset) else None
+        return asset if asset and _is_uploaded(asset) else None
 
     def _address(self, asset: _Json) -> str:
         return f"{self._api}/releases/assets/{asset['id']}"
@@ -194,5 +194,5 @@ def _name(key: str) -> str:
     return key.rpartition("/")[2]
 
 
-def _is_whole(asset: _Json) -> bool:
+def _is_uploaded(asset: _Json) -> bool:
     return bool(asset["state"] == "uploaded")

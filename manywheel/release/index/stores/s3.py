@@ -23,7 +23,7 @@ from manywheel.findings import Finding, note, warning
 from manywheel.http import back_off
 from manywheel.release.index.layout import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
 from manywheel.release.index.stores import base
-from manywheel.release.index.stores.base import Document, require_unchanged
+from manywheel.release.index.stores.base import Document
 from manywheel.text import masked
 from manywheel.threads import run_all
 
@@ -42,113 +42,15 @@ _FIXES = {
     404: "check the bucket's name, and create it if it is new",
     501: "the store must support conditional writes (If-Match and If-None-Match)",
 }
-
-
-def connect() -> S3Client:
-    """boto3 finds the credentials, the region and AWS_ENDPOINT_URL, and backs off when S3 asks it to."""
-    config = Config(
-        retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
-        # Many compatible stores lack the newer checksums. Every upload carries Content-MD5 instead.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
-    return boto3.session.Session().client("s3", config=config)
-
-
-def content_md5(content: bytes) -> str:
-    return base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
-
-
-def status_of(problem: exceptions.ClientError) -> int:
-    return problem.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-
-
-def is_missing(problem: exceptions.ClientError) -> bool:
-    return status_of(problem) == 404 and problem.response.get("Error", {}).get("Code") != "NoSuchBucket"
-
-
-def lost_race(problem: exceptions.ClientError) -> bool:
-    """412: another write came first. 409: one is under way. 404: what was to be replaced is gone."""
-    return status_of(problem) in (409, 412) or is_missing(problem)
-
-
-def whole(transfer: Callable[[], _Result]) -> _Result:
-    """boto3 repeats a request, but not a download that breaks off once it has begun."""
-    for attempt in range(1, ATTEMPTS):
-        with contextlib.suppress(*_CUT_SHORT):
-            return transfer()
-        time.sleep(back_off(attempt))
-    return transfer()
-
-
-@contextlib.contextmanager
-def explained(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (exceptions.ClientError, exceptions.BotoCoreError, ValueError) as problem:
-        fix = _FIXES.get(status_of(problem), "") if isinstance(problem, exceptions.ClientError) else ""
-        if isinstance(problem, exceptions.NoCredentialsError):
-            fix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or a role"
-        cause = masked(str(problem), (os.environ.get(name, "").strip() for name in _SECRET_VARIABLES))
-        if "header" in cause.lower() and not isinstance(problem, exceptions.ClientError):
-            cause = "a header is not valid: look for stray characters in the credentials"
-        raise FaultError.of("s3-failed", cause, file=where, fix=fix) from None
-
-
-# Creating one object from a file, in parts if it is large. It never replaces another.
-
-
 PART_SIZE = 16 << 20
-_MOST_PARTS = 10_000
+_MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 4
-
-
-def create(
-    client: S3Client, target: Mapping[str, Any], headers: Mapping[str, Any], source: Path, sha256: str
-) -> None:
-    if source.stat().st_size <= PART_SIZE:
-        content = source.read_bytes()
-        require_unchanged(source, hashlib.sha256(content).hexdigest(), sha256)
-        client.put_object(**target, **headers, Body=content, ContentMD5=content_md5(content), IfNoneMatch="*")
-        return
-    upload = {**target, "UploadId": client.create_multipart_upload(**target, **headers)["UploadId"]}
-    try:
-        parts = _send_parts(client, upload, source, sha256)
-        client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
-    except BaseException:
-        with contextlib.suppress(BotoCoreError, ClientError):  # parts are paid for until they are dropped
-            client.abort_multipart_upload(**upload)
-        raise
-
-
-def _send_parts(
-    client: S3Client, upload: Mapping[str, Any], source: Path, sha256: str
-) -> list[CompletedPartTypeDef]:
-    def send(part: tuple[int, bytes]) -> CompletedPartTypeDef:
-        number, content = part
-        answer = client.upload_part(
-            **upload, PartNumber=number, Body=content, ContentMD5=content_md5(content)
-        )
-        return {"PartNumber": number, "ETag": answer["ETag"]}
-
-    part_size = max(PART_SIZE, math.ceil(source.stat().st_size / _MOST_PARTS))
-    digest = hashlib.sha256()
-    sent: list[CompletedPartTypeDef] = []
-    with source.open("rb") as file:
-        while batch := [content for _ in range(_PARTS_AT_ONCE) if (content := file.read(part_size))]:
-            for content in batch:
-                digest.update(content)
-            sent += run_all(send, list(enumerate(batch, start=len(sent) + 1)), _PARTS_AT_ONCE)
-    require_unchanged(source, digest.hexdigest(), sha256)
-    return sent
-
-
 _LARGEST_OBJECT = 5 * 1000**4
 _PROBE_KEY, _PROBE = ".manywheel/", b"Shows that a key which ends in a slash can hold content.\n"
 _UNSAFE = (
     "this store ignores conditional writes, so publishers that run at once can lose each other's entries"
 )
-_ALONE = "run one at a time, or upgrade the store"
+_UNSAFE_FIX = "run one at a time, or upgrade the store"
 
 
 class S3Store:
@@ -159,8 +61,8 @@ class S3Store:
         self.bucket, self.prefix = bucket, prefix
         self._remarks: list[Finding] = []
         self._conditions_were_tried = False
-        with explained(self.describe("")):
-            self.client = connect()
+        with _reporting_errors(self.describe("")):
+            self.client = _connect()
 
     def describe(self, key: str) -> str:
         return f"s3://{self.bucket}/{self.prefix}{key}"
@@ -170,22 +72,22 @@ class S3Store:
             answer = self.client.get_object(**self._at(key))
             return Document(answer["Body"].read(), answer["ETag"])
 
-        with explained(self.describe(key)):
+        with _reporting_errors(self.describe(key)):
             try:
-                return whole(fetch)
+                return _retry_download(fetch)
             except ClientError as problem:
-                if is_missing(problem):
+                if _is_missing(problem):
                     return None
                 raise
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
         condition = {"IfMatch": token} if token else {"IfNoneMatch": "*"}
-        request = {**self._at(key), **condition, "Body": content, "ContentMD5": content_md5(content)}
-        with explained(self.describe(key)):
+        request = {**self._at(key), **condition, "Body": content, "ContentMD5": _content_md5(content)}
+        with _reporting_errors(self.describe(key)):
             try:
                 self.client.put_object(**request, ContentType=_content_type(key), CacheControl="no-cache")
             except ClientError as problem:
-                if lost_race(problem):
+                if _lost_race(problem):
                     return False
                 raise
         return True
@@ -204,7 +106,7 @@ class S3Store:
     def folders(self, folder: str) -> list[str]:
         return sorted(name[:-1] for name in self._names(folder) if name.endswith("/"))
 
-    def objections(self, sizes: Mapping[str, int]) -> list[Finding]:
+    def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
         return base.over_limit(sizes, _LARGEST_OBJECT, "S3")
 
     def remarks(self) -> list[Finding]:
@@ -217,14 +119,14 @@ class S3Store:
                 digest.update(window)
             return digest.hexdigest()
 
-        with explained(self.describe(key)):
+        with _reporting_errors(self.describe(key)):
             try:
                 recorded = self.client.head_object(**self._at(key))["Metadata"]
-                return {name.lower(): value for name, value in recorded.items()}.get("sha256") or whole(
-                    measure
-                )
+                return {name.lower(): value for name, value in recorded.items()}.get(
+                    "sha256"
+                ) or _retry_download(measure)
             except ClientError as problem:
-                if is_missing(problem):
+                if _is_missing(problem):
                     return None
                 raise
 
@@ -240,19 +142,19 @@ class S3Store:
             if stored := self.sha256(key):
                 base.require_same(self.describe(key), stored, sha256)
                 return
-            with explained(self.describe(key)):
+            with _reporting_errors(self.describe(key)):
                 try:
-                    create(self.client, self._at(key), headers, source, sha256)
+                    _create_object(self.client, self._at(key), headers, source, sha256)
                     if key.endswith(METADATA_SUFFIX) and not self._conditions_were_tried:
                         # The same small file again: harmless, and refused by a store that heeds conditions.
                         self._conditions_were_tried = True
-                        create(self.client, self._at(key), headers, source, sha256)
+                        _create_object(self.client, self._at(key), headers, source, sha256)
                         self._remarks.append(
-                            warning("unsafe-store", _UNSAFE, file=self.describe(""), fix=_ALONE)
+                            warning("unsafe-store", _UNSAFE, file=self.describe(""), fix=_UNSAFE_FIX)
                         )
                     return
                 except ClientError as problem:
-                    if not lost_race(problem):
+                    if not _lost_race(problem):
                         raise
         cause = "each upload met a conflicting write"
         raise FaultError.of("s3-failed", cause, file=self.describe(key), fix="run the same command again")
@@ -265,12 +167,12 @@ class S3Store:
             with target.open("wb") as file:
                 file.writelines(self._windows(key))
 
-        with explained(self.describe(key)):
-            whole(save)
+        with _reporting_errors(self.describe(key)):
+            _retry_download(save)
 
     def discard(self, folder: str, names: Collection[str]) -> None:
         for name in sorted(set(self._names(folder)).intersection(names)):
-            with explained(self.describe(folder + name)):
+            with _reporting_errors(self.describe(folder + name)):
                 self.client.delete_object(**self._at(folder + name))
 
     @functools.cached_property
@@ -278,13 +180,13 @@ class S3Store:
         """Stores that sit on a file system take such a key for a folder, and refuse or drop its content."""
         if self._probe_is_there():
             return True
-        with explained(self.describe(_PROBE_KEY)):
+        with _reporting_errors(self.describe(_PROBE_KEY)):
             try:
                 self.client.put_object(
-                    **self._at(_PROBE_KEY), Body=_PROBE, ContentMD5=content_md5(_PROBE), IfNoneMatch="*"
+                    **self._at(_PROBE_KEY), Body=_PROBE, ContentMD5=_content_md5(_PROBE), IfNoneMatch="*"
                 )
             except ClientError as problem:
-                if status_of(problem) not in (400, 409, 412):
+                if _status_of(problem) not in (400, 409, 412):
                     raise
         if self._probe_is_there():
             return True
@@ -306,12 +208,105 @@ class S3Store:
     def _names(self, folder: str) -> list[str]:
         start = self.prefix + folder
         keys = []
-        with explained(self.describe(folder)):
+        with _reporting_errors(self.describe(folder)):
             listing = self.client.get_paginator("list_objects_v2")
             for page in listing.paginate(Bucket=self.bucket, Prefix=start, Delimiter="/"):
                 keys += [entry["Key"] for entry in page.get("Contents", [])]
                 keys += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
         return [key.removeprefix(start) for key in keys]
+
+
+def _create_object(
+    client: S3Client, target: Mapping[str, Any], headers: Mapping[str, Any], source: Path, sha256: str
+) -> None:
+    if source.stat().st_size <= PART_SIZE:
+        content = source.read_bytes()
+        base.require_unchanged(source, hashlib.sha256(content).hexdigest(), sha256)
+        client.put_object(
+            **target, **headers, Body=content, ContentMD5=_content_md5(content), IfNoneMatch="*"
+        )
+        return
+    upload = {**target, "UploadId": client.create_multipart_upload(**target, **headers)["UploadId"]}
+    try:
+        parts = _send_parts(client, upload, source, sha256)
+        client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
+    except BaseException:
+        with contextlib.suppress(BotoCoreError, ClientError):  # parts are paid for until they are dropped
+            client.abort_multipart_upload(**upload)
+        raise
+
+
+def _send_parts(
+    client: S3Client, upload: Mapping[str, Any], source: Path, sha256: str
+) -> list[CompletedPartTypeDef]:
+    def send(part: tuple[int, bytes]) -> CompletedPartTypeDef:
+        number, content = part
+        answer = client.upload_part(
+            **upload, PartNumber=number, Body=content, ContentMD5=_content_md5(content)
+        )
+        return {"PartNumber": number, "ETag": answer["ETag"]}
+
+    part_size = max(PART_SIZE, math.ceil(source.stat().st_size / _MAX_PARTS))
+    digest = hashlib.sha256()
+    sent: list[CompletedPartTypeDef] = []
+    with source.open("rb") as file:
+        while batch := [content for _ in range(_PARTS_AT_ONCE) if (content := file.read(part_size))]:
+            for content in batch:
+                digest.update(content)
+            sent += run_all(send, list(enumerate(batch, start=len(sent) + 1)), _PARTS_AT_ONCE)
+    base.require_unchanged(source, digest.hexdigest(), sha256)
+    return sent
+
+
+def _connect() -> S3Client:
+    """boto3 finds the credentials, the region and AWS_ENDPOINT_URL, and backs off when S3 asks it to."""
+    config = Config(
+        retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+        # Many compatible stores lack the newer checksums. Every upload carries Content-MD5 instead.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.session.Session().client("s3", config=config)
+
+
+def _content_md5(content: bytes) -> str:
+    return base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
+
+
+def _status_of(problem: ClientError) -> int:
+    return problem.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+def _is_missing(problem: ClientError) -> bool:
+    return _status_of(problem) == 404 and problem.response.get("Error", {}).get("Code") != "NoSuchBucket"
+
+
+def _lost_race(problem: ClientError) -> bool:
+    """412: another write came first. 409: one is under way. 404: what was to be replaced is gone."""
+    return _status_of(problem) in (409, 412) or _is_missing(problem)
+
+
+def _retry_download(transfer: Callable[[], _Result]) -> _Result:
+    """boto3 repeats a request, but not a download that breaks off once it has begun."""
+    for attempt in range(1, ATTEMPTS):
+        with contextlib.suppress(*_CUT_SHORT):
+            return transfer()
+        time.sleep(back_off(attempt))
+    return transfer()
+
+
+@contextlib.contextmanager
+def _reporting_errors(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ClientError, BotoCoreError, ValueError) as problem:
+        fix = _FIXES.get(_status_of(problem), "") if isinstance(problem, ClientError) else ""
+        if isinstance(problem, exceptions.NoCredentialsError):
+            fix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or a role"
+        cause = masked(str(problem), (os.environ.get(name, "").strip() for name in _SECRET_VARIABLES))
+        if "header" in cause.lower() and not isinstance(problem, ClientError):
+            cause = "a header is not valid: look for stray characters in the credentials"
+        raise FaultError.of("s3-failed", cause, file=where, fix=fix) from None
 
 
 def _content_type(key: str) -> str:

@@ -1,4 +1,4 @@
-"""The one way that an HTTP request is made: with timeouts, retries, and errors that hold no secret."""
+"""The HTTP client that all requests go through, with timeouts, retries, and errors without credentials."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from manywheel.findings import error
 from manywheel.text import masked, without_credentials
 
 Body = bytes | Path | Callable[[], BinaryIO]
-"""A path or an opener is streamed, and opened afresh for each attempt."""
+"""A request body. A path, or a function that opens a file, is streamed and reopened for each attempt."""
 
 _TRANSIENT_STATUSES = (408, 500, 502, 503, 504)
 _TRANSIENT_PROBLEMS = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
@@ -26,12 +26,18 @@ _DETAIL_SHOWN = 300
 
 
 class HttpError(FaultError):
+    """A request failed, and will not be retried any more."""
+
     status: int | None = None
-    """None when no answer came."""
+    """The HTTP status, or None if there was no response."""
 
 
 class Client:
-    """A session. A subclass teaches it one service's credentials, rate limits and error format."""
+    """An HTTP session that retries transient failures.
+
+    A subclass adapts it to one service by overriding `resolve`, `credentials`, `rate_limit_wait` and
+    `explain`.
+    """
 
     def __init__(
         self,
@@ -53,6 +59,7 @@ class Client:
         self.session.headers["User-Agent"] = f"manywheel/{__version__}"
 
     def close(self) -> None:
+        """Close the session's connections."""
         self.session.close()
 
     def request(
@@ -69,10 +76,10 @@ class Client:
         repeatable: bool = True,
         save_to: Path | None = None,
     ) -> requests.Response:
-        """Return an answer whose status is below 400 or in `allow`, or raise HttpError.
+        """Send a request, and return the response if its status is below 400 or in `allow`.
 
-        A request that is not `repeatable` is sent again only after a rate limit, which means that it had
-        no effect. With `save_to`, a good answer is streamed to that file.
+        Any other outcome raises HttpError. A request that is not `repeatable` is retried only after a rate
+        limit, because then it had no effect. With `save_to`, a successful response is streamed to that file.
         """
         url = self.resolve(url)
         options = {"params": params, "headers": headers, "json": json, "auth": auth or self.credentials(url)}
@@ -101,32 +108,35 @@ class Client:
             self.sleep(wait)
 
     def get(self, url: str, **options: Any) -> requests.Response:
+        """Send a GET request, with the options of `request`."""
         return self.request("GET", url, **options)
 
     def decode(self, response: requests.Response) -> Any:
-        """The answer's JSON."""
+        """Parse a response as JSON, or raise HttpError."""
         try:
             return response.json()
         except ValueError:
             raise self._failure(
-                response.request.method or "", response.url, "the answer is not JSON"
+                response.request.method or "", response.url, "the response is not JSON"
             ) from None
 
     def resolve(self, url: str) -> str:
+        """Return the full URL for what the caller passed."""
         return url
 
     def credentials(self, url: str) -> requests.auth.AuthBase | None:
+        """Return the authentication to send to this URL, if any."""
         return None
 
     def rate_limit_wait(self, response: requests.Response, attempt: int) -> float | None:
-        """Seconds to wait if this answer is a rate limit, else None."""
+        """Return the seconds to wait if the response is a rate limit, or else None."""
         if response.status_code != 429:
             return None
         asked = retry_after(response)
         return back_off(attempt) if asked is None else asked
 
     def explain(self, response: requests.Response) -> tuple[str, str]:
-        """What a refusal says, and what the user can do about it."""
+        """Return the message in an error response, and what the user can do about it."""
         return ("" if "html" in response.headers.get("Content-Type", "") else response.text), ""
 
     def _send(
@@ -135,7 +145,7 @@ class Client:
         with contextlib.ExitStack() as stack:
             data: bytes | BinaryIO | None
             if isinstance(body, Path):
-                # requests would send an empty file in chunks, which not every server takes.
+                # requests would send an empty file in chunks, which not every server accepts.
                 data = stack.enter_context(body.open("rb")) if body.stat().st_size else b""
             else:
                 data = stack.enter_context(body()) if callable(body) else body
@@ -146,7 +156,7 @@ class Client:
                 with response, save_to.open("wb") as file:
                     file.writelines(response.iter_content(1 << 20))
             else:
-                _ = response.content  # read here, so that a broken answer is retried
+                _ = response.content  # read here, so that a truncated response is retried
             return response
 
     def _status_error(
@@ -167,23 +177,30 @@ class Client:
 
 
 class Bearer(requests.auth.AuthBase):
-    """Unlike a plain header, this is not overridden by ~/.netrc. A redirect to another host drops it."""
+    """Bearer-token authentication.
+
+    Unlike a plain header, it is not overridden by ~/.netrc. It is dropped on a redirect to another host.
+    """
 
     def __init__(self, token: str) -> None:
         self._token = token
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """Add the Authorization header to a request."""
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
 
 
 def back_off(attempt: int) -> float:
-    """Doubles with each attempt. The jitter keeps jobs that failed together from returning together."""
+    """Return the seconds to wait before a retry, which double with each attempt.
+
+    Random jitter keeps jobs that failed together from retrying together.
+    """
     return min(2.0 ** (attempt - 1), 30) * random.uniform(0.5, 1)
 
 
 def retry_after(response: requests.Response) -> float | None:
-    """The Retry-After header, which is a number of seconds or a date."""
+    """Return the seconds that the Retry-After header asks for, whether it holds a number or a date."""
     value = response.headers.get("Retry-After", "").strip()
     if value.isdecimal():
         return float(value)
@@ -192,7 +209,7 @@ def retry_after(response: requests.Response) -> float | None:
 
 
 def server_time(response: requests.Response) -> float:
-    """Deadlines are by the server's clock, which may differ from ours."""
+    """Return the server's time. Deadlines in its headers use its clock, which may differ from ours."""
     return _timestamp(response.headers.get("Date", "")) or time.time()
 
 
@@ -204,7 +221,7 @@ def _timestamp(date: str) -> float | None:
 
 
 def _root_cause(problem: BaseException) -> str:
-    """The libraries' own messages quote the whole URL or header, so they are never shown."""
+    """Describe a failure without the library's own message, which quotes the URL or header in full."""
     if isinstance(problem, requests.Timeout):
         return "timed out"
     if isinstance(problem, ValueError):
@@ -215,4 +232,4 @@ def _root_cause(problem: BaseException) -> str:
         problem = deeper
     if isinstance(problem, TimeoutError):
         return "timed out"
-    return getattr(problem, "strerror", None) or "the answer was cut short or damaged"
+    return getattr(problem, "strerror", None) or "the response was truncated or damaged"

@@ -26,7 +26,7 @@ def client(waits):
 
 
 @pytest.mark.parametrize("failure", [Reply(502), Reply(429), HANG_UP, Reply(200, b"0123456789", cut_at=4)])
-def test_passing_failures_are_retried_with_growing_waits(server, client, waits, failure):
+def test_transient_failures_are_retried_with_growing_waits(server, client, waits, failure):
     server.fail("GET", "/file", failure, times=3)
     assert client.get(f"{server.url}/file").content == b"0123456789"
     assert [low <= wait <= 2 * low for wait, low in zip(waits, (0.5, 1, 2), strict=True)] == [True] * 3

@@ -1,1 +1,1 @@
-"""From a branch cut to a published index."""
+"""Cut release branches, publish wheels to a static index, and report on nightly builds."""

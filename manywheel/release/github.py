@@ -1,4 +1,4 @@
-"""GitHub's REST API: credentials, paging and rate limits."""
+"""A client for GitHub's REST API, which handles the token, pagination and rate limits."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _SECONDARY_LIMIT_WAIT = 60
 
 
 class GitHub(Client):
-    """A URL is a path such as `/repos/o/r`, or a whole one that the API gave, such as an upload URL."""
+    """A GitHub API session. Its methods take a path such as `/repos/o/r`, or a full URL that the API gave."""
 
     def __init__(self, api_url: str = PUBLIC_API, token: str = "", **options: Any) -> None:
         super().__init__(secrets=[token], **options)
         if not re.fullmatch(r"[!-~]*", token):
             raise InputError.of(
                 "github-token",
-                "the GitHub token holds a space or a character that no token has",
+                "the GitHub token contains a space or another invalid character",
                 fix="set GITHUB_TOKEN to the token alone",
             )
         if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", api_url) or not _origin(api_url)[1]:
@@ -38,25 +38,26 @@ class GitHub(Client):
         self.has_token = bool(token)
         self._bearer = Bearer(token) if token else None
         scheme, host = _origin(api_url)
-        # github.com and ghe.com take uploads on a host of their own; Enterprise Server uses the API's.
+        # github.com and ghe.com have a separate host for uploads. Enterprise Server uses the API's host.
         self._trusted = {(scheme, host), (scheme, re.sub(r"^api\.", "uploads.", host))}
         self.session.headers["Accept"] = "application/vnd.github+json"
         self.session.headers["X-GitHub-Api-Version"] = API_VERSION
 
     @classmethod
     def from_environment(cls, **options: Any) -> GitHub:
+        """Create a client from GITHUB_API_URL, and GITHUB_TOKEN or GH_TOKEN."""
         token = os.environ.get("GITHUB_TOKEN", "").strip() or os.environ.get("GH_TOKEN", "").strip()
         return cls(os.environ.get("GITHUB_API_URL") or PUBLIC_API, token, **options)
 
     def call(self, method: str, url: str, **options: Any) -> Any:
-        """The answer's JSON. None if it is empty, or if its status is one of `allow`."""
+        """Send a request and return its JSON, or None for an empty body or a status listed in `allow`."""
         response = self.request(method, url, **options)
         return self.decode(response) if response.ok and response.content else None
 
     def pages(
         self, url: str, *, key: str = "", params: Mapping[str, str | int] | None = None
     ) -> Iterator[dict[str, Any]]:
-        """Each item of a listing, fetched a page at a time. `key` names the list, if it is in an object."""
+        """Yield each item of a paginated list. If the response is an object, `key` names the list in it."""
         query: Mapping[str, str | int] | None = {"per_page": 100, **(params or {})}
         seen = set()
         while url and url not in seen:
@@ -68,19 +69,21 @@ class GitHub(Client):
             if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
                 raise HttpError.of(
                     "http-failed",
-                    f"GET {without_credentials(response.url)}: the answer is not a GitHub listing",
+                    f"GET {without_credentials(response.url)}: the response is not a GitHub listing",
                 )
             yield from items
             url, query = response.links.get("next", {}).get("url", ""), None
 
     def resolve(self, url: str) -> str:
-        """An upload URL ends in a template, `{?name,label}`; pass those as `params`."""
+        """Turn an API path into a URL, and strip the `{?name,label}` template from an upload URL."""
         return self.api_url + url if url.startswith("/") else re.sub(r"\{[^{}]*\}$", "", url)
 
     def credentials(self, url: str) -> Bearer | None:
+        """Return the token, but only for GitHub's API and upload hosts."""
         return self._bearer if _origin(url) in self._trusted else None
 
     def rate_limit_wait(self, response: requests.Response, attempt: int) -> float | None:
+        """Return the seconds to wait after a primary or secondary rate limit, or None for other responses."""
         if response.status_code not in (403, 429):
             return None
         if (asked := retry_after(response)) is not None:
@@ -93,6 +96,7 @@ class GitHub(Client):
         return None
 
     def explain(self, response: requests.Response) -> tuple[str, str]:
+        """Return GitHub's error message, and what the user can do about it."""
         try:
             document = response.json()
             detail = "; ".join([document["message"], *map(_describe, document.get("errors") or [])])
@@ -104,7 +108,7 @@ class GitHub(Client):
         if status == 401:
             return detail, "the token is wrong or has expired: set GITHUB_TOKEN to a valid one"
         if status in (403, 404) and self.rate_limit_wait(response, 1) is None:
-            return detail, "check the name, and that the token has permission for this repository"
+            return detail, "check the repository's name, and that the token has permission for it"
         return detail, ""
 
 

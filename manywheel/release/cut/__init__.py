@@ -1,4 +1,4 @@
-"""The branch cut: a plan made from the base commit alone, then all of its refs or none."""
+"""`manywheel release cut`: create a release branch and its companion branches, either all of them or none."""
 
 from manywheel.release.cut.job import cut
 from manywheel.release.cut.plan import Branch, CutOptions, CutPlan

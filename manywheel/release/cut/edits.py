@@ -1,4 +1,4 @@
-"""What the release commit and the version bump hold."""
+"""Apply the find-and-replace edits in the config's `release.edits` to the release commit."""
 
 from __future__ import annotations
 
@@ -13,19 +13,15 @@ import yaml
 from manywheel.config import Config
 from manywheel.config.model import Edit
 from manywheel.findings import Finding, error, warning
-from manywheel.release.cut.project import (
-    Tree,
-    is_generated,
-    with_line_ends_of,
-)
+from manywheel.release.cut.project import Tree, is_generated, with_line_ends_of
 from manywheel.release.cut.series import Series
 
 _PLACES_SHOWN = 40
-_SNIFFED_BYTES = 8000  # as in git, a NUL among these makes a file binary
+_SNIFFED_BYTES = 8000  # as in git, a file is binary if it has a NUL in this many first bytes
 
 
 def apply_edits(tree: Tree, config: Config, series: Series) -> Iterator[Finding]:
-    """In order, so that each sees the result of those before it."""
+    """Apply the edits to `tree` in order, and yield a finding for each that does not match as expected."""
     config_path = tree.resolve(str(config.path))
     for edit in config.release.edits:
         place = config.place(edit.line)
@@ -34,7 +30,7 @@ def apply_edits(tree: Tree, config: Config, series: Series) -> Iterator[Finding]
         result = _apply(tree, sorted(set().union(*by_glob.values())), find, replacement, config_path)
         unused = [_why_unused(tree, glob) for glob in by_glob if not by_glob[glob]]
         if result.generated:
-            cause = "this edit would be lost, since the cut generates these files again:"
+            cause = "this edit would be lost, because the cut regenerates these files:"
             fix = "narrow `files`, and edit the config or the template in workflows_src/ instead"
             yield error("edit-generated", "\n".join([cause, *result.generated]), file=place, fix=fix)
         elif len(result.places) != edit.expect:
@@ -47,6 +43,8 @@ def apply_edits(tree: Tree, config: Config, series: Series) -> Iterator[Finding]
 
 @dataclass
 class _EditResult:
+    """What one edit matched: `places` holds a FILE:LINE for each replacement."""
+
     searched: int = 0
     places: list[str] = field(default_factory=list)
     generated: list[str] = field(default_factory=list)
@@ -54,12 +52,14 @@ class _EditResult:
 
 
 def _why_unused(tree: Tree, glob: str) -> str:
+    """Explain why a glob matches no file."""
     if any(path.startswith(f"{glob}/") for path in tree.entries):
         return f"`{glob}` is a folder; write `{glob}/**` for the files in it"
     return f"`{glob}` matches no file in the base commit"
 
 
 def _apply(tree: Tree, paths: Sequence[str], find: str, replacement: str, config_path: str) -> _EditResult:
+    """Replace `find` in each of the files, whichever line endings they use."""
     pattern = re.compile(rb"\r?\n".join(map(re.escape, re.split(rb"\r?\n", find.encode()))))
     result = _EditResult()
     result.skipped += (f"{path} is a link or a submodule" for path in paths if not tree.is_file(path))
@@ -82,11 +82,11 @@ def _apply(tree: Tree, paths: Sequence[str], find: str, replacement: str, config
 
 
 def _own_definitions(config_text: bytes) -> range:
-    """Where the config lists the edits, and so always holds the text that they look for."""
+    """Return the byte range of `release.edits` in the config, so that an edit does not match itself."""
     text = config_text.decode(errors="surrogateescape")
     try:
         node = yaml.compose(text, Loader=yaml.SafeLoader)
-    except yaml.YAMLError:  # an earlier edit broke it, which is reported when it is loaded
+    except yaml.YAMLError:  # an earlier edit broke the config; loading it later reports that
         return range(0)
     for name in ("release", "edits"):
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
@@ -96,6 +96,7 @@ def _own_definitions(config_text: bytes) -> range:
 
 
 def _line_numbers(pieces: Sequence[bytes], find: str) -> Iterator[int]:
+    """Yield the line of each match, given the pieces of a file between the matches."""
     line = 1
     for before in pieces[:-1]:
         line += before.count(b"\n")
@@ -104,6 +105,7 @@ def _line_numbers(pieces: Sequence[bytes], find: str) -> Iterator[int]:
 
 
 def _mismatch(edit: Edit, find: str, result: _EditResult) -> Iterator[str]:
+    """Yield the lines of the message for an edit that matched too often or too rarely."""
     found = len(result.places)
     files = "1 file" if result.searched == 1 else f"{result.searched} files"
     yield f"{find!r} should match {_times(edit.expect)}, and matches {_times(found)} in {files}"
@@ -122,13 +124,13 @@ def _fill_in_series(text: str, series: Series) -> str:
 
 
 def _matching(tree: Tree, glob: str) -> list[str]:
-    """A file's own name matches it too, even with brackets in it."""
+    """Return the paths that match a glob. A literal path matches too, even if it contains brackets."""
     parts = glob.split("/")
     return [path for path in tree.entries if path == glob or _matches(path.split("/"), parts)]
 
 
 def _matches(path: Sequence[str], glob: Sequence[str]) -> bool:
-    """`*` stays within a folder, and `**` stands for any number of them."""
+    """Match path components: `*` stays within one folder, and `**` spans any number of folders."""
     if not path or not glob:
         return not path and not glob
     if glob[0] == "**":

@@ -1,4 +1,4 @@
-"""Running git's plumbing so that nothing but the named objects and refs changes."""
+"""Run git without hooks or background maintenance, so that only the requested objects and refs change."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from pathlib import Path
 
 from manywheel import process
 from manywheel.errors import FaultError, InputError
-from manywheel.text import masked
+from manywheel.text import decode, masked
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
-    "core.splitIndex=false",  # would write part of a private index into the repository
+    "core.splitIndex=false",  # would write part of our temporary index into the repository
     "core.sparseCheckout=false",
     "index.sparse=false",
     "gc.auto=0",
@@ -25,70 +25,83 @@ _SETTINGS = (
 )
 _HEADS = "refs/heads/"
 _PATTERNS = ("release", "release/*", "orig", "orig/release", "orig/release/*", "bump", "bump/*")
-_UNREACHABLE = "nothing has changed: see that you can reach the remote, or cut without --push"
+_UNREACHABLE = "nothing was changed; check that you can reach the remote, or cut without --push"
 
 
 @dataclass(frozen=True)
 class Git:
+    """A repository, with the extra environment variables that git commands run with in it."""
+
     root: Path
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def discover(cls, folder: Path) -> Git:
-        """A bare repository is its own root."""
+        """Find the repository that contains `folder`. The root of a bare repository is its git directory."""
         here = cls(folder)
         root = here.ask("rev-parse", "--show-toplevel")
         if not root:
             done = here.attempt("rev-parse", "--absolute-git-dir")
             if done.returncode:
-                cause = process.with_output("git finds no repository here", _text(done.stderr))
+                cause = process.with_output("this folder is not in a git repository", _text(done.stderr))
                 raise InputError.of("no-repository", cause, fix="run this in a clone of the project")
             root = _text(done.stdout)
         return cls(Path(root))
 
     def with_variables(self, **variables: str) -> Git:
+        """Return a copy that also sets these environment variables."""
         return replace(self, variables={**self.variables, **variables})
 
     def quarantined(self, folder: Path) -> Git:
-        """New objects go to `folder`. Even reading makes some, in a partial clone."""
+        """Return a copy that writes new objects to `folder` instead of the repository.
+
+        A dry run needs this because, in a partial clone, even reading a file downloads objects.
+        """
         (folder / "info").mkdir(parents=True)
         (folder / "info/alternates").write_bytes(os.fsencode(self.path("objects")) + b"\n")
         return self.with_variables(GIT_OBJECT_DIRECTORY=str(folder))
 
     def path(self, name: str) -> Path:
-        """A file of the repository's own, also from a linked work tree."""
+        """Return the path of a file in the git directory. This also works from a linked work tree."""
         return self.root / self.text("rev-parse", "--git-path", name)
 
     def commit(self, name: str) -> str:
-        """Its hash, or nothing if there is no such commit."""
+        """Return the hash of the commit with this name, or an empty string if there is none."""
         return self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def branches(self, prefix: str) -> dict[str, str]:
-        """The hash of each ref under `prefix`, by the rest of its name."""
+        """Map the name of each ref under `prefix`, without that prefix, to its hash."""
         return _parse_refs(self.text("for-each-ref", "--format=%(objectname) %(refname)", prefix), prefix)
 
     @property
     def is_shallow(self) -> bool:
+        """Whether this is a shallow clone."""
         return self.text("rev-parse", "--is-shallow-repository") == "true"
 
     def ask(self, *arguments: str) -> str:
-        """The output, or nothing on failure."""
+        """Run git and return its output, or an empty string if it fails."""
         done = self.attempt(*arguments)
         return "" if done.returncode else _text(done.stdout)
 
     def text(self, *arguments: str, stdin: bytes = b"", fix: str = "") -> str:
+        """Run git and return its output as text. On failure, raise an error that suggests `fix`."""
         return _text(self.run(*arguments, stdin=stdin, fix=fix))
 
     def run(self, *arguments: str, stdin: bytes = b"", fix: str = "") -> bytes:
+        """Run git and return its output as bytes. On failure, raise an error that suggests `fix`."""
         done = self.attempt(*arguments, stdin=stdin)
         if done.returncode:
             raise failure(arguments[0], done, fix)
         return done.stdout
 
     def attempt(
-        self, *arguments: str, stdin: bytes = b"", holding: Sequence[int] = ()
+        self, *arguments: str, stdin: bytes = b"", pass_fds: Sequence[int] = ()
     ) -> subprocess.CompletedProcess[bytes]:
-        """A git that is `holding` descriptors is spared the signals that reach us or our process group."""
+        """Run git and return the finished process, whatever its exit status.
+
+        With `pass_fds`, git inherits those file descriptors and runs in its own session, so that a signal
+        sent to our process group cannot interrupt it halfway.
+        """
         command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
         try:
             child = subprocess.Popen(
@@ -98,8 +111,8 @@ class Git:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                pass_fds=holding,
-                start_new_session=bool(holding),
+                pass_fds=pass_fds,
+                start_new_session=bool(pass_fds),
             )
         except OSError as problem:
             raise FaultError.of("tool-failed", f"cannot run git: {problem.strerror}") from problem
@@ -107,7 +120,7 @@ class Git:
             try:
                 out, err = child.communicate(stdin)
             except KeyboardInterrupt:
-                if not holding:
+                if not pass_fds:
                     child.terminate()  # unlike a kill, this lets git remove its lock files
                 elif child.stdin:
                     child.stdin.close()
@@ -117,7 +130,10 @@ class Git:
 
 
 class Remote:
-    """Unless it is `live`, it is never contacted, and is known as of the last fetch."""
+    """The branches of a git remote.
+
+    If `live` is true, the remote is queried. Otherwise its branches are those of the last fetch.
+    """
 
     def __init__(self, git: Git, name: str, live: bool) -> None:
         self._git = git
@@ -131,7 +147,7 @@ class Remote:
             self.branches = git.branches(f"refs/remotes/{name}/")
 
     def tip(self, branch: str) -> str:
-        """A commit that this clone lacks is fetched, without moving any ref."""
+        """Return a branch's commit, or an empty string. A missing commit is fetched, but no ref moves."""
         commit = self.branches.get(branch, "")
         if commit and self._address and not self._git.commit(commit):
             options = (
@@ -147,20 +163,22 @@ class Remote:
         return commit
 
     def _push_address(self, name: str) -> str:
+        """Return the remote's name, or its push URL if that differs from its fetch URL."""
         pushes_to = self._git.ask("remote", "get-url", "--push", "--", name)
         if not pushes_to:
             known = ", ".join(self._git.text("remote").split()) or "none"
             raise InputError.of(
                 "no-remote",
-                "there is no git remote of that name to push to",
+                "the git remote to push to does not exist",
                 fix=f"pass --remote; this clone has: {known}",
             )
         return name if pushes_to == self._git.ask("remote", "get-url", "--", name) else pushes_to
 
 
 def failure(verb: str, done: subprocess.CompletedProcess[bytes], fix: str) -> FaultError:
-    said = masked(done.stderr.decode(errors="backslashreplace"))
-    cause = process.with_output(f"git {verb} {process.describe_exit(done.returncode)}", said)
+    """Return the error for a failed git command, with git's own message and without credentials."""
+    stderr = masked(decode(done.stderr))
+    cause = process.with_output(f"git {verb} {process.describe_exit(done.returncode)}", stderr)
     return FaultError.of("git-failed", cause, fix=fix)
 
 

@@ -1,4 +1,4 @@
-"""Pinning what would otherwise move under a release: images, GPU lists and requirements."""
+"""Pin a release branch's images, GPU lists and requirements, and report what stays unpinned or is lost."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from manywheel.release.cut import requirements
 from manywheel.text import without_credentials
 from manywheel.versions import applies
 
-# The indexes come first: the digest of one platform's manifest would not run on another.
+# Multi-platform types come first: an image pinned to one platform's manifest would not run on another.
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
@@ -36,11 +36,14 @@ _MANIFEST_TYPES = (
 )
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?")
-_FUTURE_GPU = 9990
+_FUTURE_GPU = 9990  # a compute capability above every real GPU's, which only PTX can run on
 
 
 def pins_of(lanes: Sequence[Lane]) -> Pins:
-    """The declared GPU list is pinned, PTX and all: `build` applies the release's rule to it."""
+    """Return pins that hold each lane's current image, GPU list and requirements.
+
+    The GPU list keeps its `+PTX` entries. `manywheel build` decides later whether a release strips them.
+    """
     return Pins(
         images={lane.pinned_as: lane.image for lane in lanes if lane.image},
         gpus={lane.name: lane.gpus for lane in lanes if lane.gpus},
@@ -49,7 +52,10 @@ def pins_of(lanes: Sequence[Lane]) -> Pins:
 
 
 def resolve_pins(pins: Pins, config: Config, lanes: Sequence[Lane]) -> Pins:
-    """Ask the registries and indexes. Raises one error with all that could not be resolved."""
+    """Replace image tags with digests, and version ranges with exact versions.
+
+    This queries container registries and package indexes, and raises one error that lists every failure.
+    """
     problems: list[Finding] = []
     digests, exact = {}, {}
     with contextlib.closing(Client()) as client:
@@ -68,21 +74,24 @@ def resolve_pins(pins: Pins, config: Config, lanes: Sequence[Lane]) -> Pins:
 
 
 def unpinned_warnings(pins: Pins, config: Config, was_resolved: bool) -> Iterator[Finding]:
+    """Warn about each image and requirement that can still change after the cut."""
     by_hand = "write an exact version in the pins file on the release branch"
     fix = by_hand if was_resolved else "cut with --resolve; to redo a cut, first delete its branches"
     for image in _moving_images(pins):
-        yield warning("image-can-move", f"{image} is a tag, which its owner can move", fix=fix)
+        yield warning("image-can-move", f"{image} is pinned only by its tag, which can be moved", fix=fix)
     for text in dict.fromkeys(text for texts in pins.requirements.values() for text in texts):
         if not requirements.is_fixed(Requirement(text)):
-            yield warning("requirement-can-move", f"{text} admits versions that are yet to come", fix=fix)
+            yield warning("requirement-can-move", f"{text} also matches future versions", fix=fix)
     sections = [config.build, *(target.sections.get("build", {}) for target in config.targets)]
     own = (text for section in sections for text in cast("tuple[str, ...]", section.get("requires", ())))
     moving = [text for text in dict.fromkeys(own) if not requirements.is_fixed(Requirement(text))]
     if "git+" in config.install_from and not re.search(r"@[0-9a-f]{40}", config.install_from):
         moving.append("`install_from`, which names no commit,")
     for text in moving:
-        fix = "make it exact in the config, or with an edit under `release`"
-        yield warning("requirement-can-move", f"{text} can still move", file=str(config.path), fix=fix)
+        fix = "make it exact in the config, or with an entry in `release.edits`"
+        yield warning(
+            "requirement-can-move", f"{text} can change after the cut", file=str(config.path), fix=fix
+        )
 
 
 def _moving_images(pins: Pins) -> list[str]:
@@ -90,7 +99,10 @@ def _moving_images(pins: Pins) -> list[str]:
 
 
 def _exact_requirements(client: Client, config: Config, lanes: Sequence[Lane]) -> tuple[str, ...]:
-    """`lanes` are one variant's. torch comes first, and may itself need one version of the toolkit."""
+    """Return exact versions for the requirements that the lanes of one variant share.
+
+    torch is first in the list and is resolved first, because it may require one version of the toolkit.
+    """
     variant, builds = lanes[0].parts, [build for lane in lanes for build in lane.builds]
     torch_index = variant.torch_index(runtimes.load(config.runtimes))
     exact = {text: text for text in lanes[0].requirements}
@@ -101,7 +113,7 @@ def _exact_requirements(client: Client, config: Config, lanes: Sequence[Lane]) -
         wanted = Requirement(text)
         index = (wanted.name != TORCH and variant.toolkit.index) or torch_index
         if torch_requires is None:
-            continue  # a blind pin could contradict torch's own
+            continue  # torch's requirements are unknown, and a pin might contradict them
         for dependency in torch_requires:
             is_needed = any(applies(dependency, build.lane.arch, build.python) for build in builds)
             if is_needed and canonicalize_name(dependency.name) == canonicalize_name(wanted.name):
@@ -112,7 +124,7 @@ def _exact_requirements(client: Client, config: Config, lanes: Sequence[Lane]) -
         elif wanted.name == TORCH or variant.toolkit.index:  # torch's index need not mirror a toolkit
             names = ", ".join(build.name for build in builds)
             raise FaultError.of(
-                "no-version", f"{without_credentials(index)} has no {wanted} that suits all of {names}"
+                "no-version", f"{without_credentials(index)} has no {wanted} that installs in all of {names}"
             )
         if newest and wanted.name == TORCH and len(exact) > 1:
             torch_requires = requirements.dependencies(client, newest)
@@ -121,6 +133,7 @@ def _exact_requirements(client: Client, config: Config, lanes: Sequence[Lane]) -
 
 @contextlib.contextmanager
 def _collecting_errors(problems: list[Finding], what: str) -> Iterator[None]:
+    """Add a failure inside the block to `problems` instead of raising it."""
     try:
         yield
     except FaultError as problem:
@@ -129,13 +142,15 @@ def _collecting_errors(problems: list[Finding], what: str) -> Iterator[None]:
 
 
 class ImageReference(NamedTuple):
+    """A container image's name, split into registry, repository and tag."""
+
     registry: str
     repository: str
     tag: str
 
     @classmethod
     def parse(cls, image: str) -> ImageReference:
-        """As docker reads it: the first part is a host only if it looks like one."""
+        """Parse a name as docker does: the first component is a registry only if it looks like a host."""
         host, slash, rest = image.partition("/")
         if not (slash and (host == "localhost" or re.search(r"[.:]", host))):
             host, rest = "docker.io", image
@@ -149,6 +164,7 @@ class ImageReference(NamedTuple):
 
     @property
     def url(self) -> str:
+        """The URL of the image's manifest."""
         scheme = "http" if _LOOPBACK.fullmatch(self.registry) else "https"
         return f"{scheme}://{self.registry}/v2/{self.repository}/manifests/{self.tag}"
 
@@ -158,10 +174,10 @@ def _has_digest(image: str) -> bool:
 
 
 def _with_digest(client: Client, image: str) -> str:
-    """The tag stays in the name for people; docker goes by the digest."""
+    """Return `image` with its current digest appended. The tag stays for readers; docker uses the digest."""
     reference = ImageReference.parse(image)
     headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
-    # Docker Hub counts a GET as a pull, and a HEAD not.
+    # Docker Hub counts a GET against its pull limit, but not a HEAD.
     response = client.request("HEAD", reference.url, headers=headers, allow=[401])
     auth = Bearer(_anonymous_token(client, response, reference)) if response.status_code == 401 else None
     if auth:
@@ -176,10 +192,11 @@ def _with_digest(client: Client, image: str) -> str:
 
 
 def _anonymous_token(client: Client, unauthorized: requests.Response, reference: ImageReference) -> str:
+    """Fetch the token for an anonymous pull from the address that a 401 response gives."""
     scheme, _, rest = unauthorized.headers.get("WWW-Authenticate", "").partition(" ")
     challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
     if scheme.lower() != "bearer" or "realm" not in challenge:
-        raise FaultError.of("registry", f"{reference.registry} serves this image only to those who log in")
+        raise FaultError.of("registry", f"{reference.registry} needs a login for this image")
     query = {"scope": f"repository:{reference.repository}:pull"}
     query |= {key: challenge[key] for key in ("service", "scope") if key in challenge}
     answer = client.decode(client.get(challenge["realm"], params=query))
@@ -192,6 +209,8 @@ def _anonymous_token(client: Client, unauthorized: requests.Response, reference:
 
 @dataclass(frozen=True)
 class LaneGpus:
+    """A CUDA lane's GPU lists for nightlies and for the release, and the GPUs that the release loses."""
+
     lane: str
     ptx: str
     nightly: tuple[str, ...]
@@ -200,21 +219,23 @@ class LaneGpus:
     loses_future_gpus: bool
 
     def to_json(self) -> dict[str, object]:
+        """Return the comparison as `--json` prints it."""
         return asdict(self)
 
     def findings(self) -> Iterator[Finding]:
+        """Warn if the release loses GPUs, or if `ptx: auto` has to keep PTX in it."""
         if self.lost:
             cause = f"the release of {self.lane} will not run on {', '.join(self.lost)}"
             yield warning("gpus-lost", cause, fix="to keep them, add them to `cuda_arch`, or set `ptx: keep`")
         kept = ", ".join(str(arch) for arch in parse_cuda_archs(self.release) if arch.ptx)
         if kept and self.ptx == "auto":
-            cause = f"the release of {self.lane} keeps {kept}, since some GPUs have no other code"
+            cause = f"the release of {self.lane} keeps {kept}, because some GPUs can run only its PTX"
             fix = "list those GPUs in `cuda_arch`, or set `ptx: keep` or `ptx: strip`"
             yield warning("ptx-kept", cause, fix=fix)
 
 
 def compare_gpus(nightly: Sequence[Lane], release: Sequence[Lane], version: str) -> tuple[LaneGpus, ...]:
-    """An edit to the config can change, add or remove a lane."""
+    """Compare each CUDA lane before and after the cut, whose edits can change, add or remove lanes."""
     before = {lane.name: lane for lane in nightly if lane.accelerator.has_ptx}
     after = {lane.name: lane for lane in release if lane.accelerator.has_ptx}
     return tuple(
@@ -226,9 +247,9 @@ def compare_gpus(nightly: Sequence[Lane], release: Sequence[Lane], version: str)
 def _compare_lane(lane: Lane, on_base: Lane | None, on_branch: Lane | None, version: str) -> LaneGpus:
     nightly = on_base.gpus_for(None) if on_base else ()
     release = on_branch.gpus_for(version) if on_branch else ()
-    # The declared list is the nightly one, but for `ptx: strip`, whose losses must show too.
+    # Start from the declared list and not the nightly one, so that GPUs lost to `ptx: strip` are reported.
     before, after = parse_cuda_archs(on_base.gpus if on_base else ()), parse_cuda_archs(release)
-    # Of any CUDA version: PTX also serves GPUs that came after this lane's toolkit.
+    # Take the GPUs of every CUDA version, because PTX also runs on GPUs newer than this lane's toolkit.
     known = {arch.gpu for arch in (*parse_cuda_archs(gpus.cuda_gpus(None, lane.arch)), *before)}
     lost = [
         gpu for gpu in (*sorted(known), _FUTURE_GPU) if _runs_on(before, gpu) and not _runs_on(after, gpu)
@@ -238,6 +259,7 @@ def _compare_lane(lane: Lane, on_base: Lane | None, on_branch: Lane | None, vers
 
 
 def _runs_on(archs: Sequence[CudaArch], gpu: int) -> bool:
+    """Tell whether code that was compiled for `archs` runs on a GPU."""
     code = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in archs]
     code += [Entry("ptx", arch.gpu, arch.variant, 0) for arch in archs if arch.ptx]
     return cuda_service(code, gpu) > Service.NONE

@@ -1,4 +1,4 @@
-"""What a cut is asked to do, and what it will do."""
+"""The options of a branch cut, and the plan that is made from them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from manywheel.release.cut.series import Series
 
 @dataclass(frozen=True)
 class CutOptions:
+    """The options of `manywheel release cut`."""
+
     series: Series
     next: Series | None = None
     base: str = ""
@@ -25,6 +27,8 @@ class CutOptions:
 
 @dataclass(frozen=True)
 class Branch:
+    """One branch of a cut: its commit, and whether this run creates it and pushes it."""
+
     name: str
     commit: str = ""  # empty until the commit that `message` and `changes` describe is written
     message: str = ""
@@ -34,13 +38,16 @@ class Branch:
 
     @property
     def ref(self) -> str:
+        """The full name of the branch's ref."""
         return f"refs/heads/{self.name}"
 
     @property
     def diff(self) -> list[str]:
+        """The lines of the diff between the base commit and this branch."""
         return [line for change in self.changes for line in change.diff()]
 
     def to_json(self) -> dict[str, object]:
+        """Return the branch as `--json` prints it."""
         return {
             "name": self.name,
             "commit": self.commit or None,
@@ -53,20 +60,24 @@ class Branch:
 
 @dataclass(frozen=True)
 class CutPlan:
+    """Everything that a cut will do or has done, with the warnings found while planning it."""
+
     series: Series
     base: str
     remote: str
     branches: tuple[Branch, ...]  # the release branch is last
     gpus: tuple[LaneGpus, ...] = ()
     findings: tuple[Finding, ...] = ()
-    base_name: str = ""  # unknown for a cut that is already done
-    is_on_remote: bool = False  # before this run
+    base_name: str = ""  # empty if an earlier run made the cut
+    is_on_remote: bool = False  # whether the release branch was already pushed before this run
 
     @property
     def already_done(self) -> bool:
+        """Whether an earlier run made this cut."""
         return not self.branches[-1].create
 
     def to_json(self) -> dict[str, object]:
+        """Return the plan as `--json` prints it."""
         return {
             "series": str(self.series),
             "base": self.base,

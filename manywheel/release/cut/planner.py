@@ -1,4 +1,4 @@
-"""Deciding all that a cut will do, before any of it is done."""
+"""Plan a branch cut: choose the base commit, check existing branches, and prepare the new commits."""
 
 from __future__ import annotations
 
@@ -14,11 +14,7 @@ from manywheel.release.cut.edits import apply_edits
 from manywheel.release.cut.git import Git, Remote
 from manywheel.release.cut.pins import LaneGpus, compare_gpus, pins_of, resolve_pins, unpinned_warnings
 from manywheel.release.cut.plan import Branch, CutOptions, CutPlan
-from manywheel.release.cut.project import (
-    CommittedProject,
-    StatedVersion,
-    Tree,
-)
+from manywheel.release.cut.project import CommittedProject, StatedVersion, Tree
 from manywheel.release.cut.series import (
     BUMP_TRAILER,
     RELEASE_TRAILER,
@@ -35,6 +31,7 @@ DEFAULT_REMOTE = "origin"
 
 
 def plan(git: Git, options: CutOptions) -> CutPlan:
+    """Plan a cut without changing any ref. If the cut was made earlier, plan only what is left to push."""
     if options.next and options.next <= options.series:
         raise InputError.of("usage", f"--next {options.next} does not come after {options.series}")
     base = _choose_base(git, options)
@@ -49,6 +46,7 @@ def plan(git: Git, options: CutOptions) -> CutPlan:
 
 
 def _first_run(base: _BaseCommit, existing: _ExistingBranches, options: CutOptions) -> CutPlan:
+    """Plan a cut whose release branch does not exist yet."""
     series, following, project = options.series, options.next or options.series.following, base.project()
     if options.config and project.config_text is None:
         raise InputError.of(
@@ -79,15 +77,19 @@ def _first_run(base: _BaseCommit, existing: _ExistingBranches, options: CutOptio
 
 
 def _rerun(base: _BaseCommit, existing: _ExistingBranches, options: CutOptions, done: CutCommit) -> CutPlan:
-    """The release branch is the last that a cut makes, so the others were made, though they may be gone."""
+    """Plan a cut whose release branch already exists.
+
+    The release branch is created last, so the other branches were created too, though they may have been
+    deleted since.
+    """
     series, findings = options.series, []
     existing.check_origin(done.base)
     if options.base and base.commit != done.base:
         findings.append(_different_base(base, series, done))
-    if refusals := [*existing.conflicts, *(finding for finding in findings if finding.severity == "error")]:
-        raise FaultError(*refusals)
+    if errors := [*existing.conflicts, *(finding for finding in findings if finding.severity == "error")]:
+        raise FaultError(*errors)
     if options.resolve or options.next not in (None, done.following):
-        findings.append(note("cut-done", "--resolve and --next do not change a cut that is done"))
+        findings.append(note("cut-done", "--resolve and --next have no effect: the cut is already done"))
     branches = [Branch(series.origin_branch, done.base)]
     if done.following and (bump := _unmerged_bump(base, existing, series, done.following)):
         branches.append(bump)
@@ -96,7 +98,10 @@ def _rerun(base: _BaseCommit, existing: _ExistingBranches, options: CutOptions, 
 
 
 def _different_base(base: _BaseCommit, series: Series, done: CutCommit) -> Finding:
-    """The same command, run after main has moved on, still means the same cut."""
+    """Report that --base is not the commit that the earlier cut started from.
+
+    This is only a note if the base has moved forward, as main does between two runs of the same command.
+    """
     cause = f"{series} was cut from {done.base[:12]}, and {base.name} is at {base.commit[:12]}"
     is_later = base.git.attempt("merge-base", "--is-ancestor", done.base, base.commit).returncode == 0
     if is_later or base.git.is_shallow:
@@ -107,46 +112,48 @@ def _different_base(base: _BaseCommit, series: Series, done: CutCommit) -> Findi
 def _unmerged_bump(
     base: _BaseCommit, existing: _ExistingBranches, series: Series, following: Series
 ) -> Branch | None:
-    """Once it is merged and deleted on the remote, a push must not bring it back."""
+    """Return the version bump branch, unless it has been merged: a push must not recreate it then."""
     name = following.bump_branch
     if name in existing.remote.branches:
         return Branch(name, existing.remote.branches[name])
-    cut_commit = (
+    found = (
         find_cut_commit(base.git, existing.local[name], BUMP_TRAILER, series)
         if name in existing.local
         else None
     )
-    if cut_commit is None:
+    if found is None:
         return None
     is_checked_out = base.git.ask("rev-parse", "--symbolic-full-name", base.name) == f"refs/heads/{name}"
     stated = None if is_checked_out else base.project().version()
-    return None if stated and Series.of(stated.text) >= following else Branch(name, cut_commit.commit)
+    return None if stated and Series.of(stated.text) >= following else Branch(name, found.commit)
 
 
 @dataclass(frozen=True)
 class _BaseCommit:
+    """The commit that the release is cut from."""
+
     git: Git
     name: str
     commit: str
     remote: str
-    config_path: Path  # from the repository's root
+    config_path: Path  # relative to the repository's root
 
     @property
     def shown(self) -> str:
-        """HEAD goes by the name of its branch."""
+        """The name for messages, in which HEAD is replaced by the current branch."""
         branch = self.name == "HEAD" and self.git.ask("symbolic-ref", "--quiet", "--short", "HEAD")
         return branch or self.name
 
     def project(self) -> CommittedProject:
-        """With no changes planned yet."""
+        """Return a fresh view of the project at this commit, with no changes made."""
         return CommittedProject(Tree(self.git, self.commit), self.config_path)
 
     def warnings(self, project: CommittedProject) -> Iterator[Finding]:
-        """Signs that this is not what the user meant to cut."""
+        """Warn about signs that this is not the commit that the user meant to cut."""
         here, committed = self.git.root / self.config_path, project.config_text
         if here.is_file() and (committed is None or here.read_bytes().splitlines() != committed.splitlines()):
-            has = "has no such file" if committed is None else "has a different one"
-            cause = f"{self.name} {has}, and the cut goes by {self.name}, not by the work tree"
+            state = "is not in" if committed is None else "differs from the copy in"
+            cause = f"{state} {self.name}; the cut reads the base commit, not the work tree"
             yield warning(
                 "cut-config-differs", cause, file=str(self.config_path), fix="commit it to the base"
             )
@@ -156,13 +163,13 @@ class _BaseCommit:
             "rev-list", "--max-count=1", self.commit, "--not", f"--remotes={self.remote}", "--"
         )
         if unpushed and self.git.branches(f"refs/remotes/{self.remote}/"):
-            yield warning("cut-base-unpushed", f"{self.name} has commits that no branch of {self.remote} has")
+            yield warning("cut-base-unpushed", f"{self.name} has commits that are not on {self.remote}")
         elif self.name == "HEAD" and (trunk := self._default_branch_lacking_base()):
             cause = f"the base is {self.shown}, which is not part of {trunk}"
             yield warning("cut-base-off-trunk", cause, fix="name the commit that you mean with --base")
 
     def _default_branch_lacking_base(self) -> str:
-        """The remote's default branch, if this clone knows it and can tell that it lacks the base."""
+        """Return the remote's default branch if the base is known not to be part of it."""
         trunk = self.git.ask("symbolic-ref", "--quiet", "--short", f"refs/remotes/{self.remote}/HEAD")
         if not trunk or self.git.is_shallow:
             return ""
@@ -170,6 +177,7 @@ class _BaseCommit:
 
 
 def _choose_base(git: Git, options: CutOptions) -> _BaseCommit:
+    """Find the base commit that --base or the config names, or else HEAD."""
     config_path = _relative_to_repository(git.root, options.config) if options.config else config.DEFAULT_PATH
     wanted = _release_settings(git, config_path, options)
     name, remote = options.base or wanted.base or "HEAD", options.remote or wanted.remote or DEFAULT_REMOTE
@@ -181,7 +189,7 @@ def _choose_base(git: Git, options: CutOptions) -> _BaseCommit:
 
 
 def _release_settings(git: Git, config_path: Path, options: CutOptions) -> Release:
-    """The base's own config cannot say which commit the base is, so only then is the work tree's read."""
+    """Read the config's `release` section from --base if it is given, or else from the work tree."""
     if commit := options.base and git.commit(options.base):
         return CommittedProject(Tree(git, commit), config_path).config().release
     if (git.root / config_path).is_file():
@@ -199,7 +207,10 @@ def _relative_to_repository(root: Path, path: Path) -> Path:
 
 
 class _ExistingBranches:
-    """Whatever stands in the way is added to `conflicts`."""
+    """Compares a cut's branches with those that exist locally and on the remote.
+
+    Each check adds its errors to `conflicts`, so that all of them are reported together.
+    """
 
     def __init__(self, git: Git, remote: Remote, series: Series) -> None:
         self._git = git
@@ -209,42 +220,45 @@ class _ExistingBranches:
         self.conflicts: list[Finding] = []
 
     def release(self) -> CutCommit | None:
+        """Return the commit that started the release branch, if that branch exists."""
         name = self._series.release_branch
         found = {
             label: self._cut_commit(label, tip, RELEASE_TRAILER) for label, tip in self._tips(name).items()
         }
         cuts = set(filter(None, found.values()))
         if len(cuts) > 1:
-            fix = "to keep the remote's, delete this clone's branches of the cut, and fetch"
+            fix = "to keep the remote's cut, delete the cut's local branches and fetch"
             self._refuse(f"{' and '.join(found)} are two different cuts", fix)
-        return min(cuts, key=lambda cut_commit: cut_commit.commit, default=None)
+        return min(cuts, key=lambda cut: cut.commit, default=None)
 
     def check_origin(self, base: str) -> None:
+        """Check that the orig/release branch, if it exists, points at `base`."""
         for label, tip in self._tips(self._series.origin_branch).items():
             if tip != base:
                 fix = f"delete it, or cut from there with --base {label}"
                 self._refuse(f"{label} is at {tip[:12]}, but this cut is from {base[:12]}", fix)
 
     def unfinished_bump(self, name: str, base: str) -> str:
-        """The commit, if an attempt that got no further has already made it."""
+        """Return the version bump commit that an interrupted cut left behind, or an empty string."""
         commit = ""
         for label, tip in self._tips(name).items():
-            if cut_commit := self._cut_commit(label, tip, BUMP_TRAILER):
-                commit = cut_commit.commit
-                if cut_commit.base != base:
-                    fix = f"delete it, or finish that cut with --base {cut_commit.base[:12]}"
+            if found := self._cut_commit(label, tip, BUMP_TRAILER):
+                commit = found.commit
+                if found.base != base:
+                    fix = f"delete it, or finish that cut with --base {found.base[:12]}"
                     self._refuse(
-                        f"{label} follows a cut from {cut_commit.base[:12]}, not from {base[:12]}", fix
+                        f"{label} belongs to a cut from {found.base[:12]}, not from {base[:12]}", fix
                     )
         return commit
 
     def check_room_for(self, name: str) -> None:
-        """git cannot have both `release` and `release/2.14`."""
+        """Check that no branch blocks this name: git cannot have both `release` and `release/2.14`."""
         for prefix, branches in (("", self.local), (f"{self.remote.name}/", self.remote.branches)):
             for other in branches:
                 if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
                     self._refuse(
-                        f"git cannot make {name} beside the branch {prefix}{other}", "rename that branch"
+                        f"git cannot create {name} while the branch {prefix}{other} exists",
+                        "rename that branch",
                     )
 
     def _tips(self, name: str) -> dict[str, str]:
@@ -252,14 +266,14 @@ class _ExistingBranches:
         return {label: tip for label, tip in tips.items() if tip}
 
     def _cut_commit(self, label: str, tip: str, trailer: str) -> CutCommit | None:
-        cut_commit = find_cut_commit(self._git, tip, trailer, self._series)
-        if not cut_commit and self._git.is_shallow:
-            cause = f"{label} exists, and this shallow clone does not show that a cut made it"
-            self._refuse(cause, "run `git fetch --unshallow`, then this again")
-        elif not cut_commit:
-            fix = "rename or delete it; if the remote's is already gone, run `git fetch --prune`"
+        found = find_cut_commit(self._git, tip, trailer, self._series)
+        if not found and self._git.is_shallow:
+            cause = f"{label} exists, but this clone is too shallow to tell whether a cut made it"
+            self._refuse(cause, "run `git fetch --unshallow`, then try again")
+        elif not found:
+            fix = "rename or delete it; if it is already gone from the remote, run `git fetch --prune`"
             self._refuse(f"{label} exists, and was not made by a cut of {self._series}", fix)
-        return cut_commit
+        return found
 
     def _refuse(self, cause: str, fix: str) -> None:
         self.conflicts.append(error("cut-conflict", cause, fix=fix))
@@ -267,6 +281,8 @@ class _ExistingBranches:
 
 @dataclass(frozen=True)
 class _ReleaseCommit:
+    """The planned release branch, with its GPU comparison and its findings."""
+
     branch: Branch
     gpus: tuple[LaneGpus, ...]
     findings: tuple[Finding, ...]
@@ -275,6 +291,7 @@ class _ReleaseCommit:
 def _bump_branch(
     project: CommittedProject, stated: StatedVersion, series: Series, following: Series
 ) -> Branch:
+    """Plan the branch that moves main to the next version."""
     version = bumped_version(stated.text, following)
     project.set_version(stated, version)
     return Branch(following.bump_branch, "", bump_message(series, version), project.tree.changes())
@@ -283,6 +300,7 @@ def _bump_branch(
 def _release_commit(
     project: CommittedProject, series: Series, following: Series | None, resolve: bool
 ) -> _ReleaseCommit:
+    """Plan the release branch: apply the edits, set the version, write pins and regenerate workflows."""
     nightly_lanes, stated = project.lanes(), project.version()
     findings = [*_version_findings(stated, series), *apply_edits(project.tree, project.config(), series)]
     if has_errors(findings):
@@ -300,7 +318,7 @@ def _release_commit(
         pins = resolve_pins(pins, loaded, lanes) if resolve else pins
         project.write_text(project.pins_path, pins.dumps())
         findings += [*unpinned_warnings(pins, loaded, resolve), *project.regenerate_workflows()]
-    # From the pinned config, as the builds of the release will read it.
+    # Read the lanes again with the pins applied, as the release's builds will.
     gpus = compare_gpus(nightly_lanes, project.lanes(), version)
     findings += (finding for lane in gpus for finding in lane.findings())
     message = release_message(series, following)
@@ -310,9 +328,10 @@ def _release_commit(
 
 
 def _version_findings(stated: StatedVersion | None, series: Series) -> Iterator[Finding]:
+    """Compare the version at the base commit with the series that is being cut."""
     if stated is None:
-        cause = "no file states the version, so none is changed and there is no bump branch"
-        yield note("cut-no-version", cause, fix="if one does, name it as `version_file` under `release`")
+        cause = "found no file with the version, so no version is changed and no bump branch is made"
+        yield note("cut-no-version", cause, fix="name that file in `release.version_file`")
     elif Series.of(stated.text) > series:
         cause = f"the base is at version {stated.text}, which is already past {series}"
         fix = f"cut {Series.of(stated.text)}, or pass an earlier commit as --base"

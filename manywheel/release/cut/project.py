@@ -1,6 +1,7 @@
-"""The config, version and workflows of a commit.
+"""Read and edit a project's config, version and workflows at one commit, without checking it out.
 
-The code that reads these works on folders, so the few files that it needs are written to a scratch one.
+Edits stay in memory until the cut writes its commits. The config loader and the workflow generator work on
+folders, so the few files that they read are copied to a temporary one.
 """
 
 from __future__ import annotations
@@ -31,13 +32,15 @@ _WORKFLOW_FOLDERS = (TEMPLATE_FOLDER, ".github/workflows", ".github/actions")
 
 @dataclass(frozen=True)
 class StatedVersion:
-    path: str  # with links followed
-    name: str  # the name that says which format the file has
+    """The project's version, and the file that states it."""
+
+    path: str  # after following symbolic links
+    name: str  # before following links; this name decides the file's format
     text: str  # as spelled in the file
 
 
 class CommittedProject:
-    """Each method sees the changes that have been written to the tree so far."""
+    """A project at one commit. Each method sees the edits that have been made to `tree` so far."""
 
     def __init__(self, tree: Tree, config_path: Path) -> None:
         self.tree = tree
@@ -46,19 +49,22 @@ class CommittedProject:
 
     @property
     def config_text(self) -> bytes | None:
+        """The content of the config file, or None if the commit has no config."""
         path = self.tree.resolve(str(self.config_path))
         return self.tree.read(path) if self.tree.is_file(path) else None
 
     def config(self) -> Config:
-        """An empty one if the commit has none."""
+        """Load the config, or return an empty one if the commit has none."""
         with self._on_disk() as root:
             return replace(self._load(root), path=self.config_path)
 
     def lanes(self) -> tuple[matrix.Lane, ...]:
+        """Return the lanes of the config's matrix."""
         loaded = self.config()
         return matrix.plan(loaded).lanes if loaded.targets else ()
 
     def version(self) -> StatedVersion | None:
+        """Return the project's version, or None if no file states it."""
         loaded = self.config()
         with self._on_disk(self._version_files(loaded)) as root:
             located = version_file.locate(loaded, root)
@@ -66,18 +72,20 @@ class CommittedProject:
                 return None
             name = located.relative_to(root).as_posix()
             if not located.is_file():
-                fix = "commit it, or correct `version_file` under `release`"
+                fix = "commit it, or correct `release.version_file`"
                 raise InputError.of("version-file", "is not a file in the base commit", file=name, fix=fix)
-            version_file.read(located)  # says what is wrong if it states none
+            version_file.read(located)  # raises a clear error if the file has no version
         path = self.tree.resolve(name)
         found = version_file.find(_decode(self.tree.read(path)), name)
         return StatedVersion(path, name, found["version"]) if found else None
 
     def set_version(self, stated: StatedVersion, version: str) -> None:
+        """Replace the version in the file that states it."""
         text = version_file.replace(_decode(self.tree.read(stated.path)), stated.name, version)
         self.tree.write(stated.path, text.encode(errors="surrogateescape"))
 
     def write_text(self, name: Path, text: str | None) -> None:
+        """Write a file, keeping its line endings, or delete it if `text` is None."""
         path = self.tree.resolve(name.as_posix())
         if path.startswith(("/", "../")):
             raise InputError.of("cut-path", "is a link that leads out of the repository", file=str(name))
@@ -85,13 +93,17 @@ class CommittedProject:
         self.tree.write(path, None if text is None else with_line_ends_of(old, text.encode()))
 
     def regenerate_workflows(self) -> list[Finding]:
-        """A project that writes its workflows by hand is not given any."""
+        """Regenerate the workflows, if the project has generated ones, and return any warnings."""
         names = [name for folder in _WORKFLOW_FOLDERS for name in self._files_under(folder)]
         with self._on_disk([*names, *self._version_files(self.config())]) as root:
             if not any(is_generated(name, (root / name).read_bytes()) for name in names):
-                cause = "the base has no generated workflows, so the release branch gets none"
+                cause = "the base has no generated workflows, so none are regenerated for the release"
                 return [
-                    note("cut-no-workflows", cause, fix="to use them, commit `manywheel workflows` first")
+                    note(
+                        "cut-no-workflows",
+                        cause,
+                        fix="to use them, run `manywheel workflows` and commit the result",
+                    )
                 ]
             planned = workflows.plan(self._load(root), root)
         for change in planned.changes:
@@ -119,6 +131,7 @@ class CommittedProject:
 
     @contextlib.contextmanager
     def _on_disk(self, names: Iterable[str] = ()) -> Iterator[Path]:
+        """Yield a temporary folder that holds the config, the pins file and the named files."""
         real = {
             name: self.tree.resolve(name) for name in (str(self.config_path), str(self.pins_path), *names)
         }
@@ -136,12 +149,16 @@ class CommittedProject:
 
 
 class TreeEntry(NamedTuple):
+    """The mode and object hash of one path in a commit."""
+
     mode: str
     object: str
 
 
 @dataclass(frozen=True)
 class FileChange:
+    """A change to one file. `old` is None for a new file, and `new` is None for a deleted one."""
+
     path: str
     mode: str
     old: bytes | None
@@ -149,10 +166,11 @@ class FileChange:
 
     @property
     def shown(self) -> str:
-        return os.fsencode(self.path).decode(errors="backslashreplace")
+        """The path as printable text."""
+        return _escaped(os.fsencode(self.path))
 
     def diff(self) -> list[str]:
-        """As `git apply` takes it, except that bytes which are not UTF-8 are escaped."""
+        """Return the lines of a diff that `git apply` accepts, provided that the file is UTF-8."""
         before, after = f"a/{self.shown}", f"b/{self.shown}"
         lines = [f"diff --git {before} {after}"]
         if self.old is None:
@@ -165,27 +183,31 @@ class FileChange:
 
 
 class Tree:
+    """The files of one commit, with edits kept in memory."""
+
     def __init__(self, git: Git, commit: str) -> None:
         self._git = git
         self.entries: dict[str, TreeEntry] = {}
         for record in git.run("ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1]:
-            facts, _, path = record.partition(b"\t")
-            mode, _, name = facts.decode().split()
+            fields, _, path = record.partition(b"\t")
+            mode, _, name = fields.decode().split()
             self.entries[os.fsdecode(path)] = TreeEntry(mode, name)
         self._originals: dict[str, bytes] = {}
         self._changed: dict[str, bytes | None] = {}
 
     def is_file(self, path: str) -> bool:
+        """Tell whether a path is a regular file, and not a symbolic link or a submodule."""
         if path in self._changed:
             return self._changed[path] is not None
         return path in self.entries and self.entries[path].mode not in (_LINK, _SUBMODULE)
 
     def read(self, path: str) -> bytes:
+        """Return a file's content, with any edits."""
         changed = self._changed.get(path)
         return self._original(path) if changed is None else changed
 
     def scan(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        """The contents of many files, only some of which are in memory at a time."""
+        """Yield each path with its content, holding only one batch of files in memory at a time."""
         for start in range(0, len(paths), _FILES_PER_READ):
             batch = paths[start : start + _FILES_PER_READ]
             known = self._originals.keys() | self._changed.keys()
@@ -194,17 +216,17 @@ class Tree:
                 yield path, fresh[path] if path in fresh else self.read(path)
 
     def write(self, path: str, content: bytes | None) -> None:
-        """None deletes the file."""
+        """Set a file's content, or delete the file if `content` is None."""
         parts = path.split("/")
         above = ("/".join(parts[:length]) for length in range(1, len(parts)))
         is_folder = path not in self.entries and any(name.startswith(f"{path}/") for name in self.entries)
         if is_folder or any(folder in self.entries for folder in above):
-            cause = "cannot be written, since a folder, file or submodule of the base is in the way"
+            cause = "cannot be written: a folder, file or submodule in the base commit blocks this path"
             raise FaultError.of("cut-path", cause, file=path)
         self._changed[path] = content
 
     def resolve(self, path: str) -> str:
-        """Where a path leads through symbolic links. Outside the repository, it starts with .. or /."""
+        """Follow the symbolic links in a path. A result outside the repository starts with `..` or `/`."""
         for _ in range(_LINKS_FOLLOWED):
             parts = posixpath.normpath(path).split("/")
             for length in range(1, len(parts) + 1):
@@ -218,6 +240,7 @@ class Tree:
         raise FaultError.of("cut-path", "its symbolic links form a loop", file=path)
 
     def changes(self) -> tuple[FileChange, ...]:
+        """Return the files that differ from the commit."""
         self.load(list(self._changed))
         found = (
             FileChange(
@@ -231,7 +254,7 @@ class Tree:
         return tuple(change for change in found if change.old != change.new)
 
     def load(self, paths: Sequence[str]) -> None:
-        """Read in one go the files that `read` will be asked for."""
+        """Read several files with one git command, so that later calls of `read` need none."""
         self._originals |= self._fetch([p for p in paths if p in self.entries and p not in self._originals])
 
     def _original(self, path: str) -> bytes:
@@ -255,22 +278,31 @@ class Tree:
 
 
 def with_line_ends_of(original: bytes, text: bytes) -> bytes:
+    """Convert `text` to CRLF line endings if most lines of `original` have them."""
     uses_crlf = 2 * original.count(b"\r\n") > original.count(b"\n")
     return text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") if uses_crlf else text
 
 
+def _escaped(content: bytes) -> str:
+    """Decode part of a diff without dropping any byte: `git apply` needs even a byte order mark to match."""
+    return content.decode(errors="backslashreplace")
+
+
 def _lines(content: bytes | None) -> list[str]:
-    return [line.decode(errors="backslashreplace") for line in io.BytesIO(content or b"")]
+    return [_escaped(line) for line in io.BytesIO(content or b"")]
 
 
 def is_generated(path: str, content: bytes) -> bool:
+    """Tell whether a file was written by `manywheel workflows`."""
     return path.startswith(".github/") and content.removeprefix(b"\xef\xbb\xbf").startswith(MARKER.encode())
 
 
 def _decode(content: bytes) -> str:
+    """Decode a file so that encoding it again restores every byte, even if it is not UTF-8."""
     return content.decode(errors="surrogateescape")
 
 
 def _relative(finding: Finding, root: Path) -> Finding:
+    """Remove the temporary folder's path from a finding."""
     file, cause, fix = (text.replace(f"{root}/", "") for text in (finding.file, finding.cause, finding.fix))
     return replace(finding, file=file, cause=cause, fix=fix)

@@ -1,4 +1,4 @@
-"""The exact version that a requirement stands for today, from a simple index (PEP 503 or PEP 691)."""
+"""Find the exact version that a requirement resolves to today, on a PEP 503 or PEP 691 package index."""
 
 from __future__ import annotations
 
@@ -24,30 +24,36 @@ _JSON = "application/vnd.pypi.simple.v1+json"
 
 
 class FileLink(NamedTuple):
+    """A link on a project's page. `has_metadata` is true if its METADATA can be fetched separately."""
+
     url: str
     is_yanked: bool
     has_metadata: bool
 
 
 class IndexFile(NamedTuple):
+    """A wheel or sdist that an index lists."""
+
     version: Version  # without its local label, which can differ between CPUs
-    tags: frozenset[Tag]  # none for an sdist
+    tags: frozenset[Tag]  # empty for an sdist
     link: FileLink
 
 
 def is_fixed(requirement: Requirement) -> bool:
+    """Tell whether a requirement names one exact version or a URL."""
     exact = (one.operator in ("==", "===") and not one.version.endswith("*") for one in requirement.specifier)
     return bool(requirement.url) or any(exact)
 
 
 def pinned_to(requirement: Requirement, version: Version) -> str:
+    """Return the requirement with `==version` in place of its specifier, keeping extras and markers."""
     pinned = Requirement(str(requirement))
     pinned.specifier = SpecifierSet(f"=={version}")
     return str(pinned)
 
 
 def newest(client: Client, index: str, requirement: Requirement, builds: Sequence[Build]) -> IndexFile | None:
-    """The highest version that every build can install, since one pin serves them all."""
+    """Return a file of the highest matching version that every build can install, or None."""
     page = f"{index.rstrip('/')}/{canonicalize_name(requirement.name)}/"
     files = [file for link in _links(client, page) if not link.is_yanked and (file := _index_file(link))]
     usable = {
@@ -60,7 +66,7 @@ def newest(client: Client, index: str, requirement: Requirement, builds: Sequenc
 
 
 def dependencies(client: Client, file: IndexFile) -> list[Requirement] | None:
-    """What that file requires, if the index serves its metadata apart (PEP 658)."""
+    """Return a file's requirements, or None if the index does not provide its metadata (PEP 658)."""
     if not file.link.has_metadata:
         return None
     metadata = BytesHeaderParser().parsebytes(client.get(f"{file.link.url}.metadata").content)
@@ -71,7 +77,8 @@ def dependencies(client: Client, file: IndexFile) -> list[Requirement] | None:
 
 
 def _installable_by_all(files: Sequence[IndexFile], builds: Sequence[Build]) -> IndexFile | None:
-    if not any(file.tags for file in files):  # as for ROCm's meta package, which is only an sdist
+    """Return one of a version's files, if each build can install at least one of them."""
+    if not any(file.tags for file in files):  # there is only an sdist, as with ROCm's meta package
         return files[0]
     found = [next((o for o in files if any(_suits(tag, build) for tag in o.tags)), None) for build in builds]
     return found[0] if all(found) else None
@@ -110,13 +117,12 @@ def _links(client: Client, page: str) -> Iterator[FileLink]:
             has_metadata = file.get("core-metadata") or file.get("dist-info-metadata")
             yield FileLink(url, bool(file.get("yanked")), bool(has_metadata))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:
-        raise FaultError.of(
-            "index-page", f"{without_credentials(page)} is not a page of a package index"
-        ) from problem
+        cause = f"{without_credentials(page)} is not a page of a package index"
+        raise FaultError.of("index-page", cause) from problem
 
 
 class _LinkParser(HTMLParser):
-    """Reads the HTML form into the shape of the JSON one."""
+    """Parses an HTML project page into the structure of its JSON form."""
 
     def __init__(self, text: str) -> None:
         super().__init__()

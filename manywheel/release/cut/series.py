@@ -1,4 +1,7 @@
-"""Release series, their branches' names, and the versions that a cut writes."""
+"""Release series such as 2.14, and the branch names, versions and commit messages that a cut gives them.
+
+The commit messages end in git trailers, which let any clone recognise an earlier cut.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +20,14 @@ RELEASE_TRAILER, BUMP_TRAILER, _NEXT_TRAILER = "Release-Cut", "Follows-Cut", "Ne
 
 
 class Series(NamedTuple):
+    """A release series: the MAJOR.MINOR that a release shares with its patch releases."""
+
     major: int
     minor: int
 
     @classmethod
     def parse(cls, text: str) -> Series:
+        """Parse a series that the user typed, such as `2.14`."""
         if found := re.fullmatch(rf"{_NUMBER}\.{_NUMBER}", text):
             return cls(int(found[1]), int(found[2]))
         near = re.match(r"\D*0*([0-9]+)\.0*([0-9]+)", text)
@@ -34,6 +40,7 @@ class Series(NamedTuple):
 
     @classmethod
     def of(cls, version: str) -> Series:
+        """Return the series that a version belongs to."""
         parsed = Version(version)
         return cls(parsed.major, parsed.minor)
 
@@ -42,24 +49,30 @@ class Series(NamedTuple):
 
     @property
     def following(self) -> Series:
+        """The next minor series."""
         return Series(self.major, self.minor + 1)
 
     @property
     def release_branch(self) -> str:
+        """The branch on which this series is released."""
         return f"release/{self}"
 
     @property
     def origin_branch(self) -> str:
+        """The branch that marks the commit from which this series was cut."""
         return f"orig/release/{self}"
 
     @property
     def bump_branch(self) -> str:
-        """The branch that moves main to this series."""
+        """The branch to merge into main to move its version to this series."""
         return f"bump/{self}"
 
 
 def first_release(current: str, series: Series) -> str:
-    """X.Y.0, unless that would be a step back: 2.14.1.dev3 gives 2.14.1."""
+    """Return the version to write on the release branch.
+
+    This is X.Y.0, unless the current version is already past that: 2.14.1.dev3 gives 2.14.1.
+    """
     version = Version(current)
     first = f"{f'{version.epoch}!' if version.epoch else ''}{series}.0"
     if Version(version.public) <= Version(first):
@@ -68,7 +81,7 @@ def first_release(current: str, series: Series) -> str:
 
 
 def bumped_version(current: str, series: Series) -> str:
-    """The first version of `series`, spelled as `current` is: 2.14.1.dev3 gives 2.15.0.dev0."""
+    """Return the first version of `series` in the style of `current`: 2.14.1.dev3 gives 2.15.0.dev0."""
     parts = _PARTS.fullmatch(current)
     assert parts, "a valid version that starts with a digit"
     zeros = ".0" * (parts["numbers"].count(".") - 1)
@@ -77,27 +90,31 @@ def bumped_version(current: str, series: Series) -> str:
 
 
 class CutCommit(NamedTuple):
+    """A commit made by an earlier cut, with its parent and the series that main moved on to."""
+
     commit: str
     base: str
     following: Series | None
 
 
 def release_message(series: Series, following: Series | None) -> str:
+    """Return the message of the commit that starts the release branch."""
     body = f"These changes are for {series.release_branch} only. Do not merge them back."
     trailers = f"{RELEASE_TRAILER}: {series}\n" + (f"{_NEXT_TRAILER}: {following}\n" if following else "")
     return f"Cut release {series}\n\n{body}\n\n{trailers}"
 
 
 def bump_message(series: Series, version: str) -> str:
+    """Return the message of the commit that moves main to the next version."""
     body = f"Version {series} is now developed on {series.release_branch}."
     return f"Move on to version {version}\n\n{body}\n\n{BUMP_TRAILER}: {series}\n"
 
 
 def find_cut_commit(git: Git, tip: str, trailer: str, series: Series) -> CutCommit | None:
-    """The commit with that trailer, among `tip` and its ancestors."""
+    """Find the commit that has this trailer for `series`, among `tip` and its ancestors."""
     pattern = f"^{trailer}: {series.major}[.]{series.minor}$"
     commit = git.text("rev-list", "--max-count=1", "--basic-regexp", f"--grep={pattern}", tip, "--")
-    # The raw object names its parent even where a shallow clone ends.
+    # Read the raw commit object, which names its parent even at the boundary of a shallow clone.
     header, _, message = git.text("cat-file", "commit", commit).partition("\n\n") if commit else ("", "", "")
     parent = re.search(r"^parent (\w+)$", header, re.MULTILINE)
     following = re.search(rf"^{_NEXT_TRAILER}: ([0-9]+\.[0-9]+)$", message, re.MULTILINE)

@@ -1,1 +1,1 @@
-"""The static package index: publishing to it, and promoting, yanking and pruning what it holds."""
+"""The static package index: publish wheels to it, and promote, yank and prune them."""

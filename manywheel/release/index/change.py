@@ -1,4 +1,4 @@
-"""What a command will do to an index, decided before any of it is done."""
+"""Plan changes to an index before any is made, and upload the files that they add."""
 
 from __future__ import annotations
 
@@ -11,27 +11,34 @@ from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors, warning
 from manywheel.release.index.checks import shadowing_errors
 from manywheel.release.index.layout import METADATA_SUFFIX, Place
-from manywheel.release.index.manifest import Expectation, File, InstallSources, Manifest
+from manywheel.release.index.manifest import CandidateBuilds, File, InstallSources, Manifest
 from manywheel.release.index.stores.base import Store, name_taken, require_same
 
 Action = Literal["add", "yank", "restore", "remove", "keep"]
 
 
 class Step(NamedTuple):
+    """What a command does to one file."""
+
     action: Action
-    file: File  # as it will be
+    file: File  # the manifest entry after this step
 
 
 @dataclass(frozen=True)
 class ManifestChange:
-    """For one manifest. It holds steps, not the result, so that it also fits a manifest that has moved on."""
+    """The steps to apply to one manifest.
+
+    It holds steps and not the resulting manifest, so that it can be applied again if another publisher writes
+    first.
+    """
 
     place: Place
     steps: tuple[Step, ...] = ()
-    expectations: Mapping[str, Expectation] = field(default_factory=dict)
+    expectations: Mapping[str, CandidateBuilds] = field(default_factory=dict)
     sources: Mapping[str, InstallSources] = field(default_factory=dict)
 
     def applied_to(self, manifest: Manifest) -> Manifest:
+        """Return the manifest with these steps applied, or raise if a new file conflicts with it."""
         files, pruned, expectations = dict(manifest.files), dict(manifest.pruned), dict(manifest.expectations)
         for action, file in self.steps:
             if action == "add" and (published := manifest.sha256_of(file.name)):
@@ -42,13 +49,13 @@ class ManifestChange:
                 files[file.name] = file._replace(yanked=manifest.inherited_yank(file))
             elif action == "remove" and file.name in files:
                 pruned[file.name] = files.pop(file.name).sha256
-        # By release and not by name, to reach a build that has arrived since the plan was made.
+        # Match by version and not by file name, to include wheels published since the plan was made.
         marks = {file.release: file.yanked for action, file in self.steps if action in ("yank", "restore")}
         files |= {
             name: f._replace(yanked=marks[f.release]) for name, f in files.items() if f.release in marks
         }
         for candidate, expectation in self.expectations.items():
-            expectations[candidate] = expectations.get(candidate, Expectation()).updated(expectation)
+            expectations[candidate] = expectations.get(candidate, CandidateBuilds()).updated(expectation)
         releases = {file.release for file in files.values()}
         sources = {
             key: value for key, value in {**manifest.sources, **self.sources}.items() if key in releases
@@ -58,25 +65,29 @@ class ManifestChange:
 
 @dataclass(frozen=True)
 class IndexPlan:
+    """Everything that one command does to an index, with the findings to report."""
+
     changes: tuple[ManifestChange, ...]
-    findings: tuple[Finding, ...] = ()  # an error here fails the command, but does not stop it
+    findings: tuple[Finding, ...] = ()  # an error here sets the exit code, but the changes are made
 
     @property
     def exit_code(self) -> int:
+        """The command's exit code, which is 1 if a finding is an error."""
         return FaultError.exit_code if has_errors(self.findings) else 0
 
     def steps(self) -> Iterator[tuple[Place, Step]]:
+        """Yield each step with the project folder that it applies to."""
         return ((change.place, step) for change in self.changes for step in change.steps)
 
 
 def hashes_by_key(place: Place, file: File) -> dict[str, str]:
-    """The wheel, then its metadata."""
+    """Map the store keys of a wheel and of its metadata file, in that order, to their hashes."""
     key = place.folder + file.name
     return {key: file.sha256, key + METADATA_SUFFIX: file.metadata_sha256}
 
 
 class UploadPlanner:
-    """Holds wanted files against the index, and gathers every reason not to start."""
+    """Works out which files must be uploaded, and collects every reason not to start."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -84,9 +95,11 @@ class UploadPlanner:
         self._missing: dict[str, int] = {}
 
     def steps(self, manifest: Manifest, files: Iterable[File]) -> tuple[Step, ...]:
+        """Return an `add` or `keep` step for each file. A file that is refused gets a finding instead."""
         return tuple(step for file in files if (step := self._step(manifest, file)))
 
     def findings(self) -> list[Finding]:
+        """Return the findings for the files planned so far, including any that exceed the host's limits."""
         return [*self._findings, *self._store.upload_errors(self._missing)]
 
     def _step(self, manifest: Manifest, file: File) -> Step | None:
@@ -98,25 +111,28 @@ class UploadPlanner:
             self._findings.append(name_taken(self._store.describe(wheel_key)))
             return None
         if file.name in manifest.pruned:
-            self._findings.append(warning("pruned", "was pruned, and is not published again", file=file.name))
+            self._findings.append(
+                warning("pruned", "was pruned earlier, so it is not published again", file=file.name)
+            )
             return None
         missing = {key: file.size if key == wheel_key else 0 for key in wanted if not stored[key]}
         self._missing |= missing
         listed = manifest.files.get(file.name)
         if not listed and (reason := manifest.inherited_yank(file)) is not None:
             file = file._replace(yanked=reason)
-            cause = "joins a version that was yanked, so it is yanked too"
+            cause = "belongs to a version that was yanked, so it is yanked too"
             self._findings.append(warning("yanked", cause, file=file.name))
         return Step("keep" if listed and not missing else "add", listed or file)
 
 
 def send(store: Store, place: Place, file: File, sources: Sequence[Path]) -> None:
+    """Upload a wheel and its metadata file, whose local paths are `sources`."""
     for (key, sha256), source in zip(hashes_by_key(place, file).items(), sources, strict=True):
         store.add(key, source, sha256)
 
 
 def with_urls(store: Store, change: ManifestChange) -> ManifestChange:
-    """A host that keeps files elsewhere tells their URLs only once it has them."""
+    """Fill in the URLs of the added files. GitHub gives a file's URL only after it is uploaded."""
     steps = (
         Step(
             action, file._replace(url=store.url(change.place.folder + file.name)) if action == "add" else file

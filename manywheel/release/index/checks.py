@@ -1,4 +1,8 @@
-"""Running `check` on what is about to be published, each wheel against its own build's expectations."""
+"""The checks that must pass before wheels are published or promoted.
+
+Each wheel must pass `manywheel check` and agree with its siblings, every build of the matrix must be present,
+and no new wheel may shadow a published one.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +36,7 @@ _OptionsFor = Callable[[IncomingWheel], CheckOptions]
 def check_errors(
     wheels: Sequence[IncomingWheel], options_for: _OptionsFor, progress: Progress
 ) -> Iterator[Finding]:
+    """Run `manywheel check` on each wheel, with the options of its own build, and yield the errors."""
     for wheel in wheels:
         (report,) = check_wheels([wheel.path], options_for(wheel), progress)
         yield from _errors(wheel, report.findings)
@@ -40,23 +45,29 @@ def check_errors(
 def metadata_mismatches(
     new: Sequence[IncomingWheel], options_for: _OptionsFor, store: Store, manifests: Mapping[Place, Manifest]
 ) -> Iterator[Finding]:
-    """Each wheel is held to a published one of its candidate and variant, or else to the first of these."""
+    """Yield an error for each wheel whose metadata differs from others of its version and variant.
+
+    Wheels are compared with a published sibling if there is one, and otherwise with the first new wheel.
+    """
     groups: dict[object, list[IncomingWheel]] = {}
     for wheel in new:
         groups.setdefault((wheel.place, wheel.file.release), []).append(wheel)
     for wheels in groups.values():
         siblings = Siblings()
-        model = _published_sibling(store, manifests[wheels[0].place], wheels[0]) or wheels[0].identity
-        list(siblings.compare(model))
+        reference = _published_sibling(store, manifests[wheels[0].place], wheels[0]) or wheels[0].identity
+        list(siblings.compare(reference))
         for wheel in wheels:
-            # Siblings keeps build tags apart, and a build that joins a release has none.
-            identity = replace(wheel.identity, name=replace(wheel.identity.name, build=model.name.build))
+            # Siblings compares only wheels with equal build tags, and a wheel added to a release has none.
+            identity = replace(wheel.identity, name=replace(wheel.identity.name, build=reference.name.build))
             ignored = options_for(wheel).ignore
             yield from _errors(wheel, (f for f in siblings.compare(identity) if f.code not in ignored))
 
 
 def _published_sibling(store: Store, manifest: Manifest, wheel: IncomingWheel) -> Identity | None:
-    """As far as its metadata file tells. One that is lost is passed over, so that a rerun can restore it."""
+    """Describe a published sibling of `wheel` from its metadata file, or return None if there is none.
+
+    A sibling whose metadata file is missing is skipped, so that a rerun can restore that file.
+    """
     for file in manifest.siblings_of(wheel.file.candidate):
         key = manifest.place.folder + file.name + METADATA_SUFFIX
         if file.version == wheel.file.version and store.sha256(key) == file.metadata_sha256:
@@ -68,14 +79,18 @@ def _published_sibling(store: Store, manifest: Manifest, wheel: IncomingWheel) -
 
 
 def _errors(wheel: IncomingWheel, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Warnings were for whoever built the wheel."""
+    """Yield only the errors, with the wheel's name added. Warnings were already shown when it was built."""
     for finding in findings:
         if finding.severity == "error":
             yield replace(finding, file=": ".join(filter(None, (wheel.file.name, finding.file))))
 
 
 class ExpectedBuilds:
-    """With no matrix nothing is expected, and so nothing is missing or unwanted."""
+    """The builds of the matrix that a command expects wheels for.
+
+    `builds` is the whole matrix, and `wanted` is the part that --only selects. Without a matrix, no wheel is
+    reported as missing or unexpected.
+    """
 
     def __init__(self, matrix: Matrix | None, only: Sequence[str] = ()) -> None:
         self.project = canonicalize_name(matrix.project) if matrix else ""
@@ -83,94 +98,113 @@ class ExpectedBuilds:
         self.wanted = _matching(self.builds, only) if only else self.builds
 
     def builds_of(self, variant: str, file: File) -> list[Build]:
+        """Return the builds that a wheel in this variant covers. An abi3 wheel can cover several."""
         in_variant = [build for build in self.builds if build.lane.variant == variant]
         return [build for build in in_variant if build.accepts(name_with_label(file.name, variant))]
 
     def delivered(self, variant: str, files: Iterable[File]) -> set[str]:
+        """Return the names of the builds that these wheels cover."""
         return {build.name for file in files for build in self.builds_of(variant, file)}
 
     def missing(self, candidate: Candidate, delivered: set[str]) -> list[Finding]:
+        """Return an error if a wanted build is not in `delivered`."""
         names = [build.name for build in self.wanted if build.name not in delivered]
         cause = (
             f"{candidate} has no wheel for {len(names)} of its {len(self.wanted)} builds:\n{', '.join(names)}"
         )
-        fix = "publish them too; --only GLOB holds this call to fewer builds"
+        fix = "publish those wheels too, or pass --only GLOB to expect fewer builds"
         return [error("incomplete", cause, fix=fix)] if names else []
 
     def unwanted(self, wheels: Iterable[IncomingWheel]) -> Iterator[Finding]:
+        """Yield an error for each wheel that belongs to no wanted build."""
         wanted = {build.name for build in self.wanted}
         for wheel in wheels if self.builds else ():
             names = self.delivered(wheel.place.variant, [wheel.file])
             if wheel.place.project != self.project:
                 cause, fix = f"is not a wheel of {self.project}", "leave it out, or pass its own --config"
             elif not names:
-                cause, fix = "is the wheel of no build in the matrix", "compare with `manywheel matrix`"
+                cause, fix = "matches no build in the matrix", "compare with `manywheel matrix`"
             elif not names & wanted:
-                cause, fix = f"is the wheel of {min(names)}, which --only leaves out", "leave it out too"
+                cause, fix = (
+                    f"belongs to {min(names)}, which --only excludes",
+                    "leave it out, or widen --only",
+                )
             else:
                 continue
             yield error("not-promised", cause, file=wheel.file.name, fix=fix)
 
     def places(self, channel: str, *, wanted_only: bool) -> set[Place]:
+        """Return the project folders of a channel that the builds are published to."""
         builds = self.wanted if wanted_only else self.builds
         return {Place(channel, build.lane.variant, self.project) for build in builds}
 
 
 def _matching(builds: Sequence[Build], globs: Sequence[str]) -> tuple[Build, ...]:
     if not builds:
-        raise InputError.of("usage", "--only chooses among the builds of a matrix, and there is no config")
-    if idle := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in builds)]:
+        raise InputError.of("usage", "--only needs a config with `targets` to choose builds from")
+    if unmatched := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in builds)]:
         fix = f"`manywheel matrix` lists the names, such as {builds[0].name}"
-        raise InputError(*(error("pattern-unmatched", f"--only {g} matches no build", fix=fix) for g in idle))
+        raise InputError(
+            *(error("pattern-unmatched", f"--only {g} matches no build", fix=fix) for g in unmatched)
+        )
     return tuple(build for build in builds if any(fnmatchcase(build.name, glob) for glob in globs))
 
 
 def shadowing_errors(manifest: Manifest, new: File) -> Iterator[Finding]:
-    """With the published wheels that offer the same version to the same machines."""
+    """Reject a wheel that would shadow a published wheel with the same version and an overlapping tag."""
     version, tags = new.version, set(WheelName.parse(new.name).tags)
     for old in manifest.of_version(new.candidate.version):
         if old.version != version or tags.isdisjoint(WheelName.parse(old.name).tags):
             continue
         if old.candidate == new.candidate:
-            cause = f"installers cannot tell it from {old.name}, and a published file is never replaced"
+            cause = f"has the same version and tags as {old.name}, and a published file is never replaced"
             yield error("name-taken", cause, file=new.name, fix="build it under a new version or build tag")
         elif manifest.place.channel == RELEASE and not can_be_superseded(old, new.candidate):
             yield already_released(old.candidate, new.candidate, new.name)
 
 
 def can_be_superseded(released: File, successor: Candidate) -> bool:
-    """Yanking is not enough: for a pinned version, uv takes the highest build tag even if it is yanked."""
+    """Tell whether a released wheel is yanked and has a lower build tag than its successor.
+
+    Yanking alone is not enough: for a pinned version, uv picks the highest build tag even if it is yanked.
+    """
     return released.yanked is not None and released.candidate.rank < successor.rank
 
 
 def already_released(released: Candidate, wanted: Candidate, file: str = "") -> Finding:
+    """Return the error for releasing a version that was already released from another candidate."""
     cause = f"{released.version} is already released from the candidate {released}, not from {wanted}"
-    fix = "make a patch release, or yank that one and release a higher build tag"
+    fix = "make a patch release, or yank the released candidate and release a higher build tag"
     return error("already-released", cause, file=file, fix=fix)
 
 
 def missing_builds(
     manifests: Sequence[Manifest], candidate: Candidate, expected: ExpectedBuilds, allow_fewer: bool
 ) -> list[Finding]:
-    """By the matrix that it was published with; else by today's; else by the candidate before it."""
+    """Return an error if a candidate lacks wheels that its release should have.
+
+    The candidate is compared with the matrix that it was published with. If none was recorded, it is compared
+    with the current matrix, and failing that with the previous candidate.
+    """
     expectations = [m.expectations[str(candidate)] for m in manifests if str(candidate) in m.expectations]
     files = {m.place.variant: m.of_candidate(candidate) for m in manifests}
     present = {f"{variant}/{file.name}" for variant in files for file in files[variant]}
     missing = {name for expectation in expectations for name in expectation.files} - present
     fix = "publish them, or make a new candidate"
-    if promised := {name for expectation in expectations for name in expectation.builds}:
-        missing |= promised - {name for expectation in expectations for name in expectation.delivered}
+    if recorded := {name for expectation in expectations for name in expectation.builds}:
+        missing |= recorded - {name for expectation in expectations for name in expectation.delivered}
     elif expected.builds:
         delivered = {name for variant in files for name in expected.delivered(variant, files[variant])}
         missing |= {build.name for build in expected.builds} - delivered
     elif not allow_fewer and (dropped := _dropped_since_previous(manifests, candidate)):
         missing |= dropped
-        fix += "; if those that only the previous candidate has were dropped on purpose, pass --allow-fewer"
+        fix += "; if they were dropped on purpose since the previous candidate, pass --allow-fewer"
     cause = "\n".join([f"the newest candidate, {candidate}, has no wheel for:", *sorted(missing)])
     return [error("incomplete", cause, fix=fix)] if missing else []
 
 
 def _dropped_since_previous(manifests: Sequence[Manifest], candidate: Candidate) -> set[str]:
+    """Return the kinds of wheel that the previous candidate has and this one lacks."""
     everything = {file.candidate for manifest in manifests for file in manifest.files.values()}
     earlier = [other for other in everything if other.version == candidate.version and other != candidate]
     if not earlier:
@@ -181,6 +215,7 @@ def _dropped_since_previous(manifests: Sequence[Manifest], candidate: Candidate)
 
 
 def _wheel_kinds(manifests: Sequence[Manifest], candidate: Candidate) -> set[str]:
+    """Describe each of a candidate's wheels by its Python tag, ABI, architecture and variant."""
     names = [(m.place.variant, WheelName.parse(f.name)) for m in manifests for f in m.of_candidate(candidate)]
     return {
         f"{name.pythons[0]}-{name.abis[0]} on {architecture_of(name.platforms[0])} in {variant}"

@@ -1,4 +1,4 @@
-"""The wheels that were handed to `publish`: where each belongs, and what the index will say about it."""
+"""Read the wheels given to `publish`, and work out each one's folder, manifest entry and install sources."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ from manywheel.wheel.zip.reader import ZipReader
 
 @dataclass(frozen=True)
 class IncomingWheel:
+    """A local wheel that is about to be published, with its folder in the index and its manifest entry."""
+
     path: Path
     identity: Identity
     metadata: bytes
@@ -45,6 +47,10 @@ class IncomingWheel:
 
 
 def read_wheels(paths: Sequence[Path], channel: str, variant: str, now: datetime) -> list[IncomingWheel]:
+    """Read the wheels, dropping duplicates, and raise one error that lists every unreadable one.
+
+    An empty `channel` or `variant` is taken from each wheel's version.
+    """
     wheels: dict[tuple[Place, str], IncomingWheel] = {}
     mistakes: list[Finding] = []
     for path in dict.fromkeys(paths):
@@ -57,7 +63,7 @@ def read_wheels(paths: Sequence[Path], channel: str, variant: str, now: datetime
             continue
         first = wheels.setdefault((wheel.place, path.name), wheel)
         if first.file.sha256 != wheel.file.sha256:
-            cause = f"has the name of {first.path}, but other content"
+            cause = f"has the same name as {first.path}, but different content"
             mistakes.append(error("name-taken", cause, file=str(path), fix="publish only one of them"))
     if mistakes:
         raise InputError(*mistakes)
@@ -65,6 +71,7 @@ def read_wheels(paths: Sequence[Path], channel: str, variant: str, now: datetime
 
 
 def install_sources(wheel: IncomingWheel, catalog: Catalog) -> InstallSources:
+    """Return the indexes, besides the installer's default, that hold a wheel's requirements."""
     name = wheel.identity.name
     variant = variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
     required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
@@ -78,13 +85,14 @@ def install_sources(wheel: IncomingWheel, catalog: Catalog) -> InstallSources:
     index = without_credentials(variant.torch_index(catalog))
     if variant.toolkit.index and not runtime_indexes:  # torch itself requires that runtime
         runtime_indexes = [variant.toolkit.index]
+    # Development versions of torch are in its nightly index.
     if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
         index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.base)}/?)$", rf"/{NIGHTLY}\2", index)
     return InstallSources((index, *runtime_indexes), tuple(map(str, torch)), index)
 
 
 def name_with_label(file_name: str, variant: str) -> WheelName:
-    """The name that a matrix would expect, had the label said what --variant does."""
+    """Return a wheel's name with `variant` as its local label, for matching it against the matrix."""
     name = WheelName.parse(file_name)
     return replace(name, version=f"{name.version.partition('+')[0]}+{variant}")
 
@@ -107,6 +115,9 @@ def _read(path: Path, channel: str, variant: str, now: datetime) -> IncomingWhee
 
 
 def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:
-    """Not an extra's. Other markers are left to the installer, since one command serves every wheel."""
+    """Tell whether a requirement applies without any extra.
+
+    Other markers are left to the installer, because one install command covers every wheel of a version.
+    """
     is_conditional = requirement.marker is not None and "extra" in str(requirement.marker)
     return not is_conditional or applies(requirement, architecture_of(name.platforms[0]), name.cpython)

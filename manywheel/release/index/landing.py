@@ -1,4 +1,4 @@
-"""The pages that installers read: PEP 503 HTML and PEP 691 JSON, with PEPs 592, 658, 700 and 714."""
+"""Render the landing page at the root of an index, which gives users the install command for each variant."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ _WIDTH = 90
 _INDEX_FLAG = re.compile(r" (?=--(extra-)?index)")
 
 
-class _Section(NamedTuple):
+class _PageSection(NamedTuple):
+    """The part of the page for one project, channel and variant."""
+
     place: Place
     newest: NewestVersion
     title: str
@@ -28,8 +30,9 @@ class _Section(NamedTuple):
 
 
 def landing_page(summary: Summary) -> bytes:
+    """Render the landing page from the index's summary."""
     sections = [
-        _Section(place, newest, _title(place.variant), _commands(place, newest, summary.url))
+        _PageSection(place, newest, _title(place.variant), _commands(place, newest, summary.url))
         for place, newest in sorted(summary.places.items(), key=lambda item: _order(item[0]))
         if newest
     ]
@@ -48,28 +51,34 @@ def landing_page(summary: Summary) -> bytes:
 
 
 def _install_commands(place: Place, newest: NewestVersion, installer: str, base_url: str) -> list[str]:
-    """To be run in order. An exact pin admits a pre-release, so none sources --pre, which would admit all."""
+    """Return the commands that install one variant, in order, whatever the default index holds.
+
+    Installers take the highest version from all of their indexes together. Only a local label distinguishes
+    our wheel from one of the same name elsewhere, so a package without a label is installed first, alone,
+    from the right index. The version is pinned exactly, which allows a pre-release without --pre. That flag
+    would allow pre-releases of every dependency.
+    """
     sources = newest.sources
     own_index = f"{base_url or UNKNOWN_URL}/{place.root}"
     pin = f"{place.project}=={newest.version}"
     steps = []
     if sources.torch:
-        # Any torch serves a CPU build, so one that is installed may stay.
+        # A CPU wheel works with any build of torch, so an installed torch can stay.
         is_cpu = variants.accelerator_name(place.variant) == "cpu"
         force = [] if is_cpu else ["--force-reinstall"]
         steps.append([*sources.torch, "--no-deps", *force, "--index-url", sources.torch_index])
-    # Candidates share a version, so an installer would keep the one that it has.
+    # Release candidates share a version, so an installer would otherwise keep the installed one.
     if place.channel == TEST or not version_of(newest.version).local:
         steps.append([pin, "--no-deps", "--force-reinstall", "--index-url", own_index])
     extras = [word for index in (own_index, *sources.indexes) for word in ("--extra-index-url", index)]
-    # Otherwise uv stops at the first index that knows a name, or that answers 403 as S3 does.
+    # Otherwise uv stops at the first index that has the project, or that answers 403 as S3 does.
     strategy = ["--index-strategy", "unsafe-best-match"] if installer == "uv" else []
     steps.append([pin, *extras, *strategy])
     return [f"{INSTALLERS[installer]} {shlex.join(step)}" for step in steps]
 
 
 def _as_one_command(commands: list[str]) -> str:
-    """A long one gets a line for each index, so that a browser does not break it inside a flag."""
+    """Join commands with `&&`. A long one gets a line for each index, so that no flag is wrapped."""
     broken = (_INDEX_FLAG.sub(r" \\\n  ", text) if len(text) > _WIDTH else text for text in commands)
     return " &&\n".join(broken)
 
@@ -86,7 +95,7 @@ def _order(place: Place) -> tuple[str, int, list[str]]:
 
 
 def _title(label: str) -> str:
-    """CUDA 13.0 for cu130. A label that says more than the catalog knows stays as it is."""
+    """Return a title such as `CUDA 13.0` for `cu130`, or the label itself if it has other parts."""
     variant = variants.parse(label)
     if not variant or variant.label != label:
         return label

@@ -1,4 +1,4 @@
-"""Where things are in an index: `[nightly/|test/]VARIANT/PROJECT/`."""
+"""The layout of an index, in which a project's files are in `[nightly/|test/]VARIANT/PROJECT/`."""
 
 from __future__ import annotations
 
@@ -19,33 +19,37 @@ version_of = functools.cache(Version)  # thousands of files share a few versions
 
 
 class Place(NamedTuple):
+    """One project's folder in one channel and variant of the index."""
+
     channel: str
     variant: str
     project: str
 
     @property
     def root(self) -> str:
-        """What an installer is given as its index."""
+        """The path of the variant's folder, which installers take as their index URL."""
         return f"{channel_folder(self.channel)}{self.variant}/"
 
     @property
     def folder(self) -> str:
+        """The path of the project's folder."""
         return f"{self.root}{self.project}/"
 
 
 class Candidate(NamedTuple):
-    """One attempt at a version: the wheels of every variant that share a public version and a build tag."""
+    """A release candidate: the wheels, of all variants, that share a public version and a build tag."""
 
     version: Version
     build: str
 
     @classmethod
     def of(cls, version: str, build: str) -> Candidate:
+        """Return the candidate for a wheel's version and build tag, ignoring the local version label."""
         return cls(version_of(version.partition("+")[0]), build)
 
     @property
     def rank(self) -> tuple[int, str]:
-        """How installers order build tags: 10 outranks 9, and any outranks none."""
+        """The sort key that installers use for build tags: 10 is above 9, and any tag is above none."""
         number = re.match(r"\d+", self.build)
         return (int(number[0]), self.build[number.end() :]) if number else (-1, "")
 
@@ -54,27 +58,30 @@ class Candidate(NamedTuple):
 
 
 def channel_folder(channel: str) -> str:
+    """Return a channel's path prefix, which is empty for the release channel."""
     return "" if channel == RELEASE else f"{channel}/"
 
 
 def is_variant_folder(name: str) -> bool:
+    """Tell whether a name is safe as a variant's folder, and is not taken by a channel or a page."""
     is_taken = name in (TEST, NIGHTLY, HTML_PAGE, JSON_PAGE)
     return bool(re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", name)) and not is_taken
 
 
 def require_variant(name: str, file: str = "") -> str:
+    """Return `name`, or raise an error if it cannot be a variant's folder."""
     if not is_variant_folder(name):
         raise InputError.of(
             "bad-variant",
-            f"{name!r} cannot name a variant",
+            f"{name!r} is not a valid variant name",
             file=file,
-            fix="pass --variant with lower-case letters, digits and dots; test and nightly are channels",
+            fix="pass --variant with lower-case letters, digits and dots; `test` and `nightly` are reserved",
         )
     return name
 
 
 def parse_version(text: str) -> Version:
-    """A version as a user types it; the `v` of a tag is allowed."""
+    """Parse a version that the user typed. A leading `v`, as in a git tag, is allowed."""
     try:
         return Version(text)
     except InvalidVersion:

@@ -1,4 +1,7 @@
-"""`manifest.json`: the truth about one project in one channel and variant. See docs/index-format.md."""
+"""Read and write `manifest.json`, the record of one project's files in one channel and variant.
+
+Every page of the index is generated from the manifests. docs/index-format.md describes the format.
+"""
 
 from __future__ import annotations
 
@@ -22,45 +25,50 @@ _WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-[\w.]+){3,4}\.whl", re.ASCII)
 
 
 class File(NamedTuple):
+    """A published wheel. The field names are the keys in the manifest."""
+
     name: str
     sha256: str
     size: int
     requires_python: str
     metadata_sha256: str
     uploaded: str
-    yanked: str | None = None  # the reason, which may be empty
-    url: str = ""  # only if it is not beside the manifest
+    yanked: str | None = None  # the reason, which may be empty; None if it is not yanked
+    url: str = ""  # set only if the wheel is not stored beside the manifest
 
     @property
     def version(self) -> Version:
+        """The wheel's version, with its local label."""
         return version_of(self.name.split("-", 2)[1])
 
     @property
     def candidate(self) -> Candidate:
+        """The release candidate that the wheel belongs to."""
         parts = self.name.split("-")
         return Candidate.of(parts[1], parts[2] if len(parts) == 6 else "")
 
     @property
     def release(self) -> str:
-        """Version, label and build tag: the wheels that share these share their requirements."""
+        """The wheel's version, label and build tag. Wheels that share these have the same requirements."""
         parts = self.name.split("-")
         return _release(parts[1], parts[2] if len(parts) == 6 else "")
 
 
-class Expectation(NamedTuple):
-    """What a candidate must hold, in all variants together, before it may be promoted."""
+class CandidateBuilds(NamedTuple):
+    """The wheels that a candidate must have, across all variants, before it can be promoted."""
 
     builds: tuple[str, ...] = ()  # every build of the matrix; empty if there was no config
-    delivered: tuple[str, ...] = ()  # those of them whose wheels are in this manifest
-    files: tuple[str, ...] = ()  # with no config: VARIANT/NAME of all that was published along with them
+    delivered: tuple[str, ...] = ()  # the builds whose wheels are in this manifest
+    files: tuple[str, ...] = ()  # with no config: VARIANT/NAME of each wheel in the same `publish` call
 
-    def updated(self, newer: Expectation) -> Expectation:
+    def updated(self, newer: CandidateBuilds) -> CandidateBuilds:
+        """Merge in what a later `publish` of the same candidate recorded."""
         delivered, files = {*self.delivered, *newer.delivered}, {*self.files, *newer.files}
-        return Expectation(newer.builds or self.builds, tuple(sorted(delivered)), tuple(sorted(files)))
+        return CandidateBuilds(newer.builds or self.builds, tuple(sorted(delivered)), tuple(sorted(files)))
 
 
 class InstallSources(NamedTuple):
-    """What an install command must add to the installer's default index."""
+    """The indexes, besides the installer's default, that a wheel's requirements are installed from."""
 
     indexes: tuple[str, ...] = ()
     torch: tuple[str, ...] = ()  # the wheel's requirements on torch
@@ -68,6 +76,7 @@ class InstallSources(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Any) -> InstallSources:
+        """Read the value of a `needs` key."""
         return cls(
             string_list(fields["indexes"]), string_list(fields["torch"]), typed(fields["torch_index"], str)
         )
@@ -75,14 +84,20 @@ class InstallSources(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of one `manifest.json`.
+
+    In the file, `expectations` has the key `promises`, and `sources` has the key `needs`.
+    """
+
     place: Place
     files: Mapping[str, File] = field(default_factory=dict)
-    expectations: Mapping[str, Expectation] = field(default_factory=dict)  # by candidate
+    expectations: Mapping[str, CandidateBuilds] = field(default_factory=dict)  # by candidate
     sources: Mapping[str, InstallSources] = field(default_factory=dict)  # by File.release
-    pruned: Mapping[str, str] = field(default_factory=dict)  # the hash that each name once had
+    pruned: Mapping[str, str] = field(default_factory=dict)  # the SHA-256 of each pruned file, by name
 
     @classmethod
     def parse(cls, place: Place, content: bytes, where: str) -> Manifest:
+        """Parse a manifest. `where` names the file in errors."""
         with parsing_document(content, where, "restore it from a backup or from its history") as document:
             files = map(_file, typed(document["files"], list))
             expectations = typed(document["promises"], dict).items()
@@ -90,7 +105,7 @@ class Manifest:
                 place,
                 {file.name: file for file in files},
                 {
-                    key: Expectation(*(string_list(value[name]) for name in Expectation._fields))
+                    key: CandidateBuilds(*(string_list(value[name]) for name in CandidateBuilds._fields))
                     for key, value in expectations
                 },
                 {
@@ -111,30 +126,37 @@ class Manifest:
         )
 
     def sha256_of(self, name: str) -> str | None:
-        """The only content that this name may ever have; None if it was never used."""
+        """Return the hash that a name was published with, even if pruned since, or None for a new name."""
         return self.files[name].sha256 if name in self.files else self.pruned.get(name)
 
     def of_version(self, public: Version) -> list[File]:
-        """Whatever their labels and build tags."""
+        """Return the files of a public version, with any label and any build tag."""
         return self._by_version.get(public, [])
 
     def of_candidate(self, candidate: Candidate) -> list[File]:
+        """Return the files of one release candidate."""
         return [file for file in self.of_version(candidate.version) if file.candidate == candidate]
 
     def siblings_of(self, candidate: Candidate) -> list[File]:
-        """The files that a new one belongs with. A build that is added to a release has no build tag."""
+        """Return the published files that a new wheel of this candidate would join.
+
+        In the release channel, a wheel without a build tag joins the candidate that was released.
+        """
         if self.place.channel == RELEASE and not candidate.build:
             released = (file.candidate for file in self.of_version(candidate.version))
             candidate = max(released, key=lambda other: other.rank, default=candidate)
         return self.of_candidate(candidate)
 
     def inherited_yank(self, file: File) -> str | None:
-        """A late build must not bring back a version that was withdrawn."""
+        """Return the yank reason of a new file's siblings, or None if they are not yanked.
+
+        The new file is yanked too, so that a late build does not bring back a withdrawn version.
+        """
         reasons = (other.yanked for other in self.siblings_of(file.candidate))
         return next((reason for reason in reasons if reason is not None), None)
 
     def newest(self) -> list[File]:
-        """The files of the highest version that is not yanked."""
+        """Return the files of the highest version that is not yanked."""
         offered = [file for file in self.files.values() if file.yanked is None]
         highest = max({file.version for file in offered}, default=None)
         return [file for file in offered if file.version == highest]
@@ -149,13 +171,16 @@ class Manifest:
 
 @contextlib.contextmanager
 def parsing_document(content: bytes, where: str, fix: str) -> Iterator[dict[str, Any]]:
-    """Yields the document. Whatever is missing or mistyped inside the block becomes one clear error."""
+    """Parse a manifest or the summary, check its format version, and yield it.
+
+    A missing key or a wrong type inside the `with` block is reported as a damaged document.
+    """
     try:
         document = typed(json.loads(content), dict)
         if (version := typed(document["format_version"], int)) > FORMAT_VERSION:
             raise InputError.of(
                 "index-too-new",
-                f"is in format {version}, and this manywheel knows only format {FORMAT_VERSION}",
+                f"is in format {version}, and this manywheel reads only format {FORMAT_VERSION}",
                 file=where,
                 fix="upgrade manywheel",
             )
@@ -167,17 +192,22 @@ def parsing_document(content: bytes, where: str, fix: str) -> Iterator[dict[str,
 
 
 def typed(value: object, kind: type[_Type]) -> _Type:
+    """Return `value`, or raise TypeError if it is not an instance of `kind`."""
     if not isinstance(value, kind):
         raise TypeError(f"{value!r:.60} is not of type {kind.__name__}")
     return value
 
 
 def string_list(value: object) -> tuple[str, ...]:
+    """Return a JSON list of strings as a tuple, or raise TypeError."""
     return tuple(typed(item, str) for item in typed(value, list))
 
 
 def dump_document(fields: Mapping[str, object]) -> bytes:
-    """One line for each record keeps a diff short, and is far quicker to write than indented JSON."""
+    """Serialise a manifest or the summary, with one record on each line.
+
+    That keeps diffs short, and is much faster to write than indented JSON.
+    """
     parts = [f'"format_version": {FORMAT_VERSION}']
     for key, value in fields.items():
         if isinstance(value, list) and value:
@@ -192,10 +222,12 @@ def dump_document(fields: Mapping[str, object]) -> bytes:
 
 
 def time_text(moment: datetime) -> str:
+    """Format a time in UTC, as the index stores it."""
     return moment.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def parse_time(text: str) -> datetime:
+    """Parse a time that `time_text` wrote."""
     return datetime.fromisoformat(text.removesuffix("Z") + "+00:00")
 
 
@@ -216,7 +248,7 @@ def _file(fields: Any) -> File:
 
 
 def _name(name: str) -> str:
-    """Names become paths, so only a wheel's will do."""
+    """Return `name` if it is a wheel's file name. Names become paths, so nothing else is accepted."""
     if not _WHEEL_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not the name of a wheel")
     version_of(name.split("-", 2)[1])

@@ -1,4 +1,4 @@
-"""The pages that installers read: PEP 503 HTML and PEP 691 JSON, with PEPs 592, 658, 700 and 714."""
+"""Render the pages that installers read: PEP 503 HTML and PEP 691 JSON, with PEPs 592, 658, 700 and 714."""
 
 from __future__ import annotations
 
@@ -14,30 +14,34 @@ _GENERATOR_MARKS = (b'<meta name="generator" content="manywheel">', b'"_generato
 
 
 def project_html(manifest: Manifest) -> bytes:
+    """Render the HTML page that lists a project's files."""
     return _html(f"Links for {manifest.place.project}", map(_link, _files(manifest)))
 
 
 def project_json(manifest: Manifest) -> bytes:
+    """Render the JSON page that lists a project's files."""
     files = _files(manifest)
     versions = [str(version) for version in sorted({file.version for file in files})]
     return _json(name=manifest.place.project, versions=versions, files=[_record(file) for file in files])
 
 
 def root_html(projects: Iterable[str]) -> bytes:
+    """Render the HTML page that lists a variant's projects."""
     return _html("Projects", (f'<a href="{quote(name)}/">{escape(name)}</a>' for name in projects))
 
 
 def root_json(projects: Iterable[str]) -> bytes:
+    """Render the JSON page that lists a variant's projects."""
     return _json(projects=[{"name": name} for name in projects])
 
 
 def is_generated(page: bytes) -> bool:
-    """Whether overwriting it loses nobody's work."""
+    """Tell whether a page is empty or was written by manywheel, and so is safe to overwrite."""
     return not page or any(mark in page for mark in _GENERATOR_MARKS)
 
 
 def link_to(file: File) -> str:
-    """Some servers read a bare + as a space. Nothing else in a wheel's name needs quoting."""
+    """Return the URL of a file for its project's page. `+` is quoted, as some servers read it as a space."""
     return file.url or file.name.replace("+", "%2B")
 
 
@@ -49,7 +53,7 @@ def _link(file: File) -> str:
     attributes = {
         "href": f"{link_to(file)}#sha256={file.sha256}",
         "data-requires-python": file.requires_python or None,
-        # Not under its older name too: pip 23.0 reads that, and then refuses My_Pkg when asked for my-pkg.
+        # The older data-dist-info-metadata is left out: with it, pip 23.0 refuses My_Pkg for my-pkg.
         "data-core-metadata": f"sha256={file.metadata_sha256}",
         "data-yanked": file.yanked,
     }
@@ -86,7 +90,7 @@ def _html(title: str, links: Iterable[str]) -> bytes:
         "</body>",
         "</html>\n",
     ]
-    # In ASCII, it reads the same whichever encoding a server declares.
+    # An ASCII page reads the same whichever encoding the server declares.
     return "\n".join(lines).encode("ascii", "xmlcharrefreplace")
 
 

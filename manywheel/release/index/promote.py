@@ -1,4 +1,4 @@
-"""`release promote`: the newest candidate's bytes, from the test channel to the release channel."""
+"""`manywheel release promote`: copy the newest candidate, byte for byte, from test to release."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ from manywheel.release.index.stores.base import Store, file_sha256
 
 @dataclass(frozen=True)
 class PromoteOptions:
-    matrix: Matrix | None = None  # heeded only if the candidate was published without one
+    """The options of `manywheel release promote`."""
+
+    matrix: Matrix | None = None  # used only if the candidate was published without one
     allow_fewer: bool = False
     download: Path | None = None
     download_variant: str = ""
@@ -44,6 +46,7 @@ class PromoteOptions:
 def promote(
     site: Site, project: str, version: Version, options: PromoteOptions, progress: Progress = SILENT
 ) -> IndexPlan:
+    """Copy the newest candidate of `version` to the release channel, and return what was done."""
     plan = _plan(site, project, version, options)
     if options.dry_run:
         return plan
@@ -55,7 +58,8 @@ def promote(
             continue
         progress.subject(file.name)
         progress.stage("copying", file.size)
-        # One at a time: a whole release may not fit on the disk. None is listed until all have arrived.
+        # Copy one wheel at a time, because a whole release may not fit on the disk. No page lists
+        # any of them until all are copied.
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
             copies = _fetch(site.store, place._replace(channel=TEST), file, Path(scratch))
             send(site.store, place, file, copies)
@@ -68,15 +72,16 @@ def promote(
 
 
 def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -> IndexPlan:
+    """Plan the copies, or raise one error with every reason not to promote."""
     if version.local:
         raise InputError.of("usage", "all variants are promoted together", fix=f"promote {version.public}")
-    site.summary()  # one that cannot be read must stop us now
+    site.summary()  # fail before any write if the summary is unreadable
     tested = site.manifests(TEST, project)
     candidate = _newest_candidate(site, tested, project, version)
     if options.candidate and candidate.build != options.candidate:
         cause = f"the newest candidate in the test channel is {candidate}, and not number {options.candidate}"
         raise FaultError.of(
-            "other-candidate", cause, fix="wait until that one is published, and run this again"
+            "other-candidate", cause, fix="wait until that candidate is published, and run this again"
         )
     with_candidate = [manifest for manifest in tested if manifest.of_candidate(candidate)]
     variants = [manifest.place.variant for manifest in with_candidate]
@@ -128,7 +133,7 @@ def _newest_candidate(site: Site, tested: Sequence[Manifest], project: str, vers
 
 
 def _already_released(released: Sequence[Manifest], candidate: Candidate) -> Iterator[Finding]:
-    """A higher build tag would outrank it, and so change a release under its users."""
+    """Reject the candidate if its version was released from another: that would change what users install."""
     files = [file for manifest in released for file in manifest.of_version(candidate.version)]
     others = {file.candidate for file in files if not can_be_superseded(file, candidate)} - {candidate}
     is_rerun = any(file.candidate == candidate for file in files)
@@ -138,6 +143,7 @@ def _already_released(released: Sequence[Manifest], candidate: Candidate) -> Ite
 
 
 def _candidate_errors(store: Store, place: Place, file: File) -> Iterator[Finding]:
+    """Reject a wheel of the candidate that was yanked, or whose stored files are missing or changed."""
     if file.yanked is not None:
         fix = "make a new candidate, or restore it with `release yank --channel test --undo`"
         yield error("yanked", "was yanked from the test channel", file=file.name, fix=fix)
@@ -147,6 +153,7 @@ def _candidate_errors(store: Store, place: Place, file: File) -> Iterator[Findin
 
 
 def _fetch(store: Store, place: Place, file: File, scratch: Path) -> list[Path]:
+    """Download a wheel and its metadata file into `scratch`, and verify their hashes."""
     copies = []
     for key, sha256 in hashes_by_key(place, file).items():
         copies.append(scratch / key.rpartition("/")[2])
@@ -157,7 +164,11 @@ def _fetch(store: Store, place: Place, file: File, scratch: Path) -> list[Path]:
 
 
 def _damaged(where: str, sha256: str | None) -> Finding:
-    cause = "no longer has the hash that it was published with" if sha256 else "is listed, but is gone"
+    cause = (
+        "no longer has the hash that it was published with"
+        if sha256
+        else "is in the manifest, but missing from the store"
+    )
     return error(
         "candidate-damaged", cause, file=where, fix="put the tested file back, or make a new candidate"
     )

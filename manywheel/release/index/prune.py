@@ -1,4 +1,4 @@
-"""`release prune`: old nightlies leave the manifests, then the pages, and only then the store."""
+"""`manywheel release prune`: remove old nightlies from the manifests, then the pages, then the store."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _DAY = 24 * 3600
 
 @dataclass(frozen=True)
 class PruneOptions:
-    """A version stays if either limit keeps it."""
+    """The options of `manywheel release prune`. A version is kept if either limit keeps it."""
 
     keep_days: int | None = None
     keep_count: int | None = None
@@ -35,7 +35,8 @@ class PruneOptions:
 
 
 def prune(site: Site, project: str, options: PruneOptions) -> IndexPlan:
-    site.summary()  # one that cannot be read must stop us now
+    """Remove a project's old nightlies, and return what was done."""
+    site.summary()  # fail before any write if the summary is unreadable
     before = site.manifests(NIGHTLY, project)
     findings: list[Finding] = []
     changes = tuple(_change(manifest, options, findings) for manifest in before)
@@ -44,14 +45,12 @@ def prune(site: Site, project: str, options: PruneOptions) -> IndexPlan:
             warning("no-nightlies", f"has no nightlies of {project}", file=site.store.describe(""))
         )
     if not site.store.pages_are_live and any(change.steps for change in changes):
-        cause = (
-            "the served pages link to these files until the new ones are pushed; the next prune deletes them"
-        )
+        cause = "the next prune deletes these files, because the live pages link to them until you push"
         findings.append(note("deletion-deferred", cause))
     if before and not options.dry_run:
         site.commit(changes)
         for manifest, change in zip(before, changes, strict=True):
-            # Names pruned earlier are included, which finishes a prune that was killed.
+            # Include files that were unlisted earlier, to finish a prune that was interrupted.
             unlisted = change.applied_to(manifest).pruned if site.store.pages_are_live else manifest.pruned
             names = {name + suffix for name in unlisted for suffix in ("", METADATA_SUFFIX)}
             site.store.discard(manifest.place.folder, names)
@@ -59,20 +58,22 @@ def prune(site: Site, project: str, options: PruneOptions) -> IndexPlan:
 
 
 def _change(manifest: Manifest, options: PruneOptions, findings: list[Finding]) -> ManifestChange:
+    """Plan the removals from one manifest. The last installable nightly stays, unless `allow_empty`."""
     kept = _kept(manifest, options)
     offered = {file.candidate.version for file in manifest.files.values() if file.yanked is None}
     last = offered or {file.candidate.version for file in manifest.files.values()}
     if last and not kept & last and not options.allow_empty:
         kept.add(max(last))
-        cause = f"{max(last)} stays, since it is the last nightly here"
+        cause = f"{max(last)} is kept because it is this variant's last nightly"
         findings.append(
-            note("last-nightly", cause, file=manifest.place.root, fix="--allow-empty drops it too")
+            note("last-nightly", cause, file=manifest.place.root, fix="pass --allow-empty to remove it too")
         )
     old = [file for file in manifest.files.values() if file.candidate.version not in kept]
     return ManifestChange(manifest.place, tuple(Step("remove", file) for file in old))
 
 
 def _kept(manifest: Manifest, options: PruneOptions) -> set[Version]:
+    """Return the versions that the age limit or the count limit keeps."""
     files = manifest.files.values()
     kept = set(sorted({file.candidate.version for file in files}, reverse=True)[: options.keep_count or 0])
     if options.keep_days:

@@ -1,4 +1,4 @@
-"""`publish`: every gate, then the files, then the manifests, then the pages."""
+"""`manywheel publish`: run every check, upload the files, then update the manifests and the pages."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from manywheel.release.index.change import IndexPlan, ManifestChange, UploadPlan
 from manywheel.release.index.checks import ExpectedBuilds, check_errors, metadata_mismatches, shadowing_errors
 from manywheel.release.index.intake import IncomingWheel, install_sources, read_wheels
 from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
-from manywheel.release.index.manifest import Expectation, Manifest
+from manywheel.release.index.manifest import CandidateBuilds, Manifest
 from manywheel.release.index.site import Site
 
 
 @dataclass(frozen=True)
 class PublishOptions:
+    """The options of `manywheel publish`."""
+
     channel: str = ""  # default: by each wheel's version
     variant: str = ""  # default: each wheel's label
     matrix: Matrix | None = None
@@ -35,7 +37,10 @@ class PublishOptions:
 def publish(
     site: Site, paths: Sequence[Path], options: PublishOptions, progress: Progress = SILENT
 ) -> IndexPlan:
-    """Returns what was done. If a gate refuses, it raises with all the reasons and has written nothing."""
+    """Publish wheels to an index, and return what was done.
+
+    If any check fails, this raises one error with all the reasons, and nothing has been written.
+    """
     expected = ExpectedBuilds(options.matrix, options.only)
     wheels = read_wheels(paths, options.channel, options.variant, options.now)
     plan = _PublishPlanner(site, wheels, expected, options).plan(progress)
@@ -57,17 +62,20 @@ def publish(
 
 
 class _PublishPlanner:
+    """Checks the wheels against the index and the matrix, and plans the changes to each manifest."""
+
     def __init__(
         self, site: Site, wheels: Sequence[IncomingWheel], expected: ExpectedBuilds, options: PublishOptions
     ) -> None:
         self.site, self.wheels, self.expected, self.options = site, wheels, expected, options
-        site.summary()  # one that cannot be read must stop us now
+        site.summary()  # fail before any write if the summary is unreadable
         self.manifests = {place: site.writable_manifest(place) for place in sorted({w.place for w in wheels})}
-        self.expectations: dict[Place, dict[str, Expectation]] = {}
+        self.expectations: dict[Place, dict[str, CandidateBuilds]] = {}
         self.errors: list[Finding] = []
         self.remarks: list[Finding] = []
 
     def plan(self, progress: Progress) -> IndexPlan:
+        """Return the plan, or raise one error with every reason not to publish."""
         self.errors += check_errors(self.wheels, self._check_options, progress)
         new = [w for w in self.wheels if w.file.name not in self.manifests[w.place].files]
         self.errors += metadata_mismatches(new, self._check_options, self.site.store, self.manifests)
@@ -89,6 +97,7 @@ class _PublishPlanner:
         return self.options.check_options(builds[0] if builds else None)
 
     def _by_candidate(self) -> Mapping[tuple[str, str, Candidate], list[IncomingWheel]]:
+        """Group the wheels by channel, project and candidate."""
         sets: dict[tuple[str, str, Candidate], list[IncomingWheel]] = {}
         for wheel in self.wheels:
             if self.expected.project in ("", wheel.place.project):
@@ -97,6 +106,11 @@ class _PublishPlanner:
         return sets
 
     def _check_complete(self, channel: str, candidate: Candidate, wheels: Sequence[IncomingWheel]) -> None:
+        """Check that the new and published wheels of a candidate cover every expected build.
+
+        An incomplete nightly is still published, though the command fails. In the test channel, the expected
+        builds are also recorded for `promote`.
+        """
         places = {w.place for w in wheels} | self.expected.places(channel, wanted_only=channel == NIGHTLY)
         manifests = map(self._manifest, places)
         published = {m.place: {*m.of_candidate(candidate), *m.siblings_of(candidate)} for m in manifests}
@@ -106,14 +120,14 @@ class _PublishPlanner:
         (self.remarks if channel == NIGHTLY else self.errors).extend(missing)
         is_narrowed = len(self.expected.wanted) < len(self.expected.builds)
         if channel == RELEASE and is_narrowed and not any(published.values()):
-            cause = f"{candidate} was not released before, so only the builds that --only names will be"
+            cause = f"{candidate} has no released wheels yet, so it will have only the builds in --only"
             self.remarks.append(warning("partial-release", cause))
         if channel == TEST:
-            # The whole matrix, whatever --only says: `promote` must wait for the other lanes.
+            # Record the whole matrix even with --only, because `promote` must wait for the other lanes.
             builds = tuple(build.name for build in self.expected.builds)
             together = () if builds else tuple(f"{w.place.variant}/{w.file.name}" for w in wheels)
             for place in filter(files.get, places):
-                expectation = Expectation(builds, tuple(sorted(delivered[place])), together)
+                expectation = CandidateBuilds(builds, tuple(sorted(delivered[place])), together)
                 self.expectations.setdefault(place, {})[str(candidate)] = expectation
 
     def _manifest(self, place: Place) -> Manifest:

@@ -1,4 +1,4 @@
-"""An index on any store: reading its manifests, changing them, and keeping its pages in step."""
+"""Read and update an index in any store, keeping its pages consistent with its manifests."""
 
 from __future__ import annotations
 
@@ -32,26 +32,32 @@ _MAX_ATTEMPTS = 100
 
 
 class Site:
+    """A package index in a store. Several processes may update it at the same time."""
+
     def __init__(self, store: Store, url: str = "") -> None:
         self.store = store
         self._url = _public_url(url) if url else ""
-        # Documents are read again and again to see that they stand; parsing and rendering happen once.
+        # Documents are reread often to detect other writers. These caches avoid parsing and rendering again.
         self._parsed: dict[Place, tuple[bytes, Manifest]] = {}
         self._rendered: dict[str, tuple[Manifest, bytes]] = {}
         self._pages_written: dict[Place, Manifest] = {}
         self._foreign_pages: set[str] = set()
 
     def manifest(self, place: Place) -> Manifest:
+        """Read the manifest of a project folder, or return an empty one if there is none."""
         return self._parse(place, self.store.read(place.folder + MANIFEST))
 
     def manifests(self, channel: str, project: str) -> list[Manifest]:
-        """By listing the store: after a kill, the summary may lack one."""
+        """Read a project's manifests in every variant of a channel.
+
+        This lists the store's folders, because the summary may be incomplete after an interrupted run.
+        """
         variants = filter(is_variant_folder, self.store.folders(channel_folder(channel)))
         places = [Place(channel, variant, project) for variant in variants]
         return [manifest for manifest in map(self.manifest, places) if manifest.files or manifest.pruned]
 
     def require_index_of(self, project: str) -> None:
-        """Before changing one: a mistyped destination must not pass for an index with nothing to do."""
+        """Raise an error if there is no index here, so that a mistyped --to does not succeed silently."""
         found = [
             self._reject_pages_only_folder(manifest)
             for channel in CHANNELS
@@ -61,13 +67,14 @@ class Site:
             raise InputError.of("usage", "holds no index", file=self.store.describe(""), fix="check --to")
 
     def summary(self) -> Summary:
+        """Read the summary, or return an empty one if there is none."""
         return self._parse_summary(self.store.read(JSON_PAGE))
 
     def project(self, named: str) -> str:
-        """The one that was named, or else the only one here."""
+        """Return the normalised name of the `named` project, or by default of the index's only project."""
         known = sorted({place.project for place in self.summary().places})
         if named and not re.fullmatch(r"[\w.-]+", named, re.ASCII):
-            raise InputError.of("usage", f"{named!r} is not the name of a project")
+            raise InputError.of("usage", f"{named!r} is not a valid project name")
         if named or len(known) == 1:
             return canonicalize_name(named or known[0])
         cause = f"holds several projects: {', '.join(known)}" if known else "holds no index"
@@ -75,11 +82,15 @@ class Site:
         raise InputError.of("usage", cause, file=self.store.describe(""), fix=fix)
 
     def public_url(self) -> str:
+        """Return the index's public URL, or an empty string if it is unknown."""
         return self._url or self.summary().url
 
     def writable_manifest(self, place: Place) -> Manifest:
-        """Refuses a page with no manifest behind it: writing ours would unlist whatever it links to."""
-        page = self.store.existing_page(place.folder)  # first, since a racing publisher writes it last
+        """Read a manifest that is about to be changed.
+
+        A folder that has a page but no manifest is refused, because a new page would drop the existing links.
+        """
+        page = self.store.existing_page(place.folder)  # read first, because other publishers write it last
         document = self.store.read(place.folder + MANIFEST)
         if page and not document:
             raise FaultError.of(
@@ -91,6 +102,7 @@ class Site:
         return self._reject_pages_only_folder(self._parse(place, document))
 
     def _reject_pages_only_folder(self, manifest: Manifest) -> Manifest:
+        """Return the manifest, unless the pages of a github:// index were opened as a folder index."""
         if isinstance(self.store, FolderStore) and any(file.url for file in manifest.files.values()):
             cause = "holds the pages of an index whose wheels are elsewhere"
             fix = "pass --to github://OWNER/REPO, with this folder as --pages"
@@ -98,11 +110,15 @@ class Site:
         return manifest
 
     def commit(self, changes: Sequence[ManifestChange]) -> None:
-        """Manifests, then pages from the inside out. Every page is checked, so a rerun repairs any."""
+        """Apply the changes to the manifests, then update the project pages, the summary and the pages above.
+
+        Each page is compared with what it should hold, so a rerun repairs any that an interrupted run left
+        stale.
+        """
         for change in changes:
             self._update(change.place.folder + MANIFEST, functools.partial(self._changed, change))
         places = {change.place for change in changes}
-        if not self.store.read(JSON_PAGE):  # new, or lost
+        if not self.store.read(JSON_PAGE):  # a new or lost summary is built from all manifests
             projects = {place.project for place in places}
             places |= {
                 m.place for name in projects for channel in CHANNELS for m in self.manifests(channel, name)
@@ -123,11 +139,16 @@ class Site:
             self._update_unless_foreign(key, landing_page)
 
     def remarks(self) -> list[Finding]:
-        cause, fix = "was not written by manywheel, so it was left as it is", "remove it to get ours"
+        """Return the warnings and notes that came up while writing."""
+        cause, fix = (
+            "was not written by manywheel, so it was left as it is",
+            "remove it to get a generated page",
+        )
         foreign = [self.store.describe(key) for key in sorted(self._foreign_pages)]
         return [*self.store.remarks(), *(warning("foreign-page", cause, file=at, fix=fix) for at in foreign)]
 
     def _changed(self, change: ManifestChange, current: Document | None) -> bytes | None:
+        """Return the content of a manifest after a change, or None if the change has no effect."""
         before = self._parse(change.place, current)
         after = change.applied_to(before)
         if after == before:
@@ -136,7 +157,7 @@ class Site:
         return content
 
     def _update_project_pages(self, place: Place) -> Manifest:
-        """Bring a project's pages up to date. They hold all that the returned manifest does."""
+        """Bring a project's pages up to date, and return a manifest whose files they all list."""
         manifest = self.manifest(place)
         if self._pages_written.get(place) is not manifest:
             for key in self._page_keys(place.folder):
@@ -159,7 +180,7 @@ class Site:
         return [*self.store.page_keys(folder), *([folder + JSON_PAGE] if self.store.serves_json else [])]
 
     def _update_unless_foreign(self, key: str, render: Callable[[Summary], bytes]) -> None:
-        """For a page above the projects, where a site of the user's may have its own."""
+        """Update a variant's page or the landing page, unless the user has put a page of their own there."""
 
         def wanted(current: Document | None) -> bytes | None:
             if current and not pages.is_generated(current.content):
@@ -170,10 +191,11 @@ class Site:
         self._update(key, wanted)
 
     def _update(self, key: str, wanted: Callable[[Document | None], bytes | None]) -> None:
-        """Write until the document is as wanted.
+        """Write a document by compare-and-swap until it holds what `wanted` returns.
 
-        Its token is taken before its sources are read, so a slow writer cannot put back an older page. It is
-        read again after a write, since the sources may have changed meanwhile.
+        The document's token is read before `wanted` reads the manifests, so a slow writer cannot restore an
+        older page. After a write the document is checked again, because the manifests may have changed
+        meanwhile.
         """
         for lost in range(_MAX_ATTEMPTS):
             current = self.store.read(key)
@@ -198,8 +220,9 @@ class Site:
 
 
 def _public_url(url: str) -> str:
-    """It is printed on a public page, so it may hold no credentials, and the error does not repeat it."""
+    """Validate the public URL. It appears on the landing page, so it must not contain credentials."""
     if not re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url) or not url.isprintable():
+        # The message does not quote the URL, which may contain a password.
         cause = "--url, or `publish.url`, must be a plain address: no space, password, query or fragment"
         raise InputError.of("usage", cause, fix="write it as in https://example.org/whl")
     return url.rstrip("/")

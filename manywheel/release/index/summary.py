@@ -1,4 +1,8 @@
-"""The `index.json` at the root: the newest version in each place, for readers who cannot list folders."""
+"""Read and write the summary, which is the `index.json` at the root of an index.
+
+It lists the newest version of each project in each channel and variant, for readers that cannot list folders:
+the landing page and `manywheel status`.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,8 @@ _PLATFORM_PREFIX = re.compile(r"^(many|musl)?linux(\d+|_\d+_\d+)?_")
 
 
 class NewestVersion(NamedTuple):
+    """The highest version of a project that is not yanked, in one channel and variant."""
+
     version: str
     uploaded: str
     pythons: tuple[str, ...]
@@ -30,6 +36,7 @@ class NewestVersion(NamedTuple):
     sources: InstallSources
 
     def to_json(self) -> dict[str, object]:
+        """Return the entry as the summary stores it."""
         return {
             "version": self.version,
             "uploaded": self.uploaded,
@@ -41,12 +48,17 @@ class NewestVersion(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
+    """The index's public URL, and the newest version in each project folder."""
+
     url: str = ""
     places: Mapping[Place, NewestVersion | None] = field(default_factory=dict)  # None: all yanked or pruned
 
     @classmethod
     def parse(cls, content: bytes, where: str) -> Summary:
-        with parsing_document(content, where, "move it away: the next publish writes it again") as document:
+        """Parse the summary. `where` names the file in errors."""
+        with parsing_document(
+            content, where, "move it out of the index, and the next publish will rebuild it"
+        ) as document:
             places = {_place(entry): _newest(entry["newest"]) for entry in typed(document["places"], list)}
             return cls(typed(document["url"], str), places)
 
@@ -58,15 +70,17 @@ class Summary:
         return dump_document({"url": self.url, "places": places})
 
     def updated(self, manifests: Iterable[Manifest], url: str) -> Summary:
+        """Return a copy with fresh entries for these manifests, and with `url` if it is not empty."""
         return Summary(url or self.url, {**self.places, **{m.place: _newest_in(m) for m in manifests}})
 
 
 def architecture_of(platform: str) -> str:
+    """Return the CPU architecture in a Linux platform tag. Other tags are returned unchanged."""
     return _PLATFORM_PREFIX.sub("", platform)
 
 
 def natural_order(text: str) -> list[str]:
-    """3.9 before 3.10, and rocm7.2 before rocm7.14."""
+    """Return a sort key that puts 3.9 before 3.10, and rocm7.2 before rocm7.14."""
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 
 
@@ -86,6 +100,7 @@ def _newest_in(manifest: Manifest) -> NewestVersion | None:
 
 
 def _python(name: WheelName) -> str:
+    """Describe the Python versions that a wheel supports, such as `3.12`, or `3.10+` for abi3."""
     if oldest := "abi3" in name.abis and re.fullmatch(r"cp(\d)(\d+)", name.pythons[0]):
         return f"{oldest[1]}.{oldest[2]}+"
     return name.cpython or name.pythons[-1].removeprefix("py")
@@ -98,7 +113,7 @@ def _place(entry: Any) -> Place:
         and is_variant_folder(place.variant)
         and re.fullmatch(r"[\w-]+", place.project)
     ):
-        raise ValueError(f"{place.folder} is not a place in an index")
+        raise ValueError(f"{place.folder} is not a valid project folder")
     return place
 
 

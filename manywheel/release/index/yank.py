@@ -1,4 +1,4 @@
-"""`release yank`: installers pass over the version unless it is pinned (PEP 592). No file goes."""
+"""`manywheel release yank`: make installers skip a version unless it is pinned (PEP 592)."""
 
 from __future__ import annotations
 
@@ -16,20 +16,23 @@ from manywheel.release.index.site import Site
 
 @dataclass(frozen=True)
 class YankOptions:
-    reason: str | None = None  # None keeps one that was given before
+    """The options of `manywheel release yank`."""
+
+    reason: str | None = None  # None keeps an earlier reason
     channel: str = ""  # default: nightly for a dev version, else release
     variant: str = ""  # default: all
     undo: bool = False
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        # Installers print it, and one byte that is not UTF-8 would make uv refuse the whole page.
+        # Installers print the reason, and one byte that is not UTF-8 would make uv refuse the whole page.
         if self.reason and not self.reason.isprintable():
             raise InputError.of("usage", "--reason must be one line of printable text, in UTF-8")
 
 
 def yank(site: Site, project: str, version: Version, options: YankOptions) -> IndexPlan:
-    site.summary()  # one that cannot be read must stop us now
+    """Mark a version's wheels as yanked, or restore them, and return what was done. No file is deleted."""
+    site.summary()  # fail before any write if the summary is unreadable
     channel = options.channel or (NIGHTLY if version.is_devrelease else RELEASE)
     changes = tuple(
         ManifestChange(manifest.place, tuple(_step(file, options) for file in files))
@@ -49,7 +52,7 @@ def yank(site: Site, project: str, version: Version, options: YankOptions) -> In
 
 
 def _files_of(manifest: Manifest, version: Version) -> list[File]:
-    """Without a label, a version stands for all of its labels."""
+    """Return the files of a version. A version without a local label matches every label."""
     return [file for file in manifest.files.values() if version in (file.version, file.candidate.version)]
 
 
@@ -61,6 +64,7 @@ def _step(file: File, options: YankOptions) -> Step:
 
 
 def _hint(manifests: Sequence[Manifest], version: Version) -> str:
+    """Tell the user which other channels and variants have this version."""
     roots = [manifest.place.root for manifest in manifests if _files_of(manifest, version)]
     return (
         f"it is in {', '.join(roots)}; choose with --channel and --variant" if roots else "check the version"

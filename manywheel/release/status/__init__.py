@@ -1,4 +1,4 @@
-"""The health of the nightlies: failing jobs, and variants that have stopped publishing."""
+"""`manywheel status`: report failing nightly jobs, and variants whose nightlies have gone stale."""
 
 from manywheel.release.status.job import StatusOptions, status
 from manywheel.release.status.report import StatusReport

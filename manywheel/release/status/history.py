@@ -1,4 +1,4 @@
-"""A workflow's recent runs and their jobs, read from the Actions API."""
+"""Read a workflow's recent runs from the GitHub Actions API, and find each job's streak of failures."""
 
 from __future__ import annotations
 
@@ -20,69 +20,81 @@ NIGHTLY_FILTERS: tuple[Mapping[str, str], ...] = ({"event": "schedule"}, {"branc
 PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
 WHOLE_WORKFLOW = "(the workflow did not start)"
 _FAILURES = ("failure", "timed_out", "startup_failure")
-# Each cancelled job that may have timed out costs a request, and one cancelled run can hold hundreds.
+# A job cancelled sooner than this is assumed not to have timed out. Checking takes one request for each job,
+# and a cancelled run can have hundreds of jobs.
 _SHORTEST_TIMEOUT = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
-class RunResult:
-    """How one job went in one run."""
+class ActionsResult:
+    """The outcome of a workflow run, or of one job in it, with the URL of its log."""
 
     outcome: str  # GitHub's conclusion, or "running"
     url: str
 
     @property
     def passed(self) -> bool:
+        """Whether it succeeded."""
         return self.outcome == "success"
 
     @property
     def failed(self) -> bool:
+        """Whether it failed or timed out. A cancelled or skipped job has neither passed nor failed."""
         return self.outcome in _FAILURES
 
 
 @dataclass(frozen=True)
 class WorkflowRun:
+    """One run of a workflow: its commit, that commit's subject line, and the result of each job by name."""
+
     commit: str
     subject: str
     date: datetime
-    result: RunResult
-    jobs: Mapping[str, RunResult]
+    result: ActionsResult
+    jobs: Mapping[str, ActionsResult]
 
 
 @dataclass(frozen=True)
 class Streak:
+    """One job's failures since it last passed. `length` is 0 if it is not failing."""
+
     job: str
-    latest: RunResult
+    latest: ActionsResult
     length: int = 0
-    newest_failure: RunResult | None = None
-    start: WorkflowRun | None = None  # None when the streak may have begun before the window
+    newest_failure: ActionsResult | None = None
+    start: WorkflowRun | None = None  # None if the streak may predate the runs that were read
     last_pass: WorkflowRun | None = None
 
     @property
     def state(self) -> str:
+        """The job's state: `failing`, `passing`, or `no-result` if it never passed or failed."""
         return "failing" if self.length else "passing" if self.last_pass else "no-result"
 
 
 @dataclass(frozen=True)
 class PullRequest:
+    """The pull request that merged a commit."""
+
     url: str
     title: str
 
 
 class RunHistory:
+    """Reads the workflow runs of one repository. Warnings are collected in `findings`."""
+
     def __init__(self, github: GitHub, repository: str) -> None:
         self._github = github
         self._repository = f"/repos/{repository}"
         self.findings: list[Finding] = []
 
     def runs(self, workflow: str, filters: Sequence[Mapping[str, str]], count: int) -> list[WorkflowRun]:
-        """The newest runs that match any of the filters, newest first."""
+        """Return up to `count` runs that match any of the filters, newest first."""
         try:
             found = {run["id"]: run for one in filters for run in islice(self._listed(workflow, one), count)}
             newest = sorted(found.values(), key=lambda run: (run["created_at"], run["id"]), reverse=True)
             return [self._run(run) for run in newest[:count]]
         except (AttributeError, KeyError, TypeError, ValueError) as problem:
-            cause = f"GitHub's answer is not what its API documents ({type(problem).__name__}: {problem})"
+            cause = f"GitHub's response does not match its API docs ({type(problem).__name__}: {problem})"
             raise FaultError.of("github-answer", masked(cause, self._github.secrets)) from problem
 
     def _listed(self, workflow: str, wanted: Mapping[str, str]) -> Iterator[dict[str, Any]]:
@@ -99,20 +111,20 @@ class RunHistory:
 
     def _run(self, run: Mapping[str, Any]) -> WorkflowRun:
         url = f"{self._repository}/actions/runs/{run['id']}/jobs"
-        attempts: dict[str, list[tuple[int, RunResult]]] = {}
+        attempts: dict[str, list[tuple[int, ActionsResult]]] = {}
         for job in self._github.pages(url, key="jobs", params={"filter": "all"}):
             attempts.setdefault(job["name"], []).append((job.get("run_attempt") or 1, self._job_result(job)))
         jobs = {name: max(results, key=_precedence)[1] for name, results in attempts.items()}
         subject = (run.get("head_commit") or {}).get("message", "").partition("\n")[0]
         return WorkflowRun(run["head_sha"], subject, _parse_time(run["created_at"]), _result(run), jobs)
 
-    def _job_result(self, job: Mapping[str, Any]) -> RunResult:
+    def _job_result(self, job: Mapping[str, Any]) -> ActionsResult:
         result = _result(job)
         timed_out = result.outcome == "cancelled" and self._timed_out(job)
-        return RunResult("timed_out", result.url) if timed_out else result
+        return ActionsResult("timed_out", result.url) if timed_out else result
 
     def _timed_out(self, job: Mapping[str, Any]) -> bool:
-        """GitHub concludes a job that overran as cancelled. Only an annotation tells the two apart."""
+        """Tell whether a cancelled job timed out, which GitHub records only in an annotation."""
         began, ended = job.get("started_at"), job.get("completed_at")
         if (
             self.findings
@@ -124,7 +136,7 @@ class RunHistory:
         try:
             notes = [note.get("message") or "" for note in self._github.pages(f"{check}/annotations")]
         except HttpError as problem:
-            cause = f"jobs that timed out cannot be told from cancelled ones: {problem}"
+            cause = f"cannot tell timed-out jobs from cancelled ones: {problem}"
             fix = "give the token the permission `checks: read`"
             self.findings.append(warning("timeouts-unknown", cause, fix=fix))
             return False
@@ -132,22 +144,23 @@ class RunHistory:
 
 
 def streaks(runs: Sequence[WorkflowRun]) -> list[Streak]:
-    """`runs` are newest first. The longest streak comes first."""
+    """Return each job's streak, longest first, from runs that are ordered newest first."""
     found = [_streak(job, [(run, run.jobs.get(job)) for run in runs]) for job in _current_jobs(runs)]
-    starts = [(run, RunResult("success", run.result.url) if run.jobs else run.result) for run in runs]
-    if runs and (whole := _streak(WHOLE_WORKFLOW, starts)).length:
-        found.append(whole)
+    starts = [(run, ActionsResult("success", run.result.url) if run.jobs else run.result) for run in runs]
+    if runs and (workflow := _streak(WHOLE_WORKFLOW, starts)).length:
+        found.append(workflow)
     return sorted(found, key=lambda streak: (-streak.length, streak.job))
 
 
 def pull_request_of(github: GitHub, repository: str, commit: str, subject: str) -> PullRequest | None:
+    """Return the pull request that merged a commit, or None if there is none."""
     # The listing also has open pull requests that merely contain the commit.
     merged = [
         pull for pull in github.pages(f"/repos/{repository}/commits/{commit}/pulls") if pull.get("merged_at")
     ]
     exact = [pull for pull in merged if pull.get("merge_commit_sha") == commit]
     pull: Any = min(exact or merged, key=lambda pull: str(pull["merged_at"]), default=None)
-    # A merge bot pushes the commit and closes the pull request; only the subject then links the two.
+    # Some merge bots push the commit and close the pull request. Then only the subject line links them.
     if not pull and (number := re.search(r"\(#([0-9]+)\)$", subject.strip())):
         pull = github.call("GET", f"/repos/{repository}/pulls/{number[1]}", allow=[404])
     if not isinstance(pull, dict):
@@ -155,13 +168,13 @@ def pull_request_of(github: GitHub, repository: str, commit: str, subject: str) 
     return PullRequest(str(pull.get("html_url") or ""), str(pull.get("title") or ""))
 
 
-def _result(item: Mapping[str, Any]) -> RunResult:
+def _result(item: Mapping[str, Any]) -> ActionsResult:
     outcome = item.get("conclusion") if item["status"] == "completed" else "running"
-    return RunResult(outcome or "unknown", item.get("html_url") or "")
+    return ActionsResult(outcome or "unknown", item.get("html_url") or "")
 
 
-def _precedence(attempt: tuple[int, RunResult]) -> tuple[bool, int, bool]:
-    """The last attempt that has a verdict counts. Of two jobs with one name, the one that failed."""
+def _precedence(attempt: tuple[int, ActionsResult]) -> tuple[bool, int, bool]:
+    """Rank a job's attempts. The last that passed or failed wins, and a failure breaks a tie."""
     number, result = attempt
     return result.passed or result.failed, number, result.failed
 
@@ -171,11 +184,14 @@ def _parse_time(text: str) -> datetime:
 
 
 def _current_jobs(runs: Sequence[WorkflowRun]) -> set[str]:
-    """A job that has left the workflow stops failing. A running or cancelled run may lack some jobs."""
-    whole = next((at for at, run in enumerate(runs) if _ran_all_jobs(run)), len(runs))
-    names = {name for run in runs[: whole + 1] for name in run.jobs}
-    for group in _skipped(runs[whole]) if whole < len(runs) else ():
-        earlier = ({job for job in run.jobs if _is_member(job, group)} for run in runs[whole + 1 :])
+    """Return the names of the workflow's current jobs, so that a removed job is not reported as failing.
+
+    An unfinished or cancelled run may lack some jobs, so this looks back to the newest complete run.
+    """
+    complete = next((at for at, run in enumerate(runs) if _ran_all_jobs(run)), len(runs))
+    names = {name for run in runs[: complete + 1] for name in run.jobs}
+    for group in _skipped(runs[complete]) if complete < len(runs) else ():
+        earlier = ({job for job in run.jobs if _is_member(job, group)} for run in runs[complete + 1 :])
         if members := next(filter(None, earlier), None):
             names = (names - {group}) | members
     return names
@@ -195,15 +211,18 @@ def _skipped_with_its_group(job: str, run: WorkflowRun) -> bool:
 
 
 def _is_member(job: str, group: str) -> bool:
-    """A skipped matrix or called workflow shows as one job, with any expression in its name left as it is."""
+    """Tell whether a job belongs to a skipped matrix or reusable workflow.
+
+    GitHub lists such a group as one job, and leaves any expression in its name unexpanded.
+    """
     start, expression, _ = group.partition("${{")
     prefixes = (start,) if expression and start else (f"{group} / ", f"{group} (")
     return job.startswith(prefixes) and job != group
 
 
-def _streak(job: str, history: Sequence[tuple[WorkflowRun, RunResult | None]]) -> Streak:
+def _streak(job: str, history: Sequence[tuple[WorkflowRun, ActionsResult | None]]) -> Streak:
     latest = next(result for _, result in history if result)
-    failures: list[tuple[WorkflowRun, RunResult]] = []
+    failures: list[tuple[WorkflowRun, ActionsResult]] = []
     last_pass, is_new = None, False
     for run, result in history:
         if result and result.passed:
@@ -212,7 +231,7 @@ def _streak(job: str, history: Sequence[tuple[WorkflowRun, RunResult | None]]) -
         if result and result.failed:
             failures.append((run, result))
             is_new = False
-        # A failed run can lack a job whose turn never came. One that passed without it did not have it.
+        # If a successful run lacks the job, it was added later. A failed run may have stopped before it.
         is_new |= result is None and run.result.passed and not _skipped_with_its_group(job, run)
     if not failures:
         return Streak(job, latest, last_pass=last_pass)

@@ -1,4 +1,4 @@
-"""Gathering the report. Of GitHub and the index, one that cannot be read does not hide the other."""
+"""Gather the status report from GitHub Actions and from the package index."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from manywheel.release.status.history import (
 from manywheel.release.status.report import StatusReport
 from manywheel.text import without_credentials
 
-_ROOT_FIX = "see that --index names the index's root, the folder above nightly/"
+_ROOT_FIX = "check that --index names the index's root, the folder above nightly/"
 _NAME = r"[A-Za-z0-9_-]+/(?!\.\.?$)[A-Za-z0-9_.-]+?"
 _REMOTE = re.compile(
     rf"(?:[a-z+]+://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/|(?:[^@/]*@)?(?P<ssh_host>[^/:]+):/?)"
@@ -47,6 +47,8 @@ _REPO_FIX = "pass --repo OWNER/REPO"
 
 @dataclass(frozen=True)
 class StatusOptions:
+    """The options of `manywheel status`."""
+
     repository: str
     workflow: str = "wheels.yml"
     branch: str = ""
@@ -60,6 +62,10 @@ class StatusOptions:
 
 
 def status(options: StatusOptions, github: GitHub) -> StatusReport:
+    """Report on the workflow's recent runs, and on the age of each variant's newest nightly.
+
+    If only one of GitHub and the index can be read, the report has its results and an error for the other.
+    """
     now = datetime.now(timezone.utc)
     findings: list[Finding] = []
     variants = _read_nightlies(options, now, findings)
@@ -82,6 +88,7 @@ def status(options: StatusOptions, github: GitHub) -> StatusReport:
 
 
 def repository_name(given: str, remote: str) -> str:
+    """Return the OWNER/REPO that was given, or else GITHUB_REPOSITORY, or else that of the git remote."""
     name = given or os.environ.get("GITHUB_REPOSITORY") or _from_remote(remote)
     if not re.fullmatch(_NAME, name):
         raise InputError.of("usage", "the repository is not written as OWNER/REPO", fix=_REPO_FIX)
@@ -91,9 +98,10 @@ def repository_name(given: str, remote: str) -> str:
 def newest_nightlies(
     destination: str, project: str, pages: Path | None = None
 ) -> Mapping[str, tuple[str, datetime]]:
-    """By variant: the highest nightly version that is not yanked, and when its last wheel was uploaded.
+    """Map each variant to its highest nightly version that is not yanked, and that version's upload time.
 
-    `destination` is what `publish` takes, or the index's public URL. An index that does not exist is empty.
+    `destination` is the index's public URL, or anything that `publish --to` accepts. An index that does not
+    exist has no nightlies.
     """
     if destination.startswith(("http://", "https://")):
         url = f"{destination.rstrip('/')}/{JSON_PAGE}"
@@ -114,9 +122,12 @@ def newest_nightlies(
 def _read_nightlies(
     options: StatusOptions, now: datetime, findings: list[Finding]
 ) -> tuple[report.NightlyStatus, ...] | None:
+    """Return the status of each variant's nightly, or None if there is no index to read."""
     if not options.index:
         fix = "pass --index, or set `publish` in the config"
-        findings.append(note("no-index", "no index is known, so no nightly's age was checked", fix=fix))
+        findings.append(
+            note("no-index", "no index is configured, so the age of the nightlies was not checked", fix=fix)
+        )
         return None
     try:
         newest = newest_nightlies(options.index, options.project, options.pages)
@@ -126,7 +137,7 @@ def _read_nightlies(
     except InputError as problem:
         if not any(finding.code in ("index-damaged", "index-too-new") for finding in problem.findings):
             raise
-        # A variant's own index.json is no summary either, and must not be moved away as damaged.
+        # If --index names a variant's folder, its index.json looks damaged but must not be removed.
         for finding in problem.findings:
             findings.append(replace(finding, fix=f"{_ROOT_FIX}. If it does, {finding.fix}"))
         return None
@@ -142,6 +153,7 @@ def _read_nightlies(
 def _pull_requests(
     github: GitHub, repository: str, found: Sequence[Streak], findings: list[Finding]
 ) -> dict[str, PullRequest | None]:
+    """Look up the pull request of each commit at which a streak of failures began."""
     pulls = {}
     for commit, subject in {s.start.commit: s.start.subject for s in found if s.start}.items():
         try:
@@ -149,7 +161,7 @@ def _pull_requests(
         except HttpError as problem:
             fix = "give the token the permission `pull-requests: read`" if problem.status == 403 else ""
             findings.append(warning("pull-request-unknown", str(problem), fix=fix))
-            if problem.status not in (404, 422):  # those two concern this commit alone
+            if problem.status not in (404, 422):  # other errors would repeat for every commit
                 break
     return pulls
 
@@ -157,14 +169,13 @@ def _pull_requests(
 def _inactivity_findings(
     options: StatusOptions, runs: Sequence[WorkflowRun], now: datetime
 ) -> Iterator[Finding]:
+    """Report a workflow that has no runs, or no recent ones."""
     if not runs:
         kind = "run that matches" if options.branch or options.event else "nightly run"
         fix = "check --workflow, and choose runs with --branch or --event"
         yield error("no-runs", f"{options.workflow} has no {kind} in {options.repository}", fix=fix)
     elif now - runs[0].date > timedelta(days=options.stale_after):
-        fix = (
-            "see whether the workflow is enabled: GitHub turns off the schedules of idle public repositories"
-        )
+        fix = "check that the workflow is enabled: GitHub turns off the schedules of idle public repositories"
         yield warning("no-recent-runs", f"the newest run is from {runs[0].date:%Y-%m-%d}", fix=fix)
 
 
@@ -172,7 +183,7 @@ def _from_remote(remote: str) -> str:
     url = process.capture(["git", "remote", "get-url", "--", remote]).stdout if shutil.which("git") else ""
     if not url:
         raise InputError.of(
-            "usage", f"there is no git remote `{remote}` here to name the repository", fix=_REPO_FIX
+            "usage", f"cannot find the repository: there is no git remote `{remote}` here", fix=_REPO_FIX
         )
     # The URL is never shown, since it may hold a token.
     found = _REMOTE.fullmatch(url.strip())

@@ -1,4 +1,4 @@
-"""What status found, as rows for JSON and CSV."""
+"""The status report, and its JSON and CSV forms."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ _CONVERTED = re.compile(rf"{_FORMULA}|{_NUMBER_OR_DATE}|true|false", re.IGNORECA
 
 @dataclass(frozen=True)
 class StatusReport:
+    """What `manywheel status` found: each job's streak of failures, and the age of each nightly."""
+
     repository: str
     workflow: str
     runs: int
@@ -49,16 +51,19 @@ class StatusReport:
 
     @property
     def exit_code(self) -> int:
+        """The exit code, which is 1 if a job is failing, a nightly is stale or there was an error."""
         failing = any(streak.length for streak in self.streaks)
         stale = any(variant.state == "stale" for variant in self.variants or ())
         return FaultError.exit_code if failing or stale or has_errors(self.findings) else 0
 
     @property
     def job_rows(self) -> list[Row]:
+        """One row for each job, as the table, JSON and CSV show it."""
         return [self._job_row(streak) for streak in self.streaks]
 
     @property
     def variant_rows(self) -> list[Row]:
+        """One row for each variant, as the table, JSON and CSV show it."""
         return [
             {
                 "name": variant.name,
@@ -71,6 +76,7 @@ class StatusReport:
         ]
 
     def to_json(self) -> dict[str, object]:
+        """Return the report as `--json` prints it."""
         return {
             "repository": self.repository,
             "workflow": self.workflow,
@@ -99,6 +105,8 @@ class StatusReport:
 
 @dataclass(frozen=True)
 class NightlyStatus:
+    """The newest nightly of one variant."""
+
     name: str
     state: str  # fresh, stale or retired
     version: str = ""
@@ -109,7 +117,10 @@ class NightlyStatus:
 def nightly_statuses(
     newest: Mapping[str, tuple[object, datetime]], expected: Collection[str], now: datetime, limit: timedelta
 ) -> list[NightlyStatus]:
-    """With nothing `expected`, every variant in the index is expected to go on."""
+    """Classify each variant as fresh, stale or retired, and list the stale ones first.
+
+    A variant is retired if it is in the index but not in `expected`. If `expected` is empty, none is retired.
+    """
     found = [NightlyStatus(name, "stale") for name in set(expected) - newest.keys()]
     for name, (version, uploaded) in newest.items():
         age = max(now - uploaded, timedelta())
@@ -123,7 +134,7 @@ def _date(moment: datetime | None) -> str:
 
 
 def to_csv(report: StatusReport) -> list[str]:
-    """One line for each row. Text is always quoted, for programs that also split on `;`."""
+    """Return the report as lines of CSV. Text is always quoted, for programs that also split on `;`."""
     rows = [{"kind": "job", **row} for row in report.job_rows]
     rows += [{"kind": "variant", **row} for row in report.variant_rows]
     text = io.StringIO()
@@ -133,7 +144,10 @@ def to_csv(report: StatusReport) -> list[str]:
 
 
 def as_cell(value: object) -> object:
-    """Even in quotes, a spreadsheet runs `=1+1` and shows 3.10 as 3.1. An apostrophe stops it."""
+    """Return a CSV cell, with a leading apostrophe if a spreadsheet would otherwise convert its text.
+
+    Even in quotes, a spreadsheet evaluates `=1+1` and shows 3.10 as 3.1.
+    """
     if not isinstance(value, str):
         return value
     line = " ".join(value.split())

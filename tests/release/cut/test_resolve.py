@@ -148,7 +148,7 @@ def test_all_that_cannot_be_resolved_is_reported_and_nothing_is_cut(repo, servic
     )
     repo.commit(services.config(targets, "torch: 2.14"))
     said = call(*COMMAND, expect=1).stderr
-    causes = ("manifests/2: 404", "log in", "image manifest", "/cpu has no torch", "/xpu has no torch")
+    causes = ("manifests/2: 404", "needs a login", "image manifest", "/cpu has no torch", "/xpu has no torch")
     assert [cause for cause in causes if cause not in said] == []
     assert not repo.branches()
 

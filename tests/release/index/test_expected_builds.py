@@ -1,4 +1,4 @@
-"""Holding a publish to the matrix."""
+"""Publish checks that the wheels match the builds of the matrix."""
 
 import pytest
 
@@ -42,7 +42,7 @@ def test_only_warns_when_there_is_no_release_to_add_to(index):
     assert done.codes == ["partial-release"]
 
 
-def test_wheels_that_nobody_promised_are_refused(index):
+def test_wheels_of_no_expected_build_are_refused(index):
     write_config()
     strays = [wheel("1+cpu", python="3.11"), wheel("1+cpu", python="3.12", name="q")]
     done = index.publish(*matrix_wheels("1"), *strays, "--only", "*cpu*", expect=1)
@@ -50,7 +50,7 @@ def test_wheels_that_nobody_promised_are_refused(index):
     assert index.contents() == {}
 
 
-def test_variant_stands_in_for_the_label_in_the_promise(index):
+def test_variant_stands_in_for_the_label_when_builds_are_matched(index):
     write_config()
     wheels = [wheel("1", python=python) for python in ("3.12", "3.13")]
     index.publish(*wheels, "--variant", "xpu", "--only", "*xpu*")

@@ -77,7 +77,7 @@ def test_an_asset_that_is_renamed_is_taken_down_again(index):
     assert index.contents() == {}
 
 
-def test_the_hosts_limits_are_gates(index, monkeypatch):
+def test_the_hosts_limits_are_checked_before_uploading(index, monkeypatch):
     index.publish(wheel("1+cpu"), wheel("1+xpu"))
     before = index.contents()
     monkeypatch.setattr(github, "MAX_ASSETS", 5)

@@ -49,13 +49,13 @@ def test_promote_needs_no_config_to_know_that_a_lane_is_missing(index):
     assert index.release("promote", "1").actions == ["add"] * 4
 
 
-def test_a_candidate_with_no_recorded_matrix_is_held_to_the_config(index):
+def test_a_candidate_with_no_recorded_matrix_is_compared_with_the_config(index):
     index.publish(*matrix_wheels("1")[:3])
     write_config()
     assert index.release("promote", "1", expect=1).errors == ["incomplete"]
 
 
-def test_with_no_matrix_a_candidate_is_held_to_the_one_before(index):
+def test_with_no_matrix_a_candidate_is_compared_with_the_one_before(index):
     index.publish(wheel("1+cpu", build="1"), wheel("1+xpu", build="1"), wheel("1+cpu", build="2"))
     assert "py3-none on any in xpu" in index.release("promote", "1", expect=1).stderr
     index.release("promote", "1", "--allow-fewer")
@@ -138,7 +138,7 @@ def test_a_build_with_no_build_tag_joins_the_candidate_that_was_released(index):
     assert ["data-yanked" in link for link in index.links("cpu/p/").values()] == [True] * 3
 
 
-def test_a_released_wheel_gives_way_only_once_yanked_and_only_to_a_higher_build_tag(index):
+def test_a_released_wheel_is_superseded_only_once_yanked_and_only_by_a_higher_build_tag(index):
     """Given a pin, uv takes the highest build tag even if it is yanked."""
 
     def release(build, expect=0):
@@ -212,7 +212,7 @@ def test_prune_leaves_a_nightly_that_can_be_installed(index):
         (["promote", "1-rc1", "--project", "p"], 1, "it has 1"),
         (["promote", "one", "--project", "p"], 2, "not a version"),
         (["promote", "1+cpu", "--project", "p"], 2, "promoted together"),
-        (["promote", "1", "--project", "../p"], 2, "not the name of a project"),
+        (["promote", "1", "--project", "../p"], 2, "not a valid project name"),
         (["promote", "1", "--project", "p", "--download", "d"], 2, "go together"),
         (["promote", "1", "--project", "p", "--download", "d", "--variant", "xpu"], 2, "it has cpu"),
         (["yank", "7", "--project", "p"], 1, "has no p 7"),

@@ -138,7 +138,7 @@ def test_a_wheel_that_changes_after_its_check_is_not_published(any_index):
         if method == "add":
             shutil.copy(wheel("1", content="other"), path)
 
-    with pytest.raises(FaultError, match="not the bytes that were checked"):
+    with pytest.raises(FaultError, match="changed between being checked and being uploaded"):
         publish(any_index.site(lambda store: Watched(store, rebuild)), [path], PublishOptions())
     assert not [key for key in any_index.contents() if not key.endswith(".lock")]
 
@@ -216,7 +216,7 @@ def test_pages_that_are_not_ours_are_never_overwritten(index):
 
 
 def test_an_index_in_format_1_stays_readable():
-    """The example in the documentation is the promise."""
+    """The example in the documentation defines the stored format."""
     text = (REPOSITORY / "docs/index-format.md").read_text()
     manifest, summary = (part.partition("```")[0] for part in text.split("```json\n")[1:])
     place = Place("test", "cu130", "saxpy")

@@ -54,7 +54,7 @@ def test_old_nightlies_are_stale_unless_the_matrix_has_dropped_them(tmp_path):
     ]
 
 
-def test_a_promised_variant_with_no_nightly_is_stale(tmp_path):
+def test_an_expected_variant_with_no_nightly_is_stale(tmp_path):
     set_up(tmp_path, summary(cpu=0))
     assert ["cu130", "stale", "none"] in [
         line.split() for line in call("status", expect=1).stdout.splitlines()
@@ -84,7 +84,7 @@ def test_an_address_with_no_nightlies_is_named(tmp_path):
     assert (finding["code"], finding["file"]) == ("no-nightlies", "stie")
 
 
-def test_another_spelling_of_the_project_keeps_the_matrixs_promise(tmp_path):
+def test_another_spelling_of_the_project_still_expects_the_matrixs_variants(tmp_path):
     set_up(tmp_path, summary(cpu=0))
     assert states(call_json("status", "--project", "SAXPY", expect=1))["cu130"] == "stale"
 
@@ -97,7 +97,7 @@ def test_an_unreadable_summary_does_not_hide_the_jobs(tmp_path, content, code):
     set_up(tmp_path, content)
     document = call_json("status", expect=1)
     assert (codes(document), len(document["jobs"])) == ([code], 1)
-    assert document["findings"][0]["fix"].startswith("see that --index names the index's root")
+    assert document["findings"][0]["fix"].startswith("check that --index names the index's root")
 
 
 def test_a_failure_at_github_does_not_hide_the_variants(tmp_path):

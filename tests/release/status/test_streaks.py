@@ -138,7 +138,7 @@ def test_many_pages_of_jobs_and_a_rate_limit_among_them(actions):
     [
         (Reply(401, {"message": f"Bad credentials {TOKEN}"}), "has expired"),
         (Reply(200, b"<html>"), "not JSON"),
-        (Reply(200, {"workflow_runs": [{"id": 1}]}), "not what its API documents"),
+        (Reply(200, {"workflow_runs": [{"id": 1}]}), "does not match its API docs"),
     ],
 )
 def test_bad_answers_are_clean_errors(actions, reply, cause):

@@ -1,4 +1,4 @@
-"""The places that can hold an index."""
+"""The stores that can hold an index: a folder, an S3 bucket, or GitHub releases with GitHub Pages."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FORMS = "a destination is a folder, s3://BUCKET/PREFIX or github://OWNER/REPO"
 def open_store(
     destination: str, pages: Path | None = None, on_wait: Callable[[str], None] | None = None
 ) -> Store:
-    """Nothing is read or written yet. `pages` matters only to GitHub."""
+    """Return the store for a destination, without reading or writing it. Only GitHub uses `pages`."""
     scheme, is_url, rest = destination.partition("://")
     parts = rest.rstrip("/").split("/")
     if destination and not is_url and not re.match(r"(s3|github)//|[^/]*:", destination):
@@ -50,7 +50,7 @@ def _open_github(repository: str, pages: Path | None, on_wait: Callable[[str], N
     if pages is None:
         raise InputError.of(
             "usage",
-            "GitHub releases hold the wheels, but the pages need a folder",
+            "a github:// index keeps its wheels in releases, and also needs a folder for its pages",
             fix="pass --pages with a checkout of the branch that GitHub Pages serves",
         )
     return GitHubStore(repository, FolderStore(Path(pages)), GitHub.from_environment(on_wait=on_wait))

@@ -1,6 +1,7 @@
-"""What the index asks of a store. A key is a path from the index's root, and a folder's ends in a slash.
+"""The interface that every store implements, and the checks that the stores share.
 
-Documents (manifests and pages) change. Files (wheels and their metadata) never do.
+A key is a path from the index's root, and a folder's key ends in a slash. A store holds documents (manifests
+and pages), which change, and files (wheels and their metadata), which never do.
 """
 
 from __future__ import annotations
@@ -18,55 +19,65 @@ WINDOW = 1 << 20
 
 
 class Document(NamedTuple):
+    """A manifest or page as it was read, with the token that is needed to replace it."""
+
     content: bytes
     token: str  # changes whenever the content does
 
 
 class Store(Protocol):
+    """Storage for an index's documents and files."""
+
     serves_json: bool
-    """Its host can be set up to answer installers with PEP 691 JSON."""
+    """Whether the host can be set up to serve PEP 691 JSON to installers."""
     pages_are_live: bool
-    """Readers see a document as soon as it is written."""
+    """Whether readers see a document as soon as it is written."""
 
     def describe(self, key: str) -> str:
-        """For messages."""
+        """Return the path or URL of a key, for messages."""
 
-    def read(self, key: str) -> Document | None: ...
+    def read(self, key: str) -> Document | None:
+        """Return a document, or None if it does not exist."""
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
-        """Write atomically, unless the document has changed since `token`. None means that there was none."""
+        """Write a document atomically, or return False if it has changed since `token` was read.
+
+        A `token` of None means that the document must not exist yet.
+        """
 
     def page_keys(self, folder: str) -> list[str]:
-        """Where a page must be, for the folder's URL to answer with it."""
+        """Return the keys to write a page to, so that the folder's URL serves it."""
 
     def existing_page(self, folder: str) -> str | None:
-        """The key of a page that the folder has now, whoever wrote it. It writes nothing to find out."""
+        """Return the key of the folder's current page, whoever wrote it, or None. This writes nothing."""
 
     def folders(self, folder: str) -> list[str]:
-        """The names of those directly inside."""
+        """Return the names of a folder's direct subfolders."""
 
     def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
-        """Why the host would not take these new files."""
+        """Return the reasons why the host would refuse new files with these keys and sizes."""
 
     def remarks(self) -> list[Finding]:
-        """What was learnt about the host while writing to it."""
+        """Return the warnings and notes about the host that came up while writing to it."""
 
     def sha256(self, key: str) -> str | None:
-        """None if there is no such file. It is downloaded only if the host has no record of its hash."""
+        """Return a file's hash, or None if it is missing. This downloads it if the host has no hash."""
 
     def add(self, key: str, source: Path, sha256: str) -> None:
-        """Store a file whole or not at all. The same file again is a no-op, and another is refused."""
+        """Store a file atomically. If the key exists, accept the same content and refuse any other."""
 
     def url(self, key: str) -> str:
-        """Empty if the file is served from its key, beside the pages."""
+        """Return a file's URL, or an empty string if it is served beside the pages."""
 
-    def download(self, key: str, target: Path) -> None: ...
+    def download(self, key: str, target: Path) -> None:
+        """Copy a stored file to `target`."""
 
     def discard(self, folder: str, names: Collection[str]) -> None:
-        """Delete those of these files that exist."""
+        """Delete the named files from a folder, ignoring any that do not exist."""
 
 
 def file_sha256(path: Path) -> str:
+    """Return the SHA-256 of a file in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while window := file.read(WINDOW):
@@ -75,32 +86,38 @@ def file_sha256(path: Path) -> str:
 
 
 def name_taken(where: str) -> Finding:
+    """Return the error for a file name that is already published with different content."""
     return error(
         "name-taken",
-        "this name already belongs to a file with other content, and a published file is never replaced",
+        "a different file already has this name, and a published file is never replaced",
         file=where,
         fix="build it under a new version or build tag, as with `repair --build-tag N`",
     )
 
 
 def require_same(where: str, stored: str | None, wanted: str) -> None:
+    """Raise an error if a stored file's hash differs from that of the file being added."""
     if stored != wanted:
         raise FaultError(name_taken(where))
 
 
 def require_unchanged(source: Path, sent: str, wanted: str) -> None:
+    """Raise an error if a local file changed between being checked and being uploaded."""
     if sent != wanted:
-        cause = "the bytes that were sent are not the bytes that were checked"
-        raise FaultError.of("input-changed", cause, file=str(source), fix="let the build end, then try again")
+        cause = "changed between being checked and being uploaded"
+        raise FaultError.of(
+            "input-changed", cause, file=str(source), fix="wait for the build to finish, then try again"
+        )
 
 
 def over_limit(sizes: Mapping[str, int], limit: int, host: str) -> list[Finding]:
+    """Return an error for each file that is too large for the host."""
     return [
         error(
             "over-host-limit",
-            f"is {size_text(size)}, and {host} takes no file of {size_text(limit)} or more",
+            f"is {size_text(size)}, and {host} refuses files of {size_text(limit)} or more",
             file=key,
-            fix="see where the bytes go with `manywheel check`, or publish somewhere else",
+            fix="run `manywheel check` to see what takes the space, or publish somewhere else",
         )
         for key, size in sizes.items()
         if size >= limit

@@ -1,4 +1,4 @@
-"""An index in a folder. Writers take turns under one lock, which the kernel frees if they die."""
+"""Store an index in a local or network folder."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ from manywheel.release.index.stores.base import Document
 from manywheel.text import size_text
 
 LOCK = ".manywheel.lock"
-_DRAFT = ".manywheel.draft"  # one name, so that the next write clears away what a killed one left
+_DRAFT = ".manywheel.draft"  # a fixed name, so that the next write removes an abandoned draft
 
 
 class FolderStore:
+    """A `Store` in a folder. Writers share one file lock, which the kernel releases if a writer dies."""
+
     serves_json = True
     pages_are_live = True
 
@@ -29,9 +31,11 @@ class FolderStore:
         self.root = root
 
     def describe(self, key: str) -> str:
+        """Return the path of a key."""
         return str(self.root / key)
 
     def read(self, key: str) -> Document | None:
+        """Return a document with its hash as the token, or None if it does not exist."""
         try:
             content = (self.root / key).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -39,6 +43,7 @@ class FolderStore:
         return Document(content, hashlib.sha256(content).hexdigest())
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
+        """Write a document under the lock, or return False if its hash is no longer `token`."""
         with self._lock():
             if self.sha256(key) != token:
                 return False
@@ -47,33 +52,40 @@ class FolderStore:
             return True
 
     def page_keys(self, folder: str) -> list[str]:
+        """Return the key of the folder's index.html."""
         return [folder + HTML_PAGE]
 
     def existing_page(self, folder: str) -> str | None:
+        """Return the key of the folder's index.html if that file exists."""
         return folder + HTML_PAGE if (self.root / folder / HTML_PAGE).is_file() else None
 
     def folders(self, folder: str) -> list[str]:
+        """Return the names of a folder's direct subfolders."""
         path = self.root / folder
         return sorted(child.name for child in path.iterdir() if child.is_dir()) if path.is_dir() else []
 
     def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
+        """Return an error if the destination is not a folder, or lacks the free space for the new files."""
         nearest = next(path for path in (self.root, *self.root.absolute().parents) if path.exists())
         if not nearest.is_dir():
             return [error("bad-destination", "is not a folder", file=str(nearest))]
         needed, free = sum(sizes.values()), shutil.disk_usage(nearest).free
-        cause = f"the new files take {size_text(needed)}, and {size_text(free)} is free"
+        cause = f"the new files need {size_text(needed)}, but only {size_text(free)} is free"
         return [error("over-host-limit", cause, file=str(self.root))] if needed > free else []
 
     def remarks(self) -> list[Finding]:
+        """Return no findings, because a folder has no host to warn about."""
         return []
 
     def sha256(self, key: str) -> str | None:
+        """Hash a file, or return None if it does not exist."""
         try:
             return base.file_sha256(self.root / key)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def add(self, key: str, source: Path, sha256: str) -> None:
+        """Copy a file into the index under the lock, verifying its hash on the way."""
         with self._lock():
             if stored := self.sha256(key):
                 base.require_same(self.describe(key), stored, sha256)
@@ -86,19 +98,23 @@ class FolderStore:
                 base.require_unchanged(source, digest.hexdigest(), sha256)
 
     def url(self, key: str) -> str:
+        """Return an empty string, because files are served beside the pages."""
         return ""
 
     def download(self, key: str, target: Path) -> None:
+        """Copy a stored file to `target`."""
         shutil.copyfile(self.root / key, target)
 
     def discard(self, folder: str, names: Collection[str]) -> None:
+        """Delete the named files from a folder, ignoring any that do not exist."""
         for name in set(os.listdir(self.root / folder)).intersection(names):
             (self.root / folder / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
         self.root.mkdir(parents=True, exist_ok=True)
-        # NFS locks only a file that is open for writing. Locally, one that another user made will do.
+        # NFS can lock only a file that is open for writing. On a local disk, reading is enough, which lets
+        # us use a lock file that another user created.
         path = self.root / LOCK
         mode = "rb" if path.exists() and not os.access(path, os.W_OK) else "ab"
         with path.open(mode) as file:
@@ -108,7 +124,7 @@ class FolderStore:
 
 @contextlib.contextmanager
 def _draft_of(path: Path) -> Iterator[BinaryIO]:
-    """Each step is on the disk before the next starts, so that a power cut keeps their order."""
+    """Yield a temporary file that replaces `path` on success, with syncs to survive a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(_DRAFT)
     draft.unlink(missing_ok=True)

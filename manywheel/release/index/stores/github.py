@@ -1,4 +1,4 @@
-"""Files as GitHub release assets, and documents in a folder for GitHub Pages. One writer at a time."""
+"""Store an index's wheels as GitHub release assets, and its documents in a folder for GitHub Pages."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _Json = dict[str, Any]
 
 
 class GitHubStore:
+    """A `Store` on GitHub. Only one writer may use it at a time."""
+
     serves_json = False
     pages_are_live = False
 
@@ -39,27 +41,34 @@ class GitHubStore:
         self._assets: dict[str, dict[str, _Json]] = {}
 
     def describe(self, key: str) -> str:
+        """Return a github:// address for a release asset, or the local path of a document."""
         is_asset = key.endswith((".whl", METADATA_SUFFIX))
         return (
             f"github://{self.repository}/{tag_of(key)}/{_name(key)}" if is_asset else self.pages.describe(key)
         )
 
     def read(self, key: str) -> Document | None:
+        """Read a document from the pages folder."""
         return self.pages.read(key)
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
+        """Write a document to the pages folder, or return False if it has changed since `token`."""
         return self.pages.replace(key, content, token)
 
     def page_keys(self, folder: str) -> list[str]:
+        """Return the key of the folder's index.html."""
         return self.pages.page_keys(folder)
 
     def existing_page(self, folder: str) -> str | None:
+        """Return the key of the folder's index.html if that file exists."""
         return self.pages.existing_page(folder)
 
     def folders(self, folder: str) -> list[str]:
+        """Return the names of a folder's direct subfolders in the pages folder."""
         return self.pages.folders(folder)
 
     def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
+        """Return errors for files that are too large, would be renamed, or would overfill a release."""
         findings = [*self.pages.upload_errors({}), *base.over_limit(sizes, ASSET_SIZE_LIMIT, "GitHub")]
         for key in sizes:
             if key.endswith(".whl") and not _SAFE_ASSET_NAME.fullmatch(_name(key)):
@@ -68,24 +77,29 @@ class GitHubStore:
         for tag, count in Counter(map(tag_of, sizes)).items():
             if (total := count + sum(map(_is_uploaded, self._assets_of(tag).values()))) > MAX_ASSETS:
                 cause = f"the release {tag} would have {total} assets, and GitHub allows {MAX_ASSETS}"
-                findings.append(error("over-host-limit", cause, fix="each wheel takes two; publish to S3"))
+                findings.append(
+                    error("over-host-limit", cause, fix="publish to S3 instead; a wheel takes two assets")
+                )
         return findings
 
     def remarks(self) -> list[Finding]:
+        """Return no findings, because GitHub's limits are all known before uploading."""
         return []
 
     def sha256(self, key: str) -> str | None:
+        """Return an asset's hash, or None if it does not exist."""
         asset = self._asset(key)
         if not asset:
             return None
         algorithm, _, digest = str(asset.get("digest")).partition(":")
         if algorithm == "sha256":
             return digest
-        with tempfile.TemporaryDirectory() as scratch:  # older servers record none
+        with tempfile.TemporaryDirectory() as scratch:  # older servers record no digest
             self.download(key, Path(scratch, "asset"))
             return base.file_sha256(Path(scratch, "asset"))
 
     def add(self, key: str, source: Path, sha256: str) -> None:
+        """Upload a file as a release asset. After a failure, check what arrived before trying again."""
         tag = tag_of(key)
         attempt = 0
         while not (stored := self.sha256(key)):
@@ -94,7 +108,7 @@ class GitHubStore:
                 self._upload(key, source, sha256)
                 return
             except HttpError as problem:
-                # After a broken answer nobody knows what arrived; 422 says that something did.
+                # After a lost response or a 5xx the asset may exist, and a 422 means that it does.
                 if attempt >= self.client.attempts or problem.status not in (None, 422, 500, 502, 503, 504):
                     raise
             self.client.sleep(back_off(attempt))
@@ -103,15 +117,18 @@ class GitHubStore:
         base.require_same(self.describe(key), stored, sha256)
 
     def url(self, key: str) -> str:
+        """Return an asset's download URL, or an empty string if it does not exist."""
         asset = self._asset(key)
         return str(asset["browser_download_url"]).replace("+", "%2B") if asset else ""
 
     def download(self, key: str, target: Path) -> None:
+        """Download an asset to `target`."""
         if not (asset := self._asset(key)):
-            raise FaultError.of("file-lost", "is not there", file=self.describe(key))
+            raise FaultError.of("file-lost", "is missing from the GitHub release", file=self.describe(key))
         self.client.get(self._address(asset), headers={"Accept": _BINARY}, save_to=target)
 
     def discard(self, folder: str, names: Collection[str]) -> None:
+        """Delete the named assets, and any release and tag that this leaves empty."""
         to_delete = {(tag_of(folder + name), name) for name in names}
         tags = {tag for tag, _ in to_delete}
         for release in list(self.client.pages(f"{self._api}/releases")) if to_delete else []:
@@ -122,7 +139,7 @@ class GitHubStore:
             for name in [name for name in assets if (tag, name) in to_delete]:
                 self._delete(self._address(assets.pop(name)))
             if not assets:
-                # The tag goes first, since a rerun finds what is left through the release.
+                # Delete the tag first, because a rerun finds leftovers by listing the releases.
                 self.client.request("DELETE", f"{self._api}/git/refs/tags/{tag}", allow=[404, 422])
                 self._delete(f"{self._api}/releases/{release['id']}")
                 self._releases[tag] = None
@@ -136,7 +153,7 @@ class GitHubStore:
         asset = self.client.call("POST", release["upload_url"], body=source, **options)
         try:
             if asset["name"] != name:
-                cause = f"GitHub renamed it to {asset['name']}, which no installer would take for this wheel"
+                cause = f"GitHub renamed it to {asset['name']}, so installers would not recognise it"
                 raise FaultError.of("renamed-by-host", cause, file=name)
             sent = str(asset.get("digest") or "").removeprefix("sha256:") or base.file_sha256(source)
             base.require_unchanged(source, sent, sha256)
@@ -181,12 +198,15 @@ class GitHubStore:
 
 
 def tag_of(key: str) -> str:
-    """One release for each channel and candidate. No tag starts with `v`, since those start builds."""
+    """Return the tag of the release that holds a file. There is one for each channel and candidate.
+
+    No tag starts with `v`, because such tags trigger builds.
+    """
     *channel, variant, _, name = key.split("/")
     wheel = WheelName.parse(name.removesuffix(METADATA_SUFFIX))
     tag = f"wheels-{channel[0] if channel else RELEASE}-{Candidate.of(wheel.version, wheel.build)}"
     label = wheel.version.partition("+")[2] or UNLABELLED_VARIANT
-    # A name that does not tell its variant may be in use in another.
+    # Without the variant in its label, the same file name may be published in another variant.
     return tag if canonicalize_name(label) == canonicalize_name(variant) else f"{tag}-{variant}"
 
 

@@ -1,4 +1,4 @@
-"""An index in an S3 bucket. Every write is conditional, so publishers need no lock."""
+"""Store an index in an S3 bucket."""
 
 from __future__ import annotations
 
@@ -50,10 +50,12 @@ _PROBE_KEY, _PROBE = ".manywheel/", b"Shows that a key which ends in a slash can
 _UNSAFE = (
     "this store ignores conditional writes, so publishers that run at once can lose each other's entries"
 )
-_UNSAFE_FIX = "run one at a time, or upgrade the store"
+_UNSAFE_FIX = "run one publisher at a time, or upgrade the store"
 
 
 class S3Store:
+    """A `Store` in S3 or a compatible service. Every write is conditional, so publishers need no lock."""
+
     serves_json = True
     pages_are_live = True
 
@@ -65,9 +67,12 @@ class S3Store:
             self.client = _connect()
 
     def describe(self, key: str) -> str:
+        """Return the s3:// URL of a key."""
         return f"s3://{self.bucket}/{self.prefix}{key}"
 
     def read(self, key: str) -> Document | None:
+        """Return a document with its ETag as the token, or None if it does not exist."""
+
         def fetch() -> Document:
             answer = self.client.get_object(**self._at(key))
             return Document(answer["Body"].read(), answer["ETag"])
@@ -81,6 +86,7 @@ class S3Store:
                 raise
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
+        """Write a document, or return False if its ETag is no longer `token`."""
         condition = {"IfMatch": token} if token else {"IfNoneMatch": "*"}
         request = {**self._at(key), **condition, "Body": content, "ContentMD5": _content_md5(content)}
         with _reporting_errors(self.describe(key)):
@@ -93,26 +99,36 @@ class S3Store:
         return True
 
     def page_keys(self, folder: str) -> list[str]:
-        """Website hosting looks for index.html. The REST endpoint looks for the very key, slash and all."""
+        """Return the keys for a folder's page.
+
+        A website endpoint serves FOLDER/index.html. The REST endpoint serves the key FOLDER/ itself, so the
+        page is also written there if the store allows that.
+        """
         has_own_key = bool(self.prefix + folder) and self._holds_folder_keys
         return [folder + HTML_PAGE, *([folder] if has_own_key else [])]
 
     def existing_page(self, folder: str) -> str | None:
+        """Return the key of the folder's current page, or None if it has none."""
         if self.read(folder + HTML_PAGE):
             return folder + HTML_PAGE
-        own = self.read(folder)  # without links, it is only a store's way to show a folder
+        own = self.read(folder)  # an object without links is only a folder marker
         return folder if own and b"href" in own.content.lower() else None
 
     def folders(self, folder: str) -> list[str]:
+        """Return the names of a folder's direct subfolders."""
         return sorted(name[:-1] for name in self._names(folder) if name.endswith("/"))
 
     def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
+        """Return an error for each file above S3's size limit."""
         return base.over_limit(sizes, _LARGEST_OBJECT, "S3")
 
     def remarks(self) -> list[Finding]:
+        """Return warnings about features that the store turned out to lack."""
         return self._remarks
 
     def sha256(self, key: str) -> str | None:
+        """Return an object's hash from its metadata or else its content, or None if it is missing."""
+
         def measure() -> str:
             digest = hashlib.sha256()
             for window in self._windows(key):
@@ -131,6 +147,7 @@ class S3Store:
                 raise
 
     def add(self, key: str, source: Path, sha256: str) -> None:
+        """Upload a file unless it exists, and test once whether the store honours conditional writes."""
         headers = {
             "ContentType": _content_type(key),
             "CacheControl": "max-age=31536000, immutable",
@@ -146,7 +163,7 @@ class S3Store:
                 try:
                     _create_object(self.client, self._at(key), headers, source, sha256)
                     if key.endswith(METADATA_SUFFIX) and not self._conditions_were_tried:
-                        # The same small file again: harmless, and refused by a store that heeds conditions.
+                        # Upload this small file again. A store that honours conditions refuses it.
                         self._conditions_were_tried = True
                         _create_object(self.client, self._at(key), headers, source, sha256)
                         self._remarks.append(
@@ -156,13 +173,16 @@ class S3Store:
                 except ClientError as problem:
                     if not _lost_race(problem):
                         raise
-        cause = "each upload met a conflicting write"
+        cause = "every attempt to upload it conflicted with another write"
         raise FaultError.of("s3-failed", cause, file=self.describe(key), fix="run the same command again")
 
     def url(self, key: str) -> str:
+        """Return an empty string, because files are served beside the pages."""
         return ""
 
     def download(self, key: str, target: Path) -> None:
+        """Download an object to `target`."""
+
         def save() -> None:
             with target.open("wb") as file:
                 file.writelines(self._windows(key))
@@ -171,13 +191,14 @@ class S3Store:
             _retry_download(save)
 
     def discard(self, folder: str, names: Collection[str]) -> None:
+        """Delete the named objects from a folder, ignoring any that do not exist."""
         for name in sorted(set(self._names(folder)).intersection(names)):
             with _reporting_errors(self.describe(folder + name)):
                 self.client.delete_object(**self._at(folder + name))
 
     @functools.cached_property
     def _holds_folder_keys(self) -> bool:
-        """Stores that sit on a file system take such a key for a folder, and refuse or drop its content."""
+        """Whether a key that ends in a slash can hold content, which stores on a file system do not allow."""
         if self._probe_is_there():
             return True
         with _reporting_errors(self.describe(_PROBE_KEY)):
@@ -190,7 +211,9 @@ class S3Store:
                     raise
         if self._probe_is_there():
             return True
-        cause = "this store keeps no content under a key that ends in a slash, so its own URL is not an index"
+        cause = (
+            "installers cannot use this store's own URL, because it cannot hold a key that ends in a slash"
+        )
         fix = "give users a website endpoint or a proxy that answers a folder with its index.html"
         self._remarks.append(note("needs-website", cause, file=self.describe(""), fix=fix))
         return False
@@ -219,6 +242,7 @@ class S3Store:
 def _create_object(
     client: S3Client, target: Mapping[str, Any], headers: Mapping[str, Any], source: Path, sha256: str
 ) -> None:
+    """Create an object from a file, in parts if it is large. This never replaces an existing object."""
     if source.stat().st_size <= PART_SIZE:
         content = source.read_bytes()
         base.require_unchanged(source, hashlib.sha256(content).hexdigest(), sha256)
@@ -231,7 +255,7 @@ def _create_object(
         parts = _send_parts(client, upload, source, sha256)
         client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
     except BaseException:
-        with contextlib.suppress(BotoCoreError, ClientError):  # parts are paid for until they are dropped
+        with contextlib.suppress(BotoCoreError, ClientError):  # S3 bills for parts until they are aborted
             client.abort_multipart_upload(**upload)
         raise
 
@@ -259,7 +283,7 @@ def _send_parts(
 
 
 def _connect() -> S3Client:
-    """boto3 finds the credentials, the region and AWS_ENDPOINT_URL, and backs off when S3 asks it to."""
+    """Create the client. boto3 finds the credentials, region and AWS_ENDPOINT_URL, and handles throttling."""
     config = Config(
         retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
         # Many compatible stores lack the newer checksums. Every upload carries Content-MD5 instead.
@@ -282,12 +306,12 @@ def _is_missing(problem: ClientError) -> bool:
 
 
 def _lost_race(problem: ClientError) -> bool:
-    """412: another write came first. 409: one is under way. 404: what was to be replaced is gone."""
+    """Tell whether another writer changed the object (412), is changing it (409) or deleted it (404)."""
     return _status_of(problem) in (409, 412) or _is_missing(problem)
 
 
 def _retry_download(transfer: Callable[[], _Result]) -> _Result:
-    """boto3 repeats a request, but not a download that breaks off once it has begun."""
+    """Run a download, retrying if it breaks off. boto3 retries only until the response has begun."""
     for attempt in range(1, ATTEMPTS):
         with contextlib.suppress(*_CUT_SHORT):
             return transfer()
@@ -297,6 +321,7 @@ def _retry_download(transfer: Callable[[], _Result]) -> _Result:
 
 @contextlib.contextmanager
 def _reporting_errors(where: str) -> Iterator[None]:
+    """Turn boto3's exceptions into an `s3-failed` error that contains no credentials."""
     try:
         yield
     except (ClientError, BotoCoreError, ValueError) as problem:

@@ -18,6 +18,7 @@ from benchmarks.contenders import BY_NAME, CONTENDERS, TARGETS, Contender
 from benchmarks.inputs import INPUTS
 from benchmarks.measure import ContenderError, InputError, Measurement, compile_sources, measure
 from ci.fetch_inputs import CACHE
+from manywheel import __version__
 from manywheel.threads import usable_cores
 
 RESULTS = CACHE / "bench.json"
@@ -26,12 +27,10 @@ RESULTS = CACHE / "bench.json"
 def describe_setup() -> dict[str, str]:
     """Describe the machine and the versions of the tools, for the report."""
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    tools = ", ".join(
-        f"{name} {version(name)}" for name in ("manywheel", "auditwheel", "patchelf", "zlib-ng", "pip")
-    )
+    tools = ", ".join(f"{name} {version(name)}" for name in ("auditwheel", "patchelf", "zlib-ng", "pip"))
     return {
         "machine": f"{model[1] if model else platform.machine()}, {usable_cores()} usable cores",
-        "tools": f"Python {platform.python_version()}, {tools}",
+        "tools": f"Python {platform.python_version()}, manywheel {__version__}, {tools}",
     }
 
 

@@ -22,13 +22,13 @@ from typing import NamedTuple
 from benchmarks.measure import InputError, compile_sources, environment
 from benchmarks.report import markdown
 from manywheel.elf.edit import Changes, plan_writes
-from manywheel.elf.image import MAGIC, BytesSource, FileSource
+from manywheel.elf.image import MAGIC, ByteSource, BytesSource, FileSource
 from manywheel.text import decode
 from manywheel.threads import usable_cores
 from manywheel.wheel.metadata import format_record
 from manywheel.wheel.zip.deflate import zlib
 from manywheel.wheel.zip.directory import dos_timestamp
-from manywheel.wheel.zip.splice import Patched, Source, windows
+from manywheel.wheel.zip.splice import Patched, windows
 from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packed, Packer, Tally, ZipWriter, file_windows
 
 _HEADINGS = [
@@ -151,7 +151,7 @@ def raw_wheel_of(name: str, folder: Path) -> Path:
     with wheel.open("wb") as file, Packer(DEFAULT_LEVEL, usable_cores()) as packer:
         writer = ZipWriter(file)
 
-        def add(member: str, source: Source, permissions: int = 0o644) -> tuple[str, bytes, int]:
+        def add(member: str, source: ByteSource, permissions: int = 0o644) -> tuple[str, bytes, int]:
             tally = Tally()
             compressed = packer.compress(tally.over(windows(source)))
             packed = Packed(packer.method, source.size, compressed, lambda: tally.crc)
@@ -188,7 +188,7 @@ def _cells(row: Row, first: Row) -> list[str]:
     return [*cells, " ".join(digest[:12] for digest in sorted(row.digests))]
 
 
-def _members(paths: dict[str, Path]) -> Iterator[tuple[str, Source, int]]:
+def _members(paths: dict[str, Path]) -> Iterator[tuple[str, ByteSource, int]]:
     for member, path in paths.items():
         if path.is_file() and not _NOT_FROM_THE_WHEEL.fullmatch(member):
             with FileSource(path) as source:

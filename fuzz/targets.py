@@ -19,12 +19,12 @@ from manywheel.elf.read import read_elf
 from manywheel.errors import ManywheelError
 from manywheel.gpucode.coverage import cuda_coverage, rocm_coverage
 from manywheel.gpucode.model import DeviceCode
-from manywheel.gpucode.read import read_device_code
-from manywheel.gpucode.stream import Sniffer
+from manywheel.gpucode.read import Sniffer, read_device_code
 from manywheel.gpucode.trim import apply_trim, plan_trim, verify_trim
 from manywheel.options.check import CheckOptions
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps
+from manywheel.text import decode
 from tests.support.hostile import library
 from tests.support.project import TAG
 
@@ -50,7 +50,7 @@ def wheel(data: bytes) -> None:
     members = {"p/libgpu.so": library("libgpu.so", ["libcudart.so.13"])}
     for part in data.split(MEMBER_MARK):
         name, _, content = part.partition(b"\n")
-        members[name.decode(errors="replace")] = content
+        members[decode(name)] = content
     _write_wheel({name: content for name, content in members.items() if name})
     _check_and_repair()
 

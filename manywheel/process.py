@@ -12,47 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from manywheel.errors import FaultError
 from manywheel.progress import INTERRUPTED
+from manywheel.text import decode
 
 Argument = str | os.PathLike[str]
 _OUTPUT_LINES_SHOWN = 30
 _STDERR = 2
 observers: list[Callable[[str], None]] = []  # each is told every command line
-
-
-def capture(
-    command: Sequence[Argument], env: Mapping[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
-    """Run to the end, whatever the exit status."""
-    _announce(command)
-    pipe = subprocess.PIPE
-    try:
-        child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace", env=env
-        )
-    except OSError as problem:
-        raise FaultError.of("tool-failed", f"cannot run {command[0]}: {problem.strerror}") from problem
-    with child:
-        try:
-            output, errors = _output_of(child)
-        except BaseException:
-            child.kill()
-            child.wait()  # or it could still write into a folder that is being removed
-            raise
-    return subprocess.CompletedProcess(command, child.returncode, output, errors)
-
-
-def _announce(command: Sequence[Argument]) -> None:
-    for observer in observers:
-        observer(shlex.join(map(str, command)))
-
-
-def _output_of(child: subprocess.Popen[str]) -> tuple[str, str]:
-    if threading.current_thread() is threading.main_thread():
-        return child.communicate()
-    while not INTERRUPTED.is_set():
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return child.communicate(timeout=0.1)
-    raise KeyboardInterrupt
 
 
 def run(
@@ -70,6 +35,26 @@ def run(
         cause = f"{name or os.path.basename(command[0])} {describe_exit(done.returncode)}"
         raise FaultError.of(code, with_output(cause, done.stdout + done.stderr), file=file, fix=fix)
     return done.stdout
+
+
+def capture(
+    command: Sequence[Argument], env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Run to the end, whatever the exit status."""
+    _announce(command)
+    pipe = subprocess.PIPE
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env)
+    except OSError as problem:
+        raise FaultError.of("tool-failed", f"cannot run {command[0]}: {problem.strerror}") from problem
+    with child:
+        try:
+            output, errors = _output_of(child)
+        except BaseException:
+            child.kill()
+            child.wait()  # or it could still write into a folder that is being removed
+            raise
+    return subprocess.CompletedProcess(command, child.returncode, decode(output), decode(errors))
 
 
 def run_in_view(
@@ -97,3 +82,17 @@ def describe_exit(status: int) -> str:
 def with_output(cause: str, output: str) -> str:
     lines = output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
     return "\n".join([f"{cause}:", *lines]) if lines else cause
+
+
+def _announce(command: Sequence[Argument]) -> None:
+    for observer in observers:
+        observer(shlex.join(map(str, command)))
+
+
+def _output_of(child: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    if threading.current_thread() is threading.main_thread():
+        return child.communicate()
+    while not INTERRUPTED.is_set():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=0.1)
+    raise KeyboardInterrupt

@@ -24,23 +24,20 @@ _WORTH_A_PIPELINE = 1.25  # shares; handing windows to another core has a cost
 _M_ARENA_MAX = -8
 
 
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPU affinity, lowered to the container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+def run_all(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int, stop: Event | None = None
+) -> list[Result]:
+    """Start the items in order and return their results in order.
+
+    A failure or an interrupt cancels those still waiting, and sets `stop` for those that are running.
+    """
+    with Workers(min(threads, len(items))) as workers:
         try:
-            quota, period = (int(word) for name in files for word in (cgroup / name).read_text().split())
-        except (OSError, ValueError):  # no such controller, or "max"
-            continue
-        if quota > 0 and period > 0:
-            return min(cores, math.ceil(quota / period))
-    return cores
-
-
-def share_one_heap() -> None:
-    """glibc gives each thread a heap that keeps its peak size. Ours take turns with the GIL anyway."""
-    with contextlib.suppress(AttributeError, OSError):  # another C library
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            return workers.run_all(work, items)
+        except BaseException:
+            if stop:
+                stop.set()
+            raise
 
 
 class Workers:
@@ -66,7 +63,11 @@ class Workers:
 
     def run_all(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Start the items in order and return their results in order, or the first failure at once."""
-        return _results([self.submit(work, item) for item in items])
+        futures = [self.submit(work, item) for item in items]
+        done = wait(futures, return_when=FIRST_EXCEPTION).done
+        for future in filter(done.__contains__, futures):
+            future.result()
+        return [future.result() for future in futures]
 
     def until_closed(self, items: Iterable[Item]) -> Iterator[Item]:
         """For a long job, so that an interrupt or another job's failure need not wait for its end."""
@@ -78,7 +79,7 @@ class Workers:
     def paced(self, items: Iterable[Item], share: float) -> Iterator[Item]:
         """`until_closed`. A job with well over one thread's share of all the work gets a second thread."""
         is_longest = share * min(self.count, _MOST_PIPELINES) > _WORTH_A_PIPELINE
-        return self.until_closed(_ahead(items) if self._pool and is_longest else items)
+        return self.until_closed(_read_ahead(items) if self._pool and is_longest else items)
 
     def close(self) -> None:
         self._is_closed = True
@@ -86,15 +87,26 @@ class Workers:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _results(futures: Sequence[Future[Result]]) -> list[Result]:
-    """In order, or the first failure as soon as there is one."""
-    done = wait(futures, return_when=FIRST_EXCEPTION).done
-    for future in filter(done.__contains__, futures):
-        future.result()
-    return [future.result() for future in futures]
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The CPU affinity, lowered to the container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = (int(word) for name in files for word in (cgroup / name).read_text().split())
+        except (OSError, ValueError):  # no such controller, or "max"
+            continue
+        if quota > 0 and period > 0:
+            return min(cores, math.ceil(quota / period))
+    return cores
 
 
-def _ahead(items: Iterable[Item]) -> Iterator[Item]:
+def share_one_heap() -> None:
+    """glibc gives each thread a heap that keeps its peak size. Ours take turns with the GIL anyway."""
+    with contextlib.suppress(AttributeError, OSError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def _read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, made on a thread of their own while the caller works on those before."""
     source = iter(items)
     with ThreadPoolExecutor(1) as pool:
@@ -106,23 +118,3 @@ def _ahead(items: Iterable[Item]) -> Iterator[Item]:
 
 def _next_of(source: Iterator[Item]) -> list[Item]:
     return list(itertools.islice(source, 1))
-
-
-def run_all(
-    work: Callable[[Item], Result], items: Sequence[Item], threads: int, stop: Event | None = None
-) -> list[Result]:
-    """Start the items in order and return their results in order.
-
-    A failure or an interrupt cancels those still waiting, and sets `stop` for those that are running.
-    """
-    if threads == 1 or len(items) < 2:
-        return [work(item) for item in items]
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return _results([pool.submit(work, item) for item in items])
-    except BaseException:
-        if stop:
-            stop.set()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)

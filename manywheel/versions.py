@@ -27,12 +27,15 @@ def applies(
     requirement: Requirement, architecture: str, python: str | None, extras: Iterable[str] = ("",)
 ) -> bool:
     """Whether it holds on Linux for this processor and Python, such as 3.14t. None means our own Python."""
-    facts = {"platform_machine": architecture, "platform_system": "Linux", "sys_platform": "linux"}
+    environment = {"platform_machine": architecture, "platform_system": "Linux", "sys_platform": "linux"}
     if python:
-        facts |= {"python_version": python.rstrip("t"), "python_full_version": f"{python.rstrip('t')}.0"}
+        environment |= {
+            "python_version": python.rstrip("t"),
+            "python_full_version": f"{python.rstrip('t')}.0",
+        }
     marker = requirement.marker
     try:
-        return not marker or any(marker.evaluate({**facts, "extra": extra}) for extra in extras)
+        return not marker or any(marker.evaluate({**environment, "extra": extra}) for extra in extras)
     except (ValueError, KeyError):  # a comparison or a variable that has no meaning
         return True
 

@@ -14,14 +14,13 @@ from manywheel.deps.layout import ORIGIN, Binary, expand_origin
 from manywheel.deps.policy import Platform
 from manywheel.deps.search import path_lenders
 from manywheel.elf.image import DamagedElfError
-from manywheel.elf.model import ElfFile
+from manywheel.elf.model import ElfFile, triplet_of
 from manywheel.elf.read import Symbols, read_elf_file
 from manywheel.errors import FaultError
 
 _MOST_LINKS = 40
 _LIB_TOKEN = re.compile(r"\$(?:LIB(?!\w)|\{LIB\})")
 _PLATFORM_TOKEN = re.compile(r"\$(?:PLATFORM(?!\w)|\{PLATFORM\})")
-_MULTIARCH = {"i686": "i386-linux-gnu", "ppc64le": "powerpc64le-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ class Host:
     def _lib_names(self) -> tuple[str, ...]:
         """What distributions call the folder of this architecture's libraries."""
         architecture = self._platform.architecture
-        multiarch = _MULTIARCH.get(architecture, f"{architecture}-linux-gnu")
+        multiarch = triplet_of(architecture)
         return f"lib/{multiarch}", "lib64", "lib"
 
     def _build_folders(self, chain: Sequence[Binary]) -> Iterator[str]:

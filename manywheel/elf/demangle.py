@@ -8,6 +8,8 @@ import math
 import re
 from collections import Counter
 
+from manywheel.text import decode
+
 _LONGEST = 1000
 _MOST_GROWTH = 1_000_000
 
@@ -25,7 +27,7 @@ def demangle(symbol: str) -> str:
     if not address:
         return symbol
     try:
-        return ctypes.string_at(address).decode(errors="replace")
+        return decode(ctypes.string_at(address))
     finally:
         runtime.free(ctypes.c_void_p(address))
 

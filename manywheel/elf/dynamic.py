@@ -28,53 +28,6 @@ _STB_LOCAL, _STB_WEAK = 0, 2
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
 
 
-class _SymbolColumns(NamedTuple):
-    """By column, since slicing is many times faster than unpacking each of 100,000 rows."""
-
-    names: array[int]
-    infos: bytes
-    sections: array[int]
-    versions: array[int]
-
-
-class _Exports(Set[str]):
-    """Decoded on first use: most binaries' exports are never looked at."""
-
-    def __init__(self, strings: bytes, symbols: _SymbolColumns, versions: dict[int, str]) -> None:
-        self._tables = strings, symbols, versions
-
-    @cached_property
-    def _names(self) -> set[str]:
-        strings, symbols, versions = self._tables
-        names = set()
-        for name_at, info, section, index in zip(*symbols, strict=True):
-            if section and info >> 4 != _STB_LOCAL:
-                name = string_at(strings, name_at)
-                if version := versions.get(index & _VERSION_INDEX):
-                    names.add(f"{name}@{version}")
-                # A reference without a version binds to the default one, or to the oldest.
-                if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
-                    names.add(name)
-        return names
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-
-def name_column(image: Image, symbols: bytes) -> array[int]:
-    """Where each symbol's name starts in the string table."""
-    words = array("I", symbols[: len(symbols) // 4 * 4])
-    if image.target.little_endian != (sys.byteorder == "little"):
-        words.byteswap()
-    return words[:: 6 if image.is_64 else 4]
-
-
 class Dynamic:
     def __init__(self, image: Image, segment: Segment, sections: tuple[Section, ...]) -> None:
         self._image = image
@@ -253,3 +206,50 @@ class Dynamic:
                 if word & 1:
                     return last
             limits.enforce("elf-symbols", last, at_least=True)
+
+
+def name_column(image: Image, symbols: bytes) -> array[int]:
+    """Where each symbol's name starts in the string table."""
+    words = array("I", symbols[: len(symbols) // 4 * 4])
+    if image.target.little_endian != (sys.byteorder == "little"):
+        words.byteswap()
+    return words[:: 6 if image.is_64 else 4]
+
+
+class _SymbolColumns(NamedTuple):
+    """By column, since slicing is many times faster than unpacking each of 100,000 rows."""
+
+    names: array[int]
+    infos: bytes
+    sections: array[int]
+    versions: array[int]
+
+
+class _Exports(Set[str]):
+    """Decoded on first use: most binaries' exports are never looked at."""
+
+    def __init__(self, strings: bytes, symbols: _SymbolColumns, versions: dict[int, str]) -> None:
+        self._tables = strings, symbols, versions
+
+    @cached_property
+    def _names(self) -> set[str]:
+        strings, symbols, versions = self._tables
+        names = set()
+        for name_at, info, section, index in zip(*symbols, strict=True):
+            if section and info >> 4 != _STB_LOCAL:
+                name = string_at(strings, name_at)
+                if version := versions.get(index & _VERSION_INDEX):
+                    names.add(f"{name}@{version}")
+                # A reference without a version binds to the default one, or to the oldest.
+                if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
+                    names.add(name)
+        return names
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

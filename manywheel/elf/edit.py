@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
-from manywheel.elf.image import ByteSource, DamagedElfError, string_at
-from manywheel.elf.tables import Entry, SectionRow, Tables, UnusualError, Write, make_room
+from manywheel.elf.image import ByteSource, DamagedElfError, encode_name, string_at
+from manywheel.elf.tables import DynamicEntry, SectionRow, Tables, UnsupportedLayoutError, Write, make_room
 
-_SHT_VERDEF, _SHT_VERNEED = 0x6FFFFFFD, 0x6FFFFFFE
 # The last six are DT_CONFIG, DEPAUDIT, AUDIT, AUXILIARY, USED and FILTER.
 NAME_TAGS = (
     dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH,
@@ -36,17 +35,17 @@ class Changes(NamedTuple):
 def plan_writes(source: ByteSource, changes: Changes) -> list[Write] | None:
     """None if the file is laid out in a way that should be left to patchelf."""
     try:
-        return _Patch(Tables(source)).apply(changes)
-    except (UnusualError, DamagedElfError, struct.error):
+        return _NameEditor(Tables(source)).apply(changes)
+    except (UnsupportedLayoutError, DamagedElfError, struct.error):
         return None
 
 
-class _Patch:
+class _NameEditor:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._strings = tables.image.read(tables.strings.offset, tables.strings.size, "string table")
-        self._needs = self._table(dt.DT_VERNEED, _SHT_VERNEED)
-        self._libraries: dict[int, Entry] = {}  # each needed version's library, by its place in that table
+        self._verneed = self._table(dt.DT_VERNEED, model.SHT_VERNEED)
+        self._libraries: dict[int, DynamicEntry] = {}  # each vn_file field, by its offset in that table
         self._records_left = _MOST_VERSION_RECORDS
         self._fixed_names = self._read_fixed_names()
 
@@ -55,7 +54,7 @@ class _Patch:
         if changes.clear_execstack:
             stacks = [segment for segment in tables.segments if segment.kind == model.PT_GNU_STACK]
             if len(stacks) != 1:
-                raise UnusualError("it does not have exactly one stack header")
+                raise UnsupportedLayoutError("it does not have exactly one stack header")
             stacks[0].flags &= ~model.PF_X
         before = {entry.value for entry in self._named()}
         wanted = {entry: name for entry, name in self._rename(changes) if not self._is_called(entry, name)}
@@ -70,20 +69,20 @@ class _Patch:
             if tables.strings.offset != old_offset:
                 writes.append((tables.strings.offset, self._strings))
         writes += [(tables.strings.offset + at, text) for at, text in [*inside, (len(self._strings), added)]]
-        if self._needs:
+        if self._verneed:
             word = tables.image.layout("I")
             changed = {at: entry for at, entry in self._libraries.items() if entry in wanted}
-            writes += [(self._needs.offset + at, word.pack(entry.value)) for at, entry in changed.items()]
+            writes += [(self._verneed.offset + at, word.pack(entry.value)) for at, entry in changed.items()]
         return writes + tables.writes()
 
-    def _rename(self, changes: Changes) -> Iterator[tuple[Entry, str]]:
+    def _rename(self, changes: Changes) -> Iterator[tuple[DynamicEntry, str]]:
         """Adds and removes entries, and yields the name that each changed one is to have."""
         tables = self._tables
         for entry in [*tables.entries_of(dt.DT_NEEDED), *self._libraries.values()]:
             name = string_at(self._strings, entry.value)
             if name in changes.remove_needed:
                 if entry not in tables.entries:
-                    raise UnusualError("it needs a version from a library that is to be dropped")
+                    raise UnsupportedLayoutError("it needs a version from a library that is to be dropped")
                 tables.entries.remove(entry)
             elif name in changes.replace_needed:
                 yield entry, changes.replace_needed[name]
@@ -95,26 +94,26 @@ class _Patch:
             for entry in tables.entries_of(dt.DT_RPATH, dt.DT_RUNPATH):
                 tables.entries.remove(entry)
 
-    def _only(self, tag: int, *rivals: int) -> Entry:
+    def _only(self, tag: int, *rivals: int) -> DynamicEntry:
         """The one entry that is left of these tags, and it has the first."""
         entries = self._tables.entries
         found = self._tables.entries_of(tag, *rivals)
         if not found:
-            entries.append(Entry(tag, -1))
+            entries.append(DynamicEntry(tag, -1))
             return entries[-1]
         for entry in found[:-1]:
             entries.remove(entry)
         found[-1].tag = tag
         return found[-1]
 
-    def _place(self, wanted: Mapping[Entry, str], free: dict[int, int]) -> tuple[list[Write], bytes]:
+    def _place(self, wanted: Mapping[DynamicEntry, str], free: dict[int, int]) -> tuple[list[Write], bytes]:
         """Points each entry at its name. Returns the writes inside the string table, and what it gains."""
         # What is no longer used is wiped, so that no build folder stays in the file.
         inside = [(at, bytes(length)) for at, length in free.items()]
         added = b""
         places: dict[bytes, int] = {}
         for entry, name in wanted.items():
-            text = name.encode("utf-8", "surrogateescape")
+            text = encode_name(name)
             if text not in places and len(text) <= free.get(entry.value, -1):
                 del free[entry.value]
                 places[text] = entry.value
@@ -125,10 +124,10 @@ class _Patch:
             entry.value = places[text]
         return inside, added
 
-    def _is_called(self, entry: Entry, name: str) -> bool:
+    def _is_called(self, entry: DynamicEntry, name: str) -> bool:
         return entry.value >= 0 and string_at(self._strings, entry.value) == name
 
-    def _named(self) -> list[Entry]:
+    def _named(self) -> list[DynamicEntry]:
         return [*self._tables.entries_of(*NAME_TAGS), *self._libraries.values()]
 
     def _unshared_length(self, at: int, kept: set[int]) -> int:
@@ -143,16 +142,16 @@ class _Patch:
         """Where the name of each symbol and version starts."""
         tables, image = self._tables, self._tables.image
         symbols = tables.section_at(tables.entry(dt.DT_SYMTAB).value, model.SHT_DYNSYM)
-        definitions = self._table(dt.DT_VERDEF, _SHT_VERDEF)
-        known = (symbols, definitions, self._needs, tables.dynamic)
+        definitions = self._table(dt.DT_VERDEF, model.SHT_VERDEF)
+        known = (symbols, definitions, self._verneed, tables.dynamic)
         index = tables.sections.index(tables.strings)
         if any(row.link == index and row not in known for row in tables.sections[1:]):
-            raise UnusualError("a table of an unknown kind uses its string table")
+            raise UnsupportedLayoutError("a table of an unknown kind uses its string table")
         names = set(dt.name_column(image, image.read(symbols.offset, symbols.size, "symbol table")))
-        if self._needs:
-            for at, (_, _, library, first, _) in self._chain(self._needs, "HHIII", 0):
-                self._libraries[at + _LIBRARY_AT] = Entry(dt.DT_NEEDED, library)
-                names.update(row[3] for _, row in self._chain(self._needs, "IHHII", at + first))
+        if self._verneed:
+            for at, (_, _, library, first, _) in self._chain(self._verneed, "HHIII", 0):
+                self._libraries[at + _LIBRARY_AT] = DynamicEntry(dt.DT_NEEDED, library)
+                names.update(row[3] for _, row in self._chain(self._verneed, "IHHII", at + first))
         if definitions:
             for at, row in self._chain(definitions, "HHHHIII", 0):
                 names.update(name for _, (name, _) in self._chain(definitions, "II", at + row[5]))
@@ -171,4 +170,4 @@ class _Patch:
             if not row[-1]:
                 return
             at += row[-1]
-        raise UnusualError("a version table runs past its end")
+        raise UnsupportedLayoutError("a version table runs past its end")

@@ -130,6 +130,17 @@ class Image:
             return ()
 
 
+def string_at(table: bytes, offset: int) -> str:
+    end = table.find(0, offset)
+    if end < 0:
+        raise DamagedElfError("a name lies outside its string table")
+    return table[offset:end].decode("utf-8", "surrogateescape")
+
+
+def encode_name(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
 def check_names(table: bytes, offsets: Sequence[int]) -> None:
     """Linkers let a few names share bytes. If all shared one long name, reading them would be quadratic."""
     if offsets and max(offsets) > table.rfind(0):
@@ -140,10 +151,3 @@ def check_names(table: bytes, offsets: Sequence[int]) -> None:
         room -= sum(map(table.find, itertools.repeat(0), starts)) - sum(starts)
         if room < 0:
             raise DamagedElfError("its names overlap far more than a linker makes them")
-
-
-def string_at(table: bytes, offset: int) -> str:
-    end = table.find(0, offset)
-    if end < 0:
-        raise DamagedElfError("a name lies outside its string table")
-    return table[offset:end].decode("utf-8", "surrogateescape")

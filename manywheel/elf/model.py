@@ -8,21 +8,25 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 ET_EXEC, ET_DYN = 2, 3
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
-PT_GNU_STACK = 0x6474E551
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
+PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E551, 0x6474E553
 PF_X, PF_W, PF_R = 1, 2, 4
-SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_DYNAMIC, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 6, 8, 11
-SHF_WRITE, SHF_ALLOC = 1, 2
-EM_386, EM_PPC64, EM_S390, EM_ARM, EM_X86_64, EM_AARCH64, EM_RISCV, EM_LOONGARCH = (
-    3,
-    21,
-    22,
-    40,
-    62,
-    183,
-    243,
-    258,
-)
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_HASH = 1, 2, 3, 5
+SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 6, 7, 8, 11
+SHT_GNU_HASH, SHT_VERDEF, SHT_VERNEED, SHT_VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
+EM_386, EM_PPC64, EM_S390, EM_ARM = 3, 21, 22, 40
+EM_X86_64, EM_AARCH64, EM_RISCV, EM_LOONGARCH = 62, 183, 243, 258
+SMALLEST_PAGE, LARGEST_PAGE = 0x1000, 0x10000  # the range of page sizes on the supported architectures
+_IRREGULAR_TRIPLETS = {
+    "i686": "i386-linux-gnu",
+    "ppc64le": "powerpc64le-linux-gnu",
+    "armv7l": "arm-linux-gnueabihf",
+}
+_EXECUTABLE_STACK_BY_DEFAULT = (EM_386, EM_X86_64, EM_S390, EM_ARM)
+_LEADING_TABLES = (".dynstr", ".dynsym", ".hash", ".gnu.hash")
+_MUSL = re.compile(r"libc\.so|libc\.musl-.*|(.*/)?ld-musl-.*")
+_GLIBC = re.compile(r"lib[cm]\.so\.6|libpthread\.so\.0|(.*/)?(ld-linux.*|ld64\.so\.[12])")
 
 
 class Target(NamedTuple):
@@ -44,10 +48,6 @@ ARCHITECTURES = {
     Target(EM_RISCV, 64, True): "riscv64",
     Target(EM_LOONGARCH, 64, True): "loongarch64",
 }
-_EXECUTABLE_STACK_BY_DEFAULT = (EM_386, EM_X86_64, EM_S390, EM_ARM)
-_LEADING_TABLES = (".dynstr", ".dynsym", ".hash", ".gnu.hash")
-_MUSL = re.compile(r"libc\.so|libc\.musl-.*|(.*/)?ld-musl-.*")
-_GLIBC = re.compile(r"lib[cm]\.so\.6|libpthread\.so\.0|(.*/)?(ld-linux.*|ld64\.so\.[12])")
 
 
 class Segment(NamedTuple):
@@ -160,3 +160,8 @@ class ElfFile:
     @property
     def opens_libraries(self) -> bool:
         return any(symbol.name in ("dlopen", "dlmopen") for symbol in self.imports)
+
+
+def triplet_of(architecture: str) -> str:
+    """Return Debian's multiarch name for a wheel architecture: powerpc64le-linux-gnu for ppc64le."""
+    return _IRREGULAR_TRIPLETS.get(architecture, f"{architecture}-linux-gnu")

@@ -8,7 +8,7 @@ from typing import Literal
 
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
-from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image
+from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image, string_at
 from manywheel.elf.model import ElfFile, Section, Segment
 from manywheel.limits import LimitError
 
@@ -89,7 +89,7 @@ def _is_debug_information(sections: tuple[Section, ...]) -> bool:
 def _interpreter(image: Image, segment: Segment | None) -> str:
     if segment is None:
         return ""
-    return os.fsdecode(image.read(segment.offset, segment.file_size, "interpreter name").partition(b"\0")[0])
+    return string_at(image.read(segment.offset, segment.file_size, "interpreter name") + b"\0", 0)
 
 
 def _gnu_notes(image: Image) -> dict[int, bytes]:

@@ -10,14 +10,22 @@ from typing import NamedTuple
 
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
+from manywheel.elf.image import encode_name
 from manywheel.elf.model import Target
 
-_PAGE = 0x10000  # the largest page size of any supported machine
-_SHT_GNU_HASH, _SHT_GNU_VERDEF, _SHT_GNU_VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFF
 _DT_VERDEFNUM = 0x6FFFFFFD
-_SHF_EXECINSTR = 4
 _GLOBAL_FUNCTION = 0x12
 _VERDEF_SIZE, _VERDAUX_SIZE = 20, 8
+
+# The machine code of `return number;`
+_RETURN: Mapping[int, Callable[[int], bytes]] = {
+    # mov eax, number; ret
+    model.EM_X86_64: lambda number: b"\xb8" + struct.pack("<I", number) + b"\xc3",
+    # movz w0, low half; movk w0, high half, lsl 16; ret
+    model.EM_AARCH64: lambda number: struct.pack(
+        "<III", 0x52800000 | (number & 0xFFFF) << 5, 0x72A00000 | (number >> 16) << 5, 0xD65F03C0
+    ),
+}
 
 
 class Function(NamedTuple):
@@ -25,12 +33,19 @@ class Function(NamedTuple):
     version: str = ""
 
 
-class _Section(NamedTuple):
-    kind: int
-    flags: int
-    link: str = ""
-    info: int = 0
-    entry_size: int = 0
+def alias_library(name: str, real_name: str, search_path: str, target: Target, flags: int = 0) -> bytes:
+    """`flags` are the real library's e_flags, which carry the float ABI on some machines."""
+    names = [(dt.DT_NEEDED, real_name), (dt.DT_SONAME, name), (dt.DT_RPATH, search_path)]
+    return tiny_library(target, flags, names)
+
+
+def stub_library(soname: str, functions: Iterable[Function], error_code: int, target: Target) -> bytes:
+    code = _RETURN[target.machine](error_code)
+    return tiny_library(target, 0, [(dt.DT_SONAME, soname)], sorted(set(functions)), code)
+
+
+def can_stub(target: Target) -> bool:
+    return target.machine in _RETURN
 
 
 def tiny_library(
@@ -41,10 +56,18 @@ def tiny_library(
     code: bytes = b"",
 ) -> bytes:
     """`names` are the dynamic entries that hold text, DT_SONAME among them. Every function runs `code`."""
-    return _Writer(target, names, functions, code).write(flags)
+    return _LibraryWriter(target, names, functions, code).write(flags)
 
 
-class _Writer:
+class _SectionHeader(NamedTuple):
+    kind: int
+    flags: int
+    link: str = ""
+    info: int = 0
+    entry_size: int = 0
+
+
+class _LibraryWriter:
     def __init__(
         self, target: Target, names: Sequence[tuple[int, str]], functions: Sequence[Function], code: bytes
     ) -> None:
@@ -59,19 +82,21 @@ class _Writer:
 
         read = model.SHF_ALLOC
         self._sections = {
-            ".dynsym": _Section(model.SHT_DYNSYM, read, ".dynstr", 1, self._symbol_size),
-            ".gnu.hash": _Section(_SHT_GNU_HASH, read, ".dynsym"),
-            ".dynstr": _Section(model.SHT_STRTAB, read),
+            ".dynsym": _SectionHeader(model.SHT_DYNSYM, read, ".dynstr", 1, self._symbol_size),
+            ".gnu.hash": _SectionHeader(model.SHT_GNU_HASH, read, ".dynsym"),
+            ".dynstr": _SectionHeader(model.SHT_STRTAB, read),
         }
         if versions:
-            self._sections[".gnu.version"] = _Section(_SHT_GNU_VERSYM, read, ".dynsym", 0, 2)
-            self._sections[".gnu.version_d"] = _Section(_SHT_GNU_VERDEF, read, ".dynstr", len(self._versions))
-        self._sections[".dynamic"] = _Section(
+            self._sections[".gnu.version"] = _SectionHeader(model.SHT_VERSYM, read, ".dynsym", 0, 2)
+            self._sections[".gnu.version_d"] = _SectionHeader(
+                model.SHT_VERDEF, read, ".dynstr", len(self._versions)
+            )
+        self._sections[".dynamic"] = _SectionHeader(
             model.SHT_DYNAMIC, read | model.SHF_WRITE, ".dynstr", 0, 2 * self._word
         )
         if code:
-            self._sections[".text"] = _Section(model.SHT_PROGBITS, read | _SHF_EXECINSTR)
-        self._sections[".shstrtab"] = _Section(model.SHT_STRTAB, 0)
+            self._sections[".text"] = _SectionHeader(model.SHT_PROGBITS, read | model.SHF_EXECINSTR)
+        self._sections[".shstrtab"] = _SectionHeader(model.SHT_STRTAB, 0)
         self._index = {name: at for at, name in enumerate(["", *self._sections])}
         self._section_names, self._section_name_at = _string_table(list(self._sections))
 
@@ -86,7 +111,7 @@ class _Writer:
         data_end = offset[".dynamic"] + size[".dynamic"]
         address = {**offset, ".shstrtab": 0}
         if self._code:  # on a page of its own, so that no page is both writable and executable
-            address[".text"] += (data_end // _PAGE + 1) * _PAGE
+            address[".text"] += (data_end // model.LARGEST_PAGE + 1) * model.LARGEST_PAGE
 
         little_endian, count = self._target.little_endian, len(self._index)
         headers = (b"\x7fELF" + bytes([1 + self._is_64, 2 - little_endian, 1])).ljust(16, b"\0")
@@ -95,9 +120,11 @@ class _Writer:
             "I6H", flags, header_size, segment_size, segment_count, section_size, count, count - 1
         )
         place = {name: (offset[name], address[name], size[name]) for name in size}
-        headers += self._segment(model.PT_LOAD, 0, 0, data_end, _PAGE)
+        headers += self._segment(model.PT_LOAD, 0, 0, data_end, model.LARGEST_PAGE)
         if self._code:
-            headers += self._segment(model.PT_LOAD, *place[".text"], _PAGE, model.PF_R | model.PF_X)
+            headers += self._segment(
+                model.PT_LOAD, *place[".text"], model.LARGEST_PAGE, model.PF_R | model.PF_X
+            )
         headers += self._segment(model.PT_DYNAMIC, *place[".dynamic"], self._word)
         headers += self._segment(model.PT_GNU_STACK, 0, 0, 0, 16)
 
@@ -173,23 +200,19 @@ class _Writer:
         return struct.pack(order + fields.replace("W", "IQ"[self._is_64]), *values)
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
 def _string_table(texts: Sequence[str]) -> tuple[bytes, dict[str, int]]:
-    encoded = {text: _encoded(text) + b"\0" for text in ("", *texts)}
+    encoded = {text: encode_name(text) + b"\0" for text in ("", *texts)}
     offsets = itertools.accumulate(map(len, encoded.values()), initial=0)
     return b"".join(encoded.values()), dict(zip(encoded, offsets, strict=False))
 
 
 def _gnu_hash(name: str) -> int:
-    return functools.reduce(lambda value, byte: (value * 33 + byte) & 0xFFFFFFFF, _encoded(name), 5381)
+    return functools.reduce(lambda value, byte: (value * 33 + byte) & 0xFFFFFFFF, encode_name(name), 5381)
 
 
 def _elf_hash(name: str) -> int:
     value = 0
-    for byte in _encoded(name):
+    for byte in encode_name(name):
         value = (value << 4) + byte
         value = (value ^ ((value & 0xF0000000) >> 24)) & 0x0FFFFFFF
     return value
@@ -197,38 +220,3 @@ def _elf_hash(name: str) -> int:
 
 def _padded(size: int) -> int:
     return (size + 7) & ~7
-
-
-# A tiny library that stands in for a symbolic link, which a wheel cannot hold.
-#
-# It has no code. It answers to one name and needs the real library under another, so whichever name a
-# process asks for, one copy is mapped, and `dlsym` on the alias finds the real library's symbols.
-
-
-def alias_library(name: str, real_name: str, search_path: str, target: Target, flags: int = 0) -> bytes:
-    """`flags` are the real library's e_flags, which carry the float ABI on some machines."""
-    names = [(dt.DT_NEEDED, real_name), (dt.DT_SONAME, name), (dt.DT_RPATH, search_path)]
-    return tiny_library(target, flags, names)
-
-
-# A library whose every function returns one error code, to stand in for an absent driver.
-
-
-# The machine code of `return number;`
-_RETURN: Mapping[int, Callable[[int], bytes]] = {
-    # mov eax, number; ret
-    model.EM_X86_64: lambda number: b"\xb8" + struct.pack("<I", number) + b"\xc3",
-    # movz w0, low half; movk w0, high half, lsl 16; ret
-    model.EM_AARCH64: lambda number: struct.pack(
-        "<III", 0x52800000 | (number & 0xFFFF) << 5, 0x72A00000 | (number >> 16) << 5, 0xD65F03C0
-    ),
-}
-
-
-def can_stub(target: Target) -> bool:
-    return target.machine in _RETURN
-
-
-def stub_library(soname: str, functions: Iterable[Function], error_code: int, target: Target) -> bytes:
-    code = _RETURN[target.machine](error_code)
-    return tiny_library(target, 0, [(dt.DT_SONAME, soname)], sorted(set(functions)), code)

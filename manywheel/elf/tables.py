@@ -15,8 +15,23 @@ _FILE_HEADER, _SECTION_HEADER, _DYNAMIC_ENTRY = "HHIWWWIHHHHHH", "IIWWWWIIWW", "
 _SEGMENT_COUNT = 9  # e_phnum's place among the file header's fields
 _MOST_SEGMENTS = 0xFF00
 
+_SLIDE = 64  # room for one program header, and a multiple of every table's alignment
+_ALIGNMENT = 16
+_FILLERS = b"\0XZ"  # patchelf leaves letters where a section was
+# Tables that only the loader reads, and finds by these tags: by section type.
+_TAG_OF_TABLE = {
+    model.SHT_HASH: dt.DT_HASH,
+    model.SHT_DYNSYM: dt.DT_SYMTAB,
+    model.SHT_GNU_HASH: dt.DT_GNU_HASH,
+    model.SHT_VERDEF: dt.DT_VERDEF,
+    model.SHT_VERNEED: dt.DT_VERNEED,
+    model.SHT_VERSYM: dt.DT_VERSYM,
+}
+# Other notes may hold offsets, or be found by the program's own code.
+_MOVABLE_NOTES = (".note.gnu.build-id", ".note.gnu.property", ".note.ABI-tag", ".note.package")
 
-class UnusualError(Exception):
+
+class UnsupportedLayoutError(Exception):
     """The file is not laid out in a way for which an edit is known to be safe."""
 
 
@@ -59,7 +74,7 @@ class SectionRow:
 
 
 @dataclass(eq=False)
-class Entry:
+class DynamicEntry:
     tag: int
     value: int
 
@@ -81,7 +96,7 @@ class Tables:
 
         named = image.read_sections()
         if not named or len(rows) > _MOST_SEGMENTS:
-            raise UnusualError("it has no section table, or too many segments")
+            raise UnsupportedLayoutError("it has no section table, or too many segments")
         self._old_sections = image.table(_SECTION_HEADER, self.sections_at, len(named), "section table")
         self.sections = [SectionRow(*row) for row in self._old_sections]
         self.sections_end = self.sections_at + len(named) * image.layout(_SECTION_HEADER).size
@@ -89,27 +104,29 @@ class Tables:
 
         dynamics = [segment for segment in self.segments if segment.kind == model.PT_DYNAMIC]
         if len(dynamics) != 1:
-            raise UnusualError("it does not have exactly one dynamic segment")
+            raise UnsupportedLayoutError("it does not have exactly one dynamic segment")
         self.dynamic_segment = dynamics[0]
         self.dynamic = self.section_at(self.dynamic_segment.address, model.SHT_DYNAMIC)
         self.slots = min(self.dynamic.size, self.dynamic_segment.file_size) // self.entry_size
         entries = image.table(_DYNAMIC_ENTRY, self.dynamic.offset, self.slots, "dynamic section")
-        self.entries = [Entry(*row) for row in itertools.takewhile(lambda row: row[0] != dt.DT_NULL, entries)]
+        self.entries = [
+            DynamicEntry(*row) for row in itertools.takewhile(lambda row: row[0] != dt.DT_NULL, entries)
+        ]
         self._old_entry_count = len(self.entries)
         self.strings = self.section_at(self.entry(dt.DT_STRTAB).value, model.SHT_STRTAB)
         if self.strings.size != self.entry(dt.DT_STRSZ).value or len(self.entries) == self.slots:
-            raise UnusualError("its dynamic section disagrees with its section table")
+            raise UnsupportedLayoutError("its dynamic section disagrees with its section table")
 
     @property
     def loads(self) -> list[SegmentRow]:
         return [segment for segment in self.segments if segment.kind == model.PT_LOAD]
 
-    def entries_of(self, *tags: int) -> list[Entry]:
+    def entries_of(self, *tags: int) -> list[DynamicEntry]:
         return [entry for entry in self.entries if entry.tag in tags]
 
-    def entry(self, tag: int) -> Entry:
+    def entry(self, tag: int) -> DynamicEntry:
         if len(found := self.entries_of(tag)) != 1:
-            raise UnusualError(f"it has {len(found)} dynamic entries of tag {tag:#x}")
+            raise UnsupportedLayoutError(f"it has {len(found)} dynamic entries of tag {tag:#x}")
         return found[0]
 
     def section_at(self, address: int, kind: int) -> SectionRow:
@@ -117,7 +134,7 @@ class Tables:
             is_there = row.address == address and row.kind == kind and row.flags & model.SHF_ALLOC
             if is_there and row.offset == self.image.offset_of(address, "table"):
                 return row
-        raise UnusualError(f"no section describes the table at {address:#x}")
+        raise UnsupportedLayoutError(f"no section describes the table at {address:#x}")
 
     def writes(self) -> list[Write]:
         layout = self.image.layout
@@ -141,28 +158,6 @@ class Tables:
         return self.image.layout(self._segment_fields).pack(*(value for _, value in by_column))
 
 
-# Finding room at the end of an ELF file for a longer string table, without moving code or data.
-
-
-_PT_PHDR, _PT_GNU_PROPERTY = 6, 0x6474E553
-_SHT_NOTE = 7
-_SLIDE = 64  # room for one program header, and a multiple of every table's alignment
-_ALIGNMENT = 16
-_SMALLEST_PAGE = 0x1000
-_FILLERS = b"\0XZ"  # patchelf leaves letters where a section was
-# Tables that only the loader reads, and finds by these tags: by section type.
-_TAG_OF_TABLE = {
-    5: dt.DT_HASH,
-    model.SHT_DYNSYM: dt.DT_SYMTAB,
-    0x6FFFFFF6: dt.DT_GNU_HASH,
-    0x6FFFFFFD: dt.DT_VERDEF,
-    0x6FFFFFFE: dt.DT_VERNEED,
-    0x6FFFFFFF: dt.DT_VERSYM,
-}
-# Other notes may hold offsets, or be found by the program's own code.
-_MOVABLE_NOTES = (".note.gnu.build-id", ".note.gnu.property", ".note.ABI-tag", ".note.package")
-
-
 def make_room(tables: Tables, strings_size: int) -> list[Write]:
     """Give the string table that size, and the dynamic section a slot for each entry.
 
@@ -172,12 +167,14 @@ def make_room(tables: Tables, strings_size: int) -> list[Write]:
     used = max(tables.sections_end, *(row.end for row in tables.sections if row.has_bytes))
     known = max(used, *(load.end for load in tables.loads))
     if not 0 <= file_size - known <= _ALIGNMENT or any(tables.image.read(known, file_size - known, "end")):
-        raise UnusualError("it ends with data of its own, which it may look for from the end")
+        raise UnsupportedLayoutError("it ends with data of its own, which it may look for from the end")
     if tables.image.kind != model.ET_DYN:
-        raise UnusualError("patchelf could not edit a program at a fixed address after us")
+        raise UnsupportedLayoutError("patchelf could not edit a program at a fixed address after us")
     moves_dynamic = len(tables.entries) >= tables.slots
     if moves_dynamic and any(segment.kind == model.PT_INTERP for segment in tables.segments):
-        raise UnusualError("it is a program with no free dynamic entry")  # its code may use _DYNAMIC
+        raise UnsupportedLayoutError(
+            "it is a program with no free dynamic entry"
+        )  # its code may use _DYNAMIC
     flags = model.PF_R | (model.PF_W if moves_dynamic else 0)  # ld.so writes to the dynamic section
 
     last = max(tables.loads, key=lambda load: load.address + load.memory_size)
@@ -203,7 +200,7 @@ def make_room(tables: Tables, strings_size: int) -> list[Write]:
         segment.offset, segment.file_size, segment.memory_size = tables.dynamic.offset, size, size
         segment.address = segment.physical_address = tables.dynamic.address
     if max(last.end, last.address + last.memory_size) >= 1 << tables.image.target.bits - 1:
-        raise UnusualError("it has no address space left")
+        raise UnsupportedLayoutError("it has no address space left")
     return writes
 
 
@@ -214,9 +211,9 @@ def _place(section: SectionRow, load: SegmentRow, offset: int, size: int) -> Non
 
 def _add_segment(tables: Tables, last: SegmentRow, offset: int, flags: int) -> SegmentRow:
     """On pages of its own, of the largest size that the file was linked for."""
-    page = max(_SMALLEST_PAGE, *(load.alignment for load in tables.loads))
+    page = max(model.SMALLEST_PAGE, *(load.alignment for load in tables.loads))
     if last is not tables.loads[-1] or page & (page - 1):
-        raise UnusualError("its segments are out of order, or oddly aligned")
+        raise UnsupportedLayoutError("its segments are out of order, or oddly aligned")
     address = _aligned(last.address + last.memory_size, page) + offset % page
     segment = SegmentRow(model.PT_LOAD, flags, offset, address, address, 0, 0, page)
     tables.segments.insert(tables.segments.index(last) + 1, segment)
@@ -236,24 +233,24 @@ def _free_a_program_header(tables: Tables) -> list[Write]:
     for row in sorted(others, key=lambda row: row.offset):
         if row.end > start and row.offset < end + _SLIDE:
             if row.offset < end or not _can_move(tables, row):
-                raise UnusualError(f"{tables.names[row]} is in the way of another program header")
+                raise UnsupportedLayoutError(f"{tables.names[row]} is in the way of another program header")
             moved.append(row)
             end = row.end
     first = tables.loads[0]
     is_loaded = first.offset <= tables.segments_at and end + _SLIDE <= first.end
     if not is_loaded or (start < tables.sections_end and tables.sections_at < end + _SLIDE):
-        raise UnusualError("there is no room for another program header")
+        raise UnsupportedLayoutError("there is no room for another program header")
     gap = enumerate(tables.image.read(end, _SLIDE, "header"), end)
     if any(byte not in _FILLERS and not tables.strings.offset <= at < tables.strings.end for at, byte in gap):
-        raise UnusualError("what follows its program headers belongs to no section")
+        raise UnsupportedLayoutError("what follows its program headers belongs to no section")
 
     for segment in tables.segments:
-        if segment.kind == _PT_PHDR:
+        if segment.kind == model.PT_PHDR:
             segment.file_size = segment.memory_size = (len(tables.segments) + 1) * tables.segment_size
         elif segment is not first and segment.file_size and segment.offset < end + _SLIDE:
-            is_movable = segment.kind in (model.PT_INTERP, model.PT_NOTE, _PT_GNU_PROPERTY)
+            is_movable = segment.kind in (model.PT_INTERP, model.PT_NOTE, model.PT_GNU_PROPERTY)
             if not is_movable or segment.offset < start or segment.end > end:
-                raise UnusualError("a segment is in the way of another program header")
+                raise UnsupportedLayoutError("a segment is in the way of another program header")
             segment.offset += _SLIDE
             segment.address += _SLIDE
             segment.physical_address += _SLIDE
@@ -270,7 +267,7 @@ def _can_move(tables: Tables, row: SectionRow) -> bool:
         return False
     if row.kind in _TAG_OF_TABLE:
         return tables.entry(_TAG_OF_TABLE[row.kind]).value == row.address
-    if row.kind == _SHT_NOTE:
+    if row.kind == model.SHT_NOTE:
         return tables.names[row] in _MOVABLE_NOTES
     return tables.names[row] == ".interp"
 

@@ -53,10 +53,6 @@ class CudaArch(NamedTuple):
         return f"{capability(self.gpu)}{self.variant}{'+PTX' if self.ptx else ''}"
 
 
-def capability(gpu: int) -> str:
-    return f"{gpu // 10}.{gpu % 10}"
-
-
 def parse_cuda_archs(text: str | Iterable[str]) -> tuple[CudaArch, ...]:
     return _parse_list(text, _cuda_arch, "a compute capability", "8.0, 9.0a, sm_90 or 12.0+PTX")
 
@@ -65,24 +61,8 @@ def parse_rocm_archs(text: str | Iterable[str]) -> tuple[str, ...]:
     return _parse_list(text, _rocm_arch, "an AMD GPU target", "gfx942, gfx90a:xnack- or gfx11-generic")
 
 
-def _parse_list(
-    text: str | Iterable[str], parse: Callable[[str], T | None], what: str, examples: str
-) -> tuple[T, ...]:
-    items = re.findall(r"[^;,\s]+", text if isinstance(text, str) else " ".join(text))
-    parsed = {item: parse(item.lower()) for item in items}
-    if bad := [item for item, arch in parsed.items() if arch is None]:
-        fix = f"write it like {examples}"
-        raise InputError(*(error("bad-gpu-list", f"`{item}` is not {what}", fix=fix) for item in bad))
-    return tuple(dict.fromkeys(arch for arch in parsed.values() if arch is not None))
-
-
-def _cuda_arch(item: str) -> CudaArch | None:
-    found = _CUDA_ARCH.fullmatch(item)
-    return CudaArch(int(found[1] + found[2]), found[3], bool(found[4])) if found else None
-
-
-def _rocm_arch(item: str) -> str | None:
-    return item if _ROCM_ARCH.fullmatch(item) else None
+def capability(gpu: int) -> str:
+    return f"{gpu // 10}.{gpu % 10}"
 
 
 def cuda_service(entries: Iterable[Entry], gpu: int) -> Service:
@@ -116,13 +96,6 @@ def rocm_service(entries: Iterable[CodeObject], gpu: str) -> Service:
     return best
 
 
-def _generic_covers(target: str, processor: str) -> bool:
-    if not re.fullmatch(_GENERIC, target):
-        return False
-    members = _IRREGULAR_FAMILIES.get(target) or target.removesuffix("-generic").replace("-", "") + r"\w+"
-    return re.fullmatch(members, processor) is not None
-
-
 def names_an_arch(file_name: str) -> bool:
     """Whether a data file is meant for certain AMD GPUs, rather than for all."""
     return _ARCH_IN_FILE_NAME.search(file_name.lower()) is not None
@@ -137,3 +110,30 @@ def mentions_arch(file_name: str, gfx: str) -> bool:
         or _generic_covers(processor, named)
         for named in _ARCH_IN_FILE_NAME.findall(file_name.lower())
     )
+
+
+def _parse_list(
+    text: str | Iterable[str], parse: Callable[[str], T | None], what: str, examples: str
+) -> tuple[T, ...]:
+    items = re.findall(r"[^;,\s]+", text if isinstance(text, str) else " ".join(text))
+    parsed = {item: parse(item.lower()) for item in items}
+    if bad := [item for item, arch in parsed.items() if arch is None]:
+        fix = f"write it like {examples}"
+        raise InputError(*(error("bad-gpu-list", f"`{item}` is not {what}", fix=fix) for item in bad))
+    return tuple(dict.fromkeys(arch for arch in parsed.values() if arch is not None))
+
+
+def _cuda_arch(item: str) -> CudaArch | None:
+    found = _CUDA_ARCH.fullmatch(item)
+    return CudaArch(int(found[1] + found[2]), found[3], bool(found[4])) if found else None
+
+
+def _rocm_arch(item: str) -> str | None:
+    return item if _ROCM_ARCH.fullmatch(item) else None
+
+
+def _generic_covers(target: str, processor: str) -> bool:
+    if not re.fullmatch(_GENERIC, target):
+        return False
+    members = _IRREGULAR_FAMILIES.get(target) or target.removesuffix("-generic").replace("-", "") + r"\w+"
+    return re.fullmatch(members, processor) is not None

@@ -70,12 +70,6 @@ def rocm_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
     return _coverage(gpu, services)
 
 
-def _coverage(gpu: str, services: Mapping[str, list[Service]]) -> Coverage:
-    counts = Counter(service for in_file in services.values() for service in in_file)
-    without = (file for file, in_file in services.items() if set(in_file) == {Service.NONE})
-    return Coverage(gpu, dict(counts), tuple(without))
-
-
 def coverage_findings(
     codes: Mapping[str, DeviceCode],
     declared_cuda: Sequence[CudaArch],
@@ -113,6 +107,12 @@ def unreadable_findings(codes: Mapping[str, DeviceCode]) -> list[Finding]:
         for file, code in codes.items()
         if code.unreadable
     ]
+
+
+def _coverage(gpu: str, services: Mapping[str, list[Service]]) -> Coverage:
+    counts = Counter(service for in_file in services.values() for service in in_file)
+    without = (file for file, in_file in services.items() if set(in_file) == {Service.NONE})
+    return Coverage(gpu, dict(counts), tuple(without))
 
 
 def _no_code(runtime: str, declared: Sequence[Coverage], label: str) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from manywheel.gpucode.model import Container, Entry, EntryKind
-from manywheel.gpucode.parser_steps import Steps, UnreadableError, unpack
+from manywheel.gpucode.parsing import Steps, UnreadableError, unpack
 
 SIGNATURE = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # magic, version, header size
 CONTAINER_HEADER = struct.Struct("<8sQ")  # signature, size of the entries

@@ -10,7 +10,8 @@ import zlib
 from typing import Any
 
 from manywheel.gpucode.model import Bundle, CodeObject
-from manywheel.gpucode.parser_steps import Steps, T, UnreadableError, take, unpack
+from manywheel.gpucode.parsing import Steps, T, UnreadableError, take, unpack
+from manywheel.text import decode
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
@@ -55,7 +56,7 @@ def _read_table(offset: int, end: int) -> Steps[tuple[tuple[CodeObject, ...], in
         if found := _TARGET_IN_NAME.fullmatch(name):
             entries.append(CodeObject(found[1].decode(), size))
         elif not name.startswith(b"host-"):
-            raise UnreadableError(f"a bundle holds code for an unknown target, {name.decode('latin-1')!a}")
+            raise UnreadableError(f"a bundle holds code for an unknown target, {decode(name)!a}")
     return tuple(entries), bundle_end
 
 
@@ -67,15 +68,15 @@ def _read_compressed(offset: int, end: int, version: int, method: int) -> Steps[
     bundle_end = offset + total_size[0] if total_size else end
     if bundle_end > end:
         raise UnreadableError(f"the compressed bundle at byte {offset} runs past the end of the section")
-    stream = _Stream(method, sizes_at + layout.size, bundle_end)
-    entries, _ = yield from stream.serve(_read_table(0, plain_size))
+    stream = _CompressedPayload(method, sizes_at + layout.size, bundle_end)
+    entries, _ = yield from stream.parse(_read_table(0, plain_size))
     if not total_size:
         bundle_end = yield from stream.find_end(plain_size)
     shares = (CodeObject(target, size * (bundle_end - offset) // plain_size) for target, size in entries)
     return Bundle(offset, tuple(shares), compressed=True), bundle_end
 
 
-class _Stream:
+class _CompressedPayload:
     """Compressed bytes, decompressed no further than is asked for."""
 
     def __init__(self, method: int, offset: int, end: int) -> None:
@@ -84,7 +85,7 @@ class _Stream:
         self._end = end
         self._produced = 0
 
-    def serve(self, steps: Steps[T]) -> Steps[T]:
+    def parse(self, steps: Steps[T]) -> Steps[T]:
         """Runs a parser whose offsets count plain bytes."""
         plain = b""
         try:

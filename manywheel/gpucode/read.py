@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import bisect
+import ctypes
+import heapq
 import itertools
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
-from manywheel.gpucode.fatbin import read_container
-from manywheel.gpucode.hip_bundle import read_bundle
+from manywheel.elf.image import ByteSource
+from manywheel.gpucode.fatbin import SIGNATURE, read_container
+from manywheel.gpucode.hip_bundle import COMPRESSED_MAGIC, PLAIN_MAGIC, read_bundle
 from manywheel.gpucode.model import Bundle, Container, DeviceCode
-from manywheel.gpucode.parser_steps import ByteSource, UnreadableError, run, walk
+from manywheel.gpucode.parsing import Steps, UnreadableError, is_zeros, run, walk
 
 # An -rdc build keeps its PTX in __nv_relfatbin alone. The linked container points to it, so that the
 # driver can link anew for a GPU that has no cubin: it serves GPUs, and costs bytes, like any other.
 _CUDA_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _HIP_SECTION = ".hip_fatbin"
 KPACK_SECTION = ".rocm_kpack_ref"
+
+_BUNDLE_MAGICS = (PLAIN_MAGIC[: len(SIGNATURE)], COMPRESSED_MAGIC)
+_BUNDLE_ALIGNMENT = 4096
+_WORD = 4
+_OVERLAP = len(SIGNATURE) - 1  # how much of a magic can lie in the window before
+
+_BUDGET = 32 << 20
+_BOOKKEEPING = 256  # charged for each guess and each excerpt, which bounds time as well as memory
 
 
 def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]) -> DeviceCode | None:
@@ -40,3 +54,161 @@ def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]
     if not (containers or bundles or in_kpack):
         return None
     return DeviceCode(tuple(containers), tuple(bundles), in_kpack)
+
+
+class Sniffer:
+    """`feed` it one member's windows in order, then read through `over`."""
+
+    def __init__(self) -> None:
+        self._excerpts = _Excerpts()
+        self._guesses = 0
+        self._earliest_guess = 0
+        self._parser: Steps[object] | None = None
+        self._request = (0, 0)
+        self._carried = b""  # the end of what was fed, as far back as it may still be wanted
+        self._end = 0
+
+    def feed(self, offset: int, window: bytes) -> None:
+        if not self._has_budget():
+            return
+        self._end = offset + len(window)
+        candidates = _find_candidates(offset, window, self._carried)
+        while self._has_budget() and (parser := self._parser or self._start_parser(candidates)):
+            at, size = self._request
+            if at + size > self._end:
+                break
+            content = self._between(at, at + size, offset, window)
+            self._excerpts.add(at, content)
+            try:
+                self._request = parser.send(content)
+            except (UnreadableError, StopIteration):  # a wrong guess, or the end of the section
+                self._parser = None
+                self._earliest_guess = max(self._earliest_guess, at)
+        carry_from = self._end - _OVERLAP
+        if self._parser and self._has_budget():
+            carry_from = min(carry_from, self._request[0])
+        self._carried = self._between(carry_from, self._end, offset, window)
+
+    def over(self, source: ByteSource) -> ByteSource:
+        """The same bytes as `source`, which is read only for what was not kept."""
+        self._excerpts.add(self._end - len(self._carried), self._carried)
+        return _Overlay(self._excerpts, source)
+
+    def _has_budget(self) -> bool:
+        return self._excerpts.cost + self._guesses * _BOOKKEEPING < _BUDGET
+
+    def _start_parser(self, candidates: Iterator[tuple[int, bool]]) -> Steps[object] | None:
+        while self._has_budget() and (candidate := next(candidates, None)):
+            self._guesses += 1
+            at, is_cuda = candidate
+            if at >= self._earliest_guess:
+                self._earliest_guess = at + 1
+                unknown_end = sys.maxsize
+                self._parser = (
+                    walk(read_container, at, unknown_end) if is_cuda else walk(read_bundle, at, unknown_end)
+                )
+                self._request = next(self._parser)
+                break
+        return self._parser
+
+    def _between(self, start: int, end: int, offset: int, window: bytes) -> bytes:
+        if start >= offset:
+            return window[start - offset : end - offset]
+        return (self._carried[start - offset :] + window[: max(0, end - offset)])[: end - start]
+
+
+class _Excerpts:
+    """Disjoint pieces of a file, added in rising order. A run of zeros is kept as its length alone."""
+
+    def __init__(self) -> None:
+        self.cost = 0
+        self._pieces: list[tuple[int, int, bytes | None]] = []
+
+    def add(self, offset: int, content: bytes) -> None:
+        last_start, last_end, last_content = self._pieces[-1] if self._pieces else (0, 0, b"")
+        start, end = max(offset, last_end), offset + len(content)
+        if start >= end:
+            return
+        fresh = content[start - offset :]
+        if not is_zeros(fresh):
+            self._pieces.append((start, end, fresh))
+            self.cost += _BOOKKEEPING + len(fresh)
+        elif last_content is None and start == last_end:
+            self._pieces[-1] = (last_start, end, None)
+        else:
+            self._pieces.append((start, end, None))
+            self.cost += _BOOKKEEPING
+
+    def get(self, offset: int, end: int) -> bytes | None:
+        index = bisect.bisect_right(self._pieces, offset, key=lambda piece: piece[1])
+        parts = []
+        while offset < end:
+            if index == len(self._pieces) or self._pieces[index][0] > offset:
+                return None
+            start, piece_end, content = self._pieces[index]
+            stop = min(end, piece_end)
+            parts.append(bytes(stop - offset) if content is None else content[offset - start : stop - start])
+            offset, index = stop, index + 1
+        return b"".join(parts)
+
+
+class _Overlay:
+    def __init__(self, excerpts: _Excerpts, source: ByteSource) -> None:
+        self.size = source.size
+        self._excerpts = excerpts
+        self._source = source
+
+    def read(self, offset: int, size: int) -> bytes:
+        kept = self._excerpts.get(offset, offset + size)
+        return self._source.read(offset, size) if kept is None else kept
+
+
+def _find_candidates(offset: int, window: bytes, before: bytes) -> Iterator[tuple[int, bool]]:
+    """Likely starts in rising order, each with whether it is CUDA's. `before` leads up to the window."""
+    seam, seam_offset = before + window[:_OVERLAP], offset - len(before)
+    in_seam = [
+        (seam_offset + at, magic == SIGNATURE)
+        for magic in (SIGNATURE, *_BUNDLE_MAGICS)
+        for at in _occurrences(seam, magic)
+    ]
+    yield from heapq.merge(sorted(in_seam), _containers(offset, window), sorted(_bundles(offset, window)))
+
+
+def _occurrences(content: bytes, wanted: bytes) -> Iterator[int]:
+    at = content.find(wanted)
+    while at >= 0:
+        yield at
+        at = content.find(wanted, at + 1)
+
+
+def _bundles(offset: int, window: bytes) -> Iterator[tuple[int, bool]]:
+    first = -offset % _BUNDLE_ALIGNMENT
+    initials = window[first::_BUNDLE_ALIGNMENT]
+    for magic in _BUNDLE_MAGICS:
+        for page in _occurrences(initials, magic[:1]):
+            if window.startswith(magic, at := first + page * _BUNDLE_ALIGNMENT):
+                yield offset + at, False
+
+
+def _containers(offset: int, window: bytes) -> Iterator[tuple[int, bool]]:
+    """wmemchr compares whole words without the GIL, about ten times as fast as `bytes.find`.
+
+    It needs words that are aligned in memory, and containers are aligned in the file. So it looks for
+    whichever four bytes of the signature fall on a word of this window.
+    """
+    skew = offset % _WORD
+    word = int.from_bytes(SIGNATURE[skew : skew + _WORD], sys.byteorder, signed=True)
+    # Not ctypes.cast: that makes a reference cycle, which keeps each window alive until the next collection.
+    address = ctypes.c_size_t.from_buffer_copy(ctypes.c_char_p(window)).value
+    at = 0
+    while found := _wmemchr()(address + at, word, (len(window) - at) // _WORD):
+        yield offset + found - address - skew, True
+        at = found - address + _WORD
+
+
+@cache
+def _wmemchr() -> Callable[[int, int, int], int | None]:
+    function = ctypes.CDLL(None).wmemchr
+    function.argtypes = (ctypes.c_void_p, ctypes.c_int32, ctypes.c_size_t)
+    function.restype = ctypes.c_void_p
+    return function

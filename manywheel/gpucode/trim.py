@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, Literal, NamedTuple
 
+from manywheel.elf.image import ByteSource
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.gpucode.architectures import (
@@ -25,10 +26,12 @@ from manywheel.gpucode.architectures import (
 from manywheel.gpucode.coverage import unreadable_findings
 from manywheel.gpucode.fatbin import CONTAINER_HEADER, SIGNATURE, read_container
 from manywheel.gpucode.model import Container, DeviceCode, Entry
-from manywheel.gpucode.parser_steps import ByteSource, UnreadableError, run
+from manywheel.gpucode.parsing import UnreadableError, run
 from manywheel.gpucode.read import read_device_code
 
 PtxMode = Literal["auto", "keep", "strip"]
+
+_WINDOW = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -81,42 +84,6 @@ class TrimPlan:
         }
 
 
-class _Audience(NamedTuple):
-    listed: frozenset[int]
-    promised: frozenset[int]
-    everyone: frozenset[int]
-
-    @classmethod
-    def of(cls, declared: Sequence[CudaArch], known_gpus: Iterable[str], *, prune: bool) -> _Audience:
-        known = {arch.gpu for arch in parse_cuda_archs(known_gpus)}
-        families = [arch.gpu for arch in declared if arch.variant == "f"]
-        listed = frozenset(arch.gpu for arch in declared).union(
-            gpu for gpu in known for first in families if gpu >= first and gpu // 10 == first // 10
-        )
-        with_ptx = [arch.gpu for arch in declared if arch.ptx]
-        if declared and not with_ptx:
-            return cls(listed, listed, listed | known)
-        # Pruning gives up older GPUs on purpose, so there +PTX promises only the newer ones.
-        oldest = min(with_ptx, default=0) if prune else 0
-        return cls(listed, listed | {gpu for gpu in known if gpu >= oldest}, listed | known)
-
-
-class _Decision(NamedTuple):
-    pruned: frozenset[int]
-    stripped: frozenset[int]
-    ptx_kept_for: frozenset[int]
-    has_only_ptx: bool
-    lost: frozenset[int]
-
-
-def release_arch_list(declared: Sequence[CudaArch], known_gpus: Iterable[str]) -> tuple[CudaArch, ...]:
-    """The list to build a release with: `+PTX` stays only where a promised GPU needs it."""
-    cubins = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in declared]
-    ptx = {arch: Entry("ptx", arch.gpu, arch.variant, 0) for arch in declared if arch.ptx}
-    needed = _needed_ptx([*cubins, *ptx.values()], _Audience.of(declared, known_gpus, prune=False).promised)
-    return tuple(dict.fromkeys(arch._replace(ptx=ptx.get(arch) in needed) for arch in declared))
-
-
 def plan_trim(
     codes: Mapping[str, DeviceCode],
     *,
@@ -137,15 +104,13 @@ def plan_trim(
     mode: PtxMode = "keep" if ptx == "auto" and not is_release else ptx
     if mode == "keep" and not prune:
         return TrimPlan({}, ())
-    audience = _Audience.of(declared, known_gpus, prune=prune)
-    audience = audience._replace(
-        everyone=audience.everyone | {arch.gpu for arch in parse_cuda_archs(newer_gpus)}
-    )
+    gpus = _GpuSets.of(declared, known_gpus, prune=prune)
+    gpus = gpus._replace(watched=gpus.watched | {arch.gpu for arch in parse_cuda_archs(newer_gpus)})
     files = {}
     findings = unreadable_findings(codes)
     for file, code in codes.items():
-        decisions = [_decide(container.entries, mode, prune, audience) for container in code.containers]
-        findings += _findings(file, decisions, mode, audience)
+        decisions = [_decide(container.entries, mode, prune, gpus) for container in code.containers]
+        findings += _findings(file, decisions, mode, gpus)
         if any(decision.pruned or decision.stripped for decision in decisions):
             files[file] = _file_trim(file, code.containers, decisions)
     if has_errors(findings):
@@ -153,96 +118,12 @@ def plan_trim(
     return TrimPlan(files, tuple(findings))
 
 
-def _decide(entries: Sequence[Entry], mode: PtxMode, prune: bool, audience: _Audience) -> _Decision:
-    code = {index: entry for index, entry in enumerate(entries) if entry.kind != "other"}
-    pruned = _unusable(code, audience.listed) if prune else frozenset()
-    left = {index: entry for index, entry in code.items() if index not in pruned}
-    has_only_ptx = {entry.kind for entry in left.values()} == {"ptx"}
-    needed = _needed_ptx(left.values(), audience.promised) if mode == "auto" else {}
-    stripped = frozenset(
-        index for index, entry in left.items() if entry.kind == "ptx" and entry not in needed
-    )
-    if mode == "keep" or len(stripped) == len(left):
-        stripped = frozenset()
-    kept = [entry for index, entry in left.items() if index not in stripped]
-    lost = (gpu for gpu in audience.everyone if cuda_service(entries, gpu) and not cuda_service(kept, gpu))
-    return _Decision(pruned, stripped, frozenset().union(*needed.values()), has_only_ptx, frozenset(lost))
-
-
-def _unusable(code: Mapping[int, Entry], gpus: Collection[int]) -> frozenset[int]:
-    unusable = {index for index, entry in code.items() if not any(entry_service(entry, gpu) for gpu in gpus)}
-    if code and len(unusable) == len(code):
-        # The library still registers this container when it loads, so its smallest cubin stays.
-        unusable.remove(min(code, key=lambda index: (code[index].kind != "cubin", code[index].size)))
-    return frozenset(unusable)
-
-
-def _needed_ptx(entries: Collection[Entry], promised: Iterable[int]) -> dict[Entry, set[int]]:
-    """For each GPU that has no cubin, the newest PTX that it can run, which is what the driver compiles."""
-    needed: dict[Entry, set[int]] = {}
-    for gpu in promised:
-        if cuda_service(entries, gpu) == Service.PTX_ONLY:
-            usable = [entry for entry in entries if entry_service(entry, gpu)]
-            newest = max(entry.arch for entry in usable)
-            for entry in usable:
-                if entry.arch == newest:
-                    needed.setdefault(entry, set()).add(gpu)
-    return needed
-
-
-def _file_trim(file: str, containers: tuple[Container, ...], decisions: Sequence[_Decision]) -> FileTrim:
-    pairs = list(zip(containers, decisions, strict=True))
-    return FileTrim(
-        file,
-        containers,
-        drops=tuple(decision.pruned | decision.stripped for decision in decisions),
-        ptx_bytes=sum(
-            container.entries[at].size for container, decision in pairs for at in decision.stripped
-        ),
-        pruned_bytes=sum(
-            container.entries[at].size for container, decision in pairs for at in decision.pruned
-        ),
-        lost_gpus=tuple(map(capability, sorted({gpu for decision in decisions for gpu in decision.lost}))),
-    )
-
-
-def _findings(
-    file: str, decisions: Sequence[_Decision], mode: PtxMode, audience: _Audience
-) -> Iterator[Finding]:
-    lost = {gpu for decision in decisions for gpu in decision.lost}
-    kept_for = {gpu for decision in decisions for gpu in decision.ptx_kept_for}
-    only_ptx = sum(decision.has_only_ptx for decision in decisions)
-    nothing_else = f"{only_ptx} of its {len(decisions)} compiled units have nothing but PTX"
-    if mode == "strip" and only_ptx:
-        cause = f"{nothing_else}, so stripping would leave their kernels with no code"
-        yield error("ptx-is-only-code", cause, file=file, fix="build cubins as well, or use --ptx auto")
-    if listed := lost & audience.listed:
-        cause = f"stripping PTX would take away the only code for the declared {_named(listed)}"
-        fix = f"add {_named(listed)} to the build's arch list, or use --ptx auto"
-        yield error("ptx-needed", cause, file=file, fix=fix)
-    if kept_for:
-        cause = f"PTX stays in this release, because it is the only code for {_named(kept_for)}"
-        fix = "build for those GPUs too, or declare a list without them and without +PTX"
-        yield warning("ptx-kept", cause, file=file, fix=fix)
-    elif mode == "auto" and only_ptx:
-        cause = f"PTX stays in this release, because {nothing_else}"
-        yield warning("ptx-kept", cause, file=file, fix="build cubins as well")
-    if lost:
-        cause = f"after trimming, code that ran on {_named(lost)} no longer does"
-        yield warning("gpus-lost", cause, file=file, fix="to keep serving a GPU, declare it with --cuda-arch")
-
-
-def _named(gpus: Iterable[int]) -> str:
-    return ", ".join(map(capability, sorted(gpus)))
-
-
-# Carrying out a trim, and confirming it.
-#
-# Host code points at each container, so containers stay where they are: kept entries move up, and the
-# rest becomes zeros, which compress to nothing.
-
-
-_WINDOW = 1 << 20
+def release_arch_list(declared: Sequence[CudaArch], known_gpus: Iterable[str]) -> tuple[CudaArch, ...]:
+    """The list to build a release with: `+PTX` stays only where a promised GPU needs it."""
+    cubins = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in declared]
+    ptx = {arch: Entry("ptx", arch.gpu, arch.variant, 0) for arch in declared if arch.ptx}
+    needed = _needed_ptx([*cubins, *ptx.values()], _GpuSets.of(declared, known_gpus, prune=False).supported)
+    return tuple(dict.fromkeys(arch._replace(ptx=ptx.get(arch) in needed) for arch in declared))
 
 
 def apply_trim(path: str | os.PathLike[str], trim: FileTrim) -> bytes:
@@ -255,8 +136,8 @@ def apply_trim(path: str | os.PathLike[str], trim: FileTrim) -> bytes:
     ]
     digest = hashlib.sha256()
     with open(path, "r+b") as stream:
-        file = _File(stream)
-        if not all(_holds(file, container) for container, _ in edits):
+        file = _EditableFile(stream)
+        if not all(_is_unchanged(file, container) for container, _ in edits):
             raise _failure(trim, "its device code is not what the trim was planned for")
         for container, drops in edits:
             for kept in _compact(file, container, drops):
@@ -283,7 +164,116 @@ def verify_trim(
         raise _failure(trim, "the trim changed device code that was to stay")
 
 
-class _File:
+class _GpuSets(NamedTuple):
+    listed: frozenset[int]
+    supported: frozenset[int]
+    watched: frozenset[int]
+
+    @classmethod
+    def of(cls, declared: Sequence[CudaArch], known_gpus: Iterable[str], *, prune: bool) -> _GpuSets:
+        known = {arch.gpu for arch in parse_cuda_archs(known_gpus)}
+        families = [arch.gpu for arch in declared if arch.variant == "f"]
+        listed = frozenset(arch.gpu for arch in declared).union(
+            gpu for gpu in known for first in families if gpu >= first and gpu // 10 == first // 10
+        )
+        with_ptx = [arch.gpu for arch in declared if arch.ptx]
+        if declared and not with_ptx:
+            return cls(listed, listed, listed | known)
+        # Pruning gives up older GPUs on purpose, so there +PTX promises only the newer ones.
+        oldest = min(with_ptx, default=0) if prune else 0
+        return cls(listed, listed | {gpu for gpu in known if gpu >= oldest}, listed | known)
+
+
+class _Decision(NamedTuple):
+    pruned: frozenset[int]
+    stripped: frozenset[int]
+    ptx_kept_for: frozenset[int]
+    has_only_ptx: bool
+    lost: frozenset[int]
+
+
+def _decide(entries: Sequence[Entry], mode: PtxMode, prune: bool, gpus: _GpuSets) -> _Decision:
+    code = {index: entry for index, entry in enumerate(entries) if entry.kind != "other"}
+    pruned = _unusable(code, gpus.listed) if prune else frozenset()
+    left = {index: entry for index, entry in code.items() if index not in pruned}
+    has_only_ptx = {entry.kind for entry in left.values()} == {"ptx"}
+    needed = _needed_ptx(left.values(), gpus.supported) if mode == "auto" else {}
+    stripped = frozenset(
+        index for index, entry in left.items() if entry.kind == "ptx" and entry not in needed
+    )
+    if mode == "keep" or len(stripped) == len(left):
+        stripped = frozenset()
+    kept = [entry for index, entry in left.items() if index not in stripped]
+    lost = (gpu for gpu in gpus.watched if cuda_service(entries, gpu) and not cuda_service(kept, gpu))
+    return _Decision(pruned, stripped, frozenset().union(*needed.values()), has_only_ptx, frozenset(lost))
+
+
+def _unusable(code: Mapping[int, Entry], gpus: Collection[int]) -> frozenset[int]:
+    unusable = {index for index, entry in code.items() if not any(entry_service(entry, gpu) for gpu in gpus)}
+    if code and len(unusable) == len(code):
+        # The library still registers this container when it loads, so its smallest cubin stays.
+        unusable.remove(min(code, key=lambda index: (code[index].kind != "cubin", code[index].size)))
+    return frozenset(unusable)
+
+
+def _needed_ptx(entries: Collection[Entry], supported: Iterable[int]) -> dict[Entry, set[int]]:
+    """For each GPU that has no cubin, the newest PTX that it can run, which is what the driver compiles."""
+    needed: dict[Entry, set[int]] = {}
+    for gpu in supported:
+        if cuda_service(entries, gpu) == Service.PTX_ONLY:
+            usable = [entry for entry in entries if entry_service(entry, gpu)]
+            newest = max(entry.arch for entry in usable)
+            for entry in usable:
+                if entry.arch == newest:
+                    needed.setdefault(entry, set()).add(gpu)
+    return needed
+
+
+def _file_trim(file: str, containers: tuple[Container, ...], decisions: Sequence[_Decision]) -> FileTrim:
+    pairs = list(zip(containers, decisions, strict=True))
+    return FileTrim(
+        file,
+        containers,
+        drops=tuple(decision.pruned | decision.stripped for decision in decisions),
+        ptx_bytes=sum(
+            container.entries[at].size for container, decision in pairs for at in decision.stripped
+        ),
+        pruned_bytes=sum(
+            container.entries[at].size for container, decision in pairs for at in decision.pruned
+        ),
+        lost_gpus=tuple(map(capability, sorted({gpu for decision in decisions for gpu in decision.lost}))),
+    )
+
+
+def _findings(file: str, decisions: Sequence[_Decision], mode: PtxMode, gpus: _GpuSets) -> Iterator[Finding]:
+    lost = {gpu for decision in decisions for gpu in decision.lost}
+    kept_for = {gpu for decision in decisions for gpu in decision.ptx_kept_for}
+    only_ptx = sum(decision.has_only_ptx for decision in decisions)
+    nothing_else = f"{only_ptx} of its {len(decisions)} compiled units have nothing but PTX"
+    if mode == "strip" and only_ptx:
+        cause = f"{nothing_else}, so stripping would leave their kernels with no code"
+        yield error("ptx-is-only-code", cause, file=file, fix="build cubins as well, or use --ptx auto")
+    if listed := lost & gpus.listed:
+        cause = f"stripping PTX would take away the only code for the declared {_named(listed)}"
+        fix = f"add {_named(listed)} to the build's arch list, or use --ptx auto"
+        yield error("ptx-needed", cause, file=file, fix=fix)
+    if kept_for:
+        cause = f"PTX stays in this release, because it is the only code for {_named(kept_for)}"
+        fix = "build for those GPUs too, or declare a list without them and without +PTX"
+        yield warning("ptx-kept", cause, file=file, fix=fix)
+    elif mode == "auto" and only_ptx:
+        cause = f"PTX stays in this release, because {nothing_else}"
+        yield warning("ptx-kept", cause, file=file, fix="build cubins as well")
+    if lost:
+        cause = f"after trimming, code that ran on {_named(lost)} no longer does"
+        yield warning("gpus-lost", cause, file=file, fix="to keep serving a GPU, declare it with --cuda-arch")
+
+
+def _named(gpus: Iterable[int]) -> str:
+    return ", ".join(map(capability, sorted(gpus)))
+
+
+class _EditableFile:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self.size = stream.seek(0, os.SEEK_END)
@@ -297,14 +287,14 @@ class _File:
         self._stream.write(content)
 
 
-def _holds(file: _File, container: Container) -> bool:
+def _is_unchanged(file: _EditableFile, container: Container) -> bool:
     try:
         return run(read_container(container.offset, file.size), file)[0] == container
     except UnreadableError:
         return False
 
 
-def _compact(file: _File, container: Container, drops: frozenset[int]) -> Iterator[bytes]:
+def _compact(file: _EditableFile, container: Container, drops: frozenset[int]) -> Iterator[bytes]:
     """Yields the kept bytes as they were before they moved."""
     start = read_at = write_at = container.offset + CONTAINER_HEADER.size
     for index, entry in enumerate(container.entries):

@@ -15,12 +15,12 @@ from pathlib import Path
 from manywheel import process
 from manywheel.elf.edit import Changes, plan_writes
 from manywheel.elf.image import ByteSource, FileSource
-from manywheel.elf.model import ElfFile
+from manywheel.elf.model import LARGEST_PAGE, SMALLEST_PAGE, ElfFile, triplet_of
 from manywheel.elf.tables import Write
 from manywheel.errors import FaultError
 from manywheel.gpucode.trim import apply_trim, verify_trim
 from manywheel.repair.plan import BinaryEdit
-from manywheel.repair.verify_edit import Snapshot, confirm, confirm_patch
+from manywheel.repair.verify_edit import ElfSnapshot, verify_edit, verify_patch
 from manywheel.wheel.zip.splice import Patched
 
 
@@ -34,14 +34,14 @@ def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> tuple[Pat
     if writes is None:
         return None
     patched = Patched(source, writes)
-    return patched, confirm_patch(source, patched, edit, member)
+    return patched, verify_patch(source, patched, edit, member)
 
 
 def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool) -> ElfFile:
     """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
     kept_code = apply_trim(path, edit.trim) if edit.trim else b""
     with FileSource(path) as source:
-        before = Snapshot.of(source, member)
+        before = ElfSnapshot.of(source, member)
     # Stripping comes first: strip does not understand the layout that patchelf leaves.
     if edit.strip:
         process.run(
@@ -52,8 +52,8 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool)
         with _keeping_the_trailer_last(path, before.elf.trailer_size):
             _run_patchelf(path, member, edit, before.elf)
     with FileSource(path) as source:
-        after = Snapshot.of(source, member)
-        confirm(before, after, edit, member)
+        after = ElfSnapshot.of(source, member)
+        verify_edit(before, after, edit, member)
         if edit.trim:
             verify_trim(source, after.elf.section_spans, edit.trim, kept_code)
     return after.elf
@@ -118,7 +118,7 @@ def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
     if any(argument.startswith("@") for argument in arguments):  # patchelf would read it as a file of text
         raise FaultError.of("tool-failed", "patchelf cannot handle a library name that starts with '@'")
     # New segments must suit the largest pages that the file was linked for, whatever this machine's are.
-    page_size = min(max(0x1000, *(load.alignment for load in elf.loads)), 0x10000)
+    page_size = min(max(SMALLEST_PAGE, *(load.alignment for load in elf.loads)), LARGEST_PAGE)
     return ["--page-size", str(page_size), *arguments]
 
 
@@ -143,10 +143,9 @@ def _packaged_patchelf() -> str:
 
 
 def _strip_program(elf: ElfFile) -> str:
-    cross = {"ppc64le": "powerpc64le-linux-gnu", "armv7l": "arm-linux-gnueabihf"}.get(
-        elf.architecture, f"{elf.architecture}-linux-gnu"
-    )
-    candidates = [f"{cross}-strip", "llvm-strip", "strip"]
+    # Cross tools are named like the multiarch folder, except that Debian's for 32-bit x86 start with i686.
+    prefix = triplet_of(elf.architecture).replace("i386", "i686")
+    candidates = [f"{prefix}-strip", "llvm-strip", "strip"]
     if elf.architecture == platform.machine():
         candidates.reverse()
     if found := next(filter(None, map(shutil.which, candidates)), None):

@@ -24,7 +24,7 @@ LARGE = 24 << 20  # no more than this is compressed into memory
 _KEPT = 8 << 20
 
 
-class Ready(NamedTuple):
+class PreparedMember(NamedTuple):
     packed: Packed
     sha256: Callable[[], bytes]  # known once it is written; if there is a difference, the hash before it
     elf: ElfFile | None = None
@@ -37,7 +37,7 @@ def windows_of(reader: ZipReader, file: PlannedFile) -> Iterable[bytes]:
     return [file.source] if isinstance(file.source, bytes) else file_windows(file.source)
 
 
-class Preparer:
+class MemberPreparer:
     def __init__(self, reader: ZipReader, packer: Packer, options: RepairOptions) -> None:
         self._reader = reader
         self._packer = packer
@@ -45,7 +45,7 @@ class Preparer:
         self._may_splice = options.zip_compression_level is None
         self._patchelf_alone = uses_patchelf_alone(options.patcher)
 
-    def early(self, name: str, file: PlannedFile) -> Ready | None:
+    def prepare_ahead(self, name: str, file: PlannedFile) -> PreparedMember | None:
         """On any thread, before its turn. The result holds little memory and no disk.
 
         None for a large file that has to be read whole. Those wait for their turn, so that patchelf and the
@@ -58,16 +58,16 @@ class Preparer:
                     return self._spliced_patch(view, file, *result)
         if file.size > LARGE:
             return None
-        with self.in_turn(name, file) as ready:
+        with self.prepare_now(name, file) as ready:
             return ready._replace(packed=ready.packed._replace(compressed=list(ready.packed.compressed)))
 
     @contextlib.contextmanager
-    def in_turn(self, name: str, file: PlannedFile) -> Iterator[Ready]:
+    def prepare_now(self, name: str, file: PlannedFile) -> Iterator[PreparedMember]:
         """The result is compressed as it is written, inside the `with`."""
         if not file.edit:
             yield self._compressed(windows_of(self._reader, file), file.size)
             return
-        if not self._patchelf_alone and not self._spliceable(file):  # else `early` has tried this
+        if not self._patchelf_alone and not self._spliceable(file):  # else `prepare_ahead` has tried this
             with self._opened(file) as source:
                 if result := patch_binary(source, name, file.edit):
                     patched, elf = result
@@ -99,20 +99,22 @@ class Preparer:
         source = BytesSource(file.source) if isinstance(file.source, bytes) else self._view(file.source)
         return contextlib.nullcontext(source)
 
-    def _compressed(self, plain: Iterable[bytes], size: int) -> Ready:
+    def _compressed(self, plain: Iterable[bytes], size: int) -> PreparedMember:
         tally = Tally()
         packed = Packed(
             self._packer.method, size, self._packer.compress(tally.over(plain)), lambda: tally.crc
         )
-        return Ready(packed, lambda: tally.sha256)
+        return PreparedMember(packed, lambda: tally.sha256)
 
-    def _compressed_patch(self, file: PlannedFile, patched: Patched) -> Ready:
+    def _compressed_patch(self, file: PlannedFile, patched: Patched) -> PreparedMember:
         ready = self._compressed(windows(patched), patched.size)
         if isinstance(source := file.source, WheelFile):  # a view checks no CRC, so hold it to the first pass
-            return Ready(ready.packed, lambda: source.sha256, difference=patched.difference)
+            return PreparedMember(ready.packed, lambda: source.sha256, difference=patched.difference)
         return ready
 
-    def _spliced_patch(self, view: MemberView, file: PlannedFile, patched: Patched, elf: ElfFile) -> Ready:
+    def _spliced_patch(
+        self, view: MemberView, file: PlannedFile, patched: Patched, elf: ElfFile
+    ) -> PreparedMember:
         assert isinstance(file.source, WheelFile)
         difference, old_hash = patched.difference, file.source.sha256
         pieces = splice(view, patched, [(at.offset, at.end) for at in difference.changes], self._packer)
@@ -123,11 +125,11 @@ class Preparer:
         ]
         crc = difference.crc_after(view.member.crc)
         packed = Packed(self._packer.method, patched.size, itertools.chain(*parts), lambda: crc)
-        return Ready(packed, lambda: old_hash, elf, difference)
+        return PreparedMember(packed, lambda: old_hash, elf, difference)
 
-    def _spliced_file(self, view: MemberView, old_sums: PageSums, source: FileSource) -> Ready:
+    def _spliced_file(self, view: MemberView, old_sums: PageSums, source: FileSource) -> PreparedMember:
         tally = Tally()
         changed = old_sums.differences(PageSums(tally.over(windows(source))))
         parts = (piece.compressed for piece in splice(view, source, changed, self._packer))
         packed = Packed(self._packer.method, source.size, itertools.chain(*parts), lambda: tally.crc)
-        return Ready(packed, lambda: tally.sha256)
+        return PreparedMember(packed, lambda: tally.sha256)

@@ -23,28 +23,81 @@ _FIX = "no wheel was written; please report this, with the file, and try another
 
 # An editor may move these tables, but has no reason to change them. By section type: RELA, HASH, REL, the
 # three arrays of initialisers and finalisers, RELR and GNU_HASH.
-_SAME_ANYWHERE = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
+_MOVABLE_TABLES = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
+
+_FOLLOW_A_SECTION = (model.PT_INTERP, model.PT_NOTE, model.PT_GNU_PROPERTY)
+
+_EDITED_TAGS = (dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH, dt.DT_STRSZ)
+_TABLE_ADDRESS_TAGS = (
+    dt.DT_STRTAB, dt.DT_SYMTAB, dt.DT_HASH, dt.DT_GNU_HASH, dt.DT_VERSYM, dt.DT_VERDEF, dt.DT_VERNEED,
+)  # fmt: skip
+_CHUNK = 4096
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ElfSnapshot:
     elf: ElfFile
     contents: dict[tuple[str, int | None], int]  # each section's CRC, by its name and any fixed address
 
     @classmethod
-    def of(cls, source: ByteSource, member: str) -> Snapshot:
-        with blaming_the_edit(member):
-            elf, image = read_back(source, "fingerprint")
+    def of(cls, source: ByteSource, member: str) -> ElfSnapshot:
+        with _damage_as_bad_edit(member):
+            elf, image = _read_back(source, "fingerprint")
             contents: dict[tuple[str, int | None], int] = {}
             for section in elf.sections:
-                is_table = section.kind in _SAME_ANYWHERE and section.flags & SHF_ALLOC and section.size
-                if is_table or stays_put(section):
-                    crc = crc_of(source, start_of(image, section), section.size)
+                is_table = section.kind in _MOVABLE_TABLES and section.flags & SHF_ALLOC and section.size
+                if is_table or _must_not_move(section):
+                    crc = _crc_of(source, _start_of(image, section), section.size)
                     contents[section.name, None if is_table else section.address] = crc
             return cls(elf, contents)
 
 
-def read_back(source: ByteSource, symbols: Symbols) -> tuple[ElfFile, Image]:
+def verify_edit(before: ElfSnapshot, after: ElfSnapshot, edit: BinaryEdit, member: str) -> None:
+    problems = list(_unplanned_changes(before.elf, after.elf, edit))
+    if changed := [
+        name for (name, address), was in before.contents.items() if after.contents.get((name, address)) != was
+    ]:
+        problems.append(f"the contents of {', '.join(changed)} changed")
+    _raise_if_any(problems, member)
+
+
+def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, member: str) -> ElfFile:
+    """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
+    with _damage_as_bad_edit(member):
+        (old, old_image), (new, image) = _read_back(original, "none"), _read_back(patched, "none")
+        problems = list(_unplanned_changes(old, new, edit))
+        if (old.build_id, old.isa_level) != (new.build_id, new.isa_level):
+            problems.append("its notes changed")
+        pairs = list(zip(old.sections, new.sections, strict=False))
+        loaded = [(was, now) for was, now in pairs if was.flags & model.SHF_ALLOC and was.size]
+        problems += [
+            f"the contents of {was.name} changed"
+            for was, now in loaded
+            if was.kind != model.SHT_NOBITS and not _is_intact(old_image, was, image, now, patched)
+        ]
+        problems += [
+            f"the contents of {was.name} changed"
+            for was, now in pairs
+            if not was.flags & model.SHF_ALLOC and not _is_left_alone(was, now, patched)
+        ]
+        if _header(old_image) != _header(image):
+            problems.append("its file header changed")
+        moves = {was.address: now.address for was, now in loaded}
+        problems += _unplanned_segment_changes(old, new, moves)
+        old_entries, entries = _entries(old_image), _entries(image)
+        if len(old.sections) != len(new.sections) or _settings(old_entries, moves) != _settings(entries, {}):
+            problems.append("its sections or its other dynamic entries changed")
+        strings = _strings(old_image, dict(old_entries)), _strings(image, dict(entries))
+        if old.version_definitions != new.version_definitions or any(_renamed(old, old_image, *strings)):
+            problems.append("its symbols changed")
+        others = [at for tag, at in old_entries if tag in NAME_TAGS and tag not in _EDITED_TAGS]
+        if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
+            problems.append("the name of a filter or audit library changed")
+    _raise_if_any(problems, member)
+    return new
+
+
+def _read_back(source: ByteSource, symbols: Symbols) -> tuple[ElfFile, Image]:
     elf = read_elf(source, symbols=symbols)
     if elf is None:
         raise DamagedElfError("it is no longer an ELF file")
@@ -54,19 +107,19 @@ def read_back(source: ByteSource, symbols: Symbols) -> tuple[ElfFile, Image]:
 
 
 @contextlib.contextmanager
-def blaming_the_edit(member: str) -> Iterator[None]:
+def _damage_as_bad_edit(member: str) -> Iterator[None]:
     try:
         yield
     except DamagedElfError as damage:
         raise FaultError.of("bad-edit", f"the edit damaged it: {damage}", file=member, fix=_FIX) from None
 
 
-def stays_put(section: Section) -> bool:
+def _must_not_move(section: Section) -> bool:
     is_content = section.kind == SHT_PROGBITS and section.flags & SHF_ALLOC and section.size
     return bool(is_content) and section.name != ".interp"
 
 
-def start_of(image: Image, section: Section) -> int:
+def _start_of(image: Image, section: Section) -> int:
     """Found through the program headers, as the loader will."""
     start = image.offset_of(section.address, f"section {section.name}")
     if start + section.size > image.source.size:
@@ -74,28 +127,19 @@ def start_of(image: Image, section: Section) -> int:
     return start
 
 
-def crc_of(source: ByteSource, start: int, size: int) -> int:
+def _crc_of(source: ByteSource, start: int, size: int) -> int:
     crc = 0
     for window in windows(source, start, start + size):
         crc = zlib.crc32(window, crc)
     return crc
 
 
-def confirm(before: Snapshot, after: Snapshot, edit: BinaryEdit, member: str) -> None:
-    problems = list(surprises(before.elf, after.elf, edit))
-    if changed := [
-        name for (name, address), was in before.contents.items() if after.contents.get((name, address)) != was
-    ]:
-        problems.append(f"the contents of {', '.join(changed)} changed")
-    refuse(problems, member)
-
-
-def refuse(problems: list[str], member: str) -> None:
+def _raise_if_any(problems: list[str], member: str) -> None:
     if problems:
         raise FaultError.of("bad-edit", "the edit went wrong: " + "; ".join(problems), file=member, fix=_FIX)
 
 
-def surprises(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator[str]:
+def _unplanned_changes(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator[str]:
     paths = (old.rpath, old.runpath) if edit.rpath is None else (edit.rpath or None, None)
     versions = {
         edit.replace_needed.get(library, library): names for library, names in old.version_needs.items()
@@ -115,19 +159,13 @@ def surprises(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator[str]:
         yield "its symbols changed"
     if len(new.misaligned_loads) > len(old.misaligned_loads):
         yield "a segment's offset and address no longer agree"
-    if min(load.alignment for load in new.loads) < min(0x10000, *(load.alignment for load in old.loads)):
+    if min(load.alignment for load in new.loads) < min(
+        model.LARGEST_PAGE, *(load.alignment for load in old.loads)
+    ):
         yield "a segment is aligned to smaller pages than before"
 
 
-# Reading back the program headers after an edit of our own. The loader goes by these alone.
-
-
-_PT_PHDR, _PT_GNU_PROPERTY = 6, 0x6474E553
-_FOLLOW_A_SECTION = (model.PT_INTERP, model.PT_NOTE, _PT_GNU_PROPERTY)
-_SMALLEST_PAGE = 0x1000
-
-
-def segment_surprises(old: ElfFile, new: ElfFile, moves: Mapping[int, int]) -> Iterator[str]:
+def _unplanned_segment_changes(old: ElfFile, new: ElfFile, moves: Mapping[int, int]) -> Iterator[str]:
     """`moves` gives each loaded section's new address by its old one."""
     was, now = ([s for s in elf.segments if s.kind != model.PT_LOAD] for elf in (old, new))
     others_agree = len(was) == len(now) and all(
@@ -143,7 +181,7 @@ def segment_surprises(old: ElfFile, new: ElfFile, moves: Mapping[int, int]) -> I
 def _is_as_planned(was: Segment, now: Segment, new: ElfFile, moves: Mapping[int, int]) -> bool:
     if was.kind == model.PT_GNU_STACK:  # whether it is executable is checked with the other facts
         return now._replace(flags=now.flags | model.PF_X) == was._replace(flags=was.flags | model.PF_X)
-    if was.kind == _PT_PHDR and now != was:
+    if was.kind == model.PT_PHDR and now != was:
         size = len(new.segments) * (56 if new.target.bits == 64 else 32)
         return now == was._replace(file_size=size, memory_size=size)
     address = moves.get(was.address, was.address)
@@ -168,7 +206,7 @@ def _loads_agree(old: ElfFile, new: ElfFile) -> bool:
         size = max(was.file_size, now.file_size)
         if now != (was._replace(file_size=size, memory_size=size) if may_grow else was):
             return False
-    page = max(_SMALLEST_PAGE, *(load.alignment for load in old.loads))
+    page = max(model.SMALLEST_PAGE, *(load.alignment for load in old.loads))
     return all(
         load.address // page * page >= top and load.flags & (model.PF_R | model.PF_X) == model.PF_R
         for load in new.loads[len(old.loads) :]
@@ -179,69 +217,20 @@ def _load_holding(elf: ElfFile, address: int, size: int) -> Segment | None:
     return next((s for s in elf.loads if s.address <= address <= s.address + s.file_size - size), None)
 
 
-# Reading back an edit of our own. Bytes that stay put, and that no change touches, need not be read.
-#
-# That holds for the wheel too, since `verify.verify_member` proves that it differs by these changes alone.
-
-
-_SHT_VERNEED = 0x6FFFFFFE
-_ABOUT_NAMES = (dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH, dt.DT_STRSZ)
-_POINT_TO_TABLES = (
-    dt.DT_STRTAB, dt.DT_SYMTAB, dt.DT_HASH, dt.DT_GNU_HASH, dt.DT_VERSYM, dt.DT_VERDEF, dt.DT_VERNEED,
-)  # fmt: skip
-_CHUNK = 4096
-
-
-def confirm_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, member: str) -> ElfFile:
-    """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
-    with blaming_the_edit(member):
-        (old, old_image), (new, image) = read_back(original, "none"), read_back(patched, "none")
-        problems = list(surprises(old, new, edit))
-        if (old.build_id, old.isa_level) != (new.build_id, new.isa_level):
-            problems.append("its notes changed")
-        pairs = list(zip(old.sections, new.sections, strict=False))
-        loaded = [(was, now) for was, now in pairs if was.flags & model.SHF_ALLOC and was.size]
-        problems += [
-            f"the contents of {was.name} changed"
-            for was, now in loaded
-            if was.kind != model.SHT_NOBITS and not _is_intact(old_image, was, image, now, patched)
-        ]
-        problems += [
-            f"the contents of {was.name} changed"
-            for was, now in pairs
-            if not was.flags & model.SHF_ALLOC and not _is_left_alone(was, now, patched)
-        ]
-        if _header(old_image) != _header(image):
-            problems.append("its file header changed")
-        moves = {was.address: now.address for was, now in loaded}
-        problems += segment_surprises(old, new, moves)
-        old_entries, entries = _entries(old_image), _entries(image)
-        if len(old.sections) != len(new.sections) or _settings(old_entries, moves) != _settings(entries, {}):
-            problems.append("its sections or its other dynamic entries changed")
-        strings = _strings(old_image, dict(old_entries)), _strings(image, dict(entries))
-        if old.version_definitions != new.version_definitions or any(_renamed(old, old_image, *strings)):
-            problems.append("its symbols changed")
-        others = [at for tag, at in old_entries if tag in NAME_TAGS and tag not in _ABOUT_NAMES]
-        if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
-            problems.append("the name of a filter or audit library changed")
-    refuse(problems, member)
-    return new
-
-
 def _is_intact(old_image: Image, was: Section, image: Image, now: Section, patched: Patched) -> bool:
     """A table may move, but not code or data."""
-    old_start, start = start_of(old_image, was), start_of(image, now)
-    if start - now.offset != old_start - was.offset or (stays_put(was) and was.address != now.address):
+    old_start, start = _start_of(old_image, was), _start_of(image, now)
+    if start - now.offset != old_start - was.offset or (_must_not_move(was) and was.address != now.address):
         return False
     if was.kind in (model.SHT_STRTAB, model.SHT_DYNAMIC):  # compared by what they say
         return True
-    if was.kind == _SHT_VERNEED:
+    if was.kind == model.SHT_VERNEED:
         return _without_libraries(old_image, old_start, was.size) == _without_libraries(
             image, start, now.size
         )
     is_untouched = start == old_start and not patched.difference.touches(start, was.size)
     return was.size == now.size and (
-        is_untouched or crc_of(old_image.source, old_start, was.size) == crc_of(patched, start, now.size)
+        is_untouched or _crc_of(old_image.source, old_start, was.size) == _crc_of(patched, start, now.size)
     )
 
 
@@ -278,9 +267,9 @@ def _entries(image: Image) -> list[tuple[int, int]]:
 def _settings(entries: list[tuple[int, int]], moves: dict[int, int]) -> list[tuple[int, int]]:
     """The entries that are not about names, as they should be after the tables have moved."""
     return [
-        (tag, moves.get(value, value) if tag in _POINT_TO_TABLES else value)
+        (tag, moves.get(value, value) if tag in _TABLE_ADDRESS_TAGS else value)
         for tag, value in entries
-        if tag not in _ABOUT_NAMES
+        if tag not in _EDITED_TAGS
     ]
 
 

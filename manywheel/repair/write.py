@@ -16,7 +16,7 @@ from manywheel.elf.model import ElfFile
 from manywheel.errors import FaultError, InputError
 from manywheel.options.repair import RepairOptions
 from manywheel.progress import Progress
-from manywheel.repair.packing import LARGE, Preparer, Ready
+from manywheel.repair.packing import LARGE, MemberPreparer, PreparedMember
 from manywheel.repair.plan import Plan, PlannedFile
 from manywheel.repair.verify import verify_closure, verify_directory, verify_member
 from manywheel.text import parse_size, size_text
@@ -41,7 +41,9 @@ def assemble(
         Packer(DEFAULT_LEVEL if level in (None, -1) else level or 0, threads) as packer,
         Workers(threads) as workers,
     ):
-        assembly = _Assembly(reader, options, Preparer(reader, packer, options), workers, progress, draft)
+        assembly = _Assembly(
+            reader, options, MemberPreparer(reader, packer, options), workers, progress, draft
+        )
         return assembly.run(plan)
 
 
@@ -50,7 +52,7 @@ class _Assembly:
         self,
         reader: ZipReader,
         options: RepairOptions,
-        preparer: Preparer,
+        preparer: MemberPreparer,
         workers: Workers,
         progress: Progress,
         draft: BinaryIO,
@@ -68,7 +70,7 @@ class _Assembly:
         self._build_time = next(m.timestamp for m in reader.members if m.name.endswith(".dist-info/WHEEL"))
 
         self._waiting: deque[_Named] = deque()
-        self._preparing: deque[tuple[Future[Ready | None], int]] = deque()  # each with its charge
+        self._preparing: deque[tuple[Future[PreparedMember | None], int]] = deque()  # each with its charge
         self._verifying: dict[str, tuple[Future[bytes], int]] = {}
         self._charged = 0
         self._changed_size = 1
@@ -129,7 +131,9 @@ class _Assembly:
             name, file = self._waiting[0]
             charge = min(_LEAST_CHARGE + file.size, LARGE)
             if self._charged + charge <= _BUDGET and not (self._preparing and self._workers.count == 1):
-                self._preparing.append((self._workers.submit(self._preparer.early, name, file), charge))
+                self._preparing.append(
+                    (self._workers.submit(self._preparer.prepare_ahead, name, file), charge)
+                )
                 self._charged += charge
                 self._waiting.popleft()
             elif self._preparing:
@@ -142,7 +146,7 @@ class _Assembly:
         future, charge = self._preparing.popleft()
         own_time = file.source.member.timestamp if isinstance(file.source, WheelFile) else self._build_time
         early = future.result()
-        with contextlib.nullcontext(early) if early else self._preparer.in_turn(name, file) as ready:
+        with contextlib.nullcontext(early) if early else self._preparer.prepare_now(name, file) as ready:
             member = self._writer.add(name, ready.packed, file.permissions, self._fixed_time or own_time)
         self._sizes[name] = member.size
         if ready.elf:

@@ -58,21 +58,6 @@ class Headers:
         )
 
 
-def _has_key(field: str, key: str) -> bool:
-    return field[: len(key) + 1].lower() == f"{key.lower()}:"
-
-
-def _value(field: str) -> str:
-    return field.partition(":")[2].replace("\r\n", "").replace("\n", "").strip()
-
-
-# RECORD: the list of a wheel's files, with their hashes and sizes.
-
-
-def encode_digest(digest: bytes) -> str:
-    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
-
-
 def parse_record(content: bytes) -> dict[str, tuple[str, str]]:
     """Each path's hash and size as written. Raises ValueError if it is not CSV in UTF-8."""
     return {path: (digest, size) for path, digest, size in record_rows(content)}
@@ -98,6 +83,18 @@ def format_record(files: Iterable[tuple[str, bytes, int]], record_name: str) -> 
         record.write(f"{_quoted(name)},sha256={encode_digest(digest)},{size}\n".encode())
     record.write(f"{_quoted(record_name)},,\n".encode())
     return record.getvalue()
+
+
+def encode_digest(digest: bytes) -> str:
+    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
+
+
+def _has_key(field: str, key: str) -> bool:
+    return field[: len(key) + 1].lower() == f"{key.lower()}:"
+
+
+def _value(field: str) -> str:
+    return field.partition(":")[2].replace("\r\n", "").replace("\n", "").strip()
 
 
 def _quoted(name: str) -> str:

@@ -17,16 +17,16 @@ from manywheel.elf.model import ElfFile
 from manywheel.elf.read import Symbols, read_elf
 from manywheel.errors import InputError
 from manywheel.gpucode.model import DeviceCode
-from manywheel.gpucode.read import read_device_code
-from manywheel.gpucode.stream import Sniffer
+from manywheel.gpucode.read import Sniffer, read_device_code
 from manywheel.limits import LimitError
 from manywheel.progress import SILENT, Progress
+from manywheel.text import decode
 from manywheel.threads import Workers
 from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers, encode_digest, record_rows
 from manywheel.wheel.zip.deflate import Checkpoint
 from manywheel.wheel.zip.directory import Member
-from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberView, ZipReader, thinned
+from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberView, ZipReader, thin_checkpoints
 
 UNLISTED_IN_RECORD = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
@@ -72,25 +72,13 @@ class Damage(NamedTuple):
     matters: bool  # it is named or marked like something that gets loaded, not like test data
 
 
-def damage_of(name: str, file: WheelFile) -> Damage | None:
-    if not file.damage and (file.elf or not name.endswith(".so") or not _MODULE_NAME.fullmatch(name)):
-        return None
-    matters = _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or ".data/scripts/" in name
-    return Damage(f"is a damaged ELF file: {file.damage or 'it does not start like one'}", bool(matters))
-
-
-def parse_requirement(text: str) -> Requirement | None:
-    if text.count("(") > _MOST_BRACKETS:  # older releases of packaging recurse on them, also to print
-        return None
-    try:
-        return Requirement(text)
-    except (InvalidRequirement, SyntaxError):  # and let this one through from a marker's strings
-        return None
-
-
-def requirements(metadata: Headers) -> list[Requirement]:
-    """Those that parse."""
-    return [parsed for text in metadata.values("Requires-Dist") if (parsed := parse_requirement(text))]
+def take_inventory(
+    reader: ZipReader, threads: int, progress: Progress = SILENT, *, symbols: Symbols = "imports"
+) -> Inventory:
+    identity = read_identity(reader)
+    progress.stage("reading", sum(member.size for member in reader.members))
+    files = scan_members(reader, reader.members, threads, progress, symbols=symbols)
+    return Inventory(identity, files, tuple(_record_faults(reader, identity.dist_info, files)))
 
 
 def read_identity(reader: ZipReader) -> Identity:
@@ -125,15 +113,6 @@ def read_identity(reader: ZipReader) -> Identity:
     return identity
 
 
-def take_inventory(
-    reader: ZipReader, threads: int, progress: Progress = SILENT, *, symbols: Symbols = "imports"
-) -> Inventory:
-    identity = read_identity(reader)
-    progress.stage("reading", sum(member.size for member in reader.members))
-    files = scan_members(reader, reader.members, threads, progress, symbols=symbols)
-    return Inventory(identity, files, tuple(_record_faults(reader, identity.dist_info, files)))
-
-
 def scan_members(
     reader: ZipReader,
     members: Sequence[Member],
@@ -147,6 +126,31 @@ def scan_members(
         batches = workers.run_all(scanner.scan, _batches(members))
     scanned = {file.member.name: file for batch in batches for file in batch}
     return {member.name: scanned[member.name] for member in members}
+
+
+def damage_of(name: str, file: WheelFile) -> Damage | None:
+    if not file.damage and (file.elf or not name.endswith(".so") or not _MODULE_NAME.fullmatch(name)):
+        return None
+    matters = _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or ".data/scripts/" in name
+    return Damage(f"is a damaged ELF file: {file.damage or 'it does not start like one'}", bool(matters))
+
+
+def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:
+    return read_device_code(source, elf.section_spans)
+
+
+def requirements(metadata: Headers) -> list[Requirement]:
+    """Those that parse."""
+    return [parsed for text in metadata.values("Requires-Dist") if (parsed := parse_requirement(text))]
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    if text.count("(") > _MOST_BRACKETS:  # older releases of packaging recurse on them, also to print
+        return None
+    try:
+        return Requirement(text)
+    except (InvalidRequirement, SyntaxError):  # and let this one through from a marker's strings
+        return None
 
 
 def _batches(members: Sequence[Member]) -> list[list[Member]]:
@@ -195,8 +199,8 @@ class _Scanner:
     def _scan_small(self, member: Member, content: bytes) -> WheelFile:
         file = WheelFile(member, hashlib.sha256(content).digest())
         if member.is_symlink and member.size <= _LONGEST_LINK:
-            return file._replace(link_target=content.decode(errors="replace"))
-        return self._with_facts(file, BytesSource(content), None) if content.startswith(MAGIC) else file
+            return file._replace(link_target=decode(content))
+        return self._with_elf(file, BytesSource(content), None) if content.startswith(MAGIC) else file
 
     def _scan_large(self, member: Member) -> WheelFile:
         view = MemberView(self._reader, member, min(_KEPT_BY_ONE, _KEPT_BY_ALL // self._workers.count))
@@ -214,13 +218,15 @@ class _Scanner:
         file = WheelFile(member, digest.digest())
         if not sniffer:
             return file
-        file = file._replace(checkpoints=thinned(view.checkpoints, self._total_cost // _MOST_CHECKPOINTS))
+        file = file._replace(
+            checkpoints=thin_checkpoints(view.checkpoints, self._total_cost // _MOST_CHECKPOINTS)
+        )
         if member.size < _LARGE_TABLES_FROM:
-            return self._with_facts(file, view, sniffer)
+            return self._with_elf(file, view, sniffer)
         with self._tables_lock:  # they take tens of megabytes to read, and the GIL anyway
-            return self._with_facts(file, view, sniffer)
+            return self._with_elf(file, view, sniffer)
 
-    def _with_facts(self, file: WheelFile, source: ByteSource, sniffer: Sniffer | None) -> WheelFile:
+    def _with_elf(self, file: WheelFile, source: ByteSource, sniffer: Sniffer | None) -> WheelFile:
         try:
             elf = read_elf(source, symbols=self._symbols)
         except DamagedElfError as damage:
@@ -229,10 +235,6 @@ class _Scanner:
             raise problem.about(file.member.name) from None
         code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
         return file._replace(elf=elf, device_code=code)
-
-
-def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:
-    return read_device_code(source, elf.section_spans)
 
 
 def _record_faults(

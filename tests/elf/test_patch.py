@@ -11,13 +11,13 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manywheel.elf import tables as room
+from manywheel.elf import tables
 from manywheel.elf.image import BytesSource, DamagedElfError
 from manywheel.elf.read import read_elf
 from manywheel.errors import FaultError, ManywheelError
 from manywheel.repair.edit import patch_binary
 from manywheel.repair.plan import BinaryEdit
-from manywheel.repair.verify_edit import confirm_patch
+from manywheel.repair.verify_edit import verify_patch
 from manywheel.wheel.zip.splice import Patched
 from tests.support.project import dynamic
 from tests.support.tools import run, tool
@@ -213,7 +213,7 @@ def test_a_stray_write_is_caught(project, section, cause):
     start, _ = elf.section_spans[section]
     writes = [(change.offset, change.new) for change in good.difference.changes]
     with pytest.raises(FaultError, match=cause):
-        confirm_patch(
+        verify_patch(
             original,
             Patched(original, [*writes, (start + 56 if "dyn" in section else start + 20, b"?")]),
             edit,
@@ -249,18 +249,18 @@ def test_a_stray_write_outside_code_and_symbols_is_caught(project, place, skip, 
     places |= {"header": 0, "filter": edited.index(b"libfilter"), "data": data, "added": added}
     writes = [(change.offset, change.new) for change in good.difference.changes]
     with pytest.raises(FaultError, match=cause):
-        confirm_patch(original, Patched(original, [*writes, (places[place] + skip, content)]), edit, "a")
+        verify_patch(original, Patched(original, [*writes, (places[place] + skip, content)]), edit, "a")
 
 
 def test_a_segment_that_is_added_over_the_bss_is_caught(project, monkeypatch):
-    add = room._add_segment
+    add = tables._add_segment
 
     def forgetting_the_bss(*arguments):
         segment = add(*arguments)
         segment.address -= 0x10000
         return segment
 
-    monkeypatch.setattr(room, "_add_segment", forgetting_the_bss)
+    monkeypatch.setattr(tables, "_add_segment", forgetting_the_bss)
     with pytest.raises(FaultError, match="program headers"):
         patch(project.library("liba.so", code="char big[99999];"), rpath=(LONG,))
 

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manywheel.gpucode.model import DeviceCode
-from manywheel.gpucode.read import read_device_code
-from manywheel.gpucode.stream import Sniffer
+from manywheel.gpucode.read import Sniffer, read_device_code
 from tests.gpucode import samples
 from tests.gpucode.samples import COMPRESSIONS, Source, names, read_file, read_section, section
 

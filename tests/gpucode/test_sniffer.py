@@ -5,8 +5,7 @@ import zipfile
 import pytest
 
 from manywheel.gpucode.fatbin import SIGNATURE
-from manywheel.gpucode.read import read_device_code
-from manywheel.gpucode.stream import Sniffer
+from manywheel.gpucode.read import Sniffer, read_device_code
 from tests.gpucode import samples
 from tests.gpucode.samples import COMPRESSIONS, Source
 from tests.support.inputs import published
@@ -77,7 +76,7 @@ def test_what_was_not_kept_comes_from_the_source():
     ids=["words", "signatures", "entries", "gaps"],
 )
 def test_memory_is_bounded_when_magics_are_everywhere(monkeypatch, unit):
-    monkeypatch.setattr("manywheel.gpucode.stream._BUDGET", 1 << 20)
+    monkeypatch.setattr("manywheel.gpucode.read._BUDGET", 1 << 20)
     window = unit * ((1 << 20) // len(unit))
     tracemalloc.start()
     try:

@@ -11,7 +11,7 @@ from manywheel.errors import InputError
 from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import take_inventory
-from manywheel.wheel.zip import deflate as blocks
+from manywheel.wheel.zip import deflate
 from manywheel.wheel.zip.reader import MemberView, ZipReader
 
 
@@ -24,14 +24,14 @@ def zipped(path, content, method=zipfile.ZIP_DEFLATED):
 @pytest.mark.parametrize(
     ("method", "library"),
     [
-        (zipfile.ZIP_DEFLATED, blocks.native_library),
-        (zipfile.ZIP_DEFLATED, lambda: blocks.Library("libz.so.1", "")),
+        (zipfile.ZIP_DEFLATED, deflate.native_library),
+        (zipfile.ZIP_DEFLATED, lambda: deflate.NativeZlib("libz.so.1", "")),
         (zipfile.ZIP_DEFLATED, lambda: None),
-        (zipfile.ZIP_STORED, blocks.native_library),
+        (zipfile.ZIP_STORED, deflate.native_library),
     ],
 )
 def test_a_view_reads_anywhere_after_one_pass(tmp_path, monkeypatch, method, library):
-    monkeypatch.setattr(blocks, "native_library", library)
+    monkeypatch.setattr(deflate, "native_library", library)
     rng = random.Random(1)
     content = b"".join(rng.randbytes(400_000) + bytes(rng.choice([0, 100_000, 5_000_000])) for _ in range(12))
     with ZipReader(zipped(tmp_path / "a.zip", content, method)) as reader:

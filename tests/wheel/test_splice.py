@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 from manywheel.elf.image import BytesSource
 from manywheel.errors import FaultError
 from manywheel.repair.verify import verify_member
-from manywheel.wheel.zip import deflate as blocks
-from manywheel.wheel.zip import deflate as codec
+from manywheel.wheel.zip import deflate
 from manywheel.wheel.zip import splice as splicing
 from manywheel.wheel.zip.reader import MemberView, ZipReader
-from manywheel.wheel.zip.splice import Change, Difference, PageSums, Patched, splice, windows
+from manywheel.wheel.zip.splice import ByteChange, Difference, PageSums, Patched, splice, windows
 from manywheel.wheel.zip.writer import Packed, Packer, ZipWriter
 from tests.support.project import Installed
 from tests.support.tools import run, tool
@@ -134,7 +133,7 @@ def test_most_of_the_old_stream_is_reused_on_any_number_of_threads(tmp_path):
 @pytest.mark.parametrize("has_libz", [True, False])
 def test_without_zlib_ng_the_system_zlib_finds_the_blocks(tmp_path, monkeypatch, has_libz):
     monkeypatch.setattr(
-        blocks, "native_library", lambda: blocks.Library("libz.so.1", "") if has_libz else None
+        deflate, "native_library", lambda: deflate.NativeZlib("libz.so.1", "") if has_libz else None
     )
     content = mixed_content(random.Random(1), 3 << 20)
     old = deflated(content, 1)
@@ -173,8 +172,8 @@ def test_the_crc_of_a_change_gigabytes_from_the_end():
     def crc_of(start):
         crc = zlib.crc32(start)
         for _ in range(count):
-            crc = codec.zlib.crc32(zeros, crc)
+            crc = deflate.zlib.crc32(zeros, crc)
         return crc
 
-    difference = Difference((Change(1, b"ld", b"ne"),), 3 + count * len(zeros))
+    difference = Difference((ByteChange(1, b"ld", b"ne"),), 3 + count * len(zeros))
     assert difference.crc_after(crc_of(b"old")) == crc_of(b"one")

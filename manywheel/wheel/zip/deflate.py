@@ -7,8 +7,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-__all__ = ["HISTORY", "RAW_DEFLATE", "zlib"]
-
 if TYPE_CHECKING:
     import zlib
 else:
@@ -17,9 +15,11 @@ else:
     except ImportError:  # zlib-ng has no wheel for some architectures, s390x among them
         import zlib
 
+
+__all__ = ["HISTORY", "RAW_DEFLATE", "zlib"]
+
 RAW_DEFLATE = -15
 HISTORY = 1 << 15
-
 
 _Z_OK, _Z_STREAM_END, _Z_MEM_ERROR, _Z_BUF_ERROR = 0, 1, -4, -5
 _Z_NO_FLUSH, _Z_BLOCK = 0, 5
@@ -37,7 +37,7 @@ class Checkpoint(NamedTuple):
 START = Checkpoint(0, 0)
 
 
-class Notes(NamedTuple):
+class CheckpointRequest(NamedTuple):
     """Asks for block starts that are at least `spacing` bytes apart."""
 
     spacing: int
@@ -45,60 +45,18 @@ class Notes(NamedTuple):
     add: Callable[[Checkpoint], object]
 
 
-class _Stream(ctypes.Structure):
-    _fields_ = (
-        ("next_in", ctypes.c_char_p),
-        ("avail_in", ctypes.c_uint32),
-        ("total_in", ctypes.c_ulong),
-        ("next_out", ctypes.c_void_p),
-        ("avail_out", ctypes.c_uint32),
-        ("total_out", ctypes.c_ulong),
-        ("message", ctypes.c_char_p),
-        ("private", ctypes.c_void_p * 4),
-        ("data_type", ctypes.c_int),
-        ("unused", ctypes.c_ulong * 2),
-    )
-
-
-class Library:
-    """The C functions of zlib-ng, whose names start with `zng_`, or of zlib."""
-
-    def __init__(self, path: str, prefix: str) -> None:
-        library = ctypes.CDLL(path)
-        self.inflate = library[f"{prefix}inflate"]
-        self.end = library[f"{prefix}inflateEnd"]
-        self.prime = library[f"{prefix}inflatePrime"]
-        self.set_history = library[f"{prefix}inflateSetDictionary"]
-        self.get_history = library[f"{prefix}inflateGetDictionary"]
-        self._begin = library["zng_inflateInit2" if prefix else "inflateInit2_"]
-        self._version_check = () if prefix else (b"1.2.8", ctypes.sizeof(_Stream))
-
-    def begin(self, handle: object) -> None:
-        if self._begin(handle, RAW_DEFLATE, *self._version_check) != _Z_OK:
-            raise MemoryError
-
-
-@functools.cache
-def native_library() -> Library | None:
-    """The one that the codec's own module carries or links, else the system's."""
-    module = getattr(zlib, "__file__", None)
-    for path, prefix in ((module, "zng_"), (module, ""), ("libz.so.1", "")):
-        try:
-            if path:
-                return Library(path, prefix)
-        except (AttributeError, OSError):
-            continue
-    return None
-
-
 def inflate(
-    library: Library, compressed: Iterable[bytes], start: Checkpoint, window: int, notes: Notes | None
+    library: NativeZlib,
+    compressed: Iterable[bytes],
+    start: Checkpoint,
+    window: int,
+    request: CheckpointRequest | None,
 ) -> Iterator[bytes]:
     """`compressed` begins with the byte that `start` is in. Windows are full but for the last.
 
     Raises zlib.error for bad data, and EOFError unless the stream ends where `compressed` does.
     """
-    stream, buffer = _Stream(), bytearray(window)
+    stream, buffer = _ZStream(), bytearray(window)
     handle, address = ctypes.byref(stream), ctypes.addressof(ctypes.c_char.from_buffer(buffer))
     library.begin(handle)
     try:
@@ -106,7 +64,7 @@ def inflate(
             library.set_history(handle, start.history, len(start.history))
         fed, phase = divmod(start.bit_offset, 8)
         window_start = start.plain_offset
-        due = window_start + notes.spacing if notes else 0
+        due = window_start + request.spacing if request else 0
         stream.next_out, stream.avail_out = address, window
         status = _Z_OK
         for part in compressed:
@@ -119,17 +77,17 @@ def inflate(
             phase = 0
             while True:
                 # Each stop takes the GIL, so there are none at blocks until a note is due.
-                stops = notes and due <= window_start + (0 if notes.spacing >= window else window)
+                stops = request and due <= window_start + (0 if request.spacing >= window else window)
                 status = library.inflate(handle, _Z_BLOCK if stops else _Z_NO_FLUSH)
                 if status != _Z_OK and not (status == _Z_BUF_ERROR and stream.avail_in):
                     break
                 reached = window_start + window - stream.avail_out
                 at_block = stream.data_type & (_AT_BLOCK_END | _IN_LAST_BLOCK) == _AT_BLOCK_END
-                if notes and stops and at_block and reached >= due:
+                if request and stops and at_block and reached >= due:
                     bit = (fed - stream.avail_in) * 8 - (stream.data_type & _UNUSED_BITS)
-                    history = _history(library, handle) if notes.with_history else b""
-                    notes.add(Checkpoint(reached, bit, history))
-                    due = reached + notes.spacing
+                    history = _history(library, handle) if request.with_history else b""
+                    request.add(Checkpoint(reached, bit, history))
+                    due = reached + request.spacing
                 if not stream.avail_out:
                     yield bytes(buffer)
                     window_start += window
@@ -146,7 +104,53 @@ def inflate(
         library.end(handle)
 
 
-def _history(library: Library, handle: object) -> bytes:
+@functools.cache
+def native_library() -> NativeZlib | None:
+    """The one that the codec's own module carries or links, else the system's."""
+    module = getattr(zlib, "__file__", None)
+    for path, prefix in ((module, "zng_"), (module, ""), ("libz.so.1", "")):
+        try:
+            if path:
+                return NativeZlib(path, prefix)
+        except (AttributeError, OSError):
+            continue
+    return None
+
+
+class NativeZlib:
+    """The C functions of zlib-ng, whose names start with `zng_`, or of zlib."""
+
+    def __init__(self, path: str, prefix: str) -> None:
+        library = ctypes.CDLL(path)
+        self.inflate = library[f"{prefix}inflate"]
+        self.end = library[f"{prefix}inflateEnd"]
+        self.prime = library[f"{prefix}inflatePrime"]
+        self.set_history = library[f"{prefix}inflateSetDictionary"]
+        self.get_history = library[f"{prefix}inflateGetDictionary"]
+        self._begin = library["zng_inflateInit2" if prefix else "inflateInit2_"]
+        self._version_check = () if prefix else (b"1.2.8", ctypes.sizeof(_ZStream))
+
+    def begin(self, handle: object) -> None:
+        if self._begin(handle, RAW_DEFLATE, *self._version_check) != _Z_OK:
+            raise MemoryError
+
+
+class _ZStream(ctypes.Structure):
+    _fields_ = (
+        ("next_in", ctypes.c_char_p),
+        ("avail_in", ctypes.c_uint32),
+        ("total_in", ctypes.c_ulong),
+        ("next_out", ctypes.c_void_p),
+        ("avail_out", ctypes.c_uint32),
+        ("total_out", ctypes.c_ulong),
+        ("message", ctypes.c_char_p),
+        ("private", ctypes.c_void_p * 4),
+        ("data_type", ctypes.c_int),
+        ("unused", ctypes.c_ulong * 2),
+    )
+
+
+def _history(library: NativeZlib, handle: object) -> bytes:
     buffer, length = ctypes.create_string_buffer(HISTORY), ctypes.c_uint32()
     library.get_history(handle, buffer, ctypes.byref(length))
     return buffer.raw[: length.value]

@@ -37,6 +37,11 @@ MAX_32 = 0xFFFFFFFF
 _FIRST_DOS_SECOND = 315532800  # 1980
 _LAST_DOS_SECOND = 4354819198  # 2107
 
+_REBUILD = "build or download the wheel again"
+_LONGEST_PATH = 4095  # Linux opens no longer one
+_BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
+_RECORD_ROW = 200  # all of a row but its name, with the longest hash
+
 
 class Member(NamedTuple):
     name: str
@@ -58,22 +63,73 @@ class Member(NamedTuple):
         return stat.S_ISLNK(self.mode)
 
 
+def read_directory(descriptor: int) -> list[Member]:
+    """The files in the order listed. Folder entries are left out: installers ignore them."""
+    count, start, size = _locate(descriptor)
+    limits.enforce("members", min(count, size // CENTRAL_HEADER.size))
+    limits.enforce("directory-size", size)
+    entries = _entries(descriptor, count, start, size)
+    listed = list(itertools.islice(entries, limits.value("members") + 1))
+    limits.enforce("members", len(listed), at_least=len(listed) != count)
+    members = [entry for entry in listed if not _is_folder(entry)]
+    _validate_members(members, start)
+    return members
+
+
+def stream_directory(descriptor: int) -> tuple[Iterator[Member], int]:
+    """Every entry, unjudged and not kept, and where the directory starts."""
+    count, start, size = _locate(descriptor)
+    return _entries(descriptor, count, start, size), start
+
+
+def name_problems(names: Iterable[str]) -> list[Finding]:
+    causes = []
+    files: set[str] = set()
+    for name in names:
+        if name.startswith("/") or (".." in name and ".." in name.replace("\\", "/").split("/")):
+            causes.append((name, "would be installed outside the environment"))
+        elif name in ("", ".") or "\0" in name:
+            causes.append((name, "is not a legal file name"))
+        elif len(name) > _LONGEST_PATH:
+            causes.append((name[:200], f"starts a name of {len(name)} characters, which Linux cannot open"))
+            continue
+        elif name in files:
+            causes.append((name, "is in the wheel twice, and installers disagree on which copy wins"))
+        files.add(name)
+    causes += [(name, "is both a file and a folder") for name in sorted(files & parent_folders(files))]
+    return [error("bad-member-name", cause, file=name, fix="correct the build") for name, cause in causes]
+
+
+def storage_problems(in_order: Iterable[Member], directory_start: int) -> Iterator[Finding]:
+    """`in_order` rises by offset."""
+    for member, following in itertools.pairwise(itertools.chain(in_order, [None])):
+        assert member
+        if cause := _storage_fault(member, following.offset if following else directory_start):
+            yield error("bad-archive", cause, file=member.name, fix=_REBUILD)
+
+
+def parent_folders(paths: Iterable[str]) -> set[str]:
+    """Every folder above any of the paths."""
+    folders: set[str] = set()
+    for path in paths:
+        folder = path.rpartition("/")[0]
+        while folder and folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
+    return folders
+
+
 def dos_timestamp(epoch_seconds: int) -> int:
     moment = time.gmtime(min(max(epoch_seconds, _FIRST_DOS_SECOND), _LAST_DOS_SECOND))
     date = (moment.tm_year - 1980) << 9 | moment.tm_mon << 5 | moment.tm_mday
     return date << 16 | moment.tm_hour << 11 | moment.tm_min << 5 | moment.tm_sec // 2
 
 
-# What makes a ZIP's members unfit to install, or too costly to read.
+def damaged(cause: str, member: str = "") -> InputError:
+    return InputError.of("bad-archive", cause, file=member, fix=_REBUILD)
 
 
-REBUILD = "build or download the wheel again"
-_LONGEST_PATH = 4095  # Linux opens no longer one
-_BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
-_RECORD_ROW = 200  # all of a row but its name, with the longest hash
-
-
-def demand_soundness(members: list[Member], directory_start: int) -> None:
+def _validate_members(members: list[Member], directory_start: int) -> None:
     _enforce_name_limits(members)
     problems = name_problems(member.name for member in members)
     problems += storage_problems(sorted(members, key=lambda member: member.offset), directory_start)
@@ -102,43 +158,6 @@ def _enforce_size_limits(members: list[Member], stored_size: int) -> None:
                 limits.enforce("metadata-size", member.size, member.name, allowance=true_record)
 
 
-def name_problems(names: Iterable[str]) -> list[Finding]:
-    causes = []
-    files: set[str] = set()
-    for name in names:
-        if name.startswith("/") or (".." in name and ".." in name.replace("\\", "/").split("/")):
-            causes.append((name, "would be installed outside the environment"))
-        elif name in ("", ".") or "\0" in name:
-            causes.append((name, "is not a legal file name"))
-        elif len(name) > _LONGEST_PATH:
-            causes.append((name[:200], f"starts a name of {len(name)} characters, which Linux cannot open"))
-            continue
-        elif name in files:
-            causes.append((name, "is in the wheel twice, and installers disagree on which copy wins"))
-        files.add(name)
-    causes += [(name, "is both a file and a folder") for name in sorted(files & parent_folders(files))]
-    return [error("bad-member-name", cause, file=name, fix="correct the build") for name, cause in causes]
-
-
-def parent_folders(paths: Iterable[str]) -> set[str]:
-    """Every folder above any of the paths."""
-    folders: set[str] = set()
-    for path in paths:
-        folder = path.rpartition("/")[0]
-        while folder and folder not in folders:
-            folders.add(folder)
-            folder = folder.rpartition("/")[0]
-    return folders
-
-
-def storage_problems(in_order: Iterable[Member], directory_start: int) -> Iterator[Finding]:
-    """`in_order` rises by offset."""
-    for member, following in itertools.pairwise(itertools.chain(in_order, [None])):
-        assert member
-        if cause := _storage_fault(member, following.offset if following else directory_start):
-            yield error("bad-archive", cause, file=member.name, fix=REBUILD)
-
-
 def _storage_fault(member: Member, end: int) -> str:
     if member.method not in (STORED, DEFLATED):
         return f"uses compression method {member.method}; wheels are stored or deflated"
@@ -147,29 +166,6 @@ def _storage_fault(member: Member, end: int) -> str:
     if member.size > member.compressed_size * (_BEST_DEFLATE_RATIO if member.method == DEFLATED else 1):
         return f"declares {member.size} bytes, which its {member.compressed_size} cannot unpack to"
     return ""
-
-
-def damaged(cause: str, member: str = "") -> InputError:
-    return InputError.of("bad-archive", cause, file=member, fix=REBUILD)
-
-
-def read_directory(descriptor: int) -> list[Member]:
-    """The files in the order listed. Folder entries are left out: installers ignore them."""
-    count, start, size = _locate(descriptor)
-    limits.enforce("members", min(count, size // CENTRAL_HEADER.size))
-    limits.enforce("directory-size", size)
-    entries = _entries(descriptor, count, start, size)
-    listed = list(itertools.islice(entries, limits.value("members") + 1))
-    limits.enforce("members", len(listed), at_least=len(listed) != count)
-    members = [entry for entry in listed if not _is_folder(entry)]
-    demand_soundness(members, start)
-    return members
-
-
-def stream_directory(descriptor: int) -> tuple[Iterator[Member], int]:
-    """Every entry, unjudged and not kept, and where the directory starts."""
-    count, start, size = _locate(descriptor)
-    return _entries(descriptor, count, start, size), start
 
 
 def _is_folder(entry: Member) -> bool:

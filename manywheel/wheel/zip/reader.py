@@ -10,12 +10,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from manywheel.errors import InputError
-from manywheel.wheel.zip.deflate import RAW_DEFLATE, START, Checkpoint, Notes, inflate, native_library, zlib
+from manywheel.wheel.zip.deflate import (
+    RAW_DEFLATE,
+    START,
+    Checkpoint,
+    CheckpointRequest,
+    inflate,
+    native_library,
+    zlib,
+)
 from manywheel.wheel.zip.directory import LOCAL_HEADER, LOCAL_MAGIC, STORED, Member, damaged, read_directory
 
 _COMPRESSED_WINDOW = 512 << 10
 PLAIN_WINDOW = 1 << 20
 _USUAL_EXTRA = 64  # bytes of extra fields in a local header
+
+_MOST_CHECKPOINTS = 64
+_SEEKING_WINDOW = 256 << 10
+_SMALLEST_BLOCK = 512  # closer starts are not worth their memory
+_Window = tuple[int, bytes]
 
 
 class MemberReader:
@@ -33,10 +46,10 @@ class MemberReader:
             content = None if stored is None else _inflate_at_once(member, stored)
             yield self.read(member) if content is None else content
 
-    def stream(self, member: Member, notes: Notes | None = None) -> Iterator[bytes]:
+    def stream(self, member: Member, request: CheckpointRequest | None = None) -> Iterator[bytes]:
         """The whole member, checked against its size and CRC."""
         crc = size = 0
-        for window in self.resume(member, START, PLAIN_WINDOW, notes):
+        for window in self.resume(member, START, PLAIN_WINDOW, request):
             size += len(window)
             if size > member.size:
                 raise damaged(f"holds more than the {member.size} bytes that the ZIP declares", member.name)
@@ -47,14 +60,16 @@ class MemberReader:
         if crc != member.crc:
             raise damaged("has a bad CRC", member.name)
 
-    def resume(self, member: Member, start: Checkpoint, window: int, notes: Notes | None) -> Iterator[bytes]:
-        """The member from a checkpoint onward, unchecked. With no native library there are no notes."""
+    def resume(
+        self, member: Member, start: Checkpoint, window: int, request: CheckpointRequest | None
+    ) -> Iterator[bytes]:
+        """The member from a checkpoint onward, unchecked. With no native library there are no request."""
         compressed = self.compressed(member, start.bit_offset // 8, min(window // 2, _COMPRESSED_WINDOW))
         try:
             if member.method == STORED:
                 yield from compressed
             elif library := native_library():
-                yield from inflate(library, compressed, start, min(window, member.size + 1), notes)
+                yield from inflate(library, compressed, start, min(window, member.size + 1), request)
             else:
                 yield from _inflate(compressed, window)
         except zlib.error as problem:
@@ -114,6 +129,99 @@ class ZipReader(MemberReader):
         return (now.st_size, now.st_mtime_ns) != (self.size, self._opened_as.st_mtime_ns)
 
 
+class MemberView:
+    """Give it the checkpoints of an earlier pass, or run `stream` to its end. Then `read` anywhere.
+
+    A binary's tables lie at its two ends, so it keeps `kept` bytes from the start and as many of the latest.
+    """
+
+    def __init__(
+        self, reader: MemberReader, member: Member, kept: int, checkpoints: Sequence[Checkpoint] = ()
+    ) -> None:
+        self.reader, self.member, self.size = reader, member, member.size
+        self.checkpoints = list(checkpoints or [START])
+        self._kept = kept
+        self._head: list[_Window] = []
+        self._recent: deque[_Window] = deque()
+        self._block_starts = {point.plain_offset: point.bit_offset for point in self.checkpoints}
+        self._cursor: Iterator[bytes] = iter(())
+        self._cursor_offset = member.size
+
+    def stream(self) -> Iterator[bytes]:
+        spacing = max(PLAIN_WINDOW, self.size // _MOST_CHECKPOINTS)
+        offset = 0
+        for window in self.reader.stream(
+            self.member, CheckpointRequest(spacing, True, self.checkpoints.append)
+        ):
+            self._keep(offset, window)
+            offset += len(window)
+            yield window
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes; fewer only at the end of the member."""
+        end = min(offset + size, self.size)
+        pieces = []
+        while offset < end:
+            start, window = self._window_at(offset)
+            pieces.append(memoryview(window)[offset - start : end - start])
+            offset = start + len(window)
+        return b"".join(pieces)
+
+    def blocks_within(self, start: int, end: int) -> list[Checkpoint]:
+        """Block starts from `start` to `end`: the first, the last, and those between that were seen."""
+        starts = self._block_starts
+        at = start
+        while at < end:
+            window_start, window = self._window_at(at)
+            at = window_start + len(window)
+            if any(start <= offset <= at for offset in starts):
+                break
+        self._window_at(end - 1)
+        return [Checkpoint(offset, starts[offset]) for offset in sorted(starts) if start <= offset <= end]
+
+    def _window_at(self, offset: int) -> _Window:
+        for start, window in (*reversed(self._recent), *self._head):
+            if start <= offset < start + len(window):
+                return start, window
+        nearest = self._checkpoint_before(offset)
+        if not nearest.plain_offset <= self._cursor_offset <= offset:
+            starts = self._block_starts  # not `self`: in a cycle, our windows would wait for the collector
+            request = CheckpointRequest(
+                _SMALLEST_BLOCK, False, lambda at: starts.setdefault(at.plain_offset, at.bit_offset)
+            )
+            self._cursor = self.reader.resume(self.member, nearest, _SEEKING_WINDOW, request)
+            self._cursor_offset = nearest.plain_offset
+        for window in self._cursor:
+            start = self._cursor_offset
+            self._keep(start, window)
+            self._cursor_offset += len(window)
+            if offset < self._cursor_offset:
+                return start, window
+        raise damaged("is shorter than it was a moment ago", self.member.name)
+
+    def _keep(self, offset: int, window: bytes) -> None:
+        if offset < self._kept and sum(len(old) for _, old in self._head) < self._kept:
+            self._head.append((offset, window))
+            return
+        self._recent.append((offset, window))
+        while sum(len(old) for _, old in self._recent) - len(self._recent[0][1]) >= self._kept:
+            self._recent.popleft()
+
+    def _checkpoint_before(self, offset: int) -> Checkpoint:
+        if self.member.method == STORED:
+            return Checkpoint(offset, 8 * offset)
+        after = bisect.bisect_right(self.checkpoints, offset, key=lambda point: point.plain_offset)
+        return self.checkpoints[after - 1]
+
+
+def thin_checkpoints(checkpoints: Sequence[Checkpoint], spacing: int) -> tuple[Checkpoint, ...]:
+    kept = [checkpoints[0]]
+    for point in checkpoints:
+        if point.plain_offset >= kept[-1].plain_offset + spacing:
+            kept.append(point)
+    return tuple(kept)
+
+
 def _data_start(member: Member, span: bytes, at: int) -> int:
     """`at` is where the member's own header is in `span`."""
     name_at = at + LOCAL_HEADER.size
@@ -167,103 +275,3 @@ def _inflate(compressed: Iterable[bytes], window: int) -> Iterator[bytes]:
                 break
     if not inflater.eof or inflater.unused_data:
         raise EOFError
-
-
-# Random access to a compressed member, and to where its deflate blocks start.
-
-
-_MOST_CHECKPOINTS = 64
-_SEEKING_WINDOW = 256 << 10
-_SMALLEST_BLOCK = 512  # closer starts are not worth their memory
-_Window = tuple[int, bytes]
-
-
-class MemberView:
-    """Give it the checkpoints of an earlier pass, or run `stream` to its end. Then `read` anywhere.
-
-    A binary's tables lie at its two ends, so it keeps `kept` bytes from the start and as many of the latest.
-    """
-
-    def __init__(
-        self, reader: MemberReader, member: Member, kept: int, checkpoints: Sequence[Checkpoint] = ()
-    ) -> None:
-        self.reader, self.member, self.size = reader, member, member.size
-        self.checkpoints = list(checkpoints or [START])
-        self._kept = kept
-        self._head: list[_Window] = []
-        self._recent: deque[_Window] = deque()
-        self._block_starts = {point.plain_offset: point.bit_offset for point in self.checkpoints}
-        self._cursor: Iterator[bytes] = iter(())
-        self._cursor_offset = member.size
-
-    def stream(self) -> Iterator[bytes]:
-        spacing = max(PLAIN_WINDOW, self.size // _MOST_CHECKPOINTS)
-        offset = 0
-        for window in self.reader.stream(self.member, Notes(spacing, True, self.checkpoints.append)):
-            self._keep(offset, window)
-            offset += len(window)
-            yield window
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes; fewer only at the end of the member."""
-        end = min(offset + size, self.size)
-        pieces = []
-        while offset < end:
-            start, window = self._window_at(offset)
-            pieces.append(memoryview(window)[offset - start : end - start])
-            offset = start + len(window)
-        return b"".join(pieces)
-
-    def blocks_within(self, start: int, end: int) -> list[Checkpoint]:
-        """Block starts from `start` to `end`: the first, the last, and those between that were seen."""
-        starts = self._block_starts
-        at = start
-        while at < end:
-            window_start, window = self._window_at(at)
-            at = window_start + len(window)
-            if any(start <= offset <= at for offset in starts):
-                break
-        self._window_at(end - 1)
-        return [Checkpoint(offset, starts[offset]) for offset in sorted(starts) if start <= offset <= end]
-
-    def _window_at(self, offset: int) -> _Window:
-        for start, window in (*reversed(self._recent), *self._head):
-            if start <= offset < start + len(window):
-                return start, window
-        nearest = self._checkpoint_before(offset)
-        if not nearest.plain_offset <= self._cursor_offset <= offset:
-            starts = self._block_starts  # not `self`: in a cycle, our windows would wait for the collector
-            notes = Notes(
-                _SMALLEST_BLOCK, False, lambda at: starts.setdefault(at.plain_offset, at.bit_offset)
-            )
-            self._cursor = self.reader.resume(self.member, nearest, _SEEKING_WINDOW, notes)
-            self._cursor_offset = nearest.plain_offset
-        for window in self._cursor:
-            start = self._cursor_offset
-            self._keep(start, window)
-            self._cursor_offset += len(window)
-            if offset < self._cursor_offset:
-                return start, window
-        raise damaged("is shorter than it was a moment ago", self.member.name)
-
-    def _keep(self, offset: int, window: bytes) -> None:
-        if offset < self._kept and sum(len(old) for _, old in self._head) < self._kept:
-            self._head.append((offset, window))
-            return
-        self._recent.append((offset, window))
-        while sum(len(old) for _, old in self._recent) - len(self._recent[0][1]) >= self._kept:
-            self._recent.popleft()
-
-    def _checkpoint_before(self, offset: int) -> Checkpoint:
-        if self.member.method == STORED:
-            return Checkpoint(offset, 8 * offset)
-        after = bisect.bisect_right(self.checkpoints, offset, key=lambda point: point.plain_offset)
-        return self.checkpoints[after - 1]
-
-
-def thinned(checkpoints: Sequence[Checkpoint], spacing: int) -> tuple[Checkpoint, ...]:
-    kept = [checkpoints[0]]
-    for point in checkpoints:
-        if point.plain_offset >= kept[-1].plain_offset + spacing:
-            kept.append(point)
-    return tuple(kept)

@@ -10,8 +10,9 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from manywheel.elf.image import ByteSource
 from manywheel.wheel.zip.deflate import HISTORY, Checkpoint, zlib
 from manywheel.wheel.zip.directory import DEFLATED, Member
 from manywheel.wheel.zip.reader import MemberReader, MemberView
@@ -21,14 +22,86 @@ WINDOW = 1 << 20
 _POLYNOMIAL = 0xEDB88320
 _ONE = 1 << 31  # CRC-32 keeps the lowest power in the highest bit
 
+Span = tuple[int, int]
 
-class Source(Protocol):
-    size: int
+# Blocks that hold nothing, as fields: each a value and its width in bits.
+_EMPTY_FIXED_BLOCK = ((0b010, 3), (0, 7))
+# It takes 95 bits, an odd number. All three of its codes are complete, as the strictest inflaters ask.
+_EMPTY_DYNAMIC_BLOCK = (
+    *((0b100, 3), (0, 5), (1, 5), (15, 4)),  # 257 literal, 2 distance and 19 code-length codes
+    *((int(place in (2, 17)), 3) for place in range(19)),  # a 0 bit is "length 1"; a 1 bit, "many zeros"
+    *((0, 1), (1, 1), (138 - 11, 7), (1, 1), (117 - 11, 7), (0, 1)),  # literal 0 and the end have a code
+    *((0, 1), (0, 1)),  # and so have both distances
+    (1, 1),  # the end
+)
+_STORED_HEADER_BITS = 3
+_EMPTY_STORED_BODY = b"\x00\x00\xff\xff"
 
-    def read(self, offset: int, size: int) -> bytes: ...
+
+class Piece(NamedTuple):
+    """Part of a deflate stream, in whole blocks and whole bytes. Nothing is done until it is iterated."""
+
+    fresh_size: int  # of the plain bytes that it has to compress
+    compressed: Iterable[bytes]
 
 
-class Change(NamedTuple):
+def splice(old: MemberView, new: ByteSource, changed: Iterable[Span], packer: Packer) -> list[Piece]:
+    """`new` is the old member but for these spans and its length.
+
+    The caller must inflate the result and compare its hash before relying on it.
+    """
+
+    def compress(start: int, end: int, is_last: bool) -> Piece:
+        history = new.read(max(0, start - HISTORY), min(start, HISTORY))
+        return Piece(end - start, packer.compress(windows(new, start, end), history, is_last))
+
+    pieces = []
+    done = 0
+    for first, last in _reusable_runs(old, new.size, changed):
+        if done < first.plain_offset:
+            pieces.append(compress(done, first.plain_offset, False))
+        pieces.append(Piece(0, _reuse(old.reader, old.member, first.bit_offset, last and last.bit_offset)))
+        if last is None:
+            return pieces
+        done = last.plain_offset
+    return [*pieces, compress(done, new.size, True)]
+
+
+class Patched:
+    """Of two writes that overlap, the later counts. A gap before one past the end is filled with zeros."""
+
+    def __init__(self, original: ByteSource, writes: Sequence[tuple[int, bytes]]) -> None:
+        self._original = original
+        writes = [(offset, content) for offset, content in writes if content]
+        spans = [(offset, offset + len(content)) for offset, content in writes]
+        self.size = max([original.size, *(end for _, end in spans)])
+        spans = merged([*spans, (original.size, self.size)])
+        writes_in: list[list[tuple[int, bytes]]] = [[] for _ in spans]
+        for write in writes:
+            writes_in[bisect.bisect_right(spans, write[0], key=lambda span: span[0]) - 1].append(write)
+        changes = []
+        for (start, end), inside in zip(spans, writes_in, strict=True):
+            old = original.read(start, min(end, original.size) - start)
+            new = _overlaid(old.ljust(end - start, b"\0"), start, inside)
+            if new != old:
+                changes.append(ByteChange(start, old, new))
+        self.difference = Difference(tuple(changes), original.size)
+
+    def read(self, offset: int, size: int) -> bytes:
+        end = min(offset + size, self.size)
+        pieces = []
+        for change in self.difference.changes:
+            if offset < min(change.end, end) and change.offset < end:
+                if offset < change.offset:
+                    pieces.append(self._original.read(offset, change.offset - offset))
+                pieces.append(change.new[max(0, offset - change.offset) : end - change.offset])
+                offset = change.end
+        if offset < end:
+            pieces.append(self._original.read(offset, end - offset))
+        return b"".join(pieces)
+
+
+class ByteChange(NamedTuple):
     offset: int
     old: bytes  # shorter than `new` where the file grows
     new: bytes
@@ -39,7 +112,7 @@ class Change(NamedTuple):
 
 
 class Difference(NamedTuple):
-    changes: tuple[Change, ...]  # disjoint, in rising order
+    changes: tuple[ByteChange, ...]  # disjoint, in rising order
     old_size: int
 
     @property
@@ -66,41 +139,22 @@ class Difference(NamedTuple):
         return old[: max(0, self.old_size - offset)]
 
 
-class Patched:
-    """Of two writes that overlap, the later counts. A gap before one past the end is filled with zeros."""
+class PageSums:
+    """Finds what another program has changed in a file. A missed change fails the hash comparison later."""
 
-    def __init__(self, original: Source, writes: Sequence[tuple[int, bytes]]) -> None:
-        self._original = original
-        writes = [(offset, content) for offset, content in writes if content]
-        spans = [(offset, offset + len(content)) for offset, content in writes]
-        self.size = max([original.size, *(end for _, end in spans)])
-        spans = merged([*spans, (original.size, self.size)])
-        writes_in: list[list[tuple[int, bytes]]] = [[] for _ in spans]
-        for write in writes:
-            writes_in[bisect.bisect_right(spans, write[0], key=lambda span: span[0]) - 1].append(write)
-        changes = []
-        for (start, end), inside in zip(spans, writes_in, strict=True):
-            old = original.read(start, min(end, original.size) - start)
-            new = _overlaid(old.ljust(end - start, b"\0"), start, inside)
-            if new != old:
-                changes.append(Change(start, old, new))
-        self.difference = Difference(tuple(changes), original.size)
+    def __init__(self, plain: Iterable[bytes]) -> None:
+        self._sums = [
+            zlib.crc32(memoryview(window)[at : at + HISTORY])
+            for window in plain
+            for at in range(0, len(window), HISTORY)
+        ]
 
-    def read(self, offset: int, size: int) -> bytes:
-        end = min(offset + size, self.size)
-        pieces = []
-        for change in self.difference.changes:
-            if offset < min(change.end, end) and change.offset < end:
-                if offset < change.offset:
-                    pieces.append(self._original.read(offset, change.offset - offset))
-                pieces.append(change.new[max(0, offset - change.offset) : end - change.offset])
-                offset = change.end
-        if offset < end:
-            pieces.append(self._original.read(offset, end - offset))
-        return b"".join(pieces)
+    def differences(self, other: PageSums) -> list[Span]:
+        pages = zip(itertools.count(0, HISTORY), self._sums, other._sums, strict=False)
+        return merged((at, at + HISTORY) for at, ours, theirs in pages if ours != theirs)
 
 
-def windows(source: Source, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+def windows(source: ByteSource, start: int = 0, end: int | None = None) -> Iterator[bytes]:
     end = source.size if end is None else end
     return (source.read(at, min(WINDOW, end - at)) for at in range(start, end, WINDOW))
 
@@ -114,83 +168,6 @@ def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
         elif start < end:
             result.append((start, end))
     return result
-
-
-def _overlaid(window: bytes, offset: int, writes: Iterable[tuple[int, bytes]]) -> bytes:
-    copy = None
-    for at, content in writes:
-        start, end = max(at, offset), min(at + len(content), offset + len(window))
-        if start < end:
-            copy = copy or bytearray(window)
-            copy[start - offset : end - offset] = memoryview(content)[start - at : end - at]
-    return bytes(copy) if copy else window
-
-
-def _followed_by_zeros(remainder: int, byte_count: int) -> int:
-    for bit in range(byte_count.bit_length()):
-        if byte_count >> bit & 1:
-            remainder = _multiplied(remainder, _factor(bit))
-    return remainder
-
-
-@functools.cache
-def _factor(bit: int) -> int:
-    """What 2**bit zero bytes multiply a remainder by."""
-    return _multiplied(_factor(bit - 1), _factor(bit - 1)) if bit else _ONE >> 8
-
-
-def _multiplied(left: int, right: int) -> int:
-    product = 0
-    for power in range(32):
-        if left & _ONE >> power:
-            product ^= right
-        right = right >> 1 ^ _POLYNOMIAL * (right & 1)
-    return product
-
-
-Span = tuple[int, int]
-
-# Blocks that hold nothing, as fields: each a value and its width in bits.
-_EMPTY_FIXED_BLOCK = ((0b010, 3), (0, 7))
-# It takes 95 bits, an odd number. All three of its codes are complete, as the strictest inflaters ask.
-_EMPTY_DYNAMIC_BLOCK = (
-    *((0b100, 3), (0, 5), (1, 5), (15, 4)),  # 257 literal, 2 distance and 19 code-length codes
-    *((int(place in (2, 17)), 3) for place in range(19)),  # a 0 bit is "length 1"; a 1 bit, "many zeros"
-    *((0, 1), (1, 1), (138 - 11, 7), (1, 1), (117 - 11, 7), (0, 1)),  # literal 0 and the end have a code
-    *((0, 1), (0, 1)),  # and so have both distances
-    (1, 1),  # the end
-)
-_STORED_HEADER_BITS = 3
-_EMPTY_STORED_BODY = b"\x00\x00\xff\xff"
-
-
-class Piece(NamedTuple):
-    """Part of a deflate stream, in whole blocks and whole bytes. Nothing is done until it is iterated."""
-
-    fresh_size: int  # of the plain bytes that it has to compress
-    compressed: Iterable[bytes]
-
-
-def splice(old: MemberView, new: Source, changed: Iterable[Span], packer: Packer) -> list[Piece]:
-    """`new` is the old member but for these spans and its length.
-
-    The caller must inflate the result and compare its hash before relying on it.
-    """
-
-    def compress(start: int, end: int, is_last: bool) -> Piece:
-        history = new.read(max(0, start - HISTORY), min(start, HISTORY))
-        return Piece(end - start, packer.compress(windows(new, start, end), history, is_last))
-
-    pieces = []
-    done = 0
-    for first, last in _reusable_runs(old, new.size, changed):
-        if done < first.plain_offset:
-            pieces.append(compress(done, first.plain_offset, False))
-        pieces.append(Piece(0, _reuse(old.reader, old.member, first.bit_offset, last and last.bit_offset)))
-        if last is None:
-            return pieces
-        done = last.plain_offset
-    return [*pieces, compress(done, new.size, True)]
 
 
 def _reusable_runs(
@@ -241,16 +218,33 @@ def _padding(phase: int) -> bytes:
     return bits.to_bytes(length // 8 + 1, "little")
 
 
-class PageSums:
-    """Finds what another program has changed in a file. A missed change fails the hash comparison later."""
+def _overlaid(window: bytes, offset: int, writes: Iterable[tuple[int, bytes]]) -> bytes:
+    copy = None
+    for at, content in writes:
+        start, end = max(at, offset), min(at + len(content), offset + len(window))
+        if start < end:
+            copy = copy or bytearray(window)
+            copy[start - offset : end - offset] = memoryview(content)[start - at : end - at]
+    return bytes(copy) if copy else window
 
-    def __init__(self, plain: Iterable[bytes]) -> None:
-        self._sums = [
-            zlib.crc32(memoryview(window)[at : at + HISTORY])
-            for window in plain
-            for at in range(0, len(window), HISTORY)
-        ]
 
-    def differences(self, other: PageSums) -> list[Span]:
-        pages = zip(itertools.count(0, HISTORY), self._sums, other._sums, strict=False)
-        return merged((at, at + HISTORY) for at, ours, theirs in pages if ours != theirs)
+def _followed_by_zeros(remainder: int, byte_count: int) -> int:
+    for bit in range(byte_count.bit_length()):
+        if byte_count >> bit & 1:
+            remainder = _multiplied(remainder, _factor(bit))
+    return remainder
+
+
+@functools.cache
+def _factor(bit: int) -> int:
+    """What 2**bit zero bytes multiply a remainder by."""
+    return _multiplied(_factor(bit - 1), _factor(bit - 1)) if bit else _ONE >> 8
+
+
+def _multiplied(left: int, right: int) -> int:
+    product = 0
+    for power in range(32):
+        if left & _ONE >> power:
+            product ^= right
+        right = right >> 1 ^ _POLYNOMIAL * (right & 1)
+    return product

@@ -41,6 +41,9 @@ _PLAIN_VERSION = 20
 _ZIP64_VERSION = 45
 _WIDE_FROM = 3 << 30  # a header is laid out before its data is compressed, which can make the data longer
 
+DEFAULT_LEVEL = 6
+BLOCK = 1 << 20
+
 
 class Packed(NamedTuple):
     """A member that may still be compressed as it is written."""
@@ -107,69 +110,6 @@ class ZipWriter:
         self._offset += len(data)
 
 
-def _headers(member: Member) -> tuple[bytes, bytes]:
-    """The local and the central one."""
-    name, method, crc, size, compressed_size, mode, timestamp, offset, _ = member
-    raw_name = name.encode()
-    flags = 0 if raw_name.isascii() else UTF8_FLAG
-    version, local_extra, central_extra = _PLAIN_VERSION, b"", b""
-    is_wide = size >= _WIDE_FROM or compressed_size >= MAX_32
-    if is_wide or offset >= MAX_32:
-        # Both sizes widen together, and alike in both headers: strict readers compare them.
-        sizes = [size, compressed_size] if is_wide else []
-        version, local_extra = _ZIP64_VERSION, _zip64_extra(sizes)
-        central_extra = _zip64_extra([*sizes, offset] if offset >= MAX_32 else sizes)
-        offset = min(offset, MAX_32)
-        if is_wide:
-            size = compressed_size = MAX_32
-    shared = (version, flags, method, timestamp, crc, compressed_size, size, len(raw_name))
-    local = LOCAL_HEADER.pack(LOCAL_MAGIC, *shared, len(local_extra))
-    place = (len(central_extra), 0, 0, 0, mode << 16, offset)
-    central = CENTRAL_HEADER.pack(CENTRAL_MAGIC, _MADE_ON_UNIX | version, *shared, *place)
-    return local + raw_name + local_extra, central + raw_name + central_extra
-
-
-def _zip64_extra(values: list[int]) -> bytes:
-    return struct.pack(f"<HH{len(values)}Q", ZIP64_EXTRA, 8 * len(values), *values) if values else b""
-
-
-@contextlib.contextmanager
-def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
-    """A new file that no `*.whl` matches. It is removed at the end unless the caller has renamed it."""
-    path = folder / f".manywheel-{os.urandom(8).hex()}.part"
-    try:
-        with path.open("x+b", buffering=1 << 20) as file:
-            yield path, file
-    finally:
-        with contextlib.suppress(OSError):
-            path.unlink()
-
-
-# Compressing new and changed members on all cores, to bytes that do not depend on the core count.
-
-
-DEFAULT_LEVEL = 6
-BLOCK = 1 << 20
-
-
-class Tally:
-    """The CRC and hash of the windows that have passed through `over`."""
-
-    def __init__(self) -> None:
-        self.crc = 0
-        self._digest = hashlib.sha256()
-
-    @property
-    def sha256(self) -> bytes:
-        return self._digest.digest()
-
-    def over(self, windows: Iterable[bytes]) -> Iterator[bytes]:
-        for window in windows:
-            self._digest.update(window)
-            self.crc = zlib.crc32(window, self.crc)
-            yield window
-
-
 class Packer:
     """`compress` may be called from any thread. Only a few blocks are in memory at a time."""
 
@@ -208,6 +148,68 @@ class Packer:
         return deflater.compress(block) + deflater.flush(zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH)
 
 
+class Tally:
+    """The CRC and hash of the windows that have passed through `over`."""
+
+    def __init__(self) -> None:
+        self.crc = 0
+        self._digest = hashlib.sha256()
+
+    @property
+    def sha256(self) -> bytes:
+        return self._digest.digest()
+
+    def over(self, windows: Iterable[bytes]) -> Iterator[bytes]:
+        for window in windows:
+            self._digest.update(window)
+            self.crc = zlib.crc32(window, self.crc)
+            yield window
+
+
+@contextlib.contextmanager
+def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """A new file that no `*.whl` matches. It is removed at the end unless the caller has renamed it."""
+    path = folder / f".manywheel-{os.urandom(8).hex()}.part"
+    try:
+        with path.open("x+b", buffering=1 << 20) as file:
+            yield path, file
+    finally:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def file_windows(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        while window := file.read(BLOCK):
+            yield window
+
+
+def _headers(member: Member) -> tuple[bytes, bytes]:
+    """The local and the central one."""
+    name, method, crc, size, compressed_size, mode, timestamp, offset, _ = member
+    raw_name = name.encode()
+    flags = 0 if raw_name.isascii() else UTF8_FLAG
+    version, local_extra, central_extra = _PLAIN_VERSION, b"", b""
+    is_wide = size >= _WIDE_FROM or compressed_size >= MAX_32
+    if is_wide or offset >= MAX_32:
+        # Both sizes widen together, and alike in both headers: strict readers compare them.
+        sizes = [size, compressed_size] if is_wide else []
+        version, local_extra = _ZIP64_VERSION, _zip64_extra(sizes)
+        central_extra = _zip64_extra([*sizes, offset] if offset >= MAX_32 else sizes)
+        offset = min(offset, MAX_32)
+        if is_wide:
+            size = compressed_size = MAX_32
+    shared = (version, flags, method, timestamp, crc, compressed_size, size, len(raw_name))
+    local = LOCAL_HEADER.pack(LOCAL_MAGIC, *shared, len(local_extra))
+    place = (len(central_extra), 0, 0, 0, mode << 16, offset)
+    central = CENTRAL_HEADER.pack(CENTRAL_MAGIC, _MADE_ON_UNIX | version, *shared, *place)
+    return local + raw_name + local_extra, central + raw_name + central_extra
+
+
+def _zip64_extra(values: list[int]) -> bytes:
+    return struct.pack(f"<HH{len(values)}Q", ZIP64_EXTRA, 8 * len(values), *values) if values else b""
+
+
 def _blocks(windows: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
     """Cut at fixed offsets, however the bytes arrive. The last block is marked, and may be empty."""
     held = b""
@@ -221,9 +223,3 @@ def _blocks(windows: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
             yield held[at : at + BLOCK], False
         held = held[whole:]
     yield held, True
-
-
-def file_windows(path: Path) -> Iterator[bytes]:
-    with path.open("rb", buffering=0) as file:
-        while window := file.read(BLOCK):
-            yield window

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Generator
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
+from manywheel.elf.image import ByteSource
 from manywheel.gpucode.model import Bundle, Container
 
 T = TypeVar("T")
@@ -23,12 +24,6 @@ _MOST_ENTRIES = 500_000  # far above any real library; it bounds the memory that
 
 class UnreadableError(Exception):
     """Says what is wrong; the caller knows which file it is."""
-
-
-class ByteSource(Protocol):
-    size: int
-
-    def read(self, offset: int, size: int) -> bytes: ...
 
 
 def run(steps: Steps[T], source: ByteSource) -> T:

@@ -66,7 +66,8 @@ def flip_a_reused_bit(monkeypatch):
 
 
 def reuse_a_changed_block(monkeypatch):
-    monkeypatch.setattr(splice, "merged", lambda _: [])
+    runs = splice._reusable_runs
+    monkeypatch.setattr(splice, "_reusable_runs", lambda old, size, _changed: runs(old, size, []))
     # As if the CRC suited the result, so that only the hash can tell.
     monkeypatch.setattr(
         MemberReader, "stream", lambda self, member, notes=None: self.resume(member, START, 1 << 20, notes)

@@ -133,7 +133,8 @@ def test_most_of_the_old_stream_is_reused_on_any_number_of_threads(tmp_path):
 @pytest.mark.parametrize("has_libz", [True, False])
 def test_without_zlib_ng_the_system_zlib_finds_the_blocks(tmp_path, monkeypatch, has_libz):
     monkeypatch.setattr(
-        deflate, "native_library", lambda: deflate.NativeZlib("libz.so.1", "") if has_libz else None
+        "manywheel.wheel.zip.reader.native_library",
+        lambda: deflate.NativeZlib("libz.so.1", "") if has_libz else None,
     )
     content = mixed_content(random.Random(1), 3 << 20)
     old = deflated(content, 1)

@@ -43,7 +43,7 @@ class Headers:
         return [_value(field) for field in self.fields if _has_key(field, key)]
 
     def first(self, key: str) -> str:
-        return next(iter(self.values(key)), "")
+        return next((_value(field) for field in self.fields if _has_key(field, key)), "")
 
     def with_values(self, key: str, values: Iterable[str]) -> Headers:
         """Replace every field of this key, at the place of the first."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 import threading
@@ -32,6 +33,7 @@ UNLISTED_IN_RECORD = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
 _MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
 _MOST_BRACKETS = 100
+_CACHED_REQUIREMENTS = 1 << 16  # above the default limit on the fields of one METADATA file
 _LONGEST_LINK = 4096
 _TINY = 8 << 10  # inflating this much takes as long as handling a member does
 _SMALL_MEMBERS_IN_A_JOB = 50
@@ -144,6 +146,7 @@ def requirements(metadata: Headers) -> list[Requirement]:
     return [parsed for text in metadata.values("Requires-Dist") if (parsed := parse_requirement(text))]
 
 
+@functools.lru_cache(maxsize=_CACHED_REQUIREMENTS)
 def parse_requirement(text: str) -> Requirement | None:
     if text.count("(") > _MOST_BRACKETS:  # older releases of packaging recurse on them, also to print
         return None

@@ -27,3 +27,17 @@ def test_which_pythons_a_tag_fits(tag, fitting, oldest, is_open_ended):
 @pytest.mark.parametrize(("platform", "fits"), [("any", True), ("linux_s390x", True), ("win32", False)])
 def test_the_platform_must_fit_too(platform, fits):
     assert WheelName.parse(f"p-1-py3-none-{platform}.whl").fits_python("3.12", ["linux_s390x"]) is fits
+
+
+@pytest.mark.parametrize(
+    ("file_name", "cpython"),
+    [
+        ("PyYAML-6.0-cp310-cp310-manylinux_2_17_s390x.manylinux2014_s390x.whl", "3.10"),
+        ("a.b-1!2.0+cu130-2b-cp314-cp314t-linux_x86_64.whl", "3.14t"),
+        ("p-1-cp39-abi3-linux_x86_64.whl", None),
+        ("p-1-py2.py3-none-any.whl", None),
+    ],
+)
+def test_a_wheel_name_keeps_its_spelling(file_name, cpython):
+    name = WheelName.parse(file_name)
+    assert (str(name), name.cpython) == (file_name, cpython)

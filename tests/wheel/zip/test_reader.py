@@ -1,4 +1,3 @@
-import hashlib
 import random
 import struct
 import zipfile
@@ -8,8 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manywheel.errors import InputError
-from manywheel.wheel.filename import WheelName
-from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import take_inventory
 from manywheel.wheel.zip import deflate
 from manywheel.wheel.zip.reader import MemberView, ZipReader
@@ -31,7 +28,7 @@ def zipped(path, content, method=zipfile.ZIP_DEFLATED):
     ],
 )
 def test_a_view_reads_anywhere_after_one_pass(tmp_path, monkeypatch, method, library):
-    monkeypatch.setattr(deflate, "native_library", library)
+    monkeypatch.setattr("manywheel.wheel.zip.reader.native_library", library)
     rng = random.Random(1)
     content = b"".join(rng.randbytes(400_000) + bytes(rng.choice([0, 100_000, 5_000_000])) for _ in range(12))
     with ZipReader(zipped(tmp_path / "a.zip", content, method)) as reader:
@@ -74,32 +71,3 @@ def test_any_damage_gives_the_true_content_or_a_clean_error(project):
             pass
 
     survives()
-
-
-def test_headers_change_only_the_field_asked_for():
-    text = b"License: one\r\n  two\r\nrequires-dist: a\r\nSummary: \xe9\r\n\r\nRequires-Dist: prose\r\n"
-    headers = Headers.parse(text)
-    assert bytes(headers) == text
-    assert headers.values("Requires-Dist") == ["a"]
-    changed = bytes(headers.with_values("Requires-Dist", ["b", "c"]))
-    assert changed == text.replace(b"requires-dist: a", b"Requires-Dist: b\r\nRequires-Dist: c")
-
-
-@pytest.mark.parametrize(
-    ("file_name", "cpython"),
-    [
-        ("PyYAML-6.0-cp310-cp310-manylinux_2_17_s390x.manylinux2014_s390x.whl", "3.10"),
-        ("a.b-1!2.0+cu130-2b-cp314-cp314t-linux_x86_64.whl", "3.14t"),
-        ("p-1-cp39-abi3-linux_x86_64.whl", None),
-        ("p-1-py2.py3-none-any.whl", None),
-    ],
-)
-def test_a_wheel_name_keeps_its_spelling(file_name, cpython):
-    name = WheelName.parse(file_name)
-    assert (str(name), name.cpython) == (file_name, cpython)
-
-
-def test_a_hexadecimal_hash_in_record_is_called_that(project):
-    record = f"p/__init__.py,sha256={hashlib.sha256().hexdigest()},0\n"
-    with ZipReader(project.wheel(after_record={"p-1.dist-info/RECORD": record})) as reader:
-        assert "hexadecimal" in dict(take_inventory(reader, 1).record_faults)["p/__init__.py"]

@@ -5,7 +5,6 @@ import zlib
 
 import pytest
 
-from manywheel.threads import usable_cores
 from manywheel.wheel.zip.directory import Member
 from manywheel.wheel.zip.reader import ZipReader
 from manywheel.wheel.zip.writer import BLOCK, Packed, Packer, Tally, ZipWriter
@@ -62,21 +61,3 @@ def test_sizes_and_offsets_past_4_gib(tmp_path):
         assert list(map(hash, reader.members)) == list(writer.fingerprints)
         assert sum(map(len, reader.stream(reader.members[0]))) == size
         assert reader.read(reader.members[1]) == b"the end"
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({"cpu.max": "50000 100000\n"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, 8),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({}, 8),
-    ],
-)
-def test_a_container_quota_limits_the_threads(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == expected

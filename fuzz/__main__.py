@@ -14,6 +14,7 @@ from tests.support.tools import CACHE, REPOSITORY
 
 
 def main() -> int:
+    """Run the chosen targets, and return 1 if any failed."""
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     add = parser.add_argument
     add("targets", nargs="*", metavar="TARGET", help=f"of {', '.join(TARGETS)}; default: all")
@@ -45,7 +46,7 @@ def main() -> int:
 
 
 def _passes(mode: str, target: str, *values: object) -> bool:
-    """In a process of its own, since libFuzzer ends the one that it runs in."""
+    """Run one target in a child process, since libFuzzer exits the process that it runs in."""
     print(f"fuzzing {target}", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="fuzz-") as scratch:
         variables = {**os.environ, "PYTHONPATH": str(REPOSITORY), "TMPDIR": scratch, "PYTHONHASHSEED": "0"}

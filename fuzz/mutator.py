@@ -14,6 +14,7 @@ _WORDS = (
 
 
 def mutate(seed: bytes, choices: random.Random) -> bytes:
+    """Return the seed with a few random changes."""
     data = bytearray(seed)
     is_text = b"\0" not in seed
     for _ in range(choices.choice((1, 1, 2, 4))):

@@ -1,4 +1,4 @@
-"""Sound inputs for each target, built from source."""
+"""Valid inputs for each fuzz target to start from, built from source."""
 
 from __future__ import annotations
 
@@ -84,14 +84,14 @@ def _zip_files() -> list[bytes]:
 
 
 class _Pipe(io.BytesIO):
-    """zipfile then puts each member's sizes after its data."""
+    """A stream that cannot seek, which makes zipfile put each member's sizes after its data."""
 
     def seek(self, *_: int) -> int:
         raise OSError
 
 
 def _wheels() -> list[bytes]:
-    """A wheel's texts before and after a repair, which adds a preload and an SBOM."""
+    """Return the text files of a wheel before and after a repair, which adds a preload and an SBOM."""
     project = Project(Path.cwd())
     project.files |= {
         "p/__init__.py": '# coding: latin-1\n"""Doc."""\nfrom __future__ import annotations; import ctypes\n',

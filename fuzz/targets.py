@@ -1,4 +1,7 @@
-"""One function for each parser: it takes any bytes, raises nothing, and writes only in the current folder."""
+"""One fuzz target for each parser.
+
+Each takes any bytes, must not raise, and writes only in the current folder.
+"""
 
 from __future__ import annotations
 
@@ -41,12 +44,13 @@ _REPAIR = RepairOptions(jobs=1, ldpaths=(), wheel_dir=Path("out"))  # bundling t
 
 
 def zip_file(data: bytes) -> None:
+    """Check and repair the bytes as a whole wheel file."""
     WHEEL.write_bytes(data)
     _check_and_repair()
 
 
 def wheel(data: bytes) -> None:
-    """Names and texts inside a sound ZIP, where no CRC stops the damage at the door."""
+    """Check and repair a valid ZIP with fuzzed member names and contents, so that no CRC rejects it early."""
     members = {"p/libgpu.so": library("libgpu.so", ["libcudart.so.13"])}
     for part in data.split(MEMBER_MARK):
         name, _, content = part.partition(b"\n")
@@ -56,6 +60,7 @@ def wheel(data: bytes) -> None:
 
 
 def elf(data: bytes) -> None:
+    """Parse the bytes as an ELF file, and demangle its exports."""
     with contextlib.suppress(DamagedElfError, ManywheelError):
         read_elf(BytesSource(data), symbols="fingerprint")
     try:
@@ -67,12 +72,13 @@ def elf(data: bytes) -> None:
 
 
 def binary(data: bytes) -> None:
-    """An ELF file's whole way: the loader model, the plan, the edit and its reading back."""
+    """Check and repair a wheel that holds the bytes as an extension module."""
     _write_wheel({"p/e.so": data, "p/lib/liba.so": library("liba.so"), **DIST_INFO})
     _check_and_repair()
 
 
 def fatbin(data: bytes) -> None:
+    """Parse the bytes as a section of CUDA fat binaries, and strip its PTX."""
     sections = {".nv_fatbin": (0, len(data))}
     codes = _device_code(data, sections)
     cuda_coverage(codes, 90)
@@ -85,10 +91,12 @@ def fatbin(data: bytes) -> None:
 
 
 def hip_bundle(data: bytes) -> None:
+    """Parse the bytes as a section of HIP offload bundles."""
     rocm_coverage(_device_code(data, {".hip_fatbin": (0, len(data))}), "gfx90a")
 
 
 def config_file(data: bytes) -> None:
+    """Load the bytes as a config file, and plan its matrix."""
     path = Path("manywheel.yml")
     path.write_bytes(data)
     with contextlib.suppress(ManywheelError):
@@ -107,7 +115,7 @@ TARGETS = {
 
 
 def _device_code(data: bytes, sections: Mapping[str, tuple[int, int]]) -> dict[str, DeviceCode]:
-    """Read directly and as a stream, which must agree."""
+    """Read GPU code both directly and from a stream, and assert that the results agree."""
     source, sniffer = BytesSource(data), Sniffer()
     window = 61 + len(data) // 3
     for offset in range(0, len(data), window):

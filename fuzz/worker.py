@@ -1,4 +1,4 @@
-"""Runs one target in this process, which an input may kill. The current folder is scratch space."""
+"""Run one fuzz target in this process, which an input may kill. The current folder is scratch space."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _SECONDS_FOR_ONE_INPUT = 10
 
 
 def guided(name: str, seconds: int, findings: Path) -> None:
+    """Fuzz a target with atheris, which follows coverage."""
     import atheris
 
     with atheris.instrument_imports(include=["manywheel"]):
@@ -41,7 +42,7 @@ def guided(name: str, seconds: int, findings: Path) -> None:
 
 
 def seeded(name: str, runs: int, findings: Path) -> int:
-    """Returns the number of distinct failures, each of which is printed and saved."""
+    """Fuzz a target repeatably. Print and save each distinct failure, and return their number."""
     from fuzz.mutator import mutate
     from fuzz.seeds import SEEDS
     from fuzz.targets import TARGETS
@@ -70,6 +71,7 @@ def seeded(name: str, runs: int, findings: Path) -> int:
 
 
 def replay(name: str, inputs: list[Path]) -> None:
+    """Run a target on saved inputs."""
     from fuzz.targets import TARGETS
 
     for path in inputs:

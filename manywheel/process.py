@@ -1,4 +1,4 @@
-"""The one way that a helper program is run."""
+"""Run other programs, such as patchelf, pip and git, and report their failures as findings."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from manywheel.text import decode
 Argument = str | os.PathLike[str]
 _OUTPUT_LINES_SHOWN = 30
 _STDERR = 2
-observers: list[Callable[[str], None]] = []  # each is told every command line
+observers: list[Callable[[str], None]] = []  # called with each command line before it runs
 
 
 def run(
@@ -29,7 +29,11 @@ def run(
     env: Mapping[str, str] | None = None,
     name: str = "",
 ) -> str:
-    """Return the standard output, or fail with the end of all that the program printed."""
+    """Run a program and return its standard output.
+
+    If it fails, raise FaultError with the last lines of its output. `code`, `file` and `fix` go into that
+    finding, and `name` replaces the program's name there.
+    """
     done = capture(command, env)
     if done.returncode:
         cause = f"{name or os.path.basename(command[0])} {describe_exit(done.returncode)}"
@@ -40,7 +44,7 @@ def run(
 def capture(
     command: Sequence[Argument], env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Run to the end, whatever the exit status."""
+    """Run a program and return its exit status and output, whether it succeeds or fails."""
     _announce(command)
     pipe = subprocess.PIPE
     try:
@@ -52,7 +56,7 @@ def capture(
             output, errors = _output_of(child)
         except BaseException:
             child.kill()
-            child.wait()  # or it could still write into a folder that is being removed
+            child.wait()  # otherwise it could still write into a folder that is being removed
             raise
     return subprocess.CompletedProcess(command, child.returncode, decode(output), decode(errors))
 
@@ -66,7 +70,10 @@ def run_in_view(
     cwd: str | None = None,
     fix: str = "",
 ) -> None:
-    """For long work. Its output is shown as it comes, on stderr, since stdout is for the result."""
+    """Run a long task, such as a build, and show its output as it comes.
+
+    The output goes to stderr, because stdout is for our own result. `what` names the task if it fails.
+    """
     _announce(command)
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=_STDERR, cwd=cwd, env=env, check=False)
     if done.returncode:
@@ -74,12 +81,14 @@ def run_in_view(
 
 
 def describe_exit(status: int) -> str:
+    """Return how a program ended, in words such as "exited with status 1"."""
     if status >= 0:
         return f"exited with status {status}"
     return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
 def with_output(cause: str, output: str) -> str:
+    """Return an error message followed by the last lines of a program's output."""
     lines = output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
     return "\n".join([f"{cause}:", *lines]) if lines else cause
 
@@ -90,6 +99,7 @@ def _announce(command: Sequence[Argument]) -> None:
 
 
 def _output_of(child: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    """Wait for a program's output. Worker threads get no KeyboardInterrupt, so they poll for Ctrl-C."""
     if threading.current_thread() is threading.main_thread():
         return child.communicate()
     while not INTERRUPTED.is_set():

@@ -1,26 +1,26 @@
-"""How a job tells whoever is watching how far it is."""
+"""The interface through which long-running work reports its progress."""
 
 from __future__ import annotations
 
 import threading
 
-INTERRUPTED = threading.Event()  # only the main thread gets KeyboardInterrupt; this tells the others
+INTERRUPTED = threading.Event()  # set on Ctrl-C, since only the main thread gets KeyboardInterrupt
 
 
 class Progress:
-    """Shows nothing; the command line has subclasses that do. `advance` is called from any thread."""
+    """Receives progress reports and ignores them. The command line has subclasses that display them."""
 
     def subject(self, name: str) -> None:
-        """The stages that follow concern this wheel."""
+        """Name the wheel that the following stages work on."""
 
     def stage(self, description: str, total_bytes: int | None = None) -> None:
-        pass
+        """Start a new stage of the work, with its size in bytes if that is known."""
 
     def advance(self, byte_count: int) -> None:
-        pass
+        """Count more bytes of the current stage as done. Any thread may call this."""
 
     def pause(self) -> None:
-        """Leave the terminal free for a report."""
+        """Clear the progress display, so that a report can be printed."""
 
 
 SILENT = Progress()

@@ -1,4 +1,4 @@
-"""Byte counts as people write and read them."""
+"""Small text helpers: decoding, byte counts, short lists of names, and masking credentials in URLs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ from collections.abc import Callable, Iterable
 
 _PREFIXES = "kMGT"
 
+# The user and password of a URL. A password may contain an unquoted slash or @. Only a slash lets the search
+# run on into the next URL, so that case has a length limit, which keeps the search linear.
+_USER_IN_TEXT = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)[^\s?]{0,4000}@(?:[^\s/]*@)?|[^\s/]*@)")
+_USER_IN_URL = re.compile(r"(?<=://)(?:[^/]*|[^/:]*:(?!\d+/).*)@")
+_WORD = re.compile(r"\S+")
+_CLOSING = "'\"`)>.,:;"
+
 
 def decode(data: bytes) -> str:
     """Turn bytes into text that is shown or searched. Bytes that are not UTF-8 become U+FFFD."""
@@ -14,7 +21,7 @@ def decode(data: bytes) -> str:
 
 
 def parse_size(text: str) -> int | None:
-    """850MB is decimal, as indexes count; 850MiB is binary."""
+    """Parse a size such as 850MB (decimal) or 850MiB (binary) into bytes, or return None if it is not one."""
     match = re.fullmatch(r"\s*(\d{1,30}(?:\.\d+)?)\s*(?:([kMGT])(i?))?B?\s*", text, re.IGNORECASE)
     if not match:
         return None
@@ -23,21 +30,17 @@ def parse_size(text: str) -> int | None:
 
 
 def size_text(byte_count: int) -> str:
+    """Format a byte count for people to read, such as 18.4 MB."""
     for power, prefix in reversed(list(enumerate(_PREFIXES, start=1))):
         if byte_count >= 1000**power:
             return f"{byte_count / 1000**power:.1f} {prefix}B"
     return f"{byte_count} bytes"
 
 
-# Keeping the credentials in URLs out of reports, which end up in public logs.
-
-
-# The user and password of a URL. A password may contain an unquoted slash or @. Only a slash lets the search
-# run on into the next URL, so that case has a length limit, which keeps the search linear.
-_USER_IN_TEXT = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)[^\s?]{0,4000}@(?:[^\s/]*@)?|[^\s/]*@)")
-_USER_IN_URL = re.compile(r"(?<=://)(?:[^/]*|[^/:]*:(?!\d+/).*)@")
-_WORD = re.compile(r"\S+")
-_CLOSING = "'\"`)>.,:;"
+def first_few(names: Iterable[str], shown: int = 3) -> str:
+    """Join the first few names and count the rest, as in "a, b, c and 4 more"."""
+    names = list(names)
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def masked(text: str, secrets: Iterable[str] = ()) -> str:
@@ -62,11 +65,3 @@ def _without_query(word: re.Match[str]) -> str:
     path, _, rest = word[0].partition("?")
     query = rest.rstrip(_CLOSING)
     return f"{path}?****{rest[len(query) :]}" if query and "/" in path else word[0]
-
-
-# Lists of names, kept short enough for a finding.
-
-
-def first_few(names: Iterable[str], shown: int = 3) -> str:
-    names = list(names)
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

@@ -1,4 +1,4 @@
-"""Running work on the cores that this process may really use."""
+"""The thread pool, and the number of cores that this process can use."""
 
 from __future__ import annotations
 
@@ -17,19 +17,20 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_THREADS = 16  # each holds a few windows, and more would only queue for the GIL
+MOST_THREADS = 16  # each thread holds a few megabytes, and more would only queue for the GIL
 _ITEMS_AHEAD = 2
 _MOST_PIPELINES = 4
-_WORTH_A_PIPELINE = 1.25  # shares; handing windows to another core has a cost
+_WORTH_A_PIPELINE = 1.25  # times one thread's share of the work; passing data between cores has a cost
 _M_ARENA_MAX = -8
 
 
 def run_all(
     work: Callable[[Item], Result], items: Sequence[Item], threads: int, stop: Event | None = None
 ) -> list[Result]:
-    """Start the items in order and return their results in order.
+    """Call `work` on each item in a temporary pool, and return the results in the order of the items.
 
-    A failure or an interrupt cancels those still waiting, and sets `stop` for those that are running.
+    A failure or an interrupt cancels the items that have not started, and sets `stop` so that the running
+    ones can end early.
     """
     with Workers(min(threads, len(items))) as workers:
         try:
@@ -41,7 +42,7 @@ def run_all(
 
 
 class Workers:
-    """A pool of threads. With one thread there is no pool: `submit` does the work, and raises its failure."""
+    """A pool of threads. With one thread, `submit` does the work itself and raises any failure at once."""
 
     def __init__(self, threads: int) -> None:
         self.count = min(threads, MOST_THREADS)
@@ -55,6 +56,7 @@ class Workers:
         self.close()
 
     def submit(self, work: Callable[..., Result], *arguments: object) -> Future[Result]:
+        """Start `work(*arguments)` and return its future."""
         if self._pool:
             return self._pool.submit(work, *arguments)
         future: Future[Result] = Future()
@@ -62,7 +64,7 @@ class Workers:
         return future
 
     def run_all(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Start the items in order and return their results in order, or the first failure at once."""
+        """Call `work` on each item and return the results in order. The first failure is raised at once."""
         futures = [self.submit(work, item) for item in items]
         done = wait(futures, return_when=FIRST_EXCEPTION).done
         for future in filter(done.__contains__, futures):
@@ -70,25 +72,30 @@ class Workers:
         return [future.result() for future in futures]
 
     def until_closed(self, items: Iterable[Item]) -> Iterator[Item]:
-        """For a long job, so that an interrupt or another job's failure need not wait for its end."""
+        """Yield the items until the pool closes, so that a long task stops soon after a failure or Ctrl-C."""
         for item in items:
             if self._is_closed:
                 raise CancelledError
             yield item
 
     def paced(self, items: Iterable[Item], share: float) -> Iterator[Item]:
-        """`until_closed`. A job with well over one thread's share of all the work gets a second thread."""
+        """Yield the items like `until_closed`, producing them on an extra thread if the task is large.
+
+        `share` is the task's fraction of all the work. Without the extra thread, the other cores would sit
+        idle while one finished the largest task.
+        """
         is_longest = share * min(self.count, _MOST_PIPELINES) > _WORTH_A_PIPELINE
         return self.until_closed(_read_ahead(items) if self._pool and is_longest else items)
 
     def close(self) -> None:
+        """Cancel the tasks that have not started, and wait for the running ones."""
         self._is_closed = True
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPU affinity, lowered to the container's quota."""
+    """Return the number of cores in this process's CPU affinity, or the container's CPU quota if lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
@@ -101,13 +108,17 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def share_one_heap() -> None:
-    """glibc gives each thread a heap that keeps its peak size. Ours take turns with the GIL anyway."""
+    """Lower peak memory by making all threads allocate from one heap.
+
+    By default glibc gives each thread a heap that keeps its peak size. Sharing costs little time, since our
+    threads take turns with the GIL anyway.
+    """
     with contextlib.suppress(AttributeError, OSError):  # another C library
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _read_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """The same items, made on a thread of their own while the caller works on those before."""
+    """Yield the same items, produced on another thread while the caller works on the earlier ones."""
     source = iter(items)
     with ThreadPoolExecutor(1) as pool:
         coming = deque(pool.submit(_next_of, source) for _ in range(_ITEMS_AHEAD))

@@ -1,4 +1,4 @@
-"""Questions about versions and requirements."""
+"""Compare versions, project names, version specifiers and environment markers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from packaging.version import InvalidVersion, Version
 
 
 def is_release(version: str | None) -> bool:
-    """Final, candidate and post versions are. Dev, alpha and beta versions are not, nor is no version."""
+    """Return whether a version is a final release, a release candidate or a post-release.
+
+    Dev, alpha and beta versions are not releases, and neither is a missing or invalid version.
+    """
     try:
         parsed = Version(version or "")
     except InvalidVersion:
@@ -20,13 +23,18 @@ def is_release(version: str | None) -> bool:
 
 
 def is_same_project(one: str, other: str) -> bool:
+    """Return whether two project names are equal once normalised."""
     return canonicalize_name(one) == canonicalize_name(other)
 
 
 def applies(
     requirement: Requirement, architecture: str, python: str | None, extras: Iterable[str] = ("",)
 ) -> bool:
-    """Whether it holds on Linux for this processor and Python, such as 3.14t. None means our own Python."""
+    """Return whether a requirement's marker is true on Linux for this architecture and Python.
+
+    `python` is a version such as 3.14t, or None for the running Python. A marker that cannot be evaluated
+    counts as true.
+    """
     environment = {"platform_machine": architecture, "platform_system": "Linux", "sys_platform": "linux"}
     if python:
         environment |= {
@@ -41,7 +49,10 @@ def applies(
 
 
 def overlap(one: SpecifierSet, other: SpecifierSet) -> bool:
-    """Whether some version meets both. If one does, so does one at or just above a bound."""
+    """Return whether some version satisfies both sets of specifiers.
+
+    If any version does, then so does one at or just above a bound, so only those are tried.
+    """
     bounds = [specifier.version.removesuffix(".*") for specifier in (*one, *other)]
     candidates = ["0", *bounds, *(f"{bound}.0.0.1" for bound in bounds if bound.replace(".", "").isdigit())]
     return any(_meets(candidate, one) and _meets(candidate, other) for candidate in candidates)

@@ -1,1 +1,1 @@
-"""ELF files of any word size and byte order, read from anything that offers random access."""
+"""Read, edit and create ELF files of any word size and byte order."""

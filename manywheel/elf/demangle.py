@@ -1,4 +1,4 @@
-"""C++ symbol names as their authors wrote them, by this machine's C++ runtime."""
+"""Demangle C++ symbol names with this machine's libstdc++."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _MOST_GROWTH = 1_000_000
 
 
 def demangle(symbol: str) -> str:
-    """The symbol itself if it is not C++, or if there is no libstdc++ here."""
+    """Return a C++ symbol's readable name.
+
+    Any other symbol, or any at all without libstdc++, is unchanged.
+    """
     runtime = _runtime()
     if not (runtime and symbol.startswith("_Z") and symbol.isascii() and len(symbol) <= _LONGEST):
         return symbol
@@ -33,7 +36,10 @@ def demangle(symbol: str) -> str:
 
 
 def _growth(symbol: str) -> int:
-    """How often one part may be printed. Back references nest, so 400 bytes can stand for terabytes."""
+    """Estimate how much demangling can expand a name.
+
+    Back references nest, so 400 bytes can mean terabytes.
+    """
     references = Counter(re.findall(r"(?=(S[0-9A-Z]{0,2}_))", symbol))
     parameters = len(re.findall(r"T\d*_", symbol))
     packs = symbol.count("Dp") + symbol.count("sp") * ("J" in symbol)

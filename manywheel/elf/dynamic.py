@@ -1,4 +1,4 @@
-"""The dynamic section and the tables that it points to: names, versions and symbols."""
+"""Read the dynamic section and the tables that it points to: names, symbol versions and symbols."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1, DT_VERDEF, DT_VERNEED = (
 DF_1_PIE = 0x08000000
 _VERSION_INDEX, _VERSION_HIDDEN = 0x7FFF, 0x8000
 _MOST_ENTRIES = 1 << 16
-_LONGEST_VERSION = 600  # its numbers are compared, and Python may refuse to convert longer ones
-_LARGEST_VERSION_TABLE = 2 << 20  # holds every index that there can be
+_LONGEST_VERSION = 600  # int() may refuse the numbers in a longer version name
+_LARGEST_VERSION_TABLE = 2 << 20  # enough for every possible version index
 _STB_LOCAL, _STB_WEAK = 0, 2
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
 
 
 class Dynamic:
+    """A file's dynamic section. The tables that it points to are read on first use."""
+
     def __init__(self, image: Image, segment: Segment, sections: tuple[Section, ...]) -> None:
         self._image = image
         self._sections = sections
@@ -40,8 +42,8 @@ class Dynamic:
         )
         self._entries = list(itertools.takewhile(lambda row: row[0] != DT_NULL, rows))
         if len(self._entries) == _MOST_ENTRIES:
-            raise DamagedElfError("its dynamic section never ends")
-        self.tags: dict[int, int] = dict(self._entries)  # of a repeated tag the last counts, as in ld.so
+            raise DamagedElfError("its dynamic section has no end marker")
+        self.tags: dict[int, int] = dict(self._entries)  # if a tag repeats, the last wins, as in ld.so
         if DT_STRTAB not in self.tags or DT_STRSZ not in self.tags:
             raise DamagedElfError("its dynamic section names no string table")
         self._strings = image.read(
@@ -49,9 +51,11 @@ class Dynamic:
         )
 
     def names(self, tag: int) -> tuple[str, ...]:
+        """Return the string of each entry with this tag, such as DT_NEEDED."""
         return self._texts([value for kind, value in self._entries if kind == tag])
 
     def path(self, tag: int) -> tuple[str, ...] | None:
+        """Return the folders in DT_RPATH or DT_RUNPATH, or None if the file lacks that tag."""
         if tag not in self.tags:
             return None
         text = string_at(self._strings, self.tags[tag])
@@ -59,7 +63,7 @@ class Dynamic:
 
     @cached_property
     def needed_versions(self) -> dict[int, tuple[str, str]]:
-        """Version index to version name and library."""
+        """The name and library of each symbol version that the file requires, by version index."""
         names: dict[int, int] = {}
         libraries = []
         for at, (_, _, library, first, _) in self._chain(DT_VERNEED, "HHIII"):
@@ -73,6 +77,7 @@ class Dynamic:
 
     @cached_property
     def defined_versions(self) -> dict[int, str]:
+        """The name of each symbol version that the file defines, by version index."""
         names = {
             index: self._version_row(DT_VERDEF, "I", at + first)[0]
             for at, (_, flags, index, _, _, first, _) in self._chain(DT_VERDEF, "HHHHIII")
@@ -81,7 +86,10 @@ class Dynamic:
         return dict(zip(names, self._version_names(names), strict=True))
 
     def imports(self) -> tuple[Import, ...]:
-        """Includes the variables that a program copies in: they are defined here, with another's version."""
+        """Return the symbols that other files must define.
+
+        These include a program's copy-relocated variables, which it defines with another library's version.
+        """
         needed, table = self.needed_versions, self._symbols
         rows = list(itertools.compress(itertools.count(), map(operator.not_, table.sections)))
         if self._has_interpreter:
@@ -97,15 +105,17 @@ class Dynamic:
         )
 
     def exports(self) -> Set[str]:
+        """Return the symbols that the file defines, as NAME and as NAME@VERSION."""
         return _Exports(self._strings, self._symbols, self.defined_versions)
 
     def fingerprint(self) -> int:
-        """Changes if any symbol's name, binding or version does."""
+        """Return a hash that changes if any symbol's name, binding or version does."""
         strings, find, table = self._strings, self._strings.find, self._symbols
         names = b"\0".join([strings[at : find(0, at)] for at in table.names])
         return hash((names, table.infos, table.versions.tobytes()))
 
     def python_modules(self) -> tuple[str, ...]:
+        """Return the names of the extension modules whose entry points the file defines."""
         if not any(prefix in self._strings for prefix in _MODULE_ENTRY_POINTS):
             return ()
         modules = {
@@ -129,15 +139,18 @@ class Dynamic:
         return names
 
     def _version_row(self, tag: int, fields: str, at: int) -> tuple[Any, ...]:
-        """`at` counts from the table's start. Far jumps would each inflate part of the member again."""
+        """Read one record, `at` bytes into a version table.
+
+        The distance is limited, because each far jump would inflate part of a compressed member again.
+        """
         if at > _LARGEST_VERSION_TABLE:
-            raise DamagedElfError("its version table never ends")
+            raise DamagedElfError("its symbol version table has no end")
         if tag not in self._version_tables:
             self._version_tables[tag] = self._offset(tag, "version table")
         return self._image.table(fields, self._version_tables[tag] + at, 1, "version table")[0]
 
     def _chain(self, tag: int, fields: str, at: int = 0) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        """Records whose last field is the distance to the next."""
+        """Yield the offset and fields of each linked record. Its last field is the distance to the next."""
         if tag not in self.tags:
             return
         for _ in range(_VERSION_INDEX):
@@ -146,14 +159,14 @@ class Dynamic:
             if not row[-1]:
                 return
             at += row[-1]
-        raise DamagedElfError("its version table never ends")
+        raise DamagedElfError("its symbol version table has no end")
 
     @cached_property
     def _symbols(self) -> _SymbolColumns:
         size, info_at, section_at = (24, 4, 6) if self._image.is_64 else (16, 12, 14)
         count = self._symbol_count(size) if DT_SYMTAB in self.tags else 0
         if count * size > self._image.source.size:
-            raise DamagedElfError("the file ends before its symbol table does")
+            raise DamagedElfError("the file is cut off before the end of its symbol table")
         limits.enforce("elf-symbols", count)
         symbols = self._table(DT_SYMTAB, count * size, "symbol table")
         names = name_column(self._image, symbols)
@@ -209,7 +222,7 @@ class Dynamic:
 
 
 def name_column(image: Image, symbols: bytes) -> array[int]:
-    """Where each symbol's name starts in the string table."""
+    """Return the string table offset of each symbol's name."""
     words = array("I", symbols[: len(symbols) // 4 * 4])
     if image.target.little_endian != (sys.byteorder == "little"):
         words.byteswap()
@@ -217,7 +230,7 @@ def name_column(image: Image, symbols: bytes) -> array[int]:
 
 
 class _SymbolColumns(NamedTuple):
-    """By column, since slicing is many times faster than unpacking each of 100,000 rows."""
+    """The symbol table by column, since slicing is many times faster than unpacking 100,000 rows."""
 
     names: array[int]
     infos: bytes
@@ -226,7 +239,7 @@ class _SymbolColumns(NamedTuple):
 
 
 class _Exports(Set[str]):
-    """Decoded on first use: most binaries' exports are never looked at."""
+    """A file's exported names. They are decoded on first use, since most are never needed."""
 
     def __init__(self, strings: bytes, symbols: _SymbolColumns, versions: dict[int, str]) -> None:
         self._tables = strings, symbols, versions

@@ -1,7 +1,7 @@
-"""Changing a binary's names, search path and stack flag by a few writes, so that most bytes stay put.
+"""Edit a binary's SONAME, DT_NEEDED entries, RPATH and stack flag with a few small writes.
 
-A new name goes over the old one if it fits and nothing else uses those bytes: linkers let one string
-serve as the tail of another. Otherwise it is added to the string table, which moves to the end.
+A new name overwrites the old one if it fits and no other name shares those bytes (linkers let one string be
+the tail of another). Otherwise it is appended to the string table, which moves to the end of the file.
 """
 
 from __future__ import annotations
@@ -15,16 +15,19 @@ from manywheel.elf import model
 from manywheel.elf.image import ByteSource, DamagedElfError, encode_name, string_at
 from manywheel.elf.tables import DynamicEntry, SectionRow, Tables, UnsupportedLayoutError, Write, make_room
 
+# The dynamic tags whose value is an offset in the string table.
 # The last six are DT_CONFIG, DEPAUDIT, AUDIT, AUXILIARY, USED and FILTER.
 NAME_TAGS = (
     dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH,
     0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC, 0x7FFFFFFD, 0x7FFFFFFE, 0x7FFFFFFF,
 )  # fmt: skip
-_LIBRARY_AT = 4  # vn_file's place in its record
+_LIBRARY_AT = 4  # the offset of vn_file in a Verneed record
 _MOST_VERSION_RECORDS = 0x10000
 
 
 class Changes(NamedTuple):
+    """The edits to make to one binary."""
+
     soname: str
     replace_needed: Mapping[str, str]
     remove_needed: Collection[str]
@@ -33,7 +36,7 @@ class Changes(NamedTuple):
 
 
 def plan_writes(source: ByteSource, changes: Changes) -> list[Write] | None:
-    """None if the file is laid out in a way that should be left to patchelf."""
+    """Return the writes that make the changes, or None if the file's layout needs patchelf."""
     try:
         return _NameEditor(Tables(source)).apply(changes)
     except (UnsupportedLayoutError, DamagedElfError, struct.error):
@@ -41,6 +44,8 @@ def plan_writes(source: ByteSource, changes: Changes) -> list[Write] | None:
 
 
 class _NameEditor:
+    """Works out the writes for one file."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._strings = tables.image.read(tables.strings.offset, tables.strings.size, "string table")
@@ -54,7 +59,7 @@ class _NameEditor:
         if changes.clear_execstack:
             stacks = [segment for segment in tables.segments if segment.kind == model.PT_GNU_STACK]
             if len(stacks) != 1:
-                raise UnsupportedLayoutError("it does not have exactly one stack header")
+                raise UnsupportedLayoutError("it does not have exactly one PT_GNU_STACK header")
             stacks[0].flags &= ~model.PF_X
         before = {entry.value for entry in self._named()}
         wanted = {entry: name for entry, name in self._rename(changes) if not self._is_called(entry, name)}
@@ -76,7 +81,7 @@ class _NameEditor:
         return writes + tables.writes()
 
     def _rename(self, changes: Changes) -> Iterator[tuple[DynamicEntry, str]]:
-        """Adds and removes entries, and yields the name that each changed one is to have."""
+        """Add and remove dynamic entries, and yield each entry that gets a new name, with that name."""
         tables = self._tables
         for entry in [*tables.entries_of(dt.DT_NEEDED), *self._libraries.values()]:
             name = string_at(self._strings, entry.value)
@@ -95,7 +100,7 @@ class _NameEditor:
                 tables.entries.remove(entry)
 
     def _only(self, tag: int, *rivals: int) -> DynamicEntry:
-        """The one entry that is left of these tags, and it has the first."""
+        """Return the single entry with `tag`, after creating it or removing its duplicates and `rivals`."""
         entries = self._tables.entries
         found = self._tables.entries_of(tag, *rivals)
         if not found:
@@ -107,8 +112,11 @@ class _NameEditor:
         return found[-1]
 
     def _place(self, wanted: Mapping[DynamicEntry, str], free: dict[int, int]) -> tuple[list[Write], bytes]:
-        """Points each entry at its name. Returns the writes inside the string table, and what it gains."""
-        # What is no longer used is wiped, so that no build folder stays in the file.
+        """Point each entry at its new name.
+
+        Return the writes inside the string table, and the bytes to append.
+        """
+        # Unused names are zeroed, so that an old RPATH does not leak the build folder.
         inside = [(at, bytes(length)) for at, length in free.items()]
         added = b""
         places: dict[bytes, int] = {}
@@ -131,7 +139,7 @@ class _NameEditor:
         return [*self._tables.entries_of(*NAME_TAGS), *self._libraries.values()]
 
     def _unshared_length(self, at: int, kept: set[int]) -> int:
-        """0 if the string is the tail of another, or if a name that stays starts anywhere inside it."""
+        """Return the length of the string at `at`, or 0 if another name shares any of its bytes."""
         end = self._strings.find(0, at)
         if at < 1 or self._strings[at - 1] or end < 0:
             return 0
@@ -139,7 +147,7 @@ class _NameEditor:
         return len(span) if kept.isdisjoint(span) and self._fixed_names.isdisjoint(span) else 0
 
     def _read_fixed_names(self) -> set[int]:
-        """Where the name of each symbol and version starts."""
+        """Return the string table offset of every symbol name and version name."""
         tables, image = self._tables, self._tables.image
         symbols = tables.section_at(tables.entry(dt.DT_SYMTAB).value, model.SHT_DYNSYM)
         definitions = self._table(dt.DT_VERDEF, model.SHT_VERDEF)
@@ -162,7 +170,7 @@ class _NameEditor:
         return tables.section_at(tables.entry(tag).value, kind) if tables.entries_of(tag) else None
 
     def _chain(self, section: SectionRow, fields: str, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Records whose last field is the distance to the next."""
+        """Yield the offset and fields of each linked record. Its last field is the distance to the next."""
         while at < section.size and self._records_left:
             self._records_left -= 1
             row = self._tables.image.table(fields, section.offset + at, 1, "version table")[0]

@@ -1,4 +1,4 @@
-"""An ELF file's header, segments and sections, and bounds-checked access to its bytes."""
+"""Bounds-checked access to an ELF file's bytes and headers, and the byte sources that it can read from."""
 
 from __future__ import annotations
 
@@ -19,17 +19,23 @@ _SECTION_INDEX_ESCAPE = 0xFFFF
 
 
 class DamagedElfError(Exception):
-    """Says what is wrong; the caller knows which file it is."""
+    """An ELF file is malformed. The message omits the file's name, which the caller adds."""
 
 
 class ByteSource(Protocol):
+    """Anything that can be read at any offset: a file, bytes in memory or a compressed member."""
+
     size: int
 
-    def read(self, offset: int, size: int) -> bytes: ...
+    def read(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes from `offset`, or fewer at the end."""
 
 
 class FileSource:
-    """Reads rather than maps, so that a huge library does not count as our memory."""
+    """A file on disk as a `ByteSource`.
+
+    It avoids mmap, so that a huge library does not count as our memory.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -42,19 +48,28 @@ class FileSource:
         os.close(self._descriptor)
 
     def read(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes from `offset`, or fewer at the end of the file."""
         return os.pread(self._descriptor, size, offset)
 
 
 class BytesSource:
+    """Bytes in memory as a `ByteSource`."""
+
     def __init__(self, content: bytes) -> None:
         self._content = content
         self.size = len(content)
 
     def read(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes from `offset`, or fewer at the end."""
         return self._content[offset : offset + size]
 
 
 class Image:
+    """An ELF file's parsed header, with methods that read its other tables.
+
+    Each `what` argument names the part being read, for the message of a DamagedElfError.
+    """
+
     def __init__(self, source: ByteSource) -> None:
         self.source = source
         word_class, byte_order = self.read(0, 16, "header")[4:6]
@@ -71,28 +86,32 @@ class Image:
         self.segments: tuple[Segment, ...] = ()
 
     def layout(self, fields: str) -> struct.Struct:
-        """A struct in this file's byte order, where W stands for its word."""
+        """Return a struct in this file's byte order. In `fields`, W is a word of 32 or 64 bits."""
         return struct.Struct(self._order + fields.replace("W", "Q" if self.is_64 else "I"))
 
     def read(self, offset: int, size: int, what: str) -> bytes:
+        """Return exactly `size` bytes from `offset`."""
         if offset + size > self.source.size:
-            raise DamagedElfError(f"the file ends before its {what} does")
+            raise DamagedElfError(f"the file is cut off before the end of its {what}")
         if size < 0 or offset < 0:
             raise DamagedElfError(f"its {what} has an impossible size")
         limits.enforce("elf-table-size", size)
         return self.source.read(offset, size)
 
     def table(self, fields: str, offset: int, count: int, what: str) -> list[tuple[Any, ...]]:
+        """Unpack `count` rows from `offset`. `fields` is as for `layout`."""
         row = self.layout(fields)
         return list(row.iter_unpack(self.read(offset, row.size * count, what)))
 
     def offset_of(self, address: int, what: str) -> int:
+        """Convert a virtual address to a file offset. `segments` must have been filled in."""
         for segment in reversed(self.segments):  # a later mapping covers an earlier one
             if segment.kind == PT_LOAD and 0 <= address - segment.address < segment.file_size:
                 return segment.offset + address - segment.address
         raise DamagedElfError(f"its {what} lies outside every loaded segment")
 
     def read_segments(self) -> tuple[Segment, ...]:
+        """Read the program headers into `segments`, and return them."""
         fields = "IIQQQQQQ" if self.is_64 else "IIIIIIII"
         if self._segment_count and self._segment_size != self.layout(fields).size:
             raise DamagedElfError("its program headers have the wrong size")
@@ -102,7 +121,7 @@ class Image:
         return self.segments
 
     def trailer_size(self, sections: Sequence[Section]) -> int:
-        """Of what follows all that the headers describe. Zeros are only padding."""
+        """Return how many bytes follow the last part that the headers describe, not counting zero padding."""
         if not sections:
             return 0
         ends = [part.offset + part.size for part in sections if part.kind != SHT_NOBITS]
@@ -112,7 +131,7 @@ class Image:
         return size if is_data else 0
 
     def read_sections(self) -> tuple[Section, ...]:
-        """Empty if the table is missing or unreadable: the loader never looks at it."""
+        """Return the section headers, or () if they are missing or damaged: the loader does not need them."""
         fields = "IIWWWWIIWW"
         if not self._sections_at or self._section_size != self.layout(fields).size:
             return ()
@@ -131,6 +150,10 @@ class Image:
 
 
 def string_at(table: bytes, offset: int) -> str:
+    """Return the name at an offset in a string table.
+
+    A name that is not UTF-8 keeps its bytes as surrogates, so that `encode_name` writes it back unchanged.
+    """
     end = table.find(0, offset)
     if end < 0:
         raise DamagedElfError("a name lies outside its string table")
@@ -138,11 +161,15 @@ def string_at(table: bytes, offset: int) -> str:
 
 
 def encode_name(name: str) -> bytes:
+    """Return the bytes that stand for a name in a string table. This is the inverse of `string_at`."""
     return name.encode("utf-8", "surrogateescape")
 
 
 def check_names(table: bytes, offsets: Sequence[int]) -> None:
-    """Linkers let a few names share bytes. If all shared one long name, reading them would be quadratic."""
+    """Reject name offsets that lie outside a string table, or that overlap too much.
+
+    Linkers let a few names share bytes. If all shared one long name, reading them would take quadratic time.
+    """
     if offsets and max(offsets) > table.rfind(0):
         raise DamagedElfError("a name lies outside its string table")
     room = _MOST_SHARING * len(table) + (1 << 20)
@@ -150,4 +177,4 @@ def check_names(table: bytes, offsets: Sequence[int]) -> None:
         starts = offsets[at : at + 256]
         room -= sum(map(table.find, itertools.repeat(0), starts)) - sum(starts)
         if room < 0:
-            raise DamagedElfError("its names overlap far more than a linker makes them")
+            raise DamagedElfError("its names overlap far more than in any linker's output")

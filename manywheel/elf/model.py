@@ -1,4 +1,4 @@
-"""What is known about an ELF file once it has been read."""
+"""`ElfFile`, which describes a parsed ELF file, and the constants of the ELF format."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _GLIBC = re.compile(r"lib[cm]\.so\.6|libpthread\.so\.0|(.*/)?(ld-linux.*|ld64\.s
 
 
 class Target(NamedTuple):
-    """The loader uses a library only if all three agree with the program's."""
+    """The CPU that an ELF file is for. The loader uses a library only if its target equals the program's."""
 
     machine: int
     bits: int
@@ -51,6 +51,8 @@ ARCHITECTURES = {
 
 
 class Segment(NamedTuple):
+    """One program header."""
+
     kind: int
     flags: int
     offset: int
@@ -61,6 +63,8 @@ class Segment(NamedTuple):
 
 
 class Section(NamedTuple):
+    """One section header."""
+
     name: str
     kind: int
     flags: int
@@ -70,7 +74,7 @@ class Section(NamedTuple):
 
 
 class Import(NamedTuple):
-    """A symbol that another file must supply; `library` is known only for versioned ones."""
+    """An undefined symbol, which another file must define. `library` is known only if it has a version."""
 
     name: str
     version: str
@@ -80,6 +84,8 @@ class Import(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ElfFile:
+    """The headers, dynamic section and symbols of a shared library or program."""
+
     target: Target
     flags: int
     segments: tuple[Segment, ...]
@@ -87,8 +93,8 @@ class ElfFile:
     interpreter: str = ""
     is_program: bool = False
     build_id: bytes = b""
-    trailer_size: int = 0  # of data that was appended to the file, as by a self-extracting program
-    isa_level: int = 1  # the N of x86-64-vN that the file says it needs
+    trailer_size: int = 0  # bytes appended after the ELF data, as in a self-extracting program
+    isa_level: int = 1  # the N of x86-64-vN that the file's GNU property note requires
     needed: tuple[str, ...] = ()
     soname: str = ""
     rpath: tuple[str, ...] | None = None
@@ -98,20 +104,22 @@ class ElfFile:
     version_definitions: tuple[str, ...] = ()
     imports: tuple[Import, ...] = ()
     python_modules: tuple[str, ...] = ()  # the X of each PyInit_X that it defines
-    exports: Set[str] | None = None  # NAME and NAME@VERSION; read on request
-    symbol_fingerprint: int | None = None  # likewise
+    exports: Set[str] | None = None  # NAME and NAME@VERSION; read only with symbols="all"
+    symbol_fingerprint: int | None = None  # read only with symbols="fingerprint"
 
     @property
     def architecture(self) -> str:
+        """The architecture as wheel tags spell it, such as x86_64."""
         return ARCHITECTURES[self.target]
 
     @property
     def search_path(self) -> tuple[str, ...]:
-        """The entries that the loader heeds: a RUNPATH switches the RPATH off."""
+        """The folders that the loader searches: the RUNPATH if there is one, and otherwise the RPATH."""
         return self.runpath if self.runpath is not None else self.rpath or ()
 
     @property
     def libc(self) -> str | None:
+        """The C library that the file links, "glibc" or "musl", or None if it links neither."""
         names = (self.interpreter, *self.needed)
         if any(map(_MUSL.fullmatch, names)):
             return "musl"
@@ -119,15 +127,18 @@ class ElfFile:
 
     @property
     def is_part_of_libc(self) -> bool:
+        """Whether the file is one of glibc's own libraries, or musl itself."""
         is_glibc = any(version.startswith("GLIBC_") for version in self.version_definitions)
         return (is_glibc and not self.soname.startswith("libgcc")) or bool(_MUSL.fullmatch(self.soname))
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether the file has a dynamic section, which a plain static program lacks."""
         return any(segment.kind == PT_DYNAMIC for segment in self.segments)
 
     @property
     def has_executable_stack(self) -> bool:
+        """Whether loading the file makes the stack executable, by its header or by default."""
         for segment in self.segments:
             if segment.kind == PT_GNU_STACK:
                 return bool(segment.flags & PF_X)
@@ -135,30 +146,33 @@ class ElfFile:
 
     @property
     def loads(self) -> list[Segment]:
+        """The PT_LOAD segments."""
         return [segment for segment in self.segments if segment.kind == PT_LOAD]
 
     @property
     def misaligned_loads(self) -> list[Segment]:
-        """glibc before 2.35 refuses a file that has any."""
+        """The PT_LOAD segments whose address and offset disagree. glibc before 2.35 refuses them."""
         return [load for load in self.loads if (load.address - load.offset) % max(load.alignment, 1)]
 
     @property
     def section_spans(self) -> dict[str, tuple[int, int]]:
-        """The file offset and size of each section that has bytes."""
+        """The file offset and size of each section, by name, except those like .bss that take no space."""
         return {s.name: (s.offset, s.size) for s in self.sections if s.kind != SHT_NOBITS}
 
     @property
     def is_stripped(self) -> bool:
+        """Whether the file has neither a static symbol table nor debug sections."""
         return not any(s.kind == SHT_SYMTAB or s.name.startswith(".debug_") for s in self.sections)
 
     @property
     def was_rearranged(self) -> bool:
-        """Whether an editor has moved its tables behind its code, where no linker puts them."""
+        """Whether a tool such as patchelf has moved the dynamic tables after the code, as no linker does."""
         code = next((section.address for section in self.sections if section.name == ".text"), None)
         return code is not None and any(s.name in _LEADING_TABLES and s.address > code for s in self.sections)
 
     @property
     def opens_libraries(self) -> bool:
+        """Whether the file calls dlopen or dlmopen."""
         return any(symbol.name in ("dlopen", "dlmopen") for symbol in self.imports)
 
 

@@ -1,4 +1,4 @@
-"""From bytes to an `ElfFile`."""
+"""Parse an ELF file into an `ElfFile`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, 
 from manywheel.elf.model import ElfFile, Section, Segment
 from manywheel.limits import LimitError
 
-Symbols = Literal["none", "fingerprint", "imports", "all"]  # how much of the symbol table is wanted
+# How much of the symbol table to read: nothing, a hash of it, the undefined symbols, or the exports as well.
+Symbols = Literal["none", "fingerprint", "imports", "all"]
 _NT_GNU_BUILD_ID, _NT_GNU_PROPERTY = 3, 5
 _X86_ISA_NEEDED = 0xC0008002
 _LONGEST_NOTE = 1 << 16
@@ -20,6 +21,7 @@ _MOST_NOTES = 16
 
 
 def read_elf_file(path: str | os.PathLike[str], *, symbols: Symbols = "imports") -> ElfFile | None:
+    """Parse a file on disk, as `read_elf` does."""
     with FileSource(path) as source:
         try:
             return read_elf(source, symbols=symbols)
@@ -28,7 +30,11 @@ def read_elf_file(path: str | os.PathLike[str], *, symbols: Symbols = "imports")
 
 
 def read_elf(source: ByteSource, *, symbols: Symbols = "imports") -> ElfFile | None:
-    """None for what no Linux loader maps: other formats, GPU code, object files, debug information."""
+    """Parse a shared library or program, or raise DamagedElfError.
+
+    Returns None for anything that the Linux loader does not load: other formats, GPU code, object files and
+    separate debug information.
+    """
     if source.read(0, len(MAGIC)) != MAGIC:
         return None
     image = Image(source)
@@ -40,9 +46,9 @@ def read_elf(source: ByteSource, *, symbols: Symbols = "imports") -> ElfFile | N
     segments = image.read_segments()
     elf = ElfFile(image.target, image.flags, segments, sections, is_program=image.kind == model.ET_EXEC)
     if not elf.loads:
-        raise DamagedElfError("it has no segment to load")
+        raise DamagedElfError("it has no loadable segment")
     if any(load.file_size and load.offset + load.file_size > source.size for load in elf.loads):
-        raise DamagedElfError("the file ends before its last segment does")
+        raise DamagedElfError("the file is cut off inside a loadable segment")
     by_kind = {segment.kind: segment for segment in segments}
     notes = _gnu_notes(image)
     elf = replace(
@@ -66,7 +72,7 @@ def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, symbols: Symbols) -> ElfFil
     is_pie = bool(dynamic.tags.get(dt.DT_FLAGS_1, 0) & dt.DF_1_PIE)
     return replace(
         elf,
-        # Old linkers do not mark a PIE, and some libraries can be run as well.
+        # Old linkers do not set DF_1_PIE, and some libraries have an interpreter too.
         is_program=elf.is_program or is_pie or bool(elf.interpreter and not soname and not modules),
         needed=dynamic.names(dt.DT_NEEDED),
         soname=soname,
@@ -93,7 +99,7 @@ def _interpreter(image: Image, segment: Segment | None) -> str:
 
 
 def _gnu_notes(image: Image) -> dict[int, bytes]:
-    """By type."""
+    """Return the content of each GNU note, by its type."""
     header = image.layout("III")
     found = {}
     for segment in [segment for segment in image.segments if segment.kind == model.PT_NOTE][:_MOST_NOTES]:
@@ -114,6 +120,7 @@ def _gnu_notes(image: Image) -> dict[int, bytes]:
 
 
 def _isa_level(image: Image, properties: bytes) -> int:
+    """Return the N of x86-64-vN that the GNU properties require, or 1 if they name none."""
     header = image.layout("II")
     at = 0
     while image.target.machine == model.EM_X86_64 and at + header.size <= len(properties):

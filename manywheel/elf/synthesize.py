@@ -1,4 +1,4 @@
-"""Writing a tiny shared library without a compiler."""
+"""Write tiny shared libraries without a compiler: aliases for other libraries, and stubs for GPU drivers."""
 
 from __future__ import annotations
 
@@ -29,22 +29,31 @@ _RETURN: Mapping[int, Callable[[int], bytes]] = {
 
 
 class Function(NamedTuple):
+    """A function for a generated library to export, with its symbol version if it has one."""
+
     name: str
     version: str = ""
 
 
 def alias_library(name: str, real_name: str, search_path: str, target: Target, flags: int = 0) -> bytes:
-    """`flags` are the real library's e_flags, which carry the float ABI on some machines."""
+    """Return a library called `name` that only loads `real_name`. It replaces a symlink in a wheel.
+
+    A wheel cannot hold symlinks. With an alias, a process maps one copy of the real library whichever name it
+    asks for, and `dlsym` on the alias finds the real symbols. `flags` are the real library's e_flags, which
+    carry the float ABI on some architectures.
+    """
     names = [(dt.DT_NEEDED, real_name), (dt.DT_SONAME, name), (dt.DT_RPATH, search_path)]
     return tiny_library(target, flags, names)
 
 
 def stub_library(soname: str, functions: Iterable[Function], error_code: int, target: Target) -> bytes:
+    """Return a library in which every function returns `error_code`, to stand in for a missing driver."""
     code = _RETURN[target.machine](error_code)
     return tiny_library(target, 0, [(dt.DT_SONAME, soname)], sorted(set(functions)), code)
 
 
 def can_stub(target: Target) -> bool:
+    """Return whether `stub_library` supports this CPU."""
     return target.machine in _RETURN
 
 
@@ -55,7 +64,10 @@ def tiny_library(
     functions: Sequence[Function] = (),
     code: bytes = b"",
 ) -> bytes:
-    """`names` are the dynamic entries that hold text, DT_SONAME among them. Every function runs `code`."""
+    """Return a shared library in which every function runs the machine code `code`.
+
+    `names` holds the dynamic entries that have a string value, and must include DT_SONAME.
+    """
     return _LibraryWriter(target, names, functions, code).write(flags)
 
 
@@ -173,7 +185,7 @@ class _LibraryWriter:
         return table
 
     def _hash_table(self) -> bytes:
-        """One bucket, behind a filter that lets every name through."""
+        """Return a GNU hash table with one bucket, and a Bloom filter that lets every name through."""
         chain = [_gnu_hash(function.name) & ~1 for function in self._functions]
         if not chain:
             return self._pack("IIIIWI", 1, 1, 1, 0, 0, 0)

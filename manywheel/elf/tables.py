@@ -1,4 +1,7 @@
-"""An ELF file's headers and dynamic entries as rows that can be changed and written back."""
+"""Hold an ELF file's headers as editable rows, and make room for a longer string table.
+
+Code and data never move. The string table goes to the end of the file, in a new segment if necessary.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +12,16 @@ from manywheel.elf import dynamic as dt
 from manywheel.elf import model
 from manywheel.elf.image import ByteSource, Image
 
-Write = tuple[int, bytes]  # an offset and what goes there; of two that overlap, the later counts
+Write = tuple[int, bytes]  # an offset and the bytes to put there; where two overlap, the later wins
 
 _FILE_HEADER, _SECTION_HEADER, _DYNAMIC_ENTRY = "HHIWWWIHHHHHH", "IIWWWWIIWW", "WW"
-_SEGMENT_COUNT = 9  # e_phnum's place among the file header's fields
+_SEGMENT_COUNT = 9  # the index of e_phnum among the file header's fields
 _MOST_SEGMENTS = 0xFF00
 
 _SLIDE = 64  # room for one program header, and a multiple of every table's alignment
 _ALIGNMENT = 16
 _FILLERS = b"\0XZ"  # patchelf leaves letters where a section was
-# Tables that only the loader reads, and finds by these tags: by section type.
+# By section type, the dynamic tag through which the loader finds each table. These tables can be moved.
 _TAG_OF_TABLE = {
     model.SHT_HASH: dt.DT_HASH,
     model.SHT_DYNSYM: dt.DT_SYMTAB,
@@ -32,11 +35,13 @@ _MOVABLE_NOTES = (".note.gnu.build-id", ".note.gnu.property", ".note.ABI-tag", "
 
 
 class UnsupportedLayoutError(Exception):
-    """The file is not laid out in a way for which an edit is known to be safe."""
+    """The file's layout is not one that we know how to edit safely, so patchelf has to do it."""
 
 
 @dataclass(eq=False)
 class SegmentRow:
+    """An editable program header."""
+
     kind: int
     flags: int
     offset: int
@@ -48,11 +53,14 @@ class SegmentRow:
 
     @property
     def end(self) -> int:
+        """The file offset just after the segment."""
         return self.offset + self.file_size
 
 
 @dataclass(eq=False)
 class SectionRow:
+    """An editable section header."""
+
     name_at: int
     kind: int
     flags: int
@@ -66,21 +74,28 @@ class SectionRow:
 
     @property
     def end(self) -> int:
+        """The file offset just after the section."""
         return self.offset + self.size
 
     @property
     def has_bytes(self) -> bool:
+        """Whether the section takes space in the file."""
         return self.size > 0 and self.kind not in (0, model.SHT_NOBITS)
 
 
 @dataclass(eq=False)
 class DynamicEntry:
+    """An editable entry of the dynamic section."""
+
     tag: int
     value: int
 
 
 class Tables:
-    """Only for a file whose sections tell the same story as its segments, as a linker leaves them."""
+    """The editable headers and dynamic entries of one file.
+
+    The file's sections must agree with its segments, as they do in a linker's output.
+    """
 
     def __init__(self, source: ByteSource) -> None:
         self.image = image = Image(source)
@@ -119,17 +134,21 @@ class Tables:
 
     @property
     def loads(self) -> list[SegmentRow]:
+        """The PT_LOAD segments."""
         return [segment for segment in self.segments if segment.kind == model.PT_LOAD]
 
     def entries_of(self, *tags: int) -> list[DynamicEntry]:
+        """Return the dynamic entries that have any of these tags."""
         return [entry for entry in self.entries if entry.tag in tags]
 
     def entry(self, tag: int) -> DynamicEntry:
+        """Return the dynamic entry with this tag. There must be exactly one."""
         if len(found := self.entries_of(tag)) != 1:
             raise UnsupportedLayoutError(f"it has {len(found)} dynamic entries of tag {tag:#x}")
         return found[0]
 
     def section_at(self, address: int, kind: int) -> SectionRow:
+        """Return the section of this type that is loaded at this address."""
         for row in self.sections:
             is_there = row.address == address and row.kind == kind and row.flags & model.SHF_ALLOC
             if is_there and row.offset == self.image.offset_of(address, "table"):
@@ -137,6 +156,7 @@ class Tables:
         raise UnsupportedLayoutError(f"no section describes the table at {address:#x}")
 
     def writes(self) -> list[Write]:
+        """Return the writes that store the edited rows in the file."""
         layout = self.image.layout
         self._header[_SEGMENT_COUNT] = len(self.segments)
         segments = b"".join(map(self._packed_segment, self.segments))
@@ -159,17 +179,18 @@ class Tables:
 
 
 def make_room(tables: Tables, strings_size: int) -> list[Write]:
-    """Give the string table that size, and the dynamic section a slot for each entry.
+    """Grow the string table to `strings_size`, and give the dynamic section a slot for each entry.
 
-    The rows say where they are afterwards. The caller writes their contents.
+    This updates the rows with the new positions, and returns the writes that clear the way. The caller writes
+    the contents of the two tables.
     """
     strings, file_size = tables.strings, tables.image.source.size
     used = max(tables.sections_end, *(row.end for row in tables.sections if row.has_bytes))
     known = max(used, *(load.end for load in tables.loads))
     if not 0 <= file_size - known <= _ALIGNMENT or any(tables.image.read(known, file_size - known, "end")):
-        raise UnsupportedLayoutError("it ends with data of its own, which it may look for from the end")
+        raise UnsupportedLayoutError("it has appended data, which it may expect at the end of the file")
     if tables.image.kind != model.ET_DYN:
-        raise UnsupportedLayoutError("patchelf could not edit a program at a fixed address after us")
+        raise UnsupportedLayoutError("patchelf could not edit a non-PIE program once we had grown it")
     moves_dynamic = len(tables.entries) >= tables.slots
     if moves_dynamic and any(segment.kind == model.PT_INTERP for segment in tables.segments):
         raise UnsupportedLayoutError(
@@ -181,7 +202,7 @@ def make_room(tables: Tables, strings_size: int) -> list[Write]:
     can_grow = last.end == known and last.file_size == last.memory_size and last.flags & flags == flags
     writes: list[Write] = []
     is_last = last.offset <= strings.offset and strings.end == used
-    # The segment may go on with what no section describes, such as program headers that were moved there.
+    # The segment may end with bytes that no section describes, such as program headers that were moved there.
     if can_grow and is_last and known - used <= _ALIGNMENT:
         start = strings.offset
     else:
@@ -210,7 +231,7 @@ def _place(section: SectionRow, load: SegmentRow, offset: int, size: int) -> Non
 
 
 def _add_segment(tables: Tables, last: SegmentRow, offset: int, flags: int) -> SegmentRow:
-    """On pages of its own, of the largest size that the file was linked for."""
+    """Add a PT_LOAD that starts on a new page, of the largest page size that the file was linked for."""
     page = max(model.SMALLEST_PAGE, *(load.alignment for load in tables.loads))
     if last is not tables.loads[-1] or page & (page - 1):
         raise UnsupportedLayoutError("its segments are out of order, or oddly aligned")
@@ -221,10 +242,10 @@ def _add_segment(tables: Tables, last: SegmentRow, offset: int, flags: int) -> S
 
 
 def _free_a_program_header(tables: Tables) -> list[Write]:
-    """Slide what follows the program headers into the first gap, at the latest the old string table.
+    """Make room for one more program header, by sliding the tables after the headers into the first gap.
 
-    The headers stay where they are: older kernels tell a program that they are in its first segment,
-    and strip puts them back there.
+    At the latest, that gap is the old string table. The headers themselves cannot move: older kernels assume
+    that they are in a program's first segment, and strip puts them back there.
     """
     start = tables.segments_at + len(tables.segments) * tables.segment_size
     end = start

@@ -1,1 +1,1 @@
-"""The GPU code inside a binary: reading it, judging which GPUs it serves, and trimming it."""
+"""Read the GPU code inside a binary, work out which GPUs can run it, and trim it."""

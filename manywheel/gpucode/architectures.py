@@ -1,4 +1,4 @@
-"""GPU names as people write them, and which code each GPU can run."""
+"""Parse lists of GPU architectures, and decide which compiled code each GPU can run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 _CUDA_ARCH = re.compile(r"(?:sm_?)?([3-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?")
 _GENERIC = r"gfx[0-9]+(?:-[0-9]+)?-generic"
 _ROCM_ARCH = re.compile(rf"(?:{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9][0-9a-f])(?::[a-z]+[+-])*")
-# A name's length follows from its first digit, so what MIOpen appends, a count of compute units, is left out.
+# A target's length follows from its first digit, so the compute unit count that MIOpen appends is left out.
 # An x stands for any digit, as in the folder amd-gfx120x.
 _ARCH_IN_FILE_NAME = re.compile(rf"{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9x][0-9a-fx]")
 # The other generic targets cover the names that start with their digits: gfx10-3-generic covers gfx103x.
@@ -30,20 +30,21 @@ _PORTABLE_TARGET = "amdgcnspirv"
 
 
 class Service(IntEnum):
-    """How well some code serves a GPU; greater is better."""
+    """How well compiled code supports a GPU. A greater value is better."""
 
     NONE = 0
-    PTX_ONLY = 1
-    COMPATIBLE = 2
-    NATIVE = 3
+    PTX_ONLY = 1  # the driver has to compile it at load time
+    COMPATIBLE = 2  # compiled for an older GPU of the same family, or for a generic target
+    NATIVE = 3  # compiled for this GPU
 
     @property
     def label(self) -> str:
+        """The value in words, for reports."""
         return ("not at all", "PTX only", "compatible", "native")[self]
 
 
 class CudaArch(NamedTuple):
-    """One item of an arch list."""
+    """One item of a CUDA arch list, such as 9.0a or 12.0+PTX."""
 
     gpu: int  # 90 for compute capability 9.0
     variant: str = ""
@@ -54,23 +55,27 @@ class CudaArch(NamedTuple):
 
 
 def parse_cuda_archs(text: str | Iterable[str]) -> tuple[CudaArch, ...]:
+    """Parse a list such as "8.0;9.0a;12.0+PTX", dropping repeats. Raise InputError for a bad item."""
     return _parse_list(text, _cuda_arch, "a compute capability", "8.0, 9.0a, sm_90 or 12.0+PTX")
 
 
 def parse_rocm_archs(text: str | Iterable[str]) -> tuple[str, ...]:
+    """Parse a list such as "gfx90a;gfx942", dropping repeats. Raise InputError for a bad item."""
     return _parse_list(text, _rocm_arch, "an AMD GPU target", "gfx942, gfx90a:xnack- or gfx11-generic")
 
 
 def capability(gpu: int) -> str:
+    """Format a GPU number such as 90 as its compute capability, 9.0."""
     return f"{gpu // 10}.{gpu % 10}"
 
 
 def cuda_service(entries: Iterable[Entry], gpu: int) -> Service:
-    """How one container serves a GPU."""
+    """Return how well the best of a container's entries supports a GPU."""
     return max((entry_service(entry, gpu) for entry in entries), default=Service.NONE)
 
 
 def entry_service(entry: Entry, gpu: int) -> Service:
+    """Return how well one cubin or PTX entry supports a GPU."""
     if entry.kind == "other" or entry.arch > gpu or (entry.variant == "a" and entry.arch != gpu):
         return Service.NONE
     same_family = entry.arch // 10 == gpu // 10
@@ -82,7 +87,10 @@ def entry_service(entry: Entry, gpu: int) -> Service:
 
 
 def rocm_service(entries: Iterable[CodeObject], gpu: str) -> Service:
-    """How one bundle serves a GPU. A feature that either side leaves out matches both of its settings."""
+    """Return how well the best of a bundle's code objects supports an AMD GPU.
+
+    A feature such as xnack that either side leaves out matches both of its settings.
+    """
     processor, *features = gpu.split(":")
     opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in features}
     best = Service.NONE
@@ -97,12 +105,12 @@ def rocm_service(entries: Iterable[CodeObject], gpu: str) -> Service:
 
 
 def names_an_arch(file_name: str) -> bool:
-    """Whether a data file is meant for certain AMD GPUs, rather than for all."""
+    """Return whether a data file's name limits it to certain AMD GPUs."""
     return _ARCH_IN_FILE_NAME.search(file_name.lower()) is not None
 
 
 def mentions_arch(file_name: str, gfx: str) -> bool:
-    """Whether a data file is meant for this AMD GPU, by its own name or by its family's."""
+    """Return whether a data file's name includes this AMD GPU, or a family that it belongs to."""
     processor = gfx.partition(":")[0]
     return any(
         re.fullmatch("gfx" + named[3:].replace("x", "."), processor)

@@ -1,8 +1,8 @@
-"""How a whole wheel serves each GPU, and whether that keeps its promise.
+"""Check that a wheel has code for each declared GPU.
 
-A wheel's containers need not agree. Some add architectures to the common list, some hold a kernel that
-is only ever launched on one GPU, and nvcc's link step adds one with no kernels for its default GPU.
-Headers cannot tell those from a mistake, so only a GPU that no container serves is an error.
+A wheel's containers need not all cover the same GPUs. Some add architectures to the common list, some hold a
+kernel that is only launched on one GPU, and nvcc's link step adds an empty one for its default GPU. The
+headers cannot tell these from a mistake, so it is an error only if no container at all supports a GPU.
 """
 
 from __future__ import annotations
@@ -19,29 +19,34 @@ from manywheel.gpucode.model import DeviceCode
 
 @dataclass(frozen=True)
 class Coverage:
+    """How well a wheel's CUDA containers or HIP bundles support one GPU."""
+
     gpu: str
-    counts: Mapping[Service, int]  # containers, or bundles, by how they serve it
-    files_without: tuple[str, ...]  # those that have code for other GPUs only
+    counts: Mapping[Service, int]  # the number of containers or bundles at each level of support
+    files_without: tuple[str, ...]  # the binaries that have code for other GPUs only
 
     @property
     def total(self) -> int:
+        """The number of containers or bundles in the wheel."""
         return sum(self.counts.values())
 
     @property
     def served(self) -> int:
+        """The number of containers or bundles with code that the GPU can run."""
         return self.total - self.counts.get(Service.NONE, 0)
 
     @property
     def by_all(self) -> Service:
-        """What every container offers at least."""
+        """The lowest level of support in any container."""
         return min(self.counts, default=Service.NONE)
 
     @property
     def by_some(self) -> Service:
-        """The best that any container offers."""
+        """The highest level of support in any container."""
         return max(self.counts, default=Service.NONE)
 
     def to_json(self) -> dict[str, object]:
+        """Return the coverage as it appears in `--json` output."""
         return {
             "gpu": self.gpu,
             "by_all": self.by_all.name.lower(),
@@ -51,6 +56,7 @@ class Coverage:
 
 
 def cuda_coverage(codes: Mapping[str, DeviceCode], gpu: int) -> Coverage:
+    """Return how well the binaries support an NVIDIA GPU. `codes` maps file names to their GPU code."""
     services = {
         file: [
             cuda_service(container.entries, gpu)
@@ -63,6 +69,7 @@ def cuda_coverage(codes: Mapping[str, DeviceCode], gpu: int) -> Coverage:
 
 
 def rocm_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
+    """Return how well the binaries support an AMD GPU. `codes` maps file names to their GPU code."""
     services = {
         file: [rocm_service(bundle.entries, gpu) for bundle in code.bundles if bundle.entries]
         for file, code in codes.items()
@@ -86,7 +93,7 @@ def coverage_findings(
     else:
         findings += _no_code("CUDA", cuda, label if re.match(r"cu(da)?\d", label) else "")
 
-    if any(code.in_kpack for code in codes.values()):  # which GPUs it serves depends on other wheels
+    if any(code.in_kpack for code in codes.values()):  # then other wheels hold the ROCm code
         return findings
     rocm = [rocm_coverage(codes, gpu) for gpu in declared_rocm]
     if any(code.bundles for code in codes.values()) or not all_read:
@@ -97,6 +104,7 @@ def coverage_findings(
 
 
 def unreadable_findings(codes: Mapping[str, DeviceCode]) -> list[Finding]:
+    """Return a warning for each binary whose GPU code could not be parsed."""
     return [
         warning(
             "device-code-unreadable",
@@ -119,7 +127,9 @@ def _no_code(runtime: str, declared: Sequence[Coverage], label: str) -> Iterator
     fix = f"check that the build found the {runtime} toolkit and did not fall back to the CPU"
     if declared:
         gpus = ", ".join(coverage.gpu for coverage in declared)
-        yield error("no-device-code", f"the wheel promises {gpus}, but holds no {runtime} code", fix=fix)
+        yield error(
+            "no-device-code", f"the wheel has no {runtime} code for the declared GPUs: {gpus}", fix=fix
+        )
     elif label:
         yield warning(
             "no-device-code", f"the wheel is labelled {label}, but holds no {runtime} code", fix=fix
@@ -127,6 +137,7 @@ def _no_code(runtime: str, declared: Sequence[Coverage], label: str) -> Iterator
 
 
 def _judge(coverage: Coverage, *, certain: bool) -> Iterator[Finding]:
+    """Report a declared GPU with missing or PTX-only code. `certain` is false if some code was unreadable."""
     gpu, total = coverage.gpu, coverage.total
     rebuild = f"add {gpu} to the build's arch list"
     if not coverage.served:
@@ -138,7 +149,7 @@ def _judge(coverage: Coverage, *, certain: bool) -> Iterator[Finding]:
         return
     if by_ptx := coverage.counts.get(Service.PTX_ONLY):
         cause = (
-            f"{gpu} is served only by PTX in {by_ptx} of {total} compiled units, which is slow to load "
+            f"{gpu} has only PTX in {by_ptx} of {total} compiled units; PTX is slow to load "
             "and needs a driver as new as the toolkit"
         )
         yield warning("gpu-ptx-only", cause, fix=rebuild)

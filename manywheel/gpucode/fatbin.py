@@ -1,4 +1,7 @@
-"""CUDA's fat binary containers. NVIDIA does not document them, so anything unexpected is refused."""
+"""Parse the headers of CUDA fat binaries.
+
+NVIDIA does not document them, so anything unexpected is rejected.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,7 @@ _MOST_ENTRIES = 4096
 
 
 def read_container(offset: int, end: int) -> Steps[tuple[Container, int]]:
+    """Parse the container at `offset`, and return it with the offset at which it ends."""
     signature, size = yield from unpack(CONTAINER_HEADER, offset, end)
     if signature != SIGNATURE:
         raise UnreadableError(f"byte {offset} does not start a container of a known version")
@@ -43,5 +47,5 @@ def _read_entry(offset: int, end: int) -> Steps[Entry]:
     kind = _KINDS.get(kind_number, "other")
     variant = "".join(letter for flag, letter in _VARIANT_FLAGS.items() if flags & flag)
     if kind != "other" and (arch not in _PLAUSIBLE_ARCHS or len(variant) > 1):
-        raise UnreadableError(f"the entry at byte {offset} names no known kind of architecture")
+        raise UnreadableError(f"the entry at byte {offset} has an unknown kind of architecture")
     return Entry(kind, arch, variant, size)

@@ -1,4 +1,4 @@
-"""HIP's offload bundles, plain and compressed, as clang-offload-bundler writes them."""
+"""Parse the headers of HIP offload bundles, plain or compressed, as clang-offload-bundler writes them."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ _MOST_EXPANSION = 1000  # machine code stays far below it; zstd can reach 30,000
 
 
 def read_bundle(offset: int, end: int) -> Steps[tuple[Bundle, int]]:
+    """Parse the bundle at `offset`, and return it with the offset at which it ends."""
     magic, version, method = yield from unpack(_COMPRESSED_HEADER, offset, end)
     if magic == COMPRESSED_MAGIC:
         return (yield from _read_compressed(offset, end, version, method))
@@ -77,7 +78,7 @@ def _read_compressed(offset: int, end: int, version: int, method: int) -> Steps[
 
 
 class _CompressedPayload:
-    """Compressed bytes, decompressed no further than is asked for."""
+    """The content of a compressed bundle, decompressed only as far as it is needed."""
 
     def __init__(self, method: int, offset: int, end: int) -> None:
         self._decompressor, self._error = _decompressor_for(method)
@@ -86,7 +87,7 @@ class _CompressedPayload:
         self._produced = 0
 
     def parse(self, steps: Steps[T]) -> Steps[T]:
-        """Runs a parser whose offsets count plain bytes."""
+        """Run a parser over the decompressed bytes."""
         plain = b""
         try:
             at, size = next(steps)
@@ -101,6 +102,7 @@ class _CompressedPayload:
             return result
 
     def find_end(self, plain_size: int) -> Steps[int]:
+        """Decompress the rest and return where the bundle ends, which a version 1 header does not record."""
         while not self._decompressor.eof and self._produced <= plain_size:
             yield from self._more()
             self._bound_expansion()

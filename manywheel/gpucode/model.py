@@ -1,4 +1,4 @@
-"""What is known about one binary's device code once it has been read."""
+"""`DeviceCode`, which lists the CUDA and HIP code in one binary."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _NAME_PREFIXES = {"cubin": "sm", "ptx": "compute", "other": "other"}
 
 
 class Entry(NamedTuple):
-    """One translation unit's CUDA code, compiled for one architecture."""
+    """One translation unit's CUDA code for one architecture, as a cubin or as PTX."""
 
     kind: EntryKind
     arch: int  # 90 for compute capability 9.0
@@ -20,23 +20,26 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The name as nvcc spells it, such as sm_90a or compute_120."""
         return f"{_NAME_PREFIXES[self.kind]}_{self.arch}{self.variant}"
 
 
 class Container(NamedTuple):
-    """The alternatives among which the CUDA driver picks. They follow its header without gaps."""
+    """A CUDA fat binary: the entries of one translation unit, from which the driver picks one."""
 
     offset: int
     entries: tuple[Entry, ...]
 
 
 class CodeObject(NamedTuple):
+    """One translation unit's HIP code for one AMD GPU target."""
+
     target: str  # with its features, as in gfx90a:xnack-
     size: int  # in a compressed bundle, its share of the compressed bytes
 
 
 class Bundle(NamedTuple):
-    """The alternatives among which the HIP runtime picks."""
+    """A HIP offload bundle: the code objects of one translation unit, from which the runtime picks one."""
 
     offset: int
     entries: tuple[CodeObject, ...]
@@ -45,13 +48,15 @@ class Bundle(NamedTuple):
 
 @dataclass(frozen=True)
 class DeviceCode:
+    """All the GPU code in one binary."""
+
     containers: tuple[Container, ...] = ()
     bundles: tuple[Bundle, ...] = ()
     in_kpack: bool = False  # its HIP code was moved out, into .kpack files
-    unreadable: str = ""  # why it did not parse exactly; then nothing else is known
+    unreadable: str = ""  # why parsing failed, in which case the other fields are empty
 
     def bytes_by_arch(self) -> dict[str, int]:
-        """Keyed by names such as sm_90a, compute_120 and gfx90a:xnack-."""
+        """Return the size of the code for each architecture, such as sm_90a, compute_120 or gfx90a:xnack-."""
         totals: Counter[str] = Counter()
         entries = (entry for container in self.containers for entry in container.entries)
         for entry in sorted(entries, key=lambda entry: (entry.arch, entry.variant, entry.kind)):
@@ -61,6 +66,7 @@ class DeviceCode:
         return dict(totals)
 
     def to_json(self) -> dict[str, object]:
+        """Return a summary for `--json` output."""
         return {
             "cuda_containers": len(self.containers),
             "hip_bundles": len(self.bundles),

@@ -1,7 +1,8 @@
-"""Parsers as generators that yield the (offset, size) they need next and are sent those bytes.
+"""Building blocks for the fat binary and offload bundle parsers.
 
-So one parser serves both random access and a stream that passes by only once. For the stream's sake,
-no request starts before the one before it, and none is larger than `LARGEST_REQUEST`.
+A parser is a generator: it yields the offset and size that it needs next, and is sent those bytes. The same
+parser can therefore read a file or follow a stream that passes only once. To make the second possible,
+requests never go backwards and are never larger than `LARGEST_REQUEST`.
 """
 
 from __future__ import annotations
@@ -23,10 +24,11 @@ _MOST_ENTRIES = 500_000  # far above any real library; it bounds the memory that
 
 
 class UnreadableError(Exception):
-    """Says what is wrong; the caller knows which file it is."""
+    """GPU code is damaged or in an unknown format. The message omits the file's name."""
 
 
 def run(steps: Steps[T], source: ByteSource) -> T:
+    """Run a parser over a byte source and return its result."""
     try:
         offset, size = next(steps)
         while offset + size <= source.size:
@@ -34,23 +36,25 @@ def run(steps: Steps[T], source: ByteSource) -> T:
     except StopIteration as finished:
         result: T = finished.value
         return result
-    raise UnreadableError("the file ends before it does")
+    raise UnreadableError("the file is cut off inside this section")
 
 
 def take(offset: int, size: int, end: int) -> Steps[bytes]:
+    """Request `size` bytes from `offset`, which must not reach past `end`."""
     if offset + size > end:
         raise UnreadableError(f"the record at byte {offset} is cut short")
     return (yield offset, size)
 
 
 def unpack(layout: struct.Struct, offset: int, end: int) -> Steps[tuple[Any, ...]]:
+    """Request one struct from `offset`, and unpack it."""
     return layout.unpack((yield from take(offset, layout.size, end)))
 
 
 def walk(
     read_record: Callable[[int, int], Steps[tuple[Record, int]]], offset: int, end: int
 ) -> Steps[list[Record]]:
-    """A row of records with nothing but zeros between them. `read_record` also says where each ends."""
+    """Parse a series of records with only zeros between them. `read_record` returns a record and its end."""
     records = []
     entries = 0
     while (offset := (yield from _skip_zeros(offset, end))) < end:
@@ -74,4 +78,5 @@ def _skip_zeros(offset: int, end: int) -> Steps[int]:
 
 
 def is_zeros(chunk: bytes) -> bool:
+    """Return whether every byte is zero."""
     return chunk == bytes(len(chunk))

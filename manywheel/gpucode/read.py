@@ -1,4 +1,4 @@
-"""From a binary's sections to its `DeviceCode`, by reading headers only."""
+"""List the GPU code in a binary by reading only its headers, without inflating a large member twice."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from manywheel.gpucode.model import Bundle, Container, DeviceCode
 from manywheel.gpucode.parsing import Steps, UnreadableError, is_zeros, run, walk
 
 # An -rdc build keeps its PTX in __nv_relfatbin alone. The linked container points to it, so that the
-# driver can link anew for a GPU that has no cubin: it serves GPUs, and costs bytes, like any other.
+# driver can link again for a GPU that has no cubin. It therefore counts like any other container.
 _CUDA_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _HIP_SECTION = ".hip_fatbin"
 KPACK_SECTION = ".rocm_kpack_ref"
@@ -32,7 +32,7 @@ _BOOKKEEPING = 256  # charged for each guess and each excerpt, which bounds time
 
 
 def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]) -> DeviceCode | None:
-    """`sections` gives each section's file offset and size by name. None if there is no device code."""
+    """Return a binary's GPU code, or None if it has none. `sections` maps names to offset and size."""
     in_kpack = KPACK_SECTION in sections  # then the HIP section is still listed, but its bytes are gone
     names = _CUDA_SECTIONS if in_kpack else (*_CUDA_SECTIONS, _HIP_SECTION)
     spans = sorted((*sections[name], name) for name in names if name in sections and sections[name][1])
@@ -43,7 +43,7 @@ def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]
     bundles: list[Bundle] = []
     for offset, size, name in spans:
         if offset + size > source.size:
-            return DeviceCode(unreadable=f"{name}: the file ends before it does")
+            return DeviceCode(unreadable=f"{name}: the file is cut off inside this section")
         try:
             if name == _HIP_SECTION:
                 bundles += run(walk(read_bundle, offset, offset + size), source)
@@ -57,7 +57,12 @@ def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]
 
 
 class Sniffer:
-    """`feed` it one member's windows in order, then read through `over`."""
+    """Saves the headers of GPU code while a large member streams past.
+
+    The section table comes last in a binary, too late to say where the GPU code is. So a parser is started
+    wherever a magic number appears, and the bytes that it requests are saved. Its result is discarded, so a
+    wrong guess only costs time. Call `feed` with each window, then pass `over(source)` to `read_device_code`.
+    """
 
     def __init__(self) -> None:
         self._excerpts = _Excerpts()
@@ -69,6 +74,7 @@ class Sniffer:
         self._end = 0
 
     def feed(self, offset: int, window: bytes) -> None:
+        """Examine the member's next window, which starts at `offset`."""
         if not self._has_budget():
             return
         self._end = offset + len(window)
@@ -90,7 +96,7 @@ class Sniffer:
         self._carried = self._between(carry_from, self._end, offset, window)
 
     def over(self, source: ByteSource) -> ByteSource:
-        """The same bytes as `source`, which is read only for what was not kept."""
+        """Return a byte source that equals `source`, but reads from it only what was not saved."""
         self._excerpts.add(self._end - len(self._carried), self._carried)
         return _Overlay(self._excerpts, source)
 
@@ -153,6 +159,8 @@ class _Excerpts:
 
 
 class _Overlay:
+    """A byte source that answers from the saved excerpts where it can."""
+
     def __init__(self, excerpts: _Excerpts, source: ByteSource) -> None:
         self.size = source.size
         self._excerpts = excerpts
@@ -164,7 +172,10 @@ class _Overlay:
 
 
 def _find_candidates(offset: int, window: bytes, before: bytes) -> Iterator[tuple[int, bool]]:
-    """Likely starts in rising order, each with whether it is CUDA's. `before` leads up to the window."""
+    """Yield each offset where a container or bundle may start, in order, and whether it is a CUDA one.
+
+    `before` holds the bytes just before the window, since a magic number may span both.
+    """
     seam, seam_offset = before + window[:_OVERLAP], offset - len(before)
     in_seam = [
         (seam_offset + at, magic == SIGNATURE)
@@ -191,10 +202,10 @@ def _bundles(offset: int, window: bytes) -> Iterator[tuple[int, bool]]:
 
 
 def _containers(offset: int, window: bytes) -> Iterator[tuple[int, bool]]:
-    """wmemchr compares whole words without the GIL, about ten times as fast as `bytes.find`.
+    """Find CUDA signatures with wmemchr, which releases the GIL and is about ten times as fast as `find`.
 
-    It needs words that are aligned in memory, and containers are aligned in the file. So it looks for
-    whichever four bytes of the signature fall on a word of this window.
+    wmemchr compares words that are aligned in memory, while containers are aligned in the file. So this looks
+    for whichever four bytes of the signature fall on a word of this window.
     """
     skew = offset % _WORD
     word = int.from_bytes(SIGNATURE[skew : skew + _WORD], sys.byteorder, signed=True)

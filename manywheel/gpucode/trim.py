@@ -1,6 +1,7 @@
-"""Which CUDA code to drop: the PTX rule and pruning, as a plan that touches nothing.
+"""Remove unneeded CUDA code from a binary: strip PTX, and prune the code for undeclared GPUs.
 
-The driver picks from each container separately, so every decision is made for one container.
+`plan_trim` decides, `apply_trim` edits the file, and `verify_trim` checks the result. The driver picks from
+each container separately, so every decision is made for one container at a time.
 """
 
 from __future__ import annotations
@@ -36,14 +37,17 @@ _WINDOW = 1 << 20
 
 @dataclass(frozen=True)
 class FileTrim:
+    """The entries to remove from one binary."""
+
     file: str
-    containers: tuple[Container, ...]  # all that it holds now
+    containers: tuple[Container, ...]  # every container, as it is before the trim
     drops: tuple[frozenset[int], ...]  # for each container, the positions of the entries to drop
     ptx_bytes: int
     pruned_bytes: int
-    lost_gpus: tuple[str, ...]  # those that could run one of its containers, and no longer can
+    lost_gpus: tuple[str, ...]  # GPUs that could run one of its containers, and no longer can
 
     def to_json(self) -> dict[str, object]:
+        """Return a summary for `--json` output."""
         dropped = Counter(
             container.entries[index].name
             for container, drops in zip(self.containers, self.drops, strict=True)
@@ -60,22 +64,28 @@ class FileTrim:
 
 @dataclass(frozen=True)
 class TrimPlan:
-    files: Mapping[str, FileTrim]  # only those that change; none if a finding is an error
+    """The entries to remove from a whole wheel, and the findings about removing them."""
+
+    files: Mapping[str, FileTrim]  # only the binaries that change; empty if any finding is an error
     findings: tuple[Finding, ...]
 
     @property
     def ptx_bytes(self) -> int:
+        """The total size of the PTX to strip."""
         return sum(trim.ptx_bytes for trim in self.files.values())
 
     @property
     def pruned_bytes(self) -> int:
+        """The total size of the code to prune."""
         return sum(trim.pruned_bytes for trim in self.files.values())
 
     @property
     def lost_gpus(self) -> tuple[str, ...]:
+        """The GPUs that lose code in any binary, oldest first."""
         return tuple(sorted({gpu for trim in self.files.values() for gpu in trim.lost_gpus}, key=float))
 
     def to_json(self) -> dict[str, object]:
+        """Return a summary for `--json` output."""
         return {
             "files": [trim.to_json() for trim in self.files.values()],
             "ptx_bytes": self.ptx_bytes,
@@ -94,9 +104,11 @@ def plan_trim(
     prune: bool,
     newer_gpus: Iterable[str] = (),
 ) -> TrimPlan:
-    """`codes` should hold the project's own binaries only, never a vendor's.
+    """Decide which PTX to strip and which code to prune, without changing any file.
 
-    `newer_gpus` came after the toolkit. They are never promised unasked, but their loss is reported.
+    `codes` should hold only the project's own binaries, never a vendor's. `known_gpus` are those that the
+    toolkit supports. `newer_gpus` came out after it: PTX is not kept for them unless they are declared, but
+    losing them is reported.
     """
     if prune and not declared:
         cause = "pruning needs to know which GPUs to keep, and none is declared"
@@ -119,7 +131,7 @@ def plan_trim(
 
 
 def release_arch_list(declared: Sequence[CudaArch], known_gpus: Iterable[str]) -> tuple[CudaArch, ...]:
-    """The list to build a release with: `+PTX` stays only where a promised GPU needs it."""
+    """Return the arch list for a release build, with `+PTX` only where a supported GPU has no cubin."""
     cubins = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in declared]
     ptx = {arch: Entry("ptx", arch.gpu, arch.variant, 0) for arch in declared if arch.ptx}
     needed = _needed_ptx([*cubins, *ptx.values()], _GpuSets.of(declared, known_gpus, prune=False).supported)
@@ -127,9 +139,10 @@ def release_arch_list(declared: Sequence[CudaArch], known_gpus: Iterable[str]) -
 
 
 def apply_trim(path: str | os.PathLike[str], trim: FileTrim) -> bytes:
-    """Edits the file that was planned for, so it must come before any edit that could move a section.
+    """Remove the planned entries from a file in place, and return a digest of the rest for `verify_trim`.
 
-    Returns a digest of the entries that stay in the edited containers, for `verify_trim`.
+    Host code points at each container, so containers do not move: the kept entries move up, and the rest
+    becomes zeros, which compress to almost nothing. Call this before any edit that could move a section.
     """
     edits = [
         (container, drops) for container, drops in zip(trim.containers, trim.drops, strict=True) if drops
@@ -138,7 +151,7 @@ def apply_trim(path: str | os.PathLike[str], trim: FileTrim) -> bytes:
     with open(path, "r+b") as stream:
         file = _EditableFile(stream)
         if not all(_is_unchanged(file, container) for container, _ in edits):
-            raise _failure(trim, "its device code is not what the trim was planned for")
+            raise _failure(trim, "its device code changed after the trim was planned")
         for container, drops in edits:
             for kept in _compact(file, container, drops):
                 digest.update(kept)
@@ -148,7 +161,7 @@ def apply_trim(path: str | os.PathLike[str], trim: FileTrim) -> bytes:
 def verify_trim(
     source: ByteSource, sections: Mapping[str, tuple[int, int]], trim: FileTrim, digest: bytes
 ) -> None:
-    """Raises unless exactly the planned entries remain, byte for byte. Sections may have moved since."""
+    """Raise FaultError unless exactly the planned entries remain, byte for byte. Sections may have moved."""
     code = read_device_code(source, sections)
     if code is None or code.unreadable:
         raise _failure(trim, "its device code cannot be read back after the trim")
@@ -161,13 +174,15 @@ def verify_trim(
             for offset, size in _windows(start, sum(entry.size for entry in container.entries)):
                 found.update(source.read(offset, size))
     if found.digest() != digest:
-        raise _failure(trim, "the trim changed device code that was to stay")
+        raise _failure(trim, "the trim changed device code that it should have kept")
 
 
 class _GpuSets(NamedTuple):
-    listed: frozenset[int]
-    supported: frozenset[int]
-    watched: frozenset[int]
+    """The GPUs that a trim considers, from the narrowest set to the widest."""
+
+    listed: frozenset[int]  # declared, by name or by family; pruning keeps their code
+    supported: frozenset[int]  # those, and the ones that +PTX implies; PTX stays where they need it
+    watched: frozenset[int]  # every GPU whose loss is reported
 
     @classmethod
     def of(cls, declared: Sequence[CudaArch], known_gpus: Iterable[str], *, prune: bool) -> _GpuSets:
@@ -179,12 +194,14 @@ class _GpuSets(NamedTuple):
         with_ptx = [arch.gpu for arch in declared if arch.ptx]
         if declared and not with_ptx:
             return cls(listed, listed, listed | known)
-        # Pruning gives up older GPUs on purpose, so there +PTX promises only the newer ones.
+        # Pruning gives up older GPUs on purpose, so +PTX then implies only the newer ones.
         oldest = min(with_ptx, default=0) if prune else 0
         return cls(listed, listed | {gpu for gpu in known if gpu >= oldest}, listed | known)
 
 
 class _Decision(NamedTuple):
+    """What to drop from one container, by entry index, and which GPUs that affects."""
+
     pruned: frozenset[int]
     stripped: frozenset[int]
     ptx_kept_for: frozenset[int]
@@ -209,6 +226,7 @@ def _decide(entries: Sequence[Entry], mode: PtxMode, prune: bool, gpus: _GpuSets
 
 
 def _unusable(code: Mapping[int, Entry], gpus: Collection[int]) -> frozenset[int]:
+    """Return the indexes of the entries that none of the GPUs can run."""
     unusable = {index for index, entry in code.items() if not any(entry_service(entry, gpu) for gpu in gpus)}
     if code and len(unusable) == len(code):
         # The library still registers this container when it loads, so its smallest cubin stays.
@@ -217,7 +235,10 @@ def _unusable(code: Mapping[int, Entry], gpus: Collection[int]) -> frozenset[int
 
 
 def _needed_ptx(entries: Collection[Entry], supported: Iterable[int]) -> dict[Entry, set[int]]:
-    """For each GPU that has no cubin, the newest PTX that it can run, which is what the driver compiles."""
+    """Map each PTX entry that must stay to the GPUs that need it.
+
+    For a GPU that has no cubin, the driver compiles the newest PTX that the GPU can run.
+    """
     needed: dict[Entry, set[int]] = {}
     for gpu in supported:
         if cuda_service(entries, gpu) == Service.PTX_ONLY:
@@ -266,7 +287,7 @@ def _findings(file: str, decisions: Sequence[_Decision], mode: PtxMode, gpus: _G
         yield warning("ptx-kept", cause, file=file, fix="build cubins as well")
     if lost:
         cause = f"after trimming, code that ran on {_named(lost)} no longer does"
-        yield warning("gpus-lost", cause, file=file, fix="to keep serving a GPU, declare it with --cuda-arch")
+        yield warning("gpus-lost", cause, file=file, fix="to keep a GPU's code, declare it with --cuda-arch")
 
 
 def _named(gpus: Iterable[int]) -> str:
@@ -295,7 +316,7 @@ def _is_unchanged(file: _EditableFile, container: Container) -> bool:
 
 
 def _compact(file: _EditableFile, container: Container, drops: frozenset[int]) -> Iterator[bytes]:
-    """Yields the kept bytes as they were before they moved."""
+    """Move a container's kept entries up and zero the rest. Yield the kept bytes as they were before."""
     start = read_at = write_at = container.offset + CONTAINER_HEADER.size
     for index, entry in enumerate(container.entries):
         if index not in drops:

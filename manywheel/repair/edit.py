@@ -1,4 +1,4 @@
-"""Carrying out one binary's edit: by a few writes of our own where that is safe, else with patchelf."""
+"""Apply the planned edit to one binary: with our own ELF editor where that is safe, else with patchelf."""
 
 from __future__ import annotations
 
@@ -25,11 +25,15 @@ from manywheel.wheel.zip.splice import Patched
 
 
 def uses_patchelf_alone(patcher: str) -> bool:
+    """Return whether --patcher or MANYWHEEL_PATCHELF turns our own ELF editor off."""
     return patcher in ("patchelf", "lief-patchelf") or bool(os.environ.get("MANYWHEEL_PATCHELF"))
 
 
 def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> tuple[Patched, ElfFile] | None:
-    """The result and its facts, confirmed as for `edit_binary`. None if the edit needs a file."""
+    """Edit a binary in memory, verify the edit, and return the new bytes and their `ElfFile`.
+
+    Returns None if the edit needs a file on disk: to strip it, to trim its GPU code, or for patchelf.
+    """
     writes = None if edit.strip or edit.trim else _native_writes(source, edit)
     if writes is None:
         return None
@@ -38,7 +42,7 @@ def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> tuple[Pat
 
 
 def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool) -> ElfFile:
-    """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
+    """Edit a file in place, verify that only the planned things changed, and return its new `ElfFile`."""
     kept_code = apply_trim(path, edit.trim) if edit.trim else b""
     with FileSource(path) as source:
         before = ElfSnapshot.of(source, member)
@@ -66,6 +70,7 @@ def _native_writes(source: ByteSource, edit: BinaryEdit) -> list[Write] | None:
 
 
 def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
+    """Edit a file with our own editor, and return whether that was possible."""
     with FileSource(path) as source:
         result = patch_binary(source, member, edit)
     if result:
@@ -78,7 +83,7 @@ def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
 
 @contextlib.contextmanager
 def _keeping_the_trailer_last(path: Path, size: int) -> Iterator[None]:
-    """patchelf appends its tables, and a program looks for its own data from the end of its file."""
+    """Repeat a program's appended data after whatever patchelf appends: the program expects it at the end."""
     old_size = path.stat().st_size
     with tempfile.TemporaryFile(dir=path.parent) as trailer:
         with path.open("rb") as file:
@@ -97,7 +102,7 @@ def _run_patchelf(path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> No
             cause = f"needs symbol versions from {library}, so its link to that library cannot be removed"
             raise FaultError.of("bad-edit", cause, file=member, fix=f"link it without {library}")
     if edit.rpath and elf.rpath is not None and elf.runpath is not None:
-        # Asked to set the path of a file that has both tags, patchelf would leave the stale one in.
+        # If a file has both RPATH and RUNPATH, --set-rpath would leave one of them unchanged.
         process.run([_patchelf_program(), "--remove-rpath", path], file=member)
     arguments = _patchelf_arguments(edit, elf)
     process.run([_patchelf_program(), *arguments, path], file=member)
@@ -115,7 +120,7 @@ def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
         )
     if edit.clear_execstack:
         arguments.append("--clear-execstack")
-    if any(argument.startswith("@") for argument in arguments):  # patchelf would read it as a file of text
+    if any(argument.startswith("@") for argument in arguments):  # patchelf would read that file instead
         raise FaultError.of("tool-failed", "patchelf cannot handle a library name that starts with '@'")
     # New segments must suit the largest pages that the file was linked for, whatever this machine's are.
     page_size = min(max(SMALLEST_PAGE, *(load.alignment for load in elf.loads)), LARGEST_PAGE)
@@ -128,7 +133,7 @@ def _patchelf_program() -> str:
 
 @functools.cache
 def _packaged_patchelf() -> str:
-    """Never the one on PATH: releases before 0.19 corrupt some libraries."""
+    """Return the patchelf of the PyPI package. One on PATH may predate 0.19, and corrupt some libraries."""
     from importlib import metadata  # slow to import, and only edits need it
 
     for distribution in metadata.distributions(name="patchelf"):

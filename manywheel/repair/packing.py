@@ -1,4 +1,4 @@
-"""Getting one new or changed member ready to be written: edited, confirmed, and compressed or spliced."""
+"""Prepare one new or changed member for writing: edit it, verify the edit, and compress the result."""
 
 from __future__ import annotations
 
@@ -20,24 +20,29 @@ from manywheel.wheel.zip.reader import MemberView, ZipReader
 from manywheel.wheel.zip.splice import Difference, PageSums, Patched, splice, windows
 from manywheel.wheel.zip.writer import Packed, Packer, Tally, file_windows
 
-LARGE = 24 << 20  # no more than this is compressed into memory
-_KEPT = 8 << 20
+LARGE = 24 << 20  # a larger member is compressed while it is written, and not into memory
+_KEPT = 8 << 20  # bytes cached at each end of a member that is being edited
 
 
 class PreparedMember(NamedTuple):
+    """A member that is ready to be written, with what is needed to verify it afterwards."""
+
     packed: Packed
-    sha256: Callable[[], bytes]  # known once it is written; if there is a difference, the hash before it
+    sha256: Callable[[], bytes]  # known once it is written; with a `difference`, the hash before the edit
     elf: ElfFile | None = None
     difference: Difference | None = None
 
 
 def windows_of(reader: ZipReader, file: PlannedFile) -> Iterable[bytes]:
+    """Return a planned file's content before any edit, in windows of bounded size."""
     if isinstance(file.source, WheelFile):
         return reader.stream(file.source.member)
     return [file.source] if isinstance(file.source, bytes) else file_windows(file.source)
 
 
 class MemberPreparer:
+    """Edits and compresses members, reusing the input's deflate blocks where it can."""
+
     def __init__(self, reader: ZipReader, packer: Packer, options: RepairOptions) -> None:
         self._reader = reader
         self._packer = packer
@@ -46,13 +51,13 @@ class MemberPreparer:
         self._patchelf_alone = uses_patchelf_alone(options.patcher)
 
     def prepare_ahead(self, name: str, file: PlannedFile) -> PreparedMember | None:
-        """On any thread, before its turn. The result holds little memory and no disk.
+        """Prepare a member on any thread, before the writer reaches it, using little memory and no disk.
 
-        None for a large file that has to be read whole. Those wait for their turn, so that patchelf and the
-        disk hold one at a time.
+        Returns None for a large file that has to be read whole. Those wait for `prepare_now`, so that only
+        one at a time is on disk and in patchelf.
         """
         if file.edit and not self._patchelf_alone and (view := self._spliceable(file)):
-            # A large binary's tables take tens of megabytes to edit, and the GIL anyway.
+            # One large binary at a time: its tables take tens of megabytes, and editing holds the GIL anyway.
             with self._large_lock if file.size > LARGE else contextlib.nullcontext():
                 if result := patch_binary(view, name, file.edit):
                     return self._spliced_patch(view, file, *result)
@@ -63,7 +68,7 @@ class MemberPreparer:
 
     @contextlib.contextmanager
     def prepare_now(self, name: str, file: PlannedFile) -> Iterator[PreparedMember]:
-        """The result is compressed as it is written, inside the `with`."""
+        """Prepare the member that the writer has reached. Write it inside the `with`, which compresses it."""
         if not file.edit:
             yield self._compressed(windows_of(self._reader, file), file.size)
             return
@@ -88,6 +93,7 @@ class MemberPreparer:
                     yield self._compressed(windows(source), source.size)._replace(elf=elf)
 
     def _spliceable(self, file: PlannedFile) -> MemberView | None:
+        """Return a view of the file if it comes from the wheel and its deflate blocks may be reused."""
         return self._view(file.source) if self._may_splice and isinstance(file.source, WheelFile) else None
 
     def _view(self, source: WheelFile) -> MemberView:
@@ -108,7 +114,8 @@ class MemberPreparer:
 
     def _compressed_patch(self, file: PlannedFile, patched: Patched) -> PreparedMember:
         ready = self._compressed(windows(patched), patched.size)
-        if isinstance(source := file.source, WheelFile):  # a view checks no CRC, so hold it to the first pass
+        # A MemberView checks no CRC, so the result is verified against the hash from the first pass.
+        if isinstance(source := file.source, WheelFile):
             return PreparedMember(ready.packed, lambda: source.sha256, difference=patched.difference)
         return ready
 
@@ -119,7 +126,7 @@ class MemberPreparer:
         difference, old_hash = patched.difference, file.source.sha256
         pieces = splice(view, patched, [(at.offset, at.end) for at in difference.changes], self._packer)
         fits = sum(piece.fresh_size for piece in pieces) <= LARGE
-        # Once the fresh pieces are compressed, nothing holds on to the view.
+        # Compressing the changed pieces now lets the view and its cache be freed.
         parts = [
             list(piece.compressed) if fits and piece.fresh_size else piece.compressed for piece in pieces
         ]

@@ -1,4 +1,4 @@
-"""Giving a wheel another version and build tag. No binary is examined for its needs, and none changes."""
+"""Change a wheel's version and build tag, without touching its binaries or their dependencies."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from manywheel.wheel.zip.reader import ZipReader
 
 
 def relabel(wheel: Path, folder: Path, version: str, build_tag: str, progress: Progress = SILENT) -> Path:
+    """Write a copy of the wheel with this version and build tag into `folder`, and return its path."""
     threads = usable_cores()
     with ZipReader(wheel) as reader:
         inventory = take_inventory(reader, threads, progress)
@@ -28,7 +29,7 @@ def relabel(wheel: Path, folder: Path, version: str, build_tag: str, progress: P
             old.wheel.with_values("Build", filter(None, [build_tag])),
         )
         outdated = {f"{old.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
-        # The whole mode is kept, so that a symbolic link is still one when repair meets it.
+        # The whole mode is kept, so that a symbolic link is still a link when the wheel is repaired.
         files = {
             name: PlannedFile(file, file.member.mode or PLAIN)
             for name, file in inventory.files.items()

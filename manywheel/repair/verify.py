@@ -1,4 +1,4 @@
-"""The last checks before a wheel gets its name. A failure here is a fault of ours or of the disk."""
+"""Read a new wheel back before it gets its final name. A failure here is our bug, or a failing disk."""
 
 from __future__ import annotations
 
@@ -51,10 +51,10 @@ def verify_closure(plan: Plan, edited: Mapping[str, ElfFile]) -> None:
 def verify_member(
     windows: Iterable[bytes], name: str, expected: bytes, difference: Difference | None
 ) -> bytes:
-    """`windows` inflate a member of the draft. Returns its hash.
+    """Check the content of a written member against its expected SHA-256, and return its hash.
 
-    With a difference, `expected` is the hash before the edit. The member must hold each change, and have
-    that hash once they are undone. So the original need not be inflated again to learn what is right.
+    With a `difference`, `expected` is the hash before the edit: the member must contain each change, and have
+    that hash once the changes are undone. So the original does not have to be inflated again.
     """
     digest = hashlib.sha256()
     compared = hashlib.sha256() if difference else digest
@@ -64,7 +64,7 @@ def verify_member(
             digest.update(window)
             if difference:
                 if (old := difference.undo(offset, window)) is None:
-                    raise InputError.of("bad-archive", "lacks a part of its edit", file=name)
+                    raise InputError.of("bad-archive", "is missing a part of its edit", file=name)
                 compared.update(old)
             offset += len(window)
         if compared.digest() != expected:
@@ -73,7 +73,7 @@ def verify_member(
 
 
 def verify_directory(path: Path, fingerprints: Sequence[int]) -> None:
-    """Installers will find each member where it was verified. Copied members were checked on the way in."""
+    """Check that the ZIP directory lists exactly the members that were written, at the same offsets."""
     with _blaming_the_output(), path.open("rb") as file:
         entries, start = stream_directory(file.fileno())
         if problems := list(storage_problems(_as_written(entries, fingerprints), start)):

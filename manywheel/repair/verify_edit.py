@@ -1,4 +1,4 @@
-"""Trusting no edit: a binary after its edit must differ from before in the planned way alone."""
+"""Verify that an edited binary differs from the original only in the planned ways."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from manywheel.wheel.zip.splice import Patched, merged, windows
 
 _FIX = "no wheel was written; please report this, with the file, and try another --patcher"
 
-# An editor may move these tables, but has no reason to change them. By section type: RELA, HASH, REL, the
-# three arrays of initialisers and finalisers, RELR and GNU_HASH.
+# The section types that an editor may move but must not change: RELA, HASH, REL, INIT_ARRAY, FINI_ARRAY,
+# PREINIT_ARRAY, RELR and GNU_HASH.
 _MOVABLE_TABLES = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
 
 _FOLLOW_A_SECTION = (model.PT_INTERP, model.PT_NOTE, model.PT_GNU_PROPERTY)
@@ -36,11 +36,14 @@ _CHUNK = 4096
 
 @dataclass(frozen=True)
 class ElfSnapshot:
+    """The state of a binary before or after an edit on disk, for `verify_edit` to compare."""
+
     elf: ElfFile
     contents: dict[tuple[str, int | None], int]  # each section's CRC, by its name and any fixed address
 
     @classmethod
     def of(cls, source: ByteSource, member: str) -> ElfSnapshot:
+        """Read a binary's headers, and compute the CRC of each section that no edit may change."""
         with _damage_as_bad_edit(member):
             elf, image = _read_back(source, "fingerprint")
             contents: dict[tuple[str, int | None], int] = {}
@@ -53,6 +56,7 @@ class ElfSnapshot:
 
 
 def verify_edit(before: ElfSnapshot, after: ElfSnapshot, edit: BinaryEdit, member: str) -> None:
+    """Raise FaultError unless a file edited on disk, perhaps by patchelf or strip, changed as planned."""
     problems = list(_unplanned_changes(before.elf, after.elf, edit))
     if changed := [
         name for (name, address), was in before.contents.items() if after.contents.get((name, address)) != was
@@ -62,7 +66,11 @@ def verify_edit(before: ElfSnapshot, after: ElfSnapshot, edit: BinaryEdit, membe
 
 
 def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, member: str) -> ElfFile:
-    """Returns the facts of the result, after confirming that it changed as planned and in no other way."""
+    """Return the `ElfFile` after an edit by our own editor. Raise FaultError unless it changed as planned.
+
+    Bytes that did not move and that no write touches are not read. That is safe for the written wheel too,
+    because `verify_member` proves that the member differs from the original by these writes alone.
+    """
     with _damage_as_bad_edit(member):
         (old, old_image), (new, image) = _read_back(original, "none"), _read_back(patched, "none")
         problems = list(_unplanned_changes(old, new, edit))
@@ -115,15 +123,16 @@ def _damage_as_bad_edit(member: str) -> Iterator[None]:
 
 
 def _must_not_move(section: Section) -> bool:
+    """Return whether a section holds code or data, which must stay at its address."""
     is_content = section.kind == SHT_PROGBITS and section.flags & SHF_ALLOC and section.size
     return bool(is_content) and section.name != ".interp"
 
 
 def _start_of(image: Image, section: Section) -> int:
-    """Found through the program headers, as the loader will."""
+    """Return a section's file offset as the loader would find it, through the program headers."""
     start = image.offset_of(section.address, f"section {section.name}")
     if start + section.size > image.source.size:
-        raise DamagedElfError(f"the file ends before its section {section.name} does")
+        raise DamagedElfError(f"the file is cut off inside its section {section.name}")
     return start
 
 
@@ -140,6 +149,7 @@ def _raise_if_any(problems: list[str], member: str) -> None:
 
 
 def _unplanned_changes(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator[str]:
+    """Yield a description of each way in which the new file differs from what was planned."""
     paths = (old.rpath, old.runpath) if edit.rpath is None else (edit.rpath or None, None)
     versions = {
         edit.replace_needed.get(library, library): names for library, names in old.version_needs.items()
@@ -166,7 +176,10 @@ def _unplanned_changes(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator
 
 
 def _unplanned_segment_changes(old: ElfFile, new: ElfFile, moves: Mapping[int, int]) -> Iterator[str]:
-    """`moves` gives each loaded section's new address by its old one."""
+    """Yield each unplanned change to the program headers, which are all that the loader reads.
+
+    `moves` maps the old address of each loaded section to its new address.
+    """
     was, now = ([s for s in elf.segments if s.kind != model.PT_LOAD] for elf in (old, new))
     others_agree = len(was) == len(now) and all(
         _is_as_planned(before, after, new, moves) for before, after in zip(was, now, strict=True)
@@ -179,7 +192,7 @@ def _unplanned_segment_changes(old: ElfFile, new: ElfFile, moves: Mapping[int, i
 
 
 def _is_as_planned(was: Segment, now: Segment, new: ElfFile, moves: Mapping[int, int]) -> bool:
-    if was.kind == model.PT_GNU_STACK:  # whether it is executable is checked with the other facts
+    if was.kind == model.PT_GNU_STACK:  # `_unplanned_changes` checks whether the stack is executable
         return now._replace(flags=now.flags | model.PF_X) == was._replace(flags=was.flags | model.PF_X)
     if was.kind == model.PT_PHDR and now != was:
         size = len(new.segments) * (56 if new.target.bits == 64 else 32)
@@ -197,7 +210,10 @@ def _is_as_planned(was: Segment, now: Segment, new: ElfFile, moves: Mapping[int,
 
 
 def _loads_agree(old: ElfFile, new: ElfFile) -> bool:
-    """One without zeros at its end may grow, or one may follow the rest on pages of its own."""
+    """Return whether the PT_LOAD segments changed only as an edit may change them.
+
+    The last PT_LOAD may grow if it has no .bss. A new one must start on a new page, and not be executable.
+    """
     if len(new.loads) < len(old.loads):
         return False
     top = max(load.address + load.memory_size for load in old.loads)
@@ -218,11 +234,11 @@ def _load_holding(elf: ElfFile, address: int, size: int) -> Segment | None:
 
 
 def _is_intact(old_image: Image, was: Section, image: Image, now: Section, patched: Patched) -> bool:
-    """A table may move, but not code or data."""
+    """Return whether a loaded section kept its content. A table may move, but code and data may not."""
     old_start, start = _start_of(old_image, was), _start_of(image, now)
     if start - now.offset != old_start - was.offset or (_must_not_move(was) and was.address != now.address):
         return False
-    if was.kind in (model.SHT_STRTAB, model.SHT_DYNAMIC):  # compared by what they say
+    if was.kind in (model.SHT_STRTAB, model.SHT_DYNAMIC):  # `verify_patch` compares their entries
         return True
     if was.kind == model.SHT_VERNEED:
         return _without_libraries(old_image, old_start, was.size) == _without_libraries(
@@ -240,13 +256,13 @@ def _is_left_alone(was: Section, now: Section, patched: Patched) -> bool:
 
 
 def _header(image: Image) -> tuple[object, ...]:
-    """All but the count of program headers."""
+    """Return the fields of the file header, except the number of program headers."""
     *start, _, section_size, section_count, names = image.table("16sHHIWWWIHHHHHH", 0, 1, "header")[0]
     return (*start, section_size, section_count, names)
 
 
 def _without_libraries(image: Image, start: int, size: int) -> bytearray:
-    """The table of needed versions, with zeros where a record points to its library's name."""
+    """Return the table of required symbol versions, with the offset of each library's name zeroed."""
     table = bytearray(image.read(start, size, "version table"))
     record = image.layout("HHIII")
     at = 0
@@ -265,7 +281,7 @@ def _entries(image: Image) -> list[tuple[int, int]]:
 
 
 def _settings(entries: list[tuple[int, int]], moves: dict[int, int]) -> list[tuple[int, int]]:
-    """The entries that are not about names, as they should be after the tables have moved."""
+    """Return the dynamic entries that an edit does not set, with table addresses updated by `moves`."""
     return [
         (tag, moves.get(value, value) if tag in _TABLE_ADDRESS_TAGS else value)
         for tag, value in entries
@@ -278,7 +294,7 @@ def _strings(image: Image, tags: dict[int, int]) -> bytes:
 
 
 def _renamed(old: ElfFile, old_image: Image, old_strings: bytes, strings: bytes) -> Iterator[bool]:
-    """The symbol table is intact, so only the names that reach into a changed chunk are compared."""
+    """Yield whether each symbol's name changed, for the names that reach into a changed part of .dynstr."""
     chunks = ((at, min(at + _CHUNK, len(old_strings))) for at in range(0, len(old_strings), _CHUNK))
     changed = merged((at, end) for at, end in chunks if old_strings[at:end] != strings[at:end])
     for table in old.sections:

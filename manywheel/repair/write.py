@@ -1,4 +1,4 @@
-"""Writing a plan out. The wheel gets its name only after it has been read back."""
+"""Write a repair plan as a wheel. The file gets its final name only after it has been read back."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from manywheel.wheel.zip.directory import STORED, Member, dos_timestamp
 from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberReader, ZipReader
 from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packer, ZipWriter, draft_in
 
-_BUDGET = 64 << 20  # of memory, for the members ahead of the writer and behind it
+_BUDGET = 64 << 20  # bytes of memory for members that are being prepared or verified
 _LEAST_CHARGE = 256 << 10
 _Named = tuple[str, PlannedFile]
 
@@ -35,7 +35,7 @@ _Named = tuple[str, PlannedFile]
 def assemble(
     reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress, draft: BinaryIO
 ) -> tuple[Sequence[int], dict[str, ElfFile]]:
-    """Returns the writer's fingerprints and the edited binaries' facts, once all is verified."""
+    """Write and verify every member. Return the writer's fingerprints and each edited binary's `ElfFile`."""
     level = options.zip_compression_level
     with (
         Packer(DEFAULT_LEVEL if level in (None, -1) else level or 0, threads) as packer,
@@ -48,6 +48,11 @@ def assemble(
 
 
 class _Assembly:
+    """Writes the members in order, while other threads prepare later ones and verify earlier ones.
+
+    Each member in flight is charged an estimate of its memory, and the total stays within `_BUDGET`.
+    """
+
     def __init__(
         self,
         reader: ZipReader,
@@ -110,6 +115,7 @@ class _Assembly:
         return name, file.source.sha256, file.source.member.size
 
     def _is_copied(self, item: _Named) -> bool:
+        """Return whether a member can be copied from the input without being compressed again."""
         _, file = item
         if not self._may_copy or not isinstance(file.source, WheelFile) or file.edit:
             return False
@@ -126,6 +132,7 @@ class _Assembly:
         self._progress.advance(sum(member.size for member in members))
 
     def _prepare_ahead(self) -> None:
+        """Start preparing as many of the waiting members as the memory budget allows."""
         self._collect([name for name, (future, _) in self._verifying.items() if future.done()])
         while self._waiting:
             name, file = self._waiting[0]
@@ -163,6 +170,7 @@ class _Assembly:
             yield window
 
     def _collect(self, names: Iterable[str]) -> None:
+        """Wait until these members are verified, and record their hashes."""
         for name in names:
             future, charge = self._verifying.pop(name)
             self._hashes[name] = future.result()
@@ -170,6 +178,8 @@ class _Assembly:
 
 
 class WheelBuilder:
+    """Writes the wheel that a plan describes, taking unchanged members from the input wheel."""
+
     def __init__(
         self, reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress
     ) -> None:
@@ -180,7 +190,10 @@ class WheelBuilder:
         self._progress = progress
 
     def write(self, inputs: Collection[Path]) -> Path:
-        """`inputs` are never replaced: an output of the same name must be the same bytes."""
+        """Write the wheel into the output folder, verify it, and return its path.
+
+        A file in `inputs` is never replaced: an output of the same name must have the same bytes.
+        """
         folder = self._options.wheel_dir
         folder.mkdir(parents=True, exist_ok=True)
         with draft_in(folder) as (draft, stream):

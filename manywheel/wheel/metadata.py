@@ -1,4 +1,4 @@
-"""METADATA and WHEEL: e-mail style headers, edited without disturbing any other byte."""
+"""Read and write the files in .dist-info: METADATA, WHEEL and RECORD."""
 
 from __future__ import annotations
 
@@ -14,17 +14,20 @@ from manywheel import limits
 from manywheel.errors import InputError
 
 _BLANK_LINE = re.compile(r"^\r?\n", re.MULTILINE)
-_HUGE_NUMBER = re.compile(r"(?<!\d)\d{640}")  # Python may refuse to convert it, wherever it is compared
+_HUGE_NUMBER = re.compile(r"(?<!\d)\d{640}")  # int() may refuse so many digits when a version is compared
 _FIELD_END = re.compile(r"\n(?![ \t])")
 
 
 @dataclass(frozen=True)
 class Headers:
+    """The email-style fields of METADATA or WHEEL. Editing one field leaves every other byte unchanged."""
+
     fields: tuple[str, ...]  # each as written, with its continuation lines and line ending
     body: str
 
     @classmethod
     def parse(cls, content: bytes) -> Headers:
+        """Split a file into its fields and its body. Bytes that are not UTF-8 survive a round trip."""
         text = content.decode("utf-8-sig", "surrogateescape")
         blank = _BLANK_LINE.search(text)
         head, body = (text[: blank.start()], text[blank.start() :]) if blank else (text, "")
@@ -40,13 +43,15 @@ class Headers:
         return "".join([*self.fields, self.body]).encode("utf-8", "surrogateescape")
 
     def values(self, key: str) -> list[str]:
+        """Return the value of every field with this name, ignoring the name's case."""
         return [_value(field) for field in self.fields if _has_key(field, key)]
 
     def first(self, key: str) -> str:
+        """Return the value of the first field with this name, or "" if there is none."""
         return next((_value(field) for field in self.fields if _has_key(field, key)), "")
 
     def with_values(self, key: str, values: Iterable[str]) -> Headers:
-        """Replace every field of this key, at the place of the first."""
+        """Return a copy in which these values replace every field with this name, where the first one was."""
         values = list(values)
         if values == self.values(key):
             return self
@@ -59,12 +64,12 @@ class Headers:
 
 
 def parse_record(content: bytes) -> dict[str, tuple[str, str]]:
-    """Each path's hash and size as written. Raises ValueError if it is not CSV in UTF-8."""
+    """Return the hash and size that RECORD lists for each path. Raise ValueError unless it is UTF-8 CSV."""
     return {path: (digest, size) for path, digest, size in record_rows(content)}
 
 
 def record_rows(content: bytes) -> Iterator[list[str]]:
-    """`parse_record`, a row at a time."""
+    """Yield RECORD's rows of path, hash and size. Raise ValueError unless it is UTF-8 CSV."""
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     try:
         for count, row in enumerate(filter(None, csv.reader(lines)), 1):
@@ -77,7 +82,7 @@ def record_rows(content: bytes) -> Iterator[list[str]]:
 
 
 def format_record(files: Iterable[tuple[str, bytes, int]], record_name: str) -> bytes:
-    """`files` holds each member's name, SHA-256 and size."""
+    """Return the contents of RECORD, given each member's name, SHA-256 digest and size."""
     record = io.BytesIO()
     for name, digest, size in files:
         record.write(f"{_quoted(name)},sha256={encode_digest(digest)},{size}\n".encode())
@@ -86,6 +91,7 @@ def format_record(files: Iterable[tuple[str, bytes, int]], record_name: str) -> 
 
 
 def encode_digest(digest: bytes) -> str:
+    """Encode a digest as RECORD requires: URL-safe base64 without padding."""
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
 
 

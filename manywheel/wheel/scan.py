@@ -1,4 +1,4 @@
-"""A wheel as immutable facts, gathered in one pass that also checks every CRC and hash."""
+"""Read a wheel in one pass, without unpacking it: check every CRC and hash, and parse every ELF file."""
 
 from __future__ import annotations
 
@@ -35,26 +35,30 @@ _MODULE_NAME = re.compile(r".*\.(cpython-[\w-]+|pypy[\w-]+|abi3t?)\.so")
 _MOST_BRACKETS = 100
 _CACHED_REQUIREMENTS = 1 << 16  # above the default limit on the fields of one METADATA file
 _LONGEST_LINK = 4096
-_TINY = 8 << 10  # inflating this much takes as long as handling a member does
+_TINY = 8 << 10  # below this size, Python's overhead for a member outweighs inflating it
 _SMALL_MEMBERS_IN_A_JOB = 50
 _LARGE_TABLES_FROM = 16 << 20
-_KEPT_BY_ONE, _KEPT_BY_ALL = 8 << 20, 16 << 20  # of each end of a member, by one thread and by all
-_MOST_CHECKPOINTS = 400  # in a wheel; each takes 32 KiB
+_KEPT_BY_ONE, _KEPT_BY_ALL = 8 << 20, 16 << 20  # bytes cached at each end of a member, by threads
+_MOST_CHECKPOINTS = 400  # for the whole wheel; each takes 32 KiB
 
 
 class WheelFile(NamedTuple):
+    """One file in a wheel, with what the scan learned about it."""
+
     member: Member
     sha256: bytes
     elf: ElfFile | None = None
     damage: str = ""  # why something that starts like an ELF file could not be read as one
     link_target: str | None = None
     device_code: DeviceCode | None = None
-    checkpoints: tuple[Checkpoint, ...] = ()  # of a large binary, so that an edit need not inflate all of it
+    checkpoints: tuple[
+        Checkpoint, ...
+    ] = ()  # let an edit read parts of a large binary without inflating it all
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What a wheel says about itself."""
+    """A wheel's file name, its .dist-info folder, and its METADATA and WHEEL files."""
 
     name: WheelName
     dist_info: str
@@ -64,19 +68,24 @@ class Identity:
 
 @dataclass(frozen=True)
 class Inventory:
+    """Everything that one pass over a wheel finds."""
+
     identity: Identity
     files: Mapping[str, WheelFile]
-    record_faults: tuple[tuple[str, str], ...]  # member and cause
+    record_faults: tuple[tuple[str, str], ...]  # each member that disagrees with RECORD, and how
 
 
 class Damage(NamedTuple):
+    """Why a file is not a usable ELF file, and whether that will affect users."""
+
     cause: str
-    matters: bool  # it is named or marked like something that gets loaded, not like test data
+    matters: bool  # it looks like a library or a program, and not like test data
 
 
 def take_inventory(
     reader: ZipReader, threads: int, progress: Progress = SILENT, *, symbols: Symbols = "imports"
 ) -> Inventory:
+    """Read a whole wheel and compare it with its RECORD. `symbols` is passed on to `read_elf`."""
     identity = read_identity(reader)
     progress.stage("reading", sum(member.size for member in reader.members))
     files = scan_members(reader, reader.members, threads, progress, symbols=symbols)
@@ -84,6 +93,7 @@ def take_inventory(
 
 
 def read_identity(reader: ZipReader) -> Identity:
+    """Read a wheel's name, METADATA and WHEEL. Raise InputError if they are missing or disagree."""
     name = WheelName.parse(reader.path.name)
     members = {member.name: member for member in reader.members if ".dist-info/" in member.name}
     folders = sorted({top for path in members if (top := path.partition("/")[0]).endswith(".dist-info")})
@@ -106,7 +116,7 @@ def read_identity(reader: ZipReader) -> Identity:
         name, folders[0], headers("METADATA", "Name", "Version"), headers("WHEEL", "Wheel-Version")
     )
     if (version := identity.wheel.first("Wheel-Version")).partition(".")[0] != "1":
-        raise InputError.of("not-a-wheel", f"is in wheel format {version}; only 1.x is known")
+        raise InputError.of("not-a-wheel", f"is in wheel format {version}; only 1.x is supported")
     if canonicalize_name(project := identity.metadata.first("Name")) != canonicalize_name(name.distribution):
         cause = f"the file name says {name.distribution}, but METADATA says {project}"
         raise InputError.of("bad-file-name", cause, fix="give the file its original name back")
@@ -123,6 +133,7 @@ def scan_members(
     *,
     symbols: Symbols = "imports",
 ) -> dict[str, WheelFile]:
+    """Hash these members and parse the ELF files among them, on several threads."""
     with Workers(threads) as workers:
         scanner = _Scanner(reader, members, workers, progress, symbols)
         batches = workers.run_all(scanner.scan, _batches(members))
@@ -131,35 +142,41 @@ def scan_members(
 
 
 def damage_of(name: str, file: WheelFile) -> Damage | None:
+    """Return why a file that should be an ELF file cannot be read as one, or None if nothing is wrong."""
     if not file.damage and (file.elf or not name.endswith(".so") or not _MODULE_NAME.fullmatch(name)):
         return None
     matters = _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or ".data/scripts/" in name
-    return Damage(f"is a damaged ELF file: {file.damage or 'it does not start like one'}", bool(matters))
+    return Damage(f"is a damaged ELF file: {file.damage or 'it has no ELF header'}", bool(matters))
 
 
 def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:
+    """Return the GPU code in an ELF file, or None if it has none."""
     return read_device_code(source, elf.section_spans)
 
 
 def requirements(metadata: Headers) -> list[Requirement]:
-    """Those that parse."""
+    """Return the Requires-Dist entries, leaving out any that are invalid."""
     return [parsed for text in metadata.values("Requires-Dist") if (parsed := parse_requirement(text))]
 
 
 @functools.lru_cache(maxsize=_CACHED_REQUIREMENTS)
 def parse_requirement(text: str) -> Requirement | None:
-    if text.count("(") > _MOST_BRACKETS:  # older releases of packaging recurse on them, also to print
+    """Parse a requirement, or return None if it is invalid.
+
+    Results are cached and shared, so copy one before changing it.
+    """
+    if text.count("(") > _MOST_BRACKETS:  # older releases of packaging would overflow the stack
         return None
     try:
         return Requirement(text)
-    except (InvalidRequirement, SyntaxError):  # and let this one through from a marker's strings
+    except (InvalidRequirement, SyntaxError):  # they also raise SyntaxError for a bad string in a marker
         return None
 
 
 def _batches(members: Sequence[Member]) -> list[list[Member]]:
-    """Longest first, so that the longest job is not the last to start.
+    """Group the members into tasks, longest first, so that the longest is not the last to start.
 
-    Tiny members cost Python's time and little else, so they share one job: more would fight for the GIL.
+    Tiny members cost almost only Python time, so they share one task: several would compete for the GIL.
     """
     in_order = sorted(members, key=lambda member: member.offset)
     small = [member for member in in_order if _TINY < member.size <= PLAIN_WINDOW]
@@ -176,6 +193,8 @@ def _cost(members: Sequence[Member]) -> int:
 
 
 class _Scanner:
+    """Scans batches of members. All threads share one instance."""
+
     def __init__(
         self,
         reader: ZipReader,
@@ -226,7 +245,7 @@ class _Scanner:
         )
         if member.size < _LARGE_TABLES_FROM:
             return self._with_elf(file, view, sniffer)
-        with self._tables_lock:  # they take tens of megabytes to read, and the GIL anyway
+        with self._tables_lock:  # large symbol tables take tens of megabytes, and hold the GIL anyway
             return self._with_elf(file, view, sniffer)
 
     def _with_elf(self, file: WheelFile, source: ByteSource, sniffer: Sniffer | None) -> WheelFile:
@@ -243,6 +262,7 @@ class _Scanner:
 def _record_faults(
     reader: ZipReader, dist_info: str, files: Mapping[str, WheelFile]
 ) -> Iterator[tuple[str, str]]:
+    """Yield each member that disagrees with RECORD, and how."""
     record = f"{dist_info}/RECORD"
     if record not in files:
         yield record, "is missing"
@@ -269,6 +289,7 @@ def _record_faults(
 
 
 def _mismatch(reader: ZipReader, file: WheelFile, listed_hash: str, listed_size: str) -> str:
+    """Return how a file differs from its row in RECORD, or "" if it matches."""
     algorithm, _, expected = listed_hash.partition("=")
     if algorithm == "sha256":
         actual = file.sha256

@@ -1,4 +1,4 @@
-"""Our own edits, held against ld.so, readelf, pyelftools, and the tools that may meet the file later."""
+"""Our own edits, checked with ld.so, readelf, pyelftools, and the tools that may meet the file later."""
 
 import contextlib
 import io

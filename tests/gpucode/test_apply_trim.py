@@ -81,7 +81,7 @@ def test_later_edits_do_not_upset_the_confirmation(cuda_library):
 def test_a_plan_for_other_bytes_is_refused_before_any_write(cuda_library):
     path, trim, _ = trim_a_copy(cuda_library, "9.0")
     before = path.read_bytes()
-    with pytest.raises(FaultError, match="not what the trim was planned for"):
+    with pytest.raises(FaultError, match="changed after the trim was planned"):
         apply_trim(path, trim)
     assert path.read_bytes() == before
 

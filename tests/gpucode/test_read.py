@@ -119,7 +119,7 @@ def test_what_does_not_parse_exactly_says_why(name, content, why):
 
 def test_impossible_sections():
     source = Source(samples.container(bytes(8)))
-    assert "file ends" in read_device_code(source, {".nv_fatbin": (8, source.size)}).unreadable
+    assert "cut off" in read_device_code(source, {".nv_fatbin": (8, source.size)}).unreadable
     twice = dict.fromkeys([".nv_fatbin", "__nv_relfatbin"], (0, source.size))
     assert "overlaps" in read_device_code(source, twice).unreadable
 

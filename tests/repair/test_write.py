@@ -196,7 +196,7 @@ BAD_INPUTS = {
     "two names": (
         rewrite(lambda data: data.replace(b"p/e.so", b"p/f.so", 1)),
         2,
-        "p/e.so: its header does not",
+        "p/e.so: its local header does not",
     ),
     "twice": (add_member("p/e.so"), 2, "p/e.so: is in the wheel twice"),
     "twice in disguise": (add_member("./p//e.so"), 2, "p/e.so: is in the wheel twice"),

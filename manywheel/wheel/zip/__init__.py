@@ -1,1 +1,1 @@
-"""Wheels as ZIP files: read in one pass, written by copying whatever has not changed."""
+"""Read a wheel's ZIP archive in one pass, and write one by copying whatever has not changed."""

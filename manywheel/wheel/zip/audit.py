@@ -1,6 +1,6 @@
-"""Oddities of a ZIP that pip tolerates, but that make PyPI or uv refuse it.
+"""Find ZIP irregularities that pip tolerates, but that make PyPI or uv reject a wheel.
 
-An installer that streams the file sees only the local headers, so those must tell the directory's story.
+An installer that streams the file sees only the local headers, so they must agree with the central directory.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _DESCRIPTOR_SIZES = (16, 24, 12, 20)
 
 
 def oddities(reader: ZipReader) -> Iterator[tuple[str, str]]:
-    """Each one's member, if it has one, and its cause."""
+    """Yield each irregularity as a member name and a description. The name is "" for the whole archive."""
     with reader.path.open("rb", buffering=0) as file:
         descriptor = file.fileno()
         at = 0
@@ -42,7 +42,10 @@ def oddities(reader: ZipReader) -> Iterator[tuple[str, str]]:
                 (MAX_32, MAX_32),
             )
             if method != member.method or not (is_same or is_deferred):
-                yield member.name, "its own header and the ZIP directory disagree on its size, CRC or method"
+                yield (
+                    member.name,
+                    "its local header and the ZIP directory disagree on its size, CRC or method",
+                )
             at = data_at + member.compressed_size
             at += _descriptor_size(descriptor, at) if is_deferred else 0
         if os.pread(descriptor, 4, _past_folders(descriptor, at)) != CENTRAL_MAGIC:
@@ -54,6 +57,7 @@ def oddities(reader: ZipReader) -> Iterator[tuple[str, str]]:
 
 
 def _local_header(descriptor: int, at: int) -> tuple[int, int, int, tuple[int, int], int] | None:
+    """Return a local header's flags, method, CRC, two sizes and data offset, or None if there is none."""
     raw = os.pread(descriptor, LOCAL_HEADER.size, at)
     if len(raw) < LOCAL_HEADER.size or not raw.startswith(LOCAL_MAGIC):
         return None
@@ -62,7 +66,7 @@ def _local_header(descriptor: int, at: int) -> tuple[int, int, int, tuple[int, i
 
 
 def _past_folders(descriptor: int, at: int) -> int:
-    """Folder entries are not among the members, and are harmless."""
+    """Return the offset after any folder entries at `at`. They are harmless, and not among the members."""
     while (header := _local_header(descriptor, at)) and not header[3][1]:
         name_size = LOCAL_HEADER.unpack(os.pread(descriptor, LOCAL_HEADER.size, at))[-2]
         if os.pread(descriptor, 1, at + LOCAL_HEADER.size + name_size - 1) != b"/":
@@ -75,6 +79,9 @@ def _past_folders(descriptor: int, at: int) -> int:
 
 
 def _descriptor_size(descriptor: int, at: int) -> int:
-    """Its signature is optional and its fields have two widths, so it is measured by what follows it."""
+    """Return the size of the data descriptor at `at`.
+
+    Its signature is optional and its fields have two widths, so the next header shows where it ends.
+    """
     starts = (LOCAL_MAGIC, CENTRAL_MAGIC)
     return next((size for size in _DESCRIPTOR_SIZES if os.pread(descriptor, 4, at + size) in starts), 0)

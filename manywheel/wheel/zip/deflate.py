@@ -1,4 +1,7 @@
-"""Inflating from any deflate block, and noting where blocks start. Python's zlib interface hides both."""
+"""Inflate from the start of any deflate block, and record where blocks start.
+
+Python's zlib module can do neither, so this calls the C library through ctypes.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ _UNUSED_BITS, _IN_LAST_BLOCK, _AT_BLOCK_END = 63, 64, 128
 
 
 class Checkpoint(NamedTuple):
-    """Where a block starts. Inflating can resume there if it has the history."""
+    """The start of a deflate block. Inflating can resume there, given the 32 KiB of output before it."""
 
     plain_offset: int
     bit_offset: int
@@ -38,7 +41,7 @@ START = Checkpoint(0, 0)
 
 
 class CheckpointRequest(NamedTuple):
-    """Asks for block starts that are at least `spacing` bytes apart."""
+    """Asks `inflate` to call `add` with checkpoints that are at least `spacing` bytes apart."""
 
     spacing: int
     with_history: bool
@@ -52,9 +55,10 @@ def inflate(
     window: int,
     request: CheckpointRequest | None,
 ) -> Iterator[bytes]:
-    """`compressed` begins with the byte that `start` is in. Windows are full but for the last.
+    """Inflate a raw deflate stream from a checkpoint, and yield `window` bytes at a time.
 
-    Raises zlib.error for bad data, and EOFError unless the stream ends where `compressed` does.
+    `compressed` must begin with the byte that holds the checkpoint's first bit. Raises zlib.error for bad
+    data, and EOFError unless the stream ends exactly where `compressed` does.
     """
     stream, buffer = _ZStream(), bytearray(window)
     handle, address = ctypes.byref(stream), ctypes.addressof(ctypes.c_char.from_buffer(buffer))
@@ -76,7 +80,7 @@ def inflate(
             stream.next_in, stream.avail_in = part[bool(phase) :], len(part) - bool(phase)
             phase = 0
             while True:
-                # Each stop takes the GIL, so there are none at blocks until a note is due.
+                # Each return to Python takes the GIL, so stop at block ends only when a checkpoint is due.
                 stops = request and due <= window_start + (0 if request.spacing >= window else window)
                 status = library.inflate(handle, _Z_BLOCK if stops else _Z_NO_FLUSH)
                 if status != _Z_OK and not (status == _Z_BUF_ERROR and stream.avail_in):
@@ -94,7 +98,7 @@ def inflate(
                     stream.next_out, stream.avail_out = address, window
             if status == _Z_MEM_ERROR:
                 raise MemoryError
-            if status not in (_Z_STREAM_END, _Z_BUF_ERROR):  # the second only asks for more input
+            if status not in (_Z_STREAM_END, _Z_BUF_ERROR):  # Z_BUF_ERROR only asks for more input
                 raise zlib.error((stream.message or b"bad data").decode())
         if stream.avail_out < window:
             yield ctypes.string_at(address, window - stream.avail_out)
@@ -106,7 +110,7 @@ def inflate(
 
 @functools.cache
 def native_library() -> NativeZlib | None:
-    """The one that the codec's own module carries or links, else the system's."""
+    """Return the C library behind the zlib module in use, or else the system's zlib, or else None."""
     module = getattr(zlib, "__file__", None)
     for path, prefix in ((module, "zng_"), (module, ""), ("libz.so.1", "")):
         try:
@@ -118,7 +122,7 @@ def native_library() -> NativeZlib | None:
 
 
 class NativeZlib:
-    """The C functions of zlib-ng, whose names start with `zng_`, or of zlib."""
+    """The inflate functions of zlib-ng, whose names start with `zng_`, or of zlib."""
 
     def __init__(self, path: str, prefix: str) -> None:
         library = ctypes.CDLL(path)
@@ -131,11 +135,14 @@ class NativeZlib:
         self._version_check = () if prefix else (b"1.2.8", ctypes.sizeof(_ZStream))
 
     def begin(self, handle: object) -> None:
+        """Initialise a z_stream for raw deflate data."""
         if self._begin(handle, RAW_DEFLATE, *self._version_check) != _Z_OK:
             raise MemoryError
 
 
 class _ZStream(ctypes.Structure):
+    """The z_stream struct."""
+
     _fields_ = (
         ("next_in", ctypes.c_char_p),
         ("avail_in", ctypes.c_uint32),

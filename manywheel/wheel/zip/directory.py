@@ -1,4 +1,4 @@
-"""A ZIP's central directory, refused where an installer could be led astray by it."""
+"""Read a ZIP's central directory, and reject members that are unsafe to install or too costly to read."""
 
 from __future__ import annotations
 
@@ -38,12 +38,14 @@ _FIRST_DOS_SECOND = 315532800  # 1980
 _LAST_DOS_SECOND = 4354819198  # 2107
 
 _REBUILD = "build or download the wheel again"
-_LONGEST_PATH = 4095  # Linux opens no longer one
+_LONGEST_PATH = 4095  # Linux cannot open a longer path
 _BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
-_RECORD_ROW = 200  # all of a row but its name, with the longest hash
+_RECORD_ROW = 200  # the longest RECORD row, not counting its path
 
 
 class Member(NamedTuple):
+    """One file's entry in the ZIP directory."""
+
     name: str
     method: int
     crc: int
@@ -56,15 +58,17 @@ class Member(NamedTuple):
 
     @property
     def raw_name(self) -> bytes:
+        """The name as the ZIP stores it."""
         return self.name.encode() if self.spelling is None else self.spelling
 
     @property
     def is_symlink(self) -> bool:
+        """Whether the file mode marks the member as a symbolic link."""
         return stat.S_ISLNK(self.mode)
 
 
 def read_directory(descriptor: int) -> list[Member]:
-    """The files in the order listed. Folder entries are left out: installers ignore them."""
+    """Return the validated members in the order listed, without folder entries, which installers ignore."""
     count, start, size = _locate(descriptor)
     limits.enforce("members", min(count, size // CENTRAL_HEADER.size))
     limits.enforce("directory-size", size)
@@ -77,12 +81,13 @@ def read_directory(descriptor: int) -> list[Member]:
 
 
 def stream_directory(descriptor: int) -> tuple[Iterator[Member], int]:
-    """Every entry, unjudged and not kept, and where the directory starts."""
+    """Return an iterator over every entry, without validation, and the offset of the directory."""
     count, start, size = _locate(descriptor)
     return _entries(descriptor, count, start, size), start
 
 
 def name_problems(names: Iterable[str]) -> list[Finding]:
+    """Return an error for each member name that is illegal, repeated or outside the environment."""
     causes = []
     files: set[str] = set()
     for name in names:
@@ -91,7 +96,7 @@ def name_problems(names: Iterable[str]) -> list[Finding]:
         elif name in ("", ".") or "\0" in name:
             causes.append((name, "is not a legal file name"))
         elif len(name) > _LONGEST_PATH:
-            causes.append((name[:200], f"starts a name of {len(name)} characters, which Linux cannot open"))
+            causes.append((name[:200], f"has a name of {len(name)} characters, which Linux cannot open"))
             continue
         elif name in files:
             causes.append((name, "is in the wheel twice, and installers disagree on which copy wins"))
@@ -101,7 +106,10 @@ def name_problems(names: Iterable[str]) -> list[Finding]:
 
 
 def storage_problems(in_order: Iterable[Member], directory_start: int) -> Iterator[Finding]:
-    """`in_order` rises by offset."""
+    """Yield an error for each member with an unsupported method, an impossible size or an overlap.
+
+    The members must be sorted by offset.
+    """
     for member, following in itertools.pairwise(itertools.chain(in_order, [None])):
         assert member
         if cause := _storage_fault(member, following.offset if following else directory_start):
@@ -109,7 +117,7 @@ def storage_problems(in_order: Iterable[Member], directory_start: int) -> Iterat
 
 
 def parent_folders(paths: Iterable[str]) -> set[str]:
-    """Every folder above any of the paths."""
+    """Return every folder above any of the paths."""
     folders: set[str] = set()
     for path in paths:
         folder = path.rpartition("/")[0]
@@ -120,12 +128,14 @@ def parent_folders(paths: Iterable[str]) -> set[str]:
 
 
 def dos_timestamp(epoch_seconds: int) -> int:
+    """Convert a Unix time to the ZIP format's date and time, clamped to the years that it can hold."""
     moment = time.gmtime(min(max(epoch_seconds, _FIRST_DOS_SECOND), _LAST_DOS_SECOND))
     date = (moment.tm_year - 1980) << 9 | moment.tm_mon << 5 | moment.tm_mday
     return date << 16 | moment.tm_hour << 11 | moment.tm_min << 5 | moment.tm_sec // 2
 
 
 def damaged(cause: str, member: str = "") -> InputError:
+    """Create the error for a damaged archive, or for one damaged member of it."""
     return InputError.of("bad-archive", cause, file=member, fix=_REBUILD)
 
 
@@ -144,7 +154,7 @@ def _enforce_name_limits(members: list[Member]) -> None:
 
 
 def _enforce_size_limits(members: list[Member], stored_size: int) -> None:
-    """On the declared sizes: reading a member stops as soon as it passes its own."""
+    """Apply the limits to the declared sizes, which is enough: no member is read past its declared size."""
     unpacked_size = sum(member.size for member in members)
     limits.enforce("unpacked-size", unpacked_size)
     if unpacked_size > limits.RATIO_APPLIES_ABOVE:
@@ -164,7 +174,9 @@ def _storage_fault(member: Member, end: int) -> str:
     if member.offset + LOCAL_HEADER.size + len(member.raw_name) + member.compressed_size > end:
         return "overlaps what follows it in the ZIP"
     if member.size > member.compressed_size * (_BEST_DEFLATE_RATIO if member.method == DEFLATED else 1):
-        return f"declares {member.size} bytes, which its {member.compressed_size} cannot unpack to"
+        return (
+            f"declares {member.size} bytes, which its {member.compressed_size} stored bytes cannot unpack to"
+        )
     return ""
 
 
@@ -173,7 +185,7 @@ def _is_folder(entry: Member) -> bool:
 
 
 def _locate(descriptor: int) -> tuple[int, int, int]:
-    """The directory's entry count, offset and size."""
+    """Return the directory's entry count, offset and size."""
     file_size = os.fstat(descriptor).st_size
     tail_start = max(0, file_size - MAX_16 - END.size - END64_LOCATOR.size)
     tail = os.pread(descriptor, file_size - tail_start, tail_start)
@@ -195,7 +207,7 @@ def _locate(descriptor: int) -> tuple[int, int, int]:
 
 
 def _without_directory(descriptor: int, file_size: int) -> InputError:
-    """Tell a file that never was a ZIP from one that was cut off, and find the member where it stops."""
+    """Create the error for a file with no ZIP directory: either it is not a ZIP, or it was cut off."""
     offset, name = 0, ""
     while len(header := os.pread(descriptor, LOCAL_HEADER.size, offset)) == LOCAL_HEADER.size:
         magic, *_, compressed_size, _, name_size, extra_size = LOCAL_HEADER.unpack(header)
@@ -216,7 +228,7 @@ def _entries(descriptor: int, count: int, start: int, size: int) -> Iterator[Mem
 
 
 def _parse(directory: bytes, count: int) -> Iterator[Member]:
-    shared: dict[int, int] = {}  # one object for each value that most members have in common
+    shared: dict[int, int] = {}  # equal modes and timestamps share one int object, to save memory
     at = found = 0
     while at < len(directory):
         (
@@ -245,7 +257,7 @@ def _parse(directory: bytes, count: int) -> Iterator[Member]:
 
 
 def _widen(extra: bytes, fields: list[int]) -> list[int]:
-    """Replace each saturated field with its value from the ZIP64 extra record."""
+    """Replace each field that is 0xFFFFFFFF with its value from the ZIP64 extra record."""
     at = 0
     while at < len(extra):
         kind, size = struct.unpack_from("<HH", extra, at)
@@ -257,7 +269,7 @@ def _widen(extra: bytes, fields: list[int]) -> list[int]:
 
 
 def _decode(raw_name: bytes) -> str:
-    # RECORD is UTF-8, so that is what a name means even if its writer forgot the flag.
+    # ZIP names are UTF-8 or CP437. Some writers omit the UTF-8 flag, but the name must match RECORD's UTF-8.
     try:
         return raw_name.decode()
     except UnicodeDecodeError:
@@ -265,6 +277,7 @@ def _decode(raw_name: bytes) -> str:
 
 
 def _normalise(name: str) -> str:
+    """Remove empty and "." components from a member name."""
     if "./" not in name and "//" not in name and not name.endswith("/."):
         return name
     root = "/" if name.startswith("/") else ""

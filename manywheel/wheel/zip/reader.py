@@ -1,4 +1,4 @@
-"""Reading members in bounded windows, from any number of threads."""
+"""Read a ZIP's members in windows (chunks of bounded size), from any number of threads."""
 
 from __future__ import annotations
 
@@ -22,32 +22,33 @@ from manywheel.wheel.zip.deflate import (
 from manywheel.wheel.zip.directory import LOCAL_HEADER, LOCAL_MAGIC, STORED, Member, damaged, read_directory
 
 _COMPRESSED_WINDOW = 512 << 10
-PLAIN_WINDOW = 1 << 20
+PLAIN_WINDOW = 1 << 20  # "plain" means uncompressed, here and in the rest of this package
 _USUAL_EXTRA = 64  # bytes of extra fields in a local header
 
 _MOST_CHECKPOINTS = 64
 _SEEKING_WINDOW = 256 << 10
-_SMALLEST_BLOCK = 512  # closer starts are not worth their memory
+_SMALLEST_BLOCK = 512  # block starts that are closer together are not worth their memory
 _Window = tuple[int, bytes]
 
 
 class MemberReader:
-    """Needs no directory, so it also reads a ZIP that is still being written."""
+    """Reads members from an open ZIP. It needs no directory, so the ZIP may still be being written."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
 
     def read(self, member: Member) -> bytes:
+        """Return a member's whole content, checked against its size and CRC."""
         return b"".join(self.stream(member))
 
     def read_each(self, members: Iterable[Member]) -> Iterator[bytes]:
-        """Like `read`, at a fraction of the cost for each member if they are small and in file order."""
+        """Yield each member's content. This is much faster than `read` for small members in file order."""
         for member, stored in self.compressed_each(members):
             content = None if stored is None else _inflate_at_once(member, stored)
             yield self.read(member) if content is None else content
 
     def stream(self, member: Member, request: CheckpointRequest | None = None) -> Iterator[bytes]:
-        """The whole member, checked against its size and CRC."""
+        """Yield a member's content in windows, and check its size and CRC."""
         crc = size = 0
         for window in self.resume(member, START, PLAIN_WINDOW, request):
             size += len(window)
@@ -63,7 +64,10 @@ class MemberReader:
     def resume(
         self, member: Member, start: Checkpoint, window: int, request: CheckpointRequest | None
     ) -> Iterator[bytes]:
-        """The member from a checkpoint onward, unchecked. With no native library there are no request."""
+        """Yield a member's content from a checkpoint onward, without checking its CRC.
+
+        `request` is ignored if zlib's C functions are unavailable.
+        """
         compressed = self.compressed(member, start.bit_offset // 8, min(window // 2, _COMPRESSED_WINDOW))
         try:
             if member.method == STORED:
@@ -78,17 +82,20 @@ class MemberReader:
             raise damaged("its compressed data does not end where the ZIP says", member.name) from None
 
     def compressed(self, member: Member, skip: int = 0, window: int = _COMPRESSED_WINDOW) -> Iterator[bytes]:
-        """The member's bytes as they are stored."""
+        """Yield a member's bytes as they are stored in the ZIP, leaving out the first `skip`."""
         header = os.pread(self._descriptor, LOCAL_HEADER.size + len(member.raw_name), member.offset)
         start = member.offset + _data_start(member, header, 0)
         end = start + member.compressed_size
         for at in range(start + skip, end, window):
             if len(part := os.pread(self._descriptor, min(window, end - at), at)) < min(window, end - at):
-                raise damaged("the file ends before it does", member.name)
+                raise damaged("is cut off by the end of the ZIP file", member.name)
             yield part
 
     def compressed_each(self, members: Iterable[Member]) -> Iterator[tuple[Member, bytes | None]]:
-        """Neighbours share one read. None for a member that is too large for that."""
+        """Yield each member with its stored bytes, using one system call for several neighbours.
+
+        A member that is too large for that comes with None.
+        """
         for run in _neighbours(members):
             base = run[0].offset
             span = os.pread(self._descriptor, min(_reach(run[-1]) - base, _COMPRESSED_WINDOW), base)
@@ -99,6 +106,8 @@ class MemberReader:
 
 
 class ZipReader(MemberReader):
+    """A ZIP file on disk, opened and with its directory validated. Use it in a `with` statement."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -122,17 +131,20 @@ class ZipReader(MemberReader):
 
     @property
     def size(self) -> int:
+        """The size of the ZIP file when it was opened."""
         return self._opened_as.st_size
 
     def has_changed(self) -> bool:
+        """Return whether the file has been written to since it was opened."""
         now = os.fstat(self._descriptor)
         return (now.st_size, now.st_mtime_ns) != (self.size, self._opened_as.st_mtime_ns)
 
 
 class MemberView:
-    """Give it the checkpoints of an earlier pass, or run `stream` to its end. Then `read` anywhere.
+    """Random access to a compressed member, as a `ByteSource`.
 
-    A binary's tables lie at its two ends, so it keeps `kept` bytes from the start and as many of the latest.
+    Pass the checkpoints of an earlier pass, or run `stream` to its end, and then `read` anywhere. An ELF
+    file's tables lie at its two ends, so the first `kept` bytes and the latest `kept` bytes are cached.
     """
 
     def __init__(
@@ -148,6 +160,7 @@ class MemberView:
         self._cursor_offset = member.size
 
     def stream(self) -> Iterator[bytes]:
+        """Yield the whole member, recording checkpoints on the way."""
         spacing = max(PLAIN_WINDOW, self.size // _MOST_CHECKPOINTS)
         offset = 0
         for window in self.reader.stream(
@@ -158,7 +171,7 @@ class MemberView:
             yield window
 
     def read(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes; fewer only at the end of the member."""
+        """Return `size` bytes from `offset`, or fewer at the end of the member."""
         end = min(offset + size, self.size)
         pieces = []
         while offset < end:
@@ -168,7 +181,7 @@ class MemberView:
         return b"".join(pieces)
 
     def blocks_within(self, start: int, end: int) -> list[Checkpoint]:
-        """Block starts from `start` to `end`: the first, the last, and those between that were seen."""
+        """Return where deflate blocks start in this range: the first, the last, and any known between."""
         starts = self._block_starts
         at = start
         while at < end:
@@ -185,7 +198,7 @@ class MemberView:
                 return start, window
         nearest = self._checkpoint_before(offset)
         if not nearest.plain_offset <= self._cursor_offset <= offset:
-            starts = self._block_starts  # not `self`: in a cycle, our windows would wait for the collector
+            starts = self._block_starts  # capturing `self` would make a cycle, and delay freeing the cache
             request = CheckpointRequest(
                 _SMALLEST_BLOCK, False, lambda at: starts.setdefault(at.plain_offset, at.bit_offset)
             )
@@ -197,7 +210,7 @@ class MemberView:
             self._cursor_offset += len(window)
             if offset < self._cursor_offset:
                 return start, window
-        raise damaged("is shorter than it was a moment ago", self.member.name)
+        raise damaged("became shorter while it was being read", self.member.name)
 
     def _keep(self, offset: int, window: bytes) -> None:
         if offset < self._kept and sum(len(old) for _, old in self._head) < self._kept:
@@ -215,6 +228,7 @@ class MemberView:
 
 
 def thin_checkpoints(checkpoints: Sequence[Checkpoint], spacing: int) -> tuple[Checkpoint, ...]:
+    """Return only those checkpoints that are at least `spacing` bytes apart, to save memory."""
     kept = [checkpoints[0]]
     for point in checkpoints:
         if point.plain_offset >= kept[-1].plain_offset + spacing:
@@ -223,19 +237,21 @@ def thin_checkpoints(checkpoints: Sequence[Checkpoint], spacing: int) -> tuple[C
 
 
 def _data_start(member: Member, span: bytes, at: int) -> int:
-    """`at` is where the member's own header is in `span`."""
+    """Return where a member's data starts in `span`, given that its local header is at `at`."""
     name_at = at + LOCAL_HEADER.size
     if not (span.startswith(LOCAL_MAGIC, at) and span.startswith(member.raw_name, name_at)):
-        raise damaged("its header does not match the ZIP directory", member.name)
+        raise damaged("its local header does not match the ZIP directory", member.name)
     name_size, extra_size = LOCAL_HEADER.unpack_from(span, at)[-2:]
     return int(name_at + name_size + extra_size)
 
 
 def _reach(member: Member) -> int:
+    """Estimate the offset at which a member ends."""
     return member.offset + LOCAL_HEADER.size + len(member.raw_name) + _USUAL_EXTRA + member.compressed_size
 
 
 def _neighbours(members: Iterable[Member]) -> Iterator[list[Member]]:
+    """Group consecutive members that one read can cover."""
     run: list[Member] = []
     for member in members:
         if run and not (
@@ -249,7 +265,7 @@ def _neighbours(members: Iterable[Member]) -> Iterator[list[Member]]:
 
 
 def _inflate_at_once(member: Member, stored: bytes) -> bytes | None:
-    """None if anything is wrong with it."""
+    """Inflate a small member in one call. Return None if it is damaged, so that `read` can report how."""
     content = stored
     if member.method != STORED:
         inflater = zlib.decompressobj(RAW_DEFLATE)
@@ -263,6 +279,7 @@ def _inflate_at_once(member: Member, stored: bytes) -> bytes | None:
 
 
 def _inflate(compressed: Iterable[bytes], window: int) -> Iterator[bytes]:
+    """Inflate through Python's zlib interface, which can neither record checkpoints nor start at one."""
     inflater = zlib.decompressobj(RAW_DEFLATE)
     for part in compressed:
         if inflater.eof:

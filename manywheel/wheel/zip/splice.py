@@ -1,7 +1,7 @@
-"""Compressing an edited member by reusing the deflate blocks that the edit did not touch.
+"""Compress an edited member by reusing the deflate blocks that the edit did not touch.
 
-An editor changes a few places in a library and appends to it. A block of the old stream is still right
-if its own bytes are unchanged, and so are the 32 KiB before it that it may refer back to.
+An ELF edit changes a few places in a library and appends to it. A block of the old stream is still valid if
+its own bytes are unchanged, and so are the 32 KiB before it that it may refer back to.
 """
 
 from __future__ import annotations
@@ -24,9 +24,9 @@ _ONE = 1 << 31  # CRC-32 keeps the lowest power in the highest bit
 
 Span = tuple[int, int]
 
-# Blocks that hold nothing, as fields: each a value and its width in bits.
+# Empty deflate blocks, used as padding. Each field is a value and its width in bits.
 _EMPTY_FIXED_BLOCK = ((0b010, 3), (0, 7))
-# It takes 95 bits, an odd number. All three of its codes are complete, as the strictest inflaters ask.
+# This block has an odd length, 95 bits. Its three Huffman codes are complete, as strict inflaters require.
 _EMPTY_DYNAMIC_BLOCK = (
     *((0b100, 3), (0, 5), (1, 5), (15, 4)),  # 257 literal, 2 distance and 19 code-length codes
     *((int(place in (2, 17)), 3) for place in range(19)),  # a 0 bit is "length 1"; a 1 bit, "many zeros"
@@ -39,16 +39,17 @@ _EMPTY_STORED_BODY = b"\x00\x00\xff\xff"
 
 
 class Piece(NamedTuple):
-    """Part of a deflate stream, in whole blocks and whole bytes. Nothing is done until it is iterated."""
+    """Part of a deflate stream, in whole blocks and whole bytes. No work is done until it is iterated."""
 
-    fresh_size: int  # of the plain bytes that it has to compress
+    fresh_size: int  # how many bytes it compresses anew; 0 if it reuses old blocks
     compressed: Iterable[bytes]
 
 
 def splice(old: MemberView, new: ByteSource, changed: Iterable[Span], packer: Packer) -> list[Piece]:
-    """`new` is the old member but for these spans and its length.
+    """Return the deflate stream of `new` in pieces, reusing the blocks of `old` where possible.
 
-    The caller must inflate the result and compare its hash before relying on it.
+    `new` may differ from `old` only in the `changed` spans and in its length. The caller must inflate the
+    result and compare its hash before relying on it.
     """
 
     def compress(start: int, end: int, is_last: bool) -> Piece:
@@ -68,7 +69,10 @@ def splice(old: MemberView, new: ByteSource, changed: Iterable[Span], packer: Pa
 
 
 class Patched:
-    """Of two writes that overlap, the later counts. A gap before one past the end is filled with zeros."""
+    """A `ByteSource` that shows another with some writes applied, without copying or changing it.
+
+    Where two writes overlap, the later one wins. A write past the end leaves a gap of zeros.
+    """
 
     def __init__(self, original: ByteSource, writes: Sequence[tuple[int, bytes]]) -> None:
         self._original = original
@@ -88,6 +92,7 @@ class Patched:
         self.difference = Difference(tuple(changes), original.size)
 
     def read(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes of the patched file from `offset`, or fewer at its end."""
         end = min(offset + size, self.size)
         pieces = []
         for change in self.difference.changes:
@@ -102,28 +107,38 @@ class Patched:
 
 
 class ByteChange(NamedTuple):
+    """One run of bytes that an edit replaces or appends."""
+
     offset: int
     old: bytes  # shorter than `new` where the file grows
     new: bytes
 
     @property
     def end(self) -> int:
+        """The offset just after the new bytes."""
         return self.offset + len(self.new)
 
 
 class Difference(NamedTuple):
+    """All the byte changes that turn an original file into the edited one."""
+
     changes: tuple[ByteChange, ...]  # disjoint, in rising order
     old_size: int
 
     @property
     def held_bytes(self) -> int:
+        """The memory that the old and new bytes take."""
         return sum(len(change.old) + len(change.new) for change in self.changes)
 
     def touches(self, offset: int, size: int) -> bool:
+        """Return whether any change overlaps this range."""
         return any(change.offset < offset + size and offset < change.end for change in self.changes)
 
     def crc_after(self, old_crc: int) -> int:
-        """A CRC is linear, so each change's share can be worked out without the bytes around it."""
+        """Return the edited file's CRC-32, computed from the original's CRC and the changes alone.
+
+        A CRC is linear, so the effect of each change does not depend on the bytes around it.
+        """
         crc, tail = old_crc, b""
         for offset, old, new in self.changes:
             share = zlib.crc32(old) ^ zlib.crc32(memoryview(new)[: len(old)])
@@ -132,7 +147,7 @@ class Difference(NamedTuple):
         return zlib.crc32(tail, crc)
 
     def undo(self, offset: int, window: bytes) -> bytes | None:
-        """The old bytes of this window of the new file. None if it lacks a change that it should hold."""
+        """Return the original bytes for a window of the edited file, or None if a change is missing there."""
         if _overlaid(window, offset, ((change.offset, change.new) for change in self.changes)) != window:
             return None
         old = _overlaid(window, offset, ((change.offset, change.old) for change in self.changes))
@@ -140,7 +155,10 @@ class Difference(NamedTuple):
 
 
 class PageSums:
-    """Finds what another program has changed in a file. A missed change fails the hash comparison later."""
+    """The CRC of each 32 KiB page of a file, for finding what another program has changed.
+
+    If a CRC collision hides a change, the later hash comparison fails, so no wrong wheel is written.
+    """
 
     def __init__(self, plain: Iterable[bytes]) -> None:
         self._sums = [
@@ -150,17 +168,19 @@ class PageSums:
         ]
 
     def differences(self, other: PageSums) -> list[Span]:
+        """Return the spans in which the two files differ, up to the end of the shorter one."""
         pages = zip(itertools.count(0, HISTORY), self._sums, other._sums, strict=False)
         return merged((at, at + HISTORY) for at, ours, theirs in pages if ours != theirs)
 
 
 def windows(source: ByteSource, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    """Yield a range of a byte source, by default all of it, in windows of bounded size."""
     end = source.size if end is None else end
     return (source.read(at, min(WINDOW, end - at)) for at in range(start, end, WINDOW))
 
 
 def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """In rising order, with those that touch or overlap made one, and without the empty."""
+    """Sort the spans, join those that touch or overlap, and drop the empty ones."""
     result: list[tuple[int, int]] = []
     for start, end in sorted(spans):
         if result and start <= result[-1][1]:
@@ -173,7 +193,10 @@ def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 def _reusable_runs(
     old: MemberView, new_size: int, changed: Iterable[Span]
 ) -> Iterator[tuple[Checkpoint, Checkpoint | None]]:
-    """None stands for the end of the stream. No other run holds the final block: no start follows it."""
+    """Yield the start and end of each run of old blocks that is still valid.
+
+    An end of None means the end of the stream. Only such a run can hold the final block.
+    """
     if old.member.method != DEFLATED:
         return
     shared = min(old.size, new_size)
@@ -188,9 +211,9 @@ def _reusable_runs(
 
 
 def _reuse(reader: MemberReader, member: Member, start_bit: int, end_bit: int | None) -> Iterator[bytes]:
-    """The old bits, made to start and end on a byte by empty blocks.
+    """Yield a range of the old stream's bits, padded with empty blocks to start and end on a byte boundary.
 
-    They keep their place within each byte, because stored blocks among them are aligned to bytes.
+    The bits keep their position within each byte, because any stored blocks among them are byte-aligned.
     """
     start, start_phase = divmod(start_bit, 8)
     end, end_phase = divmod(8 * member.compressed_size if end_bit is None else end_bit, 8)
@@ -210,7 +233,7 @@ def _reuse(reader: MemberReader, member: Member, start_bit: int, end_bit: int | 
 
 
 def _padding(phase: int) -> bytes:
-    """Empty blocks that end this many bits into their last byte."""
+    """Return empty deflate blocks that end `phase` bits into their last byte."""
     bits = length = 0
     while length % 8 != phase:
         for value, width in _EMPTY_DYNAMIC_BLOCK if (phase - length) % 2 else _EMPTY_FIXED_BLOCK:
@@ -219,6 +242,7 @@ def _padding(phase: int) -> bytes:
 
 
 def _overlaid(window: bytes, offset: int, writes: Iterable[tuple[int, bytes]]) -> bytes:
+    """Return the window, which starts at `offset`, with the writes that fall inside it applied."""
     copy = None
     for at, content in writes:
         start, end = max(at, offset), min(at + len(content), offset + len(window))
@@ -229,6 +253,7 @@ def _overlaid(window: bytes, offset: int, writes: Iterable[tuple[int, bytes]]) -
 
 
 def _followed_by_zeros(remainder: int, byte_count: int) -> int:
+    """Return what a CRC remainder becomes after this many zero bytes."""
     for bit in range(byte_count.bit_length()):
         if byte_count >> bit & 1:
             remainder = _multiplied(remainder, _factor(bit))
@@ -237,11 +262,12 @@ def _followed_by_zeros(remainder: int, byte_count: int) -> int:
 
 @functools.cache
 def _factor(bit: int) -> int:
-    """What 2**bit zero bytes multiply a remainder by."""
+    """Return the polynomial by which 2**bit zero bytes multiply a CRC remainder."""
     return _multiplied(_factor(bit - 1), _factor(bit - 1)) if bit else _ONE >> 8
 
 
 def _multiplied(left: int, right: int) -> int:
+    """Multiply two polynomials modulo the CRC-32 polynomial."""
     product = 0
     for power in range(32):
         if left & _ONE >> power:

@@ -1,4 +1,4 @@
-"""Writing a ZIP from members that are already compressed."""
+"""Write a ZIP: copy members that are already compressed, and compress new ones on all cores."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ from manywheel.wheel.zip.directory import (
 _MADE_ON_UNIX = 3 << 8
 _PLAIN_VERSION = 20
 _ZIP64_VERSION = 45
-_WIDE_FROM = 3 << 30  # a header is laid out before its data is compressed, which can make the data longer
+_WIDE_FROM = 3 << 30  # use ZIP64 early: the header is written first, and compression can add bytes
 
 DEFAULT_LEVEL = 6
 BLOCK = 1 << 20
 
 
 class Packed(NamedTuple):
-    """A member that may still be compressed as it is written."""
+    """A member's data, ready to be written. The compression may happen while `compressed` is iterated."""
 
     method: int
     size: int
@@ -55,16 +55,18 @@ class Packed(NamedTuple):
 
 
 class ZipWriter:
+    """Appends members to a ZIP file. Call `finish` after the last one."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._offset = 0
         self._directory = bytearray()
-        self.fingerprints = array("q")  # of each Member: a list of them is large, in a wheel of 100,000
+        self.fingerprints = array("q")  # hash() of each Member, which takes far less memory than the Member
 
     def copy(
         self, name: str, like: Member, compressed: Iterable[bytes], permissions: int, timestamp: int
     ) -> None:
-        """`like` gives the method, the CRC and the sizes."""
+        """Write a member whose data is already compressed. `like` gives the method, the CRC and the sizes."""
         mode = stat.S_IFREG | permissions
         member = Member(
             name, like.method, like.crc, like.size, like.compressed_size, mode, timestamp, self._offset
@@ -77,7 +79,7 @@ class ZipWriter:
         self.fingerprints.append(hash(member))
 
     def add(self, name: str, packed: Packed, permissions: int, timestamp: int) -> Member:
-        """The member can be read from the file once this returns."""
+        """Write a new member and return its entry. It can be read from the file once this returns."""
         mode = stat.S_IFREG | permissions
         member = Member(name, packed.method, 0, packed.size, 0, mode, timestamp, self._offset)
         self._write(_headers(member)[0])
@@ -93,6 +95,7 @@ class ZipWriter:
         return member
 
     def finish(self) -> None:
+        """Write the central directory and the end records."""
         start, count = self._offset, len(self.fingerprints)
         self._write(self._directory)
         end = self._offset
@@ -111,7 +114,10 @@ class ZipWriter:
 
 
 class Packer:
-    """`compress` may be called from any thread. Only a few blocks are in memory at a time."""
+    """Compresses members on several threads. The output does not depend on the number of threads.
+
+    `compress` may be called from any thread, and holds only a few blocks in memory at a time.
+    """
 
     def __init__(self, level: int, threads: int) -> None:
         self.method = DEFLATED if level else STORED
@@ -127,7 +133,11 @@ class Packer:
     def compress(
         self, windows: Iterable[bytes], history: bytes = b"", ends_stream: bool = True
     ) -> Iterator[bytes]:
-        """`history` is the plain text just before these bytes."""
+        """Yield the deflate stream for these bytes.
+
+        To make one part of a longer stream, pass the uncompressed bytes just before it as `history`, and set
+        `ends_stream` only for the last part.
+        """
         queued: deque[Future[bytes]] = deque()
         for block, is_last in _blocks(windows):
             if is_last:
@@ -143,13 +153,13 @@ class Packer:
     def _deflate(self, block: bytes, history: bytes, is_last: bool) -> bytes:
         if not self._level:
             return block
-        # A sync flush ends on a byte, so blocks join into one stream; the history keeps the ratio.
+        # A sync flush ends on a byte boundary, so the blocks can be joined. The history improves compression.
         deflater = zlib.compressobj(self._level, zlib.DEFLATED, RAW_DEFLATE, zdict=history)
         return deflater.compress(block) + deflater.flush(zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH)
 
 
 class Tally:
-    """The CRC and hash of the windows that have passed through `over`."""
+    """Computes the CRC-32 and SHA-256 of data as it streams past."""
 
     def __init__(self) -> None:
         self.crc = 0
@@ -157,9 +167,11 @@ class Tally:
 
     @property
     def sha256(self) -> bytes:
+        """The digest of the data so far."""
         return self._digest.digest()
 
     def over(self, windows: Iterable[bytes]) -> Iterator[bytes]:
+        """Yield the windows unchanged, adding each to both checksums."""
         for window in windows:
             self._digest.update(window)
             self.crc = zlib.crc32(window, self.crc)
@@ -168,7 +180,10 @@ class Tally:
 
 @contextlib.contextmanager
 def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
-    """A new file that no `*.whl` matches. It is removed at the end unless the caller has renamed it."""
+    """Create a temporary file for a new wheel, and delete it at the end unless the caller has renamed it.
+
+    Its name does not match `*.whl`, so nothing can take a partly written file for a wheel.
+    """
     path = folder / f".manywheel-{os.urandom(8).hex()}.part"
     try:
         with path.open("x+b", buffering=1 << 20) as file:
@@ -179,13 +194,14 @@ def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
 
 
 def file_windows(path: Path) -> Iterator[bytes]:
+    """Yield a file's content in windows of one block each."""
     with path.open("rb", buffering=0) as file:
         while window := file.read(BLOCK):
             yield window
 
 
 def _headers(member: Member) -> tuple[bytes, bytes]:
-    """The local and the central one."""
+    """Return a member's local header and its central directory header."""
     name, method, crc, size, compressed_size, mode, timestamp, offset, _ = member
     raw_name = name.encode()
     flags = 0 if raw_name.isascii() else UTF8_FLAG
@@ -211,7 +227,7 @@ def _zip64_extra(values: list[int]) -> bytes:
 
 
 def _blocks(windows: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Cut at fixed offsets, however the bytes arrive. The last block is marked, and may be empty."""
+    """Regroup the data into fixed-size blocks, each with whether it is the last, which may be empty."""
     held = b""
     for window in windows:
         if len(held) == BLOCK and window:

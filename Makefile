@@ -8,7 +8,7 @@ STAMP := .venv/.installed
 LOWEST := .cache/lowest
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-lowest test-real test-gpu lint workflows branch-cut bench scale fuzz corpus clean
+.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench scale fuzz corpus clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -54,6 +54,10 @@ lint: $(STAMP) ## Check style, types, import layers and shell scripts
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	if command -v shellcheck >/dev/null; then shellcheck .ci/run ci/*.sh; else echo "skipped: no shellcheck"; fi
+
+docs: $(STAMP) ## Write the generated reference pages, the config's schema and the API's type hints
+	$(BIN)/python ci/options_pages.py
+	$(BIN)/python ci/findings_page.py
 
 workflows: $(STAMP) ## Write .github/workflows from ci/manywheel.yml
 	$(BIN)/manywheel workflows

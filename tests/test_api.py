@@ -88,7 +88,7 @@ def test_each_flag_has_a_keyword_that_takes_effect(command, keywords, options):
         "as_build",
     }
     fields = {field.name for field in dataclasses.fields(options)}
-    assert keywords.__annotations__.keys() - fields <= {"config", "limit", "preflight"}
+    assert keywords.__annotations__.keys() - fields <= {"config", "limit"}
 
 
 def test_the_example_in_the_docs_runs_and_type_checks(raw):

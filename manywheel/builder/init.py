@@ -21,8 +21,8 @@ from packaging.version import Version
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, series
 from manywheel.config import spelling
-from manywheel.config.yaml_fields import BadValue
 from manywheel.errors import InputError
+from manywheel.options.values import BadValue
 from manywheel.wheel.scan import parse_requirement
 
 if sys.version_info >= (3, 11):

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from manywheel.findings import Finding
 from manywheel.matrix.stamp import Stamp
+from manywheel.options.build import BuildSettings
 
 
 @dataclass(frozen=True)
-class BuildOptions:
+class BuildOptions(BuildSettings):
     stamp: Stamp = field(default_factory=Stamp)
     version: str | None = None  # as typed, if the caller chose it and no ref did
-    outdir: Path = Path("dist")
-    python: str | None = None
-    no_isolation: bool = False
-    requires: tuple[str, ...] = ()
-    config_settings: Mapping[str, str | list[str]] = field(default_factory=dict)
-    sccache: bool = True
 
 
 @dataclass(frozen=True)

@@ -65,13 +65,13 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
         subparser = commands.add_parser(
             name,
             help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
+            description=output.sentence(summary),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         if name == command:
             module = importlib.import_module(f"manywheel.cli.{name}")
             module.configure(subparser)
-            subparser.add_argument("--json", action="store_true", help="print one JSON document instead")
+            subparser.add_argument("--json", action="store_true", help=output.JSON_HELP)
             _add_common_flags(subparser)
             subparser.set_defaults(run=module.run)
     return parser

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 from manywheel.cli import env, output
+from manywheel.cli.arguments import add_options, option_reader
 from manywheel.errors import ManywheelError
 from manywheel.findings import Finding
+from manywheel.options.build import BuildSettings
 
 _EXAMPLES = """\
 examples:
@@ -22,21 +23,19 @@ examples:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     env.add_build_arguments(parser)
-    add = parser.add_argument
-    add("-o", "--outdir", type=Path, metavar="DIR", help="where to write; default: dist")
-    add("--python", metavar="EXE", help="the interpreter; default: one of the build's version")
-    add("--no-isolation", action="store_true", default=None, help="use that environment, and install nothing")
+    add_options(parser, BuildSettings)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.builder.options import BuildOptions
-    from manywheel.options import merge
     from manywheel.pipeline import steps
 
-    config, build, stamp = env.chosen_build(arguments)
-    given = merge.merged(BuildOptions, build.lane.options(config, "build"), vars(arguments))
+    reader = option_reader(arguments)
+    config = reader.required_config
+    build, stamp = env.chosen_build(arguments, config)
+    options = reader.read(BuildOptions, build.lane, stamp=stamp, version=arguments.version)
     try:
-        report = steps.build(config, build, BuildOptions(stamp=stamp, **given))
+        report = steps.build(config, build, options)
     except ManywheelError as problem:
         _annotate(problem.findings)
         raise

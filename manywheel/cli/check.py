@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.cli import github_actions as actions
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_and_build_flags, add_options, option_reader
 from manywheel.cli.output import meter
-from manywheel.options.merge import for_check
+from manywheel.options.check import CheckOptions
 from manywheel.text import size_text
 
 if TYPE_CHECKING:
@@ -29,29 +30,9 @@ _WORTH_SAVING = 100_000
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
-    add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL", help="one wheel file or several")
-    add(
-        "--cuda-arch",
-        action="append",
-        metavar="LIST",
-        help='the NVIDIA GPUs that it promises, as in "8.0;9.0"',
-    )
-    add("--rocm-arch", action="append", metavar="LIST", help="the AMD GPUs that it promises")
-    add("--max-size", metavar="SIZE", help="fail if a wheel is larger, as in 850MB")
-    add("--python", metavar="EXE", help="the environment that holds the wheel's requirements")
-    add("--sysroot", metavar="DIR", help="the root of another architecture's libraries")
-    add("--exclude", action="append", metavar="GLOB", help="a library that users are meant to supply")
-    add("--ignore", action="append", metavar="CODE[:GLOB]", help="drop these findings too, for these files")
-    add(
-        "--disable-isa-ext-check",
-        action="store_true",
-        default=None,
-        help="allow code for x86-64-v2 and above",
-    )
-    add("-j", "--jobs", type=int, metavar="N", help="threads; default: all usable cores")
-    settings.add_config_flag(parser)
-    settings.add_build_flag(parser)
+    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to check")
+    add_options(parser, CheckOptions)
+    add_config_and_build_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -59,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     from manywheel.threads import share_one_heap
 
     share_one_heap()
-    options = for_check(settings.optional_config(arguments), vars(arguments))
+    options = option_reader(arguments).check()
     reports = []
     with meter(arguments.quiet) as progress:
         for report in check_wheels(arguments.wheels, options, progress):

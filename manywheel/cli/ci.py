@@ -12,7 +12,8 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.cli.github_actions import report, set_output
 from manywheel.errors import FaultError, InputError
 
@@ -24,7 +25,7 @@ _PYPI_FOLDER = Path("pypi")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    settings.add_config_flag(parser)
+    add_config_flag(parser)
     steps = parser.add_subparsers(metavar="STEP", required=True)
 
     step = steps.add_parser("plan", help="decide the run's version, channel and builds")
@@ -61,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.json:
         raise InputError.of("usage", "these steps report through GITHUB_OUTPUT, and have no --json")
-    config = settings.required_config(arguments)
+    config = option_reader(arguments).required_config
     exit_code: int = arguments.step(arguments, config, matrix.plan(config))
     return exit_code
 

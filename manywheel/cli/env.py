@@ -7,7 +7,8 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, option_reader
 
 if TYPE_CHECKING:
     from manywheel.config import Config
@@ -31,22 +32,21 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--version", metavar="V", help="a version or a tag; a release gets no PTX")
     source.add_argument("--ref", help="take the version from this branch or tag; default: GITHUB_REF")
-    settings.add_config_flag(parser)
+    add_config_flag(parser)
 
 
-def chosen_build(arguments: argparse.Namespace) -> tuple[Config, Build, Stamp]:
+def chosen_build(arguments: argparse.Namespace, config: Config) -> tuple[Build, Stamp]:
     from manywheel import matrix
     from manywheel.matrix import stamp
 
-    config = settings.required_config(arguments)
     build = matrix.plan(config).build_named(arguments.build)
-    return config, build, stamp.choose(config, arguments.version, arguments.ref, os.environ)
+    return build, stamp.choose(config, arguments.version, arguments.ref, os.environ)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.builder.variables import variables_of
 
-    _, build, stamp = chosen_build(arguments)
+    build, stamp = chosen_build(arguments, option_reader(arguments).required_config)
     variables = variables_of(build, stamp)
     if arguments.json:
         output.print_json("env", 0, build=build.name, channel=stamp.channel, **vars(stamp), env=variables)

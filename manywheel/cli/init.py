@@ -6,9 +6,9 @@ import argparse
 import platform
 import sys
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.errors import FaultError
-from manywheel.options import merge
 
 _EXAMPLES = """\
 examples:
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--project", metavar="NAME", help="the distribution's name; default: what the project's files say")
     add("--force", action="store_true", help="replace a config that exists")
     add("--dry-run", action="store_true", help="print the config and write nothing")
-    settings.add_config_flag(parser)
+    add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     from manywheel.builder.init import SCHEMA_FILE, starter_config
     from manywheel.config import schema
 
-    path = merge.config_path(arguments.config)
+    path = option_reader(arguments).config_path
     if path.exists() and not (arguments.force or arguments.dry_run):
         fix = "edit it, or replace it with --force"
         raise FaultError.of("config-exists", "exists already", file=str(path), fix=fix)

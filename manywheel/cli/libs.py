@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.errors import InputError
-from manywheel.options.merge import catalog_of
 
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog, Library, Runtime
@@ -32,13 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--version", metavar="X.Y", help="only the libraries of this version of the runtime")
     parser.add_argument("--path", action="store_true", help="print where the catalog's JSON file is instead")
-    settings.add_config_flag(parser)
+    add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.catalog import runtimes
 
-    catalog = catalog_of(settings.optional_config(arguments))
+    catalog = option_reader(arguments).catalog
     version = arguments.version
     if arguments.path and arguments.runtime is None:
         selected = []

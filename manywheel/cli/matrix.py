@@ -6,7 +6,8 @@ import argparse
 import json
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, option_reader
 
 if TYPE_CHECKING:
     from manywheel.matrix import Matrix
@@ -33,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--channel", choices=("nightly", "test", "release"), default="nightly", help="for test-infra")
     add("--arch", help="list only this CPU architecture")
     add("--schema", action="store_true", help="print the config's JSON Schema instead")
-    settings.add_config_flag(parser)
+    add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.schema:
         print(schema.dumps(), end="")
         return 0
-    config = settings.required_config(arguments)
+    config = option_reader(arguments).required_config
     planned = matrix.plan(config)
     if arguments.only:
         planned = selection.by_name(planned, arguments.only)

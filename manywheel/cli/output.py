@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 JSON_FORMAT_VERSION = 1
+JSON_HELP = "print one JSON document instead of text"
 _FINDINGS_SHOWN_PER_CODE = 8
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
 # Control characters, and the two markers by which a line of a GitHub Actions log becomes a command.
@@ -82,6 +83,11 @@ def print_json(command: str, exit_code: int, **fields: object) -> None:
 
 def count(number: int, singular: str, plural: str = "") -> str:
     return f"{number} {singular if number == 1 else plural or singular + 's'}"
+
+
+def sentence(phrase: str) -> str:
+    """Give a phrase a capital letter and a full stop."""
+    return f"{phrase[0].upper()}{phrase[1:]}."
 
 
 def worst(exit_codes: Iterable[int]) -> int:

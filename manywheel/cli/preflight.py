@@ -6,11 +6,12 @@ import argparse
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_and_build_flags, add_options, option_reader
 from manywheel.cli.output import meter
-from manywheel.options.merge import for_preflight
+from manywheel.options.preflight import PreflightOptions
 
 if TYPE_CHECKING:
     from manywheel.preflight.observation import Observation
@@ -33,50 +34,16 @@ Row = tuple[str, str, str]
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
-    switch: dict[str, Any] = {"action": "store_true", "default": None}
-    add = parser.add_argument
-    add("wheels", nargs="+", metavar="WHEEL", help="with --installed or --from-index, also a name")
-    add("--python", metavar="EXE", help="the interpreter to test with; default: one that fits the wheel")
-    add("--import", dest="imports", action="append", metavar="MODULE", help="default: the top-level packages")
-    add("--skip-import", action="append", metavar="GLOB", help="leave out these modules, and all below them")
-    add("--timeout", type=float, metavar="SECONDS", help="for each import; default: 120")
-    add("--allow", action="append", metavar="GLOB", help="a library that users are meant to supply")
-    add("--split-sites", **switch, help="import again with each distribution in its own folder")
-    add(
-        "--sysroot", metavar="DIR", help="another architecture's Python and libraries, to run under qemu-user"
-    )
-    settings.add_config_flag(parser)
-    settings.add_build_flag(parser)
-
-    add = parser.add_argument_group("installing").add_argument
-    add("--installed", **switch, help="install nothing: test what --python already has")
-    add(
-        "--from-index", metavar="URL", help="take the wheel from this index; it must equal the file, if given"
-    )
-    add("--installer", metavar="pip|uv", help="default: pip")
-    add(
-        "-i",
-        "--index-url",
-        metavar="URL",
-        help="take dependencies from here, and not from the variant's own indexes",
-    )
-    add("--extra-index-url", action="append", metavar="URL", help="also look here")
-    add("-f", "--find-links", action="append", metavar="URL_OR_DIR", help="also take these files")
-    add("--no-index", **switch, help="use no index at all")
-    add("--pre", **switch, help="allow pre-releases of dependencies")
-
-    add = parser.add_argument_group("smoke checks").add_argument
-    add("--smoke", action="append", metavar="FILE|torch", help="run this Python script, or the built-in one")
-    add("--smoke-timeout", type=float, metavar="SECONDS", help="for each script; default: 1800")
-    add("--pass-env", action="append", metavar="NAME", help="let the scripts see this variable")
-    add("--expect-fail", action="append", metavar="GLOB[:SPEC]", help="as in 'cuda/flex*:torch>=2.13,<2.15'")
-    add("--require-device", **switch, help="fail without a device of the wheel's variant")
+    summary = "the wheels to test; with --installed or --from-index, a distribution's name will also do"
+    parser.add_argument("wheels", nargs="+", metavar="WHEEL", help=summary)
+    add_options(parser, PreflightOptions)
+    add_config_and_build_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.pipeline import steps
 
-    options = for_preflight(settings.optional_config(arguments), vars(arguments))
+    options = option_reader(arguments).preflight()
     reports = []
     with meter(arguments.quiet) as progress:
         for report in steps.preflight(arguments.wheels, options, progress=progress):

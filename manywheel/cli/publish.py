@@ -1,21 +1,28 @@
-"""`manywheel publish`."""
+"""`manywheel publish`, and the output that it shares with `release promote`, `yank` and `prune`."""
 
 from __future__ import annotations
 
 import argparse
+import sys
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manywheel.cli import release_index, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, add_options, option_reader
 from manywheel.cli.output import meter
-from manywheel.options.merge import for_check
+from manywheel.options.release import (
+    PUBLISH_CHECK_OPTIONS,
+    IndexOptions,
+    PublishCheckOptions,
+    PublishSettings,
+)
 
 if TYPE_CHECKING:
-    from manywheel.config import Config
-    from manywheel.matrix import Build
-    from manywheel.options.check import CheckOptions
+    from manywheel.release.index.change import IndexPlan
+    from manywheel.release.index.site import Site
 
 _EXAMPLES = """\
 examples:
@@ -23,46 +30,75 @@ examples:
   manywheel publish wheelhouse/*.whl --to s3://bucket/whl --only 'py*-cu130-x86_64'
   manywheel publish wheelhouse/*.whl --to github://owner/repo --pages gh-pages
 """
+_DONE = {"add": "added", "yank": "yanked", "restore": "restored", "remove": "removed", "keep": "unchanged"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
-    add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL", help="one wheel file or several")
-    release_index.add_index_flags(parser)
-    add("--channel", choices=release_index.CHANNELS, help="default: nightly for a dev version, else test")
-    add("--variant", help="default: the wheel's local label, or cpu if it has none")
-    add("--only", action="append", metavar="GLOB", help="expect only the builds with these names")
-    add = parser.add_argument_group("passed on to check").add_argument
-    add("--max-size", metavar="SIZE", help="refuse a wheel that is larger, as in 850MB")
-    add("--exclude", action="append", metavar="GLOB", help="a library that users are meant to supply")
-    add("--ignore", action="append", metavar="CODE[:GLOB]", help="drop these findings, for these files")
-    add("--python", metavar="EXE", help="the environment that holds the wheels' requirements")
-    add("--sysroot", metavar="DIR", help="the root of another architecture's libraries")
+    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to publish")
+    add_options(parser, IndexOptions, only=("to", "url", "pages"))
+    add_options(parser, PublishSettings)
+    add_options(parser, PublishCheckOptions, only=PUBLISH_CHECK_OPTIONS, group="the check before publishing")
+    add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from manywheel.release.index.layout import require_variant
     from manywheel.release.index.publish import PublishOptions, publish
 
-    config = settings.optional_config(arguments)
-    options = PublishOptions(
-        channel=arguments.channel or "",
-        variant="" if arguments.variant is None else require_variant(arguments.variant),
-        matrix=release_index.matrix_of(config),
-        only=tuple(arguments.only or ()),
-        check_options=partial(_check_options, arguments, config),
-        dry_run=arguments.dry_run,
-    )
-    site = release_index.open_site(arguments, config)
+    reader = option_reader(arguments)
+    options = reader.read(PublishOptions, matrix=reader.matrix, check_options=reader.check_before_publish)
+    if "variant" in options.sources:
+        options = replace(options, variant=require_variant(options.variant))
+    site = open_site(reader.read(IndexOptions))
     with meter(arguments.quiet) as progress:
         plan = publish(site, arguments.wheels, options, progress)
-    return release_index.report("publish", arguments, site, plan)
+    return print_result("publish", arguments, site, plan)
 
 
-def _check_options(arguments: argparse.Namespace, config: Config | None, build: Build | None) -> CheckOptions:
-    """Those of `check --build`, so that a wheel which passed there passes here."""
-    if config and build:
-        repair, check = (build.lane.options(config, name) for name in ("repair", "check"))
-        config = replace(config, repair=repair, check={**check, **build.check_options})
-    return for_check(config and replace(config, check={**config.check, **config.publish}), vars(arguments))
+def open_site(index: IndexOptions) -> Site:
+    """Open the index that the options name."""
+    from manywheel.release.index.site import Site
+    from manywheel.release.index.stores import open_store
+
+    pages = Path(index.pages) if index.pages else None
+    return Site(open_store(index.to, pages, on_wait=partial(output.say, stream=sys.stderr)), index.url)
+
+
+def print_result(command: str, arguments: argparse.Namespace, site: Site, plan: IndexPlan) -> int:
+    from manywheel.release.index.pages import link_to
+
+    dry_run = bool(arguments.dry_run)
+    findings = [*plan.findings, *site.remarks()]
+    if arguments.json:
+        base = site.public_url()
+        files = [
+            {
+                "action": action,
+                **place._asdict(),
+                **file._asdict(),
+                "path": place.folder + file.name,
+                "url": file.url or f"{base and base + '/'}{place.folder}{link_to(file)}",
+            }
+            for place, (action, file) in plan.steps()
+        ]
+        found = [finding.to_json() for finding in findings]
+        fields = {"dry_run": dry_run, "url": base, "files": files, "findings": found}
+        output.print_json(
+            command, plan.exit_code, action=getattr(arguments, "release_command", command), **fields
+        )
+    else:
+        _print_steps(plan, dry_run)
+        output.say(f"index: {site.public_url() or site.store.describe('')}")
+        if not (site.store.pages_are_live or dry_run):
+            output.say(f"commit and push {site.store.describe('')} to serve it")
+    output.print_findings(findings)
+    return plan.exit_code
+
+
+def _print_steps(plan: IndexPlan, dry_run: bool) -> None:
+    words = {action: f"would {action}" for action in _DONE} if dry_run else _DONE
+    output.print_table([(words[action], place.folder + file.name) for place, (action, file) in plan.steps()])
+    totals = Counter(step.action for _, step in plan.steps())
+    summary = ", ".join(f"{output.count(total, 'wheel')} {_DONE[action]}" for action, total in totals.items())
+    output.say("dry run: nothing was changed" if dry_run and totals else summary or "nothing to do")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, add_options, option_reader
 from manywheel.errors import InputError
+from manywheel.options.release import StatusSettings
 
 if TYPE_CHECKING:
     from manywheel.release.status import StatusOptions, StatusReport
@@ -22,24 +24,9 @@ examples:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
-    add = parser.add_argument
-    add("--repo", default="", metavar="OWNER/REPO", help="default: GITHUB_REPOSITORY, else the git remote")
-    add("--workflow", default="wheels.yml", metavar="FILE", help="default: wheels.yml")
-    add("--branch", default="", help="read this branch's runs instead of the nightly ones")
-    add("--event", default="", help="read this event's runs instead of the nightly ones, such as push")
-    add("--runs", type=_run_count, default=14, metavar="N", help="how many runs to look back; default: 14")
-    add("--index", metavar="URL_OR_DEST", help="where the nightlies are; default: `publish` in the config")
-    add("--pages", type=Path, metavar="DIR", help="for a github:// index: a checkout of its pages")
-    add("--project", metavar="NAME", help="the project in that index; default: the config's")
-    add(
-        "--stale-after",
-        type=_days,
-        default=3.0,
-        metavar="DAYS",
-        help="how old a variant's newest nightly may be; default: 3",
-    )
-    add("--format", choices=("text", "csv", "json"), help="default: text")
-    settings.add_config_flag(parser)
+    add_options(parser, StatusSettings)
+    parser.add_argument("--format", choices=("text", "csv", "json"), help="the output format; default: text")
+    add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -66,48 +53,18 @@ def run(arguments: argparse.Namespace) -> int:
 def _options(arguments: argparse.Namespace) -> StatusOptions:
     from packaging.utils import canonicalize_name
 
-    from manywheel import matrix
     from manywheel.release.status import StatusOptions
-    from manywheel.release.status.history import PULL_REQUEST_EVENTS
     from manywheel.release.status.job import repository_name
 
-    if arguments.event.startswith(PULL_REQUEST_EVENTS):
-        cause = "runs of pull requests test different changes, so they form no streak"
-        raise InputError.of("usage", cause, fix="choose another --event, such as push or schedule")
-    config = settings.optional_config(arguments)
-    publish = {key: str(value) for key, value in (config.publish if config else {}).items()}
-    index = arguments.index or publish.get("url") or publish.get("to", "")
-    project = arguments.project or (config and config.project) or ""
-    if index and not project:
-        raise InputError.of("usage", "the project to look for in the index is unknown", fix="pass --project")
-    is_configs = config and canonicalize_name(project) == canonicalize_name(config.project)
-    promises = is_configs and config and config.targets and index
-    return StatusOptions(
-        repository_name(arguments.repo, (config and config.release.remote) or "origin"),
-        workflow=Path(arguments.workflow).name,
-        branch=arguments.branch,
-        event=arguments.event,
-        runs=arguments.runs,
-        index=index,
-        pages=arguments.pages or (Path(publish["pages"]) if "pages" in publish else None),
-        project=project,
-        expected_variants=tuple(lane.variant for lane in matrix.plan(config).lanes)
-        if config and promises
-        else (),
-        stale_after=arguments.stale_after,
+    reader = option_reader(arguments)
+    options, config = reader.read(StatusOptions), reader.config
+    is_configs_project = config and canonicalize_name(options.project) == canonicalize_name(config.project)
+    matrix = reader.matrix if is_configs_project and options.index else None
+    return replace(
+        options,
+        repository=repository_name(options.repository, (config and config.release.remote) or "origin"),
+        expected_variants=tuple(lane.variant for lane in matrix.lanes) if matrix else (),
     )
-
-
-def _run_count(text: str) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= 1000):  # the API lists no more for one filter
-        raise argparse.ArgumentTypeError(f"`{text}` is not a number from 1 to 1000")
-    return int(text)
-
-
-def _days(text: str) -> float:
-    if not (text.replace(".", "", 1).isdecimal() and 0 < float(text) <= 36500):
-        raise argparse.ArgumentTypeError(f"`{text}` is not a number of days, such as 3 or 1.5")
-    return float(text)
 
 
 def _print_jobs(report: StatusReport) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from manywheel.cli import output, settings
+from manywheel.cli import output
+from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.errors import FaultError
 from manywheel.findings import warning
 
@@ -25,7 +26,7 @@ _PLANNED = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
-    settings.add_config_flag(parser)
+    add_config_flag(parser)
     parser.add_argument(
         "--update-actions", action="store_true", help="ask GitHub for newer pins of the actions"
     )
@@ -37,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from manywheel import workflows
 
-    config = settings.required_config(arguments)
+    config = option_reader(arguments).required_config
     plan = workflows.plan(config, update_actions=arguments.update_actions)
     writes = not (arguments.check or arguments.dry_run)
     if writes:

@@ -1,10 +1,7 @@
-"""ci/manywheel.yml as immutable facts."""
-
-from pathlib import Path
+"""Load and validate ci/manywheel.yml."""
 
 from manywheel.config.model import Config, Rule, Target
 from manywheel.config.parser import load
-
-DEFAULT_PATH = Path("ci/manywheel.yml")
+from manywheel.options.common import DEFAULT_CONFIG as DEFAULT_PATH
 
 __all__ = ["DEFAULT_PATH", "Config", "Rule", "Target", "load"]

@@ -1,4 +1,4 @@
-"""Reading the keys that say where and how jobs run: runners, variables, hooks, caches and actions."""
+"""Read the keys that control the workflows' jobs: runners, env, secrets, hooks, caches and actions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from manywheel.catalog import lanes
 from manywheel.config import spelling
 from manywheel.config.model import Cache
-from manywheel.config.yaml_fields import BadValue, Field
+from manywheel.options.values import BadValue
+from manywheel.options.yaml_fields import Field
 
 HOOKS = ("before_build", "after_build", "before_test")
 CACHES = ("build", "test")
@@ -16,7 +17,7 @@ PUBLISHER = "publish"
 
 
 def runner_names() -> dict[str, str]:
-    """Each key of `runners`, and the name that it is a spelling of."""
+    """Map each key that `runners` accepts, such as arm64, to its canonical name."""
     catalog = lanes.load()
     names = {
         alias: arch.name for arch in catalog.architectures.values() for alias in (arch.name, *arch.aliases)
@@ -28,6 +29,7 @@ def runner_names() -> dict[str, str]:
 
 
 def read_runners(section: Field) -> Mapping[str, tuple[str, ...]]:
+    """Read `runners`: the labels of the machine for each CPU architecture and device."""
     names = runner_names()
     runners: dict[str, tuple[str, ...]] = {}
     for key, field in section.mapping(names).items():
@@ -38,15 +40,20 @@ def read_runners(section: Field) -> Mapping[str, tuple[str, ...]]:
 
 
 def read_runner(field: Field) -> tuple[str, ...]:
+    """Read one runner's labels."""
     return field.labels() if field.required_items() else ()
 
 
 def read_env(section: Field) -> Mapping[str, str]:
+    """Read `env`: the environment variables for a build."""
     gpu_keys = {entry.gpu_variable: entry.gpu_key for entry in lanes.load().accelerators.values()}
     variables = {}
     for name, field in _variables(section).items():
         if gpu_keys.get(name):
-            field.refuse("would hide the GPU list from `check`", f"set `{gpu_keys[name]}` on the target")
+            field.refuse(
+                "cannot be set here, because `check` would not know which GPUs to expect",
+                f"set `{gpu_keys[name]}` on the target",
+            )
         variables[name] = field.verbatim()
         if re.search(rf"\$\{{?{re.escape(name)}\b", variables[name]):
             field.refuse(f"${name} would not be expanded", "write the whole value")
@@ -54,13 +61,14 @@ def read_env(section: Field) -> Mapping[str, str]:
 
 
 def secret(text: str) -> str:
+    """Validate the name of a GitHub secret, and return it in upper case."""
     if not re.fullmatch(r"(?!GITHUB_|MANYWHEEL_)[A-Z_][A-Z0-9_]*", text.upper()):
         raise BadValue(f"`{text}` cannot name a secret", "list only names, such as HF_TOKEN, never values")
     return text.upper()
 
 
 def read_hooks(section: Field) -> Mapping[str, str]:
-    """A script, or a list of its lines."""
+    """Read `hooks`. Each is a shell script, or a list of its lines."""
     given = section.mapping(HOOKS)
     return {
         key: "\n".join(item.verbatim() for item in field.required_items()) for key, field in given.items()
@@ -68,11 +76,12 @@ def read_hooks(section: Field) -> Mapping[str, str]:
 
 
 def read_caches(section: Field) -> Mapping[str, tuple[Cache, ...]]:
+    """Read `caches`: the folders to keep for the build and test stages."""
     return {stage: tuple(_caches(field)) for stage, field in section.mapping(CACHES).items()}
 
 
 def _caches(field: Field) -> Iterator[Cache]:
-    """Folders, or lines of the form VARIABLE: folder."""
+    """Read a list in which each item is a folder, or `VARIABLE: folder`."""
     for item in field.required_items():
         for variable, folder in ({"": item} if item.is_scalar else _variables(item)).items():
             yield Cache(folder.value(_cache_folder) or "", variable)
@@ -82,7 +91,7 @@ def _variables(section: Field) -> Mapping[str, Field]:
     given = section.named()
     for name, field in given.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            field.refuse("is not a variable's name", "write NAME: value")
+            field.refuse("is not the name of an environment variable", "write NAME: value")
     return given
 
 
@@ -94,6 +103,7 @@ def _cache_folder(text: str) -> str:
 
 
 def read_actions(section: Field) -> Mapping[str, lanes.Action]:
+    """Read `actions`: the commit and version that each GitHub action is pinned to."""
     pins = {}
     for name, field in section.named().items():
         if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name, re.ASCII):
@@ -106,5 +116,7 @@ def read_actions(section: Field) -> Mapping[str, lanes.Action]:
 def _pin(text: str) -> lanes.Action:
     found = re.fullmatch(r"([0-9a-f]{40}) +(v?\d+(?:\.\d+)*)", text)
     if not found:
-        raise BadValue(f"`{text}` is not a pin", "write the full commit, a space and its version, with no #")
+        raise BadValue(
+            f"`{text}` is not an action pin", "write the full commit, a space and its version, with no #"
+        )
     return lanes.Action(found[2], found[1])

@@ -1,20 +1,41 @@
-"""What a config file says, in canonical spelling. An empty value means that the file left the key out."""
+"""The contents of a config file, in canonical spelling. An empty value means that the key was left out."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from manywheel.catalog.lanes import Action
 from manywheel.config.pins import Pins
+from manywheel.options.merge import Setting
+from manywheel.options.table import Source
 
-ON_THE_RUNNER = "none"
+ON_THE_RUNNER = "none"  # as an image, this means that no container is used
 Options = Mapping[str, object]
+_OPTION_SECTIONS = ("build", "repair", "check", "preflight", "publish")
+
+
+class Key(NamedTuple):
+    """What the schema and the reference page say about a key that is not a command's option."""
+
+    help: str
+    default: str = ""
+
+
+class Section(dict[str, object]):
+    """A command's options as the config gives them, with the file and line of each."""
+
+    def __init__(self, values: Options | None = None, places: Mapping[str, str] | None = None) -> None:
+        super().__init__(values or {})
+        self.places = places or {}
 
 
 @dataclass(frozen=True)
 class Target:
+    """One entry of `targets`: an accelerator, and the versions and CPU architectures to build it for."""
+
     line: int
     accelerator: str
     versions: tuple[str, ...] = ()
@@ -30,12 +51,12 @@ class Target:
     test_image: str = ""
     timeout: int | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    sections: Mapping[str, Options] = field(default_factory=dict)  # over the file's, key by key
+    sections: Mapping[str, Section] = field(default_factory=dict)  # each key replaces the file's
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Selects each combination that matches on all the axes given."""
+    """One entry of `exclude` or `pull_request`. It selects the builds that match on all of its axes."""
 
     line: int
     axes: Mapping[str, tuple[str, ...]]
@@ -43,21 +64,27 @@ class Rule:
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder that the workflows keep from one run to the next."""
+
     folder: str
-    variable: str = ""  # is set to its full path
+    variable: str = ""  # if named, it is set to the folder's absolute path
 
 
 @dataclass(frozen=True)
 class Edit:
+    """A text replacement that a branch cut makes on the release branch."""
+
     line: int
     files: tuple[str, ...]  # globs, from the repository's root
     find: str
     replace: str
-    expect: int
+    expect: int  # the number of matches
 
 
 @dataclass(frozen=True)
 class Release:
+    """The `release` section: how to cut a release branch."""
+
     version_file: str = ""
     base: str = ""
     remote: str = ""
@@ -66,6 +93,8 @@ class Release:
 
 @dataclass(frozen=True)
 class Config:
+    """A whole config file. Users' workflow templates read these attributes, so their names must stay."""
+
     path: Path
     project: str = ""
     source: str = "."
@@ -75,7 +104,7 @@ class Config:
     abi3: bool = False
     targets: tuple[Target, ...] = ()
     exclusions: tuple[Rule, ...] = ()
-    pull_request: tuple[Rule, ...] | None = None  # None leaves the choice to the planner
+    pull_request: tuple[Rule, ...] | None = None  # None means one build for each accelerator
     nightly: str = ""  # a cron schedule
     runners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -83,17 +112,36 @@ class Config:
     hooks: Mapping[str, str] = field(default_factory=dict)
     caches: Mapping[str, tuple[Cache, ...]] = field(default_factory=dict)
     actions: Mapping[str, Action] = field(default_factory=dict)
-    build: Options = field(default_factory=dict)
-    repair: Options = field(default_factory=dict)
-    check: Options = field(default_factory=dict)
-    preflight: Options = field(default_factory=dict)
-    publish: Options = field(default_factory=dict)
+    build: Section = field(default_factory=Section)
+    repair: Section = field(default_factory=Section)
+    check: Section = field(default_factory=Section)
+    preflight: Section = field(default_factory=Section)
+    publish: Section = field(default_factory=Section)
     release: Release = field(default_factory=Release)
     runtimes: Options = field(default_factory=dict)  # additions to the catalog
     pins: Pins = field(default_factory=Pins)
 
+    def section(self, name: str, of_target: Mapping[str, Section] | None = None) -> Section:
+        """Return a command's section, in which each key that a target's own sections give is replaced."""
+        shared: Section = getattr(self, name)
+        own = (of_target or {}).get(name, Section())
+        return Section({**shared, **own}, {**shared.places, **own.places})
+
+    def settings(self, of_target: Mapping[str, Section] | None = None) -> dict[str, Setting]:
+        """Return every value that an option can take from this file, by "section.key"."""
+        settings = (
+            {"project": Setting(self.project, Source("project", str(self.path)))} if self.project else {}
+        )
+        for name in _OPTION_SECTIONS:
+            section = self.section(name, of_target)
+            for key, value in section.items():
+                settings[f"{name}.{key}"] = Setting(value, Source(key, section.places[key]))
+        return settings
+
     def place(self, line: int) -> str:
+        """Return a line of this file in the form that a finding shows, as in ci/manywheel.yml:3."""
         return f"{self.path}:{line}"
 
     def cache_variables(self, stage: str) -> dict[str, str]:
+        """Return the variables that name the cache folders of the "build" or "test" stage."""
         return {c.variable: str(Path(c.folder).absolute()) for c in self.caches.get(stage, ()) if c.variable}

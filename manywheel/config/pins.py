@@ -1,4 +1,4 @@
-"""The moving parts of a matrix as a branch cut froze them, in a file beside the config."""
+"""Read and write the pins file, which a branch cut saves beside the config."""
 
 from __future__ import annotations
 
@@ -16,21 +16,26 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Pins:
+    """The images, GPU lists and requirements that a branch cut froze. They override the catalog."""
+
     images: Mapping[str, str] = field(default_factory=dict)  # by Lane.pinned_as
     gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by lane
     requirements: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by variant
 
     def dumps(self) -> str:
+        """Return the file's text."""
         tables = {"images": self.images, "gpus": self.gpus, "requirements": self.requirements}
         ordered = {name: dict(sorted(table.items())) for name, table in tables.items()}
         return json.dumps({"format_version": FORMAT, **ordered}, indent=2) + "\n"
 
 
 def path_for(config_path: Path) -> Path:
+    """Return the path of a config's pins file, as in ci/manywheel.pins.json."""
     return config_path.with_name(f"{config_path.stem}.pins.json")
 
 
 def load(path: Path) -> Pins:
+    """Read a pins file. If there is none, nothing is pinned."""
     try:
         document = json.loads(path.read_text(encoding="utf-8-sig"))
         if document["format_version"] > FORMAT:
@@ -42,7 +47,7 @@ def load(path: Path) -> Pins:
             requirements=_lists(document.get("requirements", {})),
         )
         for texts in pins.requirements.values():
-            list(map(Requirement, texts))  # raises a ValueError
+            list(map(Requirement, texts))  # raises ValueError for one that is not valid
         return pins
     except FileNotFoundError:
         return Pins()

@@ -1,29 +1,28 @@
-"""The config's JSON Schema, for editors. Its keys come from the parser's own tables.
+"""Generate the config's JSON Schema for editors, from the same tables of keys that the parser uses.
 
-It checks keys and shapes. Spellings are left to the parser, since an editor has read 3.10 as 3.1 already.
+The schema checks keys and the shapes of values. It cannot check versions: an editor reads 3.10 as 3.1.
 """
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from manywheel.catalog import lanes
 from manywheel.config import jobs, parser, sections, targets
+from manywheel.config.model import Key
 from manywheel.config.parser import EDIT_KEYS, RELEASE_KEYS
+from manywheel.options.kinds import NUMBER_SCHEMA, SWITCH_SCHEMA, TEXT_SCHEMA, Schema, mapping_of, one_or_more
+from manywheel.options.table import Option
 
-Schema = dict[str, Any]
-_TEXT: Schema = {"type": ["string", "number", "boolean"]}
-_TEXT_OR_NOTHING: Schema = {"type": [*_TEXT["type"], "null"]}
-_FLAG: Schema = {"type": ["boolean", "string"]}
-_NUMBER: Schema = {"type": ["number", "string"]}
+_TEXT_OR_NOTHING: Schema = {"type": [*TEXT_SCHEMA["type"], "null"]}
 
 
 def dumps() -> str:
+    """Return the schema as JSON text."""
     document = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "ci/manywheel.yml"}
-    definitions = {name: _section(kinds) for name, kinds in sections.SECTIONS.items()}
-    definitions |= {"list": _one_or_more(_TEXT), "rules": _one_or_more(_rule()), "target": _target()}
+    definitions = {name: _section(options) for name, options in sections.SECTIONS.items()}
+    definitions |= {"list": one_or_more(TEXT_SCHEMA), "rules": one_or_more(_rule()), "target": _target()}
     return json.dumps({**document, **_top_level(), "definitions": definitions}, indent=1) + "\n"
 
 
@@ -31,35 +30,27 @@ def _ref(name: str) -> Schema:
     return {"$ref": f"#/definitions/{name}"}
 
 
-def _one_or_more(item: Schema) -> Schema:
-    return {"anyOf": [item, {"type": ["array", "null"], "items": item}]}
-
-
 def _suggesting(values: Iterable[str]) -> Schema:
-    return _one_or_more({**_TEXT, "examples": list(values)})
+    return one_or_more({**TEXT_SCHEMA, "examples": list(values)})
 
 
-def _free(values: Schema) -> Schema:
-    return {"type": ["object", "null"], "additionalProperties": values}
-
-
-def _object(keys: Iterable[str], shapes: Mapping[str, Schema], required: Iterable[str] = ()) -> Schema:
-    """A key with no shape of its own holds one value. Like the parser, it takes - for _."""
-    properties = {key: shapes.get(key, _TEXT) for key in keys}
+def _object(
+    keys: Iterable[str] | Mapping[str, Key | Option],
+    shapes: Mapping[str, Schema],
+    required: Iterable[str] = (),
+) -> Schema:
+    """Describe a mapping with fixed keys. A key with no entry in `shapes` holds one value."""
+    properties = {key: shapes.get(key, TEXT_SCHEMA) for key in keys}
+    # The parser also accepts keep-name for keep_name. As patterns, editors do not suggest both.
     dashed = {f"^{key.replace('_', '-')}$": shape for key, shape in properties.items() if "_" in key}
+    if isinstance(keys, Mapping):
+        properties = {key: {"description": keys[key].help, **shape} for key, shape in properties.items()}
     schema = {"type": ["object", "null"], "properties": properties, "patternProperties": dashed}
     return {**schema, "required": list(required), "additionalProperties": False}
 
 
-def _section(kinds: Mapping[str, sections.Kind]) -> Schema:
-    shapes = {
-        **dict.fromkeys((sections.TEXT, sections.SIZE, sections.PTX), _TEXT),
-        **dict.fromkeys((sections.INT, sections.NUMBER, sections.COUNT), _NUMBER),
-        sections.BOOL: _FLAG,
-        sections.SETTINGS: _free(_ref("list")),
-        sections.IGNORES: _one_or_more({"anyOf": [_TEXT, _free(_ref("list"))]}),
-    }
-    return _object(kinds, {key: shapes.get(kind, _ref("list")) for key, kind in kinds.items()})
+def _section(options: Mapping[str, Option]) -> Schema:
+    return _object(options, {key: option.kind.schema for key, option in options.items()})
 
 
 def _axes() -> dict[str, Schema]:
@@ -83,33 +74,33 @@ def _target() -> Schema:
         "accelerator": {"type": "string", "examples": list(lanes.load().accelerators)},
         **dict.fromkeys(("cuda_arch", "rocm_arch", "runner", "test_runner"), _ref("list")),
         **{name: _ref(name) for name in targets.TARGET_SECTIONS},
-        "timeout": _NUMBER,
-        "env": _free(_TEXT_OR_NOTHING),
+        "timeout": NUMBER_SCHEMA,
+        "env": mapping_of(_TEXT_OR_NOTHING),
     }
     return {"anyOf": [{"type": "string"}, _object(targets.TARGET_KEYS, shapes, ["accelerator"])]}
 
 
 def _top_level() -> Schema:
     def lists(keys: Iterable[str]) -> Schema:
-        return _object(keys, dict.fromkeys(keys, _ref("list")))
+        return _object(list(keys), dict.fromkeys(keys, _ref("list")))
 
-    edit = _object(EDIT_KEYS, {"files": _ref("list"), "expect": _NUMBER}, EDIT_KEYS)
-    cache = _one_or_more({"anyOf": [_TEXT, _free(_TEXT)]})
+    edit = _object(EDIT_KEYS, {"files": _ref("list"), "expect": NUMBER_SCHEMA}, EDIT_KEYS)
+    cache = one_or_more({"anyOf": [TEXT_SCHEMA, mapping_of(TEXT_SCHEMA)]})
     shapes = {
         **_axes(),
         **{name: _ref(name) for name in sections.SECTIONS},
         "format": {"enum": list(range(1, parser.FORMAT + 1))},
-        "abi3": _FLAG,
-        "targets": _one_or_more(_ref("target")),
+        "abi3": SWITCH_SCHEMA,
+        "targets": one_or_more(_ref("target")),
         "exclude": _ref("rules"),
         "pull_request": {"anyOf": [{"enum": ["all", "none", True, False]}, _ref("rules")]},
         "runners": lists(jobs.runner_names()),
-        "env": _free(_TEXT_OR_NOTHING),
+        "env": mapping_of(_TEXT_OR_NOTHING),
         "secrets": _ref("list"),
         "hooks": lists(jobs.HOOKS),
         "caches": _object(jobs.CACHES, dict.fromkeys(jobs.CACHES, cache)),
-        "actions": _free(_TEXT),
-        "runtimes": _free({}),
-        "release": _object(RELEASE_KEYS, {"edits": _one_or_more(edit)}),
+        "actions": mapping_of(TEXT_SCHEMA),
+        "runtimes": mapping_of({}),
+        "release": _object(RELEASE_KEYS, {"edits": one_or_more(edit)}),
     }
     return _object(parser.KEYS, shapes)

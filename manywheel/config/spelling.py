@@ -1,36 +1,30 @@
-"""From a value as people type it to its one canonical spelling."""
+"""Parse the config's own values, such as Python versions and accelerators, into one canonical spelling.
+
+Each function takes text as people type it, and raises BadValue if it is not valid.
+"""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from manywheel.catalog import lanes
 from manywheel.config.model import ON_THE_RUNNER
-from manywheel.config.yaml_fields import BadValue, integer, suggest
-from manywheel.errors import InputError
-from manywheel.gpucode.architectures import parse_cuda_archs, parse_rocm_archs
-from manywheel.text import parse_size
+from manywheel.options.values import BadValue, suggest
 
-_PTX_MODES = ("auto", "keep", "strip")
 _OLDEST_PYTHON_MINOR = 8
 _CRON_RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7))
 
 
-def _match(pattern: str, text: str) -> re.Match[str] | None:
-    return re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE)
-
-
 def project(text: str) -> str:
+    """Validate a distribution name."""
     if not _match(r"[a-z0-9]([\w.-]*[a-z0-9])?", text):
         raise BadValue(f"`{text}` is not a distribution name", "use the name in the project's pyproject.toml")
     return text
 
 
 def source(text: str) -> str:
+    """Normalize a path that must stay inside the repository."""
     folder = posixpath.normpath(text.replace("\\", "/"))
     if _match(r"(/|~|[a-z]:/).*|\.\.(/.*)?", folder):
         raise BadValue(f"`{text}` is outside the repository", "give a folder relative to its root")
@@ -38,6 +32,7 @@ def source(text: str) -> str:
 
 
 def install_from(text: str) -> str:
+    """Validate the path or URL that the workflows install manywheel from."""
     if not _match(r"\.{0,2}/.*|\.(\[.*\])?|(manywheel(\[.*\])? *@ *)?[a-z][a-z0-9+]*://.+", text):
         raise BadValue(
             f"`{text}` is neither a path nor a URL, and the name manywheel on PyPI is not this project",
@@ -47,6 +42,7 @@ def install_from(text: str) -> str:
 
 
 def python(text: str) -> str:
+    """Parse a Python version, so that cp312 becomes 3.12."""
     found = _match(r"(?:cp|py|python|cpython-?)?3[._]?([1-9]\d?)(t?)", text)
     if not found or int(found[1]) < _OLDEST_PYTHON_MINOR:
         raise BadValue(f"`{text}` is not a supported Python version", "write it as 3.10, 3.14t or cp312")
@@ -54,13 +50,17 @@ def python(text: str) -> str:
 
 
 def torch(text: str) -> str:
+    """Parse a torch version, so that torch==2.14.* becomes 2.14."""
     found = _match(r"(?:torch[-=]*|v)?([1-9]\.(?:0|[1-9]\d?)(?:\.\d{1,2})?)(?:\.[*x])?", text)
     if not found:
-        raise BadValue(f"`{text}` is not a torch version", "write it as 2.14, or 2.14.1 for that very build")
+        raise BadValue(
+            f"`{text}` is not a torch version", "write it as 2.14, or 2.14.1 for that exact release"
+        )
     return found[1]
 
 
 def architecture(text: str) -> str:
+    """Parse a CPU architecture, so that arm64 becomes aarch64."""
     known = lanes.load().architectures
     for entry in known.values():
         if text.lower() in (entry.name, *entry.aliases):
@@ -69,7 +69,7 @@ def architecture(text: str) -> str:
 
 
 def accelerator(text: str) -> tuple[str, str]:
-    """The name, and the version if the text is a variant such as cu130."""
+    """Parse an accelerator into its name and version. Only a variant such as cu130 has a version."""
     known = lanes.load().accelerators
     found = _match(r"([a-z]+)[ -]?(\d.*)?", text)
     for entry in known.values():
@@ -79,6 +79,7 @@ def accelerator(text: str) -> tuple[str, str]:
 
 
 def version(text: str, entry: lanes.Accelerator) -> str:
+    """Parse a version of this accelerator's toolkit, so that cu130 becomes 13.0."""
     if not entry.versioned:
         raise BadValue(f"{entry.name} has no versions", "leave the version out")
     prefix = f"(?:{'|'.join((entry.name, *entry.aliases, 'v'))})?-?"
@@ -91,28 +92,8 @@ def version(text: str, entry: lanes.Accelerator) -> str:
     return f"{found[1]}.{found[2]}"
 
 
-def cuda_arch(text: str) -> str:
-    return _gpu(parse_cuda_archs, text)
-
-
-def rocm_arch(text: str) -> str:
-    return _gpu(parse_rocm_archs, text)
-
-
-def _gpu(parse: Callable[[str], Sequence[object]], text: str) -> str:
-    try:
-        return str(parse(text)[0])
-    except InputError as problem:
-        raise BadValue(problem.findings[0].cause, problem.findings[0].fix) from None
-
-
-def ptx(text: str) -> str:
-    if text.lower() not in _PTX_MODES:
-        raise BadValue(f"unknown mode `{text}`", suggest(text.lower(), _PTX_MODES))
-    return text.lower()
-
-
 def image(text: str) -> str:
+    """Validate the name of a container image, or `none`."""
     if text.lower() == ON_THE_RUNNER:
         return ON_THE_RUNNER
     if not _match(r"[a-z0-9][\w./:@-]*", re.sub(r"\{(arch|version)\}", "x", text)):
@@ -122,46 +103,32 @@ def image(text: str) -> str:
 
 
 def plat(text: str) -> str:
+    """Parse a platform tag that a lane can build. The CPU architecture may be left out."""
     suffix = "|".join(lanes.load().architectures)
     if not _match(rf"auto|(linux|manylinux(2014|_\d+_\d+))(_({suffix}))?", text):
         raise BadValue(f"`{text}` is not a platform that a lane can build", "write manylinux_2_28 or auto")
     return text.lower()
 
 
-def positive(text: str) -> int:
-    if integer(text) < 1:
-        raise BadValue(f"must be at least 1, not {text}")
-    return integer(text)
-
-
-def size(text: str) -> str:
-    if parse_size(text) is None:
-        raise BadValue(f"`{text}` is not a size", "write it as 850MB")
-    return text
-
-
-def requirement(text: str) -> str:
-    try:
-        Requirement(text)
-    except (InvalidRequirement, RecursionError, SyntaxError) as problem:
-        raise BadValue(f"`{text}` is not a requirement: {str(problem).splitlines()[0]}") from None
-    return text
-
-
 def git_name(text: str) -> str:
+    """Validate the name of a git remote or ref."""
     if text.startswith("-") or " " in text:
-        raise BadValue(f"`{text}` is not a name that git takes")
+        raise BadValue(f"`{text}` is not a valid git name")
     return text
 
 
 def schedule(text: str) -> str:
-    """A time of day in UTC, or a cron line."""
+    """Parse a time of day in UTC, or a cron line, into a cron line."""
     if found := _match(r"([01]?\d|2[0-3]):([0-5]\d)(?: *UTC)?", text):
         return f"{int(found[2])} {int(found[1])} * * *"
     fields = text.split()
     if len(fields) == len(_CRON_RANGES) and all(map(_is_cron_field, fields, _CRON_RANGES)):
         return " ".join(fields)
     raise BadValue(f"`{text}` is not a schedule", 'write a time in UTC, such as 07:30, or "30 7 * * 1-5"')
+
+
+def _match(pattern: str, text: str) -> re.Match[str] | None:
+    return re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE)
 
 
 def _is_cron_field(text: str, allowed: range) -> bool:

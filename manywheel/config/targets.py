@@ -1,4 +1,4 @@
-"""Reading the entries of `targets`, `exclude` and `pull_request`."""
+"""Read the entries of `targets`, `exclude` and `pull_request`."""
 
 from __future__ import annotations
 
@@ -7,27 +7,56 @@ from functools import partial
 
 from manywheel.catalog import lanes
 from manywheel.config import jobs, sections, spelling
-from manywheel.config.model import Rule, Target
-from manywheel.config.yaml_fields import BadValue, Entries, Field, is_null
+from manywheel.config.model import Key, Rule, Target
+from manywheel.options import kinds, values
+from manywheel.options.values import BadValue
+from manywheel.options.yaml_fields import Entries, Field, is_null
 
-_GPU_LISTS = {"cuda_arch": spelling.cuda_arch, "rocm_arch": spelling.rocm_arch}
+_GPU_LISTS = {"cuda_arch": values.cuda_arch, "rocm_arch": values.rocm_arch}
 TARGET_SECTIONS = ("build", "repair", "check", "preflight")
 _OF_EVERY_TARGET = ("accelerator", "version", "arch", "python", "torch", "image", "runner", "preflight")
 _OF_BUILDS = ("plat", "timeout", "env", "build", "repair", "check")
 _OF_DEVICES = ("test_runner", "test_image")
-TARGET_KEYS = (*_OF_EVERY_TARGET, *_GPU_LISTS, "ptx", *_OF_BUILDS, *_OF_DEVICES)
+TARGET_KEYS = {
+    "accelerator": Key("`cpu`, `cuda`, `rocm`, `xpu` or `tpu`; or a variant, such as `cu130`", "required"),
+    "version": Key("the toolkit versions, as MAJOR.MINOR", "required for `cuda` and `rocm`"),
+    "arch": Key("the CPU architectures", "`x86_64`"),
+    "python": Key("the Python versions", "the top-level list"),
+    "torch": Key("the torch versions", "the top-level list"),
+    "cuda_arch": Key("the NVIDIA GPUs to build for, such as `[8.0, 9.0a, 12.0+PTX]`", "the catalog's list"),
+    "rocm_arch": Key("the AMD GPUs to build for, such as `[gfx90a, gfx942]`", "the catalog's list"),
+    "ptx": Key("`auto`, `keep` or `strip`, as for `repair --ptx`", "`auto`"),
+    "image": Key(
+        "the container image to build in, with `{arch}` and `{version}` filled in; "
+        "`none` builds on the runner itself, except for s390x",
+        "the catalog's image",
+    ),
+    "plat": Key(
+        "a manylinux policy, `linux` or `auto`, as for `repair --plat`; each lane adds its CPU architecture",
+        "`manylinux_2_28`, or `auto` if `image` is set",
+    ),
+    "runner": Key("the machine that builds, for a target with one CPU architecture", "from `runners`"),
+    "test_runner": Key("the machine that has the device, for the device test", "from `runners`"),
+    "test_image": Key(
+        "the container image for the device test", "`image` if that is set, else the catalog's"
+    ),
+    "timeout": Key("the time limit of a build, in minutes; over 360 needs a self-hosted runner", "`360`"),
+    "env": Key("environment variables; each replaces the top-level one of the same name"),
+    **{name: Key(f"options for `{name}`; each key replaces the top-level one") for name in TARGET_SECTIONS},
+}
 RULE_KEYS = ("python", "accelerator", "version", "arch", "torch")
 
 
 def read_target(item: Field) -> Target | None:
-    # `- cpu` and `- cu130` need no keys.
+    """Read one target. Return None if its accelerator is missing or unknown, after recording that mistake."""
+    # A target may be only an accelerator's name, as in `- cpu` or `- cu130`.
     given = Entries(accelerator=item) if item.is_scalar else item.mapping(TARGET_KEYS)
     gpu_lists = {key: given.words(key, convert) for key, convert in _GPU_LISTS.items()}
     target = Target(
         item.line,
         accelerator="",
         architectures=given.words("arch", spelling.architecture),
-        ptx=given.value("ptx", spelling.ptx) or "",
+        ptx=given.value("ptx", kinds.PTX_MODE.parse) or "",
         image=given.value("image", spelling.image) or "",
         plat=given.value("plat", spelling.plat) or "",
         pythons=given.words("python", spelling.python),
@@ -35,7 +64,7 @@ def read_target(item: Field) -> Target | None:
         runner=given.read("runner", jobs.read_runner) or (),
         test_runner=given.read("test_runner", jobs.read_runner) or (),
         test_image=given.value("test_image", spelling.image) or "",
-        timeout=given.value("timeout", spelling.positive),
+        timeout=given.value("timeout", values.positive),
         env=given.read("env", jobs.read_env) or {},
         sections={name: sections.read(given[name]) for name in TARGET_SECTIONS if name in given},
     )
@@ -54,6 +83,7 @@ def read_target(item: Field) -> Target | None:
 
 
 def _keys_of(entry: lanes.Accelerator) -> set[str]:
+    """Return the keys that a target for this accelerator may have."""
     keys = {*_OF_EVERY_TARGET, entry.gpu_key}
     if entry.has_ptx:
         keys.add("ptx")
@@ -71,7 +101,8 @@ def _versions(
         versions = given["version"].words(partial(spelling.version, entry=entry))
         if implied and versions != (implied,):
             given["version"].refuse(
-                f"the accelerator already says {implied}", f"write `accelerator: {entry.name}`"
+                f"the accelerator's name already gives the version {implied}",
+                f"write `accelerator: {entry.name}`",
             )
     elif entry.versioned and not implied:
         item.refuse(
@@ -85,7 +116,7 @@ def _versions(
 
 
 def read_pull_request(section: Field) -> tuple[Rule, ...]:
-    """Rules, or the words `all` and `none`."""
+    """Read `pull_request`: a list of rules, or the word `all` or `none`."""
     word = section.node.value.strip().lower() if section.is_scalar else ""
     if word in ("all", "true"):
         return (Rule(section.line, {}),)
@@ -95,6 +126,7 @@ def read_pull_request(section: Field) -> tuple[Rule, ...]:
 
 
 def read_rule(item: Field) -> Rule:
+    """Read one rule, which selects builds by their Python, accelerator, version, architecture or torch."""
     given = item.mapping(RULE_KEYS)
     if is_null(item.node) or not item.node.value:
         item.refuse("an empty rule would match every build", f"give any of: {', '.join(RULE_KEYS)}")

@@ -1,4 +1,4 @@
-"""Finding the version that a project's source states, without running any of it."""
+"""Find and replace the version number in a project's source, without running any of its code."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ _ASSIGNMENT = re.compile(rf"""(?:^|[(,\ufeff])[ \t]*{_NAME}[ \t]*=[ \t]*["']?{_V
 _PROJECT_CALL = re.compile(
     rf"""^\s*project\s*\([^)]*?\bversion[\s:]+["']?{_VERSION}""", re.MULTILINE | re.IGNORECASE
 )
-# How setuptools, hatch and scikit-build-core say which file has it.
+# The settings by which setuptools, hatch and scikit-build-core name the file that has the version.
 _ATTRIBUTE = re.compile(r"""^version\s*=\s*\{?\s*attr\s*[=:]\s*["']?([\w.]+)\.\w+""", re.MULTILINE)
 _FILE = re.compile(
     r"""version(?:\][^\[]*?^|\.|\s*=\s*\{\s*)(?:path|input|file)\s*=\s*["']([^"']+)""", re.MULTILINE
 )
-# Other tables of these files have versions of their own, such as a tool's or a dependency's.
+# Search only these tables. The others may hold the version of a tool or a dependency.
 _TABLES = {".toml": r"project|tool\.poetry|package|workspace\.package", ".cfg": "metadata"}
 
 
 def locate(config: Config, root: Path = Path()) -> Path | None:
-    """None if the version comes from somewhere else, such as git tags."""
+    """Return the file that states the project's version, or None if none does, as with setuptools-scm."""
     if config.release.version_file:
         return root / config.release.version_file
     settings = (root / config.source / name for name in SETTINGS_FILES)
@@ -39,19 +39,20 @@ def locate(config: Config, root: Path = Path()) -> Path | None:
 
 
 def candidates(config: Config, settings_texts: Iterable[str]) -> list[str]:
-    """The files that may state it, likeliest first, given the texts of the project's SETTINGS_FILES."""
+    """List the files that may state the version, likeliest first, given the texts of SETTINGS_FILES."""
     settings = "\n".join(settings_texts)
     names = ["pyproject.toml", *_FILE.findall(settings)]
     for module in (name.replace(".", "/") for name in _ATTRIBUTE.findall(settings)):
         names += (f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py"))
     names += ("version.txt", "VERSION", "setup.cfg", "setup.py")
-    if not re.search("setuptools.scm|hatch.vcs|versioneer", settings):  # with these, tags have the say
+    if not re.search("setuptools.scm|hatch.vcs|versioneer", settings):  # these take it from git tags
         names += ("meson.build", "Cargo.toml", "CMakeLists.txt")
     paths = (posixpath.normpath(posixpath.join(config.source, name)) for name in names)
     return [path for path in paths if not path.startswith(("/", "../"))]
 
 
 def read(path: Path) -> Version:
+    """Return the version that a file states."""
     try:
         return Version(_require(_text(path), str(path))["version"])
     except OSError as problem:
@@ -59,12 +60,13 @@ def read(path: Path) -> Version:
 
 
 def replace(text: str, name: str, new: str) -> str:
+    """Return the text of the file called `name`, with its version replaced."""
     start, end = _require(text, name).span("version")
     return text[:start] + new + text[end:]
 
 
 def find(text: str, name: str) -> re.Match[str] | None:
-    """The match's group `version` is the place of the version in the text of a file called `name`."""
+    """Find the version in the text of the file called `name`. The match's group `version` holds it."""
     spans = [(0, len(text))]
     if tables := _TABLES.get(Path(name).suffix):
         table = rf"^\ufeff?[ \t]*\[(?:{tables})\].*?(?=^[ \t]*\[|\Z)"

@@ -14,9 +14,11 @@ from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, Variant
 from manywheel.config import Config, Target, spelling
 from manywheel.config.model import ON_THE_RUNNER
-from manywheel.config.yaml_fields import BadValue
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix.model import DeviceTest, Lane
+from manywheel.options.merge import merge
+from manywheel.options.repair import RepairOptions
+from manywheel.options.values import BadValue
 
 HOSTED_MINUTES = 360  # the longest that a job may run on a GitHub-hosted runner
 
@@ -102,7 +104,7 @@ class LaneMaker:
         self._findings.append(error("config-value", cause, file=self._config.place(target.line), fix=fix))
 
     def _repair_option(self, target: Target, key: str) -> object:
-        return {**self._config.repair, **target.sections.get("repair", {})}.get(key)
+        return merge(RepairOptions, config=self._config.settings(target.sections)).values.get(key)
 
     def _configured_ptx(self, target: Target) -> str:
         return str(self._repair_option(target, "ptx") or "auto")

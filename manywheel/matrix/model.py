@@ -14,7 +14,7 @@ from packaging.version import Version
 from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
 from manywheel.catalog.variants import Variant
-from manywheel.config.model import Config, Options
+from manywheel.config.model import Config, Options, Section
 from manywheel.errors import InputError
 from manywheel.findings import Finding
 from manywheel.gpucode.architectures import parse_cuda_archs
@@ -71,7 +71,7 @@ class Group:
     pythons: tuple[str, ...]
     image: str  # empty if the job runs directly on the runner
     runner: tuple[str, ...]
-    sections: Mapping[str, Options]  # the target's own `repair`, `check` and similar sections
+    sections: Mapping[str, Section]  # the target's own `repair`, `check` and similar sections
 
     @property
     def parts(self) -> Variant:
@@ -90,7 +90,7 @@ class Group:
 
     def options(self, config: Config, command: str) -> Options:
         """Return the config's options for a command such as `repair`, overridden by the target's own."""
-        return {**getattr(config, command), **self.sections.get(command, {})}
+        return config.section(command, self.sections)
 
     def index_url(self, base_url: str, channel: str) -> str:
         """Return the address from which pip installs this variant in a channel, such as nightly."""

@@ -1,66 +1,116 @@
-"""What the caller may ask of a check. Each field is the flag of the same name."""
+"""The options of `manywheel check`, including those that it shares with `manywheel repair`."""
 
 from __future__ import annotations
 
-import difflib
-import os
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from manywheel.catalog import runtimes
-from manywheel.catalog.runtimes import Catalog
-from manywheel.codes import CODES
-from manywheel.errors import InputError
-from manywheel.findings import error
-from manywheel.gpucode.architectures import parse_cuda_archs, parse_rocm_archs
-from manywheel.text import parse_size
+from manywheel.findings import Finding
+from manywheel.options import kinds, values
+from manywheel.options.kinds import GLOBS, SWITCH, FindingPatterns, Integer, PathText
+from manywheel.options.table import OptionTable, default_catalog, option
+
+if TYPE_CHECKING:
+    from manywheel.catalog.runtimes import Catalog
+
+# The headings in --help.
+PLATFORM_TAG, LIBRARIES, GPUS, ARCHIVE = "platform tag", "libraries", "GPUs", "metadata and archive"
 
 
-@dataclass(frozen=True)
-class WheelPromises:
-    """The options that `check` and `repair` share."""
+def _finding_pattern(text: str) -> str:
+    from manywheel.codes import CODES
 
-    cuda_arch: tuple[str, ...] = ()
-    rocm_arch: tuple[str, ...] = ()
-    max_size: str | None = None
-    exclude: tuple[str, ...] = ()
-    disable_isa_ext_check: bool = False
-
-    python: str | None = None
-    sysroot: str = ""
-    variables: Mapping[str, str] = field(default_factory=dict)  # VIRTUAL_ENV, CUDA_HOME and their like
-    catalog: Catalog = field(default_factory=runtimes.load, repr=False)
-    jobs: int | None = None
-
-    def __post_init__(self) -> None:
-        if mistakes := [error("usage", cause) for cause in self._mistakes()]:
-            raise InputError(*mistakes)
-
-    def _mistakes(self) -> Iterator[str]:
-        for parse, gpus in ((parse_cuda_archs, self.cuda_arch), (parse_rocm_archs, self.rocm_arch)):
-            try:
-                parse(gpus)
-            except InputError as problem:
-                yield from (f"{finding.cause}; {finding.fix}" for finding in problem.findings)
-        if self.max_size is not None and parse_size(self.max_size) is None:
-            yield f"--max-size {self.max_size} is not a size such as 850MB"
-        if self.jobs is not None and self.jobs < 1:
-            yield f"--jobs must be at least 1, not {self.jobs}"
-        if self.sysroot and not os.path.isdir(self.sysroot):
-            yield f"--sysroot {self.sysroot} is not a folder"
+    if (code := text.partition(":")[0].strip()) not in CODES:
+        fix = values.did_you_mean(code, CODES) or "use the code in brackets, as in warning[build-path]"
+        raise values.BadValue(f"check has no finding with the code `{code}`", fix)
+    return text
 
 
 @dataclass(frozen=True)
-class CheckOptions(WheelPromises):
-    ignore: tuple[str, ...] = ()  # CODE, or CODE:GLOB for the files that match
+class WheelOptions(OptionTable):
+    """The options that repair and check share. check takes those that it is not given from `repair`."""
 
-    def _mistakes(self) -> Iterator[str]:
+    python: str | None = option(
+        PathText("EXE"),
+        key=None,
+        help="the Python whose environment has the wheel's requirements installed, such as torch",
+    )
+    jobs: int | None = option(
+        Integer("N", values.positive),
+        short="-j",
+        key=None,
+        help="the number of threads",
+        default_help="all usable cores",
+    )
+    disable_isa_ext_check: bool = option(
+        SWITCH,
+        False,
+        inherits="repair.disable_isa_ext_check",
+        group=PLATFORM_TAG,
+        help="accept binaries that need x86-64-v2 or newer",
+    )
+    exclude: tuple[str, ...] = option(
+        GLOBS,
+        (),
+        inherits="repair.exclude",
+        group=LIBRARIES,
+        help="a library that users install themselves, so the wheel need not hold it",
+    )
+    sysroot: str = option(
+        PathText("DIR"),
+        "",
+        key=None,
+        group=LIBRARIES,
+        help="look for system libraries under this root, as for a wheel of another CPU architecture",
+    )
+    cuda_arch: tuple[str, ...] = option(
+        kinds.CUDA_ARCHS,
+        (),
+        inherits="repair.cuda_arch",
+        group=GPUS,
+        help='the NVIDIA GPUs that the wheel must run on, as in "8.0;9.0"',
+    )
+    rocm_arch: tuple[str, ...] = option(
+        kinds.ROCM_ARCHS,
+        (),
+        inherits="repair.rocm_arch",
+        group=GPUS,
+        help='the AMD GPUs that the wheel must run on, as in "gfx90a;gfx942"',
+    )
+    max_size: str | None = option(
+        kinds.SIZE,
+        inherits="repair.max_size",
+        group=ARCHIVE,
+        help="fail if the wheel is larger than this, as in 850MB",
+    )
+
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for VIRTUAL_ENV, CUDA_HOME, ...
+    catalog: Catalog = field(default_factory=default_catalog, repr=False)
+
+    def _mistakes(self) -> Iterator[Finding]:
+        return self._missing_folder("sysroot")
+
+
+@dataclass(frozen=True)
+class CheckOptions(WheelOptions):
+    """The options of `manywheel check`."""
+
+    SECTION = "check"
+
+    ignore: tuple[str, ...] = option(
+        FindingPatterns("CODE[:GLOB]", _finding_pattern),
+        (),
+        extends="check.ignore",
+        help="ignore the findings with this code, in every file or only in those that match GLOB",
+    )
+
+    def _mistakes(self) -> Iterator[Finding]:
+        import shutil
+
         yield from super()._mistakes()
-        # It is run only if a wheel needs its requirements, so a slip would otherwise go unseen.
+        # check runs this Python only for a wheel that has requirements, so a typo could go unnoticed.
         if self.python is not None and not shutil.which(self.python):
-            yield f"--python {self.python} is not a working Python: there is no such program"
-        for code in (entry.partition(":")[0].strip() for entry in self.ignore):
-            if code not in CODES:
-                near = difflib.get_close_matches(code, CODES, n=1)
-                yield f"there is no code {code} to ignore" + (f"; did you mean {near[0]}?" if near else "")
+            yield self.source("python").error(
+                f"{self.python} is not a working Python: there is no such program"
+            )

@@ -1,113 +1,121 @@
-"""A job's options from its three sources: flags beat variables, and variables beat the config file."""
+"""Merge an option's value from its sources. This is the only place that decides which source wins.
+
+From weakest to strongest: the default, an inherited config key, the option's own config key, an environment
+variable, what `--build NAME` implies, and a flag or an API keyword.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from manywheel.errors import InputError
+from manywheel.findings import Finding
+from manywheel.options.table import Option, OptionTable, Source
+from manywheel.options.values import BadValue
 
-if TYPE_CHECKING:
-    from manywheel.catalog.runtimes import Catalog
-    from manywheel.config import Config
-    from manywheel.options.check import CheckOptions
-    from manywheel.options.preflight import PreflightOptions
-    from manywheel.options.repair import RepairOptions
-
-DEFAULT_CONFIG = Path("ci/manywheel.yml")
-CONFIG_VARIABLE = "MANYWHEEL_CONFIG"
-Flags = Mapping[str, Any]  # None means that one was not given
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
-def config_path(named: str | os.PathLike[str] | None) -> Path:
-    return Path(named or os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG)
+class Setting(NamedTuple):
+    """A value, and where it came from."""
+
+    value: Any
+    source: Source
 
 
-def required_config(named: str | os.PathLike[str] | None) -> Config:
-    from manywheel import config  # YAML is slow to import
+class Implied(NamedTuple):
+    """The values that follow from one build of the matrix, by option name."""
 
-    return config.load(config_path(named))
-
-
-def optional_config(named: str | os.PathLike[str] | None) -> Config | None:
-    is_named = named or os.environ.get(CONFIG_VARIABLE)
-    return required_config(named) if is_named or DEFAULT_CONFIG.exists() else None
+    build_name: str = ""
+    values: Mapping[str, Any] = _EMPTY  # these replace the config's values and the variables
+    additions: Mapping[str, tuple[str, ...]] = _EMPTY  # these are appended to a list, even to a flag's
 
 
-def catalog_of(config: Config | None) -> Catalog:
-    from manywheel.catalog import runtimes
+class Merged(NamedTuple):
+    """The options that some source sets, by name. The others keep their defaults."""
 
-    return runtimes.load(config.runtimes if config else None)
+    values: dict[str, Any]
+    sources: dict[str, Source]
 
 
-def merged(options_class: Any, *sources: Flags) -> dict[str, Any]:
-    """The values for a dataclass's fields; a later source beats an earlier one."""
-    names = {field.name for field in dataclasses.fields(options_class)}
-    given = {key: value for source in sources for key, value in source.items() if value is not None}
-    return {
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in given.items()
-        if key in names
+def merge(
+    table: type[OptionTable],
+    *,
+    config: Mapping[str, Setting] = _EMPTY,
+    environment: Mapping[str, str] = _EMPTY,
+    implied: Implied | None = None,
+    flags: Mapping[str, Any] = _EMPTY,
+) -> Merged:
+    """Work out a table's values, or raise one InputError that names every bad flag and variable.
+
+    `config` is by "section.key", as `Config.settings` returns it. `flags` is by option name, as argparse
+    collects it, and None there means "not given". Nothing but the arguments is read, and nothing is changed.
+    """
+    implied = implied or Implied()
+    options = table.declared()
+    configured = {
+        name: setting for name, option in options.items() if (setting := _configured(option, config))
     }
+    superseded = table.superseded(flags, {name: setting.value for name, setting in configured.items()})
+    merged = Merged({}, {})
+    mistakes: list[Finding] = []
+    for name, option in options.items():
+        try:
+            setting = next(_overrides(option, flags, implied, environment), None)
+        except InputError as problem:
+            mistakes += problem.findings
+            continue
+        if setting is None and name not in superseded:
+            setting = configured.get(name)
+        if setting := _extended(option, setting, config, implied):
+            merged.values[name], merged.sources[name] = setting
+    if mistakes:
+        raise InputError(*mistakes)
+    return merged
 
 
-def for_repair(config: Config | None, flags: Flags) -> RepairOptions:
-    from manywheel.options.repair import RepairOptions
-
-    sources = (config.repair if config else {}, _auditwheels_variables(), flags)
-    return RepairOptions(catalog=catalog_of(config), variables=os.environ, **merged(RepairOptions, *sources))
-
-
-def for_check(config: Config | None, flags: Flags) -> CheckOptions:
-    from manywheel.options.check import CheckOptions
-
-    # What a project promises when it repairs, it promises when it checks.
-    configured = merged(CheckOptions, config.repair, config.check) if config else {}
-    values = merged(CheckOptions, configured, flags)
-    # One more finding to ignore does not bring back those that the project has settled.
-    values["ignore"] = tuple(dict.fromkeys([*configured.get("ignore", ()), *(flags.get("ignore") or ())]))
-    return CheckOptions(catalog=catalog_of(config), variables=os.environ, **values)
+def _configured(option: Option, config: Mapping[str, Setting]) -> Setting | None:
+    for key in (option.key, *reversed(option.inherits)):
+        if key and key in config:
+            return Setting(option.kind.from_config(config[key].value), config[key].source)
+    return None
 
 
-def for_preflight(config: Config | None, flags: Flags) -> PreflightOptions:
-    from manywheel.options.preflight import PreflightOptions
-
-    section: dict[str, Any] = dict(config.preflight) if config else {}
-    repair: Flags = config.repair if config else {}
-    section["imports"] = section.pop("import", None)
-    # What repair leaves to the user's machine is not borrowed.
-    section["allow"] = (*section.get("allow", ()), *repair.get("exclude", ()))
-    if flags.get("require_device"):
-        section["smoke"] = (*section.get("smoke", ()), *section.get("device_smoke", ()))
-    return PreflightOptions(catalog=catalog_of(config), **merged(PreflightOptions, section, flags))
-
-
-def for_preflight_after_repair(config: Config | None, flags: Flags) -> PreflightOptions | None:
-    shared = {name: flags.get(name) for name in ("python", "sysroot")}
-    return for_preflight(config, shared) if flags.get("preflight") else None
+def _overrides(
+    option: Option, flags: Mapping[str, Any], implied: Implied, environment: Mapping[str, str]
+) -> Iterator[Setting]:
+    """Yield the values that beat the config, strongest first. One that is never reached is not parsed."""
+    if option.flag and flags.get(option.name) is not None:
+        yield from _parsed(option, flags[option.name], Source(option.flag))
+    if option.name in implied.values:
+        yield Setting(implied.values[option.name], _build_source(option, implied))
+    if option.variable and environment.get(option.variable, "").strip():
+        yield from _parsed(option, environment[option.variable], Source(option.variable))
 
 
-def folders(path: str) -> tuple[str, ...]:
-    return tuple(filter(None, path.split(":")))
-
-
-def _auditwheels_variables() -> Flags:
-    return {
-        "plat": os.environ.get("AUDITWHEEL_PLAT") or None,
-        "patcher": os.environ.get("AUDITWHEEL_PATCHER") or None,
-        "zip_compression_level": _integer("AUDITWHEEL_ZIP_COMPRESSION_LEVEL"),
-        "source_date_epoch": _integer("SOURCE_DATE_EPOCH"),
-        "library_path": folders(os.environ.get("AUDITWHEEL_LD_LIBRARY_PATH", "")),
-        "ld_library_path": folders(os.environ.get("LD_LIBRARY_PATH", "")),
-    }
-
-
-def _integer(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
+def _parsed(option: Option, given: Any, source: Source) -> Collection[Setting]:
     try:
-        return int(text) if text else None
-    except ValueError:
-        raise InputError.of("usage", f"{variable} must be a whole number, not {text}") from None
+        value = option.kind.from_flag(given)
+    except BadValue as problem:
+        raise InputError(source.error(str(problem), problem.fix)) from None
+    return [] if value is None else [Setting(value, source)]
+
+
+def _extended(
+    option: Option, setting: Setting | None, config: Mapping[str, Setting], implied: Implied
+) -> Setting | None:
+    """Join a list with the config's lists that it extends, and with what the build adds to it."""
+    kept = [config[key] for key in option.extends if key in config]
+    additions = implied.additions.get(option.name)
+    added = [Setting(additions, _build_source(option, implied))] if additions else []
+    if not (kept or added):
+        return setting
+    parts = [*kept, *([setting] if setting else []), *added]
+    items = dict.fromkeys(item for part in parts for item in part.value)
+    return Setting(tuple(items), (setting or parts[0]).source)
+
+
+def _build_source(option: Option, implied: Implied) -> Source:
+    return Source(f"{option.flag or option.name}, as set by --build {implied.build_name}")

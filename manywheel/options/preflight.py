@@ -1,26 +1,31 @@
-"""What the caller may ask of a preflight. Each field is the flag of the same name."""
+"""The options of `manywheel preflight`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from manywheel.findings import Finding, warning
+from manywheel.options.kinds import GLOBS, SECONDS, SWITCH, Choice, Kind, Names, Paths, PathText, Texts
+from manywheel.options.table import OptionTable, default_catalog, option
+from manywheel.options.values import BadValue
 
-from manywheel.catalog import runtimes
-from manywheel.catalog.runtimes import Catalog
-from manywheel.errors import InputError
-from manywheel.findings import Finding, error, warning
-from manywheel.text import masked
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
+
+    from manywheel.catalog.runtimes import Catalog
+
+BUILT_IN_SMOKE = {"torch": str(Path(__file__).parents[1] / "preflight" / "smoke_torch.py")}
+_INSTALLING, _SMOKE = "installing", "smoke checks"  # the headings in --help
 
 
-@dataclass(frozen=True)
-class Expectation:
+class Expectation(NamedTuple):
+    """One --expect-fail entry: the smoke checks that should fail, and in which versions of a distribution."""
+
     text: str
     glob: str
     distribution: str  # empty for the one under test
@@ -28,7 +33,11 @@ class Expectation:
 
     @classmethod
     def parse(cls, text: str) -> Expectation:
-        """Raises ValueError."""
+        """Parse GLOB, GLOB:SPECIFIER or GLOB:REQUIREMENT, or raise ValueError."""
+        from packaging.requirements import Requirement
+        from packaging.specifiers import SpecifierSet
+        from packaging.utils import canonicalize_name
+
         glob, _, condition = (part.strip() for part in text.partition(":"))
         if not glob:
             raise ValueError(text)
@@ -40,7 +49,9 @@ class Expectation:
         return cls(text, glob, canonicalize_name(requirement.name), requirement.specifier)
 
     def applies(self, project: str, installed: Mapping[str, str]) -> bool:
-        """A nightly or a candidate counts as the release that it leads to, too."""
+        """Tell whether the installed version matches. A nightly or a candidate also counts as its release."""
+        from packaging.version import InvalidVersion, Version
+
         try:
             version = Version(installed.get(self.distribution or project, ""))
         except InvalidVersion:
@@ -48,73 +59,145 @@ class Expectation:
         return any(self.versions.contains(v, prereleases=True) for v in (str(version), version.base_version))
 
     def covers(self, check_name: str) -> bool:
+        """Tell whether this entry names the smoke check."""
         return check_name == self.glob or fnmatchcase(check_name, self.glob)
 
 
-BUILT_IN_SMOKE = {"torch": os.path.join(os.path.dirname(__file__), "smoke_torch.py")}
+def _expectation(text: str) -> str:
+    try:
+        Expectation.parse(text)
+    except (ValueError, RecursionError, SyntaxError):
+        fix = "write it as 'cuda/flex*' or 'cuda/flex*:torch>=2.13,<2.15'"
+        raise BadValue(f"`{text}` is not of the form GLOB or GLOB:SPEC", fix) from None
+    return text
+
+
+def _module_name(text: str) -> str:
+    if not all(part.isidentifier() for part in text.split(".")):
+        raise BadValue(f"`{text}` is not the name of a module", "write it as in an import statement")
+    return text
+
+
+def _variable_name(text: str) -> str:
+    if "=" in text:  # the value may be a secret, so the message leaves it out
+        raise BadValue(f"takes only a name, such as {text.partition('=')[0]}, and no value")
+    return text
 
 
 @dataclass(frozen=True)
-class PreflightOptions:
-    python: str | None = None
-    imports: tuple[str, ...] = ()
-    skip_import: tuple[str, ...] = ()
-    timeout: float = 120
-    allow: tuple[str, ...] = ()
-    split_sites: bool = False
-    sysroot: str | None = None
-    catalog: Catalog = field(default_factory=runtimes.load, repr=False)
+class PreflightOptions(OptionTable):
+    """The options of `manywheel preflight`."""
 
-    installed: bool = False
-    from_index: str | None = None
-    installer: str = "pip"
-    index_url: str | None = None
-    extra_index_url: tuple[str, ...] = ()
-    find_links: tuple[str, ...] = ()
-    no_index: bool = False
-    pre: bool = False
-    keep_variant_indexes: bool = False  # also beside `from_index`, or an index in the installer's settings
+    SECTION = "preflight"
 
-    smoke: tuple[str, ...] = ()
-    smoke_timeout: float = 1800
-    pass_env: tuple[str, ...] = ()
-    expect_fail: tuple[str, ...] = ()
-    require_device: bool = False
+    python: str | None = option(
+        PathText("EXE"), key=None, help="the Python to test with", default_help="one that fits the wheel"
+    )
+    imports: tuple[str, ...] = option(
+        Names("MODULE", _module_name),
+        (),
+        flag="--import",
+        key="preflight.import",
+        help="a module to import",
+        default_help="the wheel's top-level packages",
+    )
+    skip_import: tuple[str, ...] = option(GLOBS, (), help="do not import these modules or their submodules")
+    timeout: float = option(SECONDS, 120, help="the time limit for each import")
+    allow: tuple[str, ...] = option(
+        GLOBS,
+        (),
+        extends=("repair.exclude", "check.exclude"),
+        help="a library that users install themselves, so it may be loaded from this machine",
+    )
+    split_sites: bool = option(
+        SWITCH, False, help="import a second time, with each distribution installed in a folder of its own"
+    )
+    sysroot: str | None = option(
+        PathText("DIR"),
+        key=None,
+        help="a root with another CPU architecture's Python and libraries, to test under qemu-user",
+    )
+
+    installed: bool = option(
+        SWITCH, False, key=None, group=_INSTALLING, help="install nothing, and test what --python already has"
+    )
+    from_index: str | None = option(
+        Kind("URL"),
+        key=None,
+        group=_INSTALLING,
+        help="install the wheel from this index; if WHEEL is a file, the two must be identical",
+    )
+    installer: str = option(Choice("pip", "uv"), "pip", group=_INSTALLING, help="the installer to use")
+    index_url: str | None = option(
+        Kind("URL"),
+        short="-i",
+        group=_INSTALLING,
+        help="install dependencies from this index, instead of the default one and the variant's own",
+    )
+    extra_index_url: tuple[str, ...] = option(
+        Texts("URL"), (), group=_INSTALLING, help="also look for dependencies in this index"
+    )
+    find_links: tuple[str, ...] = option(
+        Paths("URL_OR_DIR"),
+        (),
+        short="-f",
+        group=_INSTALLING,
+        help="also look for dependencies in this folder or web page",
+    )
+    no_index: bool = option(SWITCH, False, group=_INSTALLING, help="use no package index at all")
+    pre: bool = option(SWITCH, False, group=_INSTALLING, help="allow pre-releases of dependencies")
+
+    smoke: tuple[str, ...] = option(
+        Paths("FILE|torch"),
+        (),
+        group=_SMOKE,
+        help="run this Python script against the installed wheel; `torch` is a built-in script",
+    )
+    device_smoke: tuple[str, ...] = option(
+        Paths(), (), flag=None, help="more scripts, which run only when a device is required"
+    )
+    smoke_timeout: float = option(SECONDS, 1800, group=_SMOKE, help="the time limit for each script")
+    pass_env: tuple[str, ...] = option(
+        Names("NAME", _variable_name), (), group=_SMOKE, help="pass this environment variable to the scripts"
+    )
+    expect_fail: tuple[str, ...] = option(
+        Texts("GLOB[:SPEC]", _expectation),
+        (),
+        group=_SMOKE,
+        help="smoke checks that are known to fail, as in 'cuda/flex*:torch>=2.13,<2.15'",
+    )
+    require_device: bool = option(
+        SWITCH, False, group=_SMOKE, help="fail if this machine has no GPU or other device for the wheel"
+    )
+
+    # Use the variant's own indexes even with `from_index`, or with an index in the installer's settings.
+    keep_variant_indexes: bool = False
+    # The config's test caches, as variables for the installer and the smoke scripts.
+    cache_variables: Mapping[str, str] = field(default_factory=dict)
+    catalog: Catalog = field(default_factory=default_catalog, repr=False)
 
     def __post_init__(self) -> None:
-        if mistakes := [error("usage", masked(cause)) for cause in self._mistakes()]:
-            raise InputError(*mistakes)
+        super().__post_init__()
+        if self.require_device:  # from here on, `smoke` lists every script to run
+            object.__setattr__(self, "smoke", tuple(dict.fromkeys((*self.smoke, *self.device_smoke))))
+
+    @classmethod
+    def superseded(cls, flags: Mapping[str, Any], configured: Mapping[str, Any]) -> Collection[str]:
+        """Let --smoke replace both of the config's lists of scripts."""
+        return ("device_smoke",) if flags.get("smoke") is not None else ()
 
     def unused(self) -> Iterator[Finding]:
-        """Not mistakes, since a config may hold them for the runs that pass --smoke."""
+        """Warn of options that need a smoke script. A config may hold them for other runs, so none fails."""
         for flag, values in (("--expect-fail", self.expect_fail), ("--pass-env", self.pass_env)):
             if values and not self.smoke:
                 yield warning("option-unused", f"{flag} has no effect without --smoke")
 
-    def _mistakes(self) -> Iterator[str]:
-        for flag, seconds in (("--timeout", self.timeout), ("--smoke-timeout", self.smoke_timeout)):
-            if not 0 < seconds < float("inf"):
-                yield f"{flag} must be a number of seconds above 0, not {seconds}"
-        if self.installer not in ("pip", "uv"):
-            yield f"--installer must be pip or uv, not {self.installer}"
-        for module in self.imports:
-            if not all(part.isidentifier() for part in module.split(".")):
-                yield f"--import {module} is not the name of a module"
+    def _mistakes(self) -> Iterator[Finding]:
         if self.installed and self.from_index:
-            yield "--installed installs nothing, so it cannot go with --from-index"
-        if self.sysroot and not os.path.isdir(self.sysroot):
-            yield f"--sysroot {self.sysroot} is not a folder"
-        yield from self._smoke_mistakes()
-
-    def _smoke_mistakes(self) -> Iterator[str]:
-        for script in self.smoke:
-            if script not in BUILT_IN_SMOKE and not os.path.isfile(script):
-                yield f"--smoke {script} is neither a file nor one of: {', '.join(BUILT_IN_SMOKE)}"
-        for name in self.pass_env:
-            if "=" in name:
-                yield f"--pass-env takes a name such as {name.partition('=')[0]}, and no value"
-        for text in self.expect_fail:
-            try:
-                Expectation.parse(text)
-            except ValueError:
-                yield f"--expect-fail {text} is not of the form NAME_GLOB or 'NAME_GLOB:torch>=2.13,<2.15'"
+            yield self.source("installed").error("installs nothing, so it cannot go with --from-index")
+        yield from self._missing_folder("sysroot")
+        for name in ("smoke", "device_smoke") if self.require_device else ("smoke",):
+            for script in getattr(self, name):
+                if script not in BUILT_IN_SMOKE and not os.path.isfile(script):
+                    cause = f"{script} is neither a file nor a built-in script ({', '.join(BUILT_IN_SMOKE)})"
+                    yield self.source(name).error(cause)

@@ -1,4 +1,4 @@
-"""What the caller may ask of a repair. Each field is the flag of the same name."""
+"""The options of `manywheel repair`, some of which `manywheel show` takes too."""
 
 from __future__ import annotations
 
@@ -6,97 +6,247 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.requirements import InvalidRequirement, Requirement
+from manywheel.findings import Finding
+from manywheel.options import kinds, values
+from manywheel.options.check import ARCHIVE, GPUS, LIBRARIES, PLATFORM_TAG, WheelOptions
+from manywheel.options.kinds import GLOBS, SWITCH, Choice, Integer, Kind, Names, Paths, PathValue, SearchPath
+from manywheel.options.table import option
+from manywheel.options.values import BadValue
 
-from manywheel.deps.host import SearchSettings
-from manywheel.deps.policy import PlatformTag
-from manywheel.gpucode.trim import PtxMode
-from manywheel.options.check import WheelPromises
+if TYPE_CHECKING:
+    from manywheel.deps.host import SearchSettings
+    from manywheel.deps.policy import PlatformTag
+    from manywheel.gpucode.trim import PtxMode
+
+# The options that decide where each library comes from, and which tag the wheel gets.
+SHOW_OPTIONS = (
+    *("plat", "only_plat", "disable_isa_ext_check", "exclude", "include", "provider", "runtime"),
+    *("ldpaths", "sysroot", "python", "local_version", "jobs"),
+)
+
+
+def split_include(item: str) -> tuple[str, str]:
+    """Split NAME_OR_PATH[=DEST] into the source and the destination, which may be empty."""
+    source, equals, destination = item.rpartition("=")
+    return (source, destination) if equals and not os.path.exists(item) else (item, "")
+
+
+def _platform_tag(text: str) -> str:
+    from manywheel.deps.policy import PlatformTag
+
+    if text != "auto" and not PlatformTag.parse(text):
+        raise BadValue(f"`{text}` is not a Linux platform tag", "write it as manylinux_2_28_x86_64, or auto")
+    return text
+
+
+def _platform_tag_or_policy(text: str) -> str:
+    """Also accept a tag without its architecture, which each build of the matrix adds."""
+    from manywheel.deps.policy import PlatformTag
+
+    return text.lower() if PlatformTag.parse(f"{text.lower()}_x86_64") else _platform_tag(text.lower())
+
+
+def _local_version(text: str) -> str:
+    if text and not re.fullmatch(r"\+?[A-Za-z0-9]+([._-][A-Za-z0-9]+)*", text):
+        raise BadValue(f"`{text}` is not a local version", "use only letters, digits and dots, as in cu130")
+    return text
+
+
+def _build_tag(text: str) -> str:
+    if text and not re.fullmatch(r"\d[\w.]*", text, re.ASCII):
+        raise BadValue(f"`{text}` is not a build tag", "start with a digit, and use only letters and digits")
+    return text
+
+
+def _inside_wheel(text: str, prefix: str = "") -> str:
+    path = prefix + text
+    if path.startswith("/") or ".." in path.split("/") or re.search(r"[:$\0]", path):
+        raise BadValue(f"`{text}` is not a place inside the wheel", "use a relative path with no .., : or $")
+    return text
+
+
+def _include_in_config(text: str) -> str:
+    """Reject only a plainly wrong DEST. Anything else may be a path with a = that the build will create."""
+    if found := re.search(r"=((?:\.\.)?/[^=]*)$", text):
+        _inside_wheel(found[1])
+    return text
 
 
 @dataclass(frozen=True)
-class RepairOptions(WheelPromises):
-    wheel_dir: Path = Path("wheelhouse")
-    dry_run: bool = False
+class RepairOptions(WheelOptions):
+    """The options of `manywheel repair`."""
 
-    plat: str = "auto"
-    only_plat: bool = False
-    no_update_tags: bool = False
-    allow_pure_python_wheel: bool = False
+    SECTION = "repair"
 
-    include: tuple[str, ...] = ()
-    keep_name: tuple[str, ...] = ()
-    rename: tuple[str, ...] = ()
-    keep_copies: bool = False
-    lib_dir: str | None = None
-    lib_sdir: str | None = None
-    library_path: tuple[str, ...] = ()  # AUDITWHEEL_LD_LIBRARY_PATH
-    ld_library_path: tuple[str, ...] = ()  # searched next, unless `ldpaths` is given
-    ldpaths: tuple[str, ...] | None = None
+    wheel_dir: Path = option(
+        PathValue("DIR"), Path("wheelhouse"), short="-w", key=None, help="the folder for the repaired wheels"
+    )
+    dry_run: bool = option(SWITCH, False, key=None, help="print the plan, and write nothing")
+    preflight: bool = option(
+        SWITCH, False, key=None, help="then install and import each result, as `manywheel preflight` does"
+    )
 
-    runtime: str = "auto"
-    provider: tuple[str, ...] = ()
-    ptx: PtxMode = "auto"
-    prune_archs: bool = False
+    plat: str = option(
+        Kind("TAG", _platform_tag, in_config=_platform_tag_or_policy),
+        "auto",
+        variable="AUDITWHEEL_PLAT",
+        group=PLATFORM_TAG,
+        help="the platform tag that the wheel must qualify for, such as manylinux_2_28_x86_64",
+        default_help="auto, the most compatible tag that fits",
+    )
+    only_plat: bool = option(
+        SWITCH, False, group=PLATFORM_TAG, help="use only the --plat tag, even if a more compatible one fits"
+    )
+    no_update_tags: bool = option(SWITCH, False, group=PLATFORM_TAG, help="keep the wheel's platform tags")
+    allow_pure_python_wheel: bool = option(
+        SWITCH, False, group=PLATFORM_TAG, help="accept a wheel that has no binaries"
+    )
 
-    strip: bool = False
-    clear_execstack: bool = False
-    patcher: str = "auto"
+    include: tuple[str, ...] = option(
+        Paths("NAME_OR_PATH[=DEST]", in_config=_include_in_config),
+        (),
+        group=LIBRARIES,
+        help="also bundle this library, file or folder, such as a library that is opened with dlopen",
+    )
+    provider: tuple[str, ...] = option(
+        Names("DIST"),
+        (),
+        group=LIBRARIES,
+        help="link to the libraries of this installed distribution, instead of bundling them",
+    )
+    keep_name: tuple[str, ...] = option(
+        GLOBS, (), group=LIBRARIES, help="bundle this library under its original name, with no hash"
+    )
+    rename: tuple[str, ...] = option(
+        GLOBS, (), group=LIBRARIES, help="add a hash to this library's name, even if it would keep its name"
+    )
+    keep_copies: bool = option(
+        SWITCH,
+        False,
+        group=LIBRARIES,
+        help="keep a library's aliases, such as libfoo.so, as full copies that others can link against",
+    )
+    lib_dir: str | None = option(
+        Kind("PATH", _inside_wheel),
+        group=LIBRARIES,
+        help="the folder inside the wheel for bundled libraries",
+        default_help="NAME.libs",
+    )
+    lib_sdir: str | None = option(
+        Kind("SUFFIX", partial(_inside_wheel, prefix="name")),
+        short="-L",
+        group=LIBRARIES,
+        help="name that folder after the distribution, followed by SUFFIX",
+    )
+    ldpaths: tuple[str, ...] | None = option(
+        SearchPath("DIR:DIR"),
+        group=LIBRARIES,
+        help="look for libraries in these folders, instead of LD_LIBRARY_PATH and the system's folders",
+    )
+    library_path: tuple[str, ...] = option(
+        SearchPath(),
+        (),
+        flag=None,
+        key=None,
+        variable="AUDITWHEEL_LD_LIBRARY_PATH",
+        help="folders to search for libraries first",
+    )
+    ld_library_path: tuple[str, ...] = option(
+        SearchPath(),
+        (),
+        flag=None,
+        key=None,
+        variable="LD_LIBRARY_PATH",
+        help="folders to search next, unless --ldpaths is given",
+    )
+    strip: bool = option(SWITCH, False, group=LIBRARIES, help="remove symbol tables and debug information")
+    clear_execstack: bool = option(
+        SWITCH, False, group=LIBRARIES, help="clear the flag by which a library asks for an executable stack"
+    )
+    patcher: str = option(
+        Choice("auto", "patchelf", "lief-patchelf", "none"),
+        "auto",
+        variable="AUDITWHEEL_PATCHER",
+        group=LIBRARIES,
+        help="what edits the binaries: lief-patchelf means patchelf, and with none any edit is an error",
+    )
 
-    local_version: str | None = None
-    build_tag: str | None = None
-    require: tuple[str, ...] = ()
-    drop_require: tuple[str, ...] = ()
+    runtime: str = option(
+        Choice("auto", "link", "bundle", "bundle-all"),
+        "auto",
+        group=GPUS,
+        help="link to the GPU runtime's own wheels, bundle the libraries that are used, or bundle them all",
+    )
+    ptx: PtxMode = option(
+        kinds.PTX_MODE,
+        "auto",
+        group=GPUS,
+        help="keep or strip PTX; auto strips it from a release, unless a GPU in --cuda-arch needs it",
+    )
+    prune_archs: bool = option(
+        SWITCH, False, group=GPUS, help="remove the CUDA code that no GPU in --cuda-arch can run"
+    )
 
-    zip_compression_level: int | None = None
-    source_date_epoch: int | None = None
+    local_version: str | None = option(
+        Kind("LABEL", _local_version),
+        group=ARCHIVE,
+        help="set the version's local label, such as cu130 for 1.0+cu130; --local-version '' removes it",
+    )
+    build_tag: str | None = option(
+        Kind("N", _build_tag), group=ARCHIVE, help="set the wheel's build tag; --build-tag '' removes it"
+    )
+    require: tuple[str, ...] = option(
+        kinds.REQUIREMENTS, (), group=ARCHIVE, help="add this requirement to the wheel's metadata"
+    )
+    drop_require: tuple[str, ...] = option(
+        Names("NAME"), (), group=ARCHIVE, help="remove the wheel's requirements on this distribution"
+    )
+    zip_compression_level: int | None = option(
+        Integer("0-9", partial(values.integer, least=-1, most=9)),  # -1 is zlib's name for its default
+        short="-z",
+        variable="AUDITWHEEL_ZIP_COMPRESSION_LEVEL",
+        group=ARCHIVE,
+        help="compress every file again at this level, instead of copying unchanged files as they are",
+    )
+    source_date_epoch: int | None = option(
+        Integer(parse=values.integer),
+        flag=None,
+        key=None,
+        variable="SOURCE_DATE_EPOCH",
+        help="the time to give the files in the wheel, in seconds since 1970",
+    )
 
     @property
     def requested_tag(self) -> PlatformTag | None:
+        """The tag that --plat names, or None for auto."""
+        from manywheel.deps.policy import PlatformTag
+
         return PlatformTag.parse(self.plat)
 
     @property
     def search(self) -> SearchSettings:
+        """Where to look for libraries on this machine."""
+        from manywheel.deps.host import SearchSettings
+
         first = self.library_path + (self.ld_library_path if self.ldpaths is None else ())
         return SearchSettings(first, self.ldpaths, self.sysroot)
 
-    def _mistakes(self) -> Iterator[str]:
+    def _mistakes(self) -> Iterator[Finding]:
         yield from super()._mistakes()
         if self.plat != "auto" and not self.requested_tag:
-            yield f"--plat {self.plat} is not a Linux platform tag such as manylinux_2_28_x86_64, nor auto"
-        if self.zip_compression_level not in (None, *range(-1, 10)):
-            yield f"the compression level must be 0 to 9, not {self.zip_compression_level}"
-        if self.patcher not in ("auto", "patchelf", "lief-patchelf", "none"):
-            yield f"--patcher must be auto, patchelf or none, not {self.patcher}"
-        if self.runtime not in ("auto", "link", "bundle", "bundle-all"):
-            yield f"--runtime must be auto, link, bundle or bundle-all, not {self.runtime}"
-        if self.ptx not in ("auto", "keep", "strip"):
-            yield f"--ptx must be auto, keep or strip, not {self.ptx}"
+            fix = f"add one, as in {self.plat}_x86_64, or name a build of the matrix with --build"
+            yield self.source("plat").error(f"`{self.plat}` names no CPU architecture", fix)
         if self.prune_archs and not self.cuda_arch:
-            yield '--prune-archs needs the GPUs to keep, as in --cuda-arch "8.0;9.0"'
-        if self.wheel_dir.exists() and not self.wheel_dir.is_dir():
-            yield f"--wheel-dir {self.wheel_dir} is not a folder"
-        if self.local_version and not re.fullmatch(
-            r"\+?[A-Za-z0-9]+([._-][A-Za-z0-9]+)*", self.local_version
-        ):
-            yield f"--local-version {self.local_version} may hold only letters, digits and dots, as in cu130"
-        if self.build_tag and not re.fullmatch(r"\d[\w.]*", self.build_tag, re.ASCII):
-            yield f"--build-tag {self.build_tag} must start with a digit, then have only letters and digits"
-        for specifier in self.require:
+            fix = 'name them, as in --cuda-arch "8.0;9.0"'
+            yield self.source("prune_archs").error("needs to know which GPUs to keep", fix)
+        if self.wheel_dir.exists():
+            yield from self._missing_folder("wheel_dir")
+        for item in self.include:
             try:
-                Requirement(specifier)
-            except InvalidRequirement as problem:
-                yield f"--require {specifier} is not a requirement: {str(problem).splitlines()[0]}"
-        places = [("--lib-dir", self.lib_dir), ("--lib-sdir", self.lib_sdir and f"name{self.lib_sdir}")]
-        places += [("--include", split_include(item)[1]) for item in self.include]
-        for flag, place in places:
-            if place and (place.startswith("/") or ".." in place.split("/") or re.search(r"[:$\0]", place)):
-                yield f"{flag} must name a place inside the wheel, with no '..', ':' or '$'"
-
-
-def split_include(item: str) -> tuple[str, str]:
-    """The source and the destination of NAME_OR_PATH[=DEST]."""
-    source, equals, destination = item.rpartition("=")
-    return (source, destination) if equals and not os.path.exists(item) else (item, "")
+                _inside_wheel(split_include(item)[1])
+            except BadValue as problem:
+                yield self.source("include").error(str(problem), problem.fix)

@@ -1,4 +1,4 @@
-"""Work that takes more than one job. Each yields a report as soon as it has one."""
+"""Run the steps that the command line and the API share: build, repair and preflight."""
 
 from __future__ import annotations
 
@@ -21,20 +21,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RepairResult:
+    """One wheel's repair, and its preflight if one was asked for."""
+
     repair: RepairReport
     preflight: PreflightReport | None = None
 
     @property
     def exit_code(self) -> int:
+        """The exit code of the last step that ran."""
         return self.preflight.exit_code if self.preflight else self.repair.exit_code
 
     def to_json(self) -> dict[str, object]:
+        """Return this wheel's object in `repair --json`."""
         tested = self.preflight and self.preflight.to_json()
         return {**self.repair.to_json(), "exit_code": self.exit_code, "preflight": tested}
 
 
 def build(config: Config, build: Build, options: BuildOptions, *, progress: Progress = SILENT) -> BuildReport:
-    """The wheel gets the run's version and the variant's label, whatever the backend called it."""
+    """Build one wheel, and give it the run's version and the variant's label, whatever the backend chose."""
     from manywheel.builder.job import build_wheel
     from manywheel.repair.relabel import relabel
     from manywheel.wheel.filename import WheelName
@@ -54,6 +58,7 @@ def repair(
     preflight: PreflightOptions | None = None,
     progress: Progress = SILENT,
 ) -> Iterator[RepairResult]:
+    """Repair each wheel, then test it if `preflight` is given. Yield each result as soon as it is known."""
     from manywheel.repair.job import repair_wheels
 
     repaired = repair_wheels(wheels, options, progress)
@@ -62,20 +67,18 @@ def repair(
         return
     from manywheel.preflight.job import preflight_wheel
 
-    reports = list(repaired)  # all of them first, since one may require another
+    reports = list(repaired)  # repair them all first, since one wheel may require another
     outputs = [report.output for report in reports if report.output]
-    # What was left to the user's machine on purpose is not borrowed.
-    allowing = replace(preflight, allow=(*preflight.allow, *options.exclude))
     for report in reports:
-        tested = preflight_wheel(report.output, allowing, progress, outputs) if report.output else None
+        tested = preflight_wheel(report.output, preflight, progress, outputs) if report.output else None
         yield RepairResult(report, tested)
 
 
 def preflight(
     wheels: Sequence[Path | str], options: PreflightOptions, *, progress: Progress = SILENT
 ) -> Iterator[PreflightReport]:
-    """With `installed` or `from_index`, a requirement such as "torch" may stand for a wheel."""
+    """Test each wheel. With `installed` or `from_index`, a requirement such as "torch" may stand for one."""
     from manywheel.preflight.job import preflight_wheel
 
-    files = [Path(wheel) for wheel in wheels]  # they may meet each other's requirements
+    files = [Path(wheel) for wheel in wheels]  # one may satisfy another's requirement
     return (preflight_wheel(wheel, options, progress, files) for wheel in dict.fromkeys(wheels))

@@ -160,7 +160,8 @@ class _Job:
         self._libraries += borrowed
 
     def _variables(self, subject: Subject, interpreter: Interpreter) -> dict[str, str]:
-        return smoke.smoke_variables(interpreter, subject.label, self._real_drivers, self._options.pass_env)
+        passed = smoke.smoke_variables(interpreter, subject.label, self._real_drivers, self._options.pass_env)
+        return {**passed, **self._options.cache_variables}
 
     def _require_device(self, subject: Subject, interpreter: Interpreter, torch: Distribution | None) -> None:
         self._progress.stage("looking for the device")

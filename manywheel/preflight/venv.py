@@ -117,7 +117,7 @@ def install(
     else:
         command = [*pip_command("install", base, python), "--no-compile"]
         command += [f"--target={site_packages(base, folder)}"] if _goes_by_tags(base) else []
-    variables = installer_variables()
+    variables = {**installer_variables(), **options.cache_variables}
     if siblings:
         constraints = folder / "siblings.txt"
         lines = (f"{project} @ {path.resolve().as_uri()}\n" for project, path in siblings.items())

@@ -1,57 +1,16 @@
-"""`--help`, and the page that is made of it."""
+"""`--help`, and the flags that every command has."""
 
-import argparse
-import os
 import re
 import shlex
 
 import pytest
 
+from ci.options_pages import examples, public_parsers
 from manywheel import cli
 from tests.support.in_process import call
-from tests.support.tools import REPOSITORY
-
-PAGE = REPOSITORY / "docs/commands.md"
-MARK = "<!-- The rest is made from --help: UPDATE_GOLDEN=1 pytest tests/cli/test_help.py -->\n"
-PUBLIC = [name for name in cli.COMMANDS if name != "ci"]
-EVERYWHERE = {"help", "json", "quiet", "verbose", "limit", "nested_limit", "config"}
 
 
-def children(parser):
-    groups = (a.choices for a in parser._actions if isinstance(a, argparse._SubParsersAction))
-    return next(groups, {})
-
-
-def parsers():
-    for name in PUBLIC:
-        parser = children(cli.build_parser(name))[name]
-        yield from children(parser).values() or [parser]
-
-
-def examples(parser):
-    return [line.strip() for line in (parser.epilog or "").splitlines()[1:]]
-
-
-def section(parser):
-    rows = []
-    for action in (action for action in parser._actions if action.dest not in EVERYWHERE):
-        value = action.metavar or "|".join(action.choices or [action.dest.upper()])
-        name = " ".join([", ".join(action.option_strings), value * (action.nargs != 0)]).strip()
-        rows.append(" | ".join(cell.replace("|", "\\|") for cell in (f"`{name}`", action.help or "")))
-    table = "".join(f"| {row} |\n" for row in rows)
-    title, shown = parser.prog.removeprefix("manywheel "), "\n".join(examples(parser))
-    head = f"\n## {title}\n\n{parser.description}\n\n```sh\n{shown}\n```\n"
-    return f"{head}\n| Argument | Meaning |\n|---|---|\n{table}"
-
-
-def test_the_page_is_current():
-    expected = PAGE.read_text().split(MARK)[0] + MARK + "".join(map(section, parsers()))
-    if os.environ.get("UPDATE_GOLDEN"):
-        PAGE.write_text(expected)
-    assert PAGE.read_text() == expected
-
-
-@pytest.mark.parametrize("parser", list(parsers()), ids=lambda parser: parser.prog)
+@pytest.mark.parametrize("parser", list(public_parsers()), ids=lambda parser: parser.prog)
 def test_each_command_has_examples_that_parse(parser):
     assert examples(parser)
     for example in examples(parser):

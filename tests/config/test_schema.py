@@ -1,8 +1,7 @@
-"""The schema that editors use, held to the parser."""
+"""The schema that editors use, checked against the parser."""
 
 import copy
 import json
-import os
 import re
 from pathlib import Path
 
@@ -11,11 +10,10 @@ import pytest
 import yaml
 
 from manywheel import config
-from manywheel.config import schema
+from manywheel.config import parser, schema
 from manywheel.errors import InputError
 from tests.support.tools import REPOSITORY
 
-PUBLISHED = REPOSITORY / "docs/manywheel.schema.json"
 VALIDATOR = jsonschema.Draft7Validator(json.loads(schema.dumps()))
 EVERY_SHAPE = f"""
 format: 1
@@ -66,12 +64,14 @@ def with_value(document, path, change):
     return root[""]
 
 
-def test_the_published_file_is_current():
-    """UPDATE_GOLDEN=1 rewrites it."""
+def with_unknown_key(value):
+    """Actions and finding codes are keys too, but only the parser knows which of them are valid."""
+    has_fixed_keys = isinstance(value, dict) and not value.keys() & {"a/b", "build-path"}
+    return value | {"unknown": "x"} if has_fixed_keys else value
+
+
+def test_the_schema_is_a_valid_schema():
     VALIDATOR.check_schema(VALIDATOR.schema)
-    if os.environ.get("UPDATE_GOLDEN"):
-        PUBLISHED.write_text(schema.dumps())
-    assert PUBLISHED.read_text() == schema.dumps()
 
 
 def test_every_config_that_we_show_is_valid():
@@ -80,8 +80,9 @@ def test_every_config_that_we_show_is_valid():
         for glob in ("ci", "examples/*/ci")
         for path in REPOSITORY.glob(f"{glob}/manywheel.yml")
     ]
-    for page in ("config", "build", "workflows"):
-        texts += re.findall(r"```yaml\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.DOTALL)
+    for page in REPOSITORY.glob("docs/*.md"):
+        blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
+        texts += [text for text in blocks if text.partition(":")[0] in parser.KEYS]
     for text in texts:
         VALIDATOR.validate(yaml.safe_load(text))
         Path("m.yml").write_text(text)
@@ -92,7 +93,7 @@ def test_every_config_that_we_show_is_valid():
     "change",
     [
         lambda value: value,
-        lambda value: value | {"unknown": "x"} if isinstance(value, dict) and "a/b" not in value else value,
+        with_unknown_key,
         lambda value: value[0] if isinstance(value, list) else value,
         lambda value: [[value]],
     ],

@@ -82,7 +82,7 @@ def unpinned_warnings(pins: Pins, config: Config, was_resolved: bool) -> Iterato
     for text in dict.fromkeys(text for texts in pins.requirements.values() for text in texts):
         if not requirements.is_fixed(Requirement(text)):
             yield warning("requirement-can-move", f"{text} also matches future versions", fix=fix)
-    sections = [config.build, *(target.sections.get("build", {}) for target in config.targets)]
+    sections = [config.build, *(config.section("build", target.sections) for target in config.targets)]
     own = (text for section in sections for text in cast("tuple[str, ...]", section.get("requires", ())))
     moving = [text for text in dict.fromkeys(own) if not requirements.is_fixed(Requirement(text))]
     if "git+" in config.install_from and not re.search(r"@[0-9a-f]{40}", config.install_from):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
@@ -14,6 +13,7 @@ from packaging.version import Version
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.matrix import Matrix
+from manywheel.options.release import PromoteSettings
 from manywheel.progress import SILENT, Progress
 from manywheel.release.index.change import (
     IndexPlan,
@@ -31,16 +31,10 @@ from manywheel.release.index.stores.base import Store, file_sha256
 
 
 @dataclass(frozen=True)
-class PromoteOptions:
-    """The options of `manywheel release promote`."""
+class PromoteOptions(PromoteSettings):
+    """The options of `manywheel release promote`, with the matrix."""
 
     matrix: Matrix | None = None  # used only if the candidate was published without one
-    allow_fewer: bool = False
-    download: Path | None = None
-    download_variant: str = ""
-    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
-    dry_run: bool = False
-    candidate: str = ""  # the build tag that the newest candidate must have
 
 
 def promote(

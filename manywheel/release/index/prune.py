@@ -2,36 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
-
 from packaging.version import Version
 
-from manywheel.errors import InputError
 from manywheel.findings import Finding, note, warning
+from manywheel.options.release import PruneOptions
 from manywheel.release.index.change import IndexPlan, ManifestChange, Step
 from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY
 from manywheel.release.index.manifest import Manifest, parse_time
 from manywheel.release.index.site import Site
 
 _DAY = 24 * 3600
-
-
-@dataclass(frozen=True)
-class PruneOptions:
-    """The options of `manywheel release prune`. A version is kept if either limit keeps it."""
-
-    keep_days: int | None = None
-    keep_count: int | None = None
-    allow_empty: bool = False
-    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
-    dry_run: bool = False
-
-    def __post_init__(self) -> None:
-        limits = [limit for limit in (self.keep_days, self.keep_count) if limit is not None]
-        if not limits or min(limits) < 0:
-            cause = "prune needs --keep-days or --keep-count, as a number from 0 up"
-            raise InputError.of("usage", cause, fix="pass one, or set it under `publish` in the config")
 
 
 def prune(site: Site, project: str, options: PruneOptions) -> IndexPlan:

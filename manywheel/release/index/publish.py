@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from dataclasses import dataclass
 from pathlib import Path
 
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors, warning
 from manywheel.matrix import Build, Matrix
 from manywheel.options.check import CheckOptions
+from manywheel.options.release import PublishSettings
 from manywheel.progress import SILENT, Progress
 from manywheel.release.index.change import IndexPlan, ManifestChange, UploadPlanner, send, with_urls
 from manywheel.release.index.checks import ExpectedBuilds, check_errors, metadata_mismatches, shadowing_errors
@@ -22,16 +22,11 @@ from manywheel.release.index.site import Site
 
 
 @dataclass(frozen=True)
-class PublishOptions:
-    """The options of `manywheel publish`."""
+class PublishOptions(PublishSettings):
+    """The options of `manywheel publish`, with the matrix and the options for checking each build's wheel."""
 
-    channel: str = ""  # default: by each wheel's version
-    variant: str = ""  # default: each wheel's label
     matrix: Matrix | None = None
-    only: tuple[str, ...] = ()
     check_options: Callable[[Build | None], CheckOptions] = lambda _: CheckOptions()
-    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
-    dry_run: bool = False
 
 
 def publish(

@@ -3,31 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from packaging.version import Version
 
-from manywheel.errors import FaultError, InputError
+from manywheel.errors import FaultError
+from manywheel.options.release import YankOptions
 from manywheel.release.index.change import IndexPlan, ManifestChange, Step
 from manywheel.release.index.layout import CHANNELS, NIGHTLY, RELEASE
 from manywheel.release.index.manifest import File, Manifest
 from manywheel.release.index.site import Site
-
-
-@dataclass(frozen=True)
-class YankOptions:
-    """The options of `manywheel release yank`."""
-
-    reason: str | None = None  # None keeps an earlier reason
-    channel: str = ""  # default: nightly for a dev version, else release
-    variant: str = ""  # default: all
-    undo: bool = False
-    dry_run: bool = False
-
-    def __post_init__(self) -> None:
-        # Installers print the reason, and one byte that is not UTF-8 would make uv refuse the whole page.
-        if self.reason and not self.reason.isprintable():
-            raise InputError.of("usage", "--reason must be one line of printable text, in UTF-8")
 
 
 def yank(site: Site, project: str, version: Version, options: YankOptions) -> IndexPlan:

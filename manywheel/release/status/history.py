@@ -13,11 +13,11 @@ from urllib.parse import quote
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, warning
 from manywheel.http import HttpError
+from manywheel.options.release import PULL_REQUEST_EVENTS
 from manywheel.release.github import GitHub
 from manywheel.text import masked
 
 NIGHTLY_FILTERS: tuple[Mapping[str, str], ...] = ({"event": "schedule"}, {"branch": "nightly"})
-PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
 WHOLE_WORKFLOW = "(the workflow did not start)"
 _FAILURES = ("failure", "timed_out", "startup_failure")
 # A job cancelled sooner than this is assumed not to have timed out. Checking takes one request for each job,

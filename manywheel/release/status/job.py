@@ -17,6 +17,7 @@ from manywheel import process
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, note, warning
 from manywheel.http import Client, HttpError
+from manywheel.options.release import StatusSettings
 from manywheel.release.github import GitHub
 from manywheel.release.index.layout import JSON_PAGE, NIGHTLY
 from manywheel.release.index.manifest import parse_time
@@ -46,19 +47,10 @@ _REPO_FIX = "pass --repo OWNER/REPO"
 
 
 @dataclass(frozen=True)
-class StatusOptions:
-    """The options of `manywheel status`."""
+class StatusOptions(StatusSettings):
+    """The options of `manywheel status`, with the variants that the matrix builds."""
 
-    repository: str
-    workflow: str = "wheels.yml"
-    branch: str = ""
-    event: str = ""
-    runs: int = 14
-    index: str = ""
-    pages: Path | None = None  # for a github:// index
-    project: str = ""
-    expected_variants: tuple[str, ...] = ()  # the matrix's variants
-    stale_after: float = 3  # days
+    expected_variants: tuple[str, ...] = ()
 
 
 def status(options: StatusOptions, github: GitHub) -> StatusReport:

@@ -219,7 +219,7 @@ def test_prune_leaves_a_nightly_that_can_be_installed(index):
         (["yank", "1", "--project", "p", "--channel", "test", "--reason", "caf\udce9"], 2, "printable"),
         (["yank", "1", "--project", "p", "--channel", "test", "--reason", "\x1b[2J"], 2, "printable"),
         (["prune", "--project", "p"], 2, "--keep-days or --keep-count"),
-        (["prune", "--project", "p", "--keep-count", "-1"], 2, "from 0 up"),
+        (["prune", "--project", "p", "--keep-count", "-1"], 2, "must be at least 0"),
         (["prune", "--project", "p", "--keep-count", "1"], 0, "has no nightlies"),
     ],
 )

@@ -1,7 +1,12 @@
 """`--build NAME` on repair, check and preflight."""
 
+import json
+import os
+import re
 from pathlib import Path
+from types import MappingProxyType
 
+from manywheel.pipeline.options import OptionReader
 from tests.support.act import PYTHON
 from tests.support.in_process import call, call_json
 from tests.support.loopback_index import serve_indexes
@@ -58,3 +63,39 @@ def test_a_published_wheel_still_gets_its_variants_torch_and_skips_the_smoke_che
         monkeypatch.setenv("PIP_INDEX_URL", f"{indexes.url}/default")
         ours = indexes.publish("ours", wheel)
         call("preflight", "p", "--from-index", ours, "--build", f"py{PYTHON}-cu126-x86_64")
+
+
+def test_the_configs_label_is_used_except_in_a_workflow_run(project, monkeypatch):
+    configure("{accelerator: cpu, plat: auto}", "repair:\n  local_version: mine\n  build_tag: 7")
+    project.extension()
+    arguments = ("repair", project.wheel(), "--build", f"py{PYTHON}-cpu-x86_64")
+    done = call(*arguments)
+    assert "wheelhouse/p-1+mine-cp3" in done.stdout
+    assert re.findall(r"config-overridden\] (\S+ \w+)", done.stderr) == ["ci/manywheel.yml:6: build_tag"]
+
+    monkeypatch.setenv("MANYWHEEL_VERSION", "1")
+    done = call(*arguments, "--build-tag=3")
+    assert "wheelhouse/p-1+cpu-3-cp3" in done.stdout
+    assert re.findall(r"config-overridden\] (\S+ \w+)", done.stderr) == ["ci/manywheel.yml:5: local_version"]
+
+
+def test_cache_variables_reach_the_smoke_script_and_not_our_own_environment(tmp_path):
+    configure("cpu", "caches: {test: {MY_CACHE: .cache/mine}}\npreflight: {smoke: smoke.py}")
+    Path("smoke.py").write_text(f"import os\nassert os.environ['MY_CACHE'] == '{tmp_path}/.cache/mine'")
+    wheel = Project(tmp_path).wheel("py3-none-any", purelib=True)
+    before = dict(os.environ)
+    (report,) = call_json("preflight", wheel, "--build", f"py{PYTHON}-cpu-x86_64")["wheels"]
+    assert [check["status"] for check in report["smoke"]] == ["passed"]
+    assert dict(os.environ) == before
+
+
+def test_the_toolkit_of_an_earlier_build_is_used_and_changes_nothing(tmp_path):
+    configure("cu130")
+    name = f"py{PYTHON}-cu130-x86_64"
+    Path(".manywheel", name).mkdir(parents=True)
+    record = {"python": "venv/bin/python", "variables": {"CUDA_HOME": "/cuda", "LD_LIBRARY_PATH": "/a:/b"}}
+    Path(".manywheel", name, "handover.json").write_text(json.dumps(record))
+    read_only = MappingProxyType
+    options = OptionReader(read_only({"as_build": name}), read_only({"LD_LIBRARY_PATH": "/c"})).repair()
+    assert (options.python, options.variables["CUDA_HOME"]) == ("venv/bin/python", "/cuda")
+    assert (options.ld_library_path, options.local_version) == (("/a", "/b"), "cu130")

@@ -1,0 +1,34 @@
+"""The options of `manywheel build`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from manywheel.options.kinds import REQUIREMENTS, SWITCH, ConfigSettings, PathText, PathValue
+from manywheel.options.table import OptionTable, option
+
+
+@dataclass(frozen=True)
+class BuildSettings(OptionTable):
+    """What the user sets for a build. The builder's BuildOptions adds the version that was decided."""
+
+    SECTION = "build"
+
+    outdir: Path = option(
+        PathValue("DIR"), Path("dist"), short="-o", key=None, help="the folder for the wheel"
+    )
+    python: str | None = option(
+        PathText("EXE"), key=None, help="the Python to build with", default_help="one of the build's version"
+    )
+    no_isolation: bool = option(
+        SWITCH, False, key=None, help="build in that Python's own environment, and install nothing"
+    )
+    requires: tuple[str, ...] = option(
+        REQUIREMENTS, (), flag=None, help="build requirements to install besides those in pyproject.toml"
+    )
+    config_settings: Mapping[str, str | list[str]] = option(
+        ConfigSettings(), {}, flag=None, help="settings for the build backend, as with `pip wheel -C`"
+    )
+    sccache: bool = option(SWITCH, True, flag=None, help="compile through sccache, if it is installed")

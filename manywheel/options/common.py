@@ -1,0 +1,28 @@
+"""The options that choose a config file and a build of its matrix, before any other option is read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from manywheel.options.kinds import Kind, PathValue, unless_empty
+from manywheel.options.table import OptionTable, option
+
+DEFAULT_CONFIG = Path("ci/manywheel.yml")
+
+
+@dataclass(frozen=True)
+class ConfigChoice(OptionTable):
+    """Which config file to read, and which of its builds to take options from."""
+
+    config: Path | None = option(
+        PathValue("FILE"),
+        variable="MANYWHEEL_CONFIG",
+        help="the config file",
+        default_help=str(DEFAULT_CONFIG),
+    )
+    as_build: str | None = option(
+        Kind("BUILD", unless_empty),
+        flag="--build",
+        help="use the platform tag, GPUs, Python and options of this build from `manywheel matrix`",
+    )

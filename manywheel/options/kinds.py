@@ -1,0 +1,260 @@
+"""The kinds of value that an option can have: text, a switch, a number, a list and so on.
+
+A kind parses a value from a flag, a variable, an API keyword or the config, and describes it for the
+config's JSON Schema, the API's type hints and the documentation.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from manywheel.options import values
+from manywheel.options.values import BadValue
+
+if TYPE_CHECKING:
+    from manywheel.options.yaml_fields import Field
+
+Schema = dict[str, Any]
+Parser = Callable[[str], Any]
+
+# An editor reads 3.10 as a number and `yes` as a boolean, where manywheel reads the text as typed.
+TEXT_SCHEMA: Schema = {"type": ["string", "number", "boolean"]}
+NUMBER_SCHEMA: Schema = {"type": ["number", "string"]}
+SWITCH_SCHEMA: Schema = {"type": ["boolean", "string"]}
+LIST_SCHEMA: Schema = {"$ref": "#/definitions/list"}
+
+
+def one_or_more(item: Schema) -> Schema:
+    """Return the schema of a list that may also be written as its one item."""
+    return {"anyOf": [item, {"type": ["array", "null"], "items": item}]}
+
+
+def mapping_of(value: Schema) -> Schema:
+    """Return the schema of a mapping whose keys the user chooses."""
+    return {"type": ["object", "null"], "additionalProperties": value}
+
+
+class Kind:
+    """One piece of text. The other kinds are subclasses."""
+
+    description = "text"
+    schema = TEXT_SCHEMA
+    action = "store"  # argparse's
+    annotation = "str"  # of the API keyword
+    keyword_types: tuple[type, ...] = (str,)
+
+    def __init__(self, metavar: str = "", parse: Parser = str, *, in_config: Parser | None = None) -> None:
+        """`parse` validates one value. `in_config` replaces it where the config's rule is different."""
+        self.metavar = metavar
+        self.parse = parse
+        self.parse_in_config = in_config or parse
+
+    def from_flag(self, given: Any) -> Any:
+        """Parse what argparse collected, or a variable's text. A result of None counts as not given."""
+        return self.parse(given)
+
+    def keyword_as_flag(self, value: Any) -> Any:
+        """Turn an API keyword's value into what argparse would have collected, or raise TypeError."""
+        if not isinstance(value, self.keyword_types):
+            raise TypeError(value)
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    def from_yaml(self, field: Field) -> Any:
+        """Parse a config value into plain data. A mistake is recorded with its line."""
+        return field.value(self.parse_in_config)
+
+    def from_config(self, value: Any) -> Any:
+        """Turn the plain data that a config holds into the option's value."""
+        return value
+
+
+class Switch(Kind):
+    """A flag that takes no value, and true or false in the config."""
+
+    description = "true or false"
+    schema = SWITCH_SCHEMA
+    action = "store_true"
+    annotation = "bool"
+    keyword_types = (bool,)
+
+    def __init__(self) -> None:
+        super().__init__(parse=bool, in_config=values.boolean)
+
+
+class Integer(Kind):
+    """A whole number."""
+
+    description = "whole number"
+    schema = NUMBER_SCHEMA
+    annotation = "int"
+    keyword_types: tuple[type, ...] = (int,)
+
+    def keyword_as_flag(self, value: Any) -> str:
+        """Write the number as it would be typed."""
+        return str(+super().keyword_as_flag(value))  # the plus turns True into 1
+
+
+class Number(Integer):
+    """A number that may have a fraction."""
+
+    description = "number"
+    annotation = "float"
+    keyword_types = (int, float)
+
+
+class Choice(Kind):
+    """One of a few words, in any case."""
+
+    def __init__(self, *choices: str) -> None:
+        super().__init__("|".join(choices), self._choose)
+        self._choices = choices
+        self.description = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        self.schema = {**TEXT_SCHEMA, "examples": list(choices)}
+        self.annotation = f"Literal[{', '.join(map(repr, choices))}]".replace("'", '"')
+
+    def _choose(self, text: str) -> str:
+        if text.lower() not in self._choices:
+            fix = values.did_you_mean(text.lower(), self._choices)
+            raise BadValue(f"must be {self.description}, not `{text}`", fix)
+        return text.lower()
+
+
+class PathText(Kind):
+    """The name of a file, a folder or a program, kept as text."""
+
+    annotation = "StrPath"
+    keyword_types = (str, os.PathLike)
+
+
+class PathValue(PathText):
+    """The name of a file or a folder, as a Path."""
+
+    def __init__(self, metavar: str) -> None:
+        super().__init__(metavar, Path, in_config=str)
+
+    def from_config(self, value: str) -> Path:
+        """Make the Path only now, because workflow templates read the config's text."""
+        return Path(value)
+
+
+class Texts(Kind):
+    """A list: the flag may be repeated, and the config takes one value or several."""
+
+    description = "list"
+    schema = LIST_SCHEMA
+    action = "append"
+    annotation = "Words"
+
+    def from_flag(self, given: str | Iterable[str]) -> tuple[Any, ...]:
+        """Parse each use of the flag."""
+        texts = [given] if isinstance(given, str) else given
+        return tuple(self.parse(item) for text in texts for item in self._split_flag(text))
+
+    def keyword_as_flag(self, value: Any) -> list[str]:
+        """Take one value or several."""
+        is_several = isinstance(value, Iterable) and not isinstance(value, str)
+        return list(map(super().keyword_as_flag, value if is_several else [value]))
+
+    def from_yaml(self, field: Field) -> tuple[Any, ...]:
+        """Parse each item of the list."""
+
+        def parse_item(text: str) -> list[Any]:
+            return [self.parse_in_config(part) for part in self._split_config(text)]
+
+        return tuple(value for item in field.items() for value in item.value(parse_item) or ())
+
+    def _split_flag(self, text: str) -> list[str]:
+        return [text]
+
+    def _split_config(self, text: str) -> list[str]:
+        return self._split_flag(text)
+
+
+class Names(Texts):
+    """A list of names or globs. They never hold a comma, so the config may also write `a, b`."""
+
+    def _split_config(self, text: str) -> list[str]:
+        return [part.strip() for part in text.split(",") if part.strip()]
+
+
+class Paths(Texts):
+    """A list of files or folders."""
+
+    annotation = "Paths"
+    keyword_types = (str, os.PathLike)
+
+
+class SearchPath(Paths):
+    """Folders that are separated by colons, as in LD_LIBRARY_PATH."""
+
+    action = "store"
+
+    def _split_flag(self, text: str) -> list[str]:
+        return [folder for folder in text.split(":") if folder]
+
+
+class GpuList(Texts):
+    """GPU architectures, which may be typed as in TORCH_CUDA_ARCH_LIST."""
+
+    def from_yaml(self, field: Field) -> tuple[str, ...]:
+        """Parse the list, and refuse one that is empty or repeats a GPU."""
+        return field.words(self.parse)
+
+    def _split_flag(self, text: str) -> list[str]:
+        return values.split_words(text)
+
+
+class FindingPatterns(Texts):
+    """CODE and CODE:GLOB. The config may also write `CODE: GLOBS`, which YAML reads as a mapping."""
+
+    schema = one_or_more({"anyOf": [TEXT_SCHEMA, mapping_of(LIST_SCHEMA)]})
+
+    def from_yaml(self, field: Field) -> tuple[str, ...]:
+        """Parse each entry into the form that the flag takes."""
+        patterns: list[str] = []
+        for item in field.items():
+            if not isinstance(plain := item.plain(), dict):
+                patterns += super().from_yaml(item)
+                continue
+            for key, globs in item.mapping([key.lower().replace("-", "_") for key in plain]).items():
+                try:
+                    code = self.parse(key.replace("_", "-"))
+                except BadValue as problem:
+                    item.refuse(str(problem), problem.fix)
+                else:
+                    patterns += [f"{code}:{glob}" for glob in globs.texts() or [""]]
+        return tuple(patterns)
+
+
+class ConfigSettings(Kind):
+    """PEP 517 config settings: each key has one text or a list. Only the config can give them."""
+
+    description = "mapping"
+    schema = mapping_of(LIST_SCHEMA)
+
+    def from_yaml(self, field: Field) -> dict[str, str | list[str]]:
+        """Read each value exactly as typed."""
+        return {
+            key: value.verbatim() if value.is_scalar else [item.verbatim() for item in value.items()]
+            for key, value in field.named().items()
+        }
+
+
+def unless_empty(text: str) -> str | None:
+    """Treat an empty flag as not given, since scripts pass `--url "$URL"` whether or not it is set."""
+    return text or None
+
+
+SWITCH = Switch()
+GLOBS = Names("GLOB")
+SIZE = Kind("SIZE", values.size)
+SECONDS = Number("SECONDS", partial(values.duration, unit="seconds"))
+REQUIREMENTS = Texts("SPEC", values.requirement)
+CUDA_ARCHS = GpuList("LIST", values.cuda_arch)
+ROCM_ARCHS = GpuList("LIST", values.rocm_arch)
+PTX_MODE = Choice("auto", "keep", "strip")
+CHANNEL = Choice("nightly", "test", "release")

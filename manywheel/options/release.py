@@ -1,0 +1,254 @@
+"""The options of the commands that work on an index: `publish`, `release promote|yank|prune` and `status`.
+
+A class called ...Settings holds what the user sets. The command's ...Options class extends it with what is
+worked out from the matrix, which this package cannot import.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from manywheel.findings import Finding, error
+from manywheel.options import values
+from manywheel.options.check import CheckOptions
+from manywheel.options.kinds import (
+    CHANNEL,
+    GLOBS,
+    SIZE,
+    SWITCH,
+    Integer,
+    Kind,
+    Number,
+    PathValue,
+    unless_empty,
+)
+from manywheel.options.table import OptionTable, option
+from manywheel.options.values import BadValue
+
+# Those of check's options that publish has flags for. The config gives the others.
+PUBLISH_CHECK_OPTIONS = ("max_size", "exclude", "ignore", "python", "sysroot")
+PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
+
+_PROJECT = Kind("NAME", unless_empty)
+# The config's limit applies to every night's run, so 0 there is taken for a mistake.
+_KEEP_LIMIT = Integer("N", partial(values.integer, least=0), in_config=values.positive)
+
+
+def _yank_reason(text: str) -> str:
+    # One byte that is not UTF-8 would make uv refuse the whole page.
+    if not text.isprintable():
+        raise BadValue("must be one line of printable text, in UTF-8")
+    return text
+
+
+def _event(text: str) -> str:
+    if text.startswith(PULL_REQUEST_EVENTS):
+        cause = "runs for pull requests each test a different change, so their failures form no streak"
+        raise BadValue(cause, "choose another event, such as push or schedule")
+    return text
+
+
+@dataclass(frozen=True)
+class IndexOptions(OptionTable):
+    """Which index a command changes."""
+
+    SECTION = "publish"
+
+    to: str = option(Kind("DEST"), "", help="the index: a folder, s3://BUCKET/PREFIX or github://OWNER/REPO")
+    url: str = option(
+        Kind("URL", unless_empty),
+        "",
+        help="the index's public address, for the install commands on its pages",
+    )
+    pages: str = option(
+        Kind("DIR", unless_empty), "", help="for github://: a checkout of the branch that GitHub Pages serves"
+    )
+    project: str = option(
+        _PROJECT,
+        "",
+        key=None,
+        inherits="project",
+        help="the project to change",
+        default_help="the only one in the index",
+    )
+
+    @classmethod
+    def superseded(cls, flags: Mapping[str, Any], configured: Mapping[str, Any]) -> Collection[str]:
+        """Drop the config's `url` if --to names an index other than the config's."""
+        destinations = {to.rstrip("/") for to in (flags.get("to"), configured.get("to")) if to}
+        return ("url",) if len(destinations) > 1 else ()
+
+    def _mistakes(self) -> Iterator[Finding]:
+        if not self.to:
+            yield error(
+                "usage", "there is no destination", fix="pass --to, or set `publish.to` in the config"
+            )
+        elif self.pages and not self.source("pages").place and not self.to.startswith("github://"):
+            yield self.source("pages").error("is only for github://; other destinations hold their own pages")
+
+
+@dataclass(frozen=True)
+class IndexChange(OptionTable):
+    """The base of the commands that change an index."""
+
+    dry_run: bool = option(
+        SWITCH, False, key=None, help="run every check and print the plan, but change nothing"
+    )
+    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
+
+
+@dataclass(frozen=True)
+class PublishSettings(IndexChange):
+    """What the user sets for `manywheel publish`."""
+
+    channel: str = option(
+        CHANNEL, "", help="the channel to publish to", default_help="nightly for a dev version, else test"
+    )
+    variant: str = option(
+        Kind("VARIANT"),
+        "",
+        help="the variant to publish as, such as cu130",
+        default_help="the wheel's local label, or cpu if it has none",
+    )
+    only: tuple[str, ...] = option(
+        GLOBS, (), help="expect only the builds with these names, and not the whole matrix"
+    )
+
+
+@dataclass(frozen=True)
+class PublishCheckOptions(CheckOptions):
+    """The options of the check that publish runs on each wheel first."""
+
+    max_size: str | None = option(
+        SIZE,
+        key="publish.max_size",
+        inherits=("repair.max_size", "check.max_size"),
+        help="refuse to publish a wheel that is larger than this, as in 850MB",
+    )
+
+
+@dataclass(frozen=True)
+class PromoteSettings(IndexChange):
+    """What the user sets for `manywheel release promote`."""
+
+    candidate: str = option(
+        Kind("N", lambda text: text.removeprefix("rc")), "", help="fail unless the newest candidate is rcN"
+    )
+    download: Path | None = option(
+        PathValue("DIR"), help="also save the verified wheels of one variant in this folder"
+    )
+    download_variant: str = option(Kind("VARIANT"), "", flag="--variant", help="the variant to download")
+    allow_fewer: bool = option(
+        SWITCH, False, help="without a matrix: accept a candidate that has fewer wheels than the one before"
+    )
+
+    def _mistakes(self) -> Iterator[Finding]:
+        if bool(self.download) != bool(self.download_variant):
+            yield error("usage", "--download and --variant go together; all variants are always promoted")
+
+
+@dataclass(frozen=True)
+class YankOptions(IndexChange):
+    """The options of `manywheel release yank`."""
+
+    reason: str | None = option(
+        Kind("TEXT", _yank_reason),
+        help="the message that installers show to a user who pins this version",
+        default_help="the reason given before, if any",
+    )
+    channel: str = option(
+        CHANNEL, "", help="the channel to yank from", default_help="nightly for a dev version, else release"
+    )
+    variant: str = option(Kind("VARIANT"), "", help="yank only this variant", default_help="all")
+    undo: bool = option(SWITCH, False, help="make a yanked version available again")
+
+    def _mistakes(self) -> Iterator[Finding]:
+        if self.undo and self.reason:
+            yield error("usage", "--undo takes no --reason")
+
+
+@dataclass(frozen=True)
+class PruneOptions(IndexChange):
+    """The options of `manywheel release prune`. A version stays if either limit keeps it."""
+
+    SECTION = "publish"
+
+    keep_days: int | None = option(_KEEP_LIMIT, help="keep the nightlies that are at most this many days old")
+    keep_count: int | None = option(_KEEP_LIMIT, help="keep this many of each variant's newest nightlies")
+    allow_empty: bool = option(SWITCH, False, key=None, help="remove even a variant's last nightly")
+
+    @classmethod
+    def superseded(cls, flags: Mapping[str, Any], configured: Mapping[str, Any]) -> Collection[str]:
+        """Let either flag replace both of the config's limits, or more would be kept than it asks for."""
+        limits = ("keep_days", "keep_count")
+        return limits if any(flags.get(limit) is not None for limit in limits) else ()
+
+    def _mistakes(self) -> Iterator[Finding]:
+        if self.keep_days is None and self.keep_count is None:
+            fix = "pass one, or set it under `publish` in the config"
+            yield error("usage", "prune needs --keep-days or --keep-count", fix=fix)
+
+
+@dataclass(frozen=True)
+class WorkflowPublishOptions(OptionTable):
+    """The keys under `publish` that only the generated workflows read."""
+
+    SECTION = "publish"
+
+    pypi: str = option(Kind(), "", flag=None, help="the variant whose release wheels also go to PyPI")
+    aws_role: str = option(
+        Kind(), "", flag=None, help="the IAM role that the workflows assume to write to S3"
+    )
+    aws_region: str = option(Kind(), "", flag=None, help="the AWS region of the S3 bucket")
+
+
+@dataclass(frozen=True)
+class StatusSettings(OptionTable):
+    """What the user sets for `manywheel status`."""
+
+    repository: str = option(
+        Kind("OWNER/REPO"),
+        "",
+        flag="--repo",
+        help="the GitHub repository",
+        default_help="$GITHUB_REPOSITORY, else the git remote",
+    )
+    workflow: str = option(
+        Kind("FILE", os.path.basename), "wheels.yml", help="the workflow whose runs to read"
+    )
+    branch: str = option(Kind("BRANCH"), "", help="read this branch's runs instead of the nightly ones")
+    event: str = option(
+        Kind("EVENT", _event),
+        "",
+        help="read the runs for this event, such as push, instead of the nightly ones",
+    )
+    runs: int = option(
+        Integer("N", partial(values.integer, least=1, most=1000)),  # GitHub lists no more for one filter
+        14,
+        help="the number of runs to look back over",
+    )
+    index: str = option(
+        Kind("URL_OR_DEST", unless_empty),
+        "",
+        inherits=("publish.to", "publish.url"),
+        help="the index that has the nightlies",
+    )
+    pages: Path | None = option(
+        PathValue("DIR"), inherits="publish.pages", help="for a github:// index: a checkout of its pages"
+    )
+    project: str = option(_PROJECT, "", inherits="project", help="the project to look for in the index")
+    stale_after: float = option(
+        Number("DAYS", partial(values.duration, unit="days", most=36500)),
+        3,
+        help="report a variant whose newest nightly is older than this",
+    )
+
+    def _mistakes(self) -> Iterator[Finding]:
+        if self.index and not self.project:
+            yield error("usage", "the project to look for in the index is unknown", fix="pass --project")

@@ -1,0 +1,249 @@
+"""Gather what a command's options are merged from: its flags, the environment, the config and `--build`.
+
+The command line and the Python API both get their options here. `options.merge` decides which source wins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from manywheel.findings import Finding, warning
+from manywheel.options.common import DEFAULT_CONFIG, ConfigChoice
+from manywheel.options.merge import Implied, Setting, merge
+from manywheel.options.table import OptionTable
+
+if TYPE_CHECKING:
+    from manywheel.catalog.runtimes import Catalog
+    from manywheel.config import Config
+    from manywheel.matrix import Build, DeviceTest, Lane, Matrix
+    from manywheel.options.check import CheckOptions
+    from manywheel.options.preflight import PreflightOptions
+    from manywheel.options.repair import RepairOptions
+
+Table = TypeVar("Table", bound=OptionTable)
+
+
+class OptionReader:
+    """Makes the options for one call of a command. It changes neither the flags nor the environment."""
+
+    def __init__(self, flags: Mapping[str, Any], environment: Mapping[str, str]) -> None:
+        """`flags` is by option name, as argparse collects it. One that is None or absent was not given."""
+        self._flags = flags
+        self._environment = environment
+        self._choice = ConfigChoice(**merge(ConfigChoice, environment=environment, flags=flags).values)
+
+    @property
+    def named_config(self) -> Path | None:
+        """The config file that --config or MANYWHEEL_CONFIG names, if either does."""
+        return self._choice.config
+
+    @property
+    def config_path(self) -> Path:
+        """The config file to use, whether or not it exists."""
+        return self.named_config or DEFAULT_CONFIG
+
+    @cached_property
+    def required_config(self) -> Config:
+        """The config, for a command that cannot work without one."""
+        from manywheel import config  # PyYAML is slow to import
+
+        return config.load(self.config_path)
+
+    @cached_property
+    def config(self) -> Config | None:
+        """The config, or None if none was named and the default file does not exist."""
+        is_needed = self.named_config or self._choice.as_build
+        return self.required_config if is_needed or DEFAULT_CONFIG.exists() else None
+
+    @cached_property
+    def matrix(self) -> Matrix | None:
+        """The config's matrix, or None if it has no targets."""
+        from manywheel import matrix
+
+        return matrix.plan(self.config) if self.config and self.config.targets else None
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        """The catalog of runtime libraries, with the config's additions."""
+        from manywheel.catalog import runtimes
+
+        return runtimes.load(self.config.runtimes if self.config else None)
+
+    def read(self, table: type[Table], lane: Lane | None = None, **fields: Any) -> Table:
+        """Make the options of a command that has no --build.
+
+        With `lane`, its target's own sections apply. `fields` are the table's fields that are not options.
+        """
+        return self._make(table, self._settings(lane), fields)
+
+    def repair(self) -> RepairOptions:
+        """Make the options for repair or show."""
+        from manywheel.options.repair import RepairOptions
+
+        if not (build := self._build):
+            return self._wheel_options(RepairOptions)
+        from manywheel.catalog.variants import TORCH, series
+
+        lane = build.lane
+        values = {"plat": lane.plat, **({"ptx": lane.ptx} if lane.ptx else {}), **self._wheel_name(build)}
+        # The label names a torch version, so the wheel must require it even if nothing links to torch.
+        additions = {"require": (f"{TORCH}=={series(lane.torch)}.*",)} if lane.torch else {}
+        return self._for_build(RepairOptions, build, values, additions)
+
+    def overridden_by_build(self) -> list[Finding]:
+        """Warn of each key under `repair` that --build does not use, and no flag replaces."""
+        if not (build := self._build):
+            return []
+        settings, fix = self._settings(build.lane), "remove the key, or pass the flag of the same name"
+        return [
+            warning(
+                "config-overridden",
+                f"{name}: not used, because the build {build.name} decides this part of the file name",
+                file=setting.source.place,
+                fix=fix,
+            )
+            for name, value in self._wheel_name(build).items()
+            if (setting := settings.get(f"repair.{name}"))
+            and setting.value != value
+            and self._flags.get(name) is None
+        ]
+
+    def check(self) -> CheckOptions:
+        """Make the options for check."""
+        from manywheel.options.check import CheckOptions
+
+        return (
+            self._for_build(CheckOptions, self._build) if self._build else self._wheel_options(CheckOptions)
+        )
+
+    def check_before_publish(self, build: Build | None) -> CheckOptions:
+        """Make the options for publish's check of one build's wheel. They agree with `check --build`."""
+        from manywheel.options.release import PublishCheckOptions
+
+        if not build:
+            return self._wheel_options(PublishCheckOptions)
+        return self._wheel_options(PublishCheckOptions, build.lane, Implied(build.name, build.check_options))
+
+    def preflight(self) -> PreflightOptions:
+        """Make the options for preflight."""
+        from manywheel.options.preflight import PreflightOptions
+
+        if not self._group_and_python:
+            return self.read(PreflightOptions, catalog=self.catalog)
+        from manywheel.environments import pythons
+
+        group, version = self._group_and_python
+        flags = dict(self._flags)
+        if not (flags.get("sysroot") or flags.get("installed")):
+            flags["python"] = pythons.find(version, flags.get("python"))
+        # A wheel on the index passed its smoke checks before it was published.
+        skipped = ("smoke", "pass_env", "expect_fail") if flags.get("from_index") else ()
+        implied = Implied(self._choice.as_build or "", dict.fromkeys(skipped, ()))
+        fields = {
+            "catalog": self.catalog,
+            "keep_variant_indexes": True,
+            "cache_variables": self.required_config.cache_variables("test"),
+        }
+        return self._make(PreflightOptions, self._settings(group), fields, implied, flags)
+
+    def preflight_after(self, repair: RepairOptions) -> PreflightOptions | None:
+        """Make the options for `repair --preflight`, or return None without that flag."""
+        if not repair.preflight:
+            return None
+        from manywheel.options.preflight import PreflightOptions
+
+        group = self._group_and_python[0] if self._group_and_python else None
+        implied = Implied(additions={"allow": repair.exclude})
+        flags = {"python": repair.python, "sysroot": repair.sysroot or None}
+        return self._make(PreflightOptions, self._settings(group), {"catalog": self.catalog}, implied, flags)
+
+    @cached_property
+    def _group_and_python(self) -> tuple[Lane | DeviceTest, str] | None:
+        """The lane or device test that --build names, and its Python version."""
+        if not self._choice.as_build:
+            return None
+        from manywheel import matrix
+
+        return matrix.plan(self.required_config).group_named(self._choice.as_build)
+
+    @cached_property
+    def _build(self) -> Build | None:
+        """The build that --build names. For a device test, that is the build whose wheel it tests."""
+        if not self._group_and_python:
+            return None
+        from manywheel.matrix import Lane
+
+        group, python = self._group_and_python
+        return (group if isinstance(group, Lane) else group.wheels).build_for(python)
+
+    def _wheel_name(self, build: Build) -> dict[str, Any]:
+        """Return the parts of the wheel's file name that the build decides.
+
+        `manywheel build` has set the build tag already. The label is the config's if it has one, except in a
+        workflow run, whose later jobs find each wheel by its variant.
+        """
+        from manywheel.matrix.stamp import VERSION_VARIABLE
+
+        is_configured = "repair.local_version" in self._settings(build.lane)
+        if is_configured and not self._environment.get(VERSION_VARIABLE):
+            return {"build_tag": None}
+        return {"build_tag": None, "local_version": build.lane.variant}
+
+    def _for_build(
+        self,
+        table: type[Table],
+        build: Build,
+        values: Mapping[str, Any] | None = None,
+        additions: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> Table:
+        """Make repair's or check's options, with the Python and toolkit that `manywheel build` used here."""
+        from manywheel.builder.workspace import handed_over
+
+        python, toolkit = handed_over(build.name)
+        values = {**({"python": python} if python else {}), **build.check_options, **(values or {})}
+        return self._wheel_options(table, build.lane, Implied(build.name, values, additions or {}), toolkit)
+
+    def _wheel_options(
+        self,
+        table: type[Table],
+        lane: Lane | None = None,
+        implied: Implied | None = None,
+        toolkit: Mapping[str, str] | None = None,
+    ) -> Table:
+        environment = {**self._environment, **(toolkit or {})}
+        fields = {"catalog": self.catalog, "variables": environment}
+        return self._make(table, self._settings(lane), fields, implied, environment=environment)
+
+    def _settings(self, group: Lane | DeviceTest | None) -> Mapping[str, Setting]:
+        if not self.config:
+            return {}
+        if group is None:
+            return self.config.settings()
+        from manywheel.matrix import Lane
+
+        if isinstance(group, Lane):
+            return self.config.settings(group.sections)
+        # A device test has its own `preflight` section, and shares the others with the lane that it tests.
+        of_wheels = {name: section for name, section in group.wheels.sections.items() if name != "preflight"}
+        return self.config.settings({**of_wheels, **group.sections})
+
+    def _make(
+        self,
+        table: type[Table],
+        settings: Mapping[str, Setting],
+        fields: Mapping[str, Any],
+        implied: Implied | None = None,
+        flags: Mapping[str, Any] | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> Table:
+        values, sources = merge(
+            table,
+            config=settings,
+            environment=environment or self._environment,
+            implied=implied,
+            flags=flags or self._flags,
+        )
+        return table(**values, **fields, sources=sources)

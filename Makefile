@@ -58,6 +58,7 @@ lint: $(STAMP) ## Check style, types, import layers and shell scripts
 docs: $(STAMP) ## Write the generated reference pages, the config's schema and the API's type hints
 	$(BIN)/python ci/options_pages.py
 	$(BIN)/python ci/findings_page.py
+	$(BIN)/python ci/libraries_page.py
 
 workflows: $(STAMP) ## Write .github/workflows from ci/manywheel.yml
 	$(BIN)/manywheel workflows

@@ -1,4 +1,4 @@
-# Published wheels that `make corpus` checks. docs/corpus.md explains the keys.
+# Published wheels that `make corpus` checks. docs/contributing.md explains the keys.
 
 # Repaired by auditwheel
 - {pin: numpy==2.2.6, platform: manylinux2014_x86_64, repair: true}

@@ -76,7 +76,7 @@ def test_torch_extension(tmp_path, repository, indexes):
         guide = Guide("torch-extension.md", repository.path, offline, **toolkits)
         guide.variables["MANYWHEEL_PYTHON"] = str(guide_projects.python_with_quick_venvs(tmp_path / "quick"))
         guide.follow("Describe the wheels")
-        guide.follow("Build and prove them")
+        guide.follow("Build and test them")
         guide.follow("Release")
         released = wheels_in(site)
         variants = ["cu130.torch2.13", "cu130.torch2.14", "cu132.torch2.14"]
@@ -171,7 +171,7 @@ def test_own_ci(tmp_path, repository, indexes):
 def test_cibuildwheel(tmp_path):
     tool("pipx")
     published("hatchling-*")
-    offline = {"git+https://git.example/manywheel@v0.1.0": REPOSITORY, "~/sysroots": CACHE / "sysroots"}
+    offline = {"git+https://git.example/manywheel@v0.2.0": REPOSITORY, "~/sysroots": CACHE / "sysroots"}
     write(tmp_path, {"project/README": ""})
     guide = Guide(
         "cibuildwheel.md",

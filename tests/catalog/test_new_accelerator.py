@@ -1,4 +1,4 @@
-"""The entry that docs/architecture.md shows, through every command."""
+"""The entry that docs/contributing.md shows, through every command."""
 
 import json
 import re
@@ -32,7 +32,7 @@ runtimes:
 
 @pytest.fixture(autouse=True)
 def catalog(monkeypatch):
-    (entry,) = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/architecture.md").read_text(), re.DOTALL)
+    (entry,) = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/contributing.md").read_text(), re.DOTALL)
     data = json.loads(lanes.DATA.read_text())
     data["accelerators"]["npu"] = json.loads(entry)
     extended = lanes.parse(json.dumps(data))

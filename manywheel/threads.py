@@ -47,6 +47,7 @@ class Workers:
     def __init__(self, threads: int) -> None:
         self.count = min(threads, MOST_THREADS)
         self._pool = ThreadPoolExecutor(self.count) if threads > 1 else None
+        self._read_ahead_threads: list[ThreadPoolExecutor] = []
         self._is_closed = False
 
     def __enter__(self) -> Workers:
@@ -85,13 +86,25 @@ class Workers:
         idle while one finished the largest task.
         """
         is_longest = share * min(self.count, _MOST_PIPELINES) > _WORTH_A_PIPELINE
-        return self.until_closed(_read_ahead(items) if self._pool and is_longest else items)
+        return self.until_closed(self._read_ahead(items) if self._pool and is_longest else items)
 
     def close(self) -> None:
         """Cancel the tasks that have not started, and wait for the running ones."""
         self._is_closed = True
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
+        for thread in self._read_ahead_threads:
+            thread.shutdown(cancel_futures=True)
+
+    def _read_ahead(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Yield the same items, produced on another thread while the caller works on the earlier ones."""
+        # `close` ends the thread. If this generator did, the garbage collector could make it join itself.
+        thread, source = ThreadPoolExecutor(1), iter(items)
+        self._read_ahead_threads.append(thread)
+        coming = deque(thread.submit(_next_of, source) for _ in range(_ITEMS_AHEAD))
+        while found := coming.popleft().result():
+            coming.append(thread.submit(_next_of, source))
+            yield found[0]
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -115,16 +128,6 @@ def share_one_heap() -> None:
     """
     with contextlib.suppress(AttributeError, OSError):  # another C library
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
-def _read_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Yield the same items, produced on another thread while the caller works on the earlier ones."""
-    source = iter(items)
-    with ThreadPoolExecutor(1) as pool:
-        coming = deque(pool.submit(_next_of, source) for _ in range(_ITEMS_AHEAD))
-        while found := coming.popleft().result():
-            coming.append(pool.submit(_next_of, source))
-            yield found[0]
 
 
 def _next_of(source: Iterator[Item]) -> list[Item]:

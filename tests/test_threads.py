@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from manywheel.threads import run_all, usable_cores
+from manywheel.threads import Workers, run_all, usable_cores
 
 
 @pytest.mark.parametrize(
@@ -42,3 +42,11 @@ def test_a_failure_tells_running_work_to_stop():
     with pytest.raises(ValueError, match="fails"):
         run_all(work, ["waits", "fails"], 2, stop)
     assert stopped == [True]
+
+
+def test_closing_the_pool_ends_a_read_ahead_that_its_task_abandoned():
+    before = set(threading.enumerate())
+    with Workers(2) as workers:
+        abandoned = workers.paced(range(100), share=1)
+        assert workers.submit(next, abandoned).result() == 0
+    assert set(threading.enumerate()) <= before

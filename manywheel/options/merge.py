@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from manywheel.errors import InputError
 from manywheel.findings import Finding
 from manywheel.options.table import Option, OptionTable, Source
 from manywheel.options.values import BadValue
 
+Table = TypeVar("Table", bound=OptionTable)
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -38,6 +39,17 @@ class Merged(NamedTuple):
 
     values: dict[str, Any]
     sources: dict[str, Source]
+    mistakes: list[Finding]  # one for each bad flag or variable
+
+    def as_options(self, table: type[Table], **fields: Any) -> Table:
+        """Make the table's options, or raise one InputError with every mistake, the table's own included."""
+        try:
+            options = table(**self.values, **fields, sources=self.sources)
+        except InputError as problem:
+            raise InputError(*self.mistakes, *problem.findings) from None
+        if self.mistakes:
+            raise InputError(*self.mistakes)
+        return options
 
 
 def merge(
@@ -48,7 +60,7 @@ def merge(
     implied: Implied | None = None,
     flags: Mapping[str, Any] = _EMPTY,
 ) -> Merged:
-    """Work out a table's values, or raise one InputError that names every bad flag and variable.
+    """Work out the value of each of a table's options, and where it came from.
 
     `config` is by "section.key", as `Config.settings` returns it. `flags` is by option name, as argparse
     collects it, and None there means "not given". Nothing but the arguments is read, and nothing is changed.
@@ -59,20 +71,17 @@ def merge(
         name: setting for name, option in options.items() if (setting := _configured(option, config))
     }
     superseded = table.superseded(flags, {name: setting.value for name, setting in configured.items()})
-    merged = Merged({}, {})
-    mistakes: list[Finding] = []
+    merged = Merged({}, {}, [])
     for name, option in options.items():
         try:
             setting = next(_overrides(option, flags, implied, environment), None)
         except InputError as problem:
-            mistakes += problem.findings
+            merged.mistakes.extend(problem.findings)
             continue
         if setting is None and name not in superseded:
             setting = configured.get(name)
         if setting := _extended(option, setting, config, implied):
             merged.values[name], merged.sources[name] = setting
-    if mistakes:
-        raise InputError(*mistakes)
     return merged
 
 

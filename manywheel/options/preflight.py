@@ -102,7 +102,7 @@ class PreflightOptions(OptionTable):
         default_help="the wheel's top-level packages",
     )
     skip_import: tuple[str, ...] = option(GLOBS, (), help="do not import these modules or their submodules")
-    timeout: float = option(SECONDS, 120, help="the time limit for each import")
+    timeout: float = option(SECONDS, 120, help="the time limit for each import, in seconds")
     allow: tuple[str, ...] = option(
         GLOBS,
         (),
@@ -156,7 +156,9 @@ class PreflightOptions(OptionTable):
     device_smoke: tuple[str, ...] = option(
         Paths(), (), flag=None, help="more scripts, which run only when a device is required"
     )
-    smoke_timeout: float = option(SECONDS, 1800, group=_SMOKE, help="the time limit for each script")
+    smoke_timeout: float = option(
+        SECONDS, 1800, group=_SMOKE, help="the time limit for each script, in seconds"
+    )
     pass_env: tuple[str, ...] = option(
         Names("NAME", _variable_name), (), group=_SMOKE, help="pass this environment variable to the scripts"
     )

@@ -140,7 +140,7 @@ class RepairOptions(WheelOptions):
         Kind("SUFFIX", partial(_inside_wheel, prefix="name")),
         short="-L",
         group=LIBRARIES,
-        help="name that folder after the distribution, followed by SUFFIX",
+        help="bundle into a folder that has the distribution's name followed by this, such as .libs",
     )
     ldpaths: tuple[str, ...] | None = option(
         SearchPath("DIR:DIR"),

@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from manywheel.findings import Finding, warning
 from manywheel.options.common import DEFAULT_CONFIG, ConfigChoice
-from manywheel.options.merge import Implied, Setting, merge
-from manywheel.options.table import OptionTable
+from manywheel.options.merge import Implied, Setting, Table, merge
 
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from manywheel.options.preflight import PreflightOptions
     from manywheel.options.repair import RepairOptions
 
-Table = TypeVar("Table", bound=OptionTable)
-
 
 class OptionReader:
     """Makes the options for one call of a command. It changes neither the flags nor the environment."""
@@ -33,7 +30,7 @@ class OptionReader:
         """`flags` is by option name, as argparse collects it. One that is None or absent was not given."""
         self._flags = flags
         self._environment = environment
-        self._choice = ConfigChoice(**merge(ConfigChoice, environment=environment, flags=flags).values)
+        self._choice = merge(ConfigChoice, environment=environment, flags=flags).as_options(ConfigChoice)
 
     @property
     def named_config(self) -> Path | None:
@@ -239,11 +236,11 @@ class OptionReader:
         flags: Mapping[str, Any] | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> Table:
-        values, sources = merge(
+        merged = merge(
             table,
             config=settings,
             environment=environment or self._environment,
             implied=implied,
             flags=flags or self._flags,
         )
-        return table(**values, **fields, sources=sources)
+        return merged.as_options(table, **fields)

@@ -288,7 +288,7 @@ def test_a_code_is_ignored_for_a_path(project, check, ignore):
     assert (report["seen"], report["ignored"][0]["file"]) == (["error executable-stack p/e.so"], "p/old/e.so")
     assert check("--ignore", "executable-stack")["seen"] == []
     assert (
-        "did you mean executable-stack?"
+        "did you mean `executable-stack`?"
         in manywheel("check", "x.whl", "--ignore", "executable-stak", expect=2).stderr
     )
     assert "changes nothing" in manywheel("check", project.wheel(TAG), "--ignore", "record", expect=1).stderr
@@ -307,7 +307,7 @@ def test_ignores_add_up_and_a_pattern_that_matches_nothing_is_reported(project):
 
 def test_a_python_that_does_not_exist_is_refused_even_if_no_wheel_needs_it(project):
     done = manywheel("check", project.wheel(TAG), "--python", "nowhere/python", expect=2)
-    assert "--python nowhere/python is not a working Python" in done.stderr
+    assert "--python: nowhere/python is not a working Python" in done.stderr
 
 
 def test_what_an_old_tag_does_not_promise(project, check):

@@ -36,10 +36,10 @@ def test_each_source_beats_those_before_it_and_is_remembered():
         ("flags", {"plat": tag(34)}, 34, "--plat"),
     ]
     given = {}
-    assert merge(RepairOptions) == ({}, {})
+    assert merge(RepairOptions) == ({}, {}, [])
     for layer, content, minor, source in layers:
         given[layer] = content
-        values, sources = merge(RepairOptions, **given)
+        values, sources, _ = merge(RepairOptions, **given)
         assert (values, sources["plat"].name) == ({"plat": tag(minor)}, source)
 
 

@@ -1,4 +1,4 @@
-"""Sending a build's compilers through sccache, whatever its backend."""
+"""Route a build's compilers through sccache, whichever build backend the project uses."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ MISSING = "sccache-missing"
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
 
-def find(workspace: Workspace, findings: list[Finding]) -> str | None:
+def find_sccache(workspace: Workspace, findings: list[Finding]) -> str | None:
+    """Return the path of sccache. If it is missing, warn, or fail if a shared cache is configured."""
     if program := shutil.which("sccache", path=workspace.variables.get("PATH")):
         return program
     fix = "install sccache, or set `build: {sccache: false}`"
@@ -28,6 +29,7 @@ def find(workspace: Workspace, findings: list[Finding]) -> str | None:
 
 @contextlib.contextmanager
 def caching(program: str | None, workspace: Workspace) -> Iterator[None]:
+    """Put wrappers that call sccache ahead of the compilers on PATH, and print its statistics afterwards."""
     if not program:
         yield
         return
@@ -51,7 +53,7 @@ def caching(program: str | None, workspace: Workspace) -> Iterator[None]:
 
 
 def _write_wrapper(file: Path, path: str, *command: str) -> str:
-    # It restores PATH: nvcc calls gcc, and sccache must not be asked to run inside itself.
+    # The wrapper restores PATH, because nvcc calls gcc, and sccache must not run inside itself.
     file.write_text(f'#!/bin/sh\nPATH={shlex.quote(path)} exec {shlex.join(command)} "$@"\n')
     file.chmod(0o755)
     return str(file)

@@ -1,4 +1,4 @@
-"""A first config for a project, from what its files say."""
+"""Write a first config for `manywheel init`, from what a project's build files reveal without running."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from manywheel.catalog.variants import TORCH, series
 from manywheel.config import spelling
 from manywheel.errors import InputError
 from manywheel.options.values import BadValue
+from manywheel.text import decode
 from manywheel.wheel.scan import parse_requirement
 
 if sys.version_info >= (3, 11):
@@ -30,41 +31,65 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+SCHEMA_FILE = "manywheel.schema.json"
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt", "meson.build", "Cargo.toml")
-_NOT_ITS_OWN = (
-    "build",
-    "dist",
-    "third_party",
-    "third-party",
-    "vendor",
-    "external",
-    "node_modules",
-    "examples",
-    "doc",
-    "docs",
-    "test",
-    "tests",
-    "benchmarks",
-    "samples",
+# GPU sources in these folders do not show that the project itself is built for a GPU.
+_SKIPPED_FOLDERS = (
+    *("build", "dist", "third_party", "third-party", "vendor", "external", "node_modules"),
+    *("examples", "doc", "docs", "test", "tests", "benchmarks", "samples"),
 )
 _SUFFIXES = {".cu": "cuda", ".hip": "rocm", ".sycl": "xpu"}
 _WORDS = {"cuda": r"CUDAExtension|LANGUAGES[^)\n]*\bCUDA\b|enable_language\(CUDA", "xpu": "SyclExtension"}
 _USES_TORCH = r"torch\.utils(\.| import )cpp_extension|find_package\(Torch"
-# The wheel's tag is what counts: Extension(py_limited_api=True) alone does not set it.
+# These set the wheel's abi3 tag. Extension(py_limited_api=True) alone does not.
 _LIMITED_API = r"""py[_-]limited[_-]api["']?\s*[=:]\s*f?["']?cp3|py-api\s*=\s*["'](cp|py)3|["/]abi3"""
 
 
 @dataclass(frozen=True)
-class Survey:
+class ProjectTraits:
+    """What a project's files reveal about how it is built."""
+
     name: str
     requires_python: SpecifierSet
-    accelerators: tuple[str, ...]  # those that it has code for
+    accelerators: tuple[str, ...]  # the accelerators that it has source code for
     uses_torch: bool
     requires_torch: SpecifierSet
     uses_limited_api: bool
 
 
-def survey(source: Path) -> Survey:
+def starter_config(source: str, project: str | None) -> str:
+    """Return the text of a config for the project in `source`. `project` overrides its name."""
+    try:
+        source = spelling.source(source)
+        found = _read_project(Path(source))
+        if not (project or found.name):
+            cause = "the project's name cannot be read without running its setup.py"
+            raise InputError.of("bad-project", cause, file=source, fix="give it with --project")
+        project = spelling.project(project or found.name)
+    except BadValue as problem:
+        raise InputError.of("usage", str(problem), fix=problem.fix) from None
+    install_from = _install_source()
+    lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE}",
+        "# After an edit, run `manywheel workflows`. `manywheel matrix` lists the builds.",
+        "format: 1",
+        f"project: {_scalar(project)}",
+        *([f"source: {_scalar(source)}"] if source != "." else []),
+        "# Where the workflows get manywheel. The name on PyPI is another project's.",
+        f"install_from: {_scalar(install_from)}"
+        if install_from
+        else "# install_from: git+https://HOST/manywheel@COMMIT",
+        f"python: [{', '.join(_pythons(found))}]",
+        *(["abi3: true"] if found.uses_limited_api else []),
+        *([f"torch: [{_torch(found)}]"] if found.uses_torch else []),
+        "targets:",
+        *(f"  - {target}" for target in _targets(found)),
+        "build: {sccache: false} # true caches compilations, once sccache is installed",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _read_project(source: Path) -> ProjectTraits:
     texts = {name: _text(source / name) for name in _BUILD_FILES}
     if not ((source / "pyproject.toml").is_file() or (source / "setup.py").is_file()):
         fix = "run it in the project's root, or name the project's folder with --source"
@@ -80,7 +105,7 @@ def survey(source: Path) -> Survey:
     torch = [*build_torch, *_torch_among(project.get("dependencies", ()))]
     accelerators = {_SUFFIXES[suffix] for suffix in _suffixes(source) if suffix in _SUFFIXES}
     accelerators |= {name for name, words in _WORDS.items() if re.search(words, everything)}
-    return Survey(
+    return ProjectTraits(
         name=str(name),
         requires_python=_specifiers(
             str(project.get("requires-python") or _setting(texts, "python_requires"))
@@ -98,7 +123,7 @@ def _torch_among(texts: Iterable[object]) -> list[Requirement]:
 
 
 def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    return decode(path.read_bytes()) if path.is_file() else ""
 
 
 def _table(document: Any, *keys: str) -> dict[str, Any]:
@@ -108,7 +133,7 @@ def _table(document: Any, *keys: str) -> dict[str, Any]:
 
 
 def _setting(texts: dict[str, str], key: str) -> str:
-    """From setup.cfg, or from the call in setup.py, where it may be a constant of that file."""
+    """Read a setting from setup.cfg, or from the setup() call, where it may be a module-level constant."""
     if found := re.search(rf"^{key} *[=:] *(.+?)\s*$", texts["setup.cfg"], re.MULTILINE):
         return found[1]
     try:
@@ -137,59 +162,27 @@ def _suffixes(source: Path) -> Iterator[str]:
         subfolders[:] = [
             name
             for name in subfolders
-            if not (name.startswith(".") or name in _NOT_ITS_OWN or Path(folder, name, "pyvenv.cfg").exists())
+            if not (
+                name.startswith(".") or name in _SKIPPED_FOLDERS or Path(folder, name, "pyvenv.cfg").exists()
+            )
         ]
         yield from (os.path.splitext(file)[1] for file in files)
 
 
-SCHEMA_FILE = "manywheel.schema.json"
-
-
-def starter_config(source: str, project: str | None) -> str:
-    try:
-        source = spelling.source(source)
-        found = survey(Path(source))
-        if not (project or found.name):
-            cause = "the project's name is not stated in a form that can be read without running it"
-            raise InputError.of("bad-project", cause, file=source, fix="give it with --project")
-        project = spelling.project(project or found.name)
-    except BadValue as problem:
-        raise InputError.of("usage", str(problem), fix=problem.fix) from None
-    install_from = _install_source()
-    lines = [
-        f"# yaml-language-server: $schema={SCHEMA_FILE}",
-        "# After an edit, run `manywheel workflows`. `manywheel matrix` lists the builds.",
-        "format: 1",
-        f"project: {_scalar(project)}",
-        *([f"source: {_scalar(source)}"] if source != "." else []),
-        "# Where the workflows get manywheel. The name on PyPI is another project's.",
-        f"install_from: {_scalar(install_from)}"
-        if install_from
-        else "# install_from: git+https://HOST/manywheel@COMMIT",
-        f"python: [{', '.join(_pythons(found))}]",
-        *(["abi3: true"] if found.uses_limited_api else []),
-        *([f"torch: [{_torch(found)}]"] if found.uses_torch else []),
-        "targets:",
-        *(f"  - {target}" for target in _targets(found)),
-        "build: {sccache: false} # true caches compilations, once sccache is installed",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _pythons(found: Survey) -> list[str]:
+def _pythons(found: ProjectTraits) -> list[str]:
     catalog = lanes.load()
     torch = catalog.torch.get(series(_torch(found))) if found.uses_torch else None
     usual = [python for python in (torch or catalog).pythons if not python.endswith("t")]
     # Any release of that series will do: >=3.10.2 does not rule out 3.10.
     fitting = [python for python in usual if any(f"{python}.{n}" in found.requires_python for n in (0, 99))]
     if not fitting:
-        cause = f"it requires Python {found.requires_python}, and the catalog has {', '.join(usual)}"
+        cause = f"the project requires Python {found.requires_python}, and manywheel knows {', '.join(usual)}"
         raise InputError.of("bad-project", cause)
     return fitting
 
 
-def _torch(found: Survey) -> str:
-    """The newest that the project allows, with its patch number if the project names one."""
+def _torch(found: ProjectTraits) -> str:
+    """Return the newest torch that the project allows, with a patch number if the project pins one."""
     for specifier in found.requires_torch:
         if specifier.operator == "==" and re.fullmatch(r"\d+\.\d+(\.\d+|\.\*)?", specifier.version):
             return specifier.version.removesuffix(".*")
@@ -197,8 +190,11 @@ def _torch(found: Survey) -> str:
     return next((v for v in known if any(f"{v}.{n}" in found.requires_torch for n in (0, 99))), known[0])
 
 
-def _targets(found: Survey) -> list[str]:
-    """A project with GPU code may not build without it, so it gets no CPU target unasked."""
+def _targets(found: ProjectTraits) -> list[str]:
+    """List one target for each accelerator that the project has code for, or else a CPU target.
+
+    A project with GPU code gets no CPU target, because it may not build without a GPU toolkit.
+    """
     catalog = lanes.load()
     targets = []
     for accelerator in (catalog.accelerators[name] for name in found.accelerators):
@@ -213,7 +209,7 @@ def _targets(found: Survey) -> list[str]:
 
 
 def _install_source() -> str:
-    """The URL that this manywheel was installed from, if a runner can use it too."""
+    """Return the URL that this manywheel was installed from, if a CI runner can install from it too."""
     try:
         origin = json.loads(metadata.distribution("manywheel").read_text("direct_url.json") or "{}")
     except (metadata.PackageNotFoundError, ValueError):
@@ -226,5 +222,6 @@ def _install_source() -> str:
 
 
 def _scalar(text: str) -> str:
+    """Return text as a YAML scalar, quoted if it has to be."""
     is_plain = re.fullmatch(r"\w([\w./+:@-]*\w)?", text, re.ASCII) and text.lower() != "null"
     return text if is_plain else json.dumps(text, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Finding the lane's GPU toolkit, on the machine or in wheels, and pointing the build at it."""
+"""Find a lane's GPU toolkit, on this machine or in wheels, and point the build at it."""
 
 from __future__ import annotations
 
@@ -11,15 +11,19 @@ from pathlib import Path
 from manywheel import process
 from manywheel.builder.workspace import Workspace, name_of
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import series
+from manywheel.catalog.variants import runtime_version, series
 from manywheel.environments.compilers import toolkit_of
 from manywheel.errors import FaultError, UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.matrix import Lane
+from manywheel.text import decode
 
 
 def on_this_machine(lane: Lane, workspace: Workspace, findings: list[Finding]) -> Path | None:
-    """None if the lane needs no toolkit, or is to take it from wheels."""
+    """Return the folder of an installed toolkit of the lane's version.
+
+    Return None if the lane needs no toolkit, or if the toolkit is to be installed from wheels.
+    """
     toolkit, name = lane.parts.toolkit, f"{lane.accelerator.name} {lane.version}".strip()
     if not lane.accelerator.compiler or toolkit.packages_only:
         return None
@@ -30,9 +34,8 @@ def on_this_machine(lane: Lane, workspace: Workspace, findings: list[Finding]) -
             others.append(f"{home} is {version}")
             continue
         if version != lane.version:
-            findings.append(
-                warning("toolkit-unverified", f"says no version, and is taken for {name}", file=str(home))
-            )
+            cause = f"does not report its version, so it is assumed to be {name}"
+            findings.append(warning("toolkit-unverified", cause, file=str(home)))
         return home
     cause = "; ".join([f"this machine has no {name} toolkit", *others])
     if toolkit.packages:
@@ -43,6 +46,7 @@ def on_this_machine(lane: Lane, workspace: Workspace, findings: list[Finding]) -
 
 
 def in_wheels(lane: Lane, workspace: Workspace) -> Path | None:
+    """Return the folder of the toolkit that was installed from wheels, if the lane has such a toolkit."""
     toolkit = lane.parts.toolkit
     if toolkit.home_command:
         return Path(process.run(toolkit.home_command, env=workspace.variables).strip().splitlines()[-1])
@@ -58,13 +62,38 @@ def in_wheels(lane: Lane, workspace: Workspace) -> Path | None:
 
 
 def activate(home: Path, lane: Lane, workspace: Workspace) -> None:
+    """Set the variables, such as CUDA_HOME and PATH, that make the build use this toolkit."""
     accelerator = lane.accelerator
     if accelerator.setup_script:
         workspace.set_for_repair_too(_sourced(home / accelerator.setup_script, workspace))
-    elif home != Path("/usr"):  # ahead of the environment's, that folder would bring another Python
+    elif home != Path("/usr"):  # /usr/bin first on PATH would hide the environment's Python
         workspace.prepend("PATH", home / "bin")
         workspace.prepend("CMAKE_PREFIX_PATH", home)
     workspace.set_for_repair_too(dict.fromkeys(accelerator.homes, str(home)))
+
+
+def cupti_requirements(requirements: Iterable[str], lane: Lane, catalog: Catalog) -> list[str]:
+    """Pick the requirements that ask for the lane's CUPTI wheel."""
+    return [text for text in requirements if name_of(text) in _cupti_distributions(lane, catalog)]
+
+
+def use_cupti_headers(workspace: Workspace, lane: Lane, catalog: Catalog) -> None:
+    """Make the build use the headers of an installed CUPTI wheel.
+
+    Users will run that wheel's CUPTI, which can be newer than the toolkit's.
+    """
+    for wheel in filter(None, map(workspace.distribution, _cupti_distributions(lane, catalog))):
+        # Copy them out, because their folder also has other wheels' headers, which must not hide the
+        # toolkit's.
+        staged = workspace.fresh("cupti-include")
+        for file in wheel.files or ():
+            if "include" in file.parts:
+                copy = staged.joinpath(*file.parts[file.parts.index("include") + 1 :])
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(Path(str(wheel.locate_file(file))), copy)
+        workspace.variables["CUPTI_INCLUDE_DIR"] = str(staged)
+        workspace.prepend("CPATH", staged)
+        workspace.prepend("CMAKE_INCLUDE_PATH", staged)
 
 
 def _candidates(lane: Lane, workspace: Workspace) -> Iterator[Path]:
@@ -79,14 +108,14 @@ def _candidates(lane: Lane, workspace: Workspace) -> Iterator[Path]:
 
 def _version_in(home: Path, lane: Lane) -> str:
     if (file := home / ".info/version").is_file():
-        return series(file.read_text(errors="replace").strip())
-    said = process.capture([home / "bin" / lane.accelerator.compiler, "--version"]).stdout
-    found = re.search(r", release (\d+\.\d+)", said)
+        return series(decode(file.read_bytes()).strip())
+    output = process.capture([home / "bin" / lane.accelerator.compiler, "--version"]).stdout
+    found = re.search(r", release (\d+\.\d+)", output)
     return found[1] if found else ""
 
 
 def _add_links(home: Path) -> None:
-    """A wheel can hold no links, and -lcudart looks for the name that has no version."""
+    """Add the symbolic links that a wheel cannot hold: -lcudart looks for libcudart.so, often in lib64."""
     for library in sorted(home.glob("lib/lib*.so.*")):
         bare = library.with_name(f"{library.name.partition('.so.')[0]}.so")
         if not os.path.lexists(bare):
@@ -96,7 +125,7 @@ def _add_links(home: Path) -> None:
 
 
 def _sourced(script: Path, workspace: Workspace) -> dict[str, str]:
-    """The variables that the script sets or changes."""
+    """Source a shell script, and return the variables that it sets or changes."""
     command = ["bash", "-c", 'source "$1" --force >&2 && env -0', "bash", str(script)]
     listed = process.run(command, env=workspace.variables, name=script.name)
     after = dict(entry.split("=", 1) for entry in listed.split("\0") if "=" in entry)
@@ -104,28 +133,7 @@ def _sourced(script: Path, workspace: Workspace) -> dict[str, str]:
     return {k: v for k, v in after.items() if workspace.variables.get(k) != v and k not in shells_own}
 
 
-# Compiling against the CUPTI that users will run. Its wheel can be newer than the toolkit's copy.
-
-
-def distributions(lane: Lane, catalog: Catalog) -> list[str]:
-    runtimes = (runtime for runtime in catalog.runtimes.values() if runtime.version_in(lane.variant))
+def _cupti_distributions(lane: Lane, catalog: Catalog) -> list[str]:
+    runtimes = (runtime for runtime in catalog.runtimes.values() if runtime_version(runtime, lane.variant))
     libraries = (library for runtime in runtimes for library in runtime.libraries)
     return [lib.distribution for lib in libraries if lib.name.startswith("libcupti.") and lib.distribution]
-
-
-def among(requirements: Iterable[str], lane: Lane, catalog: Catalog) -> list[str]:
-    return [text for text in requirements if name_of(text) in distributions(lane, catalog)]
-
-
-def use_wheels_headers(workspace: Workspace, lane: Lane, catalog: Catalog) -> None:
-    for wheel in filter(None, map(workspace.distribution, distributions(lane, catalog))):
-        # They share a folder with other wheels' headers, which must not get ahead of the toolkit's too.
-        staged = workspace.fresh("cupti-include")
-        for file in wheel.files or ():
-            if "include" in file.parts:
-                copy = staged.joinpath(*file.parts[file.parts.index("include") + 1 :])
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(Path(str(wheel.locate_file(file))), copy)
-        workspace.variables["CUPTI_INCLUDE_DIR"] = str(staged)
-        workspace.prepend("CPATH", staged)
-        workspace.prepend("CMAKE_INCLUDE_PATH", staged)

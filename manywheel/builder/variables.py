@@ -1,4 +1,4 @@
-"""The variables that torch-style builds read."""
+"""Compute the environment variables that tell a project's build which variant, GPUs and version to make."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _VERSION_NAMES = (
 
 
 def variables_of(build: Build, stamp: Stamp) -> dict[str, str]:
+    """Return the variables of a build, under the names that PyTorch and its extensions read."""
     lane, accelerator = build.lane, build.lane.accelerator
     variables = {
         "MANYWHEEL_BUILD": build.name,
@@ -41,7 +42,7 @@ def variables_of(build: Build, stamp: Stamp) -> dict[str, str]:
 
 
 def _for_cmake(gpus: Sequence[str]) -> str:
-    """To CMake, a bare number means PTX as well."""
+    """Write a GPU list as CUDAARCHS. There a bare number includes PTX, and `-real` leaves it out."""
     return ";".join(
         f"{arch.gpu}{arch.variant}{'' if arch.ptx else '-real'}" for arch in parse_cuda_archs(gpus)
     )

@@ -1,4 +1,8 @@
-"""One build's own folder, Python environment and variables. They stay, so that repair can read them."""
+"""Set up the folder, the Python environment and the variables of one build, and run commands in them.
+
+The folder, .manywheel/BUILD, stays after the build. The next build reuses its environment, and
+`repair --build` reads it to find the same torch and toolkit.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,8 @@ from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
 from manywheel.config import Config
 from manywheel.deps.torch import TorchBuild, torch_mismatch
+from manywheel.environments.pythons import Interpreter
+from manywheel.environments.venv import PackageSources, Venv
 from manywheel.errors import FaultError
 from manywheel.matrix import Lane
 
@@ -25,53 +31,66 @@ _HANDOVER = "handover.json"
 
 
 class Workspace:
+    """The folder of one build, the Python that runs its backend, and the variables that its commands get."""
+
     def __init__(self, build_name: str, python: str) -> None:
         self.folder = (ROOT / build_name).absolute()
         self.python = python
-        # Either would let the backend import something that is not in its environment.
+        # Either variable would let the backend import something that is not in its environment.
         self.variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+        self._venv: Venv | None = None
         self._for_repair: dict[str, str] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
-        (ROOT / ".gitignore").write_text("*\n")
+        (ROOT / ".gitignore").write_text("*\n", encoding="utf-8")
         (self.folder / _HANDOVER).unlink(missing_ok=True)
 
     def isolate(self, requirements: Iterable[str]) -> None:
-        """Reuses the last environment if it was asked for in the same words: torch is slow to install."""
-        venv = self.folder / "venv"
-        recipe, recipe_file = "\n".join([self.python, *sorted(requirements)]), venv / "recipe.txt"
+        """Switch to a virtual environment of this build's own.
+
+        The last build's is reused if it had the same Python and requirements, since torch is slow to install.
+        """
+        venv = Venv(Interpreter.ask(self.python), self.folder / "venv", has_pip=True)
+        recipe, recipe_file = "\n".join([self.python, *sorted(requirements)]), venv.folder / "recipe.txt"
         if not (recipe_file.is_file() and recipe_file.read_text(encoding="utf-8") == recipe):
-            process.run([self.python, "-m", "venv", "--clear", venv], name="venv", env=self.variables)
+            venv.create()
             recipe_file.write_text(recipe, encoding="utf-8")
-        self.python = str(venv / "bin/python")
-        self.variables["VIRTUAL_ENV"] = str(venv)
+        self._venv, self.python = venv, venv.python
+        self.variables["VIRTUAL_ENV"] = str(venv.folder)
 
     def fresh(self, name: str) -> Path:
+        """Return an empty subfolder, deleting what an earlier build left in it."""
         shutil.rmtree(self.folder / name, ignore_errors=True)
         (self.folder / name).mkdir()
         return self.folder / name
 
     def prepend(self, variable: str, folder: Path) -> None:
+        """Put a folder first in a variable such as PATH."""
         self.variables[variable] = os.pathsep.join(filter(None, [str(folder), self.variables.get(variable)]))
 
     def set_for_repair_too(self, variables: Mapping[str, str]) -> None:
+        """Set variables for the build, and also for a later `repair --build`."""
         self.variables.update(variables)
         self._for_repair.update(variables)
 
     def hand_over(self) -> None:
+        """Record the Python and the toolkit's variables, which `handed_over` reads."""
         record = {"python": self.python, "variables": self._for_repair}
         (self.folder / _HANDOVER).write_text(json.dumps(record), encoding="utf-8")
 
     def distribution(self, name: str) -> metadata.Distribution | None:
-        path = process.run([self.python, "-I", "-c", "import sys; print(*sys.path, sep='\\n')"])
-        return next(iter(metadata.distributions(name=name, path=path.splitlines())), None)
+        """Find a distribution that is installed for the build's Python."""
+        # deps.installed reads only .dist-info. With --no-isolation, torch may be one that conda or setup.py
+        # installed with an .egg-info folder.
+        sites = Interpreter.ask(self.python).site_folders
+        return next(iter(metadata.distributions(name=name, path=sites)), None)
 
-    def install(self, requirements: Sequence[str], *flags: str, fix: str = "") -> None:
-        if requirements:
-            # Without --upgrade, the old setuptools that some Pythons put into a new environment would stay.
-            command = [self.python, "-m", "pip", "install", "--upgrade", "--disable-pip-version-check"]
-            self.run(
-                [*command, *flags, "--", *requirements], f"installing {', '.join(requirements)}", fix=fix
-            )
+    def install(
+        self, requirements: Sequence[str], sources: PackageSources, *flags: str, fix: str = ""
+    ) -> None:
+        """Install into the environment that `isolate` made, with all of the user's pip settings."""
+        assert self._venv, "the user's own environment is never installed into"
+        command = self._venv.install_command(requirements, sources, *flags)
+        self.run(command, f"installing {', '.join(requirements)}", fix=fix)
 
     def run(
         self,
@@ -81,12 +100,13 @@ class Workspace:
         more: Mapping[str, str] | None = None,
         fix: str = "",
     ) -> None:
+        """Run a command with the build's variables and `more`. `what` names it in the error if it fails."""
         environment = {**self.variables, **(more or {})}
         process.run_in_view(command, what, code="build-failed", env=environment, cwd=cwd, fix=fix)
 
 
 def handed_over(build_name: str) -> tuple[str | None, dict[str, str]]:
-    """The Python environment and the toolkit of that build, if it has run here."""
+    """Return the Python and the toolkit's variables that a build used, if it has run in this folder."""
     try:
         record = json.loads((ROOT / build_name / _HANDOVER).read_text(encoding="utf-8"))
         return record["python"], record["variables"]
@@ -94,43 +114,43 @@ def handed_over(build_name: str) -> tuple[str | None, dict[str, str]]:
         return None, {}
 
 
-# Running the scripts that the config gives under `hooks`.
-
-
 def run_hook(config: Config, name: str, variables: Mapping[str, str]) -> None:
+    """Run the script that the config gives under `hooks` for this name, if there is one."""
     if script := config.hooks.get(name):
         command = ["bash", "-euo", "pipefail", "-c", "--", script]
         process.run_in_view(command, f"the {name} hook", code="hook-failed", env=variables)
 
 
-# Installing what the backend needs. torch comes from the variant's own index, and is held to it.
-
-
 def name_of(requirement: str) -> str:
+    """Return the canonical name of the distribution that a requirement asks for."""
     return canonicalize_name(Requirement(requirement).name)
 
 
-def install(workspace: Workspace, lane: Lane, requirements: Sequence[str], catalog: Catalog) -> None:
+def install_requirements(
+    workspace: Workspace, lane: Lane, requirements: Sequence[str], catalog: Catalog
+) -> None:
+    """Install build requirements. torch comes from the variant's own index, and is then pinned."""
     indexes = [lane.parts.toolkit.index] if lane.parts.toolkit.index else []
-    torches = [text for text in requirements if name_of(text) == TORCH]
-    if torches:
-        # Beside the default index, pip would take whichever torch is newest, whatever its variant.
+    if torch_requirements := [text for text in requirements if name_of(text) == TORCH]:
+        # If pip could see the default index too, it would take the newest torch, whatever its variant.
         index = lane.parts.torch_index(catalog)
-        fix = f"see that {index} has it for this Python"
-        workspace.install(torches, "--no-deps", f"--index-url={index}", fix=fix)
+        fix = f"check that {index} has this torch for this Python"
+        workspace.install(torch_requirements, PackageSources(index), "--no-deps", fix=fix)
         indexes.append(index)
-    if torch := torch_version(workspace, lane, catalog):
+    if torch := checked_torch_version(workspace, lane, catalog):
         requirements = [*requirements, f"{TORCH}=={torch}"]
-    workspace.install(list(dict.fromkeys(requirements)), *(f"--extra-index-url={url}" for url in indexes))
+    workspace.install(list(dict.fromkeys(requirements)), PackageSources(extra_index_url=indexes))
 
 
-def torch_version(workspace: Workspace, lane: Lane, catalog: Catalog) -> str:
-    """Of the installed torch, once it is seen to be the lane's; empty if there is none."""
+def checked_torch_version(workspace: Workspace, lane: Lane, catalog: Catalog) -> str:
+    """Return the installed torch's version, or an empty string. Refuse a torch that does not fit the lane."""
     torch = workspace.distribution(TORCH)
     if torch is None:
         return ""
     if mismatch := torch_mismatch(lane.parts, TorchBuild.read(torch.version, str(torch.locate_file("")))):
-        cause = f"this build is for {lane.variant}, but its torch is {torch.version}: {mismatch}"
-        fix = f"take torch from {lane.parts.torch_index(catalog)}; pip's own settings may lead elsewhere"
+        built_for = "" if mismatch.kind == "torch version" else f", built for {mismatch.found}"
+        cause = f"this build is for {lane.variant}, but its torch is {torch.version}{built_for}"
+        index = lane.parts.torch_index(catalog)
+        fix = f"take torch from {index}, and check that pip's settings do not add another source of it"
         raise FaultError.of("wrong-torch-variant", cause, fix=fix)
     return torch.version

@@ -95,6 +95,17 @@ def accelerator_name(label: str) -> str:
     return ""
 
 
+def accelerator_version(label: str) -> str:
+    """Return the version in a label: `13.0` for `cu130`, `13` for `cu13`, else an empty string."""
+    if variant := parse(label):
+        return variant.version
+    if not (name := accelerator_name(label)):
+        return ""
+    prefix = re.escape(lanes.load().accelerators[name].variant.partition("{")[0])
+    found = re.search(rf"{_WORD_START}{prefix}(\d\d?)(?!\d)", label)
+    return found[1] if found else ""
+
+
 def runtime_version(runtime: runtimes.Runtime, label: str) -> str | None:
     """Return the MAJOR.MINOR that a label gives for this runtime, or None if it names another or none."""
     variant = parse(label)

@@ -14,7 +14,7 @@ from manywheel.cli.output import meter
 from manywheel.options.preflight import PreflightOptions
 
 if TYPE_CHECKING:
-    from manywheel.preflight.observation import Observation
+    from manywheel.preflight.imports import ImportResult
     from manywheel.preflight.origins import LoadedLibrary
     from manywheel.preflight.report import PreflightReport
     from manywheel.preflight.system import System
@@ -76,7 +76,7 @@ def show(report: PreflightReport, findings_only: bool, verbose: bool = False) ->
             )
 
 
-def _import_rows(imports: Sequence[Observation], verbose: bool) -> Iterator[Row]:
+def _import_rows(imports: Sequence[ImportResult], verbose: bool) -> Iterator[Row]:
     plain = [run for run in imports if run.passed and not run.stubs]
     folded = [] if verbose or len(plain) <= _IMPORTS_LISTED + 1 else plain[_IMPORTS_LISTED:]
     for run in imports:

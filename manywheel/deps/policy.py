@@ -18,10 +18,9 @@ from typing import NamedTuple
 from manywheel.elf.model import ARCHITECTURES, ElfFile, Target
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, warning
-from manywheel.wheel.filename import WheelName
+from manywheel.wheel.filename import LEGACY_GLIBC, WheelName
 
 TAG_FAMILIES = {"glibc": "manylinux", "musl": "musllinux"}
-LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _TAG = re.compile(rf"(\w+?)_({'|'.join(ARCHITECTURES.values())})")
 _LOADER = re.compile(r"ld-linux[\w.-]*\.so\.\d|ld64\.so\.[12]|ld-musl-\w+\.so\.1")
 _MUSL_LIBC = re.compile(r"libc\.musl-\w+\.so\.1")

@@ -1,1 +1,1 @@
-"""Find Python interpreters, and make virtual environments to build and test in."""
+"""Find Pythons and GPU toolkits, and make the virtual environments that wheels are built and tested in."""

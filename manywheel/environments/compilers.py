@@ -1,4 +1,4 @@
-"""Finding the GPU toolkit that a compiler on PATH belongs to."""
+"""Find the GPU toolkit that a compiler on PATH belongs to."""
 
 from __future__ import annotations
 

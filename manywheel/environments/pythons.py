@@ -1,40 +1,114 @@
-"""Finding the interpreter of a given Python version on this machine."""
+"""Find a Python of a given version on this machine, describe it, and build the commands that run it."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from manywheel import process
+from manywheel.environments.emulation import Emulator
+from manywheel.environments.standalone import PROBE
 from manywheel.errors import FaultError, InputError, UntestableError
+from manywheel.process import Argument
+from manywheel.wheel.filename import LEGACY_GLIBC
 
 VARIABLE = "MANYWHEEL_PYTHON"
-_SAY_VERSION = (
-    "import sys, sysconfig; "
-    "print('%d.%d' % sys.version_info[:2] + 't' * bool(sysconfig.get_config_var('Py_GIL_DISABLED')))"
-)
+_LEGACY_TAGS = {minor: tag for tag, (_, minor) in LEGACY_GLIBC.items()}
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """A working Python, as it describes itself. It runs either natively or under an emulator."""
+
+    executable: str
+    version: str  # as in a wheel's tag: 3.12, or 3.14t if it is free-threaded
+    full_version: str
+    glibc: str  # empty if it uses another C library
+    machine: str
+    prefix: str
+    site_folders: list[str]
+    standard_library: list[str]
+    extension_suffixes: list[str]
+    emulator: Emulator | None = None
+    read_only: bool = False  # the environment is the user's own, so not even bytecode may be written
+
+    @classmethod
+    def ask(cls, executable: str, emulator: Emulator | None = None, read_only: bool = False) -> Interpreter:
+        """Run a Python to learn its version and folders. Raise InputError if it does not work."""
+        command: list[Argument] = [executable, "-I", "-B", PROBE, "describe"]
+        try:
+            output = process.run([*emulator.prefix({}), *command] if emulator else command)
+            return cls(**json.loads(output.splitlines()[-1]), emulator=emulator, read_only=read_only)
+        except (FaultError, ValueError, TypeError, IndexError) as problem:
+            raise InputError.of("usage", f"{executable} is not a working Python: {problem}") from None
+
+    @property
+    def sysroot(self) -> str:
+        """The emulator's sysroot, or an empty string if this Python runs natively."""
+        return self.emulator.sysroot if self.emulator else ""
+
+    @property
+    def abi(self) -> str:
+        """The ABI tag, such as cp312 or cp314t."""
+        return f"cp{self.version.replace('.', '')}"
+
+    @property
+    def platforms(self) -> list[str]:
+        """The platform tags that this Python can install, best first."""
+        families = [] if self.glibc else ["musllinux_1_2", "musllinux_1_1"]
+        oldest = 5 if self.machine in ("x86_64", "i686") else 17  # installers accept no older glibc
+        for minor in range(int(self.glibc.split(".")[1]), oldest - 1, -1) if self.glibc else ():
+            families += filter(None, (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
+        return [f"{family}_{self.machine}" for family in (*families, "linux")]
+
+    def command(
+        self, arguments: Sequence[Argument], variables: Mapping[str, str]
+    ) -> tuple[list[Argument], dict[str, str]]:
+        """Return the command line and the environment that run this Python in isolated mode."""
+        command = [self.executable, "-IB" if self.read_only else "-I", *arguments]
+        variables = {**variables, **({"PYTHONDONTWRITEBYTECODE": "1"} if self.read_only else {})}
+        if not self.emulator:
+            return command, variables
+        # These are for the emulated loader, and must not affect the one that loads qemu itself.
+        for_loader = {name: variables.pop(name) for name in list(variables) if name.startswith("LD_")}
+        return [*self.emulator.prefix(for_loader), *command], variables
+
+    def on_host(self, path: str) -> str:
+        """Return the file that this Python gets when it opens a path. qemu tries the sysroot first."""
+        in_sysroot = self.sysroot + path
+        return in_sysroot if self.sysroot and path.startswith("/") and os.path.exists(in_sysroot) else path
 
 
 def find(version: str, named: str | None = None) -> str:
-    """`version` is as in 3.12 or 3.14t. One that the user has named is never passed over."""
+    """Return the path of the Python for a build. `version` is written as in 3.12 or 3.14t.
+
+    If `named` or MANYWHEEL_PYTHON names a Python, it must have that version, and no other is looked for.
+    """
     if named := named or os.environ.get(VARIABLE):
         if (found := _version_of(named)) != version:
             cause = f"is Python {found}, and this build is for {version}" if found else "is not a Python"
             raise InputError.of("wrong-python", cause, file=named)
         return os.path.abspath(shutil.which(named) or named)
-    for candidate in _candidates(version):
-        if _version_of(candidate) == version:
-            return candidate
+    if path := search(version):
+        return path
     cause = f"Python {version} is not on this machine"
     raise UntestableError.of("no-python", cause, fix="install it, or name it with --python")
 
 
+def search(version: str) -> str | None:
+    """Look for a Python of this version in a manylinux image's /opt/python, on PATH, and in pyenv."""
+    return next((path for path in _candidates(version) if _version_of(path) == version), None)
+
+
 def _candidates(version: str) -> Iterator[str]:
     abi = f"cp{version.replace('.', '')}"
-    yield f"/opt/python/{abi.rstrip('t')}-{abi}/bin/python"  # manylinux images
+    yield f"/opt/python/{abi.rstrip('t')}-{abi}/bin/python"
     yield sys.executable
     yield from filter(None, [shutil.which(f"python{version}")])
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
@@ -42,7 +116,7 @@ def _candidates(version: str) -> Iterator[str]:
 
 
 def _version_of(executable: str) -> str:
-    try:
-        return process.run([executable, "-I", "-c", _SAY_VERSION]).strip()
-    except FaultError:
-        return ""
+    """Return an empty string if it does not run, as with the shims that version managers leave behind."""
+    with contextlib.suppress(InputError):
+        return Interpreter.ask(executable).version
+    return ""

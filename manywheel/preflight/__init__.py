@@ -1,1 +1,1 @@
-"""Proof by doing: install the wheel, import it with nothing set, and see what the real loader maps."""
+"""Test a wheel as a user would: install it, import it with no variables set, and see what ld.so loads."""

@@ -1,4 +1,4 @@
-"""The interpreter under test as a child: in an empty folder, on a time limit, and cleaned up after."""
+"""Run the Python that is being tested as a child process, and find the loader's errors in its output."""
 
 from __future__ import annotations
 
@@ -11,71 +11,70 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
+from manywheel.environments.pythons import Interpreter
+from manywheel.environments.standalone import PROBE, REAPER
 from manywheel.errors import FaultError
-from manywheel.preflight.interpreter import Interpreter
 from manywheel.process import Argument, with_output
+from manywheel.text import decode
 
 LOADER_ERROR = re.compile(
     r"cannot open shared object file|error while loading shared libraries|Error loading shared library"
     r"|undefined symbol:|version `[^'`\n]+' not found|: symbol not found"
 )
-# Without the look-behind, a long word would be tried again from each of its letters.
-_ABSENT = re.compile(
+# The look-behind keeps the search linear. Without it, a long word would be tried from each of its letters.
+_MISSING_LIBRARY = re.compile(
     r"(?<![\w.+-])([\w.+-]+): cannot open shared object file|Error loading shared library ([\w.+-]+):"
 )
-_CONTEXT = 500
-
-
-def complaints_in(path: Path) -> tuple[str, ...]:
-    """Each different line that has one; of a long line, the part around it."""
-    if not path.stat().st_size:
-        return ()
-    lines: dict[str, None] = {}
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as output:
-        for found in re.finditer(LOADER_ERROR.pattern.encode(), output):
-            before = output[max(0, found.start() - _CONTEXT) : found.start()].rpartition(b"\n")[2]
-            after = output[found.end() : found.end() + _CONTEXT].partition(b"\n")[0]
-            lines[os.fsdecode(before + found[0] + after)] = None
-    return tuple(lines)
-
-
-def absent_libraries(output: str) -> list[str]:
-    return [found[1] or found[2] for line in output.splitlines() if (found := _ABSENT.search(line))]
-
-
-_REAPER = Path(__file__).with_name("reaper.py")
-_OUTPUT_KEPT = 1 << 16
+_PROBE_FRAMES = re.compile(rf'  File "{re.escape(str(PROBE))}".*\n(    .*\n)*')
+_BYTES_AROUND_AN_ERROR = 500
+_OUTPUT_BYTES_KEPT = 1 << 16
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChildResult:
+    """How a child process ended, and what it printed."""
+
     pid: int
-    status: int | None  # None if the time ran out
+    status: int | None  # None if it ran out of time
     seconds: float
-    output: str  # the end of it
-    complaints: tuple[str, ...]  # the loader's, from all of it
+    output: str  # only the end, if it printed much
+    loader_errors: tuple[str, ...]  # from all of the output
+
+    def with_output(self, cause: str) -> str:
+        """Append the output to a message, without the traceback frames of manywheel's own script."""
+        return with_output(cause, _PROBE_FRAMES.sub("", self.output))
+
+    def ended_by_missing(self, is_wanted: Callable[[str], bool]) -> str:
+        """Return the library whose absence ended the process, if `is_wanted` accepts its name."""
+        missing = [name for name in missing_libraries(self.output) if is_wanted(name)]
+        is_in_last_line = missing and missing[-1] in self.output.strip().splitlines()[-1]
+        return missing[-1] if self.status == 1 and is_in_last_line else ""
 
 
-def run_child(
+def run_probe(
     interpreter: Interpreter,
     arguments: Sequence[Argument],
     variables: Mapping[str, str],
     timeout: float,
-    stop: Event,
-) -> Outcome:
-    command, variables = interpreter.call(["-u", "-X", "faulthandler", *arguments], variables)
+    stop: Event | None = None,
+) -> ChildResult:
+    """Run probe.py in an empty folder with only these variables, then kill all that it left running.
+
+    The child is killed early after `timeout` seconds, or when `stop` is set.
+    """
+    command, variables = interpreter.command(["-u", "-X", "faulthandler", PROBE, *arguments], variables)
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
         empty, output = Path(scratch, "empty"), Path(scratch, "output")
         empty.mkdir()
         started = time.monotonic()
         with output.open("wb") as sink:
             reaper = subprocess.Popen(
-                [sys.executable, "-IS", _REAPER],
+                [sys.executable, "-IS", REAPER],
                 cwd=empty,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -83,20 +82,49 @@ def run_child(
                 start_new_session=True,
             )
         job = marshal.dumps(([os.fspath(word) for word in command], variables))
-        has_ended, answer = _supervise(reaper, job, started + timeout, stop)
-        seconds, tail = time.monotonic() - started, read_text(output, _OUTPUT_KEPT)
+        has_ended, answer = _supervise(reaper, job, started + timeout, stop or Event())
+        seconds, tail = time.monotonic() - started, decode(read_if_written(output, _OUTPUT_BYTES_KEPT))
         if not answer:
             raise FaultError.of("tool-failed", with_output(f"cannot run {command[0]}", tail))
         pid, status = map(int, answer.split())
-        if not has_ended:  # it may have printed without end
-            return Outcome(pid, None, seconds, tail, ())
-        return Outcome(pid, status, seconds, tail, complaints_in(output))
+        if not has_ended:  # it may have been printing in a loop, so its output is not searched
+            return ChildResult(pid, None, seconds, tail, ())
+        return ChildResult(pid, status, seconds, tail, loader_errors_in(output))
+
+
+def read_if_written(path: Path, tail: int | None = None) -> bytes:
+    """Read a file, or its last `tail` bytes. Return no bytes if the child did not get to create it."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - tail) if tail else 0)
+            return file.read()
+    except FileNotFoundError:
+        return b""
+
+
+def loader_errors_in(path: Path) -> tuple[str, ...]:
+    """Return the distinct lines of a file that hold a loader error. Long lines are cut around the error."""
+    if not path.stat().st_size:
+        return ()
+    lines: dict[str, None] = {}
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as output:
+        for found in re.finditer(LOADER_ERROR.pattern.encode(), output):
+            start, end = found.span()
+            before = output[max(0, start - _BYTES_AROUND_AN_ERROR) : start].rpartition(b"\n")[2]
+            after = output[end : end + _BYTES_AROUND_AN_ERROR].partition(b"\n")[0]
+            lines[decode(before + found[0] + after)] = None
+    return tuple(lines)
+
+
+def missing_libraries(output: str) -> list[str]:
+    """List the libraries that glibc's or musl's loader reports as not found in this output."""
+    return [found[1] or found[2] for line in output.splitlines() if (found := _MISSING_LIBRARY.search(line))]
 
 
 def _supervise(
     reaper: subprocess.Popen[bytes], job: bytes, deadline: float, stop: Event
 ) -> tuple[bool, bytes]:
-    """Whether it ended by itself, and the reaper's answer."""
+    """Give the reaper its job and wait. Return whether the child ended by itself, and the reaper's output."""
     assert reaper.stdin
     try:
         with contextlib.suppress(BrokenPipeError):
@@ -106,14 +134,5 @@ def _supervise(
             pass
         has_ended = reaper.returncode is not None
     finally:
-        answer = reaper.communicate()[0]  # closes its stdin
+        answer = reaper.communicate()[0]  # this closes its stdin, which tells it to kill the child
     return has_ended, answer
-
-
-def read_text(path: Path, tail: int | None = None) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - tail) if tail else 0)
-            return os.fsdecode(file.read())
-    except FileNotFoundError:
-        return ""

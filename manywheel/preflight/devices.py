@@ -1,23 +1,27 @@
-"""`--require-device`: whether this machine has a device that the wheel is for."""
+"""Give the imports a GPU driver, real or stubbed, and check for the device that `--require-device` wants."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import glob
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from threading import Event
+from threading import Lock
 
 from manywheel import process
-from manywheel.catalog import lanes, variants
+from manywheel.catalog import lanes
+from manywheel.catalog.drivers import CUDA_ERROR_STUB_LIBRARY, driver_api
+from manywheel.elf.model import Target
+from manywheel.elf.synthesize import Function, can_stub, stub_library
+from manywheel.environments.pythons import Interpreter
 from manywheel.findings import Finding, error, note
-from manywheel.preflight.child import run_child
-from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.origins import LoadedLibrary
+from manywheel.preflight.child import run_probe
+from manywheel.preflight.contents import Contents
 from manywheel.preflight.system import has_rocm_device, has_tpu
 
-DEVICE_FIX = "run it where the device is, or drop --require-device"
-_PROBE = Path(__file__).with_name("device_probe.py")
-# The accelerators that have a probe of their own, and how the names of their libraries begin.
-_LIBRARIES = {
+DEVICE_FIX = "run preflight on a machine with the device, or leave out --require-device"
+# The accelerators that this module can detect, and how the names of their libraries begin.
+_LIBRARY_PREFIXES = {
     "cuda": ("libcuda.", "libcudart"),
     "rocm": ("libamdhip64", "libhsa-runtime64"),
     "xpu": ("libze_loader", "libsycl"),
@@ -25,18 +29,81 @@ _LIBRARIES = {
 }
 
 
-def accelerators_for(variant: str, libraries: Iterable[LoadedLibrary]) -> list[str]:
-    """Any will do for a CPU wheel, which is also what a TPU host runs."""
-    if (labelled := variants.parse(variant)) and labelled.accelerator.has_device:
-        return [labelled.accelerator.name]
-    names = [] if variant else [library.name for library in libraries]
-    loaded = [key for key, stems in _LIBRARIES.items() if any(name.startswith(stems) for name in names)]
-    return loaded or [name for name, entry in lanes.load().accelerators.items() if entry.has_device]
+def expose_real_drivers(folder: Path, is_driver: Callable[[str], bool]) -> list[Path]:
+    """Link the driver libraries on LD_LIBRARY_PATH into `folder`, and return the child's library path.
+
+    Some containers offer the driver only through LD_LIBRARY_PATH. The child must get the driver from there,
+    and no other library.
+    """
+    for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep):
+        if os.path.isabs(entry) and os.path.basename(os.path.realpath(entry)) != "stubs":
+            for library in map(Path, glob.glob(f"{glob.escape(entry)}/lib*.so*")):
+                if is_driver(library.name) and library.exists() and not (folder / library.name).exists():
+                    folder.mkdir(exist_ok=True)
+                    (folder / library.name).symlink_to(library)
+    return [folder] if folder.exists() else []
+
+
+class DriverStubs:
+    """Stand-ins for the driver libraries that this machine lacks. Each of their functions returns an error.
+
+    A stub is written when an import first fails for lack of it, into a folder of its own.
+    """
+
+    def __init__(self, folder: Path, contents: Contents, target: Target) -> None:
+        self._folder, self._contents, self._target = folder, contents, target
+        self._made: dict[str, Path | None] = {}
+        self._lock = Lock()
+
+    def get(self, soname: str) -> Path | None:
+        """Return the stub of a driver library, or None if no installed binary links that library.
+
+        Code that opens the driver with dlopen means to use the device, so a stub would not help it.
+        """
+        with self._lock:
+            if soname not in self._made:
+                self._made[soname] = self._write(soname)
+            return self._made[soname]
+
+    def _write(self, soname: str) -> Path | None:
+        binaries = filter(None, map(self._contents.elf, self._contents.libraries))
+        users = [elf for elf in binaries if soname in elf.needed]
+        if not users or not can_stub(self._target):
+            return None
+        # An unversioned symbol does not name its library. A stub that defined all of those would hide the
+        # symbols that are really missing, so it defines only those of the driver's API.
+        api = driver_api(soname)
+        functions = [
+            Function(symbol.name, symbol.version)
+            for elf in users
+            for symbol in elf.imports
+            if symbol.library == soname or (api and not symbol.library and api.has(symbol.name))
+        ]
+        path = self._folder / soname / soname
+        path.parent.mkdir(parents=True)
+        error_code = api.error_code if api else CUDA_ERROR_STUB_LIBRARY
+        path.write_bytes(stub_library(soname, functions, error_code, self._target))
+        return path
+
+
+def accelerators_for(named: str, libraries: Sequence[str]) -> list[str]:
+    """List the kinds of device that satisfy `--require-device` for a wheel.
+
+    `named` is the accelerator of the wheel's label or of its torch. If that is empty, the names of the
+    loaded `libraries` decide. Any device will do for a CPU wheel, which is also what a TPU host runs.
+    """
+    with_devices = [name for name, entry in lanes.load().accelerators.items() if entry.has_device]
+    if named:
+        return [named] if named in with_devices else with_devices
+    prefixes = _LIBRARY_PREFIXES.items()
+    loaded = [kind for kind, starts in prefixes if any(name.startswith(starts) for name in libraries)]
+    return loaded or with_devices
 
 
 def require_device(
     accelerators: Iterable[str], interpreter: Interpreter, variables: Mapping[str, str], timeout: float
 ) -> Iterator[Finding]:
+    """Report an error unless this machine has a device for one of the accelerators."""
     reasons = []
     for accelerator in accelerators:
         reason = _why_absent(accelerator, interpreter, variables, timeout)
@@ -50,19 +117,22 @@ def require_device(
 def _why_absent(
     accelerator: str, interpreter: Interpreter, variables: Mapping[str, str], timeout: float
 ) -> str:
-    if accelerator == "rocm":  # its runtime comes with the wheels, so the driver is the kernel's
-        return "" if has_rocm_device() else "/dev/kfd cannot be used, or has no GPU"
+    """Return the reason that there is no such device, or an empty string if there is one."""
+    if accelerator == "rocm":  # its user-space runtime comes in wheels, so only the kernel can be asked
+        return "" if has_rocm_device() else "/dev/kfd is not accessible, or lists no GPU"
     if accelerator == "tpu":
         return "" if has_tpu() else "none is on the PCI bus"
-    if accelerator not in _LIBRARIES:  # only the catalog knows it
+    if accelerator not in _LIBRARY_PREFIXES:  # look for the device files that its containers are given
         options = lanes.load().accelerators[accelerator].docker_options
         files = [option.partition("=")[2] for option in options if option.startswith("--device=")]
         if not files:
-            return "the catalog names no device file"
+            return "the catalog names no device file for it"
         return next((f"there is no {file}" for file in files if not Path(file).exists()), "")
-    outcome = run_child(interpreter, [_PROBE, accelerator], variables, timeout, Event())
-    if outcome.status is None:
+    result = run_probe(interpreter, ["device", accelerator], variables, timeout)
+    if result.status is None:
         return f"the driver did not answer within {timeout:g} s"
-    if outcome.status == 0:
+    if result.status == 0:
         return ""
-    return outcome.output.strip() or f"asking the driver {process.describe_exit(outcome.status)}"
+    return (
+        result.output.strip() or f"the process that asked the driver {process.describe_exit(result.status)}"
+    )

@@ -1,49 +1,88 @@
-"""Which modules are imported, after what, and against which driver."""
+"""Import a wheel's modules, each in a process of its own, and record which libraries the loader maps."""
 
 from __future__ import annotations
 
+import ast
+import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from threading import Event
 
+from manywheel import process
 from manywheel.catalog.drivers import driver_api
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.torch import relies_on_torch
+from manywheel.environments.pythons import Interpreter
 from manywheel.errors import UntestableError
-from manywheel.findings import Finding, note, warning
+from manywheel.findings import Finding, error, note, warning
 from manywheel.options.preflight import PreflightOptions
-from manywheel.preflight.child import LOADER_ERROR
+from manywheel.preflight.child import LOADER_ERROR, ChildResult, missing_libraries, read_if_written, run_probe
 from manywheel.preflight.contents import Contents, parents
-from manywheel.preflight.drivers import Stubs
-from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.observation import NOT_TESTED, Observation, observe_import
-from manywheel.preflight.origins import Rules
+from manywheel.preflight.devices import DriverStubs
 from manywheel.text import first_few
 from manywheel.threads import run_all, usable_cores
 
+NOT_TESTED = "import-not-tested"
+_LOADER_ERRORS_SHOWN = 5
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '?([\w.]+)")
+# Lines of the log that glibc's loader writes with LD_DEBUG=files.
+_OPENED = re.compile(r"opening file=(.+) \[\d+\]; direct_opencount")
+_OPENED_BY = re.compile(r"file=(.+) \[\d+\];  dynamically loaded by (.+) \[\d+\]")
+_INITIALISED = re.compile(r"calling init: (.+)")
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    """What happened when one module was imported in a new process.
+
+    Paths are spelled as the loader spells them, except that those in a sysroot start with the sysroot.
+    """
+
+    module: str
+    assumed: tuple[str, ...]  # the modules that were imported first, such as torch
+    seconds: float
+    failure: Finding | None
+    missing: tuple[str, ...]  # the libraries that the loader reported as not found
+    modules: frozenset[str]  # sys.modules afterwards
+    loaded: frozenset[str]  # includes libraries that were closed again, and mapped files of other kinds
+    opened: frozenset[str]  # the libraries opened with dlopen, even if they were loaded already
+    opener: Mapping[str, str]  # for each file name given to dlopen, the first binary that asked for it
+    stubs: frozenset[str] = frozenset()  # the driver stubs that were on the library path
+    split_sites: bool = False
+
+    @property
+    def passed(self) -> bool:
+        """Whether the import worked."""
+        return self.failure is None
 
 
 class Importer:
+    """Imports the modules of an installed wheel.
+
+    `users_supply` tells, from a library's name, whether users install it themselves. This machine may lack
+    such a library without the wheel being at fault.
+    """
+
     def __init__(
         self,
         interpreter: Interpreter,
         contents: Contents,
-        rules: Rules,
+        users_supply: Callable[[str], bool],
         real_drivers: Sequence[Path],
-        stubs: Stubs,
+        stubs: DriverStubs,
         options: PreflightOptions,
     ) -> None:
-        self._interpreter, self._contents, self._rules = interpreter, contents, rules
+        self._interpreter, self._contents, self._users_supply = interpreter, contents, users_supply
         self._real_drivers, self._stubs, self._options = real_drivers, stubs, options
         self._extensions = contents.extension_modules()
         self._stop = Event()
 
-    def import_all(self) -> list[Observation]:
-        """The packages, then each extension module below them that they did not load themselves."""
+    def import_all(self) -> list[ImportResult]:
+        """Import the top-level packages, then each extension module below them that they did not load."""
         offered = list(self._options.imports) or self._contents.top_level()
         packages = [name for name in offered if not self._is_skipped(name)]
         if not packages:
@@ -54,15 +93,14 @@ class Importer:
         working = tuple(f"{run.module}." for run in first if run.passed)
         below = [name for name in sorted(self._extensions) if name.startswith(working)]
         remaining = [name for name in below if name not in tried and not self._is_skipped(name)]
-        return first + list(
-            map(self._leniently, run_all(self._import, remaining, usable_cores(), self._stop))
-        )
+        rest = run_all(self._import, remaining, usable_cores(), self._stop)
+        return [*first, *map(self._excuse_optional_package, rest)]
 
     def _is_skipped(self, module: str) -> bool:
         return any(_covers(glob, module) for glob in self._options.skip_import)
 
-    def _leniently(self, run: Observation) -> Observation:
-        """A module that loaded, and then missed another project's package, is no fault of the binaries."""
+    def _excuse_optional_package(self, run: ImportResult) -> ImportResult:
+        """Only warn if an extension loaded, and then failed to import a package of another project."""
         missing = _missing_module(run)
         if run.failure and missing and not self._contents.is_own(missing):
             return replace(
@@ -70,53 +108,112 @@ class Importer:
             )
         return run
 
-    def _import(self, module: str) -> Observation:
-        modules = [*self._assumed(module), module]
+    def _import(self, module: str) -> ImportResult:
+        """Import a module, and try again with a stub for each driver library that turns out to be missing."""
+        modules = [*self._prerequisites(module), module]
         stubs: list[Path] = []
         while True:
-            library_path = [*self._real_drivers, *(stub.parent for stub in stubs)]
-            timeout, is_optional = self._options.timeout, self._rules.users_supply
-            run = observe_import(self._interpreter, modules, library_path, timeout, is_optional, self._stop)
-            missed = run.absent[-1] if run.failure and run.absent else ""
-            stub = self._stubs.get(missed) if self._rules.is_driver(missed) else None
+            run = self._import_once(modules, [*self._real_drivers, *(stub.parent for stub in stubs)])
+            missing = run.missing[-1] if run.failure and run.missing else ""
+            stub = self._stubs.get(missing) if self._options.catalog.is_driver(missing) else None
             if stub is None or stub in stubs:
-                return _against(stubs, run) if stubs else run
+                return _judge_with_stubs(run, stubs) if stubs else run
             stubs.append(stub)
 
-    def _assumed(self, module: str) -> list[str]:
-        """Without torch installed there is nothing to assume, and the loader will say what is missing."""
+    def _prerequisites(self, module: str) -> list[str]:
+        """List the modules to import first: torch, if it is installed and the extension links to it."""
         if module not in self._extensions or TORCH not in self._contents.distributions:
             return []
         needed = self._contents.all_needed(self._extensions[module])
         return [TORCH] if relies_on_torch(self._contents.project, needed, self._options.catalog) else []
 
+    def _import_once(self, modules: Sequence[str], library_path: Sequence[Path]) -> ImportResult:
+        timeout, on_host = self._options.timeout, self._interpreter.on_host
+        with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
+            maps = Path(scratch, "maps")
+            # These do not affect the search. They make glibc log which binary opened which library.
+            variables = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{scratch}/loader"}
+            if library_path:
+                variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_path))
+            child = run_probe(self._interpreter, ["import", maps, *modules], variables, timeout, self._stop)
+            log = os.fsdecode(read_if_written(Path(scratch, f"loader.{child.pid}")))
+            imported, _, lines = os.fsdecode(read_if_written(maps)).partition("\n")
+            finished = maps.exists()
+        mapped = {fields[5] for line in lines.splitlines() if len(fields := line.split(None, 5)) == 6}
+        openers = reversed(_OPENED_BY.findall(log))
+        return ImportResult(
+            module=modules[-1],
+            assumed=tuple(modules[:-1]),
+            seconds=child.seconds,
+            failure=self._failure(modules[-1], child, finished),
+            missing=tuple(missing_libraries(child.output)),
+            modules=frozenset(ast.literal_eval(imported) if lines else ()),
+            loaded=frozenset({*mapped, *map(on_host, _INITIALISED.findall(log))}),
+            opened=frozenset(map(on_host, _OPENED.findall(log))),
+            opener={os.path.basename(name): on_host(caller) for name, caller in openers},
+        )
+
+    def _failure(self, module: str, child: ChildResult, finished: bool) -> Finding | None:
+        """Say why an import did not pass. `finished` tells whether the import statement returned."""
+        if missing := child.ended_by_missing(self._users_supply):
+            cause = f"import {module} needs {missing}, which users supply and this machine lacks"
+            return warning(NOT_TESTED, cause, fix="run preflight on a machine that has it")
+        loader_errors = [
+            line for line in child.loader_errors if not any(map(self._users_supply, missing_libraries(line)))
+        ]
+        code = "import-failed"
+        if child.status is None:
+            code = "import-hung"
+            cause = f"{'did not exit' if finished else 'was still running'} after {self._options.timeout:g} s"
+        elif child.status:
+            cause = process.describe_exit(child.status)
+        elif not finished:
+            cause = "ended the process with status 0 before it was done"
+        elif loader_errors:
+            cause = "succeeded, but printed a loader error"
+        else:
+            return None
+        first, *rest = child.with_output(f"import {module} {cause}").split("\n")
+        shown = "\n".join(rest)
+        earlier = [line for line in loader_errors[:_LOADER_ERRORS_SHOWN] if line.strip() not in shown]
+        fix = (
+            "run `manywheel repair` on the wheel, with --include NAME for a library that is opened by dlopen"
+        )
+        lacks_library = any("shared" in line for line in loader_errors)
+        return error(code, "\n".join([first, *earlier, *rest]), fix=fix if lacks_library else "")
+
 
 def skipped_imports(contents: Contents, options: PreflightOptions) -> Iterator[Finding]:
+    """Report what each `--skip-import` glob left out, and warn about one that matches nothing."""
     modules = sorted({*(options.imports or contents.top_level()), *contents.extension_modules()})
     for glob in options.skip_import:
         if names := [module for module in modules if _covers(glob, module)]:
             yield note("import-skipped", f"--skip-import '{glob}' left out {first_few(names)}")
         else:
-            yield warning("skip-import-unmatched", f"--skip-import '{glob}' matches nothing that is imported")
+            cause = f"--skip-import '{glob}' matches no module that would be imported"
+            yield warning("skip-import-unmatched", cause, fix="correct the pattern, or remove it")
 
 
 def _covers(glob: str, module: str) -> bool:
     return any(fnmatchcase(name, glob) for name in (module, *parents(module)))
 
 
-def _against(stubs: Sequence[Path], run: Observation) -> Observation:
-    """Against a stub only the loader's verdict counts: any other failure may be for want of a device."""
+def _judge_with_stubs(run: ImportResult, stubs: Sequence[Path]) -> ImportResult:
+    """Count a failure as not tested if the stubs may have caused it, since they offer no device.
+
+    A loader error or a missing Python module is still a failure.
+    """
     run = replace(run, stubs=frozenset(map(str, stubs)))
     if not run.failure or run.failure.code == NOT_TESTED or _missing_module(run):
         return run
     cause = run.failure.cause
-    may_be_the_stubs = "undefined symbol" in cause and not all(driver_api(stub.name) for stub in stubs)
-    if LOADER_ERROR.search(cause) and not may_be_the_stubs:
+    stub_may_lack_symbol = "undefined symbol" in cause and not all(driver_api(stub.name) for stub in stubs)
+    if LOADER_ERROR.search(cause) and not stub_may_lack_symbol:
         return run
     cause = f"against a stub of {', '.join(stub.name for stub in stubs)}, {cause}"
     return replace(run, failure=warning(NOT_TESTED, cause, fix="run preflight on a machine with the driver"))
 
 
-def _missing_module(run: Observation) -> str:
+def _missing_module(run: ImportResult) -> str:
     found = _MISSING_MODULE.match(run.failure.cause.splitlines()[-1]) if run.failure else None
     return found[1] if found else ""

@@ -1,242 +1,243 @@
-"""From what was given to an environment that has it installed."""
+"""Install a wheel and its dependencies into a fresh virtual environment, downloading it first if asked to."""
 
 from __future__ import annotations
 
-import contextlib
 import filecmp
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from manywheel import process
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
-from manywheel.deps.torch import TorchBuild, torch_mismatch
-from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
-from manywheel.findings import Finding, error, note
+from manywheel.deps.installed import Distribution
+from manywheel.deps.layout import is_within
+from manywheel.environments import installer_settings
+from manywheel.environments.installer_settings import installer_variables
+from manywheel.environments.pythons import Interpreter
+from manywheel.environments.venv import PackageSources, Venv, pip_command, site_packages
+from manywheel.errors import FaultError, InputError, UntestableError
+from manywheel.findings import Finding, note
 from manywheel.options.preflight import PreflightOptions
-from manywheel.preflight.child import read_text
-from manywheel.preflight.contents import Contents, Distribution
-from manywheel.preflight.interpreter import Interpreter, choose_interpreter
-from manywheel.preflight.subject import Subject, find_installed, parse_requirement, require_python
-from manywheel.preflight.venv import (
-    install,
-    installer_for,
-    installer_variables,
-    is_on,
-    pip_command,
-    pip_settings,
+from manywheel.preflight.child import read_if_written
+from manywheel.preflight.contents import Contents
+from manywheel.preflight.wheel_info import (
+    WheelInfo,
+    choose_interpreter,
+    find_installed,
+    parse_requirement,
+    require_python,
+    required_siblings,
 )
 from manywheel.progress import Progress
-from manywheel.wheel.filename import WheelName
+from manywheel.text import decode
 
 _OTHER_SOURCES = ("PIP_NO_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
-# pip tells only its log why it had no answer. A 404 is an answer: the project is not there.
-_NO_ANSWER = re.compile(r"Could not fetch URL \S+: (?!404 )(.*) - skipping")
+# Only pip's log tells an unreachable index from one that lacks the project. A 404 means the latter.
+_INDEX_UNREACHABLE = re.compile(r"Could not fetch URL \S+: (?!404 )(.*) - skipping")
+# How pip and uv say that this machine cannot install a wheel with that tag.
+_UNSUPPORTED_TAG = (
+    "is not a supported wheel on this platform",
+    "wheel is compatible with",
+    "is incompatible with the current platform",
+)
 
 
-def download(requirement: str, index: str, base: Interpreter, folder: Path, pre: bool) -> Path:
-    folder.mkdir()
-    log = folder / "log"
-    command = [*pip_command("download", base, base.executable), f"--index-url={index}", f"--dest={folder}"]
-    command += ["--no-deps", "--no-cache-dir", "--only-binary=:all:", f"--log={log}", *["--pre"] * pre]
-    variables = {
-        name: value for name, value in installer_variables("download").items() if name not in _OTHER_SOURCES
-    }
-    done = process.capture([*command, requirement], variables)
-    if done.returncode and "a different python" in done.stderr.lower():
-        # Fetch it all the same: its own metadata will say which Python it needs.
-        done = process.capture([*command, "--ignore-requires-python", requirement], variables)
-    if not done.returncode:
-        return next(folder.glob("*.whl"))
-    if no_answer := _NO_ANSWER.search(read_text(log)):
-        cause = f"the index {index} could not be read: {no_answer[1]}"
-        raise UntestableError.of(
-            "index-unreachable", cause, fix="check the URL, the network and the credentials"
-        )
-    cause = f"pip could not get a wheel of {requirement} from {index}"
-    raise FaultError.of("not-on-index", process.with_output(cause, done.stderr or done.stdout))
+class Installation:
+    """Gets one wheel installed for a test.
 
-
-def require_same(wheel: Path, arrived: Path, index: str) -> None:
-    if arrived.name != wheel.name:
-        what = f"{arrived.name} instead"
-    elif not filecmp.cmp(wheel, arrived, shallow=False):
-        what = "other bytes under this name"
-    else:
-        return
-    raise FaultError.of(
-        "index-wheel-differs",
-        f"{index} gives users {what}",
-        fix="publish this wheel under a new version or build tag, and withdraw any that outranks it",
-    )
-
-
-# The other wheels of the same call that a wheel requires: no index has them yet.
-
-
-def required_siblings(
-    subject: Subject, others: Sequence[Path], interpreter: Interpreter
-) -> dict[Path, Subject]:
-    """At most one for each project, needed directly or through another. Markers are left to the installer."""
-    chosen: dict[Path, Subject] = {}
-    projects = {subject.project}
-    waiting = list(subject.requirements)
-    while waiting:
-        requirement = waiting.pop(0)
-        if canonicalize_name(requirement.name) in projects or requirement.url:
-            continue
-        candidates = dict(_candidates(requirement, others, interpreter))
-        # One call may hold several variants: the wheel's own is best, then one that suits them all.
-        for label in (subject.label, "", None):
-            if path := next((p for p, other in candidates.items() if label in (None, other.label)), None):
-                chosen[path] = candidates[path]
-                projects.add(chosen[path].project)
-                waiting += chosen[path].requirements
-                break
-    return chosen
-
-
-def _candidates(
-    requirement: Requirement, others: Sequence[Path], interpreter: Interpreter
-) -> Iterator[tuple[Path, Subject]]:
-    for path in others:
-        with contextlib.suppress(ManywheelError, OSError):  # its own report says what is wrong with it
-            name = WheelName.parse(path.name)
-            if (
-                canonicalize_name(name.distribution) == canonicalize_name(requirement.name)
-                and requirement.specifier.contains(name.version, prereleases=True)
-                and name.fits_python(interpreter.version, interpreter.platforms)
-            ):
-                yield path, Subject.of_wheel(path)
-
-
-# What a label such as +cu130 implies: where the dependencies are, and which torch is the right one.
-
-
-_UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX")
-
-
-def is_offline(options: PreflightOptions) -> bool:
-    uv_is_offline = options.installer == "uv" and is_on(os.environ.get("UV_OFFLINE"))
-    return options.no_index or uv_is_offline or is_on(pip_settings().get("no-index"))
-
-
-def index_named_by(options: PreflightOptions) -> str:
-    """The setting by which the user chose the main index, if any. An extra index is no such choice."""
-    if options.keep_variant_indexes and not options.index_url:
-        return ""  # `build` took torch from the variant's index too, whatever mirror this machine has
-    pip = pip_settings()
-    settings = {
-        "--index-url": options.index_url,
-        "--from-index": options.from_index,
-        "pip's index-url setting": pip.get("index-url") or pip.get("pypi-url"),
-        **{name: os.environ.get(name) for name in _UV_INDEX_VARIABLES},
-    }
-    return next((name for name, value in settings.items() if value), "")
-
-
-def variant_indexes(subject: Subject, catalog: Catalog, siblings: Sequence[Subject] = ()) -> list[str]:
-    requires = subject.requires.union(*(sibling.requires for sibling in siblings))
-    variant = variants.parse(subject.label)
-    if variant and variant.torch:  # torch may come through another requirement
-        requires |= {TORCH}
-    return variant.indexes(requires, catalog) if variant else []
-
-
-def wrong_torch(subject: Subject, contents: Contents, catalog: Catalog) -> Iterator[Finding]:
-    wanted, torch = variants.parse(subject.label), contents.distributions.get(TORCH)
-    if torch is None or wanted is None:
-        return
-    if mismatch := torch_mismatch(wanted, TorchBuild.read(torch.version, torch.site)):
-        fix = f"take torch from {wanted.torch_index(catalog)}, and require a version that exists there"
-        if mismatch.kind == "torch version":
-            fix = f"make it require that one: `manywheel repair --require 'torch=={wanted.torch}.*'`"
-        yield error("wrong-torch-variant", str(mismatch), fix=fix)
-
-
-def built_for(torch: Distribution) -> str:
-    variant = TorchBuild.read(torch.version, torch.site).variant
-    return variant.base if variant else ""
-
-
-class Preparation:
-    """Keeps what it has learnt, for the report of a job that is cut short."""
+    The attributes are filled in along the way, so that the report can show them even if a step fails.
+    """
 
     def __init__(self, options: PreflightOptions, others: Sequence[Path], progress: Progress) -> None:
         self._options, self._others, self._progress = options, others, progress
         self.base: Interpreter | None = None
         self.contents: Contents | None = None
-        self.indexes: list[str] = []
+        self.indexes: list[str] = []  # the extra indexes that preflight added
         self.notes: list[Finding] = []
 
-    def run(self, given: str, scratch: Path) -> tuple[Subject, Interpreter, Contents]:
+    def run(self, given: str, scratch: Path) -> tuple[WheelInfo, Interpreter, Contents]:
+        """Install a wheel file or a requirement under `scratch`. With `--installed`, only find it."""
         options = self._options
         if "://" in given:
             fix = "download the wheel first, or give its name and --from-index"
-            raise InputError.of("usage", "is a URL, and not a file or a name", fix=fix)
+            raise InputError.of("usage", "is a URL, but preflight takes a file or a project name", fix=fix)
         is_file = given.endswith(".whl") or not (options.installed or options.from_index)
-        wanted = Subject.of_wheel(Path(given)) if is_file else parse_requirement(given)
-        self.base = base = choose_interpreter(wanted.name if isinstance(wanted, Subject) else None, options)
+        wanted = WheelInfo.of_file(Path(given)) if is_file else parse_requirement(given)
+        self.base = base = choose_interpreter(wanted.name if isinstance(wanted, WheelInfo) else None, options)
         if options.installed:
-            self.contents = Contents(base, wanted.project if isinstance(wanted, Subject) else wanted.name)
+            self.contents = Contents(base, wanted.project if isinstance(wanted, WheelInfo) else wanted.name)
             return find_installed(wanted, self.contents, base), base, self.contents
 
-        wheel = Path(given)
-        if isinstance(wanted, Subject):
+        path = Path(given)
+        if isinstance(wanted, WheelInfo):
             require_python(wanted, base)
         if options.from_index:
-            wheel = self._download(wanted, wheel, options.from_index, base, scratch / "download")
+            path = self._download(wanted, path, options.from_index, base, scratch / "download")
             self.indexes.append(options.from_index)
-        subject = wanted if isinstance(wanted, Subject) else Subject.of_wheel(wheel)
-        require_python(subject, base)
+        wheel = wanted if isinstance(wanted, WheelInfo) else WheelInfo.of_file(path)
+        require_python(wheel, base)
         extras = f"[{','.join(wanted.extras)}]" if isinstance(wanted, Requirement) and wanted.extras else ""
-        return subject, *self._install(subject, f"{wheel.absolute()}{extras}", base, scratch / "env")
+        return wheel, *self._install(wheel, f"{path.absolute()}{extras}", Venv(base, scratch / "env"))
 
     def _download(
-        self, wanted: Subject | Requirement, given: Path, index: str, base: Interpreter, folder: Path
+        self, wanted: WheelInfo | Requirement, given: Path, index: str, base: Interpreter, folder: Path
     ) -> Path:
         self._progress.stage("downloading")
         if isinstance(wanted, Requirement):
-            return download(str(wanted), index, base, folder, self._options.pre)
+            return _download_wheel(str(wanted), index, base, folder, self._options.pre)
         pinned = f"{wanted.name.distribution}=={wanted.name.version}"
-        arrived = download(pinned, index, base, folder, self._options.pre)
-        require_same(given, arrived, index)
-        return arrived
+        downloaded = _download_wheel(pinned, index, base, folder, self._options.pre)
+        _require_same(given, downloaded, index)
+        return downloaded
 
-    def _install(
-        self, subject: Subject, wheel: str, base: Interpreter, folder: Path
-    ) -> tuple[Interpreter, Contents]:
+    def _install(self, wheel: WheelInfo, requirement: str, venv: Venv) -> tuple[Interpreter, Contents]:
         options = self._options
-        # What is published must do without local files.
-        siblings = {} if options.from_index else required_siblings(subject, self._others, base)
-        self._choose_indexes(subject, list(siblings.values()))
-        if installer_for(base, options) != options.installer:
-            cause = "pip did the install, without uv's settings, since uv cannot serve every --sysroot"
-            self.notes.append(note("installer-changed", cause))
+        # Users of a published wheel do not have our local files.
+        siblings = {} if options.from_index else required_siblings(wheel, self._others, venv.base)
+        self._add_variant_indexes(wheel, list(siblings.values()))
+        if venv.usable_installer(options.installer) != options.installer:
+            cause = "pip was used in place of uv, which does not support every --sysroot"
+            self.notes.append(note("installer-changed", f"{cause}; uv's settings did not apply"))
         self._progress.stage("installing")
         files = {sibling.project: path for path, sibling in siblings.items()}
-        interpreter = install(wheel, files, base, folder, self.indexes, options)
-        self.contents = contents = Contents(interpreter, subject.project)
-        if subject.project not in contents.distributions:
+        venv.create()
+        self._run_installer(venv, requirement, files)
+        interpreter = venv.interpreter()
+        self.contents = contents = Contents(interpreter, wheel.project)
+        if wheel.project not in contents.distributions:
             fix = "take `target` and `prefix` out of uv's configuration, or use --installer pip"
             raise InputError.of("usage", "the installer put it outside the fresh environment", fix=fix)
         if used := [path.name for project, path in files.items() if project in contents.distributions]:
-            self.notes.append(note("sibling-wheel", f"installed with {', '.join(used)} from this call"))
+            cause = f"installed with {', '.join(used)}, given in the same command"
+            self.notes.append(note("sibling-wheel", cause))
         return interpreter, contents
 
-    def _choose_indexes(self, subject: Subject, siblings: Sequence[Subject]) -> None:
-        indexes = variant_indexes(subject, self._options.catalog, siblings)
-        if not indexes or is_offline(self._options):
+    def _add_variant_indexes(self, wheel: WheelInfo, siblings: Sequence[WheelInfo]) -> None:
+        options = self._options
+        indexes = variant_indexes(wheel, options.catalog, siblings)
+        uv_is_offline = options.installer == "uv" and installer_settings.uv_is_offline()
+        if not indexes or options.no_index or uv_is_offline or installer_settings.pip_is_offline():
             return
-        if setting := index_named_by(self._options):
-            cause = f"{setting} names an index, so the variant's own was not used: {', '.join(indexes)}"
-            fix = "if a dependency is missing or of another variant, pass it as --extra-index-url"
+        if setting := index_named_by(options):
+            cause = f"{setting} names an index, so the variant's own index was not used: {', '.join(indexes)}"
+            fix = "if a dependency is missing or of another variant, pass that index as --extra-index-url"
             self.notes.append(note("variant-index-unused", cause, fix=fix))
         else:
             self.indexes += indexes
+
+    def _run_installer(self, venv: Venv, requirement: str, siblings: Mapping[str, Path]) -> None:
+        """Run pip or uv. The siblings are constraints, so each is installed only if it is required."""
+        options = self._options
+        installer = venv.usable_installer(options.installer)
+        variables = {**installer_variables(), **options.cache_variables}
+        if siblings:
+            constraints = venv.folder / "siblings.txt"
+            lines = (f"{project} @ {path.resolve().as_uri()}\n" for project, path in siblings.items())
+            constraints.write_text("".join(lines), encoding="utf-8")
+            name = f"{installer.upper()}_CONSTRAINT"  # the flag would replace the user's own constraints
+            variables[name] = f"{variables.get(name, '')} {constraints.as_uri()}".strip()
+        extra_indexes = (*options.extra_index_url, *self.indexes)
+        sources = PackageSources(
+            options.index_url, extra_indexes, options.find_links, options.no_index, options.pre
+        )
+        done = process.capture(venv.install_command([requirement], sources, installer=installer), variables)
+        if done.returncode:
+            cause = process.with_output(f"{installer} could not install it", done.stderr or done.stdout)
+            if any(phrase in cause for phrase in _UNSUPPORTED_TAG):
+                fix = "run preflight on a system that the wheel's tag covers"
+                raise UntestableError.of("wrong-machine", cause, fix=fix)
+            raise FaultError.of("install-failed", cause)
+
+
+def variant_indexes(wheel: WheelInfo, catalog: Catalog, siblings: Sequence[WheelInfo] = ()) -> list[str]:
+    """List the indexes that hold the dependencies of a wheel with this label, such as torch's for cu130."""
+    requires = wheel.requires.union(*(sibling.requires for sibling in siblings))
+    variant = variants.parse(wheel.label)
+    if variant and variant.torch:  # torch may come through another requirement
+        requires |= {TORCH}
+    return variant.indexes(requires, catalog) if variant else []
+
+
+def index_named_by(options: PreflightOptions) -> str:
+    """Name the flag or setting with which the user chose the main index, or return an empty string.
+
+    Such a choice replaces the variant's indexes. An extra index does not.
+    """
+    if options.index_url:
+        return "--index-url"
+    if options.keep_variant_indexes:
+        return ""  # `build` took torch from the variant's index too, whatever mirror this machine has
+    return "--from-index" if options.from_index else installer_settings.main_index_setting()
+
+
+def split_sites(interpreter: Interpreter, contents: Contents, folder: Path) -> Interpreter:
+    """Make an environment that has each installed distribution under its own prefix, as Nix and Bazel do."""
+    venv = Venv(interpreter, folder / "env")
+    venv.create()
+    lines = []
+    for distribution in contents.distributions.values():
+        prefix = folder / "prefixes" / distribution.name
+        site = site_packages(interpreter, prefix)
+        # A hard link changes the link count and ctime of the original, which --installed must not touch.
+        _link_files(distribution, str(site), str(prefix), symbolic=interpreter.read_only)
+        lines.append(f"import site; site.addsitedir({str(site)!a})\n")
+    (site_packages(interpreter, venv.folder) / "split.pth").write_text("".join(lines), encoding="utf-8")
+    return venv.interpreter()
+
+
+def _link_files(distribution: Distribution, site: str, prefix: str, symbolic: bool) -> None:
+    """Link each file into `site`. Folders are created and not linked, so that `..` cannot lead back."""
+    made = set()
+    for name, source in distribution.files.items():
+        destination = os.path.normpath(os.path.join(site, name))
+        if not is_within(destination, prefix) or not os.path.isfile(source) or os.path.lexists(destination):
+            continue
+        if (parent := os.path.dirname(destination)) not in made:
+            os.makedirs(parent, exist_ok=True)
+            made.add(parent)
+        try:
+            (os.symlink if symbolic else os.link)(source, destination)
+        except OSError:  # a file system without hard links
+            os.symlink(source, destination)
+
+
+def _download_wheel(requirement: str, index: str, base: Interpreter, folder: Path, pre: bool) -> Path:
+    """Download the wheel that pip picks for this Python from one index, with no other source or cache."""
+    folder.mkdir()
+    log = folder / "log"
+    command = [*pip_command("download", base, base.executable), *PackageSources(index, pre=pre).flags()]
+    command += [f"--dest={folder}", "--no-deps", "--no-cache-dir", "--only-binary=:all:", f"--log={log}"]
+    variables = {
+        name: value for name, value in installer_variables("download").items() if name not in _OTHER_SOURCES
+    }
+    done = process.capture([*command, requirement], variables)
+    if done.returncode and "a different python" in done.stderr.lower():
+        # Download it anyway, so that the report can quote its Requires-Python.
+        done = process.capture([*command, "--ignore-requires-python", requirement], variables)
+    if not done.returncode:
+        return next(folder.glob("*.whl"))
+    if unreachable := _INDEX_UNREACHABLE.search(decode(read_if_written(log))):
+        cause = f"the index {index} could not be read: {unreachable[1]}"
+        fix = "check the URL, the network and the credentials"
+        raise UntestableError.of("index-unreachable", cause, fix=fix)
+    cause = f"pip could not get a wheel of {requirement} from {index}"
+    raise FaultError.of("not-on-index", process.with_output(cause, done.stderr or done.stdout))
+
+
+def _require_same(given: Path, downloaded: Path, index: str) -> None:
+    if downloaded.name != given.name:
+        what = f"{downloaded.name} instead of this wheel"
+    elif not filecmp.cmp(given, downloaded, shallow=False):
+        what = "a file with this name but different contents"
+    else:
+        return
+    raise FaultError.of(
+        "index-wheel-differs",
+        f"{index} gives users {what}",
+        fix="publish this wheel under a new version or build tag, and yank any that installers prefer to it",
+    )

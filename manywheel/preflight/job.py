@@ -1,35 +1,34 @@
-"""The preflight of one wheel: install, import, judge, then run the smoke checks."""
+"""Run the preflight of one wheel: install it, import it, judge what was loaded, and run the smoke scripts."""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from manywheel.catalog import variants
+from manywheel.catalog import lanes, variants
+from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
-from manywheel.deps.host import Host, SearchSettings
-from manywheel.deps.names import is_gpu_runtime
-from manywheel.deps.policy import Platform, linux_tags
+from manywheel.deps.names import Globs, is_gpu_runtime
+from manywheel.deps.origins import Origin, Rules
+from manywheel.deps.policy import Platform
+from manywheel.deps.torch import TorchBuild, torch_mismatch
+from manywheel.environments.pythons import Interpreter
 from manywheel.errors import FaultError, ManywheelError, UntestableError
-from manywheel.findings import has_errors
+from manywheel.findings import Finding, error, has_errors
 from manywheel.options.preflight import PreflightOptions
-from manywheel.preflight import origins, smoke
-from manywheel.preflight.contents import Contents, Distribution
-from manywheel.preflight.devices import accelerators_for, require_device
-from manywheel.preflight.drivers import Stubs, expose_real_drivers
-from manywheel.preflight.imports import Importer, skipped_imports
-from manywheel.preflight.install import Preparation, built_for, wrong_torch
-from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.observation import NOT_TESTED, Observation
-from manywheel.preflight.origins import Classifier, LoadedLibrary, Rules, worst_of_each
+from manywheel.preflight import devices, origins, smoke
+from manywheel.preflight.contents import Contents
+from manywheel.preflight.imports import NOT_TESTED, Importer, ImportResult, skipped_imports
+from manywheel.preflight.install import Installation, split_sites
+from manywheel.preflight.origins import LoadedLibrary
 from manywheel.preflight.report import PreflightReport
-from manywheel.preflight.smoke import judge_checks
-from manywheel.preflight.split import split_sites, when_split
-from manywheel.preflight.subject import Subject
+from manywheel.preflight.smoke import SmokeCheck
 from manywheel.preflight.system import describe_system
+from manywheel.preflight.wheel_info import WheelInfo
 from manywheel.progress import SILENT, Progress
 from manywheel.text import masked
 
@@ -37,12 +36,13 @@ from manywheel.text import masked
 def preflight_wheel(
     given: Path | str, options: PreflightOptions, progress: Progress = SILENT, others: Sequence[Path] = ()
 ) -> PreflightReport:
-    """With `installed` or `from_index`, a requirement may be given instead of a file.
+    """Test one wheel in a fresh environment. A failure is returned in the report, and is not raised.
 
-    `others` are wheels that may meet its requirements.
+    With `installed` or `from_index`, `given` may be a requirement instead of a file. `others` are wheel
+    files that may be used to meet its requirements.
     """
     progress.subject(os.path.basename(masked(str(given))))
-    job = _Job(str(given), options, others, progress)
+    job = _Preflight(str(given), options, others, progress)
     try:
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
             job.run(Path(scratch).resolve())
@@ -55,53 +55,50 @@ def preflight_wheel(
         progress.pause()
 
 
-class _Job:
-    """Gathers as it goes, so that a report of a job that was cut short still has what is known."""
+class _Preflight:
+    """The steps for one wheel. It keeps their results, so that it can still report them if a step fails."""
 
     def __init__(
         self, given: str, options: PreflightOptions, others: Sequence[Path], progress: Progress
     ) -> None:
         self._given, self._options, self._progress = given, options, progress
-        self._preparation = Preparation(options, others, progress)
+        self._installation = Installation(options, others, progress)
         self._real_drivers: list[Path] = []
         self._findings = list(options.unused())
-        self._imports: list[Observation] = []
+        self._imports: list[ImportResult] = []
         self._libraries: list[LoadedLibrary] = []
-        self._checks: list[smoke.Check] = []
+        self._checks: list[SmokeCheck] = []
 
     def run(self, scratch: Path) -> None:
-        subject, interpreter, contents = self._preparation.run(self._given, scratch)
+        """Take each step, using `scratch` for the environment and the driver stubs."""
+        options = self._options
+        wheel, interpreter, contents = self._installation.run(self._given, scratch)
         self._progress.stage("importing")
-        self._real_drivers = expose_real_drivers(scratch / "drivers", self._options.catalog.is_driver)
-        self._imports, processes = self._import(subject, interpreter, contents, scratch / "stubs")
-        self._libraries = worst_of_each(library for libraries in processes for library in libraries)
+        self._real_drivers = devices.expose_real_drivers(scratch / "drivers", options.catalog.is_driver)
+        self._imports, processes = self._import(wheel, interpreter, contents, scratch / "stubs")
+        self._libraries = origins.worst_of_each(processes)
         self._findings += [run.failure for run in self._imports if run.failure]
         imports_work = not has_errors(self._findings)
-        self._findings += origins.borrowed(self._libraries)
-        self._findings += origins.second_runtimes(processes, contents)
-        self._findings += origins.stubs_used(self._imports)
-        self._findings += origins.symlinked(contents) if self._options.installed else ()
-        self._findings += skipped_imports(contents, self._options) if self._options.skip_import else ()
-        if all(run.passed for run in self._imports):
-            self._findings += origins.never_loaded(self._imports, self._libraries, contents)
-        uses_torch = TORCH in subject.requires or any(TORCH in run.modules for run in self._imports)
-        if uses_torch:
-            self._findings += wrong_torch(subject, contents, self._options.catalog)
-        if self._options.split_sites and imports_work:
+        self._findings += self._judge_libraries(processes, contents)
+        torch = self._torch_in_use(wheel, contents)
+        self._findings += _wrong_torch(wheel, torch, options.catalog) if torch else ()
+        if options.split_sites and imports_work:
             self._progress.stage("importing from separate folders")
-            self._import_split(subject, split_sites(interpreter, contents, scratch / "split"), scratch)
-        if self._options.require_device:
-            self._require_device(
-                subject, interpreter, contents.distributions.get(TORCH) if uses_torch else None
-            )
-        if self._options.smoke and imports_work:
-            self._run_smoke(subject, interpreter, contents)
+            self._import_split(wheel, split_sites(interpreter, contents, scratch / "split"), scratch)
+        variables = smoke.smoke_variables(interpreter, wheel.label, self._real_drivers, options)
+        if options.require_device:
+            self._progress.stage("looking for the device")
+            accelerators = self._accelerators(wheel, torch)
+            self._findings += devices.require_device(accelerators, interpreter, variables, options.timeout)
+        if options.smoke and imports_work:
+            self._run_smoke(interpreter, contents, variables)
         else:
-            names = map(smoke.script_name, self._options.smoke)
-            self._checks = [smoke.Check(name, name, smoke.NOT_RUN, "an import failed") for name in names]
+            names = map(smoke.script_name, options.smoke)
+            self._checks = [SmokeCheck(name, name, smoke.NOT_RUN, "an import failed") for name in names]
 
     def report(self, problem: ManywheelError | None = None) -> PreflightReport:
-        known = self._preparation
+        """Report the results so far, with credentials masked. `problem` is the error that ended the run."""
+        known = self._installation
         findings = (*known.notes, *self._findings, *(problem.findings if problem else ()))
         is_untested = any(finding.code == NOT_TESTED for finding in findings)
         is_untested |= {check.status for check in self._checks} == {smoke.NOT_RUN}
@@ -112,70 +109,98 @@ class _Job:
         else:
             exit_code = UntestableError.exit_code if is_untested else 0
         return PreflightReport(
-            Path(masked(self._given)),
-            exit_code,
-            tuple(
+            input=Path(masked(self._given)),
+            exit_code=exit_code,
+            findings=tuple(
                 replace(f, cause=masked(f.cause), file=masked(f.file), fix=masked(f.fix)) for f in findings
             ),
-            known.base.version if known.base else "",
-            tuple(self._imports),
-            tuple(self._libraries),
-            tuple(map(masked, known.indexes)),
-            tuple(replace(check, detail=masked(check.detail)) for check in self._checks),
-            describe_system(known.base, known.contents, self._options.catalog) if known.base else None,
-            self._is_about_devices(),
+            python=known.base.version if known.base else "",
+            imports=tuple(self._imports),
+            libraries=tuple(self._libraries),
+            indexes=tuple(map(masked, known.indexes)),
+            smoke=tuple(replace(check, detail=masked(check.detail)) for check in self._checks),
+            system=describe_system(known.base, known.contents, self._options.catalog) if known.base else None,
+            is_about_devices=self._is_about_devices(),
         )
 
-    def _is_about_devices(self) -> bool:
-        variant = variants.parse(self._given.rpartition("/")[2].partition("+")[2])
-        is_labelled = variant is not None and variant.accelerator.has_device
-        loads = any(is_gpu_runtime(library.name, self._options.catalog) for library in self._libraries)
-        return self._options.require_device or is_labelled or loads
-
     def _import(
-        self, subject: Subject, interpreter: Interpreter, contents: Contents, stub_folder: Path
-    ) -> tuple[list[Observation], list[list[LoadedLibrary]]]:
-        """Each import, and the libraries of its process."""
+        self, wheel: WheelInfo, interpreter: Interpreter, contents: Contents, stub_folder: Path
+    ) -> tuple[list[ImportResult], list[list[LoadedLibrary]]]:
+        """Import the wheel's modules. Return each import's result, and the libraries that each loaded."""
+        options = self._options
         platform = Platform(interpreter.machine, "glibc" if interpreter.glibc else "musl")
-        # The policy of the wheel's oldest tag, since that is its widest promise.
-        claimed = [platform.policy_for(tag) for tag in linux_tags(subject.name)]
-        policy = next((policy for policy in platform.policies if policy in claimed), platform.policies[-1])
-        host = Host(platform, SearchSettings(sysroot=interpreter.sysroot))
-        rules = Rules(policy, self._options.catalog.is_driver, self._options.allow, host.is_system_folder)
-        stubs = Stubs(stub_folder, contents, platform.target)
-        runs = Importer(interpreter, contents, rules, self._real_drivers, stubs, self._options).import_all()
-        return runs, [Classifier(run, interpreter, contents, rules).libraries() for run in runs]
+        policy = platform.policy_for_tags(wheel.name.platforms)
+        rules = Rules(platform, policy, options.catalog, Globs("--allow", options.allow))
+        users_supply = partial(origins.users_supply, rules=rules)
+        stubs = devices.DriverStubs(stub_folder, contents, platform.target)
+        runs = Importer(interpreter, contents, users_supply, self._real_drivers, stubs, options).import_all()
+        return runs, [origins.loaded_libraries(run, interpreter, contents, rules) for run in runs]
 
-    def _import_split(self, subject: Subject, interpreter: Interpreter, scratch: Path) -> None:
-        """Only what the ordinary layout did not show is reported."""
-        contents = Contents(interpreter, subject.name.distribution)
-        runs, processes = self._import(subject, interpreter, contents, scratch / "split" / "stubs")
+    def _judge_libraries(self, processes: list[list[LoadedLibrary]], contents: Contents) -> Iterator[Finding]:
+        yield from origins.host_libraries(self._libraries)
+        yield from origins.duplicate_runtimes(processes, contents)
+        yield from origins.stubs_used(self._imports)
+        if self._options.installed:
+            yield from origins.symlinked_install(contents)
+        if self._options.skip_import:
+            yield from skipped_imports(contents, self._options)
+        if all(run.passed for run in self._imports):
+            yield from origins.never_loaded(self._imports, self._libraries, contents)
+
+    def _torch_in_use(self, wheel: WheelInfo, contents: Contents) -> TorchBuild | None:
+        """Describe the installed torch, if the wheel requires or imports it."""
+        torch = contents.distributions.get(TORCH)
+        is_used = TORCH in wheel.requires or any(TORCH in run.modules for run in self._imports)
+        return TorchBuild.read(torch.version_text, torch.site) if torch and is_used else None
+
+    def _import_split(self, wheel: WheelInfo, interpreter: Interpreter, scratch: Path) -> None:
+        """Repeat the imports for `--split-sites`, and report only the problems that are new."""
+        contents = Contents(interpreter, wheel.project)
+        runs, processes = self._import(wheel, interpreter, contents, scratch / "split" / "stubs")
         failed_before = {run.module for run in self._imports if run.failure}
-        known = {library.path for library in self._libraries if library.origin == "borrowed"}
-        libraries = worst_of_each(library for libraries in processes for library in libraries)
-        borrowed = [lib for lib in libraries if lib.origin == "borrowed" and lib.path not in known]
+        known = {library.path for library in self._libraries if library.source is Origin.HOST}
+        libraries = origins.worst_of_each(processes)
+        from_host = [lib for lib in libraries if lib.source is Origin.HOST and lib.path not in known]
         failures = [run.failure for run in runs if run.failure and run.module not in failed_before]
-        self._findings += map(when_split, [*failures, *origins.borrowed(borrowed)])
+        self._findings += map(_as_split_sites_finding, [*failures, *origins.host_libraries(from_host)])
         self._imports += [replace(run, split_sites=True) for run in runs]
-        self._libraries += borrowed
+        self._libraries += from_host
 
-    def _variables(self, subject: Subject, interpreter: Interpreter) -> dict[str, str]:
-        passed = smoke.smoke_variables(interpreter, subject.label, self._real_drivers, self._options.pass_env)
-        return {**passed, **self._options.cache_variables}
+    def _accelerators(self, wheel: WheelInfo, torch: TorchBuild | None) -> list[str]:
+        of_torch = torch.variant.accelerator.name if torch and torch.variant else ""
+        named = variants.accelerator_name(wheel.label) or of_torch
+        return devices.accelerators_for(named, [library.name for library in self._libraries])
 
-    def _require_device(self, subject: Subject, interpreter: Interpreter, torch: Distribution | None) -> None:
-        self._progress.stage("looking for the device")
-        labelled = variants.parse(subject.label)
-        variant = labelled.base if labelled else built_for(torch) if torch else ""
-        accelerators = accelerators_for(variant, self._libraries)
-        variables = self._variables(subject, interpreter)
-        self._findings += require_device(accelerators, interpreter, variables, self._options.timeout)
-
-    def _run_smoke(self, subject: Subject, interpreter: Interpreter, contents: Contents) -> None:
-        variables = self._variables(subject, interpreter)
+    def _run_smoke(self, interpreter: Interpreter, contents: Contents, variables: dict[str, str]) -> None:
         checks = []
         for script in dict.fromkeys(self._options.smoke):
             self._progress.stage(f"running {smoke.script_name(script)}")
             checks += smoke.run_script(script, interpreter, variables, self._options)
-        self._checks, findings = judge_checks(checks, contents, self._options)
+        self._checks, findings = smoke.judge_checks(checks, contents, self._options)
         self._findings += findings
+
+    def _is_about_devices(self) -> bool:
+        # The label comes from the argument, because the wheel may have been unreadable.
+        named = variants.accelerator_name(os.path.basename(self._given).partition("+")[2])
+        is_labelled = bool(named) and lanes.load().accelerators[named].has_device
+        loads = any(is_gpu_runtime(library.name, self._options.catalog) for library in self._libraries)
+        return self._options.require_device or is_labelled or loads
+
+
+def _wrong_torch(wheel: WheelInfo, torch: TorchBuild, catalog: Catalog) -> Iterator[Finding]:
+    variant = variants.parse(wheel.label)
+    if variant and (mismatch := torch_mismatch(variant, torch)):
+        if mismatch.kind == "torch version":
+            fix = f"make the wheel require it, with `manywheel repair --require 'torch=={variant.torch}.*'`"
+        else:
+            fix = f"take torch from {variant.torch_index(catalog)}, and require a version that exists there"
+        yield error("wrong-torch-variant", str(mismatch), fix=fix)
+
+
+def _as_split_sites_finding(finding: Finding) -> Finding:
+    cause = f"with each distribution in its own folder, {finding.cause}"
+    if finding.severity != "error":
+        return replace(finding, cause=cause)
+    fix = "run `manywheel repair --provider DIST`, which preloads that distribution's libraries; "
+    fix += "a relative RPATH cannot reach them in such a layout"
+    return replace(finding, code="split-sites-failed", cause=cause, fix=fix)

@@ -1,4 +1,4 @@
-"""What a preflight saw, for people and for `--json`."""
+"""Hold the results of one wheel's preflight, and turn them into JSON."""
 
 from __future__ import annotations
 
@@ -6,26 +6,29 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from manywheel.findings import Finding
-from manywheel.preflight.observation import Observation
+from manywheel.preflight.imports import ImportResult
 from manywheel.preflight.origins import LoadedLibrary
-from manywheel.preflight.smoke import Check
+from manywheel.preflight.smoke import SmokeCheck
 from manywheel.preflight.system import System
 
 
 @dataclass(frozen=True)
 class PreflightReport:
+    """What was imported, which libraries were loaded, and how the smoke checks went."""
+
     input: Path
     exit_code: int
     findings: tuple[Finding, ...]
     python: str = ""
-    imports: tuple[Observation, ...] = ()
+    imports: tuple[ImportResult, ...] = ()
     libraries: tuple[LoadedLibrary, ...] = ()
-    indexes: tuple[str, ...] = ()  # those that preflight added to the installer's own
-    smoke: tuple[Check, ...] = ()
+    indexes: tuple[str, ...] = ()  # the extra indexes that preflight added
+    smoke: tuple[SmokeCheck, ...] = ()
     system: System | None = None
     is_about_devices: bool = False  # whether a bug report needs the GPUs and their driver
 
     def to_json(self) -> dict[str, object]:
+        """Return this wheel's entry in the output of `--json`."""
         return {
             "input": str(self.input),
             "exit_code": self.exit_code,

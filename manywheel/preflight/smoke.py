@@ -1,4 +1,4 @@
-"""Running smoke scripts in the environment under test, and reading what they report."""
+"""Run smoke scripts against the installed wheel, and turn the results that they report into findings."""
 
 from __future__ import annotations
 
@@ -10,20 +10,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from threading import Event
 
 from manywheel import process
-from manywheel.catalog import lanes
+from manywheel.catalog import lanes, variants
+from manywheel.environments.pythons import Interpreter
 from manywheel.findings import Finding, error, note, warning
 from manywheel.options.preflight import BUILT_IN_SMOKE, Expectation, PreflightOptions
-from manywheel.preflight.child import Outcome, read_text, run_child
+from manywheel.preflight.child import ChildResult, read_if_written, run_probe
 from manywheel.preflight.contents import Contents
 from manywheel.preflight.devices import DEVICE_FIX
-from manywheel.preflight.interpreter import PROBE, Interpreter
-from manywheel.preflight.observation import stopped_for_lack_of, with_child_output
+from manywheel.text import decode
 
 PASSED, FAILED, NOT_RUN, EXPECTED = "passed", "failed", "not run", "expected failure"
 _STARTED = "started"
+_CPU = "cpu"
+# The variables that select a device, which scripts get without --pass-env.
 _DEVICE_VARIABLES = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MPS_*", "NVIDIA_VISIBLE_DEVICES"),
     *("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "HSA_OVERRIDE_GFX_VERSION"),
@@ -33,18 +34,21 @@ _DEVICE_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Check:
+class SmokeCheck:
+    """The result of one check of a smoke script. A script that reports no checks counts as one."""
+
     script: str
-    name: str
+    name: str  # such as cuda/matmul: the part before the slash is the device
     status: str
     detail: str = ""
     seconds: float = 0
-    can_be_expected: bool = True  # not if it is the script that is broken, and not what it checks
+    can_be_expected: bool = True  # False if the script itself is broken, which --expect-fail must not hide
 
 
 def smoke_variables(
-    interpreter: Interpreter, label: str, real_drivers: Sequence[Path], pass_env: Sequence[str]
+    interpreter: Interpreter, label: str, real_drivers: Sequence[Path], options: PreflightOptions
 ) -> dict[str, str]:
+    """Return a smoke script's variables: PATH, the device's, those of `--pass-env`, and the wheel's label."""
     docker_options = (
         option for entry in lanes.load().accelerators.values() for option in entry.docker_options
     )
@@ -56,19 +60,24 @@ def smoke_variables(
         **{
             name: value
             for name, value in os.environ.items()
-            if name in pass_env or any(fnmatchcase(name, pattern) for pattern in patterns)
+            if name in options.pass_env or any(fnmatchcase(name, pattern) for pattern in patterns)
         },
+        **options.cache_variables,
         "MANYWHEEL_LABEL": label,
+        "MANYWHEEL_ACCELERATOR": variants.accelerator_name(label),
+        "MANYWHEEL_ACCELERATOR_VERSION": variants.accelerator_version(label),
     }
 
 
 def script_name(script: str) -> str:
+    """Return the name under which a `--smoke` value appears in the report."""
     return os.path.basename(script)
 
 
 def run_script(
     script: str, interpreter: Interpreter, variables: Mapping[str, str], options: PreflightOptions
-) -> list[Check]:
+) -> list[SmokeCheck]:
+    """Run one `--smoke` script, given by its path or by a built-in name, and return its checks."""
     path = BUILT_IN_SMOKE.get(script) or os.path.abspath(script)
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
         home, temporary, results, end = (Path(scratch, name) for name in ("home", "tmp", "results", "end"))
@@ -77,18 +86,55 @@ def run_script(
         results.touch()
         own = {"HOME": str(home), "TMPDIR": str(temporary)}
         variables = {**own, **variables, "MANYWHEEL_SMOKE_RESULTS": str(results)}
-        outcome = run_child(
-            interpreter, [PROBE, "script", end, path], variables, options.smoke_timeout, Event()
-        )
-        lines = [line for line in read_text(results).split("\n") if line.strip()]
-        how = read_text(end)
-    return list(_checks(script_name(script), lines, outcome, how, options))
+        child = run_probe(interpreter, ["script", end, path], variables, options.smoke_timeout)
+        lines = [line for line in decode(read_if_written(results)).split("\n") if line.strip()]
+        ended_by = decode(read_if_written(end))
+    return list(_checks(script_name(script), lines, child, ended_by, options))
+
+
+def judge_checks(
+    checks: Sequence[SmokeCheck], contents: Contents, options: PreflightOptions
+) -> tuple[list[SmokeCheck], list[Finding]]:
+    """Apply `--expect-fail` and `--require-device`. Return the checks as judged, and the findings."""
+    installed = {name: distribution.version_text for name, distribution in contents.distributions.items()}
+    expectations = [
+        expectation
+        for expectation in map(Expectation.parse, options.expect_fail)
+        if expectation.applies(contents.project, installed)
+    ]
+    judged, findings = [], []
+    for check in checks:
+        entry = next((expectation.text for expectation in expectations if expectation.covers(check.name)), "")
+        is_expected = entry and check.status == FAILED and check.can_be_expected
+        judged.append(replace(check, status=EXPECTED) if is_expected else check)
+        if is_expected:
+            cause = f"{check.name} failed, as --expect-fail '{entry}' expects"
+            findings.append(note("smoke-expected-failure", cause))
+        elif check.status == FAILED:
+            cause = ": ".join(filter(None, (f"{check.name} failed", check.detail)))
+            findings.append(error("smoke-failed", cause))
+        elif entry and check.status == PASSED:
+            cause = f"{check.name} passed, although --expect-fail '{entry}' expects it to fail"
+            findings.append(warning("smoke-unexpected-pass", cause, fix="remove that entry, or narrow it"))
+    for expectation in expectations:
+        if not any(expectation.covers(check.name) for check in checks):
+            cause = f"--expect-fail '{expectation.text}' matches no smoke check"
+            findings.append(warning("expect-fail-unmatched", cause, fix="correct the pattern, or remove it"))
+    for name in options.pass_env:
+        if name not in os.environ:
+            findings.append(warning("pass-env-unset", f"--pass-env {name} names a variable that is not set"))
+    if options.require_device and all(_device(check.name) == _CPU for check in checks):
+        findings.append(error("device-required", "every smoke check was for the CPU", fix=DEVICE_FIX))
+    return judged, [*findings, *_not_run(checks, options.require_device)]
 
 
 def _checks(
-    script: str, lines: Sequence[str], outcome: Outcome, how: str, options: PreflightOptions
-) -> Iterator[Check]:
-    """`how` is "exited" or "raised", if the script ended by sys.exit(STATUS) or by another exception."""
+    script: str, lines: Sequence[str], child: ChildResult, ended_by: str, options: PreflightOptions
+) -> Iterator[SmokeCheck]:
+    """Combine the lines that a script reported with how its process ended.
+
+    `ended_by` is "exited" after sys.exit(STATUS), "raised" after any other exception, and otherwise empty.
+    """
     unfinished: dict[str, None] = {}
     has_failed = False
     for check in (_parse(script, line) for line in lines):
@@ -99,86 +145,48 @@ def _checks(
             has_failed |= check.status == FAILED
             yield check
 
-    if outcome.status is None:
+    if child.status is None:
         ending = f"the script was still running after {options.smoke_timeout:g} s"
     else:
-        ending = f"the script {process.describe_exit(outcome.status)}"
-    status, detail = FAILED, with_child_output(ending, outcome)
-    if lacking := stopped_for_lack_of(outcome, options.catalog.is_driver):
-        status, detail = NOT_RUN, f"it needs {lacking}, and this machine has no such driver"
+        ending = f"the script {process.describe_exit(child.status)}"
+    status, detail = FAILED, child.with_output(ending)
+    if driver := child.ended_by_missing(options.catalog.is_driver):
+        status, detail = NOT_RUN, f"it needs {driver}, and this machine has no such driver"
+    # A script that reports a failure and then exits with 1 has not failed a second time.
+    repeats_a_failure = has_failed and child.status == 1 and ended_by == "exited"
     if unfinished:
         prefix = "it gave no result; " if status == FAILED else ""
-        for name in unfinished:  # a script can report an exception, but not a crash or a hang
-            yield Check(script, name, status, prefix + detail, can_be_expected=how != "raised")
+        for name in unfinished:  # a script should report an exception itself, but cannot report a crash
+            yield SmokeCheck(script, name, status, prefix + detail, can_be_expected=ended_by != "raised")
         if _parse(script, lines[-1]).status == _STARTED:
-            yield Check(script, f"{script} (the rest)", NOT_RUN, "the script ended early")
-    elif outcome.status == 0:
+            yield SmokeCheck(script, f"{script} (the rest)", NOT_RUN, "the script ended early")
+    elif child.status == 0:
         if not lines:
-            yield Check(script, script, PASSED, seconds=outcome.seconds)
-    elif not (has_failed and outcome.status == 1 and how == "exited"):  # else it only repeats a report
-        yield Check(script, script, status, detail, outcome.seconds, can_be_expected=not lines)
+            yield SmokeCheck(script, script, PASSED, seconds=child.seconds)
+    elif not repeats_a_failure:
+        yield SmokeCheck(script, script, status, detail, child.seconds, can_be_expected=not lines)
 
 
-def _parse(script: str, line: str) -> Check:
+def _parse(script: str, line: str) -> SmokeCheck:
     try:
         entry = json.loads(line)
         name, status, seconds = entry["name"], entry["status"], float(entry.get("seconds") or 0)
-        is_sound = name and isinstance(name, str) and math.isfinite(seconds)
-        if is_sound and status in (PASSED, FAILED, NOT_RUN, _STARTED):
-            return Check(script, name, status, str(entry.get("detail") or ""), seconds)
+        is_valid = name and isinstance(name, str) and math.isfinite(seconds)
+        if is_valid and status in (PASSED, FAILED, NOT_RUN, _STARTED):
+            return SmokeCheck(script, name, status, str(entry.get("detail") or ""), seconds)
     except (ValueError, KeyError, TypeError):
         pass
     detail = f"it reported a line that cannot be understood: {line[:200]}"
-    return Check(script, script, FAILED, detail, can_be_expected=False)
+    return SmokeCheck(script, script, FAILED, detail, can_be_expected=False)
 
 
-# From the results of smoke checks to findings, given what was expected of them.
-
-
-_NO_DEVICE = "cpu"
-
-
-def judge_checks(
-    checks: Sequence[Check], contents: Contents, options: PreflightOptions
-) -> tuple[list[Check], list[Finding]]:
-    installed = {name: distribution.version for name, distribution in contents.distributions.items()}
-    expectations = [
-        expectation
-        for expectation in map(Expectation.parse, options.expect_fail)
-        if expectation.applies(contents.project, installed)
-    ]
-    judged, findings = [], []
-    for check in checks:
-        known = next((expectation.text for expectation in expectations if expectation.covers(check.name)), "")
-        is_expected = known and check.status == FAILED and check.can_be_expected
-        judged.append(replace(check, status=EXPECTED) if is_expected else check)
-        if is_expected:
-            findings.append(note("smoke-expected-failure", f"{check.name} failed, as expected by '{known}'"))
-        elif check.status == FAILED:
-            findings.append(
-                error("smoke-failed", ": ".join(filter(None, (f"{check.name} failed", check.detail))))
-            )
-        elif known and check.status == PASSED:
-            cause = f"{check.name} passes, although '{known}' expects it to fail"
-            findings.append(warning("smoke-unexpected-pass", cause, fix="remove that entry, or narrow it"))
-    for expectation in expectations:
-        if not any(expectation.covers(check.name) for check in checks):
-            findings.append(warning("expect-fail-unmatched", f"'{expectation.text}' matches no smoke check"))
-    for name in options.pass_env:
-        if name not in os.environ:
-            findings.append(warning("pass-env-unset", f"--pass-env {name} names a variable that is not set"))
-    if options.require_device and all(_device(check.name) == _NO_DEVICE for check in checks):
-        findings.append(error("device-required", "every smoke check was for the CPU", fix=DEVICE_FIX))
-    return judged, [*findings, *_not_run(checks, options.require_device)]
-
-
-def _not_run(checks: Sequence[Check], require_device: bool) -> Iterator[Finding]:
+def _not_run(checks: Sequence[SmokeCheck], require_device: bool) -> Iterator[Finding]:
     by_reason: dict[str, list[str]] = {}
     for check in checks:
         if check.status == NOT_RUN:
             by_reason.setdefault(check.detail or "no reason was given", []).append(check.name)
-    # A device that ran some checks is there, even if it lacks the kernel for another.
-    present = {_NO_DEVICE, *(_device(check.name) for check in checks if check.status != NOT_RUN)}
+    # A device that ran some checks is present, even if it lacks the kernel for another.
+    present = {_CPU, *(_device(check.name) for check in checks if check.status != NOT_RUN)}
     for reason, names in by_reason.items():
         cause = f"not run: {', '.join(names)}: {reason}"
         if require_device and not present.issuperset(map(_device, names)):

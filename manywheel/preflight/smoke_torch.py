@@ -1,4 +1,8 @@
-"""The checks of `--smoke torch`. Runs alone inside the interpreter under test; see docs/smoke.md."""
+"""Standalone script: check that the installed torch computes correctly, on the CPU and on its accelerator.
+
+This is what `manywheel preflight --smoke torch` runs. It needs only torch, so it can also be run by hand as
+`python smoke_torch.py`, and then it prints its results as lines of JSON.
+"""
 
 import contextlib
 import ctypes
@@ -17,20 +21,22 @@ from functools import partial
 from typing import Any
 
 Tensor = Any
-torch: Any = None  # imported by the first check, so that a crash there has a name
+torch: Any = None  # imported by the first check, so that a crash during the import is reported as that check
 
 # The largest error allowed, as a share of the largest expected value.
 TOLERANCES = {"torch.float32": 1e-4, "torch.float16": 4e-3}
 HEADS = (2, 2, 128, 64)  # batch, heads, tokens and width: a shape that every fused kernel takes
+# Only for a label that preflight has not parsed: the text that stands for each backend.
+LABEL_WORDS = {"cuda": "cu1", "rocm": "rocm", "xpu": "xpu", "cpu": "cpu"}
 
 
 class NotRun(Exception):
-    """This machine or build cannot run the check, which says nothing against the wheel."""
+    """This machine or this build of torch cannot run the check. It is not a failure."""
 
 
 @contextlib.contextmanager
 def not_run_if(refusal: str, reason: str) -> Iterator[None]:
-    """For limits that torch reveals only by raising."""
+    """Turn an exception whose message matches `refusal` into NotRun, for limits that cannot be queried."""
     try:
         yield
     except Exception as error:
@@ -39,21 +45,25 @@ def not_run_if(refusal: str, reason: str) -> Iterator[None]:
         raise
 
 
-def require(condition: object, complaint: str) -> None:
+def require(condition: object, message: str) -> None:
+    """Fail the check with this message unless the condition is true."""
     if not condition:
-        raise AssertionError(complaint)
+        raise AssertionError(message)
 
 
 def exact(tensor: Tensor) -> Tensor:
+    """Return a float64 copy on the CPU."""
     return tensor.detach().cpu().double()
 
 
 def random(device: str, *shapes: tuple[int, ...], half: bool = False) -> list[Tensor]:
+    """Return a random tensor for each shape: float32, or float16 if `half` is set on an accelerator."""
     dtype = torch.float16 if half and device != "cpu" else torch.float32
     return [torch.randn(shape).to(dtype).to(device) for shape in shapes]
 
 
 def agree(what: str, actual: Tensor, expected: Tensor) -> float:
+    """Require two tensors to agree within the tolerance, and return the relative error."""
     require(actual.shape == expected.shape, f"{what} has shape {actual.shape}, not {expected.shape}")
     error = float((exact(actual) - expected.detach()).abs().max() / expected.detach().abs().max())
     limit = TOLERANCES[str(actual.dtype)]
@@ -62,6 +72,7 @@ def agree(what: str, actual: Tensor, expected: Tensor) -> float:
 
 
 def compare(function: Any, reference: Any, inputs: list[Tensor], backward: bool = True) -> str:
+    """Require a function's result and gradients to agree with those of its float64 reference."""
     copies = [exact(tensor).requires_grad_(backward) for tensor in inputs]
     actual, expected = function(*(tensor.requires_grad_(backward) for tensor in inputs)), reference(*copies)
     errors = [agree("the result", actual, expected)]
@@ -74,32 +85,60 @@ def compare(function: Any, reference: Any, inputs: list[Tensor], backward: bool 
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """References use only elementwise operators and sums, so a faulty BLAS cannot agree with itself."""
+    """Multiply matrices with elementwise operators and sums, so that no reference depends on BLAS."""
     return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor = 0) -> Tensor:
+    """Compute the reference for scaled dot-product attention."""
     weights = (product(query, key.mT) / query.shape[-1] ** 0.5 + bias).exp()
     return product(weights / weights.sum(-1, keepdim=True), value)
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Compute the reference for attention in which no token sees a later one."""
     return attention(query, key, value, torch.full((HEADS[2], HEADS[2]), -torch.inf).triu(1))
 
 
 def causal_sdpa(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Compute causal attention with torch's own kernel."""
     return torch.nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
 
 
-def labelled_for() -> tuple[str, str]:
-    label = os.environ.get("MANYWHEEL_LABEL") or str(torch.__version__).partition("+")[2]
-    if found := re.search(r"cu(\d\d)(\d?)", label):
-        return "cuda", ".".join(filter(None, found.groups()))
-    found = re.search(r"(rocm|xpu|cpu)(\d+(?:\.\d+)?)?", label)
-    return (found[1], found[2] or "") if found else ("", "")
+def own_label() -> str:
+    """Return the local version label of the installed torch."""
+    return str(torch.__version__).partition("+")[2]
+
+
+def label() -> str:
+    """Return the label of the wheel that is being tested, or else torch's own."""
+    return os.environ.get("MANYWHEEL_LABEL") or own_label()
+
+
+def is_label_parsed() -> bool:
+    """Tell whether preflight has passed the label's accelerator and version, which a run by hand lacks."""
+    return bool(os.environ.get("MANYWHEEL_LABEL")) and "MANYWHEEL_ACCELERATOR" in os.environ
+
+
+def labelled_backend() -> str:
+    """Return the backend that the label names, or an empty string."""
+    if is_label_parsed():
+        return name if (name := os.environ["MANYWHEEL_ACCELERATOR"]) in LABEL_WORDS else ""
+    return next((name for name, word in LABEL_WORDS.items() if word in label()), "")
+
+
+def label_has_version(backend: str, numbers: list[str]) -> bool:
+    """Tell whether the label's CUDA or ROCm version agrees with these leading numbers."""
+    if is_label_parsed():
+        wanted = filter(None, os.environ.get("MANYWHEEL_ACCELERATOR_VERSION", "").split("."))
+        return all(ours == theirs for ours, theirs in zip(wanted, numbers))  # noqa: B905
+    if backend == "cuda":
+        return f"cu{''.join(numbers)}" in label()
+    return f"rocm{'.'.join(numbers)}." in f"{label()}."
 
 
 def built_for() -> tuple[str, str]:
+    """Return the backend that torch was built for, and its CUDA or ROCm version."""
     if torch.version.hip:  # HIP's number can differ from ROCm's, which only newer builds record
         return "rocm", getattr(torch.version, "rocm", None) or torch.version.hip
     if torch.version.cuda:
@@ -108,6 +147,7 @@ def built_for() -> tuple[str, str]:
 
 
 def check_import() -> str:
+    """Import torch."""
     global torch  # noqa: PLW0603
     torch = importlib.import_module("torch")
     torch.backends.cudnn.allow_tf32 = False  # TF32 keeps ten bits, too few for the float32 tolerance
@@ -115,19 +155,29 @@ def check_import() -> str:
 
 
 def check_version() -> str:
-    (wanted, number), (backend, version) = labelled_for(), built_for()
+    """Check that torch is built for the accelerator that the label names.
+
+    This is the rule of `manywheel.deps.torch`: a CPU wheel works with any torch, and a CUDA wheel with any of
+    its major version. torch's own label must be exact, since it describes this very build.
+    """
+    wanted, (backend, version) = labelled_backend(), built_for()
     if not wanted:
         raise NotRun("the label names no variant")
-    facts = f"the label says {wanted} {number}".strip() + f"; torch is built for {backend} {version}".rstrip()
-    require(wanted == backend and (not number or f"{version}.".startswith(f"{number}.")), facts)
-    return facts
+    summary = f"the label is {label()}; torch is built for {backend} {version}".rstrip()
+    is_own = label() == own_label()
+    if wanted != "cpu" or is_own:
+        numbers = version.split(".")[: 1 if backend == "cuda" and not is_own else 2]
+        require(wanted == backend and (not version or label_has_version(backend, numbers)), summary)
+    return summary
 
 
 def check_threads(device: str) -> str:
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = set(re.findall(r"(/.*/lib(?:gomp|omp|iomp5)(?:-\w+)*\.so[.\d]*)\n", maps.read()))
+    """Check that only one OpenMP runtime is loaded, and that it obeys torch's thread count."""
+    with open("/proc/self/maps", "rb") as maps:
+        mapped = os.fsdecode(maps.read())
+    paths = set(re.findall(r"(/.*/lib(?:gomp|omp|iomp5)(?:-\w+)*\.so[.\d]*)\n", mapped))
     getters = [ctypes.CDLL(path).omp_get_max_threads for path in paths]
-    # By address, because a library that only forwards to the runtime is not a second one.
+    # Compare addresses, because an alias that only forwards to the runtime is not a second copy.
     addresses = {ctypes.cast(getter, ctypes.c_void_p).value for getter in getters}
     require(len(addresses) <= 1, f"{len(addresses)} OpenMP runtimes are mapped: {sorted(paths)}")
     if not torch.backends.openmp.is_available():
@@ -141,11 +191,14 @@ def check_threads(device: str) -> str:
 
 
 def check_matmul(device: str) -> str:
+    """Check matrix multiplication in float32, and on an accelerator in float16 too."""
     cases = [random(device, (96, 136), (136, 72), half=half) for half in {False, device != "cpu"}]
     return ", ".join(compare(torch.matmul, product, inputs) for inputs in cases)
 
 
 def check_convolution(device: str) -> str:
+    """Check a two-dimensional convolution."""
+
     def reference(image: Tensor, kernel: Tensor) -> Tensor:
         windows = image.unfold(2, 3, 1).unfold(3, 3, 1)
         return (windows[:, None] * kernel[None, :, :, None, None]).sum((2, 5, 6))
@@ -154,6 +207,7 @@ def check_convolution(device: str) -> str:
 
 
 def check_linalg(device: str) -> str:
+    """Check solve, cholesky, qr, svd and eigh."""
     noise, right = random("cpu", (48, 48), (48, 8))
     matrix = (product(noise, noise.mT) / 48 + torch.eye(48)).to(device)  # well conditioned, and definite
     whole, linalg = exact(matrix), torch.linalg
@@ -173,6 +227,7 @@ def check_linalg(device: str) -> str:
 
 
 def check_sdpa(name: str, device: str) -> str:
+    """Check attention with only the named SDPA kernel allowed."""
     backend = getattr(torch.nn.attention.SDPBackend, name)
     inputs = [tensor.requires_grad_() for tensor in random(device, HEADS, HEADS, HEADS, half=True)]
     with torch.nn.attention.sdpa_kernel(backend):
@@ -186,6 +241,7 @@ def check_sdpa(name: str, device: str) -> str:
 
 
 def compiled(function: Any, device: str, since: str = "2.5") -> Any:
+    """Return the function under torch.compile, or raise NotRun if this machine cannot compile it."""
     if torch.__version__ < f"{since}.0.dev0":  # torch's version string compares as a version
         raise NotRun(f"needs torch {since}")
     if not shutil.which(compiler := os.environ.get("CXX", "g++")):
@@ -201,6 +257,7 @@ def compiled(function: Any, device: str, since: str = "2.5") -> Any:
 
 
 def check_compile_sdpa_kernel(device: str) -> str:
+    """Check `sdpa_kernel` inside a compiled function."""
     kernel, backends = torch.nn.attention.sdpa_kernel, torch.nn.attention.SDPBackend
 
     def function(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -212,6 +269,8 @@ def check_compile_sdpa_kernel(device: str) -> str:
 
 
 def check_compile_grad_sdpa(device: str) -> str:
+    """Check the compiled gradient of attention."""
+
     def reference(*inputs: Tensor) -> Tensor:
         loss = causal_attention(inputs[0].requires_grad_(), *inputs[1:]).square().sum()
         return torch.autograd.grad(loss, inputs[0])[0]
@@ -221,6 +280,8 @@ def check_compile_grad_sdpa(device: str) -> str:
 
 
 def check_compile_flex_attention(device: str) -> str:
+    """Check compiled flex_attention with a score that depends on the head and the distance."""
+
     def score_mod(score: Tensor, batch: Tensor, head: Tensor, row: Tensor, column: Tensor) -> Tensor:
         return score + (column - row).abs() * (head + 1) * -0.05
 
@@ -252,6 +313,7 @@ ONLY_ON = {"threads": "cpu", "sdpa-overrideable": "xpu"}
 
 
 def on_backend(backend: str, check: Callable[[str], str]) -> str:
+    """Run a check with a fixed seed, or raise NotRun if the backend has no device."""
     device = "cuda" if backend == "rocm" else backend
     if backend != "cpu" and (backend != built_for()[0] or not getattr(torch, device).is_available()):
         raise NotRun(f"no {backend} device is available to torch {torch.__version__}")
@@ -260,6 +322,7 @@ def on_backend(backend: str, check: Callable[[str], str]) -> str:
 
 
 def report(name: str, status: str, detail: str = "", seconds: float = 0) -> None:
+    """Write one line of JSON to the results file, or to stdout if there is none."""
     line = json.dumps({"name": name, "status": status, "detail": detail, "seconds": round(seconds, 2)})
     path = os.environ.get("MANYWHEEL_SMOKE_RESULTS")
     with open(path, "a") if path else contextlib.nullcontext(sys.stdout) as results:
@@ -267,6 +330,7 @@ def report(name: str, status: str, detail: str = "", seconds: float = 0) -> None
 
 
 def run(name: str, check: Callable[[], str]) -> bool:
+    """Run one check, report its start and its result, and tell whether it passed."""
     report(name, "started")
     start = time.monotonic()
     try:
@@ -281,15 +345,16 @@ def run(name: str, check: Callable[[], str]) -> bool:
 
 
 def main() -> None:
+    """Run every check on the CPU, and on the backends that torch and the label name."""
     with tempfile.TemporaryDirectory(prefix="manywheel-smoke-", ignore_cleanup_errors=True) as cache:
-        # Kernels cached by another build would prove nothing; a few small ones need no worker pool.
+        # Use a new cache, so that this build compiles the kernels. So few need no worker pool.
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_COMPILE_THREADS="1")
         os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
         tempfile.tempdir = cache  # some releases leave 150 MB of headers outside their cache
         if not run("cpu/import", check_import):
             return
         run("cpu/version", check_version)
-        for backend in filter(None, dict.fromkeys(["cpu", built_for()[0], labelled_for()[0]])):
+        for backend in filter(None, dict.fromkeys(["cpu", built_for()[0], labelled_backend()])):
             for name, check in CHECKS.items():
                 if ONLY_ON.get(name, backend) == backend:
                     run(f"{backend}/{name}", partial(on_backend, backend, check))

@@ -1,4 +1,4 @@
-"""What a bug report needs to say about this machine. Whatever cannot be found out is left empty."""
+"""Describe this machine for a bug report: its OS, drivers and GPUs. What is unknown is left empty."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manywheel.catalog.runtimes import Catalog
+from manywheel.environments.pythons import Interpreter
 from manywheel.preflight.contents import Contents
-from manywheel.preflight.interpreter import Interpreter
+from manywheel.text import decode
 
 _NVIDIA_SMI_SECONDS = 5
 _RUNTIME_FAMILIES = re.compile(r"nvidia-|cuda-|rocm(-|$)|(pytorch-)?triton(-|$)")
-# By PCI vendor: the name, and the device classes that are its accelerators.
+# For each PCI vendor id but NVIDIA's: the vendor's name, and the PCI classes of its accelerators.
 _OTHER_VENDORS = {
     "0x1002": ("AMD", ("0x03", "0x12")),
     "0x8086": ("Intel", ("0x03",)),
@@ -26,6 +27,8 @@ _OTHER_VENDORS = {
 
 @dataclass(frozen=True)
 class System:
+    """The machine and the Python that a wheel was tested on."""
+
     os: str
     kernel: str
     machine: str
@@ -38,6 +41,7 @@ class System:
 
 
 def describe_system(interpreter: Interpreter, contents: Contents | None, catalog: Catalog) -> System:
+    """Describe the machine, the Python, and the GPU runtime wheels that are installed for it."""
     release = _read(Path(interpreter.sysroot or "/", "etc/os-release"))
     known = {name for runtime in catalog.runtimes.values() for name in runtime.distributions}
     return System(
@@ -49,7 +53,7 @@ def describe_system(interpreter: Interpreter, contents: Contents | None, catalog
         interpreter.full_version + ("t" if interpreter.version.endswith("t") else ""),
         *find_devices(),
         {
-            name: distribution.version
+            name: distribution.version_text
             for name, distribution in sorted(contents.distributions.items() if contents else ())
             if name in known or _RUNTIME_FAMILIES.match(name)
         },
@@ -57,12 +61,12 @@ def describe_system(interpreter: Interpreter, contents: Contents | None, catalog
 
 
 def find_devices(root: Path = Path("/")) -> tuple[str, tuple[str, ...]]:
-    """The drivers' versions, and the GPUs."""
+    """Return the versions of the GPU drivers, and the name of each GPU."""
     nvidia = root / "proc/driver/nvidia"
     version = _field(r"NVRM version:.*?\s(\d+\.\d+[.\d]*)\s", _read(nvidia / "version"))
     models = (_field(r"^Model:\s*(.*)", _read(path)) for path in _glob(nvidia, "gpus/*/information"))
     gpus = [model for model in models if model not in ("", "Unknown")]
-    if not (version and gpus):  # nvidia-smi can take seconds, so it is asked only if need be
+    if not (version and gpus):  # nvidia-smi can take seconds, so it is the last resort
         rows = _ask_nvidia_smi()
         version, gpus = (rows[0][1], [name for name, _ in rows]) if rows else (version, gpus)
     versions = {"NVIDIA": version, "amdgpu": _read(root / "sys/module/amdgpu/version")}
@@ -71,17 +75,20 @@ def find_devices(root: Path = Path("/")) -> tuple[str, tuple[str, ...]]:
 
 
 def has_rocm_device(root: Path = Path("/")) -> bool:
-    """The kernel lists CPUs as nodes too, without SIMD units."""
+    """Tell whether the kernel has an AMD GPU that this process may use."""
+    # The kernel lists CPUs as nodes too, but they have no SIMD units.
     nodes = _glob(root / "sys/class/kfd/kfd/topology/nodes", "*/properties")
     has_gpu = any(_field(r"^simd_count ([1-9])", _read(node)) for node in nodes)
     return has_gpu and os.access(root / "dev/kfd", os.R_OK | os.W_OK)
 
 
 def has_tpu(root: Path = Path("/")) -> bool:
+    """Tell whether a TPU is on the PCI bus."""
     return any(vendor == "Google" for vendor, _ in _pci_accelerators(root))
 
 
 def _ask_nvidia_smi() -> list[tuple[str, str]]:
+    """Return the name and driver version of each NVIDIA GPU."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     try:
@@ -89,16 +96,15 @@ def _ask_nvidia_smi() -> list[tuple[str, str]]:
             [program, "--query-gpu=name,driver_version", "--format=csv,noheader"],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            errors="replace",
             timeout=_NVIDIA_SMI_SECONDS,
         )
     except (OSError, subprocess.SubprocessError):
         return []
-    return re.findall(r"^(.+), *([\d.]+)$", output, re.MULTILINE)
+    return re.findall(r"^(.+), *([\d.]+)$", decode(output), re.MULTILINE)
 
 
 def _pci_accelerators(root: Path) -> Iterator[tuple[str, str]]:
-    """The vendor and the name of each."""
+    """Yield the vendor and the name of each AMD, Intel or Google accelerator."""
     for device in _glob(root / "sys/bus/pci/devices", "*"):
         vendor, classes = _OTHER_VENDORS.get(_read(device / "vendor"), ("", ()))
         if vendor and _read(device / "class").startswith(classes):
@@ -119,6 +125,6 @@ def _glob(folder: Path, pattern: str) -> list[Path]:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(errors="replace").strip()
+        return decode(path.read_bytes()).strip()
     except OSError:
         return ""

@@ -47,10 +47,7 @@ def test_repair_links_a_torch_of_the_same_cuda_major(project, cuda, fits):
     assert errors(repaired) == (set() if fits else {"wrong-variant"})
 
 
-@pytest.mark.parametrize(
-    ("cuda", "fits"),
-    [FITS[0], pytest.param(*FITS[1], marks=fails_today("preflight compares the minor version too")), FITS[2]],
-)
+@pytest.mark.parametrize(("cuda", "fits"), FITS)
 def test_preflight_passes_a_torch_of_the_same_cuda_major(project, cuda, fits):
     wheel, torch = beside_torch(project, cuda)
     (tested,) = api.preflight(wheel, installer="uv", no_index=True, find_links=torch.path.parent)

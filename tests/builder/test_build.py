@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def test_the_wheel_gets_the_runs_version_whatever_the_project_says(plain):
     assert {finding["code"] for finding in findings} <= {"unportable-tag", "build-path"}
 
 
-def test_a_version_that_cannot_be_read_beforehand_is_held_to_the_backends(plain):
+def test_a_version_that_cannot_be_read_beforehand_is_compared_with_the_backends(plain):
     Path("setup.py").write_text(Path("setup.py").read_text().replace('"1.0"', "str(2.3)"))
     assert "version_file" in manywheel("build", plain(), "--ref=nightly", *HERE, expect=1).stderr
     assert not Path("dist").exists()
@@ -83,11 +84,11 @@ def test_a_compiler_error_is_shown(plain):
     [
         ('name="plain"', 'name="other"', "", "the config's project is plain"),
         ('[Extension("plain", ["plain.c"])]', "[]", "", "a pure wheel"),
-        ("", "", "abi3: true", "`abi3` promises"),
+        ("", "", "abi3: true", "`abi3` in the config asks for"),
         ('"1.0",', '"1.0", options={"bdist_wheel": {"py_limited_api": "cp39"}},', "", "set `abi3: true`"),
     ],
 )
-def test_a_wheel_that_the_matrix_did_not_promise_is_refused(plain, old, new, rest, message):
+def test_a_wheel_that_the_matrix_does_not_expect_is_refused(plain, old, new, rest, message):
     Path("setup.py").write_text(Path("setup.py").read_text().replace(old, new))
     assert message in manywheel("build", plain(rest=rest), *HERE, expect=1).stderr
     assert not Path("dist").exists()
@@ -143,6 +144,16 @@ def test_a_torch_of_another_variant_is_refused(plain, indexes, tmp_path):
     name = plain("cu130", indexes.config, "cu130.torch2.14")
     done = manywheel("build", name, env={"CUDA_HOME": cuda_home()}, expect=1)
     assert "its torch is 2.14.7, built for cu126" in done.stderr
+
+
+def test_without_isolation_a_torch_with_egg_info_counts(plain):
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    (site,) = Path("env").glob("lib/*/site-packages")
+    (site / "setuptools.pth").write_text(sysconfig.get_path("purelib"))
+    (site / "torch-2.14.0-py3.egg-info").mkdir()
+    (site / "torch-2.14.0-py3.egg-info/PKG-INFO").write_text("Name: torch\nVersion: 2.14.0\n")
+    name = plain(rest="torch: 2.14\nbuild: {sccache: no}", variant="cpu.torch2.14")
+    assert manywheel_json("build", name, "--no-isolation", "--python=env/bin/python")["torch"] == "2.14.0"
 
 
 def test_therock_comes_from_its_wheels_and_says_where_it_is(plain, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from manywheel.check.job import check_wheels
 from manywheel.options.check import CheckOptions
-from manywheel.preflight.child import complaints_in
+from manywheel.preflight.child import loader_errors_in
 from tests.support.preflight import preflight
 from tests.support.project import ARCH, PYTHON
 
@@ -74,7 +74,7 @@ def test_musl_s_words_for_a_missing_symbol_are_a_loader_error(musl):
     program = musl.program("p/run", "-Wl,--allow-shlib-undefined", needs=[a])
     output = musl.root / "output"
     output.write_bytes(subprocess.run([program], capture_output=True, check=False).stderr)
-    assert complaints_in(output) == (f"Error relocating {a}: gone: symbol not found",)
+    assert loader_errors_in(output) == (f"Error relocating {a}: gone: symbol not found",)
 
 
 @pytest.mark.parametrize(("token", "folder"), [("$LIB", "lib64"), ("${LIB}", "lib"), ("$PLATFORM", ARCH)])

@@ -3,13 +3,14 @@
 import pytest
 
 from manywheel.preflight.devices import accelerators_for
-from manywheel.preflight.origins import LoadedLibrary
 from manywheel.preflight.system import has_rocm_device, has_tpu
 from tests.support.preflight import drivers, preflight
 from tests.support.project import Project
 
 
-@pytest.mark.parametrize(("label", "accelerator"), [("cu130.torch2.14", "cuda"), ("xpu", "xpu")])
+@pytest.mark.parametrize(
+    ("label", "accelerator"), [("cu130.torch2.14", "cuda"), ("cu13", "cuda"), ("xpu", "xpu")]
+)
 def test_the_device_is_required_with_any_script_or_none(tmp_path, label, accelerator):
     project = Project(tmp_path, version=f"1+{label}")
     (tmp_path / "use.py").touch()
@@ -24,13 +25,13 @@ def test_a_hidden_device_is_absent(tmp_path):
     project = Project(tmp_path, version="1+cu130")
     env = {**drivers(project, "cuda"), "CUDA_VISIBLE_DEVICES": ""}
     report = preflight(project.wheel(), "--require-device", env=env, expect=1)
-    assert report["causes"] == {"device-required": "no cuda device: libcuda.so.1 answers with error 100"}
+    assert report["causes"] == {"device-required": "no cuda device: libcuda.so.1 returned error 100"}
 
 
 def test_which_device_a_wheel_is_for():
-    hip = [LoadedLibrary("libamdhip64.so.7", "", "", "dependency")]
-    assert accelerators_for("cu130", hip) == ["cuda"]
-    assert accelerators_for("rocm7.2", []) == accelerators_for("", hip) == ["rocm"]
+    hip = ["libamdhip64.so.7"]
+    assert accelerators_for("cuda", hip) == ["cuda"]
+    assert accelerators_for("rocm", []) == accelerators_for("", hip) == ["rocm"]
     assert accelerators_for("cpu", []) == accelerators_for("", []) == ["cuda", "rocm", "xpu", "tpu"]
 
 

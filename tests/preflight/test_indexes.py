@@ -5,7 +5,7 @@ import pytest
 from manywheel.catalog import runtimes, variants
 from manywheel.options.preflight import PreflightOptions
 from manywheel.preflight.install import index_named_by, variant_indexes
-from manywheel.preflight.subject import Subject
+from manywheel.preflight.wheel_info import WheelInfo
 from tests.support import providers
 from tests.support.loopback_index import serve_indexes
 from tests.support.preflight import preflight
@@ -86,7 +86,7 @@ def test_what_counts_as_naming_an_index(tmp_path, monkeypatch):
 def test_which_indexes_the_catalog_names(tmp_path):
     def chosen(label, requirement):
         wheel = Project(tmp_path, version=f"1+{label}").wheel(metadata=f"Requires-Dist: {requirement}\n")
-        return variant_indexes(Subject.of_wheel(wheel), runtimes.load())
+        return variant_indexes(WheelInfo.of_file(wheel), runtimes.load())
 
     for label in ("cu126", "cu130.torch2.14", "cpu.torch2.14", "rocm7.2.torch2.13"):
         assert [url.rpartition("/")[2] for url in chosen(label, "torch>=2")] == [label.partition(".t")[0]]
@@ -114,6 +114,7 @@ def test_the_variant_in_a_label():
         ("cu130", "2.14.1+cpu", None, "cpu"),
         ("cu126", "2.14.1", "13.0", "cu130"),
         ("cu130", "2.14.1", "13.0", None),
+        ("cu130", "2.14.1+cu132", "13.2", None),
         ("cpu", "2.14.1+cu130", "13.0", None),
     ],
 )
@@ -121,15 +122,19 @@ def test_a_torch_of_another_variant_fails(tmp_path, label, version, cuda, found)
     torch = providers.torch(tmp_path, version, cuda)
     wheel = Project(tmp_path, version=f"1+{label}").wheel(metadata="Requires-Dist: torch\n")
     report = preflight(wheel, "--no-index", "-f", torch.path.parent, expect=1 if found else 0)
-    cause = f"is built for {label}, but the installed torch {version} is built for {found}"
+    cause = f"the wheel is built for {label}, and the installed torch is built for {found}"
     assert report["causes"] == ({"wrong-torch-variant": cause} if found else {})
 
 
 @pytest.mark.parametrize(
     ("label", "version", "cause"),
     [
-        ("cpu.torch2.1", "2.14.1+cpu", "is built for torch 2.1, but the installed torch is 2.14.1+cpu"),
-        ("rocm7.2.torch2.13", "2.13.0+rocm7.1", "is built for rocm7.2, but"),
+        (
+            "cpu.torch2.1",
+            "2.14.1+cpu",
+            "the wheel is built for torch 2.1, and the installed torch is 2.14.1+cpu",
+        ),
+        ("rocm7.2.torch2.13", "2.13.0+rocm7.1", "the wheel is built for rocm7.2, and"),
         ("cu130.torch2.14", "2.14.0.dev1+cu130", ""),
     ],
 )
@@ -154,7 +159,7 @@ def test_from_index_fails_unless_the_same_wheel_arrives(project, indexes):
     url = indexes.publish("ours", project.wheel())
     project.files["p/new.py"] = ""
     assert (
-        "other bytes"
+        "different contents"
         in preflight(project.wheel(), "--from-index", url, expect=1)["causes"]["index-wheel-differs"]
     )
     indexes.publish("ours", project.wheel(), Project(project.root, version="1+cu130").wheel())

@@ -31,6 +31,7 @@ report("variables", "passed", json.dumps(dict(os.environ)))"""
     report = smoke(Project(tmp_path, version="1+cu130"), script, *flags, env=env)
     seen = json.loads(report["smoke"][0]["detail"])
     assert seen.items() >= {**passed, "HOST_BOUNDS": "4", "MANYWHEEL_LABEL": "cu130"}.items()
+    assert (seen["MANYWHEEL_ACCELERATOR"], seen["MANYWHEEL_ACCELERATOR_VERSION"]) == ("cuda", "13.0")
     assert not seen.keys() & {"TOKEN", "LD_LIBRARY_PATH"}
     assert report["codes"] == ["pass-env-unset"]
 
@@ -54,6 +55,12 @@ def test_how_a_script_can_fail(project, script, checks, cause):
     report = smoke(project, script, "--smoke-timeout", "3", expect=1)
     assert report["checks"] == checks
     assert cause in report["causes"]["smoke-failed"]
+
+
+def test_the_built_in_script_is_found_by_its_name(project):
+    report = preflight(project.wheel(), "--smoke", "torch", expect=1)
+    assert report["checks"] == {"cpu/import": "failed"}
+    assert "No module named 'torch'" in report["causes"]["smoke-failed"]
 
 
 def test_not_run_is_never_a_pass(project):

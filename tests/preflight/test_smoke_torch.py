@@ -1,4 +1,4 @@
-"""The built-in smoke script, on the published CPU torch: sound, and with faults planted in it."""
+"""The built-in smoke script, on the published CPU torch: as it is, and with faults planted in it."""
 
 import json
 import os
@@ -6,9 +6,13 @@ import shutil
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from manywheel.catalog import variants
+from manywheel.deps.torch import TorchBuild, torch_mismatch
+from manywheel.preflight import smoke_torch
 from tests.support.inputs import WHEELS, published
 from tests.support.project import Installed
 from tests.support.tools import REPOSITORY, run, tool
@@ -68,7 +72,7 @@ def test_a_torch_that_does_not_import_is_one_printed_failure(tmp_path):
 
 
 @pytest.mark.large
-def test_sound_torch_passes_everything(installed, tmp_path):
+def test_a_working_torch_passes_everything(installed, tmp_path):
     tool("g++")
     results = smoke(installed.python, compiler=True)
     assert having("passed", results) == QUICK | COMPILED
@@ -76,7 +80,7 @@ def test_sound_torch_passes_everything(installed, tmp_path):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
-def test_sound_torch_passes_all_that_needs_no_compiler(installed):
+def test_a_working_torch_passes_all_that_needs_no_compiler(installed):
     results = smoke(installed.python)
     assert (having("passed", results), having("failed", results)) == (QUICK, set())
     assert all("no C++ compiler" in results[name]["detail"] for name in COMPILED)
@@ -128,6 +132,61 @@ def test_the_label_is_compared_with_no_device(installed, label, build, backend, 
     assert f"{backend}/sdpa-flash" in on_device
     assert on_device <= having("not run", results)
     assert all(results[name]["detail"].startswith(f"no {backend} device") for name in on_device)
+
+
+def version_check(monkeypatch, label, torch_label, built_for, parsed):
+    """The status of cpu/version, with the label as preflight passes it or as in a run by hand."""
+    monkeypatch.setattr(smoke_torch, "torch", SimpleNamespace(__version__=f"2.14.0+{torch_label}"))
+    monkeypatch.setattr(smoke_torch, "built_for", lambda: built_for)
+    monkeypatch.setenv("MANYWHEEL_LABEL", label)
+    if parsed:
+        monkeypatch.setenv("MANYWHEEL_ACCELERATOR", variants.accelerator_name(label))
+        monkeypatch.setenv("MANYWHEEL_ACCELERATOR_VERSION", variants.accelerator_version(label))
+    try:
+        smoke_torch.check_version()
+    except smoke_torch.NotRun:
+        return "not run"
+    except AssertionError:
+        return "failed"
+    return "passed"
+
+
+BUILDS = {
+    "cpu": ("cpu", ""),
+    "xpu": ("xpu", ""),
+    "cu128": ("cuda", "12.8"),
+    "cu130": ("cuda", "13.0"),
+    "cu132": ("cuda", "13.2"),
+    "rocm7.1": ("rocm", "7.1.1"),
+    "rocm7.14": ("rocm", "7.14.0"),
+}
+
+
+@pytest.mark.parametrize("parsed", [True, False])
+def test_the_script_and_manywheel_agree_on_which_torch_fits(monkeypatch, parsed):
+    for label in [*BUILDS, "pt214cu130", "rocm7.1.torch2.14"]:
+        for torch_label, built_for in BUILDS.items():
+            mismatch = torch_mismatch(variants.parse(label), TorchBuild("2.14", variants.parse(torch_label)))
+            status = version_check(monkeypatch, label, torch_label, built_for, parsed)
+            assert status == ("failed" if mismatch else "passed"), (label, torch_label)
+
+
+@pytest.mark.parametrize("parsed", [True, False])
+@pytest.mark.parametrize(
+    ("label", "torch_label", "build", "status"),
+    [
+        ("", "cu130", "cu130", "passed"),
+        ("", "cu130", "cu132", "failed"),  # torch's own label must be exact
+        ("cu130", "cu130", "cu132", "failed"),
+        ("", "cpu", "cu130", "failed"),
+        ("", "git0a1b2c3", "cu130", "not run"),
+        ("mine", "cu130", "cu130", "not run"),
+        ("cu13", "cu132", "cu132", "passed"),
+        ("cu13", "cu128", "cu128", "failed"),
+    ],
+)
+def test_torchs_own_label_and_incomplete_labels(monkeypatch, label, torch_label, build, status, parsed):
+    assert version_check(monkeypatch, label, torch_label, BUILDS[build], parsed) == status
 
 
 def test_a_second_openmp_runtime_fails(installed, tmp_path):

@@ -2,6 +2,10 @@
 
 from tests.support.tools import manywheel_json
 
+# C code that runs a statement when its library is loaded.
+CONSTRUCTOR = """#include <dlfcn.h>
+#include <signal.h>
+__attribute__((constructor)) static void start(void) {{ {} }}"""
 _CUDA = """#include <stdlib.h>
 int cuInit(int flags) {{ char *shown = getenv("CUDA_VISIBLE_DEVICES"); return shown && !*shown ? 100 : 0; }}
 int cuDeviceGetCount(int *count) {{ *count = {}; return 0; }}"""

@@ -1,4 +1,4 @@
-"""Extensions of torch, against a small stand-in. tests/test_real_torch.py has the real one."""
+"""Extensions of torch, against a small stand-in. preflight/test_real_torch.py has the real one."""
 
 import pytest
 

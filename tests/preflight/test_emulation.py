@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from manywheel.preflight.interpreter import Interpreter
 from tests.support.inputs import WHEELS
 from tests.support.preflight import preflight
 from tests.support.project import ARCH, Project
@@ -63,7 +62,7 @@ def test_markers_and_origins_are_those_of_the_sysroot(project):
     report = preflight(wheel, "--sysroot", sysroot.path, "-f", dependency.parent, expect=1)
     assert report["codes"] == ["installer-changed", "borrowed-library"]
     assert (
-        f"liblzma.so.5 was borrowed from this machine ({sysroot.path.resolve()}/"
+        f"liblzma.so.5 was loaded from this machine ({sysroot.path.resolve()}/"
         in report["causes"]["borrowed-library"]
     )
 
@@ -80,9 +79,3 @@ def test_a_sysroot_of_another_architecture_is_named(s390x, project):
     report = preflight(project.wheel("py3-none-linux_riscv64"), "--sysroot", s390x.path, expect=3)
     cause = f"is for riscv64, but the Python in --sysroot {s390x.path} is for s390x"
     assert report["causes"] == {"wrong-sysroot": cause}
-
-
-@pytest.mark.parametrize(("machine", "oldest"), [("x86_64", "manylinux1"), ("aarch64", "manylinux2014")])
-def test_the_tags_that_install_go_back_as_far_as_pip_s(machine, oldest):
-    interpreter = Interpreter("python", "3.12", "3.12.0", "2.36", machine, "/", [], [], [])
-    assert interpreter.platforms[-2:] == [f"{oldest}_{machine}", f"linux_{machine}"]

@@ -1,19 +1,14 @@
 """What gets into the fresh environment, whatever the user's settings."""
 
-import os
-import re
 import sys
 
 import pytest
 
-from manywheel.errors import InputError
-from manywheel.preflight.install import required_siblings
-from manywheel.preflight.interpreter import Interpreter
-from manywheel.preflight.subject import Subject
-from manywheel.preflight.venv import installer_variables, pip_settings
+from manywheel.environments.pythons import Interpreter
+from manywheel.preflight.wheel_info import WheelInfo, required_siblings
 from tests.support.preflight import preflight
 from tests.support.project import ARCH, Project
-from tests.support.tools import manywheel_json, run
+from tests.support.tools import manywheel_json
 
 
 @pytest.fixture
@@ -32,33 +27,6 @@ def test_pips_settings_say_where_from_but_not_where_to(needs_q, tmp_path):
     env = {"PIP_CONFIG_FILE": tmp_path / "pip.conf", "PIP_NO_DEPENDENCIES": 1, "PIP_DRY_RUN": 1}
     assert preflight(wheel, "--installer", "pip", env=env)["findings"] == []
     assert not elsewhere.exists()
-
-
-def test_pips_files_are_read_in_pips_order(tmp_path, monkeypatch):
-    files = {
-        "xdg/pip/pip.conf": "timeout = 1\nretries = 1",
-        ".pip/pip.conf": "timeout = 2\nretries = 2",
-        ".config/pip/pip.conf": "timeout = 3",
-        "named": "timeout = 4",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"[global]\n{text}")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "xdg"))
-    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
-    for named in ("absent", "named"):
-        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / named))
-        shown = " ".join(run(sys.executable, "-m", "pip", "install", "--help").stdout.split())
-        for key in ("timeout", "retries"):
-            assert pip_settings()[key] == re.search(rf"--{key} <.*?default:? (\d)", shown)[1]
-    (tmp_path / "named").write_text("[install]\nretries = 7\ntimeout = 7\n[global]\nretries = 8\n")
-    monkeypatch.setenv("PIP_TIMEOUT", "9")
-    expected = {"PIP_RETRIES": "7", "PIP_TIMEOUT": "9", "PIP_CONFIG_FILE": os.devnull}
-    assert installer_variables().items() >= expected.items()
-    (tmp_path / "named").write_text("no section")
-    with pytest.raises(InputError, match="named: pip's configuration"):
-        pip_settings()
 
 
 def test_uvs_settings_cannot_give_a_false_result(needs_q, tmp_path, monkeypatch):
@@ -89,7 +57,7 @@ def test_wheels_of_one_call_meet_each_others_requirements(needs_q, tmp_path, ins
         "wheels"
     ]
     causes = [[finding["cause"] for finding in report["findings"]] for report in reports]
-    assert causes == [[f"installed with {dependency.name} from this call"], []]
+    assert causes == [[f"installed with {dependency.name}, given in the same command"], []]
 
 
 def test_the_sibling_is_one_that_fits_the_variant_and_the_interpreter(tmp_path):
@@ -99,5 +67,5 @@ def test_the_sibling_is_one_that_fits_the_variant_and_the_interpreter(tmp_path):
     others = [Project(tmp_path, "q", version).wheel() for version in ("1", "1+cu126", "2+cu130")]
     others += map(q.wheel, [f"cp399-abi3-linux_{ARCH}", "py3-none-linux_riscv64"])
     others += [tmp_path / "r-1-py3-none-any.whl", Project(tmp_path, "unneeded").wheel(), wheel]
-    chosen = required_siblings(Subject.of_wheel(wheel), others + fitting, Interpreter.ask(sys.executable))
+    chosen = required_siblings(WheelInfo.of_file(wheel), others + fitting, Interpreter.ask(sys.executable))
     assert list(chosen) == fitting

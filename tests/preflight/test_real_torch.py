@@ -1,4 +1,4 @@
-"""The main job on the real thing."""
+"""Repair the published torch wheels, and an extension built against them, then import the results."""
 
 import re
 import shutil

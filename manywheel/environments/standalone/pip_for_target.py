@@ -1,7 +1,7 @@
-"""Runs pip with another interpreter's machine and version in its environment markers.
+"""Standalone script: run pip so that it evaluates environment markers for another interpreter.
 
-pip's --platform and --python-version choose among wheels, but it still judges a requirement's marker by the
-Python that runs it, through these functions.
+pip's --platform and --python-version choose among wheels, but pip still evaluates a requirement's marker
+for the Python that runs it. This replaces the functions from which it gets the machine and the version.
 """
 
 import platform

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder
@@ -12,7 +13,6 @@ from packaging.version import Version
 
 from manywheel.builder import toolkit
 from manywheel.builder.compiler_cache import caching, find_sccache
-from manywheel.builder.options import BuildOptions, BuildReport
 from manywheel.builder.variables import variables_of
 from manywheel.builder.workspace import (
     Workspace,
@@ -28,9 +28,35 @@ from manywheel.environments import pythons
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, warning
 from manywheel.matrix import Build
+from manywheel.matrix.stamp import Stamp
+from manywheel.options.build import BuildSettings
 from manywheel.progress import Progress
 from manywheel.versions import is_same_project
 from manywheel.wheel.filename import WheelName
+
+
+@dataclass(frozen=True)
+class BuildOptions(BuildSettings):
+    """The settings of one build, and the version that it is for."""
+
+    stamp: Stamp = field(default_factory=Stamp)
+    version: str | None = None  # the value of --version; None if the version comes from a git ref
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    """The wheel that a build wrote, and the Python, toolkit and torch that it used."""
+
+    build: str
+    wheel: Path
+    python: str
+    toolkit: str
+    torch: str
+    findings: tuple[Finding, ...]
+
+    def to_json(self) -> dict[str, object]:
+        """Return the fields of `manywheel build --json`."""
+        return {**vars(self), "wheel": str(self.wheel), "findings": [f.to_json() for f in self.findings]}
 
 
 def build_wheel(config: Config, build: Build, options: BuildOptions, progress: Progress) -> BuildReport:

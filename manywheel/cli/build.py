@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from manywheel.builder.options import BuildOptions
+    from manywheel.builder.job import BuildOptions
     from manywheel.pipeline import steps
 
     reader = option_reader(arguments)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from manywheel.preflight.imports import ImportResult
     from manywheel.preflight.origins import LoadedLibrary
     from manywheel.preflight.report import PreflightReport
-    from manywheel.preflight.system import System
+    from manywheel.preflight.system import SystemInfo
 
 _EXAMPLES = """\
 examples:
@@ -101,7 +101,7 @@ def _library_rows(libraries: Sequence[LoadedLibrary], verbose: bool) -> Iterator
             yield origin, f"{len(paths)} libraries", distribution
 
 
-def _system_rows(system: System) -> list[tuple[str, str]]:
+def _system_rows(system: SystemInfo) -> list[tuple[str, str]]:
     machine = system.machine + (f" under {system.emulator}" if system.emulator else "")
     return [
         ("OS", f"{system.os or 'unknown'}, Linux {system.kernel}, {machine}"),
@@ -110,7 +110,7 @@ def _system_rows(system: System) -> list[tuple[str, str]]:
     ]
 
 
-def _device_rows(system: System) -> list[tuple[str, str]]:
+def _device_rows(system: SystemInfo) -> list[tuple[str, str]]:
     gpus = (name if number == 1 else f"{number} x {name}" for name, number in Counter(system.gpus).items())
     wheels = ", ".join(f"{name}=={version}" for name, version in system.runtime_wheels.items())
     lines = textwrap.wrap(wheels or "none", 100, break_on_hyphens=False)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from manywheel.progress import SILENT, Progress
 
 if TYPE_CHECKING:
-    from manywheel.builder.options import BuildOptions, BuildReport
+    from manywheel.builder.job import BuildOptions, BuildReport
     from manywheel.config import Config
     from manywheel.matrix import Build
     from manywheel.options.preflight import PreflightOptions

@@ -9,7 +9,7 @@ from manywheel.findings import Finding
 from manywheel.preflight.imports import ImportResult
 from manywheel.preflight.origins import LoadedLibrary
 from manywheel.preflight.smoke import SmokeCheck
-from manywheel.preflight.system import System
+from manywheel.preflight.system import SystemInfo
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class PreflightReport:
     libraries: tuple[LoadedLibrary, ...] = ()
     indexes: tuple[str, ...] = ()  # the extra indexes that preflight added
     smoke: tuple[SmokeCheck, ...] = ()
-    system: System | None = None
+    system: SystemInfo | None = None
     is_about_devices: bool = False  # whether a bug report needs the GPUs and their driver
 
     def to_json(self) -> dict[str, object]:

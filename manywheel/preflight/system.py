@@ -26,7 +26,7 @@ _OTHER_VENDORS = {
 
 
 @dataclass(frozen=True)
-class System:
+class SystemInfo:
     """The machine and the Python that a wheel was tested on."""
 
     os: str
@@ -40,11 +40,11 @@ class System:
     runtime_wheels: Mapping[str, str]
 
 
-def describe_system(interpreter: Interpreter, contents: Contents | None, catalog: Catalog) -> System:
+def describe_system(interpreter: Interpreter, contents: Contents | None, catalog: Catalog) -> SystemInfo:
     """Describe the machine, the Python, and the GPU runtime wheels that are installed for it."""
     release = _read(Path(interpreter.sysroot or "/", "etc/os-release"))
     known = {name for runtime in catalog.runtimes.values() for name in runtime.distributions}
-    return System(
+    return SystemInfo(
         _field(r'^PRETTY_NAME="?([^"\n]*)', release),
         os.uname().release,
         interpreter.machine,

@@ -1,4 +1,7 @@
-"""How much of an input is read before it is refused. Each default is far above any real use."""
+"""Limit how large an input may be, so that a hostile file cannot exhaust time or memory.
+
+Each default is far above what real wheels and configs need. `--limit` and MANYWHEEL_LIMITS raise them.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,14 @@ from manywheel.findings import error
 from manywheel.text import parse_size
 
 VARIABLE = "MANYWHEEL_LIMITS"
-_LARGEST = 1 << 62  # as good as none, and still a machine word
+_LARGEST = 1 << 62  # in effect no limit, but it still fits in a machine word
 
 
 class Limit(NamedTuple):
+    """One limit's default, and what it counts."""
+
     default: int
-    unit: str  # as it reads after a number
+    unit: str  # the words that follow the number in a message
 
 
 LIMITS = {
@@ -37,27 +42,33 @@ LIMITS = {
     "config-depth": Limit(16, "levels of nesting"),
     "config-nodes": Limit(20_000, "values, counting those that aliases repeat"),
 }
-# Zero-filled and PTX-stripped libraries shrink a thousandfold, so the ratio alone proves nothing.
+# expansion-ratio applies only above this size, because zero-filled libraries can shrink a thousandfold.
 RATIO_APPLIES_ABOVE = 16_000_000_000
 
 _DEFAULTS = {name: limit.default for name, limit in LIMITS.items()}
 _in_force = dict(_DEFAULTS)
-_changes: dict[object, Mapping[str, int]] = {}  # of the calls that are running, oldest first
+_changes: dict[object, Mapping[str, int]] = {}  # made by the calls that are running, oldest first
 _lock = threading.Lock()
 
 
 class LimitError(InputError):
+    """An input is over a limit."""
+
     def about(self, file: str) -> LimitError:
-        """For a caller that knows which file a parser was reading."""
+        """Return this error with a file's name added, for a parser that did not know it."""
         return LimitError(*(replace(finding, file=finding.file or file) for finding in self.findings))
 
 
 def value(name: str) -> int:
+    """Return a limit's current value."""
     return _in_force[name]
 
 
 def enforce(name: str, found: int, file: str = "", *, at_least: bool = False, allowance: int = 0) -> None:
-    """`at_least` says that counting stopped early. `allowance` is the part that has a good reason."""
+    """Raise LimitError if `found` is over a limit.
+
+    `at_least` means that counting stopped early. `allowance` is a part of `found` that does not count.
+    """
     if found - allowance <= _in_force[name]:
         return
     amount = f"{'at least ' if at_least else ''}{found:,} {LIMITS[name].unit}"
@@ -67,7 +78,7 @@ def enforce(name: str, found: int, file: str = "", *, at_least: bool = False, al
 
 
 def parse(settings: Iterable[str]) -> dict[str, int]:
-    """Each text holds NAME=VALUE entries, apart by commas or spaces. The last for a name counts."""
+    """Parse NAME=VALUE entries that are separated by commas or spaces. A later entry wins."""
     values, mistakes = {}, []
     for entry in (entry for text in settings for entry in re.findall(r"[^,\s]+", text)):
         name, _, amount = entry.partition("=")
@@ -87,7 +98,7 @@ def parse(settings: Iterable[str]) -> dict[str, int]:
 
 @contextlib.contextmanager
 def changed(values: Mapping[str, int]) -> Iterator[None]:
-    """Holds in every thread of the process, since jobs read wheels on threads of their own."""
+    """Change limits inside this block, for every thread, since wheels are read on worker threads."""
     call = object()
     _set(call, parse(f"{name}={number}" for name, number in values.items()))
     try:
@@ -97,7 +108,7 @@ def changed(values: Mapping[str, int]) -> Iterator[None]:
 
 
 def _set(call: object, values: Mapping[str, int] | None) -> None:
-    """Calls on several threads may end in any order, so none can simply put back what it found."""
+    """Record or remove one call's changes. Calls may end in any order, so the limits are worked out anew."""
     with _lock:
         if values is None:
             del _changes[call]

@@ -1,7 +1,7 @@
 """The command line: arguments, output and exit codes. Nothing outside this package prints.
 
-Each command is a module with `configure(parser)` and `run(arguments) -> int`. Only the module of the
-command that was called is imported, and it imports its job inside `run`, so that `--help` is quick.
+Each command is a module with `configure(parser)` and `run(arguments) -> int`. To keep `--help` fast, only the
+called command's module is imported, and it imports the code that does the work inside `run`.
 """
 
 from __future__ import annotations
@@ -12,30 +12,33 @@ import gc
 import importlib
 import itertools
 import os
+import signal
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from manywheel import __version__, limits
-from manywheel.cli import output, signals
+from manywheel.cli import output
 from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import Finding, error
+from manywheel.progress import INTERRUPTED
 from manywheel.text import masked
 
 COMMANDS = {
-    "repair": "write a wheel that loads with no environment set up",
-    "check": "say what will break for users, without running or changing anything",
-    "preflight": "install a wheel, import it with nothing set, and say where each library came from",
-    "libs": "print a runtime's canonical library list",
-    "init": "write a starter ci/manywheel.yml for the project in this folder",
+    "repair": "bundle the libraries that a wheel needs, and give it a manylinux or musllinux tag",
+    "check": "report what will break for a wheel's users, without running or changing it",
+    "preflight": "install a wheel in a clean environment, import it, and show where each library came from",
+    "libs": "list the libraries of a GPU runtime, such as CUDA or ROCm",
+    "init": "write a first ci/manywheel.yml for the project in this folder",
     "matrix": "list the builds in ci/manywheel.yml, and the combinations that were dropped",
-    "env": "print a build's environment as shell export lines",
+    "env": "print a build's environment variables as shell export lines",
     "build": "build one wheel of the matrix into dist/",
-    "workflows": "write .github/workflows/, or report drift",
-    "publish": "add wheels to a static index",
-    "release": "cut a release branch; promote, yank or prune published wheels",
-    "status": "say which jobs are failing, since which commit, and which variants have stopped publishing",
-    "ci": "the steps that only the generated workflows need",
+    "workflows": "write the GitHub workflows for the matrix, or check that they are up to date",
+    "publish": "add wheels to a static package index",
+    "release": "cut a release branch, or promote, yank or prune published wheels",
+    "status": "show which jobs are failing and since which commit, and which nightlies are out of date",
+    "ci": "run one step of the generated workflows",
 }
 _EXAMPLES = """\
 examples:
@@ -45,17 +48,46 @@ examples:
 
 Options go after the command. See `manywheel COMMAND --help`.
 """
+_SECONDS_TO_CLEAN_UP = 10
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError.of("usage", masked(message), fix=f"see `{self.prog} --help`")
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    command = next((word for word in words if not word.startswith("-")), None)
+    output.escape_unencodable_output()
+    _stop_cleanly_on_signals()
+    # The threads that decompress need the GIL only briefly, and by default would wait 5 ms each time.
+    sys.setswitchinterval(0.0002)
+    gc.set_threshold(50_000)  # reading a wheel makes many small objects that live until exit
+    atexit.register(gc.freeze)  # skip the final collection of those objects
+    try:
+        arguments = build_parser(command).parse_args(words)
+        with limits.changed(_limits(arguments)), output.verbosity(arguments.quiet, arguments.verbose):
+            exit_code: int = arguments.run(arguments)
+        print(end="", flush=True)  # unlike sys.stdout.flush(), this works if stdout is closed
+        return exit_code
+    except KeyboardInterrupt:
+        print("manywheel: interrupted", file=sys.stderr)
+        _print_failure_as_json(words, command, 130, [error("interrupted", "stopped by a signal")])
+        return 130
+    except BrokenPipeError:
+        _abandon_stdout()
+        return 141
+    except OSError as problem:
+        failure: ManywheelError = FaultError.from_os_error(problem)
+    except ManywheelError as problem:
+        failure = problem
+    _print_failure_as_json(words, command, failure.exit_code, failure.findings)
+    output.print_findings(failure.findings)
+    return failure.exit_code
 
 
 def build_parser(command: str | None) -> argparse.ArgumentParser:
+    """Return a parser that lists every command, but has the arguments of only this one."""
     parser = _Parser(
         prog="manywheel",
-        description="Proven Linux wheels for CPU, CUDA, ROCm, XPU and TPU.",
+        description="Build, repair, test and publish Linux wheels for CPU, CUDA, ROCm, XPU and TPU.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -77,13 +109,23 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+class _Parser(argparse.ArgumentParser):
+    """Reports a mistake in the arguments as a finding, so that --json can show it too."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError.of("usage", masked(message), fix=f"see `{self.prog} --help`")
+
+
 def _add_common_flags(parser: argparse.ArgumentParser, is_nested: bool = False) -> None:
-    """They work on either side of a sub-command, whose own defaults must not replace what came before it."""
+    """Add -q, -v and --limit, which may come before or after a sub-command such as `release cut`.
+
+    The sub-command's copies have no defaults, which would overwrite the flags that came before it.
+    """
     switch: dict[str, Any] = {"action": "store_true", "default": argparse.SUPPRESS if is_nested else False}
     add = parser.add_argument
-    add("-q", "--quiet", **switch, help="show no progress and no notes")
-    add("-v", "--verbose", **switch, help="fold no list, and show the helper programs that are run")
-    summary = f"raise a limit on input; also {limits.VARIABLE}"
+    add("-q", "--quiet", **switch, help="hide progress and notes")
+    add("-v", "--verbose", **switch, help="show long lists in full, and each program that is run")
+    summary = f"raise a limit on the size of the input; ${limits.VARIABLE} does the same"
     add(
         "--limit",
         dest="nested_limit" if is_nested else "limit",
@@ -102,35 +144,25 @@ def _limits(arguments: argparse.Namespace) -> dict[str, int]:
     return limits.parse([os.environ.get(limits.VARIABLE, ""), *flags])
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    command = next((word for word in words if not word.startswith("-")), None)
-    output.tolerate_any_encoding()
-    signals.unwind_on_signals()
-    # Threads that inflate need the GIL only for moments, and by default wait 5 ms for each.
-    sys.setswitchinterval(0.0002)
-    gc.set_threshold(50_000)  # a wheel's facts are many small objects, which all live to the end
-    atexit.register(gc.freeze)  # and need no last collection
-    try:
-        arguments = build_parser(command).parse_args(words)
-        with limits.changed(_limits(arguments)), output.verbosity(arguments.quiet, arguments.verbose):
-            exit_code: int = arguments.run(arguments)
-        print(end="", flush=True)  # stdout may be closed, and then it is None
-        return exit_code
-    except KeyboardInterrupt:
-        print("manywheel: interrupted", file=sys.stderr)
-        _print_failure_as_json(words, command, 130, [error("interrupted", "stopped by a signal")])
-        return 130
-    except BrokenPipeError:
-        _abandon_stdout()
-        return 141
-    except OSError as problem:
-        failure: ManywheelError = FaultError.from_os_error(problem)
-    except ManywheelError as problem:
-        failure = problem
-    _print_failure_as_json(words, command, failure.exit_code, failure.findings)
-    output.print_findings(failure.findings)
-    return failure.exit_code
+def _stop_cleanly_on_signals() -> None:
+    """Turn Ctrl-C, a cancelled CI job and a closed terminal into KeyboardInterrupt.
+
+    Temporary files and child processes are then cleaned up. A second signal would abort that clean-up, so it
+    is ignored unless the clean-up seems stuck.
+    """
+    ignore_until = 0.0
+
+    def interrupt(*_: object) -> None:
+        nonlocal ignore_until
+        if time.monotonic() >= ignore_until:
+            ignore_until = time.monotonic() + _SECONDS_TO_CLEAN_UP
+            INTERRUPTED.set()
+            raise KeyboardInterrupt
+
+    INTERRUPTED.clear()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # leave it ignored, as under nohup
+            signal.signal(number, interrupt)
 
 
 def _print_failure_as_json(
@@ -145,5 +177,5 @@ def _print_failure_as_json(
 
 
 def _abandon_stdout() -> None:
-    """Or Python would try to flush it again on the way out."""
+    """Point stdout at /dev/null, or Python would try to flush it again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

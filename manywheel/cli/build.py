@@ -1,4 +1,4 @@
-"""`manywheel build`"""
+"""`manywheel build`: build one wheel of the matrix."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ examples:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     env.add_build_arguments(parser)
     add_options(parser, BuildSettings)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Build the wheel, and print its path."""
     from manywheel.builder.job import BuildOptions
     from manywheel.pipeline import steps
 
@@ -55,6 +57,9 @@ def _is_annotated(finding: Finding) -> bool:
 
 
 def _annotate(findings: Iterable[Finding]) -> None:
-    """An uncached build only looks slow, so this must show on the run's page, even from a container."""
+    """Show a missing compiler cache on the GitHub run's page, since otherwise the build only looks slow.
+
+    This does not test GITHUB_ACTIONS, which is not set inside the build's container.
+    """
     for finding in filter(_is_annotated, findings):
         print(f"::{finding.severity}::{finding.cause}; {finding.fix}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""`manywheel check`."""
+"""`manywheel check`: report what will break for a wheel's users."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manywheel.cli import github_actions as actions
-from manywheel.cli import output
+from manywheel.cli import github_actions, output
 from manywheel.cli.arguments import add_config_and_build_flags, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.options.check import CheckOptions
@@ -24,11 +23,12 @@ examples:
   manywheel check wheelhouse/*cu130*.whl --cuda-arch "8.0;9.0" --python .venv/bin/python
   manywheel check dist/*.whl --ignore 'build-path:mypackage/tests/*'
 """
-_SHOWN_BY_SIZE = 5
-_WORTH_SAVING = 100_000
+_LARGEST_FILES_SHOWN = 5
+_SMALLEST_SIZE_SHOWN = 100_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to check")
     add_options(parser, CheckOptions)
@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Check each wheel, and print its findings."""
     from manywheel.check.job import check_wheels, unmatched_patterns
     from manywheel.threads import share_one_heap
 
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         for report in check_wheels(arguments.wheels, options, progress):
             reports.append(report)
             _show(report, arguments.json)
-            actions.report(report.input.name, _verdict(report), report.findings, _gpu_table(report))
+            github_actions.report(report.input.name, _verdict(report), report.findings, _gpu_table(report))
     unused = unmatched_patterns(reports, options)
     output.print_findings(unused)
     exit_code = output.worst(report.exit_code for report in reports)
@@ -62,14 +63,19 @@ def _show(report: CheckReport, findings_only: bool) -> None:
     if report.weight and not findings_only:
         weight = report.weight
         rows = [
-            ("binaries", f"{report.binaries}" + (f", fit for {report.best_tag}" if report.best_tag else ""))
+            (
+                "binaries",
+                f"{report.binaries}" + (f", compatible with {report.best_tag}" if report.best_tag else ""),
+            )
         ]
         rows.append(("size", f"{size_text(weight.size)}, {size_text(weight.unpacked_size)} unpacked"))
         largest = [
-            member for member in weight.largest[:_SHOWN_BY_SIZE] if member.compressed_size > _WORTH_SAVING
+            member
+            for member in weight.largest[:_LARGEST_FILES_SHOWN]
+            if member.compressed_size > _SMALLEST_SIZE_SHOWN
         ]
         rows += [("", f"{size_text(member.compressed_size):>9}  {member.name}") for member in largest]
-        savings = {flag: size for flag, size in weight.savings.items() if size > _WORTH_SAVING}
+        savings = {flag: size for flag, size in weight.savings.items() if size > _SMALLEST_SIZE_SHOWN}
         rows += [
             ("could save", f"{size_text(size)} unpacked, with repair {flag}")
             for flag, size in savings.items()
@@ -97,16 +103,17 @@ def _gpu_table(report: CheckReport) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [
         (
             row.coverage.gpu,
-            _served(row),
+            _support(row),
             size_text(row.size) if row.size else "",
             "yes" if row.declared else "",
         )
         for row in report.gpus
     ]
-    return [("GPU", "SERVED", "CODE", "DECLARED"), *rows] if rows else []
+    return [("GPU", "SUPPORT", "CODE", "DECLARED"), *rows] if rows else []
 
 
-def _served(row: GpuRow) -> str:
+def _support(row: GpuRow) -> str:
+    """Describe how a GPU is supported, with counts if the wheel's compiled units differ."""
     counts = sorted(row.coverage.counts.items(), reverse=True)
     if len(counts) < 2:
         return row.coverage.by_all.label

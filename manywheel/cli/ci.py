@@ -1,6 +1,7 @@
-"""`manywheel ci`: the steps between the public commands of a generated workflow.
+"""`manywheel ci`: the steps that the generated workflows run between the public commands.
 
-The workflows install the manywheel that generated them, so these may change together in any release.
+The workflows install the version of manywheel that generated them. So every step but `plan`, which compares
+the versions, may change in any release.
 """
 
 from __future__ import annotations
@@ -25,12 +26,13 @@ _PYPI_FOLDER = Path("pypi")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the sub-commands and their arguments."""
     add_config_flag(parser)
     steps = parser.add_subparsers(metavar="STEP", required=True)
 
     step = steps.add_parser("plan", help="decide the run's version, channel and builds")
-    step.add_argument("--version", default="", help="`nightly`, or a release to add builds to")
-    step.add_argument("--only", default="", metavar="GLOBS")
+    step.add_argument("--version", default="", help="`nightly`, or a released version to add builds to")
+    step.add_argument("--only", default="", metavar="GLOBS", help="plan only the builds whose names match")
     step.set_defaults(step=_plan)
 
     step = steps.add_parser("hook", help="run one of the config's hooks")
@@ -38,14 +40,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     step.add_argument("build_name", metavar="BUILD")
     step.set_defaults(step=_hook)
 
-    step = steps.add_parser("collect", help="hold a lane's jobs and wheels against $PLAN")
+    step = steps.add_parser("collect", help="check one lane's job results and wheels against $PLAN")
     step.add_argument("lane")
     step.add_argument("folder", type=Path)
     step.set_defaults(step=_collect)
 
-    steps.add_parser("verify", help="hold every lane in $NEEDS against the plan").set_defaults(step=_verify)
+    steps.add_parser("verify", help="check that every planned lane in $NEEDS passed").set_defaults(
+        step=_verify
+    )
 
-    step = steps.add_parser("publish", help="publish, promote or prune, as $PLAN says")
+    step = steps.add_parser("publish", help="publish, promote or prune, according to $PLAN")
     step.add_argument("folder", type=Path)
     step.add_argument("--lane")
     step.set_defaults(step=_publish)
@@ -58,10 +62,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Run the chosen step."""
     from manywheel import matrix
 
     if arguments.json:
-        raise InputError.of("usage", "these steps report through GITHUB_OUTPUT, and have no --json")
+        raise InputError.of(
+            "usage", "`manywheel ci` has no --json; its steps write their results to GITHUB_OUTPUT"
+        )
     config = option_reader(arguments).required_config
     exit_code: int = arguments.step(arguments, config, matrix.plan(config))
     return exit_code
@@ -99,7 +106,7 @@ def _collect(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> i
     if lane is None:
         raise InputError.of("usage", f"the plan has no lane {arguments.lane}")
     proven = verify_lane(plan, lane, needs, arguments.folder)
-    output.say(f"{lane.name}: proven for Python {', '.join(proven)}")
+    output.say(f"{lane.name}: passed for Python {', '.join(proven)}")
     set_output("proven", " ".join(proven))
     return 0
 

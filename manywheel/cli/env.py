@@ -1,4 +1,4 @@
-"""`manywheel env`"""
+"""`manywheel env`: print a build's environment variables."""
 
 from __future__ import annotations
 
@@ -23,19 +23,24 @@ examples:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     add_build_arguments(parser)
 
 
 def add_build_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("build", metavar="BUILD", help="a name from `manywheel matrix`")
+    """Add the arguments that choose a build and its version. `manywheel build` has them too."""
+    parser.add_argument("build", metavar="BUILD", help="the name of a build, as `manywheel matrix` lists it")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--version", metavar="V", help="a version or a tag; a release gets no PTX")
-    source.add_argument("--ref", help="take the version from this branch or tag; default: GITHUB_REF")
+    source.add_argument(
+        "--version", metavar="V", help="the version or tag to build; a release is built without PTX"
+    )
+    source.add_argument("--ref", help="take the version from this branch or tag; default: $GITHUB_REF")
     add_config_flag(parser)
 
 
 def chosen_build(arguments: argparse.Namespace, config: Config) -> tuple[Build, Stamp]:
+    """Return the build that the arguments name, and the version to give its wheel."""
     from manywheel import matrix
     from manywheel.matrix import stamp
 
@@ -44,6 +49,7 @@ def chosen_build(arguments: argparse.Namespace, config: Config) -> tuple[Build, 
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the build's variables."""
     from manywheel.builder.variables import variables_of
 
     build, stamp = chosen_build(arguments, option_reader(arguments).required_config)
@@ -51,6 +57,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         output.print_json("env", 0, build=build.name, channel=stamp.channel, **vars(stamp), env=variables)
     else:
-        # Not through `say`: a shell must get each value exactly.
+        # `output.say` would escape some characters, and a shell must get each value exactly.
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
     return 0

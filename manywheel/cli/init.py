@@ -1,4 +1,4 @@
-"""`manywheel init`"""
+"""`manywheel init`: write a project's first config."""
 
 from __future__ import annotations
 
@@ -18,16 +18,18 @@ examples:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     add = parser.add_argument
     add("--source", default=".", metavar="DIR", help="the project's folder, if it is not this one")
-    add("--project", metavar="NAME", help="the distribution's name; default: what the project's files say")
-    add("--force", action="store_true", help="replace a config that exists")
-    add("--dry-run", action="store_true", help="print the config and write nothing")
+    add("--project", metavar="NAME", help="the distribution's name; default: read from the project's files")
+    add("--force", action="store_true", help="replace the config if there is one already")
+    add("--dry-run", action="store_true", help="print the config, and write nothing")
     add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the config and its schema, and suggest the next commands."""
     from manywheel import config, matrix
     from manywheel.builder.init import SCHEMA_FILE, starter_config
     from manywheel.config import schema
@@ -35,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     path = option_reader(arguments).config_path
     if path.exists() and not (arguments.force or arguments.dry_run):
         fix = "edit it, or replace it with --force"
-        raise FaultError.of("config-exists", "exists already", file=str(path), fix=fix)
+        raise FaultError.of("config-exists", "this config exists already", file=str(path), fix=fix)
     text = starter_config(arguments.source, arguments.project)
     if not arguments.dry_run:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         builds = matrix.plan(config.load(path)).builds
         here = (platform.machine(), f"{sys.version_info.major}.{sys.version_info.minor}")
-        # The newest toolkit first: it is the likeliest to be here, or to come as wheels.
+        # Suggest the newest toolkit, which is the likeliest to be installed or to be available as wheels.
         first = next(
             (b for b in reversed(builds) for python in b.serves if (b.lane.arch, python) == here), builds[0]
         )

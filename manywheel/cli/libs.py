@@ -1,4 +1,4 @@
-"""`manywheel libs`"""
+"""`manywheel libs`: list the libraries of a GPU runtime."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ examples:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     parser.add_argument(
         "runtime",
@@ -30,12 +31,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="RUNTIME",
         help="cuda, rocm, xpu or tpu; also cuda12, cuda13, therock or torch",
     )
-    parser.add_argument("--version", metavar="X.Y", help="only the libraries of this version of the runtime")
-    parser.add_argument("--path", action="store_true", help="print where the catalog's JSON file is instead")
+    parser.add_argument("--version", metavar="X.Y", help="list only the libraries of this runtime version")
+    parser.add_argument(
+        "--path", action="store_true", help="print the path of the catalog's JSON file instead"
+    )
     add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the chosen runtimes' libraries."""
     from manywheel.catalog import runtimes
 
     catalog = option_reader(arguments).catalog
@@ -67,11 +71,11 @@ def _select(catalog: Catalog, name: str | None, version: str | None) -> list[Run
         raise InputError.of("usage", cause, fix=f"choose from {', '.join(names)}")
     if version is None:
         return selected
-    # A minor version that is not listed is served by the nearest older one; a new major is not.
+    # An unlisted minor version uses the nearest older one's libraries. An unlisted major one is an error.
     if found := re.fullmatch(r"([0-9]+\.)[0-9]+(\.[0-9]+)*", version):
-        served = [r for r in selected if not r.versions or any(v.startswith(found[1]) for v in r.versions)]
-        if served:
-            return served
+        matching = [r for r in selected if not r.versions or any(v.startswith(found[1]) for v in r.versions)]
+        if matching:
+            return matching
     known = ", ".join(known for runtime in selected for known in runtime.versions)
     fix = f"choose from {known}" if known else "write it as X.Y"
     raise InputError.of("usage", f"{version!r} is not a known version of {name}", fix=fix)

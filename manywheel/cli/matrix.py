@@ -1,4 +1,4 @@
-"""`manywheel matrix`"""
+"""`manywheel matrix`: list the builds that the config describes."""
 
 from __future__ import annotations
 
@@ -22,22 +22,29 @@ examples:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     add = parser.add_argument
-    add("--pull-request", action="store_true", help="list what a pull request builds")
-    add("--only", action="append", metavar="GLOB", help="list the builds whose names match")
+    add("--pull-request", action="store_true", help="list only the builds that a pull request runs")
+    add("--only", action="append", metavar="GLOB", help="list only the builds whose names match")
     add(
         "--format",
         choices=("text", "json", "test-infra"),
-        help="test-infra is for PyTorch's domain libraries",
+        help="the output format; test-infra is the one that PyTorch's domain libraries read; default: text",
     )
-    add("--channel", choices=("nightly", "test", "release"), default="nightly", help="for test-infra")
-    add("--arch", help="list only this CPU architecture")
+    add(
+        "--channel",
+        choices=("nightly", "test", "release"),
+        default="nightly",
+        help="the channel, for --format test-infra; default: nightly",
+    )
+    add("--arch", help="list only the builds for this CPU architecture")
     add("--schema", action="store_true", help="print the config's JSON Schema instead")
     add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the chosen builds, or the config's schema."""
     from manywheel import matrix
     from manywheel.config import schema
     from manywheel.matrix import domain_libraries, selection
@@ -65,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print(planned: Matrix) -> None:
     builds = planned.builds
-    output.say(f"{planned.project}: {len(builds)} {'wheel' if len(builds) == 1 else 'wheels'}")
+    output.say(f"{planned.project}: {output.count(len(builds), 'wheel')}")
     rows = [
         (b.name, b.lane.plat, _runner(b.lane.runner, b.lane.emulated), b.lane.image or "none") for b in builds
     ]

@@ -1,4 +1,4 @@
-"""Writing for people and for programs. Results go to stdout; findings and progress go to stderr."""
+"""Print results, findings and progress. Results go to stdout; findings and progress go to stderr."""
 
 from __future__ import annotations
 
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 JSON_FORMAT_VERSION = 1
 JSON_HELP = "print one JSON document instead of text"
 _FINDINGS_SHOWN_PER_CODE = 8
+_SMALLEST_STAGE_WITH_BAR = 16_000_000  # in bytes; a smaller stage is over before a bar could be drawn
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
-# Control characters, and the two markers by which a line of a GitHub Actions log becomes a command.
+# Control characters, and the markers ##[ and :: that turn a line of a GitHub Actions log into a command.
 _UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|(?<=#)#(?=\[)")
 _COMMAND_MARKER = re.compile(r"^(\s*):(?=:)")
 
@@ -35,6 +36,7 @@ class _Verbosity:
 
 @contextlib.contextmanager
 def verbosity(quiet: bool, verbose: bool) -> Iterator[None]:
+    """Apply -q and -v to everything that is printed inside this block."""
     before = _Verbosity.quiet, _Verbosity.verbose
     _Verbosity.quiet, _Verbosity.verbose = quiet, verbose
     if verbose:
@@ -53,35 +55,40 @@ def _show_command(line: str) -> None:
     say(f"+ {masked(line)}", sys.stderr)
 
 
-def tolerate_any_encoding() -> None:
+def escape_unencodable_output() -> None:
+    """Print a backslash escape for a character that the terminal's encoding lacks, instead of failing."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
 
 
-def as_text(line: str) -> str:
-    """Make one line safe to show: names from a wheel must not steer a terminal or a CI runner."""
-    escaped = _UNSAFE.sub(lambda match: f"\\x{ord(match[0]):02x}", line)
-    return _COMMAND_MARKER.sub(r"\1\\x3a", escaped)
+def escaped(line: str) -> str:
+    """Escape one line, so that a name from a wheel cannot control a terminal or a CI runner."""
+    visible = _UNSAFE.sub(lambda match: f"\\x{ord(match[0]):02x}", line)
+    return _COMMAND_MARKER.sub(r"\1\\x3a", visible)
 
 
 def say(line: str = "", stream: TextIO | None = None) -> None:
-    print(as_text(line), file=stream or sys.stdout, flush=True)
+    """Print one escaped line, by default to stdout."""
+    print(escaped(line), file=stream or sys.stdout, flush=True)
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    """Print rows in aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
 def print_json(command: str, exit_code: int, **fields: object) -> None:
+    """Print a command's --json document."""
     document = {"format_version": JSON_FORMAT_VERSION, "command": command, "exit_code": exit_code, **fields}
-    # A GitHub Actions runner obeys this marker anywhere in a line. Escaped, it parses to the same text.
+    # A GitHub Actions runner treats ##[ as a command anywhere in a line. The escape is the same JSON text.
     print(json.dumps(document, indent=2).replace("##[", "#\\u0023["))
 
 
 def count(number: int, singular: str, plural: str = "") -> str:
+    """Return a number with its noun, as in "1 wheel" or "2 wheels"."""
     return f"{number} {singular if number == 1 else plural or singular + 's'}"
 
 
@@ -91,33 +98,33 @@ def sentence(phrase: str) -> str:
 
 
 def worst(exit_codes: Iterable[int]) -> int:
-    """Of several wheels' results: bad input outranks a fault, and a fault outranks "not tested"."""
+    """Return the most serious exit code: bad input (2), then a fault (1), then not tested (3)."""
     return max(exit_codes, key=(0, 3, 1, 2).index)
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """By severity and code, errors last."""
+    """Group findings by severity and code, with the errors last."""
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: -list(_COLOURS).index(finding.severity)):
         groups.setdefault((finding.severity, finding.code), []).append(finding)
     return list(groups.values())
 
 
-def print_findings(findings: Iterable[Finding], subject: str = "") -> None:
-    """Errors come last, where the eye lands. Many findings of one kind read as one.
+def print_findings(findings: Iterable[Finding], default_file: str = "") -> None:
+    """Print findings with the errors last, where they are seen first. Long runs of one code are cut short.
 
-    `subject` is named in the findings that have no file of their own.
+    `default_file` is shown for a finding that names no file of its own.
     """
     for group in grouped(f for f in findings if f.severity != "note" or not _Verbosity.quiet):
         severity, code = group[0].severity, group[0].code
-        # Each mistake in a call or a config needs its own correction, so none is folded away.
+        # Each mistake in a call or a config needs its own correction, so all of them are shown.
         is_whole = _Verbosity.verbose or code.startswith(("config", "usage"))
         shown = group if is_whole else group[:_FINDINGS_SHOWN_PER_CODE]
         label = _coloured(f"{severity}[{code}]", _COLOURS[severity])
         for finding, following in zip(shown, [*shown[1:], None], strict=True):
             first, *rest = finding.cause.split("\n")
-            first = ": ".join(filter(None, (finding.file or subject, first)))
-            print(f"{label} {as_text(first)}", file=sys.stderr)
+            first = ": ".join(filter(None, (finding.file or default_file, first)))
+            print(f"{label} {escaped(first)}", file=sys.stderr)
             for line in rest:
                 say(f"    {line}", sys.stderr)
             if finding.fix and not (following and following.fix == finding.fix):
@@ -132,14 +139,9 @@ def _coloured(text: str, colour: str) -> str:
     return text
 
 
-# Progress on stderr: a live bar on a terminal, and one plain line for each stage in a log.
-
-
-_WORTH_SHOWING = 16_000_000  # smaller stages are over before a bar could be drawn
-
-
 @contextlib.contextmanager
 def meter(quiet: bool) -> Iterator[Progress]:
+    """Show progress on stderr: a live bar on a terminal, or one line for each stage in a log."""
     is_live = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
     progress = SILENT if quiet else _Bar() if is_live else _Lines()
     try:
@@ -149,6 +151,8 @@ def meter(quiet: bool) -> Iterator[Progress]:
 
 
 class _Lines(Progress):
+    """Progress for a log."""
+
     _subject = ""
 
     def subject(self, name: str) -> None:
@@ -160,16 +164,18 @@ class _Lines(Progress):
 
 
 class _Bar(Progress):
+    """Progress for a terminal."""
+
     _display: rich.progress.Progress | None = None
 
     def stage(self, description: str, total_bytes: int | None = None) -> None:
         if self._display:
             self._display.remove_task(self._task)
-        elif total_bytes is not None and total_bytes < _WORTH_SHOWING:
+        elif total_bytes is not None and total_bytes < _SMALLEST_STAGE_WITH_BAR:
             return
         else:
             self._display = _start_display()
-        self._task: rich.progress.TaskID = self._display.add_task(as_text(description), total=total_bytes)
+        self._task: rich.progress.TaskID = self._display.add_task(escaped(description), total=total_bytes)
 
     def advance(self, byte_count: int) -> None:
         if self._display:

@@ -1,4 +1,4 @@
-"""`manywheel preflight`."""
+"""`manywheel preflight`: install and import a wheel in a clean environment."""
 
 from __future__ import annotations
 
@@ -33,14 +33,16 @@ Row = tuple[str, str, str]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
-    summary = "the wheels to test; with --installed or --from-index, a distribution's name will also do"
+    summary = "the wheels to test; with --installed or --from-index, also the name of a distribution"
     parser.add_argument("wheels", nargs="+", metavar="WHEEL", help=summary)
     add_options(parser, PreflightOptions)
     add_config_and_build_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Install and import each wheel, and print the results."""
     from manywheel.pipeline import steps
 
     options = option_reader(arguments).preflight()
@@ -56,6 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def show(report: PreflightReport, findings_only: bool, verbose: bool = False) -> None:
+    """Print one wheel's report. With `findings_only`, as under --json, print nothing to stdout."""
     if not findings_only:
         for index in report.indexes:
             output.say(f"  also looked for dependencies in {index}")
@@ -78,16 +81,16 @@ def show(report: PreflightReport, findings_only: bool, verbose: bool = False) ->
 
 def _import_rows(imports: Sequence[ImportResult], verbose: bool) -> Iterator[Row]:
     plain = [run for run in imports if run.passed and not run.stubs]
-    folded = [] if verbose or len(plain) <= _IMPORTS_LISTED + 1 else plain[_IMPORTS_LISTED:]
+    summarized = [] if verbose or len(plain) <= _IMPORTS_LISTED + 1 else plain[_IMPORTS_LISTED:]
     for run in imports:
-        if run not in folded:
+        if run not in summarized:
             is_untested = run.failure and run.failure.code == "import-not-tested"
             remarks = [f"{run.seconds:.1f} s" if run.passed else "not tested" if is_untested else "failed"]
             remarks += [f"after {module}" for module in run.assumed]
-            remarks += ["against a stub"] * bool(run.stubs) + ["split sites"] * run.split_sites
+            remarks += ["with a stub driver"] * bool(run.stubs) + ["split sites"] * run.split_sites
             yield "import", run.module, ", ".join(remarks)
-    if folded:
-        yield "import", f"{len(folded)} more", f"{sum(run.seconds for run in folded):.1f} s"
+    if summarized:
+        yield "import", f"{len(summarized)} more", f"{sum(run.seconds for run in summarized):.1f} s"
 
 
 def _library_rows(libraries: Sequence[LoadedLibrary], verbose: bool) -> Iterator[Row]:

@@ -34,6 +34,7 @@ _DONE = {"add": "added", "yank": "yanked", "restore": "restored", "remove": "rem
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to publish")
     add_options(parser, IndexOptions, only=("to", "url", "pages"))
@@ -43,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Check the wheels, add them to the index, and print what changed."""
     from manywheel.release.index.layout import require_variant
     from manywheel.release.index.publish import PublishOptions, publish
 
@@ -66,6 +68,7 @@ def open_site(index: IndexOptions) -> Site:
 
 
 def print_result(command: str, arguments: argparse.Namespace, site: Site, plan: IndexPlan) -> int:
+    """Print what was done to the index, or what a dry run would do, and return the exit code."""
     from manywheel.release.index.pages import link_to
 
     dry_run = bool(arguments.dry_run)
@@ -91,7 +94,7 @@ def print_result(command: str, arguments: argparse.Namespace, site: Site, plan: 
         _print_steps(plan, dry_run)
         output.say(f"index: {site.public_url() or site.store.describe('')}")
         if not (site.store.pages_are_live or dry_run):
-            output.say(f"commit and push {site.store.describe('')} to serve it")
+            output.say(f"commit and push {site.store.describe('')} to make the change public")
     output.print_findings(findings)
     return plan.exit_code
 

@@ -26,6 +26,7 @@ _EXAMPLES = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the sub-commands and their arguments."""
     parser.epilog = _examples(*_EXAMPLES)
     commands = parser.add_subparsers(dest="release_command", metavar="COMMAND", required=True)
 
@@ -62,6 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Run the chosen sub-command."""
     exit_code: int = arguments.run_release(arguments)
     return exit_code
 

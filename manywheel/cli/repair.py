@@ -1,4 +1,4 @@
-"""`manywheel repair`."""
+"""`manywheel repair`: bundle a wheel's libraries and set its platform tag."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ examples:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to repair")
     add_options(parser, RepairOptions)
@@ -33,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Repair each wheel, and print what was done."""
     from manywheel.pipeline.steps import repair
     from manywheel.threads import share_one_heap
 
@@ -79,7 +81,9 @@ def _show(report: RepairReport, findings_only: bool) -> None:
         savings = (("PTX", plan.trim.ptx_bytes), ("code for other GPUs", plan.trim.pruned_bytes))
         removed = " and ".join(f"{size_text(size)} of {what}" for what, size in savings if size)
         lost = (
-            f"no longer served: {', '.join(plan.trim.lost_gpus)}" if plan.trim.lost_gpus else "no GPU is lost"
+            f"no longer runs on {', '.join(plan.trim.lost_gpus)}"
+            if plan.trim.lost_gpus
+            else "it still runs on the same GPUs"
         )
         rows.append(("trimmed", f"{removed}; {lost}"))
     rows.append(("tag", ", ".join(plan.name.platforms)))

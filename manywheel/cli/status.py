@@ -1,4 +1,4 @@
-"""`manywheel status`"""
+"""`manywheel status`: report failing jobs and out-of-date nightlies."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ examples:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     add_options(parser, StatusSettings)
     parser.add_argument("--format", choices=("text", "csv", "json"), help="the output format; default: text")
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the state of the workflow's jobs and of the nightlies."""
     from manywheel.release.github import GitHub
     from manywheel.release.status import status
     from manywheel.release.status.report import to_csv
@@ -68,7 +70,7 @@ def _options(arguments: argparse.Namespace) -> StatusOptions:
 
 
 def _print_jobs(report: StatusReport) -> None:
-    if not report.runs:  # a finding says why, and "0 jobs failing" would read as good news
+    if not report.runs:  # "0 jobs failing" would look like good news; a finding gives the reason
         output.say(f"{report.repository} {report.workflow}: no run was read")
         return
     rows = report.job_rows
@@ -85,10 +87,10 @@ def _print_jobs(report: StatusReport) -> None:
                 (row["name"], length, row["commit"][:10], row["date"][:10], row["pull_request"], row["title"])
             )
         output.print_table(table, indent="  ")
-        output.say("Their newest failures:")
+        output.say("The log of each job's newest failure:")
         output.print_table([(row["name"], row["log"]) for row in failing], indent="  ")
     if undecided := [(row["name"], row["latest"]) for row in rows if row["state"] == "no-result"]:
-        output.say("Neither passed nor failed in these runs:")
+        output.say("Jobs that neither passed nor failed in these runs:")
         output.print_table(undecided, indent="  ")
 
 

@@ -1,4 +1,4 @@
-"""`manywheel workflows`"""
+"""`manywheel workflows`: write the GitHub workflows, or check that they are up to date."""
 
 from __future__ import annotations
 
@@ -25,17 +25,23 @@ _PLANNED = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.epilog = _EXAMPLES
     add_config_flag(parser)
     parser.add_argument(
-        "--update-actions", action="store_true", help="ask GitHub for newer pins of the actions"
+        "--update-actions", action="store_true", help="pin each action to its newest version on GitHub"
     )
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--check", action="store_true", help="write nothing; on drift, show a diff and exit 1")
+    mode.add_argument(
+        "--check",
+        action="store_true",
+        help="write nothing; if a file is out of date, show the diff and exit 1",
+    )
     mode.add_argument("--dry-run", action="store_true", help="write nothing; list what would change")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the workflows, or compare them with those in the repository."""
     from manywheel import workflows
 
     config = option_reader(arguments).required_config

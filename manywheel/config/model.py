@@ -24,7 +24,7 @@ class Key(NamedTuple):
     default: str = ""
 
 
-class Section(dict[str, object]):
+class OptionSection(dict[str, object]):
     """A command's options as the config gives them, with the file and line of each."""
 
     def __init__(self, values: Options | None = None, places: Mapping[str, str] | None = None) -> None:
@@ -51,7 +51,7 @@ class Target:
     test_image: str = ""
     timeout: int | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    sections: Mapping[str, Section] = field(default_factory=dict)  # each key replaces the file's
+    sections: Mapping[str, OptionSection] = field(default_factory=dict)  # each key replaces the file's
 
 
 @dataclass(frozen=True)
@@ -112,22 +112,22 @@ class Config:
     hooks: Mapping[str, str] = field(default_factory=dict)
     caches: Mapping[str, tuple[Cache, ...]] = field(default_factory=dict)
     actions: Mapping[str, Action] = field(default_factory=dict)
-    build: Section = field(default_factory=Section)
-    repair: Section = field(default_factory=Section)
-    check: Section = field(default_factory=Section)
-    preflight: Section = field(default_factory=Section)
-    publish: Section = field(default_factory=Section)
+    build: OptionSection = field(default_factory=OptionSection)
+    repair: OptionSection = field(default_factory=OptionSection)
+    check: OptionSection = field(default_factory=OptionSection)
+    preflight: OptionSection = field(default_factory=OptionSection)
+    publish: OptionSection = field(default_factory=OptionSection)
     release: Release = field(default_factory=Release)
     runtimes: Options = field(default_factory=dict)  # additions to the catalog
     pins: Pins = field(default_factory=Pins)
 
-    def section(self, name: str, of_target: Mapping[str, Section] | None = None) -> Section:
+    def section(self, name: str, of_target: Mapping[str, OptionSection] | None = None) -> OptionSection:
         """Return a command's section, in which each key that a target's own sections give is replaced."""
-        shared: Section = getattr(self, name)
-        own = (of_target or {}).get(name, Section())
-        return Section({**shared, **own}, {**shared.places, **own.places})
+        shared: OptionSection = getattr(self, name)
+        own = (of_target or {}).get(name, OptionSection())
+        return OptionSection({**shared, **own}, {**shared.places, **own.places})
 
-    def settings(self, of_target: Mapping[str, Section] | None = None) -> dict[str, Setting]:
+    def settings(self, of_target: Mapping[str, OptionSection] | None = None) -> dict[str, Setting]:
         """Return every value that an option can take from this file, by "section.key"."""
         settings = (
             {"project": Setting(self.project, Source("project", str(self.path)))} if self.project else {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from manywheel.catalog import runtimes
 from manywheel.config import jobs, pins, sections, spelling, yaml_file
-from manywheel.config.model import Config, Edit, Key, Release, Section
+from manywheel.config.model import Config, Edit, Key, OptionSection, Release
 from manywheel.config.targets import read_pull_request, read_rule, read_target
 from manywheel.errors import InputError
 from manywheel.options.values import boolean, integer, positive
@@ -82,11 +82,11 @@ def load(path: Path) -> Config:
         hooks=given.read("hooks", jobs.read_hooks) or {},
         caches=given.read("caches", jobs.read_caches) or {},
         actions=given.read("actions", jobs.read_actions) or {},
-        build=given.read("build", sections.read) or Section(),
-        repair=given.read("repair", sections.read) or Section(),
-        check=given.read("check", sections.read) or Section(),
-        preflight=given.read("preflight", sections.read) or Section(),
-        publish=given.read("publish", sections.read) or Section(),
+        build=given.read("build", sections.read) or OptionSection(),
+        repair=given.read("repair", sections.read) or OptionSection(),
+        check=given.read("check", sections.read) or OptionSection(),
+        preflight=given.read("preflight", sections.read) or OptionSection(),
+        publish=given.read("publish", sections.read) or OptionSection(),
         release=given.read("release", _release) or Release(),
         runtimes=given.read("runtimes", _runtimes) or {},
         pins=pins.load(pins.path_for(path)),

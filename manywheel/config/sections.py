@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from manywheel.config.model import Section
+from manywheel.config.model import OptionSection
 from manywheel.options import release
 from manywheel.options.build import BuildSettings
 from manywheel.options.check import CheckOptions
@@ -38,9 +38,9 @@ def _options_by_key() -> dict[str, dict[str, Option]]:
 SECTIONS: Mapping[str, Mapping[str, Option]] = _options_by_key()
 
 
-def read(section: Field) -> Section:
+def read(section: Field) -> OptionSection:
     """Parse the keys that a section gives. The command's defaults apply to the others."""
     options = SECTIONS[section.name]
     fields = section.mapping(options)
     values = {key: options[key].kind.from_yaml(field) for key, field in fields.items()}
-    return Section(values, {key: field.place for key, field in fields.items()})
+    return OptionSection(values, {key: field.place for key, field in fields.items()})

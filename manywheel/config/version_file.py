@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from manywheel.config.model import Config
 from manywheel.errors import InputError
+from manywheel.text import decode
 
 SETTINGS_FILES = ("pyproject.toml", "setup.cfg")
 _VERSION = r"(?P<version>\d[\w.!+-]*)"
@@ -92,4 +93,4 @@ def _is_version(text: str) -> bool:
 
 
 def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace")
+    return decode(path.read_bytes())

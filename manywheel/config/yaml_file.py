@@ -14,6 +14,7 @@ from manywheel.errors import InputError
 from manywheel.options.yaml_fields import TAG_PREFIX, is_null
 
 _ALLOWED_TAGS = (None, "!", *(TAG_PREFIX + name for name in ("str", "float", "int")))
+_FIXES = {"\t": "use spaces, not tabs", "`": "remove the ``` lines of Markdown, or put the value in quotes"}
 # UTF-32 comes first, because its little-endian byte-order mark begins with UTF-16's.
 _ENCODINGS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -73,7 +74,7 @@ def _syntax_error(path: Path, text: str, problem: yaml.MarkedYAMLError) -> Input
     cause = str(problem.problem)
     if problem.context and problem.context_mark:
         cause += f" ({problem.context}, line {problem.context_mark.line + 1})"
-    fix = "use spaces, not tabs" if mark and text[mark.index : mark.index + 1] == "\t" else ""
+    fix = _FIXES.get(text[mark.index : mark.index + 1], "") if mark else ""
     # Text pasted from a web page often has non-breaking spaces, and PyYAML fails only on a later line.
     if mark and (position := text.rfind("\xa0", 0, mark.index + 1)) >= 0:
         line = text.count("\n", 0, position) + 1

@@ -14,7 +14,7 @@ from packaging.version import Version
 from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
 from manywheel.catalog.variants import Variant
-from manywheel.config.model import Config, Options, Section
+from manywheel.config.model import Config, Options, OptionSection
 from manywheel.errors import InputError
 from manywheel.findings import Finding
 from manywheel.gpucode.architectures import parse_cuda_archs
@@ -71,7 +71,7 @@ class Group:
     pythons: tuple[str, ...]
     image: str  # empty if the job runs directly on the runner
     runner: tuple[str, ...]
-    sections: Mapping[str, Section]  # the target's own `repair`, `check` and similar sections
+    sections: Mapping[str, OptionSection]  # the target's own `repair`, `check` and similar sections
 
     @property
     def parts(self) -> Variant:

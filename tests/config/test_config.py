@@ -177,6 +177,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("preflight: {import: my-package}", "not the name of a module"),
         ("preflight: {pass_env: A=b}", "takes only a name"),
         ("preflight: {expect_fail: 'a:b c'}", "not of the form"),
+        ("```yaml\nproject: a\n```", "m.yml:1: .*lines of Markdown"),
         ("targets:\n\t- cpu", "m.yml:2: .*not tabs"),
         ("python: [3.12\nproject: a", "m.yml:2: .*flow sequence, line 1"),
         ("project:\xa0a\nsource: b", "line 1 has a non-breaking space"),

@@ -1,1 +1,1 @@
-"""Saying what will break for users, from a wheel's inventory alone. Nothing is run or changed."""
+"""`manywheel check`: report what will break for a wheel's users, without running or changing anything."""

@@ -1,49 +1,199 @@
-"""Which requirements that could not be read may have a library. Merely being required is no sign of it."""
+"""Guess what the dependency model cannot know: what Python code loads by hand, and what is not installed.
+
+A guess never causes a finding. It only turns an error into a warning, when there is a plausible way in which
+the wheel works after all.
+"""
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
+import string
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from manywheel.check.closure import Closure, Load, Unmet
-from manywheel.check.subject import Subject
-from manywheel.deps.layout import PREFIX, Binary, expand_origin, is_portable, is_within
-from manywheel.deps.names import is_gpu_runtime
-from manywheel.deps.roles import is_entry_point, is_module
+from manywheel import limits
+from manywheel.deps.layout import (
+    PREFIX,
+    PRELOAD_MODULE,
+    Binary,
+    Environment,
+    expand_origin,
+    is_portable,
+    is_test,
+    is_within,
+)
+from manywheel.deps.loads import Failure, Load
+from manywheel.deps.names import is_gpu_runtime, unhashed
 from manywheel.deps.search import path_lenders
+from manywheel.text import decode
 
+if TYPE_CHECKING:
+    from manywheel.check.subject import CheckedWheel
+
+_LOADING_CALL = re.compile(
+    r"CDLL|PyDLL|LoadLibrary|load_library|dlopen|load_nvidia_dynamic_lib"
+    r"|spec_from_file_location|ExtensionFileLoader|load_dynamic"
+)
+_LISTS_A_FOLDER = re.compile(r"\b([ir]?glob|listdir|iterdir|scandir|walk)\(")
+# Comments and docstrings are matched only so that the quotes inside them are skipped.
+_LITERAL = re.compile(r'#.*|"""[\s\S]*?"""|' r"'''[\s\S]*?'''|" r"""(["'])((?:\\.|(?!\1)[^\\\n])*)\1""")
+_PLACEHOLDER = re.compile(r"\{[^}]*\}|%[sd]|[*?]")
+_ANY_LIBRARY = re.compile(r"\.so\b|^lib\*")
 # What build systems call their folders. No distribution owns one of these in site-packages.
 _GENERIC_FOLDER = re.compile(
     r"[._]?(libs?(32|64)?|bin|build.*|dist|install|out|src|usr|local|deps|external|third_?party|solib.*)"
     r"|.*\.runfiles"
 )
 _GENERIC_WORDS = frozenset({"base", "common", "core", "py", "python", "runtime", "tools", "util", "utils"})
-_SHORTEST_START = 3
+_SHORTEST_PREFIX = 3
 
 
-def likely_suppliers(subject: Subject, closure: Closure, unmet: Unmet) -> list[str]:
-    unread = closure.providers.unread
-    folders = _searched(unmet, closure.layout.libc)
-    if not unread or (unmet.load.root.elf.is_program and not folders):  # no import runs before a program
+class PythonSources:
+    """Searches a wheel's Python files, as text, for mentions of its binaries."""
+
+    def __init__(
+        self, sizes: Mapping[str, int], stream: Callable[[str], Iterable[bytes]], environment: Environment
+    ) -> None:
+        self._sizes = sizes
+        self._stream = stream
+        self._environment = environment
+        self._literals: dict[str, set[str]] = {}
+
+    def preloads(self, name: str) -> bool:
+        """Tell whether a preload module that repair generated lists this library."""
+        return any(f"'{text}" in self._preload_text for text in (name, name.partition(".so")[0] + ".so'"))
+
+    def imports(self, module: str) -> bool:
+        """Tell whether any file outside the tests has an import statement that names this module."""
+        statement = re.compile(rf"^[ \t]*(from|import) [^#\n]*\b{re.escape(module)}\b", re.MULTILINE)
+        return any(statement.search(text) for name, text in self._texts.items() if not is_test(name))
+
+    def loader_of(self, library: Binary, *, with_tests: bool = False) -> str:
+        """Return the Python file that may load a library by hand, as with ctypes, or an empty string.
+
+        Such a file names the library, or loads everything in the library's folder.
+        """
+        loaders = [name for name in self._loaders if with_tests or not is_test(name)]
+        if not loaders:
+            return ""
+        file_name = unhashed(library.file_name)
+        stem = file_name.partition(".")[0]
+        names = {library.file_name, library.elf.soname, file_name, file_name.partition(".so")[0]}
+        names |= {stem, f"{stem}.", f"{stem}.so", f"{stem}.so.", stem.rstrip(string.digits)}
+        # A word such as "zed" is likely to mean libzed only in a file that loads libraries.
+        bare_names = {name.removeprefix("lib") for name in names}
+        for name in loaders:
+            if self._mentions(name, names | bare_names) or self._loads_folder_of(name, library):
+                return name
+        # Another file may pass the name to the one that loads it.
+        start = stem[: len("lib") + _SHORTEST_PREFIX].rstrip(string.digits)
+        callers = (n for n, text in self._texts.items() if start in text and (with_tests or not is_test(n)))
+        return next((name for name in callers if self._mentions(name, names)), "")
+
+    def _mentions(self, file: str, names: set[str]) -> bool:
+        for literal in self._literals_of(file):
+            start, *rest = _PLACEHOLDER.split(posixpath.basename(literal))
+            start = start or next(iter(rest), "")
+            is_prefix = rest and len(start.removeprefix("lib")) >= _SHORTEST_PREFIX
+            if start and (start in names or (is_prefix and any(n.startswith(start) for n in names))):
+                return True
+        return False
+
+    def _loads_folder_of(self, file: str, library: Binary) -> bool:
+        parts = {part for literal in self._literals_of(file) for part in literal.split("/")}
+        if not (_LISTS_A_FOLDER.search(self._texts[file]) and any(map(_ANY_LIBRARY.search, parts))):
+            return False
+        here = posixpath.dirname(self._environment.path_of(file))
+        is_recursive = "**" in parts or re.search(r"\b(rglob|walk)\(", self._texts[file])
+        is_below = is_recursive and library.folder.startswith(f"{here}/")
+        return bool(library.folder == here or is_below or posixpath.basename(library.folder) in parts)
+
+    def _literals_of(self, file: str) -> set[str]:
+        if file not in self._literals:
+            self._literals[file] = {text for _, text in _LITERAL.findall(self._texts[file]) if text}
+        return self._literals[file]
+
+    def _read(self, names: list[str]) -> dict[str, str]:
+        limits.enforce("source-size", sum(self._sizes[name] for name in names))
+        return {name: decode(b"".join(self._stream(name))) for name in names}
+
+    @functools.cached_property
+    def _texts(self) -> dict[str, str]:
+        return self._read([name for name in self._sizes if PRELOAD_MODULE not in name])
+
+    @functools.cached_property
+    def _loaders(self) -> list[str]:
+        return [name for name, text in self._texts.items() if _LOADING_CALL.search(text)]
+
+    @functools.cached_property
+    def _preload_text(self) -> str:
+        """The text of each generated preload that its package's __init__.py imports."""
+        preloads = {
+            f"{posixpath.dirname(name)}/__init__.py": name
+            for name in self._sizes
+            if name.endswith(f"/{PRELOAD_MODULE}.py")
+        }
+        inits = self._read([name for name in preloads if name in self._sizes])
+        imported = [preloads[name] for name, text in inits.items() if PRELOAD_MODULE in text]
+        return "".join(self._read(imported).values())
+
+
+def earlier_loader(wheel: CheckedWheel, load: Load, library: Binary, needed_as: str = "") -> str:
+    """Name a file of the wheel that may have loaded `library` before `load`, or return an empty string.
+
+    Users do not run the tests first, so a test does not count if the load is of an entry point.
+    """
+    if load.root.elf.is_program:
+        return ""
+    with_tests = not load.root.is_entry_point
+    others = [
+        root
+        for root in wheel.loads.roots_loading(library)
+        if root is not load.root and not root.elf.is_program
+    ]
+    for root in others:
+        if root.is_entry_point or (with_tests and root.is_module):
+            return root.name
+    if not load.root.is_module:
+        return ""
+    # A library that is opened by its path satisfies a later DT_NEEDED only under its soname.
+    itself = [library] if needed_as in ("", library.elf.soname) else []
+    openers = (
+        wheel.sources.loader_of(binary, with_tests=with_tests)
+        for binary in (*itself, *(root for root in others if root is not library))
+    )
+    return next(filter(None, openers), "")
+
+
+def likely_providers(wheel: CheckedWheel, failure: Failure) -> list[str]:
+    """Guess which of the requirements that are not installed here provide a missing library.
+
+    Being required is not enough. The names must be alike, or the RPATH must lead into that distribution.
+    """
+    unread = wheel.providers.unread
+    folders = _searched_folders(failure, wheel.layout.libc)
+    if not unread or (failure.load.root.elf.is_program and not folders):  # no import runs before a program
         return []
-    library = posixpath.basename(unmet.link.name)
-    is_vendors = is_gpu_runtime(library, subject.options.catalog)
+    library = posixpath.basename(failure.link.name)
+    is_vendors = is_gpu_runtime(library, wheel.options.catalog)
     stem = next(iter(_words(library.partition(".so")[0])), "")
-    kindred = [name for name in unread if stem in set(_words(name)) - _GENERIC_WORDS]
-    if not kindred and (is_vendors or f"{PREFIX}/lib" in folders):
-        # With a second sign, the start of a name will do: libnppc of nvidia-npp, libmpi of mpich.
-        kindred = [name for name in unread if any(_start_alike(stem, word) for word in _words(name))]
-    if kindred := kindred or _of_its_runtime(subject, library, folders, unread):
-        return kindred
-    if not is_vendors:  # the catalog knows what else is in the runtimes' folders
-        folders -= _catalog_folders(subject)
-    return sorted({name for folder in folders for name in _installers_into(subject, closure, folder)})
+    alike = [name for name in unread if stem in set(_words(name)) - _GENERIC_WORDS]
+    if not alike and (is_vendors or f"{PREFIX}/lib" in folders):
+        # With this second sign, a common prefix will do: libnppc of nvidia-npp, or libmpi of mpich.
+        alike = [name for name in unread if any(_share_prefix(stem, word) for word in _words(name))]
+    if alike := alike or _from_same_runtime(wheel, library, folders, unread):
+        return alike
+    if not is_vendors:  # the catalog knows everything else that is in the runtimes' folders
+        folders -= _catalog_folders(wheel)
+    return sorted({name for folder in folders for name in _installers_into(wheel, folder)})
 
 
-def _searched(unmet: Unmet, libc: str) -> set[str]:
-    binaries = path_lenders(unmet.lineage.searchers(unmet.link.requester), libc)
+def _searched_folders(failure: Failure, libc: str) -> set[str]:
+    binaries = path_lenders(failure.lineage.searchers(failure.link.requester), libc)
     return {
         posixpath.normpath(expand_origin(entry, binary.folder))
         for binary in binaries
@@ -52,75 +202,49 @@ def _searched(unmet: Unmet, libc: str) -> set[str]:
     }
 
 
-def _of_its_runtime(subject: Subject, library: str, folders: set[str], unread: list[str]) -> list[str]:
-    """A vendor's wheels require each other. The binary must look where the catalog puts the library."""
+def _from_same_runtime(wheel: CheckedWheel, library: str, folders: set[str], unread: list[str]) -> list[str]:
+    """A vendor's wheels require each other, so any may bring the library if the RPATH has its folder."""
     return [
         name
-        for runtime, entry in subject.options.catalog.matches(library)
-        if posixpath.normpath(f"{subject.environment.site}/{entry.folder}") in folders
+        for runtime, entry in wheel.options.catalog.matches(library)
+        if posixpath.normpath(f"{wheel.environment.site}/{entry.folder}") in folders
         for name in unread
         if name in runtime.distributions
     ]
 
 
-def _installers_into(subject: Subject, closure: Closure, folder: str) -> list[str]:
-    site, unread = subject.environment.site, closure.providers.unread
+def _installers_into(wheel: CheckedWheel, folder: str) -> list[str]:
+    """List the unread requirements that may install files into this folder."""
+    site, unread, layout = wheel.environment.site, wheel.providers.unread, wheel.loads.layout
     parts = folder.removeprefix(site).split("/")[1:] if is_within(folder, site) else []
     if not parts or _GENERIC_FOLDER.fullmatch(parts[0]):
         return []
     top = parts[0]
-    is_own = canonicalize_name(top.removesuffix(".libs")) == subject.project
-    if top.endswith(".libs") and (is_own or closure.layout.has_folder(folder)):
+    is_own = canonicalize_name(top.removesuffix(".libs")) == wheel.project
+    if top.endswith(".libs") and (is_own or layout.has_folder(folder)):
         return []
     # PyQt5-Qt5 installs into PyQt5, and cmeel-boost into cmeel.prefix.
     if family := [name for name in unread if _words(name)[:1] == _words(top)[:1]]:
         return family
     packages = ("/".join([site, *parts[: depth + 1], "__init__.py"]) for depth in range(len(parts)))
-    if is_own or any(package in closure.layout.files for package in packages):
+    if is_own or any(package in layout.files for package in packages):
         return []
-    # A namespace or another's package, which may be called anything and be required at second hand.
-    return [] if closure.providers.has_read_folder(top) else unread
+    # It is a namespace, or another project's package, which may have any name and be required indirectly.
+    return [] if wheel.providers.has_libraries_below(top) else unread
 
 
-def _catalog_folders(subject: Subject) -> set[str]:
-    runtimes = subject.options.catalog.runtimes.values()
+def _catalog_folders(wheel: CheckedWheel) -> set[str]:
+    runtimes = wheel.options.catalog.runtimes.values()
     folders = {library.folder for runtime in runtimes for library in runtime.libraries}
     folders |= {f for runtime in runtimes for d in runtime.distributions.values() for f in d.extra_folders}
-    return {f"{subject.environment.site}/{folder}" for folder in folders}
+    return {f"{wheel.environment.site}/{folder}" for folder in folders}
 
 
 def _words(name: str) -> list[str]:
-    """libQt5Core gives qt and core, and pyarrow gives arrow."""
+    """Split a name into words: libQt5Core gives qt and core, and pyarrow gives arrow."""
     return [re.sub(r"^(lib|py(?!thon))(?=.)", "", word) for word in re.findall(r"[a-z]+", name.lower())]
 
 
-def _start_alike(stem: str, word: str) -> bool:
+def _share_prefix(stem: str, word: str) -> bool:
     shorter, longer = sorted((stem, word.removeprefix("open")), key=len)
-    return len(shorter) >= _SHORTEST_START and longer.startswith(shorter) and word not in _GENERIC_WORDS
-
-
-# What else in a wheel may have loaded a library by the time that it is needed.
-
-
-def earlier_loader(closure: Closure, load: Load, library: Binary, needed_as: str = "") -> str:
-    """The file's name, or nothing. Users do not run the tests first, so those excuse no entry point."""
-    if load.root.elf.is_program:
-        return ""
-    with_tests = not is_entry_point(load.root)
-    others = [
-        other.root
-        for other in closure.loads
-        if other is not load and not other.root.elf.is_program and library in other.mapped
-    ]
-    for root in others:
-        if is_entry_point(root) or (with_tests and is_module(root)):
-            return root.name
-    if not is_module(load.root):
-        return ""
-    # What is opened by its path answers to its soname alone.
-    itself = [library] if needed_as in ("", library.elf.soname) else []
-    openers = (
-        closure.sources.loader_of(binary, with_tests=with_tests)
-        for binary in (*itself, *(root for root in others if root is not library))
-    )
-    return next(filter(None, openers), "")
+    return len(shorter) >= _SHORTEST_PREFIX and longer.startswith(shorter) and word not in _GENERIC_WORDS

@@ -1,19 +1,19 @@
-"""Checking wheels: one inventory for each, then every rule."""
+"""Check wheels: scan each one once, run every rule on it, and collect the results in a report."""
 
 from __future__ import annotations
 
+import heapq
+import posixpath
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from manywheel.check.closure import Closure
-from manywheel.check.report import CheckReport, weigh
-from manywheel.check.rules import files, python, tags
-from manywheel.check.rules.gpu import DeviceCheck
-from manywheel.check.rules.libraries import closure_findings
+from manywheel.check.report import CheckReport, Weight
+from manywheel.check.rules import is_ignored_by, run_rules
+from manywheel.check.rules.gpu import gpu_rows, possible_trim
 from manywheel.check.rules.metadata import Siblings
-from manywheel.check.rules.symbols import SymbolCheck
-from manywheel.check.subject import Subject
+from manywheel.check.subject import Archive, CheckedFile, CheckedWheel
+from manywheel.deps.names import Globs
+from manywheel.deps.origins import spellings
 from manywheel.deps.policy import detect_platform
 from manywheel.errors import FaultError, ManywheelError
 from manywheel.findings import Finding, warning
@@ -23,10 +23,13 @@ from manywheel.threads import usable_cores
 from manywheel.wheel.scan import take_inventory
 from manywheel.wheel.zip.reader import ZipReader
 
+_LARGEST_SHOWN = 10
+
 
 def check_wheels(
     wheels: Sequence[Path], options: CheckOptions, progress: Progress = SILENT
 ) -> Iterator[CheckReport]:
+    """Yield a report for each wheel. A wheel that cannot be read does not stop the others."""
     siblings = Siblings()
     for wheel in dict.fromkeys(wheels):
         progress.subject(wheel.name)
@@ -34,9 +37,8 @@ def check_wheels(
             with ZipReader(wheel) as reader:
                 report = _check(reader, options, siblings, progress)
         except OSError as problem:
-            report = CheckReport(
-                wheel, FaultError.from_os_error(problem).findings, refused_with=FaultError.exit_code
-            )
+            findings = FaultError.from_os_error(problem).findings
+            report = CheckReport(wheel, findings, refused_with=FaultError.exit_code)
         except ManywheelError as problem:
             report = CheckReport(wheel, problem.findings, refused_with=problem.exit_code)
         finally:
@@ -45,62 +47,63 @@ def check_wheels(
 
 
 def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) -> list[Finding]:
+    """Warn about each `ignore` entry and `exclude` glob that had no effect on any of these wheels."""
     ignored = [finding for report in reports for finding in report.ignored]
     needed = {name for report in reports for name in report.needed}
     causes = [
         f"ignoring {entry} changes nothing in these wheels"
         for entry in options.ignore
-        if not any(_ignores(entry, finding) for finding in ignored)
+        if not any(is_ignored_by(entry, finding) for finding in ignored)
     ]
-    causes += [
-        f"excluding {glob} changes nothing: these wheels need no such library"
-        for glob in options.exclude
-        if not any(fnmatchcase(name, glob) for name in needed)
-    ]
-    return [warning("pattern-unmatched", cause, fix="correct it, or take it out") for cause in causes]
+    for pattern in options.exclude:
+        glob = Globs("--exclude", (pattern,))
+        if not any(glob.matches(*spellings(name, None)) or glob.may_match_path_of(name) for name in needed):
+            causes.append(f"excluding {pattern} changes nothing: these wheels need no such library")
+    return [warning("pattern-unmatched", cause, fix="correct it, or remove it") for cause in causes]
 
 
 def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progress: Progress) -> CheckReport:
     inventory = take_inventory(reader, options.jobs or usable_cores(), progress, symbols="all")
-    elves = {name: file.elf for name, file in inventory.files.items() if file.elf}
-    platform = detect_platform(inventory.identity.name, elves, trust_binaries=True)
-    subject = Subject(reader, inventory, platform, options)
-    device = DeviceCheck(subject)
-    findings = [
-        *tags.identity_findings(inventory.identity),
-        *python.requires_python_findings(inventory.identity),
-        *files.archive_findings(subject),
-        *device.findings(),
-    ]
-    best = None
-    needed: frozenset[str] = frozenset()
-    if platform:
-        closure = Closure(subject, platform)
-        best = tags.best_policy(subject, platform)
-        findings += [*closure_findings(subject, closure), *SymbolCheck(subject, platform, closure).findings()]
-        findings += tags.platform_findings(subject, platform, best)
-        findings += [
-            *python.suffix_findings(subject),
-            *python.module_name_findings(subject, closure),
-        ]
-        findings += files.binary_findings(subject, closure.essential)
-        needed = frozenset(link.name for load in closure.loads for link in load.links)
-    findings += siblings.compare(inventory.identity)
-    is_ignored = {finding: any(_ignores(entry, finding) for entry in options.ignore) for finding in findings}
+    identity, scanned = inventory.identity, inventory.files
+    elves = {name: file.elf for name, file in scanned.items() if file.elf}
+    wheel = CheckedWheel(
+        identity,
+        {
+            name: CheckedFile(file.member.size, file.member.mode, file.elf, file.device_code, file.sha256)
+            for name, file in scanned.items()
+        },
+        lambda name: reader.stream(scanned[name].member),
+        detect_platform(identity.name, elves, trust_binaries=True),
+        options,
+        Archive(reader, inventory),
+    )
+    findings = dict.fromkeys([*run_rules(wheel), *siblings.compare(identity)])
+    ignored = {f: None for f in findings if any(is_ignored_by(entry, f) for entry in options.ignore)}
+    needed = {posixpath.basename(finding.file) for finding in findings if finding.code == "damaged-elf"}
+    if wheel.platform:
+        needed.update(link.name for links in wheel.loads.links.values() for link in links)
     return CheckReport(
         reader.path,
-        findings=tuple(finding for finding, ignored in is_ignored.items() if not ignored),
-        ignored=tuple(finding for finding, ignored in is_ignored.items() if ignored),
-        identity=inventory.identity,
-        binaries=len(subject.binaries),
-        best_tag=best.tag if best else None,
-        gpus=tuple(device.rows()),
-        weight=weigh(subject, device),
-        needed=needed,
+        findings=tuple(finding for finding in findings if finding not in ignored),
+        ignored=tuple(ignored),
+        identity=identity,
+        binaries=len(wheel.layout.binaries) if wheel.platform else 0,
+        best_tag=wheel.tag.policy.tag if wheel.platform and wheel.tag.policy else None,
+        gpus=tuple(gpu_rows(wheel)),
+        weight=_weigh(wheel, reader),
+        needed=frozenset(needed),
     )
 
 
-def _ignores(entry: str, finding: Finding) -> bool:
-    code, _, glob = (part.strip() for part in entry.partition(":"))
-    is_there = not glob or fnmatchcase(finding.file, glob) or finding.file.startswith(f"{glob.rstrip('/')}/")
-    return finding.code == code and is_there
+def _weigh(wheel: CheckedWheel, reader: ZipReader) -> Weight:
+    binaries = wheel.layout.binaries if wheel.platform else ()
+    sections = (section for b in binaries if not b.elf.was_rearranged for section in b.elf.sections)
+    savings = {
+        "--strip": sum(
+            s.size for s in sections if s.name in (".symtab", ".strtab") or s.name.startswith(".debug_")
+        ),
+        "--ptx strip": possible_trim(wheel, "strip").ptx_bytes,
+        "--prune-archs": possible_trim(wheel, "keep", prune=True).pruned_bytes,
+    }
+    largest = heapq.nlargest(_LARGEST_SHOWN, reader.members, key=lambda member: member.compressed_size)
+    return Weight(reader.size, sum(member.size for member in reader.members), tuple(largest), savings)

@@ -1,29 +1,28 @@
-"""What a check found, for people and for `--json`. schema.json describes the latter."""
+"""The result of checking one wheel. schema.json describes its form in `--json`."""
 
 from __future__ import annotations
 
-import heapq
 from dataclasses import dataclass
 from pathlib import Path
 
-from manywheel.check.rules.gpu import DeviceCheck, GpuRow
-from manywheel.check.subject import Subject
+from manywheel.check.rules.gpu import GpuRow
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors
 from manywheel.wheel.scan import Identity
 from manywheel.wheel.zip.directory import Member
 
-_LARGEST_SHOWN = 10
-
 
 @dataclass(frozen=True)
 class Weight:
+    """Where a wheel's bytes go, and how many a repair could save."""
+
     size: int
     unpacked_size: int
     largest: tuple[Member, ...]
     savings: dict[str, int]  # unpacked bytes, by the flag of `repair` that would save them
 
     def to_json(self) -> dict[str, object]:
+        """Return the sizes as they appear in `--json`."""
         return {
             "size": self.size,
             "unpacked_size": self.unpacked_size,
@@ -34,23 +33,10 @@ class Weight:
         }
 
 
-def weigh(subject: Subject, device: DeviceCheck) -> Weight:
-    members = subject.reader.members
-    strippable = (binary.elf for binary in subject.binaries if not binary.elf.was_rearranged)
-    sections = (section for elf in strippable for section in elf.sections)
-    savings = {
-        "--strip": sum(
-            s.size for s in sections if s.name in (".symtab", ".strtab") or s.name.startswith(".debug_")
-        ),
-        "--ptx strip": device.trim("strip").ptx_bytes,
-        "--prune-archs": device.trim("keep", prune=True).pruned_bytes,
-    }
-    largest = heapq.nlargest(_LARGEST_SHOWN, members, key=lambda member: member.compressed_size)
-    return Weight(subject.reader.size, sum(member.size for member in members), tuple(largest), savings)
-
-
 @dataclass(frozen=True)
 class CheckReport:
+    """The findings about one wheel, with its best tag, its GPU table and its size."""
+
     input: Path
     findings: tuple[Finding, ...]
     ignored: tuple[Finding, ...] = ()
@@ -60,13 +46,15 @@ class CheckReport:
     best_tag: str | None = None
     gpus: tuple[GpuRow, ...] = ()
     weight: Weight | None = None
-    needed: frozenset[str] = frozenset()  # every library that its loads ask for
+    needed: frozenset[str] = frozenset()  # every library name that `--exclude` could apply to
 
     @property
     def exit_code(self) -> int:
+        """The exit code that this wheel alone would give."""
         return self.refused_with or (FaultError.exit_code if has_errors(self.findings) else 0)
 
     def to_json(self) -> dict[str, object]:
+        """Return this wheel's object in `--json`."""
         return {
             "input": str(self.input),
             "exit_code": self.exit_code,

@@ -28,6 +28,7 @@ from manywheel.text import masked
 COMMANDS = {
     "repair": "bundle the libraries that a wheel needs, and give it a manylinux or musllinux tag",
     "check": "report what will break for a wheel's users, without running or changing it",
+    "show": "print a wheel's libraries with their origins, and the platform tag that repair would give it",
     "preflight": "install a wheel in a clean environment, import it, and show where each library came from",
     "libs": "list the libraries of a GPU runtime, such as CUDA or ROCm",
     "init": "write a first ci/manywheel.yml for the project in this folder",

@@ -14,8 +14,8 @@ from manywheel.options.repair import RepairOptions
 from manywheel.text import size_text
 
 if TYPE_CHECKING:
+    from manywheel.repair.job import RepairReport
     from manywheel.repair.plan import BinaryEdit
-    from manywheel.repair.report import RepairReport
 
 _EXAMPLES = """\
 examples:

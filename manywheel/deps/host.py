@@ -1,4 +1,4 @@
-"""Finding libraries on the machine that built the wheel, or in a root folder for another architecture."""
+"""Find libraries on the machine that built the wheel, or in a sysroot for another architecture."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from manywheel.deps.policy import Platform
 from manywheel.deps.search import path_lenders
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.model import ElfFile, triplet_of
-from manywheel.elf.read import Symbols, read_elf_file
+from manywheel.elf.read import read_elf_file
 from manywheel.errors import FaultError
 
 _MOST_LINKS = 40
@@ -25,21 +25,25 @@ _PLATFORM_TOKEN = re.compile(r"\$(?:PLATFORM(?!\w)|\{PLATFORM\})")
 
 @dataclass(frozen=True)
 class SearchSettings:
+    """Where to look for libraries, beside the folders that the binaries themselves name."""
+
     library_path: tuple[str, ...] = ()  # takes the place of LD_LIBRARY_PATH
     system_folders: tuple[str, ...] | None = None  # replaces ld.so.conf and the default folders
     sysroot: str = ""
 
     @property
     def root(self) -> str:
-        """What to put before an absolute path."""
+        """The sysroot, in a form that can be put before an absolute path. It is empty if there is none."""
         return os.path.realpath(self.sysroot).rstrip("/") if self.sysroot else ""
 
 
 class Host:
-    """A `Binary` from here has the path it was first found under, and its real path as its name."""
+    """This machine's libraries for one platform.
 
-    def __init__(self, platform: Platform, settings: SearchSettings, symbols: Symbols = "imports") -> None:
-        self._symbols: Symbols = symbols
+    A `Binary` from here has the path under which it was first found, and its real path as its name.
+    """
+
+    def __init__(self, platform: Platform, settings: SearchSettings) -> None:
         self._platform = platform
         self._settings = settings
         self.sysroot = settings.root
@@ -47,10 +51,13 @@ class Host:
         # Many binaries name the same few folders.
         self._resolved: Callable[[str], str] = functools.cache(os.path.realpath)
         self._opened: dict[str, Binary | None] = {}
-        self.passed_over: dict[str, str] = {}  # a file name, and why a file of that name would not do
+        self.passed_over: dict[str, str] = {}  # by file name, why a file that was found could not be used
 
     def find(self, name: str, chain: Sequence[Binary], more_folders: Iterable[str] = ()) -> Binary | None:
-        """In ld.so's order, for the last of `chain`. `more_folders` come just before the system's."""
+        """Search as ld.so would for a library that the last binary of `chain` needs.
+
+        `more_folders` are searched just before the system's folders.
+        """
         if "/" in name:
             by_path = next(filter(None, map(self.open, self._places(name, chain[-1]))), None)
             return by_path or self.find(os.path.basename(name), chain, more_folders)
@@ -58,17 +65,23 @@ class Host:
             name, itertools.chain(self._build_folders(chain), more_folders, self.system_folders)
         )
 
+    def find_for_dlopen(self, name: str, binaries: Iterable[Binary]) -> Binary | None:
+        """Search for a library as `dlopen(name)` would, if any of these binaries called it."""
+        chains = [[binary] for binary in binaries if binary.elf.opens_libraries]
+        return next(filter(None, (self.find(name, chain) for chain in [*chains, []])), None)
+
     def find_in(self, name: str, folders: Iterable[str]) -> Binary | None:
+        """Return the first usable library of this name in these folders."""
         return next(filter(None, (self.open(os.path.join(folder, name)) for folder in folders)), None)
 
     def open(self, path: str, *, programs: bool = False) -> Binary | None:
-        """None unless it is a library that this platform can load, or a program if those are wanted."""
+        """Read a library, or also a program if `programs` is set. Return None for any other file."""
         real = self.real_path(path)
         if not os.path.isfile(real):
             return None
         if real not in self._opened:
             try:
-                elf = read_elf_file(real, symbols=self._symbols)
+                elf = read_elf_file(real, symbols="all")
             except DamagedElfError as damage:
                 raise FaultError.of("damaged-elf", f"is damaged: {damage}", file=real) from None
             if objection := self._objection(real, elf):
@@ -78,7 +91,7 @@ class Host:
         return binary if binary and (programs or not binary.elf.is_program) else None
 
     def real_path(self, path: str) -> str:
-        """Inside a sysroot, an absolute link means that root and not ours."""
+        """Resolve symbolic links. Inside a sysroot, an absolute link starts at the sysroot."""
         if not self.sysroot or not os.path.abspath(path).startswith(f"{self.sysroot}/"):
             return self._resolved(path)
         for _ in range(_MOST_LINKS):
@@ -90,6 +103,7 @@ class Host:
 
     @functools.cached_property
     def system_folders(self) -> list[str]:
+        """The folders that the loader searches last: those of ld.so.conf, and the default ones."""
         if self._settings.system_folders is not None:
             return list(self._settings.system_folders)
         if self._platform.libc == "musl":
@@ -102,6 +116,7 @@ class Host:
         return [self.sysroot + folder for folder in dict.fromkeys(folders)]
 
     def is_system_folder(self, folder: str) -> bool:
+        """Tell whether the loader searches this folder by default."""
         return self._resolved(folder) in self._real_system_folders
 
     @functools.cached_property
@@ -119,13 +134,13 @@ class Host:
 
     @property
     def _lib_names(self) -> tuple[str, ...]:
-        """What distributions call the folder of this architecture's libraries."""
+        """The names that Linux distributions give to the folder of this architecture's libraries."""
         architecture = self._platform.architecture
         multiarch = triplet_of(architecture)
         return f"lib/{multiarch}", "lib64", "lib"
 
     def _build_folders(self, chain: Sequence[Binary]) -> Iterator[str]:
-        """Only glibc's RPATH goes before LD_LIBRARY_PATH."""
+        """Yield the chain's search paths and LD_LIBRARY_PATH. Only glibc's RPATH comes before the latter."""
         libc = self._platform.libc
         is_rpath = libc == "glibc" and bool(chain) and chain[-1].elf.runpath is None
         if not is_rpath:
@@ -137,7 +152,7 @@ class Host:
             yield from self.library_path
 
     def _places(self, entry: str, binary: Binary) -> list[str]:
-        if not entry:  # an accident, not a place to look
+        if not entry:  # it means the current folder, which is never what the build intended
             return []
         entry = _PLATFORM_TOKEN.sub(self._platform.architecture, entry)
         # What $LIB stands for is compiled into each distribution's loader, so all the usual ones are tried.
@@ -163,7 +178,7 @@ class Host:
 
 def _lines(path: str) -> list[str]:
     try:
-        with open(path, errors="surrogateescape") as file:
-            return [text for line in file if (text := line.partition("#")[0].strip())]
+        with open(path, "rb") as file:
+            return [text for line in file if (text := os.fsdecode(line).partition("#")[0].strip())]
     except OSError:
         return []

@@ -9,7 +9,7 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -98,6 +98,11 @@ def installed_distributions(sites: Iterable[str]) -> dict[str, Distribution]:
         for distribution in map(Distribution, sorted(Path(site).glob("*.dist-info"))):
             found.setdefault(distribution.name, distribution)
     return found
+
+
+def distributions_of(python: str | None, variables: Mapping[str, str]) -> dict[str, Distribution]:
+    """Find the distributions that an interpreter has, by name. `site_folders` says what None means."""
+    return installed_distributions(site_folders(python, variables.get("VIRTUAL_ENV")))
 
 
 def site_folders(python: str | None, active_environment: str | None = None) -> list[str]:

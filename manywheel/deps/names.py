@@ -72,6 +72,16 @@ class Globs:
         """Tell whether any pattern matches any of the names."""
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns for name in names)
 
+    @property
+    def has_paths(self) -> bool:
+        """Whether any pattern is about a library's folder, and not only its name."""
+        return any("/" in pattern for pattern in self.patterns)
+
+    def may_match_path_of(self, file_name: str) -> bool:
+        """Tell whether a pattern would match this file if it were in the right folder."""
+        last_parts = (posixpath.basename(pattern) for pattern in self.patterns if "/" in pattern)
+        return any(fnmatch.fnmatchcase(file_name, pattern) for pattern in last_parts)
+
     def unmatched(self, candidates: Iterable[str], what: str) -> list[Finding]:
         """Warn about each pattern that matches no candidate. `what` names the candidates in the message."""
         names = sorted(set(candidates)) if self.patterns else []

@@ -1,14 +1,26 @@
-"""glibc's or musl's search for libraries, run over a layout instead of a disk."""
+"""Simulate the dynamic loader's search for libraries, glibc's or musl's, over a layout instead of a disk."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from manywheel.deps.layout import Binary, Layout, voids_search_path
 
 _LINKS_SHOWN = 8
+
+
+class Link(NamedTuple):
+    """The outcome of the search for one DT_NEEDED entry.
+
+    If neither `found` nor `obstacle` is set, the real loader goes on to the system's folders.
+    """
+
+    requester: Binary
+    name: str
+    found: Binary | None = None
+    obstacle: str = ""  # the path of a file of that name which is not a library: the loader fails there
 
 
 class _Place(NamedTuple):
@@ -18,12 +30,14 @@ class _Place(NamedTuple):
 
 
 class Lineage:
+    """A record of which binary first loaded which. No method walks a whole chain, which can be very deep."""
+
     def __init__(self) -> None:
         self.requesters: dict[Binary, Binary | None] = {}  # in the order of loading
         self._places: dict[Binary, _Place] = {}
 
     def add(self, binary: Binary, requester: Binary | None) -> bool:
-        """False if it was there already."""
+        """Record that `requester` loaded `binary`. Return False, and change nothing, if it is known."""
         if binary in self.requesters:
             return False
         self.requesters[binary] = requester
@@ -33,14 +47,15 @@ class Lineage:
         return True
 
     def root(self, binary: Binary) -> Binary:
+        """Return the module, program or plugin whose load brought this binary in."""
         return self._places[binary].root
 
     def searchers(self, binary: Binary) -> tuple[Binary, ...]:
-        """From the root down to the binary, without those whose search path adds nothing to a nearer one."""
+        """Return the chain from the root to this binary, without the links whose RPATH adds nothing."""
         return self._places[binary].searchers
 
-    def describe(self, binary: Binary) -> str:
-        """As in `e.so -> liba.so`. A long chain is shown by its two ends."""
+    def reached_by(self, binary: Binary) -> str:
+        """Return a line for a finding, such as `reached by e.so -> liba.so`. It is empty for a root."""
         root, depth, _ = self._places[binary]
         shown = [binary]
         while len(shown) < _LINKS_SHOWN and (requester := self.requesters[shown[-1]]):
@@ -48,25 +63,11 @@ class Lineage:
         names = [link.name for link in reversed(shown)]
         if left_out := depth + 1 - len(shown):
             names[0:1] = [root.name, f"({left_out} more)"]
-        return " -> ".join(names)
-
-
-def _search_alike(one: Binary, other: Binary) -> bool:
-    same_paths = one.elf.rpath == other.elf.rpath and one.elf.runpath == other.elf.runpath
-    return same_paths and one.folder == other.folder
-
-
-class Link(NamedTuple):
-    """One DT_NEEDED entry and its outcome. With neither outcome, the search goes on in the host."""
-
-    requester: Binary
-    name: str
-    found: Binary | None = None
-    obstacle: str = ""  # a file of that name that is no library: the loader stops at it
+        return f"\nreached by {' -> '.join(names)}" if depth else ""
 
 
 class Process:
-    """One process, with no LD_LIBRARY_PATH. What it has loaded stays loaded."""
+    """One simulated process, with no LD_LIBRARY_PATH. A library that it has loaded stays loaded."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -74,8 +75,11 @@ class Process:
         self.lineage = Lineage()
         self.loaded_by = self.lineage.requesters
 
-    def open(self, root: Binary) -> list[Link]:
-        """dlopen or execute `root`. Needs are met breadth first."""
+    def open(self, root: Binary, skip: Callable[[Binary], bool] | None = None) -> list[Link]:
+        """Simulate dlopen or execve of `root`, and return each search in the loader's breadth-first order.
+
+        A library for which `skip` is true is loaded, but its own dependencies are not.
+        """
         links = []
         waiting = deque([root] if self._map(root, None) else [])
         while waiting:
@@ -87,17 +91,14 @@ class Process:
                     link = self.search(requester, name)
                     if "/" not in name:
                         self._by_name[name] = link.found
-                    if link.found and self._map(link.found, requester):
+                    if link.found and self._map(link.found, requester) and not (skip and skip(link.found)):
                         waiting.append(link.found)
                 links.append(link)
         return links
 
     def search(self, requester: Binary, name: str) -> Link:
-        """What the paths alone give, whatever is loaded already."""
-        libc = self._layout.libc
-        lenders = path_lenders(self.lineage.searchers(requester), libc)
-        path = (entry for lender in lenders for entry in own_search_path(lender, libc))
-        return find(self._layout, requester, name, path)
+        """Search the requester's own and inherited paths, ignoring what is already loaded."""
+        return find_inherited(self._layout, self.lineage.searchers(requester), name)
 
     def _map(self, binary: Binary, requester: Binary | None) -> bool:
         if not self.lineage.add(binary, requester):
@@ -107,29 +108,20 @@ class Process:
         return True
 
 
-def path_lenders(chain: Sequence[Binary], libc: str) -> list[Binary]:
-    """Those whose search paths serve the last of a chain of loads, nearest first.
-
-    With glibc, a RUNPATH serves its own file alone, and an RPATH also all below it that have no RUNPATH.
-    musl treats both like an RPATH.
-    """
-    if libc == "musl":
-        return list(reversed(chain))
-    if chain and chain[-1].elf.runpath is not None:
-        return [chain[-1]]
-    return [binary for binary in reversed(chain) if binary.elf.runpath is None]
+def find_by_own_path(layout: Layout, requester: Binary, name: str) -> Link:
+    """Search the requester's own RPATH or RUNPATH. What this finds is found whatever loads the requester."""
+    return find(layout, requester, name, own_search_path(requester, layout.libc))
 
 
-def own_search_path(binary: Binary, libc: str) -> list[tuple[str, str]]:
-    entries = binary.elf.search_path
-    if any(voids_search_path(entry, libc) for entry in entries):
-        return []
-    return [(entry, binary.folder) for entry in entries]
+def find_inherited(layout: Layout, chain: Sequence[Binary], name: str) -> Link:
+    """Search for a library that the last binary of `chain` needs, using the paths that it inherits too."""
+    lenders = path_lenders(chain, layout.libc)
+    return find(layout, chain[-1], name, (e for b in lenders for e in own_search_path(b, layout.libc)))
 
 
 def find(layout: Layout, requester: Binary, name: str, search_path: Iterable[tuple[str, str]]) -> Link:
-    """`search_path` pairs each entry with the folder that its $ORIGIN stands for."""
-    if "/" in name and layout.libc == "musl":  # it leaves $ORIGIN in a needed name as it is
+    """Search for one library. `search_path` pairs each entry with the folder that its $ORIGIN stands for."""
+    if "/" in name and layout.libc == "musl":  # musl does not expand $ORIGIN in DT_NEEDED
         return Link(requester, name)
     if "/" in name:
         paths: Iterable[str | None] = [layout.follow(name, requester.folder)]
@@ -147,13 +139,37 @@ def find(layout: Layout, requester: Binary, name: str, search_path: Iterable[tup
     return Link(requester, name)
 
 
-def find_cold(layout: Layout, requester: Binary, name: str) -> Link:
-    """What the file finds by its own search path, whatever loads it."""
-    return find(layout, requester, name, own_search_path(requester, layout.libc))
+def path_lenders(chain: Sequence[Binary], libc: str) -> list[Binary]:
+    """Return the binaries whose search paths apply to the last one in a chain of loads, nearest first.
+
+    With glibc, a RUNPATH applies to its own file alone, and an RPATH also to everything below it that has
+    no RUNPATH. musl treats both like an RPATH.
+    """
+    if libc == "musl":
+        return list(reversed(chain))
+    if chain and chain[-1].elf.runpath is not None:
+        return [chain[-1]]
+    return [binary for binary in reversed(chain) if binary.elf.runpath is None]
+
+
+def own_search_path(binary: Binary, libc: str) -> list[tuple[str, str]]:
+    """Return a binary's RPATH or RUNPATH in the form that `find` takes."""
+    entries = binary.elf.search_path
+    if any(voids_search_path(entry, libc) for entry in entries):
+        return []
+    return [(entry, binary.folder) for entry in entries]
 
 
 def missing_versions(requester: Binary, name: str, library: Binary) -> list[str]:
-    """Those needed from `name` that the library lacks. One with no versions at all is accepted."""
+    """List the symbol versions that `requester` needs from `name` and that `library` lacks.
+
+    As in the loader, a library with no versions at all is accepted.
+    """
     defined = library.elf.version_definitions
     needed = requester.elf.version_needs.get(name, ()) if defined else ()
     return [version for version in needed if version not in defined]
+
+
+def _search_alike(one: Binary, other: Binary) -> bool:
+    same_paths = one.elf.rpath == other.elf.rpath and one.elf.runpath == other.elf.runpath
+    return same_paths and one.folder == other.folder

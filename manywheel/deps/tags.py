@@ -1,81 +1,126 @@
-"""The ways in which a binary asks more of a system than a policy promises."""
+"""Choose the oldest platform tag that is true of a wheel, and name the files and symbols that decide it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+from manywheel.deps.graph import Graph
+from manywheel.deps.layout import Binary
+from manywheel.deps.origins import Origin, Rules
 from manywheel.deps.policy import Policy
 from manywheel.elf.demangle import demangle
 from manywheel.elf.model import ElfFile
+from manywheel.text import first_few
 
 _RELR_VERSION = "GLIBC_ABI_DT_RELR"
-_SYMBOLS_NAMED = 3
 
 
 class Violation(NamedTuple):
-    code: str
-    cause: str
-    fix: str
+    """One way in which a binary needs more of a user's system than a policy allows."""
+
+    code: Literal["symbol-too-new", "library-not-allowed", "symbol-forbidden", "isa-level"]
+    policy: Policy
+    binary: Binary
+    library: str = ""
+    version: str = ""
+    forbidden_symbol: str = ""
+
+    @property
+    def symbols(self) -> list[str]:
+        """The symbols that are at fault, as the linker spells them."""
+        if not self.version:
+            return [self.forbidden_symbol] if self.forbidden_symbol else []
+        wanted = self.library, self.version
+        return sorted(s.name for s in self.binary.elf.imports if (s.library, s.version) == wanted)
+
+    @property
+    def cause(self) -> str:
+        """What is wrong, worded to follow the binary's name."""
+        tag = self.policy.tag
+        if self.code == "library-not-allowed":
+            return f"needs {self.library}, which is not on the allow-list of {tag}"
+        if self.code == "symbol-forbidden":
+            name = demangle(self.forbidden_symbol)
+            return f"uses {name} from {self.library}, which not every {tag} system exports"
+        if self.code == "isa-level":
+            return f"needs an x86-64-v{self.binary.elf.isa_level} processor, but the tag admits every x86_64"
+        if not self.library:
+            return f"has packed relocations (DT_RELR), which need glibc 2.36; {tag} admits older versions"
+        what = first_few(f"{demangle(name)}@{self.version}" for name in self.symbols) or self.version
+        return f"needs {what} from {self.library}, which is newer than {tag} allows"
+
+    @property
+    def fix(self) -> str:
+        """What would make the tag true of this binary."""
+        if self.code == "library-not-allowed":
+            return f"bundle it with `manywheel repair --plat {self.policy.tag}`"
+        if self.code == "symbol-forbidden":
+            return f"avoid that symbol, or link {self.library} statically"
+        if self.code == "isa-level":
+            return "build it for the baseline processor, or pass --disable-isa-ext-check"
+        if not self.library:
+            return "link it with -z nopack-relative-relocs"
+        return f"build it in a {self.policy.tag} image"
 
 
-def complies(policy: Policy, elf: ElfFile, from_system: Collection[str], *, check_isa: bool = True) -> bool:
-    """`from_system` holds the needed libraries that the user's system will supply."""
-    return not (
-        _too_new_versions(policy, elf, from_system)
-        or any(_other_violations(policy, elf, from_system, check_isa))
-    )
+@dataclass(frozen=True)
+class TagVerdict:
+    """The oldest tag that is true of a wheel, and why no older one is."""
+
+    policy: Policy | None  # None if no tag is true
+    reasons: tuple[Violation, ...]  # against the next older policy, or against the newest if none is true
+    is_certain: bool  # False if a library is missing, since bundling it may call for a newer tag
 
 
-def violations(
-    policy: Policy, elf: ElfFile, from_system: Collection[str], *, check_isa: bool = True
-) -> Iterator[Violation]:
-    for library, version in _too_new_versions(policy, elf, from_system):
-        names = sorted(s.name for s in elf.imports if (s.library, s.version) == (library, version))
-        more = f" and {len(names) - _SYMBOLS_NAMED} more" if len(names) > _SYMBOLS_NAMED else ""
-        what = ", ".join(f"{demangle(name)}@{version}" for name in names[:_SYMBOLS_NAMED]) + more or version
-        yield Violation(
-            "symbol-too-new",
-            f"needs {what} from {library}, which {policy.tag} does not promise",
-            f"build it in a {policy.tag} image",
-        )
-    yield from _other_violations(policy, elf, from_system, check_isa)
+def best_tag(graph: Graph, rules: Rules) -> TagVerdict:
+    """Find the oldest policy that all of the binaries in the graph follow."""
+    # musl has no symbol versions, so only the caller or the wheel's own tag can vouch for an older one.
+    candidates = rules.platform.policies if rules.platform.libc == "glibc" else (rules.policy,)
+    best = ruled_out = None
+    for policy in candidates:
+        if is_true(policy, graph, rules):
+            best = policy
+            break
+        ruled_out = policy
+    reasons = tuple(violations(ruled_out, graph, rules)) if ruled_out else ()
+    return TagVerdict(best, reasons, not graph.having(Origin.MISSING))
 
 
-def _too_new_versions(policy: Policy, elf: ElfFile, from_system: Collection[str]) -> list[tuple[str, str]]:
-    """For each library, the newest version that the policy lacks."""
-    found = []
-    for library, versions in elf.version_needs.items():
-        if library in from_system and (lacking := [v for v in versions if not policy.allows_version(v)]):
-            found.append(
-                (library, max(lacking, key=lambda v: [int(n) for n in re.findall(r"\d+", v)] or [999]))
-            )
-    return found
+def is_true(policy: Policy, graph: Graph, rules: Rules) -> bool:
+    """Tell whether all of the binaries in the graph follow a policy."""
+    return not any(violations(policy, graph, rules))
 
 
-def _other_violations(
-    policy: Policy, elf: ElfFile, from_system: Collection[str], check_isa: bool
-) -> Iterator[Violation]:
-    for library in from_system:
-        if not policy.allows_library(library):
-            yield Violation(
-                "library-not-allowed", f"needs {library}, which {policy.tag} does not promise", "bundle it"
-            )
-        if forbidden := policy.forbidden_symbols.get(library):
-            for symbol in elf.imports:
-                if symbol.name in forbidden and not symbol.weak and symbol.library in ("", library):
-                    name = demangle(symbol.name)
-                    cause = f"uses {name} from {library}, which not every {policy.tag} system exports"
-                    yield Violation("symbol-forbidden", cause, f"avoid it, or link {library} statically")
-    # Old glibc skips these relocations without a word, and not every linker adds the version that stops it.
-    marked = any(_RELR_VERSION in versions for versions in elf.version_needs.values())
-    if elf.has_packed_relocations and elf.needed and not marked and not policy.allows_version(_RELR_VERSION):
-        cause = f"has packed relocations (DT_RELR), which need glibc 2.36; {policy.tag} is older"
-        yield Violation("symbol-too-new", cause, "link it with -z nopack-relative-relocs")
-    if check_isa and elf.isa_level > 1:
-        yield Violation(
-            "isa-level",
-            f"needs an x86-64-v{elf.isa_level} processor, but the tag promises to run on every x86_64",
-            "build it for the baseline, or pass --disable-isa-ext-check",
-        )
+def violations(policy: Policy, graph: Graph, rules: Rules) -> Iterator[Violation]:
+    """Yield each way in which a binary breaks a policy. Only libraries that come from the system count."""
+    for binary, dependencies in graph.by_requester.items():
+        elf = binary.elf
+        for library in (d.name for d in dependencies if d.origin is Origin.SYSTEM):
+            if too_new := [v for v in elf.version_needs.get(library, ()) if not policy.allows_version(v)]:
+                yield Violation("symbol-too-new", policy, binary, library, max(too_new, key=_version_order))
+            if not policy.allows_library(library):
+                yield Violation("library-not-allowed", policy, binary, library)
+            if forbidden := policy.forbidden_symbols.get(library):
+                for symbol in elf.imports:
+                    if symbol.name in forbidden and not symbol.weak and symbol.library in ("", library):
+                        yield Violation("symbol-forbidden", policy, binary, library, "", symbol.name)
+        # An old glibc silently skips these relocations, unless the linker added the version that stops it.
+        if has_unmarked_relr(elf) and not policy.allows_version(_RELR_VERSION):
+            yield Violation("symbol-too-new", policy, binary)
+        if rules.check_isa and elf.isa_level > 1:
+            yield Violation("isa-level", policy, binary)
+
+
+def has_unmarked_relr(elf: ElfFile) -> bool:
+    """Tell whether a file has packed relocations (DT_RELR), but does not ask for GLIBC_ABI_DT_RELR."""
+    if not (elf.has_packed_relocations and elf.needed):
+        return False
+    return not any(_RELR_VERSION in versions for versions in elf.version_needs.values())
+
+
+def _version_order(version: str) -> list[int]:
+    # A version without a number, such as GLIBC_PRIVATE, counts as the newest.
+    return [int(number) for number in re.findall(r"\d+", version)] or [999]

@@ -7,7 +7,6 @@ headers cannot tell these from a mistake, so it is an error only if no container
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -83,15 +82,19 @@ def coverage_findings(
     declared_rocm: Sequence[str],
     *,
     label: str = "",
+    accelerator: str = "",
 ) -> list[Finding]:
-    """`label` is the wheel's local version, such as cu130."""
+    """Report each declared GPU that the code does not run on, or runs on only in part.
+
+    `label` is the wheel's local version, such as cu130, and `accelerator` is the one that it names.
+    """
     findings = unreadable_findings(codes)
     all_read = not findings
     cuda = [cuda_coverage(codes, gpu) for gpu in dict.fromkeys(arch.gpu for arch in declared_cuda)]
     if any(code.containers for code in codes.values()) or not all_read:
         findings += (finding for coverage in cuda for finding in _judge(coverage, certain=all_read))
     else:
-        findings += _no_code("CUDA", cuda, label if re.match(r"cu(da)?\d", label) else "")
+        findings += _no_code("CUDA", cuda, label if accelerator == "cuda" else "")
 
     if any(code.in_kpack for code in codes.values()):  # then other wheels hold the ROCm code
         return findings
@@ -99,7 +102,7 @@ def coverage_findings(
     if any(code.bundles for code in codes.values()) or not all_read:
         findings += (finding for coverage in rocm for finding in _judge(coverage, certain=all_read))
     else:
-        findings += _no_code("ROCm", rocm, label if label.startswith("rocm") else "")
+        findings += _no_code("ROCm", rocm, label if accelerator == "rocm" else "")
     return findings
 
 

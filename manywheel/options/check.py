@@ -84,6 +84,13 @@ class WheelOptions(OptionTable):
         group=ARCHIVE,
         help="fail if the wheel is larger than this, as in 850MB",
     )
+    ignore: tuple[str, ...] = option(
+        FindingPatterns("CODE[:GLOB]", _finding_pattern),
+        (),
+        key="check.ignore",
+        extends="check.ignore",
+        help="ignore check's findings with this code, in every file or only in those that match GLOB",
+    )
 
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for VIRTUAL_ENV, CUDA_HOME, ...
     catalog: Catalog = field(default_factory=default_catalog, repr=False)
@@ -97,13 +104,6 @@ class CheckOptions(WheelOptions):
     """The options of `manywheel check`."""
 
     SECTION = "check"
-
-    ignore: tuple[str, ...] = option(
-        FindingPatterns("CODE[:GLOB]", _finding_pattern),
-        (),
-        extends="check.ignore",
-        help="ignore the findings with this code, in every file or only in those that match GLOB",
-    )
 
     def _mistakes(self) -> Iterator[Finding]:
         import shutil

@@ -53,6 +53,7 @@ class RepairOptions(TypedDict, total=False):
     cuda_arch: Words
     rocm_arch: Words
     max_size: str
+    ignore: Words
 
 
 class CheckOptions(TypedDict, total=False):
@@ -60,7 +61,6 @@ class CheckOptions(TypedDict, total=False):
 
     config: StrPath
     limit: Mapping[str, int | str]
-    ignore: Words
     python: StrPath
     jobs: int
     disable_isa_ext_check: bool
@@ -69,6 +69,7 @@ class CheckOptions(TypedDict, total=False):
     cuda_arch: Words
     rocm_arch: Words
     max_size: str
+    ignore: Words
 
 
 class PreflightOptions(TypedDict, total=False):

@@ -18,14 +18,12 @@ from manywheel.options.table import option
 from manywheel.options.values import BadValue
 
 if TYPE_CHECKING:
-    from manywheel.deps.host import SearchSettings
-    from manywheel.deps.policy import PlatformTag
     from manywheel.gpucode.trim import PtxMode
 
 # The options that decide where each library comes from, and which tag the wheel gets.
 SHOW_OPTIONS = (
     *("plat", "only_plat", "disable_isa_ext_check", "exclude", "include", "provider", "runtime"),
-    *("ldpaths", "sysroot", "python", "local_version", "jobs"),
+    *("ldpaths", "sysroot", "python", "local_version", "ignore", "jobs"),
 )
 
 
@@ -220,24 +218,11 @@ class RepairOptions(WheelOptions):
         help="the time to give the files in the wheel, in seconds since 1970",
     )
 
-    @property
-    def requested_tag(self) -> PlatformTag | None:
-        """The tag that --plat names, or None for auto."""
-        from manywheel.deps.policy import PlatformTag
-
-        return PlatformTag.parse(self.plat)
-
-    @property
-    def search(self) -> SearchSettings:
-        """Where to look for libraries on this machine."""
-        from manywheel.deps.host import SearchSettings
-
-        first = self.library_path + (self.ld_library_path if self.ldpaths is None else ())
-        return SearchSettings(first, self.ldpaths, self.sysroot)
-
     def _mistakes(self) -> Iterator[Finding]:
         yield from super()._mistakes()
-        if self.plat != "auto" and not self.requested_tag:
+        from manywheel.deps.policy import PlatformTag
+
+        if self.plat != "auto" and not PlatformTag.parse(self.plat):
             fix = f"add one, as in {self.plat}_x86_64, or name a build of the matrix with --build"
             yield self.source("plat").error(f"`{self.plat}` names no CPU architecture", fix)
         if self.prune_archs and not self.cuda_arch:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from manywheel.options.preflight import PreflightOptions
     from manywheel.options.repair import RepairOptions
     from manywheel.preflight.report import PreflightReport
-    from manywheel.repair.report import RepairReport
+    from manywheel.repair.job import RepairReport
 
 
 @dataclass(frozen=True)

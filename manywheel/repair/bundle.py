@@ -1,19 +1,20 @@
-"""The name in the wheel of each binary that is added or has to move."""
+"""Bundle this machine's libraries: choose the folder and the file name that each one gets in the wheel."""
 
 from __future__ import annotations
 
 import posixpath
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from manywheel.deps.layout import Binary, Environment, Layout, split_scheme
-from manywheel.deps.names import hashed
-from manywheel.deps.search import find_cold
+from manywheel.deps.layout import Binary, split_scheme
+from manywheel.deps.names import Globs, hashed
+from manywheel.deps.origins import Origin
 from manywheel.findings import Finding, error
-from manywheel.repair.disk import file_sha256
-from manywheel.repair.graph import Bundle, Graph
-from manywheel.repair.patterns import Patterns
-from manywheel.repair.plan import EXECUTABLE, BundledLibrary, PlannedFile
+from manywheel.repair.includes import IncludedLibrary
+from manywheel.repair.metadata import data_folder
+from manywheel.repair.plan import EXECUTABLE, BundledLibrary, Context, Files, PlannedFile
+from manywheel.repair.resolve import Resolution
 
 _LAUNCHER = """\
 #!python
@@ -35,93 +36,116 @@ sys.exit(sys.argv[0] + ": cannot find " + PROGRAM + " on Python's path")
 
 
 @dataclass(frozen=True)
-class Naming:
-    lib_dir: str
-    scripts_dir: str
-    data_dir: str
-    keep_name: Patterns
-    rename: Patterns
-    kept_by_project: Patterns
-
-
-@dataclass
 class Placement:
-    members: dict[Binary, str] = field(default_factory=dict)
-    sonames: dict[Binary, str] = field(default_factory=dict)  # of the libraries that got a hashed name
-    aliases: dict[str, Binary] = field(default_factory=dict)
-    bundled: list[BundledLibrary] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    """Where each binary is in the repaired wheel."""
+
+    members: Mapping[Binary, str]  # of the wheel's own binaries too
+    sonames: Mapping[Binary, str]  # of the libraries that get a hashed name
+    aliases: Mapping[str, Binary]  # the members that only load another library, in place of a symbolic link
+    files: Files  # the bundled libraries, and the scripts that are moved with their launchers
+    bundled: tuple[BundledLibrary, ...]
+    findings: Sequence[Finding]
 
 
-def place(
-    files: dict[str, PlannedFile],
-    graph: Graph,
-    layout: Layout,
-    environment: Environment,
-    naming: Naming,
-) -> Placement:
-    """Also adds the bundled libraries and the launchers to `files`."""
-    own = [binary for binary in graph.needs if binary not in graph.bundles]
-    placement = Placement({binary: binary.name for binary in own})
-    # No relative path leads from <prefix> into site-packages on every Python, but one leads back out.
-    outside = [b for b in own if not environment.in_site(b.path) and split_scheme(b.name)[0] != "scripts"]
-    needed_outside = graph.closure(outside)
-    for library, bundle in graph.bundles.items():
-        folder = (
-            f"{naming.data_dir}/data/lib/{naming.lib_dir}" if library in needed_outside else naming.lib_dir
+def place_libraries(context: Context, resolution: Resolution) -> Placement:
+    """Give each bundled library a place in the wheel, and move the scripts that could not reach theirs."""
+    return _Placer(context, resolution).place()
+
+
+class _Placer:
+    def __init__(self, context: Context, resolution: Resolution) -> None:
+        self._context = context
+        self._resolution = resolution
+        self._graph = graph = resolution.graph
+        self._keep_name = Globs("--keep-name", context.options.keep_name)
+        self._rename = Globs("--rename", context.options.rename)
+        self._own = [binary for binary in graph.by_requester if binary not in graph.host_libraries]
+        self._members = {binary: binary.name for binary in self._own}
+        self._sonames: dict[Binary, str] = {}
+        self._aliases: dict[str, Binary] = {}
+        self._files: dict[str, PlannedFile] = {}
+        self._findings: list[Finding] = []
+
+    def place(self) -> Placement:
+        context, graph, environment = self._context, self._graph, self._context.environment
+        scripts = [binary for binary in self._own if split_scheme(binary.name)[0] == "scripts"]
+        # No relative path leads from <prefix> into site-packages on every Python, but one leads back out.
+        outside = {binary for binary in self._own if not environment.in_site(binary.path)} - {*scripts}
+        needed_outside = graph.closure(outside)
+        outside_folder = f"{data_folder(context.identity)}/data/lib/{self._resolution.lib_dir}"
+        included: dict[Binary, list[IncludedLibrary]] = {}
+        for request in self._resolution.included:
+            included.setdefault(request.binary, []).append(request)
+        bundled = tuple(
+            self._bundle(
+                library,
+                included.get(library, []),
+                outside_folder if library in needed_outside else self._resolution.lib_dir,
+            )
+            for library in graph.host_libraries
         )
-        _place_bundle(files, placement, library, bundle, folder, naming)
-    for script in (binary for binary in own if split_scheme(binary.name)[0] == "scripts"):
-        if _needs_site_packages(script, graph, layout, environment):
-            moved = placement.members[script] = f"{naming.scripts_dir}/{split_scheme(script.name)[1]}"
-            _add(files, placement, moved, PlannedFile(files[script.name].source, EXECUTABLE, script.elf))
-            files[script.name] = PlannedFile(_LAUNCHER.format(program=moved).encode(), EXECUTABLE)
-    return placement
+        for script in filter(self._needs_site_packages, scripts):
+            self._move_behind_a_launcher(script)
+        own = {binary.name: binary for binary in self._own}
+        self._aliases.update({alias: own[real] for alias, real in context.aliases.items()})
+        names = [name for library in graph.host_libraries for name in self._names(library)]
+        for globs in (self._keep_name, self._rename):
+            self._findings += globs.unmatched(names, "library being bundled")
+        return Placement(self._members, self._sonames, self._aliases, self._files, bundled, self._findings)
 
+    def _bundle(self, library: Binary, included: Sequence[IncludedLibrary], folder: str) -> BundledLibrary:
+        """Give a library a hashed name, which cannot collide with another wheel's, unless it is opened."""
+        file = PlannedFile(Path(library.name), EXECUTABLE, library.elf)
+        sha256 = file.sha256().hex()
+        asked_as, names = self._graph.host_libraries[library], self._names(library)
+        destinations = list(dict.fromkeys(request.destination for request in included if request.destination))
+        must_rename, must_keep = self._rename.matches(*names), self._keep_name.matches(*names)
+        if must_rename and must_keep:
+            self._findings.append(error("usage", f"{names[0]} matches both --keep-name and --rename"))
+        keeps_name = must_keep or included or Globs("", self._context.project.keep_names).matches(*names)
+        if destinations:
+            folder, file_name = posixpath.split(destinations[0])
+        elif must_rename or not keeps_name:
+            file_name = self._sonames[library] = hashed(posixpath.basename(library.name), sha256)
+        else:
+            file_name = library.elf.soname if library.elf.soname in asked_as else asked_as[0]
+        member = self._members[library] = posixpath.normpath(posixpath.join(folder, file_name))
+        self._add(member, file)
+        for request in included:
+            alias = request.destination or posixpath.normpath(posixpath.join(folder, request.opened_as))
+            if alias != member:
+                self._aliases[alias] = library
+        return BundledLibrary(asked_as[0], library.name, member, self._reason(library, included), sha256)
 
-def _place_bundle(
-    files: dict[str, PlannedFile],
-    placement: Placement,
-    library: Binary,
-    bundle: Bundle,
-    folder: str,
-    naming: Naming,
-) -> None:
-    sha256 = file_sha256(library.name).hex()
-    names = [*bundle.names, *filter(None, [library.elf.soname])]
-    must_rename, must_keep = naming.rename.matches(*names), naming.keep_name.matches(*names)
-    if must_rename and must_keep:
-        placement.findings.append(error("usage", f"{names[0]} matches both --keep-name and --rename"))
-    if bundle.destination:
-        folder, file_name = posixpath.split(bundle.destination)
-    elif must_rename or not (must_keep or bundle.opened_as or naming.kept_by_project.matches(*names)):
-        file_name = placement.sonames[library] = hashed(posixpath.basename(library.name), sha256)
-    else:
-        file_name = library.elf.soname if library.elf.soname in bundle.names else bundle.names[0]
-    member = placement.members[library] = posixpath.normpath(posixpath.join(folder, file_name))
-    _add(files, placement, member, PlannedFile(Path(library.name), EXECUTABLE, library.elf))
-    for name in dict.fromkeys(bundle.opened_as):
-        if name != file_name:
-            placement.aliases[posixpath.normpath(posixpath.join(folder, name))] = library
-    placement.aliases.update(dict.fromkeys(bundle.also_at, library))
-    placement.bundled.append(BundledLibrary(bundle.names[0], library.name, member, bundle.reason, sha256))
+    def _names(self, library: Binary) -> list[str]:
+        return [*self._graph.host_libraries[library], *filter(None, [library.elf.soname])]
 
+    def _reason(self, library: Binary, included: Sequence[IncludedLibrary]) -> str:
+        requester = self._graph.lineage.requesters[library]
+        if requester is None:
+            return included[0].reason
+        name = self._graph.host_libraries[library][0]
+        uses = (use for use in self._resolution.linker.selection.uses if use.entry(name))
+        why = next((f"{use.runtime.title} is bundled" for use in uses), "not on the tag's allow-list")
+        return f"needed by {requester.file_name}; {why}"
 
-def _needs_site_packages(script: Binary, graph: Graph, layout: Layout, environment: Environment) -> bool:
-    return any(
-        need.target in graph.bundles or environment.in_site(need.target.path)
-        for need in graph.needs[script]
-        if need.target and find_cold(layout, script, need.name).found is not need.target
-    )
+    def _needs_site_packages(self, script: Binary) -> bool:
+        return any(
+            dependency.origin is Origin.HOST or self._context.environment.in_site(dependency.target.path)
+            for dependency in self._graph.by_requester[script]
+            if dependency.target and not dependency.is_on_own_path
+        )
 
+    def _move_behind_a_launcher(self, script: Binary) -> None:
+        project = self._context.identity.name.distribution
+        moved = self._members[script] = f"{project}.scripts/{split_scheme(script.name)[1]}"
+        self._add(moved, PlannedFile(self._context.files[script.name].source, EXECUTABLE, script.elf))
+        self._files[script.name] = PlannedFile(_LAUNCHER.format(program=moved).encode(), EXECUTABLE)
 
-def _add(files: dict[str, PlannedFile], placement: Placement, member: str, file: PlannedFile) -> None:
-    present = files.setdefault(member, file)
-    if present is not file and not _is_same_library(present, file):
-        cause = "two different files would have this name"
-        placement.findings.append(error("name-clash", cause, file=member, fix="use --rename or --lib-dir"))
-
-
-def _is_same_library(one: PlannedFile, other: PlannedFile) -> bool:
-    sources = [file.source for file in (one, other) if isinstance(file.source, Path)]
-    return len(sources) == 2 and file_sha256(sources[0]) == file_sha256(sources[1])
+    def _add(self, member: str, file: PlannedFile) -> None:
+        present = self._context.files.get(member) or self._resolution.data.get(member)
+        present = present or self._files.setdefault(member, file)
+        is_same = present is file or (isinstance(present.source, Path) and present.sha256() == file.sha256())
+        if not is_same:
+            cause = "two different files would have this name"
+            self._findings.append(error("name-clash", cause, file=member, fix="use --rename or --lib-dir"))

@@ -29,8 +29,8 @@ def uses_patchelf_alone(patcher: str) -> bool:
     return patcher in ("patchelf", "lief-patchelf") or bool(os.environ.get("MANYWHEEL_PATCHELF"))
 
 
-def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> tuple[Patched, ElfFile] | None:
-    """Edit a binary in memory, verify the edit, and return the new bytes and their `ElfFile`.
+def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> Patched | None:
+    """Edit a binary in memory, verify the edit, and return the new bytes.
 
     Returns None if the edit needs a file on disk: to strip it, to trim its GPU code, or for patchelf.
     """
@@ -38,11 +38,12 @@ def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> tuple[Pat
     if writes is None:
         return None
     patched = Patched(source, writes)
-    return patched, verify_patch(source, patched, edit, member)
+    verify_patch(source, patched, edit, member)
+    return patched
 
 
-def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool) -> ElfFile:
-    """Edit a file in place, verify that only the planned things changed, and return its new `ElfFile`."""
+def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool) -> None:
+    """Edit a file in place, and verify that only the planned things changed."""
     kept_code = apply_trim(path, edit.trim) if edit.trim else b""
     with FileSource(path) as source:
         before = ElfSnapshot.of(source, member)
@@ -60,7 +61,6 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool)
         verify_edit(before, after, edit, member)
         if edit.trim:
             verify_trim(source, after.elf.section_spans, edit.trim, kept_code)
-    return after.elf
 
 
 def _native_writes(source: ByteSource, edit: BinaryEdit) -> list[Write] | None:
@@ -72,13 +72,13 @@ def _native_writes(source: ByteSource, edit: BinaryEdit) -> list[Write] | None:
 def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
     """Edit a file with our own editor, and return whether that was possible."""
     with FileSource(path) as source:
-        result = patch_binary(source, member, edit)
-    if result:
+        patched = patch_binary(source, member, edit)
+    if patched:
         with path.open("r+b") as file:
-            for change in result[0].difference.changes:
+            for change in patched.difference.changes:
                 file.seek(change.offset)
                 file.write(change.new)
-    return bool(result)
+    return bool(patched)
 
 
 @contextlib.contextmanager

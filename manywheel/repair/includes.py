@@ -1,93 +1,150 @@
-"""`--include`: libraries and data that nothing links, but the package needs."""
+"""Carry out `--include`: add libraries and data that nothing links, but that the package needs."""
 
 from __future__ import annotations
 
-import filecmp
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from manywheel.deps.host import Host
+from manywheel.deps.graph import Resolver
+from manywheel.deps.layout import Binary
 from manywheel.findings import Finding, error
 from manywheel.options.repair import split_include
-from manywheel.repair.disk import file_sha256, files_below
-from manywheel.repair.plan import EXECUTABLE, PLAIN, PlannedFile
-from manywheel.repair.resolve import Resolver
-from manywheel.wheel.scan import WheelFile
+from manywheel.repair.plan import EXECUTABLE, PLAIN, Context, Files, PlannedFile
 
 
-class Includes:
-    """Adds data to `files`, and hands libraries to the resolver so that their own needs are met."""
+class LibraryRequest(NamedTuple):
+    """A library or program that `--include` asks for."""
 
-    def __init__(self, files: dict[str, PlannedFile], resolver: Resolver, host: Host, lib_dir: str) -> None:
-        self.findings: list[Finding] = []
-        self._files = files
-        self._resolver = resolver
-        self._host = host
-        self._lib_dir = lib_dir
+    name: str
+    destination: str  # its name in the wheel, if the user chose one
+    path: str  # empty if it is to be searched for by name
 
-    def add_all(self, items: Iterable[str]) -> None:
-        for item in items:
-            self._add(item)
 
-    def _add(self, item: str) -> None:
-        source, destination = split_include(item)
+class IncludedLibrary(NamedTuple):
+    """A library of this machine that must be found in the wheel under a given name, as by dlopen."""
+
+    binary: Binary
+    opened_as: str
+    reason: str
+    destination: str = ""
+
+
+@dataclass(frozen=True)
+class IncludeRequests:
+    """The values of `--include`, sorted into libraries and data."""
+
+    libraries: list[LibraryRequest] = field(default_factory=list)
+    data: list[tuple[Path, str]] = field(default_factory=list)  # each file, and its name in the wheel
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Included:
+    """The libraries that `--include` added."""
+
+    libraries: list[IncludedLibrary] = field(default_factory=list)
+    opened: list[Binary] = field(default_factory=list)  # also those that were in the wheel already
+    findings: list[Finding] = field(default_factory=list)
+
+
+def read_includes(context: Context) -> IncludeRequests:
+    """Work out what each `--include NAME_OR_PATH[=DEST]` stands for."""
+    requests = IncludeRequests()
+
+    def add_file(path: Path, destination: str) -> None:
+        if context.host.open(str(path), programs=True):
+            requests.libraries.append(LibraryRequest(path.name, destination, str(path)))
+        elif ".so" in path.suffixes and not destination:
+            why = context.host.passed_over.get(path.name, "is not a shared library")
+            requests.findings.append(_refusal(str(path), why))
+        else:
+            requests.data.append((path, destination or f"{context.lib_dir}/{path.name}"))
+
+    for source, destination in map(split_include, context.options.include):
         name = os.path.basename(os.path.abspath(source))
         if os.path.isdir(source):
-            root = destination or f"{self._lib_dir}/{name}"
+            root = destination or f"{context.lib_dir}/{name}"
             found = list(files_below(Path(source)))
             for path in found:
-                self._add_file(path, posixpath.normpath(f"{root}/{path.relative_to(source)}"))
+                add_file(path, posixpath.normpath(f"{root}/{path.relative_to(source)}"))
             if not found:
-                self._refuse(source, "is an empty folder")
-            return
-        # DEST is a folder unless it is spelled like the file: p/lib, against p/lib/libx.so or p/x.json.
-        is_folder = destination.endswith("/") or not _same_kind(name, posixpath.basename(destination))
-        if destination:
-            destination = posixpath.normpath(f"{destination}/{name}" if is_folder else destination)
-        if os.path.isfile(source):
-            self._add_file(Path(source), destination)
-        elif not self._add_library(name, destination, source if "/" in source else ""):
-            self._refuse(
-                source, self._host.passed_over.get(name) or "is no file, folder or library on this machine"
-            )
-
-    def add_data(self, path: Path, destination: str) -> None:
-        present = self._files.get(destination)
-        if present is None:
-            self._files[destination] = PlannedFile(path, EXECUTABLE if path.stat().st_mode & 0o100 else PLAIN)
-        elif not _same_content(present, path):
-            self.findings.append(error("name-clash", f"would be replaced by {path}", file=destination))
-
-    def _add_file(self, path: Path, destination: str) -> None:
-        if self._host.open(str(path), programs=True):
-            self._add_library(path.name, destination, str(path))
-        elif ".so" in path.suffixes and not destination:
-            self._refuse(str(path), self._host.passed_over.get(path.name, "is not a shared library"))
+                requests.findings.append(_refusal(source, "is an empty folder"))
+        elif os.path.isfile(source):
+            add_file(Path(source), _file_destination(name, destination))
         else:
-            self.add_data(path, destination or f"{self._lib_dir}/{path.name}")
-
-    def _add_library(self, name: str, destination: str, path: str) -> bool:
-        if self._resolver.catalog.is_driver(name):
-            self._refuse(name, "is part of the driver, and a bundled copy would not match the user's")
-            return True
-        library = self._resolver.include(name, "--include", destination, path)
-        if library and not library.elf.is_program:
-            self._resolver.graph.opened.append(library)
-        return bool(library)
-
-    def _refuse(self, source: str, cause: str) -> None:
-        self.findings.append(error("include-failed", f"--include {source}: {cause}"))
+            path_given = source if "/" in source else ""
+            requests.libraries.append(LibraryRequest(name, _file_destination(name, destination), path_given))
+    return requests
 
 
-def _same_kind(source_name: str, destination_name: str) -> bool:
-    return source_name == destination_name or bool(
-        set(Path(source_name).suffixes) & set(Path(destination_name).suffixes)
-    )
+def add_included_libraries(
+    context: Context, resolver: Resolver, requests: Iterable[LibraryRequest]
+) -> Included:
+    """Find each requested library, and have the resolver take in its dependencies too."""
+    included = Included()
+    first_destination: dict[Binary, str] = {}
+    for name, destination, path in requests:
+        if context.rules.catalog.is_driver(name):
+            why = "is part of the driver, and a bundled copy would not match the user's"
+            included.findings.append(_refusal(name, why))
+            continue
+        if destination:
+            library = next((binary for binary in context.layout.binaries if binary.name == destination), None)
+        else:
+            library = next(iter(context.layout.libraries.get(name, ())), None)
+        if library is None:
+            library = context.host.open(path, programs=True) if path else resolver.find_for_dlopen(name)
+            if library is None:
+                why = context.host.passed_over.get(name) or "is no file, folder or library on this machine"
+                included.findings.append(_refusal(path or name, why))
+                continue
+            # A second destination becomes an alias. A program cannot have one, nor can one file name twice.
+            first = first_destination.setdefault(library, destination) if destination else ""
+            is_same_name = posixpath.basename(first) == posixpath.basename(destination)
+            if first != destination and (is_same_name or library.elf.is_program):
+                library = replace(library)
+            resolver.add(library, name)
+            opened_as = posixpath.basename(destination) or name
+            included.libraries.append(IncludedLibrary(library, opened_as, "--include", destination))
+        if not library.elf.is_program:
+            included.opened.append(library)
+    return included
 
 
-def _same_content(present: PlannedFile, path: Path) -> bool:
-    if isinstance(present.source, WheelFile):
-        return present.source.sha256 == file_sha256(path)
-    return isinstance(present.source, Path) and filecmp.cmp(present.source, path, shallow=False)
+def add_data(files: Files, data: Iterable[tuple[Path, str]]) -> tuple[Files, list[Finding]]:
+    """Return the data files that the wheel does not have yet, and an error for each clash of names."""
+    added: dict[str, PlannedFile] = {}
+    findings = []
+    for path, destination in data:
+        file = PlannedFile(path, EXECUTABLE if path.stat().st_mode & 0o100 else PLAIN)
+        present = files.get(destination) or added.setdefault(destination, file)
+        if present is not file and present.sha256() != file.sha256():
+            fix = "give one of them another destination"
+            findings.append(error("name-clash", f"would be replaced by {path}", file=destination, fix=fix))
+    return added, findings
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """Yield every file below a folder, in a fixed order. Links are followed, but not round a loop."""
+    for path in sorted(folder.iterdir()):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not any(path.samefile(parent) for parent in path.absolute().parents):
+            yield from files_below(path)
+
+
+def _file_destination(name: str, destination: str) -> str:
+    """DEST is a folder, like p/lib, unless it has the file's name or suffix, like p/lib/libx.so."""
+    if not destination:
+        return ""
+    last = posixpath.basename(destination)
+    is_file = name == last or bool(set(Path(name).suffixes) & set(Path(last).suffixes))
+    return posixpath.normpath(destination if is_file else f"{destination}/{name}")
+
+
+def _refusal(source: str, cause: str) -> Finding:
+    return error("include-failed", f"--include {source}: {cause}")

@@ -1,4 +1,4 @@
-"""The file name, the folder names, METADATA and WHEEL, changed together."""
+"""Give the repaired wheel its file name, .dist-info folder, METADATA and WHEEL, so that all of them agree."""
 
 from __future__ import annotations
 
@@ -12,38 +12,25 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from manywheel.deps.layout import split_scheme
+from manywheel.deps.names import Globs
 from manywheel.findings import Finding, error
 from manywheel.options.repair import RepairOptions
-from manywheel.repair.patterns import Patterns
-from manywheel.repair.plan import PlannedFile
+from manywheel.repair.plan import Files, PlannedFile
 from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import Identity, requirements
 
 
-def new_version(old: Identity, options: RepairOptions) -> str:
-    if options.local_version is None:
-        return old.name.version
-    label = options.local_version.lstrip("+")
-    return str(Version(Version(old.name.version).public + (label and f"+{label}")))
-
-
-def names_for_version(name: WheelName, version: str) -> tuple[WheelName, str]:
-    """The file name and the .dist-info folder. Whoever names them anew must normalise the project's name."""
-    distribution = canonicalize_name(name.distribution).replace("-", "_")
-    return replace(name, distribution=distribution, version=version), f"{distribution}-{version}.dist-info"
-
-
 def new_identity(
-    old: Identity,
-    platforms: tuple[str, ...],
-    needed: Iterable[str],
-    options: RepairOptions,
-    findings: list[Finding],
-) -> Identity:
-    """`needed` are the requirements that linking calls for; `--drop-require` removes those too."""
+    old: Identity, platforms: tuple[str, ...], for_linking: Iterable[str], options: RepairOptions
+) -> tuple[Identity, list[Finding]]:
+    """Return the repaired wheel's name and metadata, and any findings about them.
+
+    `for_linking` are the requirements that linked libraries call for. `--drop-require` removes those too.
+    """
     name = replace(old.name, platforms=platforms)
     dist_info, metadata, wheel = old.dist_info, old.metadata, old.wheel
+    findings = []
     if options.local_version is not None:
         version = new_version(old, options)
         name, dist_info = names_for_version(name, version)
@@ -60,37 +47,55 @@ def new_identity(
         wheel = wheel.with_values("Tag", name.tags)
     if platforms != ("any",):
         wheel = wheel.with_values("Root-Is-Purelib", ["false"])
-    metadata = _without_requirements(with_requirements(metadata, needed), options.drop_require, findings)
-    return Identity(name, dist_info, with_requirements(metadata, options.require), wheel)
+    metadata = with_requirements(metadata, for_linking)
+    if options.drop_require:
+        projects = map(_project_of, metadata.values("Requires-Dist"))
+        findings += _dropped(options).unmatched(projects, "requirement")
+    return Identity(name, dist_info, with_requested_requirements(metadata, options), wheel), findings
 
 
-def declared_requirements(metadata: Headers, options: RepairOptions) -> list[Requirement]:
-    """What the wheel will require on the word of its author and of the caller."""
-    return requirements(
-        with_requirements(_without_requirements(metadata, options.drop_require, []), options.require)
-    )
+def new_version(old: Identity, options: RepairOptions) -> str:
+    """Return the repaired wheel's version, which has the label of `--local-version` if that is given."""
+    if options.local_version is None:
+        return old.name.version
+    label = options.local_version.lstrip("+")
+    return str(Version(Version(old.name.version).public + (label and f"+{label}")))
+
+
+def names_for_version(name: WheelName, version: str) -> tuple[WheelName, str]:
+    """Return the file name and the .dist-info folder for another version, with a normalised name."""
+    distribution = canonicalize_name(name.distribution).replace("-", "_")
+    return replace(name, distribution=distribution, version=version), f"{distribution}-{version}.dist-info"
+
+
+def with_requested_requirements(metadata: Headers, options: RepairOptions) -> Headers:
+    """Apply `--drop-require`, and then `--require`, to METADATA."""
+    if options.drop_require:
+        dropped = _dropped(options)
+        kept = [text for text in metadata.values("Requires-Dist") if not dropped.matches(_project_of(text))]
+        metadata = metadata.with_values("Requires-Dist", kept)
+    return with_requirements(metadata, options.require)
 
 
 def with_requirements(metadata: Headers, specifiers: Iterable[str]) -> Headers:
-    present = requirements(metadata)
-    added = [str(new) for new in dict.fromkeys(map(Requirement, specifiers)) if new not in present]
+    """Add the requirements that METADATA does not have yet."""
+    if not (wanted := dict.fromkeys(map(Requirement, specifiers))):
+        return metadata
+    present = set(requirements(metadata))
+    added = [str(requirement) for requirement in wanted if requirement not in present]
     return metadata.with_values("Requires-Dist", [*metadata.values("Requires-Dist"), *added])
 
 
-def _without_requirements(metadata: Headers, names: Iterable[str], findings: list[Finding]) -> Headers:
-    dropped = Patterns(
-        "--drop-require", (name if glob.has_magic(name) else canonicalize_name(name) for name in names)
-    )
-    projects = [
-        (text, canonicalize_name(re.split(r"[^\w.-]", text)[0])) for text in metadata.values("Requires-Dist")
-    ]
-    kept = [text for text, project in projects if not dropped.matches(project)]
-    findings += dropped.unmatched((project for _, project in projects), "requirement")
-    return metadata.with_values("Requires-Dist", kept)
+def added_requirements(old: Identity, new: Identity) -> tuple[str, ...]:
+    """List the requirements that the repaired wheel has and the input did not."""
+    if new.metadata is old.metadata:
+        return ()
+    before = set(requirements(old.metadata))
+    return tuple(str(requirement) for requirement in requirements(new.metadata) if requirement not in before)
 
 
-def under_identity(files: dict[str, PlannedFile], old: Identity, new: Identity) -> dict[str, PlannedFile]:
-    """The files under their final names, with .dist-info last as the wheel format recommends."""
+def under_identity(files: Files, old: Identity, new: Identity) -> dict[str, PlannedFile]:
+    """Return the files under their final names, with .dist-info last as the wheel format recommends."""
     files = dict(files)
     for file, before, after in (("METADATA", old.metadata, new.metadata), ("WHEEL", old.wheel, new.wheel)):
         if after != before:
@@ -100,14 +105,26 @@ def under_identity(files: dict[str, PlannedFile], old: Identity, new: Identity) 
 
 
 def final_name(member: str, old: Identity, new: Identity) -> str:
+    """Return a member's name in the repaired wheel. It changes in .dist-info and .data, with the version."""
     top, _, rest = member.partition("/")
     if top == old.dist_info:
         return f"{new.dist_info}/{rest}"
-    return f"{data_folder(new)}/{rest}" if split_scheme(member)[0] else member
+    return f"{data_folder(new)}/{rest}" if top.endswith(".data") and split_scheme(member)[0] else member
 
 
 def data_folder(identity: Identity) -> str:
+    """Return the name of the wheel's NAME-VERSION.data folder."""
     return identity.dist_info.removesuffix(".dist-info") + ".data"
+
+
+def _dropped(options: RepairOptions) -> Globs:
+    names = (name if glob.has_magic(name) else canonicalize_name(name) for name in options.drop_require)
+    return Globs("--drop-require", tuple(names))
+
+
+def _project_of(requirement: str) -> str:
+    """This does not parse the line, so that --drop-require can remove one that is invalid."""
+    return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
 
 
 def _version(text: str) -> Version | None:

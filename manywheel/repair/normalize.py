@@ -1,29 +1,82 @@
-"""The wheel's own files as an installer should meet them: no links, no binaries in purelib."""
+"""Put the input's own files into a form that installs well: no symbolic links, and no binaries in purelib."""
 
 from __future__ import annotations
 
 import bisect
 import posixpath
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from manywheel import limits
+from manywheel.check.rules.files import damaged_elf
 from manywheel.deps.layout import split_scheme
+from manywheel.deps.names import Globs
 from manywheel.deps.policy import Platform, foreign_binaries
 from manywheel.findings import Finding, error, warning
-from manywheel.repair.patterns import Patterns
-from manywheel.repair.plan import PLAIN, PlannedFile
-from manywheel.wheel.scan import UNLISTED_IN_RECORD, Damage, Inventory, WheelFile, damage_of
+from manywheel.repair.plan import PLAIN, Files, PlannedFile
+from manywheel.wheel.scan import UNLISTED_IN_RECORD, Inventory, WheelFile, damage_of
 
 _MOST_LINKS = 40
 
+_Members = Mapping[str, WheelFile]
 
-def without_links(files: dict[str, WheelFile], findings: list[Finding]) -> dict[str, WheelFile]:
+
+@dataclass(frozen=True)
+class Normalized:
+    """The input's files, ready for the other steps of planning."""
+
+    files: Files
+    aliases: Mapping[str, str]  # each member that is a copy of a library, and that library's member
+    findings: Sequence[Finding]
+
+
+def normalize(
+    inventory: Inventory, platform: Platform | None, excluded: Globs, *, keep_copies: bool
+) -> Normalized:
+    """Replace links with what they point to, move binaries out of purelib, and find copies of libraries."""
+    regenerated = {f"{inventory.identity.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
+    findings = [
+        warning("record", cause, file=name, fix="nothing to do: a correct RECORD is written")
+        for name, cause in inventory.record_faults
+    ]
+    findings += [
+        warning("signature-dropped", "signs the old RECORD, so it is left out", file=name)
+        for name in sorted(regenerated & inventory.files.keys())
+        if not name.endswith("/RECORD")
+    ]
+    members, broken_links = _without_links({n: f for n, f in inventory.files.items() if n not in regenerated})
+    members, in_purelib = _out_of_purelib(members)
+    findings += [*broken_links, *in_purelib]
+    if platform:
+        findings += foreign_binaries({name: f.elf for name, f in members.items() if f.elf}, platform)
+    files = {}
+    for name, file in members.items():
+        runs = bool(file.elf and platform and platform.runs(file.elf))
+        permissions = (file.member.mode & 0o777 or PLAIN) | 0o400
+        files[name] = PlannedFile(file, permissions, file.elf if runs else None)
+        if damage := damaged_elf(name, file, excluded):
+            findings.append(damage)
+    aliases = {} if keep_copies else _copies({name: members[name] for name, f in files.items() if f.elf})
+    for alias, real in aliases.items():
+        real_name = posixpath.basename(real)
+        cause = f"is a copy of {real_name}, so it becomes a small alias library that loads the original"
+        fix = f"projects that link to it need -l:{real_name}; --keep-copies leaves it as it is"
+        findings.append(warning("library-alias", cause, file=alias, fix=fix))
+    return Normalized(files, aliases, findings)
+
+
+def is_damaged(name: str, file: PlannedFile) -> bool:
+    """Tell whether a member of the input looks like an ELF file, but cannot be read as one."""
+    return isinstance(file.source, WheelFile) and damage_of(name, file.source) is not None
+
+
+def _without_links(files: _Members) -> tuple[_Members, list[Finding]]:
+    """Installers write a symbolic link as a text file, so replace each with the files that it points to."""
     if not any(file.member.is_symlink for file in files.values()):
-        return files
-    tree = _Tree(files)
-    plain = {}
+        return files, []
+    tree = _LinkTree(files)
+    plain, findings = {}, []
     for name, file in files.items():
         found = dict(tree.contents(name)) if file.member.is_symlink else {name: file}
         plain.update(found)
@@ -31,11 +84,49 @@ def without_links(files: dict[str, WheelFile], findings: list[Finding]) -> dict[
             cause = f"is a link to {file.link_target}, which is not in the wheel"
             findings.append(error("broken-link", cause, file=name, fix="ship the file itself"))
     limits.enforce("unpacked-size", sum(file.member.size for file in plain.values()))
-    return plain
+    return plain, findings
 
 
-class _Tree:
-    def __init__(self, files: dict[str, WheelFile]) -> None:
+def _out_of_purelib(files: _Members) -> tuple[_Members, list[Finding]]:
+    """Some systems keep purelib apart from platlib, and then no $ORIGIN path could join the two."""
+    binaries = (name for name, file in files.items() if file.elf and split_scheme(name)[0] == "purelib")
+    if (binary := next(binaries, None)) is None:
+        return files, []
+    moved = {}
+    for name, file in files.items():
+        scheme, path = split_scheme(name)
+        moved[path if scheme == "purelib" and path not in files else name] = file
+    cause = "is a binary in purelib, so all of purelib moves to the wheel's root"
+    return moved, [warning("binary-in-purelib", cause, file=binary, fix="declare the project as not pure")]
+
+
+def _copies(binaries: _Members) -> dict[str, str]:
+    """Map each copy of a library, or link to it, to the original. Each would have its own globals."""
+    groups: dict[tuple[str, bytes], list[str]] = defaultdict(list)
+    for name, file in binaries.items():
+        elf = file.elf
+        if elf and elf.is_dynamic and not elf.is_program and not elf.python_modules:
+            groups[posixpath.dirname(file.member.name), file.sha256].append(name)
+    aliases = {}
+    for names in groups.values():
+        elf = binaries[names[0]].elf
+        soname = elf.soname if elf else ""
+        real = max(
+            names, key=lambda n: (posixpath.basename(n) == soname, binaries[n].member.name == n, len(n), n)
+        )
+        for name in names:
+            file_name, real_name = posixpath.basename(name), posixpath.basename(real)
+            # Copies under unrelated names may be meant as separate instances.
+            is_related = file_name.partition(".")[0] == real_name.partition(".")[0]
+            if file_name != real_name and (is_related or binaries[name].member is binaries[real].member):
+                aliases[name] = real
+    return aliases
+
+
+class _LinkTree:
+    """Follows symbolic links among a wheel's members, within the limits on input."""
+
+    def __init__(self, files: _Members) -> None:
         self._files = files
         self._position = {name: at for at, name in enumerate(files)}
         self._sorted = sorted(files)
@@ -43,12 +134,12 @@ class _Tree:
         self._names_made = 0  # links to folders of links multiply, so a few members can stand for billions
 
     def contents(self, link: str) -> Iterator[tuple[str, WheelFile]]:
-        """Each file at or below the link, under its name by way of the link."""
+        """Yield each file at or below the link, with the name that it has through the link."""
         waiting: list[tuple[str, str, tuple[str, ...]]] = [(link, link, ())]
         while waiting:
             name, member, entered = waiting.pop()
             real = self._target(member) if self._files[member].member.is_symlink else member
-            if real in self._files:
+            if real is not None and real in self._files:
                 yield name, self._files[real]
             elif real is not None and real not in entered:
                 limits.enforce("folder-depth", name.count("/") + 1, link, at_least=True)
@@ -59,7 +150,7 @@ class _Tree:
                 waiting += [(name + other.removeprefix(real), other, entered) for other in reversed(inside)]
 
     def _below(self, folder: str) -> list[str]:
-        """In the wheel's order."""
+        """List the members below a folder, in the wheel's order."""
         start, end = (bisect.bisect_left(self._sorted, folder + mark) for mark in "/0")  # "0" follows "/"
         return sorted(self._sorted[start:end], key=self._position.__getitem__)
 
@@ -81,92 +172,3 @@ class _Tree:
                 walked = posixpath.dirname(walked)
                 ahead.extendleft(reversed(target.split("/")))
         return walked
-
-
-@dataclass
-class Staged:
-    files: dict[str, PlannedFile] = field(default_factory=dict)
-    aliases: dict[str, str] = field(default_factory=dict)  # a second name of a library, and its first
-    findings: list[Finding] = field(default_factory=list)
-
-
-def stage(
-    inventory: Inventory, platform: Platform | None, excluded: Patterns, *, keep_copies: bool
-) -> Staged:
-    staged = Staged()
-    regenerated = {f"{inventory.identity.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
-    for name, cause in inventory.record_faults:
-        staged.findings.append(
-            warning("record", cause, file=name, fix="none is needed: a true RECORD is written")
-        )
-    for name in sorted(regenerated & inventory.files.keys()):
-        if not name.endswith("/RECORD"):
-            staged.findings.append(
-                warning("signature-dropped", "signs a RECORD that is rewritten", file=name)
-            )
-    files = without_links({n: f for n, f in inventory.files.items() if n not in regenerated}, staged.findings)
-    files = _out_of_purelib(files, staged.findings)
-    if platform:
-        staged.findings += foreign_binaries(
-            {name: file.elf for name, file in files.items() if file.elf}, platform
-        )
-    for name, file in files.items():
-        runs = bool(file.elf and platform and platform.runs(file.elf))
-        permissions = (file.member.mode & 0o777 or PLAIN) | 0o400
-        staged.files[name] = PlannedFile(file, permissions, file.elf if runs else None)
-        if damage := damage_of(name, file):
-            staged.findings.append(_damaged(name, damage, excluded))
-    if not keep_copies:
-        staged.aliases = _second_names({name: files[name] for name, file in staged.files.items() if file.elf})
-    for alias, real in staged.aliases.items():
-        cause = f"is {posixpath.basename(real)} again, so it becomes a small alias that loads that one copy"
-        fix = f"projects that link to it need -l:{posixpath.basename(real)}; --keep-copies leaves it as it is"
-        staged.findings.append(warning("library-alias", cause, file=alias, fix=fix))
-    return staged
-
-
-def _out_of_purelib(files: dict[str, WheelFile], findings: list[Finding]) -> dict[str, WheelFile]:
-    """Some systems keep purelib apart from platlib, where no $ORIGIN path could join the two."""
-    binary = next(
-        (name for name, file in files.items() if file.elf and split_scheme(name)[0] == "purelib"), None
-    )
-    if binary is None:
-        return files
-    cause = "is a binary in purelib, so all of purelib moves to the wheel's root"
-    findings.append(warning("binary-in-purelib", cause, file=binary, fix="declare the project as not pure"))
-    moved = {}
-    for name, file in files.items():
-        scheme, path = split_scheme(name)
-        moved[path if scheme == "purelib" and path not in files else name] = file
-    return moved
-
-
-def _damaged(name: str, damage: Damage, excluded: Patterns) -> Finding:
-    file_name = posixpath.basename(name)
-    if damage.matters and not excluded.matches(file_name):
-        fix = f"build it again; if it is only test data, pass --exclude {file_name}"
-        return error("damaged-elf", damage.cause, file=name, fix=fix)
-    return warning("damaged-elf", f"{damage.cause}; it is left as it is", file=name)
-
-
-def _second_names(binaries: dict[str, WheelFile]) -> dict[str, str]:
-    """Copies of a library in one folder, and links to it, would each be mapped with their own globals."""
-    groups: dict[tuple[str, bytes], list[str]] = defaultdict(list)
-    for name, file in binaries.items():
-        elf = file.elf
-        if elf and elf.is_dynamic and not elf.is_program and not elf.python_modules:
-            groups[posixpath.dirname(file.member.name), file.sha256].append(name)
-    aliases = {}
-    for names in groups.values():
-        elf = binaries[names[0]].elf
-        soname = elf.soname if elf else ""
-        real = max(
-            names, key=lambda n: (posixpath.basename(n) == soname, binaries[n].member.name == n, len(n), n)
-        )
-        for name in names:
-            file_name, real_name = posixpath.basename(name), posixpath.basename(real)
-            # Copies under unrelated names may be meant as separate instances.
-            is_related = file_name.partition(".")[0] == real_name.partition(".")[0]
-            if file_name != real_name and (is_related or binaries[name].member is binaries[real].member):
-                aliases[name] = real
-    return aliases

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from manywheel.elf.image import ByteSource, BytesSource, FileSource
-from manywheel.elf.model import ElfFile
 from manywheel.options.repair import RepairOptions
 from manywheel.repair.edit import edit_binary, patch_binary, uses_patchelf_alone
 from manywheel.repair.plan import PlannedFile
@@ -29,7 +28,6 @@ class PreparedMember(NamedTuple):
 
     packed: Packed
     sha256: Callable[[], bytes]  # known once it is written; with a `difference`, the hash before the edit
-    elf: ElfFile | None = None
     difference: Difference | None = None
 
 
@@ -59,8 +57,8 @@ class MemberPreparer:
         if file.edit and not self._patchelf_alone and (view := self._spliceable(file)):
             # One large binary at a time: its tables take tens of megabytes, and editing holds the GIL anyway.
             with self._large_lock if file.size > LARGE else contextlib.nullcontext():
-                if result := patch_binary(view, name, file.edit):
-                    return self._spliced_patch(view, file, *result)
+                if patched := patch_binary(view, name, file.edit):
+                    return self._spliced_patch(view, file, patched)
         if file.size > LARGE:
             return None
         with self.prepare_now(name, file) as ready:
@@ -74,9 +72,8 @@ class MemberPreparer:
             return
         if not self._patchelf_alone and not self._spliceable(file):  # else `prepare_ahead` has tried this
             with self._opened(file) as source:
-                if result := patch_binary(source, name, file.edit):
-                    patched, elf = result
-                    yield self._compressed_patch(file, patched)._replace(elf=elf)
+                if patched := patch_binary(source, name, file.edit):
+                    yield self._compressed_patch(file, patched)
                     return
         with tempfile.TemporaryDirectory(prefix="manywheel-") as folder:
             path = Path(folder, "binary")  # never a name from the wheel, which could read as an option
@@ -85,12 +82,12 @@ class MemberPreparer:
             view = self._spliceable(file)
             with FileSource(path) as source:
                 old_sums = view and PageSums(windows(source))
-            elf = edit_binary(path, name, file.edit, self._patchelf_alone)
+            edit_binary(path, name, file.edit, self._patchelf_alone)
             with FileSource(path) as source:
                 if view and old_sums:
-                    yield self._spliced_file(view, old_sums, source)._replace(elf=elf)
+                    yield self._spliced_file(view, old_sums, source)
                 else:
-                    yield self._compressed(windows(source), source.size)._replace(elf=elf)
+                    yield self._compressed(windows(source), source.size)
 
     def _spliceable(self, file: PlannedFile) -> MemberView | None:
         """Return a view of the file if it comes from the wheel and its deflate blocks may be reused."""
@@ -119,9 +116,7 @@ class MemberPreparer:
             return PreparedMember(ready.packed, lambda: source.sha256, difference=patched.difference)
         return ready
 
-    def _spliced_patch(
-        self, view: MemberView, file: PlannedFile, patched: Patched, elf: ElfFile
-    ) -> PreparedMember:
+    def _spliced_patch(self, view: MemberView, file: PlannedFile, patched: Patched) -> PreparedMember:
         assert isinstance(file.source, WheelFile)
         difference, old_hash = patched.difference, file.source.sha256
         pieces = splice(view, patched, [(at.offset, at.end) for at in difference.changes], self._packer)
@@ -132,7 +127,7 @@ class MemberPreparer:
         ]
         crc = difference.crc_after(view.member.crc)
         packed = Packed(self._packer.method, patched.size, itertools.chain(*parts), lambda: crc)
-        return PreparedMember(packed, lambda: old_hash, elf, difference)
+        return PreparedMember(packed, lambda: old_hash, difference)
 
     def _spliced_file(self, view: MemberView, old_sums: PageSums, source: FileSource) -> PreparedMember:
         tally = Tally()

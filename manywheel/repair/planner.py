@@ -1,93 +1,195 @@
-"""From a wheel's inventory and the options to a `Plan`. Reads this machine, and changes nothing."""
+"""Plan a repair from a scanned wheel and the options. This reads the machine, and changes nothing.
+
+Each step returns a value, and the functions here put those values together.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from packaging.version import Version
 
 from manywheel import limits
+from manywheel.deps.graph import Graph
+from manywheel.deps.host import Host, SearchSettings
+from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Environment, install_conflicts
-from manywheel.deps.policy import Platform, detect_platform
+from manywheel.deps.names import Globs
+from manywheel.deps.origins import Rules
+from manywheel.deps.policy import Platform, PlatformTag, detect_platform
+from manywheel.deps.tags import TagVerdict
 from manywheel.elf.read import read_elf_file
-from manywheel.errors import FaultError, InputError
-from manywheel.findings import error, has_errors, note
+from manywheel.findings import Finding, error, has_errors, warning
+from manywheel.gpucode.trim import TrimPlan
 from manywheel.options.repair import RepairOptions
-from manywheel.repair import metadata, sbom
-from manywheel.repair.binaries import Outcome, plan_binaries
-from manywheel.repair.context import Context
-from manywheel.repair.normalize import stage
-from manywheel.repair.patterns import Patterns
-from manywheel.repair.plan import Plan, PlannedFile
-from manywheel.repair.sbom import record_bundled
-from manywheel.wheel.scan import Inventory, WheelFile, requirements
+from manywheel.repair import metadata
+from manywheel.repair.bundle import place_libraries
+from manywheel.repair.check_result import check_result
+from manywheel.repair.gpu_code import plan_gpu_code
+from manywheel.repair.normalize import Normalized, normalize
+from manywheel.repair.plan import (
+    BundledLibrary,
+    Context,
+    Files,
+    LinkedLibrary,
+    PlannedFile,
+    ReadFile,
+    RepairPlan,
+)
+from manywheel.repair.resolve import linked_libraries, resolve_libraries
+from manywheel.repair.rpath import plan_edits
+from manywheel.repair.runtimes.preload import plan_preload
+from manywheel.repair.runtimes.requirements import plan_requirements
+from manywheel.repair.sbom import plan_sbom
+from manywheel.repair.tags import choose_tags, policy_to_repair_for
+from manywheel.wheel.scan import Identity, Inventory, WheelFile
 from manywheel.wheel.zip.directory import name_problems
 
+Stream = Callable[[PlannedFile], Iterable[bytes]]
 
-def plan_repair(inventory: Inventory, options: RepairOptions, read: Callable[[PlannedFile], bytes]) -> Plan:
-    """Raises with every problem at once. `read` fetches the few small files whose text matters."""
-    old = inventory.identity
-    read = _bounded(read)
-    binaries = {name: file.elf for name, file in inventory.files.items() if file.elf}
-    platform = detect_platform(old.name, binaries, options.requested_tag and options.requested_tag.libc)
-    excluded = Patterns("--exclude", options.exclude)
-    staged = stage(inventory, platform, excluded, keep_copies=options.keep_copies)
-    findings = staged.findings
-    if options.include and not platform:
-        platform = _platform_to_include_for(options)
-    outcome = Outcome(old.name.platforms)
+
+@dataclass(frozen=True)
+class _Binaries:
+    """The outcome of the steps that deal with binaries."""
+
+    files: Files
+    platforms: tuple[str, ...]
+    bundled: tuple[BundledLibrary, ...] = ()
+    linked: tuple[LinkedLibrary, ...] = ()
+    requirements: tuple[str, ...] = ()
+    preloads: tuple[str, ...] = ()
+    trim: TrimPlan | None = None
+    graph: Graph | None = None
+    tag: TagVerdict | None = None
+    installed: Mapping[str, Distribution] | None = None  # where providers were looked for
+    findings: list[Finding] = field(default_factory=list)
+
+
+def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) -> RepairPlan:
+    """Plan the repair of one wheel. The plan's findings hold every problem, and not only the first.
+
+    `stream` yields the content of a file, for the few whose content matters.
+    """
+    old, read = inventory.identity, _bounded_reader(stream)
+    platform = _platform_of(inventory, options)
+    excluded = Globs("--exclude", options.exclude)
+    wheel = normalize(inventory, platform, excluded, keep_copies=options.keep_copies)
+    binaries = _Binaries(wheel.files, old.name.platforms)
     if platform:
-        outcome = plan_binaries(
-            Context(old, platform, options, excluded, read, staged.files, findings), staged.aliases
-        )
-    findings += install_conflicts(staged.files, Environment(old.name))
-    is_pure = not any(file.elf for file in staged.files.values())
+        binaries = _plan_binaries(_context(old, wheel, platform, excluded, options, read))
+    findings = [
+        *wheel.findings,
+        *binaries.findings,
+        *install_conflicts(binaries.files, Environment(old.name)),
+    ]
+    is_pure = not any(file.elf for file in binaries.files.values())
     if is_pure and not options.allow_pure_python_wheel and not has_errors(findings):
         fix = "check that the build compiled its extensions, or pass --allow-pure-python-wheel"
         findings.append(error("pure-wheel", "has no binary to repair", fix=fix))
-    new = metadata.new_identity(old, outcome.platforms, outcome.requirements, options, findings)
-    if has_errors(findings):
-        raise (InputError if any(finding.code == "usage" for finding in findings) else FaultError)(*findings)
+    new, about_metadata = metadata.new_identity(old, binaries.platforms, binaries.requirements, options)
+    findings += about_metadata
 
-    files = metadata.under_identity(staged.files, old, new)
-    bundled = [replace(b, destination=metadata.final_name(b.destination, old, new)) for b in outcome.bundled]
-    origins = sbom.trace([library.source for library in bundled], options.search.root)
-    record_bundled(files, new, bundled, origins, read)
-    if problems := name_problems([*files, f"{new.dist_info}/RECORD"]):
-        raise FaultError(*problems)
-    if unlicensed := [library.name for library in bundled if not origins[library.source].licences]:
-        cause = f"no licence text was found for {', '.join(unlicensed)}"
-        fix = "unless it is your own code, ship the text with --include FILE=FOLDER"
-        findings.append(note("no-licence-text", cause, fix=fix))
-    before = requirements(old.metadata)
-    return Plan(
+    files = metadata.under_identity(binaries.files, old, new)
+    bundled = [replace(b, destination=metadata.final_name(b.destination, old, new)) for b in binaries.bundled]
+    if not has_errors(findings):
+        sbom, about_licences = plan_sbom(
+            files, new, bundled, SearchSettings(sysroot=options.sysroot).root, read
+        )
+        files = {**files, **sbom}
+        findings += [*about_licences, *name_problems([*files, f"{new.dist_info}/RECORD"])]
+    if not has_errors(findings):
+        findings += check_result(new, files, stream, platform, options, binaries.installed, findings)
+    return RepairPlan(
         new.name,
         new.dist_info,
         files,
         tuple(bundled),
-        outcome.linked,
-        outcome.provided,
-        tuple(str(added) for added in requirements(new.metadata) if added not in before),
-        outcome.preloads,
-        outcome.trim,
+        binaries.linked,
+        metadata.added_requirements(old, new),
+        binaries.preloads,
+        binaries.trim,
         tuple(findings),
+        binaries.graph,
+        binaries.tag,
     )
 
 
-def _bounded(read: Callable[[PlannedFile], bytes]) -> Callable[[PlannedFile], bytes]:
-    def read_text(file: PlannedFile) -> bytes:
-        if isinstance(file.source, WheelFile) and not file.elf:  # the search of a binary has its own bound
-            limits.enforce("metadata-size", file.size, file.source.member.name)
-        return read(file)
+def _plan_binaries(context: Context) -> _Binaries:
+    resolution = resolve_libraries(context)
+    graph, linker = resolution.graph, resolution.linker
+    placement = place_libraries(context, resolution)
+    files = {**context.files, **resolution.data, **placement.files}
+    edits = plan_edits(context, resolution, placement, files)
+    files = {**files, **edits.files}
+    requirements = plan_requirements(context, graph, linker, resolution.rocm_gpus)
+    preload = plan_preload(context, graph, linker, requirements, files)
+    files = {name: file for name, file in {**files, **preload.files}.items() if name not in preload.removed}
+    gpu_code = plan_gpu_code(context, files, linker.selection.uses)
+    files = {**files, **gpu_code.files}
+    tags = choose_tags(context, graph)
 
-    return read_text
+    steps = (resolution, requirements, preload, gpu_code, placement, edits, tags)
+    findings = [finding for step in steps for finding in step.findings]
+    return _Binaries(
+        files,
+        tags.platforms,
+        placement.bundled,
+        linked_libraries(context, graph),
+        requirements.added,
+        preload.modules,
+        gpu_code.trim,
+        graph,
+        tags.verdict,
+        linker.selection.installed or None,
+        [*findings, *_patcher_findings(context.options.patcher, files)],
+    )
 
 
-def _platform_to_include_for(options: RepairOptions) -> Platform:
-    """A pure wheel that is given libraries becomes one for `--plat`, else for this machine."""
-    tag = options.requested_tag
+def _context(
+    identity: Identity,
+    wheel: Normalized,
+    platform: Platform,
+    excluded: Globs,
+    options: RepairOptions,
+    read: ReadFile,
+) -> Context:
+    policy = policy_to_repair_for(platform, options.plat, identity.name.platforms)
+    rules = Rules(platform, policy, options.catalog, excluded, not options.disable_isa_ext_check)
+    library_path = options.library_path + (options.ld_library_path if options.ldpaths is None else ())
+    host = Host(platform, SearchSettings(library_path, options.ldpaths, options.sysroot))
+    label = Version(metadata.new_version(identity, options)).local or ""
+    return Context(identity, label, wheel.files, wheel.aliases, options, rules, host, read)
+
+
+def _platform_of(inventory: Inventory, options: RepairOptions) -> Platform | None:
+    """A pure wheel that is given libraries with --include takes the platform of --plat, or this machine's."""
+    tag = PlatformTag.parse(options.plat)
+    binaries = {name: file.elf for name, file in inventory.files.items() if file.elf}
+    platform = detect_platform(inventory.identity.name, binaries, tag.libc if tag else None)
+    if platform or not options.include:
+        return platform
     if tag and tag.libc:
         return Platform(tag.architecture, tag.libc)
     python = read_elf_file(os.path.realpath(sys.executable))
     return Platform(tag.architecture if tag else os.uname().machine, (python and python.libc) or "glibc")
+
+
+def _bounded_reader(stream: Stream) -> ReadFile:
+    def read(file: PlannedFile) -> bytes:
+        if isinstance(file.source, WheelFile) and not file.elf:  # the search of a binary has its own limit
+            limits.enforce("metadata-size", file.size, file.source.member.name)
+        return b"".join(stream(file))
+
+    return read
+
+
+def _patcher_findings(patcher: str, files: Files) -> Iterator[Finding]:
+    if patcher == "lief-patchelf":
+        yield warning("unknown-patcher", "lief-patchelf is not supported, so patchelf is used")
+    elif patcher == "none":
+        for name, file in files.items():
+            if replace(file.edit, strip=False, trim=None):
+                yield error("edit-forbidden", "has to be edited, which --patcher none forbids", file=name)

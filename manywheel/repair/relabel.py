@@ -8,7 +8,7 @@ from pathlib import Path
 from manywheel.options.repair import RepairOptions
 from manywheel.progress import SILENT, Progress
 from manywheel.repair.metadata import names_for_version, under_identity
-from manywheel.repair.plan import PLAIN, Plan, PlannedFile
+from manywheel.repair.plan import PLAIN, PlannedFile, RepairPlan
 from manywheel.repair.write import WheelBuilder
 from manywheel.threads import usable_cores
 from manywheel.wheel.scan import UNLISTED_IN_RECORD, Identity, take_inventory
@@ -35,5 +35,5 @@ def relabel(wheel: Path, folder: Path, version: str, build_tag: str, progress: P
             for name, file in inventory.files.items()
             if name not in outdated
         }
-        plan = Plan(new.name, new.dist_info, under_identity(files, old, new))
+        plan = RepairPlan(new.name, new.dist_info, under_identity(files, old, new))
         return WheelBuilder(reader, plan, RepairOptions(wheel_dir=folder), threads, progress).write([wheel])

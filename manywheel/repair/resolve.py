@@ -1,224 +1,205 @@
-"""Deciding where each needed library comes from."""
+"""Resolve everything that the repaired wheel must load, and report what the maintainer should know of it.
+
+`deps.graph` does the resolving. This module adds the libraries that nothing links: those of `--include`, and
+those that a bundled GPU runtime opens with dlopen.
+"""
 
 from __future__ import annotations
 
+import os
 import posixpath
-from collections import defaultdict, deque
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from manywheel.deps.host import Host
-from manywheel.deps.layout import Binary, Layout
-from manywheel.deps.policy import Policy, is_libpython
-from manywheel.deps.search import find, find_cold, missing_versions, own_search_path
-from manywheel.findings import Finding, error, warning
-from manywheel.repair.graph import Bundle, Graph, Need, Origin
-from manywheel.repair.patterns import Patterns
-from manywheel.repair.supplier import Supplier
+from manywheel.deps.graph import Dependency, Graph, Resolver
+from manywheel.deps.layout import Binary
+from manywheel.deps.origins import Origin, spellings
+from manywheel.deps.policy import is_libpython
+from manywheel.deps.search import missing_versions
+from manywheel.findings import Finding, error, note, warning
+from manywheel.repair.gpu_code import rocm_gpus
+from manywheel.repair.includes import IncludedLibrary, add_data, add_included_libraries, read_includes
+from manywheel.repair.normalize import is_damaged
+from manywheel.repair.plan import Context, Files, LinkedLibrary
+from manywheel.repair.runtimes.bundle import complete_runtime
+from manywheel.repair.runtimes.link import Linker
+from manywheel.repair.runtimes.select import select_runtimes
+
+_LARGEST_SEARCHED = 64 << 20
+_LIBRARY_NAME = re.compile(rb"lib[\w.+-]{1,200}\.so[.\d]*(?=\0)")
 
 
-class Resolver:
-    def __init__(
-        self, layout: Layout, host: Host, policy: Policy, supplier: Supplier, excluded: Patterns
-    ) -> None:
-        self.graph = Graph()
-        self.findings: list[Finding] = []
-        self._layout = layout
-        self._host = host
-        self._policy = policy
-        self._supplier = supplier
-        self.catalog = supplier.catalog
-        self._excluded = excluded
-        self._bundled_as: dict[str, dict[Binary, None]] = defaultdict(dict)  # by name and by soname
-        # By the current root. The needs in `_unwalked` are still to be added.
-        self._loaded: set[Binary] = set()
-        self._unwalked: list[Need] = []
-        self._own = list(dict.fromkeys(filter(None, layout.files.values())))
-        self._libraries: dict[str, list[Binary]] = defaultdict(list)
-        libraries = {p: b for p, b in layout.files.items() if b and b.elf.is_dynamic and not b.elf.is_program}
-        for path, library in libraries.items():
-            self._libraries[posixpath.basename(path)].append(library)
-        for library in libraries.values():
-            self._libraries.setdefault(library.elf.soname, [library])
+@dataclass(frozen=True)
+class Resolution:
+    """Where every library comes from, and what else of this machine goes into the wheel."""
 
-    @property
-    def own_library_names(self) -> list[str]:
-        return list(self._libraries)
+    graph: Graph
+    linker: Linker
+    included: Sequence[IncludedLibrary]  # the libraries that must be found under a name of their own
+    opened: Sequence[Binary]  # the libraries that every caller of dlopen must be able to find
+    data: Files  # the files that are not libraries
+    lib_dir: str
+    rocm_gpus: tuple[str, ...]
+    findings: Sequence[Finding]
 
-    def resolve_wheel(self) -> None:
-        """Modules and programs go first, so that each chain starts where a user's load would."""
-        for binary in sorted(
-            self._own, key=lambda b: (not b.elf.python_modules, not b.elf.is_program, b.path)
-        ):
-            self._resolve_from(binary)
 
-    def include(self, name: str, reason: str, destination: str = "", path: str = "") -> Binary | None:
-        """Make a library that nothing links findable under this name. None if there is no such library."""
-        own = [b for b in self._own if b.name == destination] if destination else self._libraries.get(name)
-        if own:
-            return own[0]
-        library = self._host.open(path, programs=True) if path else self._find_for_dlopen(name)
-        if library is None:
-            return None
-        first_place = self.graph.bundles[library].destination if library in self.graph.bundles else ""
-        if destination and first_place not in ("", destination):
-            if (
-                posixpath.basename(first_place) != posixpath.basename(destination)
-                and not library.elf.is_program
-            ):
-                self.graph.bundles[library].also_at.append(destination)
-                return library
-            library = replace(library)  # an alias cannot have the name of what it loads, so this is a copy
-        bundle = self._bundle(library, name, reason)
-        bundle.opened_as.append(posixpath.basename(destination) or name)
-        bundle.destination = destination or bundle.destination
-        self._resolve_from(library)
-        return library
+def resolve_libraries(context: Context) -> Resolution:
+    """Resolve the wheel's dependencies, then those of what is included or opened at run time."""
+    requests = read_includes(context)
+    selection = select_runtimes(context, requests.libraries)
+    linker = Linker(context, selection)
+    resolver = Resolver(context.layout, context.rules, linker, context.host)
+    includes = add_included_libraries(context, resolver, requests.libraries)
+    gpus = rocm_gpus(context) if selection.uses else ()
+    runtimes = [
+        complete_runtime(context, use, resolver, selection.toolkits, gpus)
+        for use in selection.uses
+        if use.is_bundled
+    ]
+    graph = resolver.graph()
 
-    def _find_for_dlopen(self, name: str) -> Binary | None:
-        already = next((b for b in self._bundled_as[name] if name in self.graph.bundles[b].names), None)
-        callers = [[binary] for binary in self.graph.needs if binary.elf.opens_libraries]
-        return already or next(filter(None, (self._host.find(name, chain) for chain in [*callers, []])), None)
+    lib_dir = context.lib_dir
+    runtime_data = [item for runtime in runtimes for item in runtime.data]
+    if "/" not in lib_dir and any(relative.startswith("../") for _, relative in runtime_data):
+        lib_dir += "/lib"  # otherwise that data would land at the top of site-packages
+    placed = [(path, posixpath.normpath(f"{lib_dir}/{relative}")) for path, relative in runtime_data]
+    data, clashes = add_data(context.files, [*requests.data, *placed])
+    included = [*includes.libraries, *(library for runtime in runtimes for library in runtime.libraries)]
+    findings = [
+        *selection.findings,
+        *(finding for runtime in runtimes for finding in runtime.findings),
+        *requests.findings,
+        *includes.findings,
+        *clashes,
+        *_dlopen_findings(context, graph, included, includes.opened),
+        *linker.findings(graph),
+        *(finding for d in graph.dependencies for finding in _dependency_findings(context, graph, linker, d)),
+        *_unmatched_excludes(context, graph, [name for runtime in runtimes for name in runtime.excluded]),
+    ]
+    return Resolution(graph, linker, included, includes.opened, data, lib_dir, gpus, findings)
 
-    def _resolve_from(self, root: Binary) -> None:
-        if not self.graph.lineage.add(root, None):
-            return
-        self._loaded, self._unwalked = {root}, []
-        waiting = deque([root])
-        while waiting:
-            binary = waiting.popleft()
-            needs = self.graph.needs[binary] = [
-                n for name in binary.elf.needed if (n := self._meet(binary, name))
-            ]
-            self._unwalked += needs
-            for need in needs:
-                if need.target:
-                    self._check_versions(binary, need.name, need.target)
-                    if need.origin is not Origin.PROVIDER and self.graph.lineage.add(need.target, binary):
-                        waiting.append(need.target)
 
-    def _meet(self, requester: Binary, name: str) -> Need | None:
-        file_name = posixpath.basename(name)
-        is_excluded = self._excluded.matches(name, file_name)
-        if reached := find_cold(self._layout, requester, name).found:
-            return Need(name, Origin.WHEEL, reached)
-        if self._policy.allows_library(file_name):
-            return self._promised(requester, name)
-        if self.catalog.is_driver(file_name):
-            return Need(
-                name, Origin.DRIVER, reason="it is part of the driver, which must match the user's machine"
-            )
-        if is_excluded:
-            return Need(name, Origin.EXCLUDED, reason="--exclude")
-        if is_libpython(name) and not self._ships_own_python(requester, file_name):
-            return self._libpython(requester, name)
-        if candidates := self._libraries.get(file_name):
-            return self._out_of_reach(requester, name, candidates)
-        if self.catalog.is_plugin(requester.file_name):
-            return Need(name, Origin.EXCLUDED, reason="only an optional plugin needs it")
-        chain = self.graph.lineage.searchers(requester)
-        if linked := self._supplier.link(file_name, chain):
-            return linked._replace(name=name)
-        supplied = self._supplier.find(name, chain)
-        library, why = supplied or (self._on_host(name, chain), "the policy does not promise it")
-        if library:
-            self._bundle(library, file_name, f"{requester.file_name} needs it, and {why}")
-            return Need(name, Origin.BUNDLED, library)
-        self._report_missing(requester, name)
-        return None
+def linked_libraries(context: Context, graph: Graph) -> tuple[LinkedLibrary, ...]:
+    """List, for the report, each library that is not bundled and why."""
+    linked = {}
+    for dependency in graph.dependencies:
+        if reason := _reason(context, graph, dependency):
+            # In the report, libpython under a program counts as excluded.
+            origin = Origin.EXCLUDED if dependency.origin is Origin.INTERPRETER else dependency.origin
+            linked[dependency.name] = LinkedLibrary(dependency.name, origin.value, reason)
+    return tuple(library for _, library in sorted(linked.items()))
 
-    def _ships_own_python(self, requester: Binary, libpython: str) -> bool:
-        return self.graph.lineage.root(requester).elf.is_program and libpython in self._libraries
 
-    def _promised(self, requester: Binary, name: str) -> Need:
-        """The system's copy serves, unless the build pointed this file at another."""
-        file_name = posixpath.basename(name)
-        own = [library for library in self._libraries.get(file_name, ()) if not library.elf.is_part_of_libc]
-        build_paths = self.graph.build_paths(requester)
-        if own and build_paths:
-            return self._out_of_reach(requester, name, own)
-        private = self._host.find_in(
-            file_name, [f for f in build_paths if not self._host.is_system_folder(f)]
+def is_dropped(graph: Graph, dependency: Dependency) -> bool:
+    """Tell whether repair removes this DT_NEEDED entry: a module must not link libpython."""
+    is_embedding = graph.lineage.root(dependency.requester).elf.is_program
+    return dependency.origin is Origin.INTERPRETER and not is_embedding
+
+
+def _reason(context: Context, graph: Graph, dependency: Dependency) -> str:
+    origin, provider = dependency.origin, dependency.provider
+    if provider:
+        version = provider.installed.version if provider.installed else None
+        source = f"read from the installed {version}" if version else "according to the catalog"
+        return f"{provider.distribution} has it in {provider.folder} ({source})"
+    if origin is Origin.WHEEL and dependency.target and not dependency.is_on_own_path:
+        return f"the wheel has it in {posixpath.dirname(dependency.target.name) or 'its root'}"
+    if origin is Origin.SYSTEM:
+        return "on the allow-list of the platform tag"
+    if origin is Origin.DRIVER:
+        return "part of the driver, which must match the user's machine"
+    if origin is Origin.EXCLUDED:
+        is_by_option = dependency.other_copies or context.rules.excluded.matches(
+            *spellings(dependency.name, None)
         )
-        if other := own[0] if own else private:
-            cause = f"will get the system's {file_name}, not {other.name}"
-            fix = "if it must have that one, ship it in the wheel and link with an RPATH to it"
-            self.findings.append(warning("system-copy-used", cause, file=requester.name, fix=fix))
-        return Need(name, Origin.SYSTEM, reason="the platform tag promises it")
+        return "--exclude" if is_by_option else "only an optional plugin needs it"
+    return (
+        "a program embeds Python"
+        if origin is Origin.INTERPRETER and not is_dropped(graph, dependency)
+        else ""
+    )
 
-    def _out_of_reach(self, requester: Binary, name: str, candidates: list[Binary]) -> Need:
-        file_name = posixpath.basename(name)
-        built_against = self._host.find_in(file_name, self.graph.build_paths(requester))
-        build_id = built_against.elf.build_id if built_against else b""
-        same = [library for library in candidates if build_id and library.elf.build_id == build_id]
-        library = self._choose(requester, file_name, same or candidates)
-        if built_against and build_id and not same:
-            cause = f"gets the wheel's {library.name}, which is not the build of it at {built_against.name}"
-            fix = "if it needs that one, take the other out of the wheel"
-            self.findings.append(warning("different-library", cause, file=requester.name, fix=fix))
-        return Need(
-            name,
-            Origin.WHEEL,
-            library,
-            f"the wheel has it in {posixpath.dirname(library.name) or 'its root'}",
-        )
 
-    def _on_host(self, name: str, chain: Sequence[Binary]) -> Binary | None:
-        """As in the loader, a library of that name that this load has met already is not searched for."""
-        known = self._bundled_as[name]
-        met = next(filter(self._is_loaded, known), None)
-        # Failing all else, this file has relied on another being loaded before it.
-        return met or self._host.find(name, chain) or next(iter(known), None)
-
-    def _is_loaded(self, library: Binary) -> bool:
-        while self._unwalked:
-            if (target := self._unwalked.pop().target) and target not in self._loaded:
-                self._loaded.add(target)
-                self._unwalked += self.graph.needs.get(target, ())
-        return library in self._loaded
-
-    def _bundle(self, library: Binary, name: str, reason: str) -> Bundle:
-        bundle = self.graph.bundles.setdefault(library, Bundle(reason))
-        if name not in bundle.names:
-            bundle.names.append(name)
-        for known_as in (name, library.elf.soname):
-            self._bundled_as[known_as][library] = None
-        return bundle
-
-    def _libpython(self, requester: Binary, name: str) -> Need:
-        if self.graph.lineage.root(requester).elf.is_program:
-            cause = f"embeds Python, so it will run only where the system has {name}"
-            self.findings.append(warning("libpython", cause, file=requester.name))
-            return Need(name, Origin.EXCLUDED, reason="a program embeds Python")
-        cause = f"links {name}, which many interpreters lack; the link is removed"
-        self.findings.append(warning("libpython", cause, file=requester.name, fix="link without -lpython"))
-        return Need(name, Origin.INTERPRETER)
-
-    def _choose(self, requester: Binary, name: str, candidates: list[Binary]) -> Binary:
-        """Among the wheel's libraries of one name: what an inherited RPATH gives, else the nearest."""
-        if len(candidates) == 1:
-            return candidates[0]
-        searchers = reversed(self.graph.lineage.searchers(requester))
-        inherited = (entry for binary in searchers for entry in own_search_path(binary, self._layout.libc))
-        if found := find(self._layout, requester, name, inherited).found:
-            return found
-        nearest = max(candidates, key=lambda other: len(posixpath.commonpath([other.path, requester.path])))
-        cause = f"needs {name}, of which the wheel has {len(candidates)}; it gets {nearest.name}"
-        self.findings.append(
-            warning("ambiguous-library", cause, file=requester.name, fix="link it with an RPATH")
-        )
-        return nearest
-
-    def _check_versions(self, requester: Binary, name: str, library: Binary) -> None:
-        if lacking := missing_versions(requester, name, library):
-            cause = f"needs version {', '.join(lacking)} of {name}, which {library.name} lacks"
-            fix = "put the folder of the library that it was built against first in LD_LIBRARY_PATH"
-            self.findings.append(error("library-too-old", cause, file=requester.name, fix=fix))
-
-    def _report_missing(self, requester: Binary, name: str) -> None:
+def _dependency_findings(
+    context: Context, graph: Graph, linker: Linker, need: Dependency
+) -> Iterator[Finding]:
+    requester, name, target, file = need.requester, need.name, need.target, need.requester.name
+    if need.origin is Origin.MISSING:
         cause = f"needs {name}, which is neither in the wheel nor on this machine"
-        if passed_over := self._host.passed_over.get(posixpath.basename(name)):
+        if passed_over := context.host.passed_over.get(need.file_name):
             cause += f" ({passed_over})"
-        fix = f"{self._supplier.advice(name)}, or pass --exclude {name} if users get it some other way"
-        cause += self.graph.describe_chain(requester)
-        self.findings.append(error("missing-library", cause, file=requester.name, fix=fix))
+        fix = f"{linker.advice(name)}, or pass --exclude {name} if users get it some other way"
+        yield error("missing-library", cause + graph.lineage.reached_by(requester), file=file, fix=fix)
+    elif is_dropped(graph, need):
+        cause = f"links {name}, which many interpreters lack; the link is removed"
+        yield warning("libpython", cause, file=file, fix="link without -lpython")
+    elif need.origin is Origin.INTERPRETER:
+        yield warning(
+            "libpython", f"embeds Python, so it will run only where the system has {name}", file=file
+        )
+    elif need.origin is Origin.SYSTEM and need.other_copies:
+        cause = f"will get the system's {need.file_name}, not {need.other_copies[0].name}"
+        fix = "if it must have that one, ship it in the wheel and link with an RPATH to it"
+        yield warning("system-copy-used", cause, file=file, fix=fix)
+    elif need.origin is Origin.WHEEL and target:
+        in_wheel = context.layout.libraries.get(need.file_name, ())
+        for linked in (copy for copy in need.other_copies if copy not in in_wheel):
+            cause = (
+                f"gets the wheel's {target.name}, but was linked against another build of it, {linked.name}"
+            )
+            fix = "if it needs that build, take the other out of the wheel"
+            yield warning("different-library", cause, file=file, fix=fix)
+        if others := [copy for copy in need.other_copies if copy in in_wheel]:
+            cause = f"needs {need.file_name}, of which the wheel has {len(others) + 1}; it gets {target.name}"
+            yield warning("ambiguous-library", cause, file=file, fix="link it with an RPATH to the right one")
+    if target and (lacking := missing_versions(requester, name, target)):
+        cause = f"needs version {', '.join(lacking)} of {name}, which {target.name} lacks"
+        fix = "put the folder of the library that it was built against first in LD_LIBRARY_PATH"
+        yield error("library-too-old", cause, file=file, fix=fix)
+
+
+def _dlopen_findings(
+    context: Context, graph: Graph, included: Sequence[IncludedLibrary], opened: Sequence[Binary]
+) -> Iterator[Finding]:
+    """Warn about libraries that are opened at run time, which no table of a binary lists."""
+    callers = [binary for binary in graph.by_requester if binary.elf.opens_libraries]
+    shipped = {*context.layout.libraries, *(library.opened_as for library in included)}
+    for caller in (caller for caller in callers if caller not in graph.host_libraries):
+        yield from _opened_from_build_folders(context, caller, shipped)
+    placed = {library.binary for library in included if library.destination}
+    for library in opened if not callers else ():
+        if (
+            library in graph.host_libraries
+            and library not in placed
+            and graph.lineage.root(library) is library
+        ):
+            name = graph.host_libraries[library][0]
+            cause = f"no binary calls dlopen, so nothing will find the included {name} by its name"
+            yield note("include-by-path", cause, fix="give ctypes its path in the wheel")
+
+
+def _opened_from_build_folders(context: Context, caller: Binary, shipped: set[str]) -> Iterator[Finding]:
+    host, file = context.host, context.files[caller.name]
+    folders = [f for f in caller.build_paths if os.path.isdir(f) and not host.is_system_folder(f)]
+    if not folders or file.size > _LARGEST_SEARCHED:
+        return
+    mentioned = set(map(os.fsdecode, _LIBRARY_NAME.findall(context.read(file))))
+    for name in sorted(mentioned - shipped - {*caller.elf.needed, caller.elf.soname}):
+        is_users = is_libpython(name) or context.rules.catalog.is_driver(name)
+        if not is_users and (library := host.find_in(name, folders)):
+            cause = f"calls dlopen and mentions {name}, which it found in {library.folder} of this machine"
+            yield warning("dlopen-path-dropped", cause, file=caller.name, fix=f"pass --include {name}")
+
+
+def _unmatched_excludes(context: Context, graph: Graph, left_out: Sequence[str]) -> list[Finding]:
+    if not context.rules.excluded.patterns:
+        return []
+    names = {
+        *left_out,
+        *(posixpath.basename(name) for name, f in context.files.items() if is_damaged(name, f)),
+    }
+    for dependency in graph.dependencies:
+        names.update(spellings(dependency.name, None))
+        names.update(path for copy in dependency.other_copies for path in (copy.path, copy.name))
+    return context.rules.excluded.unmatched(names, "needed library")

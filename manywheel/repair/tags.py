@@ -1,101 +1,87 @@
-"""The platform tags that are true of the repaired wheel."""
+"""Choose the platform tags that the repaired wheel gets, from `--plat` and the best tag of `deps.tags`."""
 
 from __future__ import annotations
 
-from manywheel.deps.layout import Binary
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from manywheel.deps.graph import Graph
 from manywheel.deps.policy import Platform, PlatformTag, Policy
-from manywheel.deps.tags import complies, violations
+from manywheel.deps.tags import TagVerdict, best_tag, is_true, violations
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, warning
-from manywheel.options.repair import RepairOptions
-from manywheel.repair.graph import Graph, Origin
+from manywheel.repair.plan import Context
 
 
-def requested_policy(platform: Platform, options: RepairOptions) -> Policy | None:
-    """None when `--plat` leaves the choice to us, or asks for the plain `linux` tag."""
-    tag = options.requested_tag
-    if tag is None or tag == PlatformTag(platform.architecture, None):
-        return None
-    for policy in platform.policies:
-        if options.plat in (policy.tag, *policy.aliases):
-            return policy
-    raise InputError.of(
-        "usage",
-        f"--plat {options.plat} is not a known tag for this wheel, which is for {platform.architecture} "
-        f"with {platform.libc}",
-        fix=f"choose auto, or one of {', '.join(policy.tag for policy in platform.policies)}",
+@dataclass(frozen=True)
+class ChosenTags:
+    """The platform tags to write, and the verdict that they come from."""
+
+    platforms: tuple[str, ...]
+    verdict: TagVerdict
+    findings: Sequence[Finding] = ()
+
+
+def policy_to_repair_for(platform: Platform, plat: str, old_tags: Sequence[str]) -> Policy:
+    """Return the policy whose allow-list decides what is bundled: that of `--plat`, or else the newest.
+
+    musl has no symbol versions from which an older tag could be derived, so there the input's tag counts.
+    """
+    tag = PlatformTag.parse(plat)
+    if tag and tag != PlatformTag(platform.architecture, None) and not platform.policy_for(tag):
+        cause = f"--plat {plat} does not suit a wheel for {platform.architecture} with {platform.libc}"
+        raise InputError.of(
+            "usage", cause, fix=f"choose auto, or a tag such as {', '.join(p.tag for p in platform.policies)}"
+        )
+    return platform.claimed_policy([plat]) or platform.policy_for_tags(
+        old_tags if platform.libc == "musl" else ()
     )
 
 
-class Tagger:
-    def __init__(self, platform: Platform, graph: Graph, options: RepairOptions) -> None:
-        self.findings: list[Finding] = []
-        self._platform = platform
-        self._graph = graph
-        self._options = options
-        self._check_isa = not options.disable_isa_ext_check
-        self._from_system = {
-            binary: [need.name for need in needs if need.origin is Origin.SYSTEM]
-            for binary, needs in graph.needs.items()
-        }
+def choose_tags(context: Context, graph: Graph) -> ChosenTags:
+    """Choose the best true tag, and the requested one. It is an error if there is no such tag."""
+    options, rules, old_tags = context.options, context.rules, context.identity.name.platforms
+    verdict = best_tag(graph, rules)
+    requested = rules.platform.claimed_policy([options.plat])
+    if not graph.by_requester:
+        return ChosenTags(old_tags, verdict)
+    if options.plat != "auto" and not requested:  # it is the plain `linux` tag, which is always true
+        return ChosenTags(old_tags if options.no_update_tags else (options.plat,), verdict)
+    best = verdict.policy
+    if not is_true(rules.policy, graph, rules):
+        return ChosenTags(old_tags, verdict, list(_explain(context, graph, best)))
+    if options.no_update_tags:  # if one of them is untrue, check's rules refuse the result
+        return ChosenTags(old_tags, verdict)
+    # A requested tag that auditwheel does not list, such as manylinux_2_25, can be older than the best.
+    chosen = [policy for policy in (None if requested and options.only_plat else best, requested) if policy]
+    if requested:
+        chosen = [policy for policy in chosen if _age(policy) <= _age(requested)]
+    tags = {tag for policy in chosen for tag in (policy.tag, *policy.aliases)}
+    findings = []
+    for old_tag in (tag for tag in old_tags if (parsed := PlatformTag.parse(tag)) and parsed.libc):
+        policy = rules.platform.claimed_policy([old_tag])
+        violation = next(violations(policy, graph, rules), None) if policy else None
+        if policy and not violation:
+            tags.add(old_tag)
+        else:
+            why = f", because {violation.binary.name} {violation.cause}" if violation else ""
+            findings.append(warning("untrue-tag", f"the tag {old_tag} is not true{why}; it is dropped"))
+    return ChosenTags(tuple(sorted(tags)), verdict, findings)
 
-    def choose(self, old_tags: tuple[str, ...]) -> tuple[str, ...]:
-        """Adds errors to `findings` if no tag, or not the requested one, is true."""
-        if not self._from_system:
-            return old_tags
-        requested = requested_policy(self._platform, self._options)
-        if self._options.requested_tag and not requested:
-            return old_tags if self._options.no_update_tags else (self._options.plat,)
-        policies = self._platform.policies
-        if self._platform.libc == "musl":
-            # musl has no symbol versions, so only the caller or the build can vouch for an older one.
-            claimed = [policy for policy in policies if policy.tag in old_tags]
-            policies = (requested or next(iter(claimed), policies[-1]),)
-        best = next(filter(self._is_true, policies), None)
-        if best is None or (requested and not self._is_true(requested)):
-            self._explain(requested or policies[-1], best)
-            return old_tags
-        true_old_tags = [tag for tag in old_tags if self._keeps(tag)]
-        if self._options.no_update_tags:
-            return old_tags
-        chosen = [requested] if requested and self._options.only_plat else [best, requested or best]
-        return tuple(
-            sorted({*true_old_tags, *(tag for policy in chosen for tag in (policy.tag, *policy.aliases))})
-        )
 
-    def _is_true(self, policy: Policy) -> bool:
-        return all(
-            complies(policy, binary.elf, names, check_isa=self._check_isa)
-            for binary, names in self._from_system.items()
-        )
+def _age(policy: Policy) -> tuple[int, ...]:
+    tag = PlatformTag.parse(policy.tag)
+    return tag.libc_version if tag else ()
 
-    def _keeps(self, old_tag: str) -> bool:
-        tag = PlatformTag.parse(old_tag)
-        if tag is None or tag.libc is None:
-            return False
-        policy = self._platform.policy_for(tag)
-        if policy and self._is_true(policy):
-            return True
-        outcome = "--no-update-tags keeps it" if self._options.no_update_tags else "it is dropped"
-        reasons = (
-            f", as {binary.name} {violation.cause}"
-            for binary, names in self._from_system.items()
-            for violation in (
-                violations(policy, binary.elf, names, check_isa=self._check_isa) if policy else ()
-            )
-        )
-        self.findings.append(
-            warning("untrue-tag", f"the tag {old_tag} is not true{next(reasons, '')}; {outcome}")
-        )
-        return False
 
-    def _explain(self, policy: Policy, best: Policy | None) -> None:
-        for binary, names in self._from_system.items():
-            for code, cause, fix in violations(policy, binary.elf, names, check_isa=self._check_isa):
-                chain, remedy = self._graph.describe_chain(binary), self._fix(binary, fix, policy, best)
-                self.findings.append(error(code, cause + chain, file=binary.name, fix=remedy))
-
-    def _fix(self, binary: Binary, fix: str, policy: Policy, best: Policy | None) -> str:
-        if binary in self._graph.bundles and policy.tag in fix:
+def _explain(context: Context, graph: Graph, best: Policy | None) -> Iterator[Finding]:
+    policy = context.rules.policy
+    for violation in violations(policy, graph, context.rules):
+        binary, fix = violation.binary, violation.fix
+        if binary in graph.host_libraries and violation.version:
             fix = f"repair in a {policy.tag} image, so that the bundled copy comes from there"
-        return f"{fix}, or accept fewer systems with --plat {best.tag}" if best else fix
+        if best:
+            fix += f", or accept fewer systems with --plat {best.tag}"
+        yield error(
+            violation.code, violation.cause + graph.lineage.reached_by(binary), file=binary.name, fix=fix
+        )

@@ -5,47 +5,14 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import itertools
-import posixpath
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from manywheel.deps.layout import Binary, Environment, Layout
-from manywheel.deps.policy import linux_tags
-from manywheel.deps.search import find_cold
-from manywheel.elf.model import ElfFile
 from manywheel.errors import FaultError, InputError
-from manywheel.findings import error
-from manywheel.repair.plan import Plan
 from manywheel.wheel.zip.directory import Member, storage_problems, stream_directory
 from manywheel.wheel.zip.splice import Difference
 
 _FIX = "no wheel was written; please report this"
-
-
-def verify_closure(plan: Plan, edited: Mapping[str, ElfFile]) -> None:
-    """Every need of every binary, as read back, is met in the wheel or was left outside on purpose."""
-    environment = Environment(plan.name)
-    files: dict[str, Binary | None] = {}
-    for name, file in plan.files.items():
-        path, elf = environment.path_of(name), edited.get(name, file.elf)
-        files[path] = Binary(path, name, elf) if elf else None
-    libc = next((tag.libc for tag in linux_tags(plan.name) if tag.libc), "glibc")
-    layout = Layout({**{binary.path: binary for binary in plan.provided}, **files}, libc)
-    left = [library.name for library in plan.linked if library.origin not in ("provider", "wheel")]
-    outside = {*left, *map(posixpath.basename, left)}
-    problems = []
-    for binary in filter(None, files.values()):
-        for name in binary.elf.needed:
-            link = find_cold(layout, binary, name)
-            if link.obstacle:
-                cause = f"needs {name}, but meets a file of that name that is not a library"
-                problems.append(
-                    error("unloadable", cause, file=binary.name, fix="leave that file out of the wheel")
-                )
-            elif not link.found and name not in outside:
-                problems.append(error("unloadable", f"would not find {name}", file=binary.name, fix=_FIX))
-    if problems:
-        raise FaultError(*problems)
 
 
 def verify_member(

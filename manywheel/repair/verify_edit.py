@@ -65,8 +65,8 @@ def verify_edit(before: ElfSnapshot, after: ElfSnapshot, edit: BinaryEdit, membe
     _raise_if_any(problems, member)
 
 
-def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, member: str) -> ElfFile:
-    """Return the `ElfFile` after an edit by our own editor. Raise FaultError unless it changed as planned.
+def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, member: str) -> None:
+    """Raise FaultError unless an edit by our own editor changed the binary as planned, and in no other way.
 
     Bytes that did not move and that no write touches are not read. That is safe for the written wheel too,
     because `verify_member` proves that the member differs from the original by these writes alone.
@@ -102,7 +102,6 @@ def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, membe
         if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
             problems.append("the name of a filter or audit library changed")
     _raise_if_any(problems, member)
-    return new
 
 
 def _read_back(source: ByteSource, symbols: Symbols) -> tuple[ElfFile, Image]:
@@ -150,17 +149,14 @@ def _raise_if_any(problems: list[str], member: str) -> None:
 
 def _unplanned_changes(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator[str]:
     """Yield a description of each way in which the new file differs from what was planned."""
-    paths = (old.rpath, old.runpath) if edit.rpath is None else (edit.rpath or None, None)
-    versions = {
-        edit.replace_needed.get(library, library): names for library, names in old.version_needs.items()
-    }
+    planned = edit.applied_to(old)
     for what, expected, found in (
-        ("list of needed libraries", edit.needed_after(old), new.needed),
-        ("soname", edit.soname or old.soname, new.soname),
-        ("RPATH and RUNPATH", paths, (new.rpath, new.runpath)),
-        ("list of needed versions", versions, dict(new.version_needs)),
-        ("interpreter", old.interpreter, new.interpreter),
-        ("executable stack", old.has_executable_stack and not edit.clear_execstack, new.has_executable_stack),
+        ("list of needed libraries", planned.needed, new.needed),
+        ("soname", planned.soname, new.soname),
+        ("RPATH and RUNPATH", (planned.rpath, planned.runpath), (new.rpath, new.runpath)),
+        ("list of needed versions", dict(planned.version_needs), dict(new.version_needs)),
+        ("interpreter", planned.interpreter, new.interpreter),
+        ("executable stack", planned.has_executable_stack, new.has_executable_stack),
         ("stripped state", old.is_stripped or edit.strip, new.is_stripped),
     ):
         if expected != found:

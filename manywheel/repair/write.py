@@ -12,13 +12,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
 
-from manywheel.elf.model import ElfFile
 from manywheel.errors import FaultError, InputError
 from manywheel.options.repair import RepairOptions
 from manywheel.progress import Progress
 from manywheel.repair.packing import LARGE, MemberPreparer, PreparedMember
-from manywheel.repair.plan import Plan, PlannedFile
-from manywheel.repair.verify import verify_closure, verify_directory, verify_member
+from manywheel.repair.plan import PlannedFile, RepairPlan
+from manywheel.repair.verify import verify_directory, verify_member
 from manywheel.text import parse_size, size_text
 from manywheel.threads import Workers
 from manywheel.wheel.metadata import format_record
@@ -33,9 +32,14 @@ _Named = tuple[str, PlannedFile]
 
 
 def assemble(
-    reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress, draft: BinaryIO
-) -> tuple[Sequence[int], dict[str, ElfFile]]:
-    """Write and verify every member. Return the writer's fingerprints and each edited binary's `ElfFile`."""
+    reader: ZipReader,
+    plan: RepairPlan,
+    options: RepairOptions,
+    threads: int,
+    progress: Progress,
+    draft: BinaryIO,
+) -> Sequence[int]:
+    """Write and verify every member. Return the writer's fingerprints, for `verify_directory`."""
     level = options.zip_compression_level
     with (
         Packer(DEFAULT_LEVEL if level in (None, -1) else level or 0, threads) as packer,
@@ -81,9 +85,8 @@ class _Assembly:
         self._changed_size = 1
         self._hashes: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
-        self._edited: dict[str, ElfFile] = {}
 
-    def run(self, plan: Plan) -> tuple[Sequence[int], dict[str, ElfFile]]:
+    def run(self, plan: RepairPlan) -> Sequence[int]:
         groups = [
             (kind, list(files)) for kind, files in itertools.groupby(plan.files.items(), self._is_copied)
         ]
@@ -105,7 +108,7 @@ class _Assembly:
         self._write(name, record)
         self._writer.finish()
         self._collect([name])
-        return self._writer.fingerprints, self._edited
+        return self._writer.fingerprints
 
     def _row(self, item: _Named) -> tuple[str, bytes, int]:
         name, file = item
@@ -156,8 +159,6 @@ class _Assembly:
         with contextlib.nullcontext(early) if early else self._preparer.prepare_now(name, file) as ready:
             member = self._writer.add(name, ready.packed, file.permissions, self._fixed_time or own_time)
         self._sizes[name] = member.size
-        if ready.elf:
-            self._edited[name] = ready.elf
         plain = self._workers.paced(self._counted(member), member.size / self._changed_size)
         verified = self._workers.submit(verify_member, plain, name, ready.sha256(), ready.difference)
         held = ready.difference.held_bytes if ready.difference else 0
@@ -181,7 +182,7 @@ class WheelBuilder:
     """Writes the wheel that a plan describes, taking unchanged members from the input wheel."""
 
     def __init__(
-        self, reader: ZipReader, plan: Plan, options: RepairOptions, threads: int, progress: Progress
+        self, reader: ZipReader, plan: RepairPlan, options: RepairOptions, threads: int, progress: Progress
     ) -> None:
         self._reader = reader
         self._plan = plan
@@ -197,11 +198,10 @@ class WheelBuilder:
         folder = self._options.wheel_dir
         folder.mkdir(parents=True, exist_ok=True)
         with draft_in(folder) as (draft, stream):
-            fingerprints, edited = assemble(
+            fingerprints = assemble(
                 self._reader, self._plan, self._options, self._threads, self._progress, stream
             )
             stream.close()  # NFS may report a full disk only now
-            verify_closure(self._plan, edited)
             self._check_budget(draft.stat().st_size)
             verify_directory(draft, fingerprints)
             if self._reader.has_changed():

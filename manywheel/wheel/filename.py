@@ -56,6 +56,11 @@ class WheelName:
         return "-".join(filter(None, (self.distribution, self.version, self.build, *tags))) + ".whl"
 
     @property
+    def label(self) -> str:
+        """The local version label in normalised form, such as `cu130`. It is empty if there is none."""
+        return Version(self.version).local or ""
+
+    @property
     def tags(self) -> list[str]:
         """Every PYTHON-ABI-PLATFORM tag that the name stands for."""
         return ["-".join(tag) for tag in itertools.product(self.pythons, self.abis, self.platforms)]

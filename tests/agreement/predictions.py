@@ -1,12 +1,8 @@
-"""Holding what `manywheel show` predicts against what repair did."""
+"""Compare what `manywheel show` predicts with what repair did."""
 
 from pathlib import Path
 
-import pytest
-
 from tests.support.in_process import call_json
-
-NO_SHOW = pytest.mark.xfail(strict=True, reason="there is no `manywheel show` yet")
 
 
 def show(wheel, *flags):

@@ -1,12 +1,6 @@
 """Reading the reports of `manywheel.api`."""
 
-import pytest
-
 from manywheel import api
-
-
-def fails_today(reason):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason)
 
 
 def errors(report):

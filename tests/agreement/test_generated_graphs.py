@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.agreement.graphs import generate
-from tests.agreement.predictions import NO_SHOW, assert_tag_is_predicted, show
+from tests.agreement.predictions import assert_tag_is_predicted, show
 from tests.agreement.trial import Trial, built_at
 from tests.support.in_process import call_json, codes
 
@@ -14,18 +14,9 @@ from tests.support.in_process import call_json, codes
 GRAPHS = [generate(seed) for seed in range(int(os.environ.get("AGREEMENT_SEEDS", "32")))]
 REPAIRABLE = [graph for graph in GRAPHS if not graph.refusal]
 
-CHECK_FAULTS = {
-    "versioned policy copy": "check holds the wheel's own copy of a policy library to the policy",
-    "absolute excluded": "check does not match --exclude against the file name of an absolute DT_NEEDED",
-}
-LOADER_FAULTS = {"excluded by path": "--exclude does not match a library's path"}
 
-
-def cases(graphs, faults=None):
-    for graph in graphs:
-        reasons = [reason for trait, reason in (faults or {}).items() if trait in graph.traits]
-        marks = [pytest.mark.xfail(strict=True, reason=reason) for reason in reasons]
-        yield pytest.param(graph, marks=marks, id=f"seed{graph.seed}")
+def cases(graphs):
+    return [pytest.param(graph, id=f"seed{graph.seed}") for graph in graphs]
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +37,13 @@ def test_the_seeds_cover_every_kind_of_graph():
     assert set().union(*(graph.traits for graph in GRAPHS)) == possible
 
 
-@pytest.mark.parametrize("graph", list(cases(graph for graph in GRAPHS if graph.refusal)))
+@pytest.mark.parametrize("graph", cases(graph for graph in GRAPHS if graph.refusal))
 def test_repair_refuses_a_graph_that_cannot_work(graph, trial):
     assert graph.refusal in codes(trial.repaired)
     assert not list(trial.root.glob("wheelhouse/*.whl"))
 
 
-@pytest.mark.parametrize("graph", list(cases(REPAIRABLE, CHECK_FAULTS)))
+@pytest.mark.parametrize("graph", cases(REPAIRABLE))
 def test_check_accepts_what_repair_writes(graph, trial):
     with trial.on_a_users_machine() as installed:
         flags = [*trial.exclude_flags, "--python", installed.python]
@@ -60,7 +51,7 @@ def test_check_accepts_what_repair_writes(graph, trial):
     assert not {"missing-library", "unreachable-library", "load-order", "build-path"} & set(codes(report))
 
 
-@pytest.mark.parametrize("graph", list(cases(REPAIRABLE, LOADER_FAULTS)))
+@pytest.mark.parametrize("graph", cases(REPAIRABLE))
 def test_the_real_loader_loads_what_repair_writes(graph, trial):
     variables = trial.users_variables
     with trial.on_a_users_machine() as installed:
@@ -72,7 +63,7 @@ def test_the_real_loader_loads_what_repair_writes(graph, trial):
             installed.run(f"import _ctypes; _ctypes.dlopen({str(library)!r})", variables)
 
 
-@pytest.mark.parametrize("graph", list(cases(REPAIRABLE, LOADER_FAULTS)))
+@pytest.mark.parametrize("graph", cases(REPAIRABLE))
 def test_each_library_is_loaded_from_where_the_graph_put_it(graph, trial):
     assert loaded_dependencies(trial) == {
         (requester_name(trial, node), trial.needed_as(need)): described(trial, need, need.origin)
@@ -81,21 +72,19 @@ def test_each_library_is_loaded_from_where_the_graph_put_it(graph, trial):
     } | system_dependencies(trial)
 
 
-@pytest.mark.parametrize("graph", list(cases(g for g in REPAIRABLE if not g.having("excluded", "driver"))))
+@pytest.mark.parametrize("graph", cases(g for g in REPAIRABLE if not g.having("excluded", "driver")))
 def test_preflight_passes_what_repair_writes(graph, trial):
     flags = ["--installer=uv", "--no-index", "--find-links", trial.wheel.parent]
     with trial.on_a_users_machine():
         call_json("preflight", trial.repaired["output"], *flags)
 
 
-@NO_SHOW
-@pytest.mark.parametrize("graph", list(cases(GRAPHS)))
+@pytest.mark.parametrize("graph", cases(GRAPHS))
 def test_show_predicts_the_tag(graph, trial):
     assert_tag_is_predicted(show(trial.wheel, *trial.deciding_flags), trial.repaired)
 
 
-@NO_SHOW
-@pytest.mark.parametrize("graph", list(cases(REPAIRABLE)))
+@pytest.mark.parametrize("graph", cases(REPAIRABLE))
 def test_show_predicts_where_the_real_loader_finds_each_library(graph, trial):
     shown, loaded = shown_dependencies(trial), loaded_dependencies(trial)
     assert {need: shown.get(need) for need in loaded} == loaded
@@ -104,8 +93,7 @@ def test_show_predicts_where_the_real_loader_finds_each_library(graph, trial):
     assert all(origin == "system" for origin, _, _ in others.values()), others
 
 
-@NO_SHOW
-@pytest.mark.parametrize("graph", list(cases(graph for graph in GRAPHS if graph.having("missing"))))
+@pytest.mark.parametrize("graph", cases(graph for graph in GRAPHS if graph.having("missing")))
 def test_show_names_a_missing_library(graph, trial):
     missing = {name for (_, name), (origin, _, _) in shown_dependencies(trial).items() if origin == "missing"}
     assert missing == {node.name for node in graph.having("missing")}

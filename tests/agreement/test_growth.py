@@ -7,31 +7,46 @@ import threading
 import pytest
 
 from manywheel import api
-from tests.agreement.reports import fails_today
 from tests.support.project import ARCH, PYTHON, Project
 
 TAG = f"{PYTHON}-{PYTHON}-manylinux_2_28_{ARCH}"
 
 
-def fan_into_a_chain(folder, count):
+def fan_into_a_chain(folder, count, chain_rpath="$ORIGIN", last_needs=""):
     """`count` libraries that each need the head of one chain of `count`."""
     project = Project(folder)
     needed = project.library("libB0000.so")
-    template = project.library("libA0000.so", "-nostdlib", "-s", needs=[needed], rpath="$ORIGIN").read_bytes()
 
-    def add(name, need):
+    def add(name, need, template):
         # Names of one length can be swapped in the compiled file. Nothing looks its functions up.
         content = template.replace(b"libA0000.so", name.encode()).replace(b"libB0000.so", need.encode())
         project.files[f"p/{name}"] = content
 
-    project.files[f"p/libc{count:04}.so"] = project.library(
-        f"libc{count:04}.so", code="void B0000_value() {}"
-    )
+    def compiled(rpath):
+        flags = ["-nostdlib", "-s", "-Wl,--disable-new-dtags"]
+        return project.library("libA0000.so", *flags, needs=[needed], rpath=rpath).read_bytes()
+
+    link, fan = compiled(chain_rpath), compiled("$ORIGIN")
+    last = f"libc{count:04}.so"
+    needs = [project.library(last_needs)] if last_needs else []
+    project.files[f"p/{last}"] = project.library(last, code="void B0000_value() {}", needs=needs)
     for number in range(count):
-        add(f"libc{number:04}.so", f"libc{number + 1:04}.so")
-        add(f"libf{number:04}.so", "libc0000.so")
+        add(f"libc{number:04}.so", f"libc{number + 1:04}.so", link)
+        add(f"libf{number:04}.so", "libc0000.so", fan)
     project.extension()
     return project.wheel(TAG)
+
+
+def chain_that_inherits_its_rpath(folder, count):
+    return fan_into_a_chain(folder, count, chain_rpath="")
+
+
+def chain_that_ends_outside(folder, count):
+    return fan_into_a_chain(folder, count, last_needs="liboutside.so")
+
+
+def chain_that_ends_in_a_provider(folder, count):
+    return fan_into_a_chain(folder, count, last_needs="libtorch.so")
 
 
 def many_requirements(folder, count):
@@ -59,17 +74,15 @@ def calls_made(command, wheel):
     return next(counter)
 
 
+@pytest.mark.parametrize("command", [api.check, api.repair])
 @pytest.mark.parametrize(
-    ("command", "shape", "size"),
+    ("shape", "size"),
     [
-        pytest.param(
-            api.check, fan_into_a_chain, 25, marks=fails_today("it walks the chain for each library")
-        ),
-        (api.repair, fan_into_a_chain, 25),
-        (api.check, many_requirements, 100),
-        pytest.param(
-            api.repair, many_requirements, 100, marks=fails_today("the work is quadratic in the lines")
-        ),
+        (fan_into_a_chain, 25),
+        (chain_that_inherits_its_rpath, 25),
+        (chain_that_ends_outside, 25),
+        (chain_that_ends_in_a_provider, 25),
+        (many_requirements, 100),
     ],
 )
 def test_work_grows_linearly(tmp_path, command, shape, size):

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from manywheel import api
-from tests.agreement.reports import errors, fails_today, repaired_and_checked
+from tests.agreement.reports import errors, repaired_and_checked
 from tests.support import providers
 from tests.support.project import ARCH, PYTHON, dynamic, members
 from tests.support.tools import tool
@@ -14,7 +14,6 @@ from tests.support.tools import tool
 MANYLINUX = f"{PYTHON}-{PYTHON}-manylinux_2_28_{ARCH}"
 
 
-@fails_today("check holds the wheel's own libz to the policy's limits for the system's")
 def test_versions_from_the_wheels_own_copy_of_a_policy_library_do_not_count(project, tmp_path):
     script = tmp_path / "zlib.map"
     script.write_text("ZLIB_1.2.12 { global: z_value; };")
@@ -35,7 +34,6 @@ def provider(request, project):
     return provider
 
 
-@fails_today("a provider's file counts as a library only if its version is all digits")
 def test_repair_links_a_providers_library_with_letters_in_its_version(project, provider):
     (repaired,) = api.repair(project.wheel(), provider="q", python=provider.python)
     assert (repaired.ok, repaired.to_json()["bundled"]) == (True, [])
@@ -44,7 +42,6 @@ def test_repair_links_a_providers_library_with_letters_in_its_version(project, p
     assert project.install(repaired.output, provider.path).value() == 7
 
 
-@fails_today("a provider's file counts as a library only if its version is all digits")
 def test_check_finds_a_providers_library_with_letters_in_its_version(project, provider):
     project.extension(needs=list(provider.lib.iterdir()), rpath="$ORIGIN/../q/lib")
     wheel = project.wheel(MANYLINUX, "Requires-Dist: q\n")
@@ -53,7 +50,6 @@ def test_check_finds_a_providers_library_with_letters_in_its_version(project, pr
     assert [finding.code for finding in checked.findings if finding.severity != "note"] == []
 
 
-@fails_today("check does not match --exclude against the file name of an absolute DT_NEEDED")
 def test_exclude_matches_the_file_name_of_an_absolute_need(project, tmp_path):
     library = project.library("libfoo.so", soname="", folder=tmp_path / "abs")
     module = project.extension("p/e.so", f"-Wl,{library}", code="int foo_value(void);", value="foo_value()")
@@ -63,7 +59,6 @@ def test_exclude_matches_the_file_name_of_an_absolute_need(project, tmp_path):
     assert project.install(repaired.output).value(env={"LD_LIBRARY_PATH": str(library.parent)}) == 1
 
 
-@fails_today("--exclude does not match a library's path, so it is bundled")
 def test_exclude_matches_the_path_of_a_library(project):
     project.extension(needs=[project.library("libyaml-0.so.2")])
     repaired = repaired_and_checked(project.wheel(), exclude="*/libyaml*")
@@ -71,7 +66,6 @@ def test_exclude_matches_the_path_of_a_library(project):
     assert "pattern-unmatched" not in {finding.code for finding in repaired.findings}
 
 
-@fails_today("repair does not run check's rules on its result")
 def test_repair_reports_a_driver_that_the_wheel_ships(project):
     driver = project.files["p/libcuda.so.1"] = project.library("libcuda.so.1")
     project.extension(needs=[driver], rpath="$ORIGIN")
@@ -110,7 +104,6 @@ def test_the_real_loader_refuses_these_libraries(project, spoil):
     assert built.run("import p.e", expect=None).returncode != 0
 
 
-@fails_today("repair bundles it and exits 0")
 @pytest.mark.parametrize("spoil", [misaligned, relr_without_marker])
 def test_repair_refuses_to_bundle_a_library_that_cannot_load(project, tmp_path, spoil):
     spoil(project)
@@ -120,7 +113,6 @@ def test_repair_refuses_to_bundle_a_library_that_cannot_load(project, tmp_path, 
     assert not list(tmp_path.glob("wheelhouse/*.whl"))
 
 
-@fails_today("check does not know that glibc refuses it")
 def test_check_fails_packed_relocations_without_the_marker(project):
     relr_without_marker(project)
     library = project.files["p/liba.so"] = project.lib / "liba.so"

@@ -8,7 +8,7 @@ import pytest
 
 from ci.fetch_inputs import ALONE, WHEELS, find
 from corpus.unrepair import unrepair
-from tests.agreement.predictions import NO_SHOW, assert_tag_is_predicted, show
+from tests.agreement.predictions import assert_tag_is_predicted, show
 from tests.support.in_process import call_json, codes
 from tests.support.project import Installed
 from tests.support.tools import run, tool, unavailable
@@ -43,13 +43,11 @@ def test_what_repair_writes_is_accepted_by_check_and_loads(name, bare, libraries
     assert sum(file.parent.suffix == ".libs" for file in installed.mapped(USES[name], ".so")) == taken_out
 
 
-@NO_SHOW
 def test_show_predicts_the_tag(bare, libraries):
     shown = show(bare, "--ldpaths", libraries)
     assert_tag_is_predicted(shown, call_json("repair", bare, "--ldpaths", libraries)["wheels"][0])
 
 
-@NO_SHOW
 def test_show_predicts_where_the_real_loader_finds_each_library(bare, libraries, tmp_path):
     modules = Installed(tmp_path / "env", bare).site.rglob("*.so")
     listing = run(tool("ldd"), *modules, env={"LD_LIBRARY_PATH": str(libraries)}).stdout

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from manywheel import api
-from tests.agreement.reports import errors, fails_today, repaired_and_checked
+from tests.agreement.reports import errors, repaired_and_checked
 from tests.support.in_process import call
 from tests.support.mock_server import MockServer, Reply
 from tests.support.project import ARCH, PYTHON, dynamic
@@ -16,7 +16,6 @@ GETENTROPY = "#include <unistd.h>\nint needs_glibc_2_25(void) { return getentrop
 GETTID = "int gettid(void); int needs_glibc_2_30(void) { return gettid(); }"
 
 
-@fails_today("check promises a tag without having seen the library that repair will bundle")
 def test_check_promises_no_tag_that_repair_will_not_give(project):
     project.extension(needs=[project.library("libnew.so.1", code=GETTID)])
     (checked,), (repaired,) = api.check(project.wheel()), api.repair(project.wheel())
@@ -34,13 +33,11 @@ def musl_module(project):
     assert dynamic(module, "NEEDED") == []
 
 
-@fails_today("a module that links no libc is taken to be for glibc, whatever its name says")
 def test_repair_tags_a_musl_module_that_needs_nothing_musllinux(project, musl_module):
     repaired = repaired_and_checked(project.wheel(f"cp312-cp312-linux_{ARCH}"))
     assert {tag.partition("_")[0] for tag in repaired.to_json()["platforms"]} == {"musllinux"}
 
 
-@fails_today("a module that links no libc is taken to be for glibc, whatever its name says")
 def test_check_fails_a_manylinux_tag_on_a_musl_module(project, musl_module):
     (checked,) = api.check(project.wheel(f"cp312-cp312-manylinux1_{ARCH}"))
     assert checked.exit_code == 1
@@ -55,7 +52,6 @@ def test_check_holds_a_tag_without_a_policy_of_its_own_to_its_glibc(project):
     assert errors(*api.check(project.wheel(tag))) == {"symbol-too-new"}
 
 
-@fails_today("--plat takes only the tags that have a policy of their own")
 def test_repair_holds_a_tag_without_a_policy_of_its_own_to_its_glibc(project):
     plat = f"manylinux_2_25_{ARCH}"
     project.extension(code=GETENTROPY)

@@ -3,16 +3,12 @@
 import pytest
 
 from manywheel import api
-from tests.agreement.reports import errors, fails_today
+from tests.agreement.reports import errors
 from tests.support import providers
 from tests.support.project import ARCH, PYTHON
 
-UNREAD_LABEL = fails_today("the CUDA version is read only from a label that starts with it")
 
-
-@pytest.mark.parametrize(
-    "label", ["cu130", "cu130.torch2.14", pytest.param("pt214cu130", marks=UNREAD_LABEL)]
-)
+@pytest.mark.parametrize("label", ["cu130", "cu130.torch2.14", "pt214cu130"])
 def test_repair_refuses_a_label_for_another_cuda_major(project, label):
     project.extension(needs=[project.library("libcudart.so.12")])
     assert errors(*api.repair(project.wheel(), local_version=label)) == {"wrong-variant"}

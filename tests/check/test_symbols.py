@@ -58,7 +58,7 @@ def test_c_names_of_another_architecture_need_its_sysroot(project, check):
     project.files["p/e.so"] = project.library("e.so", code="int gone(void); void PyInit_e(void) { gone(); }")
     tag = f"{PYTHON}-{PYTHON}-manylinux_2_28_s390x"
     report = check(tag=tag)
-    assert (report["seen"], "there is no libc.so.6" in report["unchecked"]) == ([], True)
+    assert (report["seen"], "has no libc.so.6" in report["unchecked"]) == ([], True)
     report = check("--sysroot", Sysroot("s390x").path, tag=tag)
     assert (report["seen"], report["unchecked"]) == (["error missing-symbol p/e.so"], "")
 
@@ -67,7 +67,7 @@ def test_a_library_that_is_excluded_by_a_glob_may_define_anything(project, check
     library = project.library("libzed.so.1", code="int _ZN3zed1fEv(void) { return 1; }")
     project.extension("p/e.so", "-xnone", library, code="int _ZN3zed1fEv(void);", value="_ZN3zed1fEv()")
     report = check("--exclude", "*zed.so*")
-    assert (report["seen"], "any may be in libzed.so.1" in report["unchecked"]) == ([], True)
+    assert (report["seen"], "any of them may be in libzed.so.1" in report["unchecked"]) == ([], True)
 
 
 def test_a_plugin_is_said_to_be_unchecked(project, check):

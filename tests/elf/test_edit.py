@@ -29,7 +29,7 @@ RENAMED = {"libb.so": "libb-0123456789.so"}
 def patch(path, **edit):
     """Returns how many bytes the file gained."""
     before = path.read_bytes()
-    patched, _ = patch_binary(BytesSource(before), path.name, BinaryEdit(**edit))
+    patched = patch_binary(BytesSource(before), path.name, BinaryEdit(**edit))
     path.write_bytes(patched.read(0, patched.size))
     assert_sound(path)
     return patched.size - len(before)
@@ -209,7 +209,8 @@ def test_unusual_files_are_left_to_patchelf(project):
 def test_a_stray_write_is_caught(project, section, cause):
     path = project.library("liba.so")
     original, edit = BytesSource(path.read_bytes()), BinaryEdit(rpath=(LONG,))
-    good, elf = patch_binary(original, "a", edit)
+    good = patch_binary(original, "a", edit)
+    elf = read_elf(good)
     start, _ = elf.section_spans[section]
     writes = [(change.offset, change.new) for change in good.difference.changes]
     with pytest.raises(FaultError, match=cause):
@@ -240,7 +241,7 @@ def test_a_stray_write_is_caught(project, section, cause):
 def test_a_stray_write_outside_code_and_symbols_is_caught(project, place, skip, content, cause):
     path = project.library("liba.so", "-Wl,-f,libfilter.so", code="__thread int n; char big[99999];")
     original, edit = BytesSource(path.read_bytes()), BinaryEdit(rpath=(LONG,))
-    good, _ = patch_binary(original, "a", edit)
+    good = patch_binary(original, "a", edit)
     edited = good.read(0, good.size)
     elf = ELFFile(io.BytesIO(edited))
     rows = [(segment["p_type"], 64 + 56 * index) for index, segment in enumerate(elf.iter_segments())]
@@ -279,7 +280,7 @@ def test_the_string_table_does_not_grow_over_program_headers_that_follow_it(proj
     a.write_bytes(data + data[64 : 64 + 56 * len(segments)])
     assert run(program).stdout == "2 0"
 
-    patched, _ = patch_binary(BytesSource(a.read_bytes()), "a", BinaryEdit(rpath=(LONG, "$ORIGIN")))
+    patched = patch_binary(BytesSource(a.read_bytes()), "a", BinaryEdit(rpath=(LONG, "$ORIGIN")))
     a.write_bytes(patched.read(0, patched.size))
     assert dynamic(a, "RPATH") == [f"{LONG}:$ORIGIN"]
     assert run(program).stdout == "2 0"
@@ -305,6 +306,6 @@ def test_a_damaged_file_is_edited_or_refused_cleanly(project):
             result = read_elf(source) and patch_binary(
                 source, "a", BinaryEdit(replace_needed=RENAMED, rpath=(LONG,))
             )
-            assert not result or result[0].size < 2 * len(content)
+            assert not result or result.size < 2 * len(content)
 
     survives()

@@ -75,14 +75,16 @@ def test_a_library_that_is_loaded_already_is_not_searched_for_again(project):
     assert project.install(report["path"]).value() == 21
 
 
-def test_the_wheels_own_copy_of_a_promised_library(project):
+def test_the_wheels_own_copy_of_an_allow_listed_library(project):
     project.files["p/vendor/libz.so.1"] = z = project.library("libz.so.1", value=3)
     project.extension("p/f.so", "-l:libz.so.1")
     project.extension(needs=[z])
     report = project.repair()
     assert [(f["code"], f["file"]) for f in report["findings"]] == [("system-copy-used", "p/f.so")]
     del project.files["p/vendor/libz.so.1"]
-    assert str(z) in project.repair("-w", "without")["findings"][0]["cause"]
+    without = project.repair("-w", "without", expect=1)  # the system's libz lacks the function that e calls
+    assert without["codes"] == ["system-copy-used", "missing-symbol"]
+    assert str(z) in without["findings"][0]["cause"]
     assert project.install(report["path"]).value() == 3
 
 
@@ -320,7 +322,8 @@ def test_other_links_become_what_they_point_to(project):
 
 
 def test_the_driver_is_never_bundled(project):
-    project.extension(needs=[project.library("libcuda.so.1")])
+    driver = project.library("libcuda.so.1", code="int cuInit(void) { return 0; }")
+    project.extension("p/e.so", "-xnone", driver, code="int cuInit(void);", value="cuInit()")
     report = project.repair(env={"LD_LIBRARY_PATH": project.lib})
     assert report["bundled"] == []
     assert {library["name"]: library["origin"] for library in report["linked"]}["libcuda.so.1"] == "driver"

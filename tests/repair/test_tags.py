@@ -119,7 +119,7 @@ def test_musl(project):
     assert run(project.install(plain["path"]).site / "p/run", env={}).stdout == "9 0"
 
 
-@pytest.mark.parametrize("plat", ["manylinux_2_28_aarch64", "manylinux_2_29_x86_64"])
+@pytest.mark.parametrize("plat", ["manylinux_2_28_aarch64", "musllinux_1_2_x86_64"])
 def test_a_plat_that_cannot_apply_lists_those_that_can(project, plat):
     project.extension()
     assert "manylinux_2_28_x86_64" in project.repair("--plat", plat, expect=2)["findings"][0]["fix"]

@@ -204,7 +204,7 @@ BAD_INPUTS = {
     "absolute": (add_member("/etc/x"), 2, "/etc/x: would be installed outside"),
     "file and folder": (add_member("p/e.so/x"), 2, "p/e.so: is both a file and a folder"),
     "same place": (add_member("p-1.data/platlib/p/e.so"), 1, "installs over p/e.so"),
-    "unknown scheme": (add_member("p-1.data/other/x"), 1, "is in no folder that installers know"),
+    "unknown scheme": (add_member("p-1.data/other/x"), 1, "not in a folder that installers know"),
     "no dist-info": (
         rezip(lambda f: {n: c for n, c in f.items() if "dist-info" not in n}),
         2,
@@ -266,7 +266,7 @@ def test_no_output_replaces_an_input_or_another_output(project, wheel):
     repaired = project.repair(wheel=wheel)["path"]
     assert project.repair(wheel=repaired)["path"] == repaired  # the same bytes, so nothing is lost
     twin = shutil.copy(wheel, project.root)
-    assert "as " + str(wheel) + " already has" in manywheel("repair", wheel, twin, expect=1).stderr
+    assert f"which {wheel} has already become" in manywheel("repair", wheel, twin, expect=1).stderr
 
 
 def test_an_unwritable_output_folder(project, wheel):

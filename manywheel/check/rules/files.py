@@ -1,79 +1,136 @@
-"""Faults of single files, and of the archive."""
+"""Check the archive and each file on its own: names, permissions, search paths and loadable segments."""
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from manywheel.check.subject import Subject
+from manywheel.check.subject import CheckedWheel
 from manywheel.codes import RUN_REPAIR
-from manywheel.deps.layout import Binary, install_conflicts, is_portable, split_scheme
-from manywheel.deps.names import unhashed
+from manywheel.deps.layout import Binary, install_conflicts, is_portable, is_test, split_scheme
+from manywheel.deps.names import Globs, unhashed
 from manywheel.deps.policy import is_libpython
-from manywheel.deps.roles import is_entry_point, is_module
+from manywheel.deps.tags import has_unmarked_relr
 from manywheel.findings import Finding, Severity, error, warning
-from manywheel.text import parse_size, size_text
-from manywheel.wheel.scan import damage_of
+from manywheel.text import first_few, parse_size, size_text
+from manywheel.wheel.scan import WheelFile, damage_of
 from manywheel.wheel.zip.audit import oddities
 
-_BEFORE_LICENCE_FILES = ("", "1.0", "1.1", "1.2", "2.0", "2.1", "2.2", "2.3")
 _STANDARD_LOADER = re.compile(r"(/usr)?/lib(32|64)?/ld[\w.-]+")
+_MODULE_FILE = re.compile(r"(?!\d)\w+(?P<abi>\.(cpython-[\w-]+|pypy[\w-]+|abi3t?))?\.so")
+_SMALLEST_PAGE = 0x1000
 
 
-def archive_findings(subject: Subject) -> Iterator[Finding]:
-    files = subject.inventory.files
-    yield from (
-        error("record", cause, file=name, fix=RUN_REPAIR) for name, cause in subject.inventory.record_faults
-    )
-    yield from (
-        error("zip-structure", cause, file=name, fix=RUN_REPAIR) for name, cause in oddities(subject.reader)
-    )
-    yield from install_conflicts(files, subject.environment)
-    yield from _licence_files(subject)
-    for name, file in files.items():
+def archive_installs(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report what makes an installer refuse the archive, or install it wrongly."""
+    if wheel.archive is None:  # repair writes none of these faults
+        return
+    reader, inventory = wheel.archive
+    for name, cause in inventory.record_faults:
+        yield error("record", cause, file=name, fix=RUN_REPAIR)
+    for name, cause in oddities(reader):
+        yield error("zip-structure", cause, file=name, fix=RUN_REPAIR)
+    yield from install_conflicts(wheel.files, wheel.environment)
+    excluded = Globs("--exclude", wheel.options.exclude)
+    for name, file in inventory.files.items():
         if file.member.is_symlink:
-            report = error if ".so" in name.rpartition("/")[2] else warning
-            yield report("symlink", "is a link, which pip installs as a text file", file=name, fix=RUN_REPAIR)
-        elif damage := damage_of(name, file):
-            yield Finding(
-                "damaged-elf", "error" if damage.matters else "warning", damage.cause, name, "build it again"
-            )
-    budget = parse_size(subject.options.max_size or "")
-    if budget is not None and subject.reader.size > budget:
-        cause = f"is {size_text(subject.reader.size)}, which is over the budget of {size_text(budget)}"
+            report = error if ".so" in posixpath.basename(name) else warning
+            cause = "is a symbolic link, which pip installs as a text file"
+            yield report("symlink", cause, file=name, fix=RUN_REPAIR)
+        elif finding := damaged_elf(name, file, excluded):
+            yield finding
+
+
+def damaged_elf(name: str, file: WheelFile, excluded: Globs) -> Finding | None:
+    """Report a file that starts like an ELF file but cannot be read. For test data it is only a warning."""
+    if not (damage := damage_of(name, file)):
+        return None
+    file_name = posixpath.basename(name)
+    if damage.matters and not excluded.matches(file_name):
+        fix = f"build it again; if it is only test data, pass --exclude {file_name}"
+        return error("damaged-elf", damage.cause, file=name, fix=fix)
+    return warning("damaged-elf", damage.cause, file=name, fix="build it again, unless it is only test data")
+
+
+def size_is_within_budget(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a wheel that is larger than `--max-size`."""
+    budget = parse_size(wheel.options.max_size or "")
+    if wheel.archive and budget is not None and (size := wheel.archive.reader.size) > budget:
+        cause = f"is {size_text(size)}, which is over the budget of {size_text(budget)}"
         yield error("over-budget", cause, fix="`manywheel check` shows where the bytes go")
 
 
-def _licence_files(subject: Subject) -> Iterator[Finding]:
-    """License-File names a place from metadata 2.4 on. Before that, each backend used it in its own way."""
-    identity = subject.inventory.identity
-    if identity.metadata.first("Metadata-Version") in _BEFORE_LICENCE_FILES:
-        return
-    for declared in identity.metadata.values("License-File"):
-        name = f"{identity.dist_info}/licenses/{declared}"
-        if name not in subject.inventory.files:
-            cause = "is a License-File in METADATA, but is not in the wheel, so PyPI refuses it"
-            yield warning("metadata-mismatch", cause, file=name, fix="correct license-files, and build again")
+def modules_have_their_entry_point(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a file that is named like an extension module, but whose PyInit_ function has another name.
+
+    A file with no PyInit_ at all is fine, because setuptools names plain libraries like modules too.
+    """
+    needed = {dependency.name for dependency in wheel.graph.dependencies}
+    for load in wheel.loads.loads:
+        binary, name = load.root, load.root.module_name
+        form = _MODULE_FILE.fullmatch(binary.file_name)
+        if not (form and binary.elf.python_modules) or binary.is_module or binary.file_name in needed:
+            continue
+        # Python's lookup continues into the libraries that the file links.
+        if any(name in mapped.elf.python_modules for mapped in wheel.loads.mapped_by(load)):
+            continue
+        is_imported = form["abi"] or wheel.sources.imports(name)
+        if not is_imported and name.startswith("lib"):
+            continue
+        is_certain = is_imported and not is_test(binary.name) and not wheel.sources.loader_of(binary)
+        defined = first_few(f"PyInit_{module}" for module in binary.elf.python_modules)
+        yield (error if is_certain else warning)(
+            "wrong-module-name",
+            f"cannot be imported as {name}: it defines {defined}, but not PyInit_{name}",
+            file=binary.name,
+            fix="give the module the same name in its source and in the build",
+        )
 
 
-def binary_findings(subject: Subject, essential: Collection[Binary]) -> Iterator[Finding]:
-    """A fault is an error in `essential` binaries: those that users import or run, and what they link."""
-    for binary in subject.binaries:
-        severity: Severity = "error" if binary in essential else "warning"
-        yield from _search_path(binary, severity)
-        yield from _loadability(binary, severity)
-        yield from _misplaced(subject, binary, severity)
-    yield from _duplicates(subject)
-    is_pure = subject.inventory.identity.wheel.first("Root-Is-Purelib").lower() == "true"
-    in_purelib = (
-        b for b in subject.binaries if split_scheme(b.name)[0] in ("purelib", *([""] if is_pure else []))
-    )
-    if first := next(in_purelib, None):
+def binaries_can_load(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report the faults of single binaries. They are errors in those that users import, run or load."""
+    for binary in wheel.layout.binaries:
+        severity: Severity = "error" if binary in wheel.loads.essential else "warning"
+        yield from _build_paths(binary, severity)
+        yield from _refused_by_the_loader(binary, severity)
+        yield from _belongs_to_the_users_machine(wheel, binary, severity)
+        is_program = binary.elf.is_program and ".so" not in binary.file_name
+        if is_program and not wheel.files[binary.name].mode & 0o111:
+            report = error if binary.is_entry_point else warning
+            cause, fix = "is a program without its execute bit", "keep the file's mode when zipping the wheel"
+            yield report("not-executable", cause, file=binary.name, fix=fix)
+
+
+def libraries_are_shipped_once(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a library that is in the wheel twice."""
+    first: dict[object, Binary] = {}
+    for binary in wheel.layout.binaries:
+        elf, file = binary.elf, wheel.files[binary.name]
+        if elf.is_program or elf.python_modules:
+            continue
+        same_bytes = first.setdefault(file.sha256 or binary, binary)
+        # A repair tool's copy differs from the original in its soname, but not in its build ID.
+        same_build = first.setdefault(elf.build_id or binary, binary)
+        if other := next((other for other in (same_bytes, same_build) if other is not binary), None):
+            cause = f"is the same library as {other.name}; if both are loaded, each has its own globals"
+            if elf.soname and (elf.soname, binary.folder) == (other.elf.soname, other.folder):
+                # It was a symbolic link before zipping. The loader maps only one file for each soname.
+                cause = f"is a full copy of {other.name}, which takes another {size_text(file.size)}"
+            fix = "ship only one; `manywheel repair` merges the copies in one folder"
+            yield warning("duplicate-library", cause, file=binary.name, fix=fix)
+
+
+def binaries_are_not_in_purelib(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report the first binary that installs into purelib, the folder for pure Python code."""
+    is_pure = wheel.identity.wheel.first("Root-Is-Purelib").lower() == "true"
+    schemes = ("purelib", "") if is_pure else ("purelib",)
+    if first := next((b for b in wheel.layout.binaries if split_scheme(b.name)[0] in schemes), None):
         cause = "installs into purelib, which some systems keep apart from compiled code"
         yield warning("binary-in-purelib", cause, file=first.name, fix=RUN_REPAIR)
 
 
-def _search_path(binary: Binary, severity: Severity) -> Iterator[Finding]:
+def _build_paths(binary: Binary, severity: Severity) -> Iterator[Finding]:
     elf = binary.elf
     entries = list(dict.fromkeys(elf.search_path))
     # To glibc an empty entry means the current folder, unless it is the whole path. musl skips it.
@@ -89,66 +146,39 @@ def _search_path(binary: Binary, severity: Severity) -> Iterator[Finding]:
         yield Finding("build-path", severity, cause, binary.name, "link it with the system's standard loader")
 
 
-def _loadability(binary: Binary, severity: Severity) -> Iterator[Finding]:
+def _refused_by_the_loader(binary: Binary, severity: Severity) -> Iterator[Finding]:
     elf = binary.elf
     if elf.has_executable_stack and not elf.is_program and elf.libc != "musl":
         cause = "asks for an executable stack, so glibc 2.41 and later refuse to load it"
         fix = "link it with -z noexecstack, or use `manywheel repair --clear-execstack`"
         yield Finding("executable-stack", severity, cause, binary.name, fix)
     if misaligned := elf.misaligned_loads:
-        # Only a mismatch within a page stops every loader.
-        is_fatal = any((load.address - load.offset) % 0x1000 for load in misaligned)
+        is_fatal = any((load.address - load.offset) % _SMALLEST_PAGE for load in misaligned)
         loaders = "every loader" if is_fatal else "glibc before 2.35"
-        cause = f"has a segment whose offset and address disagree, which {loaders} refuses"
-        fix = "repair the original with patchelf 0.19 or newer, and never strip after patchelf"
+        cause = (
+            f"has a PT_LOAD segment whose offset and address are aligned differently, which {loaders} refuses"
+        )
+        fix = "link it again; if it was edited, use patchelf 0.19 or newer, and never strip after patchelf"
         yield Finding("misaligned-segment", severity, cause, binary.name, fix)
+    # glibc makes this test only of files that link it and have symbol versions.
+    if has_unmarked_relr(elf) and elf.version_needs and any(n.startswith("libc.so.") for n in elf.needed):
+        cause = "has packed relocations (DT_RELR) without the version GLIBC_ABI_DT_RELR, so no glibc loads it"
+        fix = "link it with -z pack-relative-relocs instead of --pack-dyn-relocs=relr, or with neither"
+        yield Finding("unloadable", severity, cause, binary.name, fix)
     if name := next(filter(is_libpython, elf.needed), None):
         cause = f"links {name}, which many interpreters lack"
         yield Finding(
-            "libpython", severity if is_module(binary) else "warning", cause, binary.name, RUN_REPAIR
+            "libpython", severity if binary.is_module else "warning", cause, binary.name, RUN_REPAIR
         )
 
 
-def _misplaced(subject: Subject, binary: Binary, severity: Severity) -> Iterator[Finding]:
-    name = unhashed(binary.name)
-    if subject.options.catalog.is_driver(name):
+def _belongs_to_the_users_machine(
+    wheel: CheckedWheel, binary: Binary, severity: Severity
+) -> Iterator[Finding]:
+    name, fix = unhashed(binary.name), "leave it out of the wheel; `manywheel repair` never bundles it"
+    if wheel.rules.catalog.is_driver(name):
         cause = "is part of a GPU driver, and works only with the kernel module of the same version"
-        yield Finding("bundled-driver", severity, cause, binary.name, "repair the original with manywheel")
+        yield Finding("bundled-driver", severity, cause, binary.name, fix)
     if is_libpython(name):
         cause = "is a second Python, which crashes the first if both are loaded"
-        yield Finding("libpython", severity, cause, binary.name, "repair the original with manywheel")
-    if (
-        binary.elf.is_program
-        and ".so" not in name
-        and not subject.inventory.files[binary.name].member.mode & 0o111
-    ):
-        report = error if is_entry_point(binary) else warning
-        yield report(
-            "not-executable",
-            "is a program without its execute bit",
-            file=binary.name,
-            fix="keep modes when zipping",
-        )
-
-
-def _duplicates(subject: Subject) -> Iterator[Finding]:
-    first: dict[object, Binary] = {}
-    for binary in subject.binaries:
-        elf = binary.elf
-        if elf.is_program or elf.python_modules:
-            continue
-        same_bytes = first.setdefault(subject.inventory.files[binary.name].sha256, binary)
-        # A repair tool's copy differs from the original in its soname, but not in its build ID.
-        same_build = first.setdefault(elf.build_id or binary, binary)
-        if other := next((other for other in (same_bytes, same_build) if other is not binary), None):
-            cause = f"is {other.name} again; if both are loaded, each has its own globals"
-            if elf.soname and (elf.soname, binary.folder) == (other.elf.soname, other.folder):
-                # What was a link before zipping. The loader maps one file for each soname.
-                size = size_text(subject.inventory.files[binary.name].member.size)
-                cause = f"is a full copy of {other.name}, which takes another {size}"
-            yield warning(
-                "duplicate-library",
-                cause,
-                file=binary.name,
-                fix="ship one; `manywheel repair` merges copies in one folder",
-            )
+        yield Finding("libpython", severity, cause, binary.name, fix)

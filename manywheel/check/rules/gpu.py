@@ -1,14 +1,15 @@
-"""Which GPUs a wheel serves, at what cost, and whether that keeps its promise."""
+"""Check that a wheel has code and data for the GPUs that it declares, and tabulate its GPU code."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from manywheel.catalog.gpus import cuda_gpus
-from manywheel.check.subject import Subject
+from manywheel.catalog.variants import accelerator_name
+from manywheel.check.subject import CheckedWheel
 from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import (
@@ -32,12 +33,15 @@ _DEVICE_WHEEL = re.compile(r"(^|-)device-(gfx|all)")
 
 @dataclass(frozen=True)
 class GpuRow:
+    """One row of the report's GPU table: how much of the wheel's code runs on one GPU."""
+
     runtime: str  # cuda or rocm
     coverage: Coverage
     size: int  # of the code that this GPU would run
     declared: bool
 
     def to_json(self) -> dict[str, object]:
+        """Return the row as it appears in `--json`."""
         return {
             "runtime": self.runtime,
             **self.coverage.to_json(),
@@ -46,86 +50,93 @@ class GpuRow:
         }
 
 
-class DeviceCheck:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        options = subject.options
-        self._codes = {
-            name: file.device_code
-            for name, file in subject.inventory.files.items()
-            if file.device_code and not is_gpu_runtime(name, options.catalog)
-        }
-        self._cuda = parse_cuda_archs(options.cuda_arch)
-        self._rocm = parse_rocm_archs(options.rocm_arch)
-        self._known: tuple[str, ...] = ()
-        if subject.platform and any(code.containers for code in self._codes.values()):
-            needed = sorted({name for binary in subject.binaries for name in binary.elf.needed})
-            self._known = cuda_gpus(
-                cuda_version(options.catalog, subject.label, needed), subject.platform.architecture
-            )
+def declared_gpus_have_code(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a GPU that is declared, or an accelerator in the label, for which the wheel has no code."""
+    codes, accelerator = _project_code(wheel), accelerator_name(wheel.label)
+    cuda, rocm = parse_cuda_archs(wheel.options.cuda_arch), parse_rocm_archs(wheel.options.rocm_arch)
+    if (rocm or accelerator == "rocm") and _has_rocm_code_elsewhere(wheel, codes):
+        accelerator, rocm = "" if accelerator == "rocm" else accelerator, ()
+    yield from coverage_findings(codes, cuda, rocm, label=wheel.label, accelerator=accelerator)
 
-    def rows(self) -> Iterator[GpuRow]:
-        codes = self._codes
-        containers = [container.entries for code in codes.values() for container in code.containers]
-        declared = {arch.gpu for arch in self._cuda}
-        built = {entry.arch for entries in containers for entry in entries if entry.kind == "cubin"}
-        for gpu in sorted(declared | built | {arch.gpu for arch in parse_cuda_archs(self._known)}):
-            size = 0
-            for entries in containers:
-                best = cuda_service(entries, gpu)
-                size += max((e.size for e in entries if best and entry_service(e, gpu) == best), default=0)
-            yield GpuRow("cuda", cuda_coverage(codes, gpu), size, gpu in declared)
-        objects = [entry for code in codes.values() for bundle in code.bundles for entry in bundle.entries]
-        for target in sorted({*self._rocm, *(entry.target for entry in objects)}):
-            size = sum(entry.size for entry in objects if rocm_service([entry], target) > Service.NONE)
-            yield GpuRow("rocm", rocm_coverage(codes, target), size, target in self._rocm)
 
-    def findings(self) -> Iterator[Finding]:
-        label, rocm = self._subject.label, self._rocm
-        if self._has_rocm_code_elsewhere():
-            label, rocm = "" if label.startswith("rocm") else label, ()
-        yield from coverage_findings(self._codes, self._cuda, rocm, label=label)
-        yield from self._data_findings()
-        if is_release(self._subject.inventory.identity.name.version):
-            plan = self.trim("auto")
-            yield from (finding for finding in plan.findings if finding.code == "ptx-kept")
-            for name, trim in plan.files.items():
-                cause = f"holds {size_text(trim.ptx_bytes)} of PTX, which no promised GPU needs"
-                yield warning("ptx-in-release", cause, file=name, fix="`manywheel repair` strips it")
+def declared_gpus_have_data(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a bundled ROCm library, such as rocBLAS, that has no kernel files for a declared GPU."""
+    declared = parse_rocm_archs(wheel.options.rocm_arch)
+    runtimes = wheel.options.catalog.runtimes.values()
+    listed = (data for runtime in runtimes for library in runtime.libraries for data in library.data)
+    for place in sorted({data.destination for data in listed if data.every_gpu} if declared else ()):
+        names = [name for name in wheel.files if f"/{place}/" in name]
+        lacking = [gpu for gpu in declared if not any(mentions_arch(name, gpu) for name in names)]
+        if names and lacking:
+            folder = str(PurePosixPath(names[0].partition(f"/{place}/")[0], place))
+            cause = f"has no data for the declared {', '.join(lacking)}"
+            fix = "repair the original wheel with the full --rocm-arch"
+            yield error("gpu-data-missing", cause, file=folder, fix=fix)
 
-    def trim(self, ptx: PtxMode, *, prune: bool = False) -> TrimPlan:
-        """What a repair of it as a release would take out."""
-        own: Mapping[str, DeviceCode] = {
-            name: code for name, code in self._codes.items() if not looks_bundled(name)
-        }
-        prune = prune and bool(self._cuda)
-        return plan_trim(
-            own, ptx=ptx, is_release=True, declared=self._cuda, known_gpus=self._known, prune=prune
-        )
 
-    def _has_rocm_code_elsewhere(self) -> bool:
-        inventory = self._subject.inventory
-        if any(code.bundles for code in self._codes.values()):
-            return False
-        # The runtime's own device wheels hold the runtime's kernels, not this project's.
-        wheels = (r.name for r in requirements(inventory.identity.metadata) if not r.name.startswith("rocm"))
-        return any(name.endswith(".kpack") for name in inventory.files) or any(
-            map(_DEVICE_WHEEL.search, wheels)
-        )
+def release_has_no_ptx(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report PTX in a release. A repair that is under way decides about PTX itself."""
+    if wheel.archive and is_release(wheel.identity.name.version):
+        plan = possible_trim(wheel, "auto")
+        yield from (finding for finding in plan.findings if finding.code == "ptx-kept")
+        for name, trim in plan.files.items():
+            cause = f"holds {size_text(trim.ptx_bytes)} of PTX, which no declared GPU needs"
+            yield warning("ptx-in-release", cause, file=name, fix="`manywheel repair` strips it")
 
-    def _data_findings(self) -> Iterator[Finding]:
-        runtimes = self._subject.options.catalog.runtimes.values()
-        listed = (data for runtime in runtimes for library in runtime.libraries for data in library.data)
-        for place in sorted({data.destination for data in listed if data.every_gpu} if self._rocm else ()):
-            names = [name for name in self._subject.inventory.files if f"/{place}/" in name]
-            if names and (
-                lacking := [gpu for gpu in self._rocm if not any(mentions_arch(n, gpu) for n in names)]
-            ):
-                folder = str(PurePosixPath(names[0].partition(f"/{place}/")[0], place))
-                cause = f"has no data for the declared {', '.join(lacking)}"
-                yield error(
-                    "gpu-data-missing",
-                    cause,
-                    file=folder,
-                    fix="repair the original with the full --rocm-arch",
-                )
+
+def gpu_rows(wheel: CheckedWheel) -> Iterator[GpuRow]:
+    """Yield a row for each GPU that is declared, is compiled for, or exists for the wheel's CUDA version."""
+    codes = _project_code(wheel)
+    containers = [container.entries for code in codes.values() for container in code.containers]
+    declared = {arch.gpu for arch in parse_cuda_archs(wheel.options.cuda_arch)}
+    built = {entry.arch for entries in containers for entry in entries if entry.kind == "cubin"}
+    known = {arch.gpu for arch in parse_cuda_archs(_known_cuda_gpus(wheel, codes))}
+    for gpu in sorted(declared | built | known):
+        size = 0
+        for entries in containers:
+            best = cuda_service(entries, gpu)
+            size += max((e.size for e in entries if best and entry_service(e, gpu) == best), default=0)
+        yield GpuRow("cuda", cuda_coverage(codes, gpu), size, gpu in declared)
+    rocm = parse_rocm_archs(wheel.options.rocm_arch)
+    objects = [entry for code in codes.values() for bundle in code.bundles for entry in bundle.entries]
+    for target in sorted({*rocm, *(entry.target for entry in objects)}):
+        size = sum(entry.size for entry in objects if rocm_service([entry], target) > Service.NONE)
+        yield GpuRow("rocm", rocm_coverage(codes, target), size, target in rocm)
+
+
+def possible_trim(wheel: CheckedWheel, ptx: PtxMode, *, prune: bool = False) -> TrimPlan:
+    """Work out which GPU code a repair of this wheel, as a release, would remove."""
+    codes, declared = _project_code(wheel), parse_cuda_archs(wheel.options.cuda_arch)
+    return plan_trim(
+        {name: code for name, code in codes.items() if not looks_bundled(name)},
+        ptx=ptx,
+        is_release=True,
+        declared=declared,
+        known_gpus=_known_cuda_gpus(wheel, codes),
+        prune=prune and bool(declared),
+    )
+
+
+def _project_code(wheel: CheckedWheel) -> dict[str, DeviceCode]:
+    """Leave out the vendors' libraries, which run on every GPU whatever the project was built for."""
+    return {
+        name: code
+        for name, code in wheel.device_code.items()
+        if not is_gpu_runtime(name, wheel.options.catalog)
+    }
+
+
+def _known_cuda_gpus(wheel: CheckedWheel, codes: dict[str, DeviceCode]) -> tuple[str, ...]:
+    if not (wheel.platform and any(code.containers for code in codes.values())):
+        return ()
+    needed = {name for binary in wheel.layout.binaries for name in binary.elf.needed}
+    return cuda_gpus(cuda_version(wheel.options.catalog, wheel.label, needed), wheel.platform.architecture)
+
+
+def _has_rocm_code_elsewhere(wheel: CheckedWheel, codes: dict[str, DeviceCode]) -> bool:
+    """Tell whether the kernels are in .kpack files or in device wheels, as TheRock arranges them."""
+    if any(code.bundles for code in codes.values()):
+        return False
+    # ROCm's own device wheels hold ROCm's kernels, and not this project's.
+    required = (r.name for r in requirements(wheel.identity.metadata) if not r.name.startswith("rocm"))
+    return any(name.endswith(".kpack") for name in wheel.files) or any(map(_DEVICE_WHEEL.search, required))

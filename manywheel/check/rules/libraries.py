@@ -1,93 +1,121 @@
-"""Why a need was not met, and what the loads rested on."""
+"""Check that the loader finds every library on a user's machine, and explain each one that it does not."""
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Runtime, version_key
-from manywheel.catalog.variants import TORCH
-from manywheel.check.closure import Closure, Unmet
-from manywheel.check.heuristics import earlier_loader, likely_suppliers
-from manywheel.check.subject import Subject
+from manywheel.catalog.variants import TORCH, runtime_version
+from manywheel.check.heuristics import earlier_loader, likely_providers
+from manywheel.check.subject import CheckedWheel
 from manywheel.codes import RUN_REPAIR
-from manywheel.findings import Finding, note, warning
+from manywheel.deps.loads import Failure
+from manywheel.deps.origins import Origin, external_origin
+from manywheel.findings import Finding, error, note, warning
 from manywheel.text import first_few
 
 
 class _Diagnosis(NamedTuple):
     code: str
-    cause: str
+    cause: str  # continues "needs NAME, "
     fix: str = RUN_REPAIR
     is_certain: bool = True  # the load is sure to fail
 
 
-def closure_findings(subject: Subject, closure: Closure) -> Iterator[Finding]:
-    for unmet in closure.unmet.values():
-        load, link, lineage = unmet
-        code, cause, fix, is_certain = _diagnose(subject, closure, unmet)
-        if link.requester is not load.root:
-            cause += f"\nreached by {lineage.describe(link.requester)}"
-        severity = load.severity if is_certain else "warning"
-        yield Finding(code, severity, f"needs {link.name}, {cause}", link.requester.name, fix)
-    for link in closure.met_by_order_alone.values():
+def libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report each DT_NEEDED entry that the loader will not find, or will find only by luck."""
+    for failure in wheel.loads.failures.values():
+        load, link, lineage = failure
+        code, cause, fix, is_certain = _diagnose(wheel, failure)
+        report = error if is_certain and load.root.is_entry_point else warning
+        cause = f"needs {link.name}, {cause}{lineage.reached_by(link.requester)}"
+        yield report(code, cause, file=link.requester.name, fix=fix)
+    for link in wheel.loads.found_by_luck.values():
         cause = f"finds {link.name} only because another file has loaded it first"
         yield warning("load-order", cause, file=link.requester.name, fix=RUN_REPAIR)
-    for assumption, files in closure.assumed.items():
-        yield note("assumed", f"{assumption}, for {first_few(files, 1)}")
-    used = {closure.offers[b] for load in closure.loads for b in load.mapped if b in closure.offers}
-    if unread := sorted({offer.distribution for offer in used if not offer.installed}):
-        cause = f"the catalog stands in for {', '.join(unread)}"
-        cause += ", so no symbols were checked in what is loaded with that"
-        yield note("provider-not-read", cause, fix=closure.providers.how_to_read(unread))
-    if any(offer.distribution == TORCH for offer in used) and not closure.providers.requires(TORCH):
+    for dependency in wheel.graph.having(Origin.EXCLUDED):
+        name, requester = dependency.name, dependency.requester
+        is_plugin = wheel.rules.catalog.is_plugin(requester.file_name)
+        if not (is_plugin or external_origin(name, None, wheel.rules)):
+            cause = f"needs {name}, and a wheel does not show whether that was in the folder of an --exclude"
+            fix = f"if users supply it, exclude it by name: --exclude {dependency.file_name}"
+            yield warning("unverified-library", cause, file=requester.name, fix=fix)
+
+
+def providers_are_known(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Say what was assumed about other distributions, and report torch if it is linked but not required."""
+    loads = wheel.loads
+    for assumption, files in loads.assumed.items():
+        yield note("assumed", f"assuming that {assumption.value}, for {first_few(files, 1)}")
+    used = [library for binary, library in loads.provided.items() if binary in loads.links]
+    if unread := sorted({library.distribution for library in used if not library.installed}):
+        cause = f"no fitting build of {', '.join(unread)} is installed here, so the catalog's list of its"
+        cause += " libraries was used, and the symbols of the binaries that load them were not checked"
+        yield note("provider-not-read", cause, fix=_how_to_read(wheel, unread))
+    if any(library.distribution == TORCH for library in used) and not wheel.providers.requires(TORCH):
         yield warning("missing-requirement", "links torch, but does not require it", fix=RUN_REPAIR)
 
 
-def _diagnose(subject: Subject, closure: Closure, unmet: Unmet) -> _Diagnosis:
-    if unmet.link.obstacle:
-        return _Diagnosis("unreachable-library", "but meets a file of that name that is not a library")
-    name = posixpath.basename(unmet.link.name)
-    return _out_of_reach(closure, unmet, name) or _absent(subject, closure, unmet, name)
+def _diagnose(wheel: CheckedWheel, failure: Failure) -> _Diagnosis:
+    if failure.link.obstacle:
+        cause = "but its search path leads to a file of that name that is not a library"
+        return _Diagnosis("unreachable-library", cause, "leave that file out of the wheel")
+    name = posixpath.basename(failure.link.name)
+    return _out_of_reach(wheel, failure, name) or _absent(wheel, failure, name)
 
 
-def _out_of_reach(closure: Closure, unmet: Unmet, name: str) -> _Diagnosis | None:
-    offer = next(iter(closure.providers.offers(name)), None)
-    library = closure.by_name.get(name) or (offer.binary if offer else None)
+def _out_of_reach(wheel: CheckedWheel, failure: Failure, name: str) -> _Diagnosis | None:
+    """Explain a library that is in the wheel or in a provider, but on no search path."""
+    own = wheel.layout.libraries.get(name)
+    is_asked = not own or wheel.rules.catalog.matches(name)
+    provided = next(iter(wheel.providers.candidates(name)), None) if is_asked else None
+    library = own[0] if own else provided.binary if provided else None
     if library is None:
         return None
-    if offer and not offer.is_in_catalog and not unmet.load.root.elf.is_program:
-        first = f"`import` of {offer.distribution}"
+    is_unlisted = provided and not (
+        provided.runtime and provided.distribution in provided.runtime.distributions
+    )
+    if provided and is_unlisted and not failure.load.root.elf.is_program:
+        first = f"`import` of {provided.distribution}"
     else:
-        first = earlier_loader(closure, unmet.load, library, needed_as=name)
+        first = earlier_loader(wheel, failure.load, library, needed_as=name)
     if first:
         return _Diagnosis("load-order", f"which it finds only if {first} has loaded it", is_certain=False)
-    if library.file_name != name and not offer:
+    if library.file_name != name and not provided:
         return _Diagnosis("unreachable-library", f"but it is shipped under another name, as {library.name}")
     return _Diagnosis("unreachable-library", f"but no search path leads to {library.name}")
 
 
-def _predates_wheels(label: str, runtime: Runtime) -> bool:
-    """ROCm 7.2 never came as wheels, so no requirement would help a wheel that is labelled for it."""
-    labelled = runtime.version_in(label)
-    return labelled is not None and all(version_key(labelled) < version_key(v) for v in runtime.versions)
-
-
-def _absent(subject: Subject, closure: Closure, unmet: Unmet, name: str) -> _Diagnosis:
-    providers = closure.providers
-    for runtime, entry in subject.options.catalog.matches(name):
-        if entry.distribution and not entry.generic and not _predates_wheels(subject.label, runtime):
-            is_optional = providers.is_optional(entry.distribution, runtime)
+def _absent(wheel: CheckedWheel, failure: Failure, name: str) -> _Diagnosis:
+    """Explain a library that neither the wheel nor a known provider has."""
+    for runtime, entry in wheel.rules.catalog.matches(name):
+        if entry.distribution and not entry.generic and not _predates_wheels(wheel.label, runtime):
+            is_optional = wheel.providers.is_in_an_extra(entry.distribution, runtime)
             lack = "only an extra requires" if is_optional else "the wheel does not require"
             cause = f"which is in {entry.distribution}, but {lack} that"
             return _Diagnosis("missing-requirement", cause, is_certain=not is_optional)
-    if likely := likely_suppliers(subject, closure, unmet):
+    if likely := likely_providers(wheel, failure):
         cause = f"which may come from {' or '.join(likely)}"
-        return _Diagnosis("unverified-library", cause, providers.how_to_read(likely), is_certain=False)
+        return _Diagnosis("unverified-library", cause, _how_to_read(wheel, likely), is_certain=False)
     fix = f"{RUN_REPAIR}, or pass --exclude {name} if users supply it"
-    if not providers.unread:
-        return _Diagnosis("missing-library", "which is not in the wheel, its requirements or the policy", fix)
-    cause = "which is not in the wheel or the policy, and nothing suggests that a requirement has it"
-    fix += f"; if {first_few(providers.unread)} may have it, {providers.how_to_read(providers.unread)}"
+    if not (unread := wheel.providers.unread):
+        cause = "which is not in the wheel or its requirements, and not on the tag's allow-list"
+        return _Diagnosis("missing-library", cause, fix)
+    cause = (
+        "which is not in the wheel or on the tag's allow-list, and nothing suggests that a requirement has it"
+    )
+    fix += f"; if {first_few(unread)} may have it, {_how_to_read(wheel, unread)}"
     return _Diagnosis("missing-library", cause, fix)
+
+
+def _predates_wheels(label: str, runtime: Runtime) -> bool:
+    """ROCm 7.2, for example, never came as wheels, so no requirement would help a wheel built for it."""
+    labelled = runtime_version(runtime, label)
+    return labelled is not None and all(version_key(labelled) < version_key(v) for v in runtime.versions)
+
+
+def _how_to_read(wheel: CheckedWheel, distributions: Sequence[str]) -> str:
+    reasons = filter(None, map(wheel.providers.why_unread, distributions))
+    return "; ".join(["name an environment that has the requirements with --python", *reasons])

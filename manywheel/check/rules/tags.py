@@ -1,128 +1,88 @@
-"""Whether what the wheel says about itself is true of every binary, and the same everywhere."""
+"""Check that the wheel's platform tag and Python tag are true of its binaries."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
-from packaging.version import InvalidVersion, Version
-
-from manywheel.check.subject import Subject
+from manywheel.check.rules.metadata import installable_pythons, python_tag
+from manywheel.check.subject import CheckedWheel
 from manywheel.codes import RUN_REPAIR
-from manywheel.deps.layout import Binary
-from manywheel.deps.policy import Platform, PlatformTag, Policy, foreign_binaries, linux_tags
-from manywheel.deps.roles import is_entry_point
-from manywheel.deps.tags import complies, violations
+from manywheel.deps.layout import Binary, is_test
+from manywheel.deps.policy import foreign_binaries, libc_of, linux_tags
+from manywheel.deps.tags import violations
 from manywheel.findings import Finding, error, warning
-from manywheel.wheel.filename import WheelName
-from manywheel.wheel.scan import Identity, parse_requirement
 
-_ONE_FOR_EACH = "build one wheel for each platform"
+_VERSIONED_SUFFIX = re.compile(r"\.cpython-(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.so$")
 
 
-def best_policy(subject: Subject, platform: Platform) -> Policy | None:
-    """The oldest that the binaries' use of the system allows. It says nothing of other needs."""
-    check_isa = not subject.options.disable_isa_ext_check
-    uses = {binary: _from_system(binary, platform) for binary in subject.binaries}
-    candidates = platform.policies if platform.libc == "glibc" else platform.policies[-1:]
-    return next(
-        (p for p in candidates if all(complies(p, b.elf, uses[b], check_isa=check_isa) for b in uses)), None
-    )
-
-
-def platform_findings(subject: Subject, platform: Platform, best: Policy | None) -> Iterator[Finding]:
-    tags = linux_tags(subject.inventory.identity.name)
-    retag = f"`manywheel repair` gives it {best.tag}" if best else RUN_REPAIR
-    shipped = {file.elf.architecture for file in subject.inventory.files.values() if file.elf}
+def platform_matches(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a tag that names another architecture or libc than the binaries are built for."""
+    tags, platform, binaries = linux_tags(wheel.identity.name), wheel.rules.platform, wheel.layout.binaries
+    elves = {name: file.elf for name, file in wheel.files.items() if file.elf}
+    shipped = {elf.architecture for elf in elves.values()}
     if not tags:
-        report = error if any(map(is_entry_point, subject.binaries)) else warning
+        report = error if any(binary.is_entry_point for binary in binaries) else warning
         cause = f"is tagged `any`, but has binaries for {', '.join(sorted(shipped))}"
-        yield report("wrong-architecture", cause, fix=retag if len(shipped) == 1 else _ONE_FOR_EACH)
+        fix = _retag_advice(wheel) if len(shipped) == 1 else "build one wheel for each platform"
+        yield report("wrong-architecture", cause, fix=fix)
         return
-    yield from foreign_binaries(
-        {name: f.elf for name, f in subject.inventory.files.items() if f.elf}, platform
-    )
+    yield from foreign_binaries(elves, platform)
     if any(tag.libc is None for tag in tags):
-        yield warning("unportable-tag", "is tagged plain `linux`, which promises nothing", fix=retag)
+        cause = "is tagged plain `linux`, which PyPI refuses and which says nothing about where it works"
+        yield warning("unportable-tag", cause, fix=_retag_advice(wheel))
+    needs_a_libc = any(libc_of(binary.name, binary.elf) for binary in binaries)
     for tag in dict.fromkeys(tags):
-        has_other_libc = tag.libc not in (None, platform.libc) and any(b.elf.libc for b in subject.binaries)
-        if tag.architecture not in shipped or has_other_libc:
+        if tag.architecture not in shipped or (needs_a_libc and tag.libc not in (None, platform.libc)):
             cause = f"is tagged for {tag.architecture} with {tag.libc or 'any libc'}"
             cause += f", but its binaries are for {platform.architecture} with {platform.libc}"
-            yield error("wrong-architecture", cause, fix=retag)
-    # The oldest tag is the widest promise: what is true of it is true of the others.
-    if policy := next(filter(None, map(platform.policy_for, sorted(tag for tag in tags if tag.libc))), None):
-        check_isa = not subject.options.disable_isa_ext_check
-        for binary in subject.binaries:
-            for code, cause, fix in violations(
-                policy, binary.elf, _from_system(binary, platform), check_isa=check_isa
-            ):
-                yield error(code, cause, file=binary.name, fix=f"{fix}; as it is, {retag}" if best else fix)
+            yield error("wrong-architecture", cause, fix=_retag_advice(wheel))
 
 
-def _from_system(binary: Binary, platform: Platform) -> list[str]:
-    return [name for name in binary.elf.needed if platform.policies[-1].allows_library(name)]
+def policy_is_followed(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report what the binaries need of the system beyond what the wheel's oldest tag allows."""
+    if policy := wheel.rules.platform.claimed_policy(wheel.identity.name.platforms):
+        for violation in violations(policy, wheel.graph, wheel.rules):
+            fix = f"{violation.fix}; as it is, {_retag_advice(wheel)}" if wheel.tag.policy else violation.fix
+            yield error(violation.code, violation.cause, file=violation.binary.name, fix=fix)
 
 
-def identity_findings(identity: Identity) -> Iterator[Finding]:
-    name, wheel = identity.name, identity.wheel
-    relabel = "`manywheel repair --local-version LABEL` sets a label everywhere"
-    folder_version = identity.dist_info.removesuffix(".dist-info").rpartition("-")[2]
-    for place, version in (
-        ("METADATA", identity.metadata.first("Version")),
-        (identity.dist_info, folder_version),
-    ):
-        if not _is_same_version(version, name.version):
-            yield error(
-                "metadata-mismatch",
-                f"the file name says {name.version}, but {place} says {version}",
-                fix=relabel,
-            )
-    # Installers go by the file name; WHEEL is for later tools, such as `pip check`.
-    listed = {tag for line in wheel.values("Tag") for tag in _expanded(line)}
-    if listed != set(name.tags):
-        written = ", ".join(sorted(listed)) or "nothing"
-        cause = f"the file name says {', '.join(name.tags)}, but WHEEL says {written}"
-        report = warning if any(_fits(tag, name) for tag in listed) else error
-        yield report(
-            "metadata-mismatch", cause, fix="retag it with `manywheel repair` instead of renaming it"
-        )
-    if wheel.first("Build") != name.build:
-        cause = f"the file name has the build tag '{name.build}', but WHEEL has '{wheel.first('Build')}'"
-        yield warning("metadata-mismatch", cause, fix="set it with `manywheel repair --build-tag`")
-    for text in identity.metadata.values("Requires-Dist"):
-        if parse_requirement(text) is None:
-            yield error(
-                "bad-requirement",
-                f"pip refuses `Requires-Dist: {text}`",
-                fix="use --drop-require and --require",
-            )
+def modules_suit_the_python_tag(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report an extension module whose suffix, such as .cpython-312, is for another Python than the tag."""
+    name = wheel.identity.name
+    builds: dict[str, dict[str, Binary]] = {}  # each module's files, by Python version
+    for binary in (binary for binary in wheel.layout.binaries if binary.is_module):
+        found = _VERSIONED_SUFFIX.search(binary.file_name)
+        module = f"{binary.folder}/{binary.file_name.partition('.')[0]}"
+        builds.setdefault(module, {})[f"{found[1]}.{found[2]}{found[3]}" if found else ""] = binary
+    for files in builds.values():
+        # A `py3-none` wheel that has one file for each of several Pythons is trusted to have them all.
+        if "" in files or name.cpython in files or (not name.cpython and len(files) > 1):
+            continue
+        python, binary = next(iter(files.items()))
+        if not name.cpython and name.python_versions == [python]:
+            continue
+        is_abi_untrue = name.cpython or name.abis[0].startswith("abi3")
+        report = error if is_abi_untrue or _fails_on_another_python(wheel, binary, python) else warning
+        cause = f"only Python {python} can import it, but the tag says {python_tag(name)}"
+        fix = "clean the build folder, and build for the tag's Python"
+        if not is_abi_untrue:
+            fix = "have the build backend tag the wheel for that Python"
+        yield report("wrong-python", cause, file=binary.name, fix=fix)
 
 
-def _fits(listed: str, name: WheelName) -> bool:
-    """Whether a tag suits the machines that the file name admits. If none does, `pip check` fails there."""
-    if listed in name.tags:
-        return True
-    interpreter, _, platform = listed.rpartition("-")
-    if interpreter not in ("py3-none", *(tag.rpartition("-")[0] for tag in name.tags)):
+def _retag_advice(wheel: CheckedWheel) -> str:
+    policy = wheel.tag.policy
+    if policy is None:
+        return RUN_REPAIR
+    if wheel.tag.is_certain:
+        return f"`manywheel repair` gives it {policy.tag}"
+    return f"`manywheel repair` gives it {policy.tag} at best, depending on the libraries that it bundles"
+
+
+def _fails_on_another_python(wheel: CheckedWheel, module: Binary, python: str) -> bool:
+    """Tell whether another Python can install the wheel, and has no .py file to import instead."""
+    fallback = module.name.removesuffix(module.file_name) + module.file_name.partition(".")[0] + ".py"
+    if is_test(module.name) or fallback in wheel.files:
         return False
-    own = PlatformTag.parse(platform)
-    return platform == "any" or any(
-        own
-        and own.architecture == tag.architecture
-        and (not own.libc or (own.libc == tag.libc and own <= tag))
-        for tag in linux_tags(name)
-    )
-
-
-def _expanded(line: str) -> list[str]:
-    parts = [part.split(".") for part in line.split("-")]
-    return (
-        [f"{a}-{b}-{c}" for a in parts[0] for b in parts[1] for c in parts[2]] if len(parts) == 3 else [line]
-    )
-
-
-def _is_same_version(one: str, other: str) -> bool:
-    try:
-        return Version(one) == Version(other)
-    except InvalidVersion:
-        return one == other
+    return any(other != python.rstrip("t") for other in installable_pythons(wheel.identity))

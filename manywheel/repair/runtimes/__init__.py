@@ -1,1 +1,1 @@
-"""The part of a repair that knows torch, GPU runtimes and device code. Its facts are the catalog's."""
+"""The steps of a repair that know about torch and GPU runtimes, which are either linked or bundled."""

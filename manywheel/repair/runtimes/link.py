@@ -1,218 +1,235 @@
-"""Taking libraries from other wheels: where they will be once those are installed."""
+"""Link libraries to the wheels that provide them: torch, a GPU runtime's wheels, or a `--provider`."""
 
 from __future__ import annotations
 
-import posixpath
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from manywheel.catalog.runtimes import Library
+from manywheel.catalog.runtimes import Library, Runtime
 from manywheel.catalog.variants import TORCH
-from manywheel.deps.host import Host
-from manywheel.deps.installed import Distribution
-from manywheel.deps.layout import Binary, Environment
-from manywheel.deps.names import unhashed
-from manywheel.elf.model import ElfFile, Target
+from manywheel.deps.graph import Graph
+from manywheel.deps.installed import Distribution, distributions_of, site_holding
+from manywheel.deps.layout import Binary
+from manywheel.deps.origins import Origin
+from manywheel.deps.providers import (
+    LibraryIndex,
+    ProvidedLibrary,
+    Providers,
+    RequiredProviders,
+    torch_library_folder,
+)
 from manywheel.findings import Finding, error, warning
-from manywheel.repair.runtimes.select import Use
+from manywheel.repair.metadata import with_requested_requirements
+from manywheel.repair.plan import Context
+from manywheel.repair.runtimes.select import RuntimeUse, Selection
 
 
-@dataclass(frozen=True, eq=False)
-class Provided:
-    binary: Binary  # with no facts but its name, unless `installed`
-    distribution: str
-    folder: str  # relative to site-packages
-    installed: Distribution | None
-    use: Use | None = None  # None for a --provider
-    entry: Library | None = None
+class Linker(Providers):
+    """The providers that a repair may link to, given the runtimes that were selected."""
 
-    @property
-    def reason(self) -> str:
-        source = f"read from the installed {self.installed.version}" if self.installed else "by the catalog"
-        return f"{self.distribution} has it in {self.folder} ({source})"
+    def __init__(self, context: Context, selection: Selection) -> None:
+        self.selection = selection
+        self._context = context
+        self._uses = {use.runtime.name: use for use in selection.uses}
+        self._installed = selection.installed
+        self._index = LibraryIndex(context.environment, context.rules.platform)
+        self._named = [str(name) for name in dict.fromkeys(map(canonicalize_name, context.options.provider))]
+        metadata = with_requested_requirements(context.identity.metadata, context.options)
+        self._required = RequiredProviders(
+            replace(context.identity, metadata=metadata), context.layout, context.rules, self._installed_here
+        )
+        self._closures: dict[ProvidedLibrary, list[ProvidedLibrary]] = {}
 
+    def find(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
+        """Take a library from torch, or else from a `--provider`, or else from a linked runtime's wheels.
 
-class Linker:
-    def __init__(
-        self,
-        uses: Sequence[Use],
-        providers: Iterable[str],
-        installed: Mapping[str, Distribution],
-        earlier: Mapping[str, tuple[str, str]],
-        host: Host,
-        environment: Environment,
-        target: Target,
-    ) -> None:
-        self.findings: list[Finding] = []
-        self.provided: dict[Binary, Provided] = {}
-        self._uses = uses
-        self._installed = installed
-        self._earlier = earlier
-        self._host = host
-        self._environment = environment
-        self._target = target
-        self._by_path: dict[str, Provided] = {}
-        self._torch = next((use for use in uses if use.runtime.name == TORCH), None)
-        self._providers = list(dict.fromkeys(map(canonicalize_name, providers)))
-
-    def offer(self, name: str) -> Provided | None:
-        """From torch, then a --provider, then a runtime's wheels."""
-        if name in self._earlier:
-            folder, distribution = self._earlier[name]
-            use = next((use for use in self._uses if distribution in use.runtime.distributions), None)
-            found = self._from_installed(distribution, name, use)
-            return found or self._assumed(
-                distribution, folder, name, use, use.runtime.find(name) if use else None
-            )
-        if self._torch and (found := self._from_torch(self._torch, name)):
-            return found
-        for provider in self._providers:
-            use = next((use for use in self._uses if provider in use.runtime.distributions), None)
-            if found := self._from_installed(provider, name, use):
-                return found
-        return next(
-            filter(None, (self._from_runtime(use, name) for use in self._uses if use.mode == "link")), None
+        Failing those, leave alone a library that the RPATH already finds in a required distribution.
+        """
+        library = self._offer(name)
+        if library and not self._is_another_build(library, name, chain):
+            return library
+        return (
+            None if self._context.rules.catalog.matches(name) else self._required.find_reachable(name, chain)
         )
 
-    def closure(self, provided: Provided) -> list[Provided]:
-        """All that it loads or opens from other wheels, leaf first, and then itself."""
-        ordered: dict[Provided, None] = {}
+    def find_in_toolkit(self, name: str, chain: Sequence[Binary]) -> Binary | None:
+        """Return this machine's copy of a library of one of the selected runtimes."""
+        found = (
+            self.selection.toolkits.find(u.runtime, name, chain) for u in self._uses.values() if u.entry(name)
+        )
+        return next(filter(None, found), None)
+
+    def linked(self, graph: Graph) -> dict[Binary, ProvidedLibrary]:
+        """Return the libraries in the graph that this repair links, and did not only find linked."""
+        providers = (dependency.provider for dependency in graph.having(Origin.PROVIDER))
+        return {library.binary: library for library in providers if library and self._index.has(library)}
+
+    def use_of(self, library: ProvidedLibrary) -> RuntimeUse | None:
+        """Return the runtime that a linked library is part of. It is None for a plain `--provider`."""
+        return self._uses[library.runtime.name] if library.runtime else None
+
+    def closure(self, library: ProvidedLibrary) -> list[ProvidedLibrary]:
+        """List what a library loads or opens from other wheels, dependencies first, and then the library."""
+        ordered: list[ProvidedLibrary] = []
         entered = set()
 
-        def visit(current: Provided) -> None:
-            if current not in entered and current.distribution != TORCH:  # torch looks after its own
+        def visit(current: ProvidedLibrary) -> None:
+            if current not in entered and current.distribution != TORCH:  # torch loads its own dependencies
                 entered.add(current)
                 for other in self._below(current):
                     visit(other)
-                ordered[current] = None
+                ordered.append(current)
 
-        visit(provided)
-        return list(ordered) or [provided]
+        if library not in self._closures:
+            visit(library)
+            self._closures[library] = ordered or [library]
+        return self._closures[library]
 
-    def folders(self, provided: Provided) -> list[str]:
-        """Where to point an RPATH. Vendor libraries without a path of their own inherit it."""
-        return list(dict.fromkeys(other.binary.folder for other in reversed(self.closure(provided))))
+    def with_dependencies(self, libraries: Iterable[ProvidedLibrary]) -> list[ProvidedLibrary]:
+        """List the closures of several libraries, each library once, in an order that never varies."""
+        in_order = sorted(libraries, key=lambda library: library.binary.path)
+        return list(dict.fromkeys(other for library in in_order for other in self.closure(library)))
 
-    def entries(self, use: Use, wanted: Iterable[Library]) -> Iterator[Provided]:
-        """Catalog entries that nothing links, where they exist."""
-        for entry in wanted:
-            if entry.distribution in self._installed:
-                if found := self._from_installed(entry.distribution, entry.name, use, entry):
-                    yield found
-            elif entry.role == "preload" and entry in use.runtime.at(use.version):
-                yield self._assumed(entry.distribution, entry.folder, entry.soname or entry.name, use, entry)
+    def folders(self, library: ProvidedLibrary) -> list[str]:
+        """List the installed folders of a library and of everything that it needs in turn."""
+        return list(dict.fromkeys(other.binary.folder for other in reversed(self.closure(library))))
 
-    def unused_providers(self) -> list[Finding]:
-        used = {provided.distribution for provided in self.provided.values()}
-        return [
-            warning("pattern-unmatched", f"--provider {name} has no library that this wheel needs")
-            if name in self._installed
-            else error(
-                "usage",
-                f"--provider {name} is not installed",
-                fix="install it, or name its environment with --python",
+    def rpath_folders(self, library: ProvidedLibrary) -> list[str]:
+        """List the folders that the RPATH of a binary must have because it links this library."""
+        if not self._index.has(library):
+            return []
+        return [library.binary.folder] if self.selection.earlier else self.folders(library)
+
+    @functools.cached_property
+    def bare_name_aliases(self) -> dict[str, ProvidedLibrary]:
+        """The unversioned names, such as libamdhip64.so, that are opened but are not in any wheel."""
+        return {
+            library.entry.opened_as: library
+            for use in self._uses.values()
+            if use.mode == "link"
+            for library in self._listed(use, [entry for entry in use.runtime.libraries if entry.bare_name])
+            if library.entry and library.entry.opened_as != library.binary.file_name
+        }
+
+    def advice(self, name: str) -> str:
+        """Say how to let repair find a library that is missing."""
+        runtimes = (use.runtime for use in self._uses.values())
+        homes = [runtime.homes[0] for runtime in runtimes if runtime.find(name) and runtime.homes]
+        return f"point {homes[0]} at the toolkit" if homes else "add its folder to LD_LIBRARY_PATH"
+
+    def findings(self, graph: Graph) -> Iterator[Finding]:
+        """Report an installed provider that lacks a library, and a `--provider` that was of no use."""
+        linked = self.linked(graph).values()
+        for library in linked:
+            name, installed = library.binary.file_name, self._installed.get(library.distribution)
+            if installed and not library.installed and name not in self.selection.earlier:
+                cause = (
+                    f"needs {name}, which the {installed.name} {installed.version} in {installed.site} lacks"
+                )
+                fix = "name the environment that it was built against with --python"
+                yield error("wrong-provider", cause, fix=fix)
+        used = {other.distribution for library in linked for other in self.closure(library)}
+        for name in (name for name in self._named if name not in used):
+            if name in self._installed:
+                cause = f"--provider {name} has no library that this wheel needs"
+                yield warning("pattern-unmatched", cause, fix="correct it, or remove it")
+            else:
+                fix = "install it, or name its environment with --python"
+                yield error("usage", f"--provider {name} is not installed", fix=fix)
+
+    def _offer(self, name: str) -> ProvidedLibrary | None:
+        if name in self.selection.earlier:
+            folder, distribution = self.selection.earlier[name]
+            runtime = self._runtime_with(distribution)
+            return self._first_installed([distribution], name, runtime) or self._index.assumed(
+                distribution, folder, name, runtime, runtime.find(name) if runtime else None
             )
-            for name in self._providers
-            if name not in used
-        ]
+        if TORCH in self._uses and (found := self._from_torch(self._uses[TORCH].runtime, name)):
+            return found
+        for provider in self._named:
+            if found := self._first_installed([provider], name, self._runtime_with(provider)):
+                return found
+        runtimes = (u.runtime for u in self._uses.values() if u.mode == "link" and u.runtime.name != TORCH)
+        return next(filter(None, (self._from_runtime(runtime, name) for runtime in runtimes)), None)
 
-    def _below(self, provided: Provided) -> Iterator[Provided]:
-        use, entry = provided.use, provided.entry
-        for name in provided.binary.elf.needed:
-            siblings = [provided.distribution, *(use.runtime.distributions if use else self._providers)]
-            if found := self._first_installed(siblings, name, use):
+    def _from_torch(self, torch: Runtime, name: str) -> ProvidedLibrary | None:
+        if found := self._first_installed([TORCH], name, torch):
+            return found
+        entry = next((library for library in torch.libraries if library.name == name), None)
+        is_bundled_by_torch = any(
+            use.mode == "torch" and use.runtime.find(name) for use in self._uses.values()
+        )
+        if not (entry or is_bundled_by_torch) or (TORCH in self._installed and entry and entry.generic):
+            return None
+        return self._index.assumed(
+            TORCH, torch_library_folder(self._context.rules.catalog), name, torch, entry
+        )
+
+    def _from_runtime(self, runtime: Runtime, name: str) -> ProvidedLibrary | None:
+        if found := self._first_installed(runtime.distributions, name, runtime):
+            return found
+        entry = runtime.find(name)
+        if not (entry and entry.distribution) or (entry.generic and entry.distribution in self._installed):
+            return None
+        return self._index.assumed(entry.distribution, entry.folder, name, runtime, entry)
+
+    def _is_another_build(self, library: ProvidedLibrary, name: str, chain: Sequence[Binary]) -> bool:
+        """MPI or OpenMP from somewhere else is not the runtime's, although it has the same name."""
+        if not (library.runtime and library.entry and library.entry.generic) or library.distribution == TORCH:
+            return False
+        found = self._context.host.find(name, chain)
+        return bool(
+            found
+            and not site_holding(found.path)
+            and not self.selection.toolkits.holds(library.runtime, found)
+        )
+
+    def _below(self, library: ProvidedLibrary) -> Iterator[ProvidedLibrary]:
+        runtime, entry, use = library.runtime, library.entry, self.use_of(library)
+        siblings = [library.distribution, *(runtime.distributions if runtime else self._named)]
+        for name in library.binary.elf.needed:
+            if found := self._first_installed(siblings, name, runtime):
                 yield found
         if use and entry:
             named = {*entry.opens, *entry.needs}
-            # The catalog does not say who needs the support libraries in a distribution's side folders.
-            side = () if provided.installed else use.runtime.distributions[entry.distribution].extra_folders
-            wanted = [
-                other
-                for other in use.runtime.libraries
-                if other.role != "driver"
-                and (
-                    other.name in named
-                    or (other.folder in side and not other.generic and entry.folder not in side)
-                )
-            ]
-            yield from self.entries(use, wanted)
-
-    def _from_torch(self, torch: Use, name: str) -> Provided | None:
-        if found := self._from_installed(TORCH, name, torch):
-            return found
-        entry = next((library for library in torch.runtime.libraries if library.name == name), None)
-        is_bundled_by_torch = any(use.mode == "torch" and use.runtime.find(name) for use in self._uses)
-        if not (entry or is_bundled_by_torch) or (TORCH in self._installed and entry and entry.generic):
-            return None
-        self._note_if_installed(TORCH, name)
-        return self._assumed(TORCH, torch.runtime.libraries[0].folder, name, torch, entry)
-
-    def _from_runtime(self, use: Use, name: str) -> Provided | None:
-        entry = use.runtime.find(name)
-        if use is self._torch:
-            return None
-        if found := self._first_installed(use.runtime.distributions, name, use):
-            return found
-        if (
-            entry is None
-            or not entry.distribution
-            or (entry.generic and entry.distribution in self._installed)
-        ):
-            return None
-        self._note_if_installed(entry.distribution, name)
-        return self._assumed(entry.distribution, entry.folder, name, use, entry)
-
-    def _note_if_installed(self, distribution: str, name: str) -> None:
-        if installed := self._installed.get(distribution):
-            cause = f"needs {name}, which the {distribution} {installed.version} in {installed.site} lacks"
-            fix = "name the environment that it was built against with --python"
-            if (finding := error("wrong-provider", cause, fix=fix)) not in self.findings:
-                self.findings.append(finding)
-
-    def _first_installed(self, distributions: Iterable[str], name: str, use: Use | None) -> Provided | None:
-        for distribution in distributions:
-            if found := self._from_installed(distribution, name, use):
-                return found
-        return None
-
-    def _from_installed(
-        self, distribution: str, name: str, use: Use | None, entry: Library | None = None
-    ) -> Provided | None:
-        """By file name, else by soname or unhashed name. With `entry`, by any name that it matches."""
-        installed = self._installed.get(distribution)
-        stem = name.partition(".so")[0]
-        places = [place for place in (installed.libraries if installed else ()) if f"/{stem}" in f"/{place}"]
-        for place in sorted(places, key=lambda place: posixpath.basename(place) != name):
-            file_name = posixpath.basename(place)
-            library = self._host.open(str(installed.libraries[place])) if installed else None
-            names = (file_name, unhashed(file_name), library.elf.soname) if library else ()
-            if library and (any(map(entry.matches, names)) if entry else name in names):
-                entry = entry or (use.runtime.find(name) if use else None)
-                return self._remember(place, library.elf, distribution, installed, use, entry)
-        return None
-
-    def _assumed(
-        self, distribution: str, folder: str, name: str, use: Use | None, entry: Library | None
-    ) -> Provided:
-        elf = ElfFile(self._target, 0, (), (), soname=name)
-        return self._remember(f"{folder}/{name}", elf, distribution, None, use, entry)
-
-    def _remember(
-        self,
-        place: str,
-        elf: ElfFile,
-        distribution: str,
-        installed: Distribution | None,
-        use: Use | None,
-        entry: Library | None,
-    ) -> Provided:
-        path = posixpath.normpath(f"{self._environment.site}/{place}")
-        if path not in self._by_path:
-            binary = Binary(path, f"{distribution}'s {posixpath.basename(place)}", elf)
-            folder = posixpath.dirname(place) or "."
-            self.provided[binary] = self._by_path[path] = Provided(
-                binary, distribution, folder, installed, use, entry
+            # The catalog does not say which library needs the support libraries in the extra folders.
+            extra = () if library.installed else use.runtime.distributions[entry.distribution].extra_folders
+            yield from self._listed(
+                use,
+                [
+                    other
+                    for other in use.runtime.libraries
+                    if other.role != "driver"
+                    and (
+                        other.name in named
+                        or (other.folder in extra and not other.generic and entry.folder not in extra)
+                    )
+                ],
             )
-        return self._by_path[path]
+
+    def _listed(self, use: RuntimeUse, entries: Iterable[Library]) -> Iterator[ProvidedLibrary]:
+        """Yield the libraries for catalog entries that nothing links, where they exist."""
+        for entry in entries:
+            if installed := self._installed.get(entry.distribution):
+                if found := next(self._index.installed(installed, entry.name, use.runtime, entry), None):
+                    yield found
+            elif entry.role == "preload" and entry in use.runtime.at(use.version):
+                name = entry.soname or entry.name
+                yield self._index.assumed(entry.distribution, entry.folder, name, use.runtime, entry)
+
+    def _first_installed(
+        self, names: Iterable[str], name: str, runtime: Runtime | None
+    ) -> ProvidedLibrary | None:
+        distributions = (self._installed[each] for each in names if each in self._installed)
+        return next((found for d in distributions for found in self._index.installed(d, name, runtime)), None)
+
+    def _runtime_with(self, distribution: str) -> Runtime | None:
+        return next((u.runtime for u in self._uses.values() if distribution in u.runtime.distributions), None)
+
+    def _installed_here(self) -> Mapping[str, Distribution]:
+        return self._installed or distributions_of(
+            self._context.options.python, self._context.options.variables
+        )

@@ -1,255 +1,330 @@
-"""Which runtimes a wheel uses, at which version, and whether each is linked or bundled."""
+"""Decide which runtimes a wheel uses, such as torch and CUDA 13, and whether each is linked or bundled.
+
+Several runtimes share sonames, so the choice depends on all of the libraries that the wheel needs, on its
+label, and on what is installed.
+"""
 
 from __future__ import annotations
 
 import os
-import re
+import posixpath
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from packaging.version import Version
-
-from manywheel.catalog.runtimes import Catalog, Library, Runtime, version_key
-from manywheel.catalog.variants import TORCH
-from manywheel.deps.installed import Distribution, site_holding
+from manywheel.catalog import variants
+from manywheel.catalog.runtimes import Library, Runtime, version_key
+from manywheel.catalog.variants import TORCH, accelerator_name, runtime_version
+from manywheel.deps.graph import in_load_order
+from manywheel.deps.installed import Distribution, installed_distributions, site_folders, site_holding
 from manywheel.deps.layout import Binary
 from manywheel.deps.names import is_gpu_runtime
-from manywheel.deps.torch import TorchBuild
+from manywheel.deps.origins import external_origin
+from manywheel.deps.search import Lineage
+from manywheel.deps.torch import TorchBuild, torch_mismatch, wheel_variant
 from manywheel.findings import Finding, error, warning
-from manywheel.repair.context import Context
+from manywheel.repair.includes import LibraryRequest
+from manywheel.repair.plan import Context
+from manywheel.repair.runtimes.preload_module import EarlierLinks, read_earlier_links
 from manywheel.repair.runtimes.toolkits import Toolkits, toolkit_version
 
-Mode = Literal["link", "torch", "bundle", "bundle-all"]  # torch: the copy that torch bundles
-# Each runtime library that is needed, and a chain that leads to it.
-Sightings = Mapping[str, Sequence[Binary]]
+Mode = Literal["link", "torch", "bundle", "bundle-all"]  # "torch" means the copy that torch bundles
+_Needed = Mapping[str, Sequence[Binary]]  # library names, each with a chain of binaries that leads to it
+_TORCH_VERSION_FIELDS = {"cuda": "cuda", "rocm": "hip"}
 
 
 @dataclass(frozen=True, eq=False)
-class Use:
+class RuntimeUse:
+    """One runtime that the wheel uses, and how users will get it."""
+
     runtime: Runtime
     mode: Mode
     version: str | None
-    needed: tuple[str, ...] = ()  # the libraries that chose it
+    needed: tuple[str, ...] = ()  # the libraries that decided on it
 
     @property
     def is_bundled(self) -> bool:
+        """Whether its libraries are copied into the wheel."""
         return self.mode in ("bundle", "bundle-all")
 
     def entry(self, name: str) -> Library | None:
+        """Return the catalog's entry for one of its libraries, or for a system library that it ships with."""
         os_library = next((library for library in self.runtime.os_libraries if library.matches(name)), None)
         return self.runtime.find(name) or os_library
 
 
-@dataclass(frozen=True)
-class Circumstances:
-    label: str
-    requested_mode: str
-    takes_whole_list: bool
-    installed: Mapping[str, Distribution]
-    toolkits: Toolkits
-    linked_before: Collection[str]  # the distributions that an earlier repair chose
-
-
-def known_majors(
-    catalog: Catalog, sightings: Sightings, needed: Collection[str], label: str, findings: list[Finding]
-) -> Sightings:
-    """Majors share some sonames. Those of a major that the catalog lacks must not pass for another's."""
-    foreign = set()
-    for runtime in (runtime for runtime in catalog.runtimes.values() if runtime.core):
-        family = [other for other in catalog.runtimes.values() if other.core == runtime.core]
-        cores = sorted(name for name in needed if name.startswith(f"{runtime.core}.so"))
-        is_labelled = runtime.label and re.match(rf"{runtime.label.partition('(')[0]}\d", label)
-        is_known = any(other.version_in(label) or any(map(other.find, cores)) for other in family)
-        if (cores or is_labelled) and not is_known:
-            foreign.add(runtime.name)
-            what = cores[0] if cores else label
-            cause = f"the catalog has no {runtime.accelerator} for {what}, so it is bundled"
-            finding = warning(
-                "unknown-runtime", cause, fix="add that version under `runtimes:` in the config"
-            )
-            findings += [] if finding in findings else [finding]
-    return {
-        n: chain
-        for n, chain in sightings.items()
-        if any(r.name not in foreign for r, _ in catalog.matches(n))
-    }
-
-
-def select(
-    catalog: Catalog, sightings: Sightings, facts: Circumstances, findings: list[Finding]
-) -> list[Use]:
-    """torch comes first, if it is used."""
-    candidates = {
-        name: [r for r, library in catalog.matches(name) if not library.generic] for name in sightings
-    }
-    needed_from: dict[str, list[str]] = {}
-    # A name that only one runtime has settles the names that several share.
-    for name in sorted(sightings, key=lambda name: len(candidates[name])):
-        settled = [runtime for runtime in candidates[name] if runtime.name in needed_from]
-        if runtime := _choose(settled or candidates[name], name, sightings[name], facts, findings):
-            needed_from.setdefault(runtime.name, []).append(name)
-    uses = []
-    for runtime_name, names in sorted(needed_from.items(), key=lambda item: item[0] != TORCH):
-        runtime = catalog.runtimes[runtime_name]
-        found = (facts.toolkits.find(runtime, name, sightings[name]) for name in names)
-        version = runtime.version_in(facts.label)
-        version = version or next(filter(None, (toolkit_version(runtime, f) for f in found if f)), None)
-        uses.append(Use(runtime, _mode(runtime, TORCH in needed_from, facts), version, tuple(names)))
-    return uses
-
-
-def _choose(
-    runtimes: list[Runtime], name: str, chain: Sequence[Binary], facts: Circumstances, findings: list[Finding]
-) -> Runtime | None:
-    runtimes = [runtime for runtime in runtimes if runtime.version_in(facts.label)] or runtimes
-    runtimes = [r for r in runtimes if r.distributions.keys() & facts.linked_before] or runtimes
-    if len(runtimes) == 1:
-        return runtimes[0]
-    as_wheels = [runtime for runtime in runtimes if runtime.distributions]
-    as_toolkit = next((runtime for runtime in runtimes if not runtime.distributions), None)
-    installed = [runtime for runtime in as_wheels if facts.installed.keys() & runtime.distributions.keys()]
-    if as_toolkit and as_wheels:
-        return as_toolkit if _is_toolkit_build(as_toolkit, as_wheels[0], name, chain, facts) else as_wheels[0]
-    # The soname is the same in several majors: go by what lies beside it, then by what is installed.
-    on_disk = [runtime for runtime in runtimes if _is_on_disk(runtime, name, chain, facts)]
-    for narrowed in (on_disk, installed):
-        if len(narrowed) == 1:
-            return narrowed[0]
-    cause = f"needs {name}, which could be from {' or '.join(runtime.title for runtime in runtimes)}"
-    fix = "say which with a label, as in --local-version cu130"
-    findings.append(error("ambiguous-runtime", cause, file=chain[-1].name, fix=fix))
-    return runtimes[-1]
-
-
-def _is_toolkit_build(
-    toolkit: Runtime, wheels: Runtime, name: str, chain: Sequence[Binary], facts: Circumstances
-) -> bool:
-    if facts.requested_mode == "link":
-        return False
-    is_installed = bool(facts.installed.keys() & wheels.distributions.keys())
-    found = facts.toolkits.find(toolkit, name, chain)
-    if found:
-        # Such wheels unpack more folders that no RECORD lists: _rocm_sdk_devel beside _rocm_sdk_core.
-        start = wheels.libraries[0].folder.partition("/")[0].rpartition("_")[0]
-        is_in_wheels = f"/{start}_" in found.path or site_holding(found.path)
-        return not (is_in_wheels or (is_installed and facts.toolkits.is_system_copy(found)))
-    version, oldest = wheels.version_in(facts.label), next(iter(wheels.versions), None)
-    return not (is_installed or (version and oldest and version_key(version) >= version_key(oldest)))
-
-
-def _is_on_disk(runtime: Runtime, name: str, chain: Sequence[Binary], facts: Circumstances) -> bool:
-    found = facts.toolkits.find(runtime, name, chain)
-    return bool(found and os.path.exists(f"{found.folder}/{runtime.libraries[0].name}"))
-
-
-def _mode(runtime: Runtime, links_torch: bool, facts: Circumstances) -> Mode:
-    if runtime.name == TORCH:
-        return "link"
-    if not runtime.distributions and links_torch:
-        return "torch"
-    mode = runtime.auto if facts.requested_mode == "auto" else facts.requested_mode
-    if mode == "link":
-        return "link" if runtime.distributions else "bundle"
-    is_whole = mode == "bundle-all" or (facts.requested_mode == "auto" and facts.takes_whole_list)
-    return "bundle-all" if is_whole else "bundle"
-
-
-# Labels and options that do not fit the runtimes that a wheel uses.
-
-
-def doubts_about_options(
-    context: Context, needs_runtime: bool, linked_before: Collection[str]
-) -> Iterator[Finding]:
-    mode, catalog = context.options.runtime, context.options.catalog
-    linked = [
-        r for r in catalog.runtimes.values() if r.name != TORCH and r.distributions.keys() & linked_before
-    ]
-    old_label = Version(context.identity.name.version).local or ""
-    versions = [(runtime.version_in(old_label), runtime.version_in(context.label)) for runtime in linked]
-    if (linked and mode.startswith("bundle")) or any(old and new and old != new for old, new in versions):
-        cause = "is already linked to a runtime's wheels, and its requirements would be left untrue"
-        yield error("already-linked", cause, fix="repair the wheel as its build left it")
-    ships_runtime = (is_gpu_runtime(name, catalog) for name, file in context.files.items() if file.elf)
-    if mode == "bundle-all" and not needs_runtime and not any(ships_runtime):
-        cause = "links no GPU runtime, so --runtime bundle-all does nothing"
-        yield warning("no-runtime", cause, fix="ship what it opens at run time with --include")
-    of_torch = context.needed & {
-        entry.name for entry in catalog.runtimes[TORCH].libraries if not entry.generic
-    }
-    if context.project.name != TORCH and any(map(context.excluded.matches, of_torch)):
-        cause = "--exclude hides that it links torch, so it gets no pin, and maybe a second libgomp"
-        yield warning("torch-excluded", cause, fix="drop those --exclude options: torch is never bundled")
-
-
-def doubts_about_uses(catalog: Catalog, uses: Sequence[Use], facts: Circumstances) -> Iterator[Finding]:
-    links_torch = any(use.runtime.name == TORCH for use in uses)
-    for use in uses:
-        yield from _doubts(use, links_torch, facts)
-    named = [runtime for runtime in catalog.runtimes.values() if runtime.version_in(facts.label)]
-    gpus = [use for use in uses if use.runtime.label]
-    if named and gpus and not any(use.runtime in named for use in gpus):
-        cause = f"is labelled {facts.label}, but needs {gpus[0].needed[0]} of {gpus[0].runtime.title}"
-        fix = "build with the right toolkit, or correct the label with --local-version"
-        yield error("wrong-variant", cause, fix=fix)
-
-
-def _doubts(use: Use, links_torch: bool, facts: Circumstances) -> Iterator[Finding]:
-    runtime = use.runtime
-    oldest = next(iter(runtime.versions), None)
-    is_too_old = use.version and oldest and version_key(use.version) < version_key(oldest)
-    if use.mode == "link" and runtime.bound == "minor" and is_too_old:
-        cause = f"is for version {use.version}, but {runtime.title} starts at {oldest}"
-        yield error("wrong-variant", cause, fix="use --runtime bundle")
-    if use.is_bundled:
-        for variable in facts.toolkits.mistaken_homes(runtime):
-            yield warning(
-                "no-such-toolkit", f"{variable} is not a folder, so it is not used", fix="correct or unset it"
-            )
-        if links_torch:
-            cause = f"bundles {runtime.title}, although torch will load a copy of its own"
-            yield warning("second-runtime", cause, fix="use --runtime link")
-    if runtime.name != TORCH and facts.label.partition(".")[0] == "cpu":
-        yield warning("wrong-variant", f"is labelled cpu, but needs {runtime.title}", fix="correct the label")
-
-
-# Which build of torch a wheel with GPU parts needs.
-
-
-_TORCH_VERSION_FIELDS = {"cuda": "cuda", "rocm": "hip"}
-
-
 class TorchVariant(NamedTuple):
+    """The build of torch that a wheel with GPU code needs, in the terms that the preload can check."""
+
     name: str  # such as cu130, if the label says
     field: str  # of torch.version
     major: str  # empty if unknown
     title: str
 
 
-def torch_variant(
-    catalog: Catalog, uses: Sequence[Use], facts: Circumstances, findings: list[Finding]
-) -> TorchVariant | None:
+@dataclass(frozen=True)
+class Selection:
+    """The runtimes that a wheel uses, and where on this machine their files are."""
+
+    uses: Sequence[RuntimeUse]  # torch comes first, if it is used
+    installed: Mapping[str, Distribution]
+    toolkits: Toolkits
+    earlier: EarlierLinks
+    torch_variant: TorchVariant | None
+    findings: Sequence[Finding]
+
+
+def select_runtimes(context: Context, includes: Sequence[LibraryRequest]) -> Selection:
+    """Select the runtimes. For a wheel that uses none, this never looks at installed distributions."""
+    options = context.options
+    names = _outside_names(context, includes)
+    needed = {name: chain for name, chain in names.items() if _names_a_runtime(context, name)}
+    earlier = read_earlier_links(context.files, context.read)
+    findings = list(_option_findings(context, bool(needed), earlier))
+    if not (needed or options.provider or earlier):
+        return Selection((), {}, Toolkits(context.host, options.variables, {}), earlier, None, findings)
+
+    unknown = dict(_unknown_majors(context, names))
+    findings += dict.fromkeys(unknown.values())
+    needed = {
+        n: c for n, c in needed.items() if any(r.name not in unknown for r, _ in options.catalog.matches(n))
+    }
+    selector = _Selector(context, needed, earlier)
+    uses, ambiguities = selector.select()
+    torch_variant = _torch_variant(context, uses)
+    findings += [*ambiguities, *_use_findings(context, uses, selector.toolkits)]
+    findings += _torch_findings(context, uses, torch_variant, selector.installed.get(TORCH))
+    return Selection(uses, selector.installed, selector.toolkits, earlier, torch_variant, findings)
+
+
+def _outside_names(context: Context, includes: Sequence[LibraryRequest]) -> _Needed:
+    """Collect the names of the libraries that the wheel lacks, looking through this machine's libraries."""
+    layout, host, lineage = context.layout, context.host, Lineage()
+    included = [
+        host.open(request.path, programs=True)
+        if request.path
+        else host.find_for_dlopen(request.name, layout.binaries)
+        for request in includes
+        if request.name not in layout.libraries
+    ]
+    names: dict[str, Sequence[Binary]] = {}
+    for root in (*in_load_order(layout.binaries), *filter(None, included)):
+        waiting = deque([root] if lineage.add(root, None) else [])
+        while waiting:
+            binary = waiting.popleft()
+            for name in binary.elf.needed:
+                file_name, chain = posixpath.basename(name), lineage.searchers(binary)
+                found = next(iter(layout.libraries.get(file_name, ())), None)
+                is_optional = not found and context.rules.catalog.is_plugin(binary.file_name)
+                if not (found or is_optional or external_origin(name, None, context.rules)):
+                    names.setdefault(file_name, chain)
+                    found = None if _names_a_runtime(context, file_name) else host.find(name, chain)
+                if found and lineage.add(found, binary):
+                    waiting.append(found)
+    return names
+
+
+def _names_a_runtime(context: Context, name: str) -> bool:
+    matches = context.options.catalog.matches(name)
+    return any(runtime.name != context.project.name and not entry.generic for runtime, entry in matches)
+
+
+def _unknown_majors(context: Context, names: Collection[str]) -> Iterator[tuple[str, Finding]]:
+    """Yield each runtime that the wheel uses in a major version which the catalog does not list."""
+    runtimes, label = context.options.catalog.runtimes.values(), context.label
+    for runtime in (runtime for runtime in runtimes if runtime.core):
+        family = [other for other in runtimes if other.core == runtime.core]
+        cores = sorted(name for name in names if name.startswith(f"{runtime.core}.so"))
+        is_labelled = runtime.label and accelerator_name(label) == runtime.accelerator
+        is_known = any(runtime_version(other, label) or any(map(other.find, cores)) for other in family)
+        if (cores or is_labelled) and not is_known:
+            what = cores[0] if cores else label
+            cause = f"the catalog has no {runtime.accelerator} for {what}, so it is bundled"
+            fix = "add that version under `runtimes:` in the config"
+            yield runtime.name, warning("unknown-runtime", cause, fix=fix)
+
+
+class _Selector:
+    def __init__(self, context: Context, needed: _Needed, earlier: EarlierLinks) -> None:
+        self._context = context
+        self._options = options = context.options
+        self._needed = needed
+        self._linked_before = {distribution for _, distribution in earlier.values()}
+        # What the build was really linked against goes before what happens to be installed beside manywheel.
+        found = filter(None, (context.host.find(name, chain) for name, chain in needed.items()))
+        one_per_folder = {library.folder: library for library in found}.values()
+        built_against = [site for library in one_per_folder if (site := site_holding(library.path))]
+        sites = site_folders(options.python, options.variables.get("VIRTUAL_ENV"))
+        self.installed = installed_distributions(
+            [*sites, *built_against] if options.python else [*built_against, *sites]
+        )
+        self.installed.pop(context.project.name, None)
+        self.toolkits = Toolkits(context.host, options.variables, self.installed)
+
+    def select(self) -> tuple[list[RuntimeUse], list[Finding]]:
+        catalog = self._options.catalog
+        candidates = {n: [r for r, entry in catalog.matches(n) if not entry.generic] for n in self._needed}
+        needed_from: dict[str, list[str]] = {}
+        findings = []
+        # A name that only one runtime has settles the names that several share.
+        for name in sorted(self._needed, key=lambda name: len(candidates[name])):
+            settled = [runtime for runtime in candidates[name] if runtime.name in needed_from]
+            possible = self._narrow(settled or candidates[name], name)
+            if len(possible) > 1:
+                cause = f"needs {name}, which could be from {' or '.join(r.title for r in possible)}"
+                fix = "say which with a label, as in --local-version cu130"
+                findings.append(error("ambiguous-runtime", cause, file=self._needed[name][-1].name, fix=fix))
+            needed_from.setdefault(possible[-1].name, []).append(name)
+        uses = []
+        for runtime_name, names in sorted(needed_from.items(), key=lambda item: item[0] != TORCH):
+            runtime = catalog.runtimes[runtime_name]
+            found = filter(None, (self._on_disk(runtime, name) for name in names))
+            version = runtime_version(runtime, self._context.label)
+            version = version or next(filter(None, (toolkit_version(runtime, f) for f in found)), None)
+            uses.append(RuntimeUse(runtime, self._mode(runtime, TORCH in needed_from), version, tuple(names)))
+        return uses, findings
+
+    def _narrow(self, runtimes: list[Runtime], name: str) -> list[Runtime]:
+        """Return the one runtime that a library is from, or several if there is no way to tell."""
+        runtimes = [r for r in runtimes if runtime_version(r, self._context.label)] or runtimes
+        runtimes = [r for r in runtimes if r.distributions.keys() & self._linked_before] or runtimes
+        if len(runtimes) == 1:
+            return runtimes
+        as_wheels = [runtime for runtime in runtimes if runtime.distributions]
+        as_toolkit = next((runtime for runtime in runtimes if not runtime.distributions), None)
+        if as_toolkit and as_wheels:
+            return [as_toolkit if self._is_toolkit_build(as_toolkit, as_wheels[0], name) else as_wheels[0]]
+        # The soname is the same in several majors: go by what lies beside it, then by what is installed.
+        beside = [
+            runtime
+            for runtime in runtimes
+            if (found := self._on_disk(runtime, name))
+            and os.path.exists(f"{found.folder}/{runtime.libraries[0].name}")
+        ]
+        installed = [runtime for runtime in as_wheels if self._is_installed(runtime)]
+        return next((narrowed for narrowed in (beside, installed) if len(narrowed) == 1), runtimes)
+
+    def _is_toolkit_build(self, toolkit: Runtime, wheels: Runtime, name: str) -> bool:
+        """Tell whether the wheel was built against a toolkit folder, as with classic ROCm."""
+        if self._options.runtime == "link":
+            return False
+        if found := self._on_disk(toolkit, name):
+            # Such wheels unpack more folders that no RECORD lists: _rocm_sdk_devel beside _rocm_sdk_core.
+            start = wheels.libraries[0].folder.partition("/")[0].rpartition("_")[0]
+            is_in_wheels = f"/{start}_" in found.path or site_holding(found.path)
+            return not (is_in_wheels or (self._is_installed(wheels) and self.toolkits.is_system_copy(found)))
+        version, oldest = runtime_version(wheels, self._context.label), next(iter(wheels.versions), None)
+        exists_as_wheels = version and oldest and version_key(version) >= version_key(oldest)
+        return not (self._is_installed(wheels) or exists_as_wheels)
+
+    def _mode(self, runtime: Runtime, links_torch: bool) -> Mode:
+        if runtime.name == TORCH:
+            return "link"
+        if not runtime.distributions and links_torch:
+            return "torch"
+        requested = self._options.runtime
+        mode = runtime.auto if requested == "auto" else requested
+        if mode == "link":
+            return "link" if runtime.distributions else "bundle"
+        is_whole = mode == "bundle-all" or (requested == "auto" and self._context.project.whole_list)
+        return "bundle-all" if is_whole else "bundle"
+
+    def _on_disk(self, runtime: Runtime, name: str) -> Binary | None:
+        return self.toolkits.find(runtime, name, self._needed[name])
+
+    def _is_installed(self, runtime: Runtime) -> bool:
+        return not self.installed.keys().isdisjoint(runtime.distributions)
+
+
+def _torch_variant(context: Context, uses: Sequence[RuntimeUse]) -> TorchVariant | None:
     gpus = [use for use in uses if use.runtime.name != TORCH]
     labelled = [
-        Use(r, "link", r.version_in(facts.label))
-        for r in catalog.runtimes.values()
-        if r.version_in(facts.label)
+        RuntimeUse(runtime, "link", version)
+        for runtime in context.options.catalog.runtimes.values()
+        if (version := runtime_version(runtime, context.label))
     ]
     use = next(iter([*gpus, *labelled]), None)
     if use is None or len(gpus) == len(uses):
         return None
-    runtime = use.runtime
+    runtime, variant = use.runtime, variants.parse(context.label)
     field = _TORCH_VERSION_FIELDS.get(runtime.accelerator, "")
     majors = {version_key(version)[0] for version in ([use.version] if use.version else runtime.versions)}
     major = str(*majors) if field and len(majors) == 1 else ""
-    name = re.match(rf"{runtime.label or runtime.accelerator}", facts.label)
-    variant = TorchVariant(name[0] if name else "", field, major, f"{runtime.title.split()[0]} {major}")
-    torch = facts.installed.get(TORCH)
-    build = TorchBuild.read(str(torch.version), torch.site).variant if torch else None
-    built_for = (
-        build.version.partition(".")[0] if build and build.accelerator.name == runtime.accelerator else ""
+    name = variant.base if variant and variant.accelerator.name == runtime.accelerator else ""
+    return TorchVariant(name, field, major, f"{runtime.title.split()[0]} {major}")
+
+
+def _torch_findings(
+    context: Context, uses: Sequence[RuntimeUse], needs: TorchVariant | None, torch: Distribution | None
+) -> Iterator[Finding]:
+    """Report an installed torch that the wheel cannot have been built against."""
+    if torch is None or not any(use.runtime.name == TORCH for use in uses):
+        return
+    variant = wheel_variant(
+        context.label, [name for use in uses for name in use.needed], context.options.catalog
     )
-    if major and built_for.isdigit() and built_for != major:
-        cause = f"is for {variant.title}, but the torch that it links here is for major {built_for}"
-        findings.append(error("wrong-variant", cause, fix="name the build's environment with --python"))
-    return variant
+    if needs and not variant.version:
+        variant = replace(variant, version=needs.major)
+    mismatch = torch_mismatch(variant, TorchBuild.read(str(torch.version), torch.site))
+    fix = "correct the label, or name the build's environment with --python"
+    # A torch for another accelerator will do here if it has the libraries, since only their places are read.
+    if mismatch and mismatch.kind == "torch version":
+        yield error("wrong-provider", str(mismatch), fix=fix)
+    elif mismatch and mismatch.kind == "accelerator version":
+        yield error("wrong-variant", str(mismatch), fix=fix)
+
+
+def _option_findings(context: Context, needs_runtime: bool, earlier: EarlierLinks) -> Iterator[Finding]:
+    """Report options that make no sense for this wheel."""
+    mode, catalog, binaries = context.options.runtime, context.options.catalog, context.layout.binaries
+    linked_before = {distribution for _, distribution in earlier.values()}
+    linked = [
+        r for r in catalog.runtimes.values() if r.name != TORCH and r.distributions.keys() & linked_before
+    ]
+    old_label = context.identity.name.label
+    versions = [(runtime_version(r, old_label), runtime_version(r, context.label)) for r in linked]
+    if (linked and mode.startswith("bundle")) or any(old and new and old != new for old, new in versions):
+        cause = "is already linked to a runtime's wheels, and this repair would leave its requirements wrong"
+        yield error("already-linked", cause, fix="repair the wheel as its build left it")
+    if (
+        mode == "bundle-all"
+        and not needs_runtime
+        and not any(is_gpu_runtime(b.name, catalog) for b in binaries)
+    ):
+        cause = "links no GPU runtime, so --runtime bundle-all does nothing"
+        yield warning("no-runtime", cause, fix="ship what it opens at run time with --include")
+    torchs = {entry.name for entry in catalog.runtimes[TORCH].libraries if not entry.generic}
+    needed = (name for binary in binaries for name in binary.elf.needed if name in torchs)
+    if context.project.name != TORCH and any(external_origin(name, None, context.rules) for name in needed):
+        cause = "--exclude hides that it links torch, so it gets no pin on torch, and maybe a second libgomp"
+        yield warning("torch-excluded", cause, fix="drop those --exclude options: torch is never bundled")
+
+
+def _use_findings(context: Context, uses: Sequence[RuntimeUse], toolkits: Toolkits) -> Iterator[Finding]:
+    """Report a label that contradicts the runtimes which the wheel uses, and bundling that will go wrong."""
+    label, links_torch = context.label, any(use.runtime.name == TORCH for use in uses)
+    for use in uses:
+        runtime, oldest = use.runtime, next(iter(use.runtime.versions), None)
+        is_too_old = use.version and oldest and version_key(use.version) < version_key(oldest)
+        if use.mode == "link" and runtime.bound == "minor" and is_too_old:
+            cause = f"is for version {use.version}, but {runtime.title} starts at {oldest}"
+            yield error("wrong-variant", cause, fix="use --runtime bundle")
+        for variable in toolkits.mistaken_homes(runtime) if use.is_bundled else ():
+            cause = f"{variable} is not a folder, so it is not used"
+            yield warning("no-such-toolkit", cause, fix="correct or unset it")
+        if use.is_bundled and links_torch:
+            cause = f"bundles {runtime.title}, although torch will load a copy of its own"
+            yield warning("second-runtime", cause, fix="use --runtime link")
+        if runtime.name != TORCH and accelerator_name(label) == "cpu":
+            yield warning(
+                "wrong-variant", f"is labelled cpu, but needs {runtime.title}", fix="correct the label"
+            )
+    named = [
+        runtime for runtime in context.options.catalog.runtimes.values() if runtime_version(runtime, label)
+    ]
+    gpus = [use for use in uses if use.runtime.label]
+    if named and gpus and not any(use.runtime in named for use in gpus):
+        cause = f"is labelled {label}, but needs {gpus[0].needed[0]} of {gpus[0].runtime.title}"
+        fix = "build with the right toolkit, or correct the label with --local-version"
+        yield error("wrong-variant", cause, fix=fix)

@@ -1,4 +1,4 @@
-"""Finding a runtime's files on this machine: in a toolkit, on the search path, or in its wheels."""
+"""Find a GPU runtime's files on this machine: in a toolkit, on the search path, or in its wheels."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from manywheel.deps.host import Host
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Binary
 from manywheel.environments.compilers import toolkit_of
+from manywheel.text import decode
 
 _LEVELS_BELOW_ROOT = 4
 
 
 class Toolkits:
+    """The places on this machine where a runtime's libraries can be."""
+
     def __init__(
         self, host: Host, variables: Mapping[str, str], installed: Mapping[str, Distribution]
     ) -> None:
@@ -28,7 +31,7 @@ class Toolkits:
         self._compiler_homes: dict[str, Path | None] = {}  # by accelerator, so that each is asked once
 
     def find(self, runtime: Runtime, name: str, chain: Sequence[Binary]) -> Binary | None:
-        """A library that something links, so its exact name is known."""
+        """Find a library by its exact name. A toolkit named by a variable such as CUDA_HOME goes first."""
         chosen = self._host.find_in(os.path.basename(name), _folders_of(runtime, self._named_homes(runtime)))
         return (
             chosen
@@ -37,7 +40,10 @@ class Toolkits:
         )
 
     def matching(self, runtime: Runtime, library: Library, near: Sequence[Binary]) -> list[Binary]:
-        """A catalog entry's files, from one folder. Those of `near` go first, so that versions agree."""
+        """Find the files that match a catalog entry, all in one folder.
+
+        The folders of the libraries in `near` are tried first, so that the versions agree.
+        """
         homes = self._named_homes(runtime)
         folders = [
             *(binary.folder for binary in near),
@@ -55,7 +61,7 @@ class Toolkits:
         return []
 
     def holds(self, runtime: Runtime, library: Binary) -> bool:
-        """Whether it lies in one of the runtime's toolkits, or beside a library that only the runtime has."""
+        """Tell whether a library is in one of the runtime's toolkits, or beside one of its libraries."""
         homes = (os.path.realpath(home) for home in (*self._named_homes(runtime), *runtime.default_homes))
         if any(home != "/usr" and library.name.startswith(f"{home}/") for home in homes):
             return True
@@ -64,6 +70,7 @@ class Toolkits:
         return any(entry.matches(name) for name in beside_it for entry in own)
 
     def mistaken_homes(self, runtime: Runtime) -> list[str]:
+        """List the variables, such as CUDA_HOME, that are set to something other than a folder."""
         return [
             name
             for name in runtime.homes
@@ -71,6 +78,7 @@ class Toolkits:
         ]
 
     def is_system_copy(self, library: Binary) -> bool:
+        """Tell whether a library is in one of the system's library folders."""
         return self._host.is_system_folder(library.folder)
 
     def _named_homes(self, runtime: Runtime) -> list[str]:
@@ -99,7 +107,7 @@ class Toolkits:
 
 
 def beside(library: Binary, relative: str) -> Path | None:
-    """A file or folder of the toolkit that the library belongs to, given relative to the toolkit's root."""
+    """Find a file or folder, given relative to a toolkit's root, in the toolkit that has this library."""
     roots = (
         root
         for path in (library.path, library.name)
@@ -109,8 +117,9 @@ def beside(library: Binary, relative: str) -> Path | None:
 
 
 def toolkit_version(runtime: Runtime, library: Binary) -> str | None:
+    """Return the MAJOR.MINOR of the toolkit that has this library, or None if it does not say."""
     file = beside(library, runtime.version_file) if runtime.version_file else None
-    text = file.read_text(errors="replace") if file and file.is_file() else ""
+    text = decode(file.read_bytes()) if file and file.is_file() else ""
     if packed := re.search(r"^#define \w+_VERSION +(\d+)(\d\d)\d$", text, re.MULTILINE):  # 13020 is 13.2
         return f"{packed[1]}.{int(packed[2])}"
     dotted = re.match(r"\d+\.\d+", text)

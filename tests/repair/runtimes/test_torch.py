@@ -52,7 +52,8 @@ def test_a_torch_that_is_not_here_is_still_required(project):
     ],
 )
 def test_the_pin(project, version, declared, code, added):
-    against(project, providers.torch(project.root, version), code=code)
+    stable_abi = {"torch/lib/libtorch.so": {"code": "void aoti_torch_x(void) {}"}}
+    against(project, providers.torch(project.root, version, more=stable_abi), code=code)
     assert (
         project.repair(wheel=project.wheel(metadata=f"Requires-Dist: {declared}\n"))["requirements"] == added
     )

@@ -1,0 +1,295 @@
+"""Find the libraries that other distributions provide, such as torch's or nvidia-cublas's.
+
+A distribution that is installed here is read. For one that is not, the catalog says where its libraries
+will be once it is.
+"""
+
+from __future__ import annotations
+
+import functools
+import posixpath
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from manywheel.catalog.runtimes import Catalog, Library, Runtime
+from manywheel.catalog.variants import TORCH
+from manywheel.deps.installed import Distribution
+from manywheel.deps.layout import Binary, Environment, WheelLayout
+from manywheel.deps.names import unhashed
+from manywheel.deps.origins import Rules
+from manywheel.deps.policy import Platform
+from manywheel.deps.search import own_search_path, path_lenders
+from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, wheel_variant
+from manywheel.elf.image import DamagedElfError
+from manywheel.elf.model import ElfFile
+from manywheel.elf.read import read_elf_file
+from manywheel.versions import applies
+from manywheel.wheel.scan import Identity, requirements
+
+
+@dataclass(frozen=True, eq=False)
+class ProvidedLibrary:
+    """A library of another distribution, at the path where it will be installed beside the wheel."""
+
+    binary: Binary  # if it is not installed here, only its name is known
+    distribution: str
+    folder: str  # relative to site-packages
+    installed: Distribution | None
+    runtime: Runtime | None = None  # None for a distribution that the catalog does not know
+    entry: Library | None = None
+
+    @property
+    def host_path(self) -> str | None:
+        """The path of the installed file on this machine, or None if it is not installed."""
+        place = posixpath.normpath(f"{self.folder}/{self.binary.file_name}")
+        return str(self.installed.libraries[place]) if self.installed else None
+
+    @property
+    def is_loaded_by_torch(self) -> bool:
+        """Whether `import torch` loads it."""
+        listed = self.runtime.distributions.get(self.distribution) if self.runtime else None
+        return self.distribution == TORCH or bool(listed and listed.with_torch)
+
+
+class Providers:
+    """What `resolve` asks about a library that the wheel lacks. This base class knows of none."""
+
+    def find(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
+        """Return the library of another distribution that the last binary of `chain` gets for this name."""
+        return None
+
+    def find_in_toolkit(self, name: str, chain: Sequence[Binary]) -> Binary | None:
+        """Return this machine's copy of a GPU library, from a toolkit that the loader would not search."""
+        return None
+
+
+class LibraryIndex:
+    """Looks up a library in one named distribution. Each file is read once, and gives one object."""
+
+    def __init__(self, environment: Environment, platform: Platform) -> None:
+        self._environment = environment
+        self._platform = platform
+        self._by_path: dict[str, ProvidedLibrary] = {}
+        self._read = functools.cache(_read_library)
+        self.for_other_platforms: set[str] = set()  # the distributions in which such a library was met
+
+    def has(self, library: ProvidedLibrary) -> bool:
+        """Tell whether a library came from this index."""
+        return self._by_path.get(library.binary.path) is library
+
+    def installed(
+        self, distribution: Distribution, name: str, runtime: Runtime | None, entry: Library | None = None
+    ) -> Iterator[ProvidedLibrary]:
+        """Yield an installed distribution's libraries of this name, with an exact file name first.
+
+        The soname and the name without a repair tool's hash count too. If a catalog `entry` is given, any
+        name that it matches does.
+        """
+        stem = name.partition(".so")[0]
+        places = [place for place in distribution.libraries if posixpath.basename(place).startswith(stem)]
+        for place in sorted(places, key=lambda place: posixpath.basename(place) != name):
+            elf = self._read(str(distribution.libraries[place]))
+            if elf and not self._platform.runs(elf):
+                self.for_other_platforms.add(distribution.name)
+            elif elf and posixpath.basename(posixpath.dirname(place)) != "stubs":
+                names = (posixpath.basename(place), unhashed(place), elf.soname)
+                if any(map(entry.matches, names)) if entry else name in names:
+                    listed = entry or (runtime.find(name) if runtime else None)
+                    yield self._remember(place, elf, distribution.name, distribution, runtime, listed)
+
+    def assumed(
+        self, distribution: str, folder: str, name: str, runtime: Runtime | None, entry: Library | None
+    ) -> ProvidedLibrary:
+        """Return a library that is not installed here, at the place that the catalog gives for it."""
+        elf = ElfFile(self._platform.target, 0, (), (), soname=name)
+        return self._remember(f"{folder}/{name}", elf, distribution, None, runtime, entry)
+
+    def _remember(
+        self,
+        place: str,
+        elf: ElfFile,
+        distribution: str,
+        installed: Distribution | None,
+        runtime: Runtime | None,
+        entry: Library | None,
+    ) -> ProvidedLibrary:
+        path = posixpath.normpath(f"{self._environment.site}/{place}")
+        if path not in self._by_path:
+            owner = f"{distribution} {installed.version}" if installed else distribution
+            binary = Binary(path, f"{posixpath.basename(place)} of {owner}", elf)
+            folder = posixpath.dirname(place) or "."
+            self._by_path[path] = ProvidedLibrary(binary, distribution, folder, installed, runtime, entry)
+        return self._by_path[path]
+
+
+class RequiredProviders(Providers):
+    """The providers that a wheel's users will have: the distributions that it requires, directly or not."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        layout: WheelLayout,
+        rules: Rules,
+        installed_here: Callable[[], Mapping[str, Distribution]],
+    ) -> None:
+        """`installed_here` is called only if the wheel needs a library that it does not have."""
+        self._identity = identity
+        self._layout = layout
+        self._rules = rules
+        self._catalog = rules.catalog
+        self._installed_here = installed_here
+        self._index = LibraryIndex(layout.environment, rules.platform)
+        self._candidates: dict[str, list[ProvidedLibrary]] = {}
+
+    def find(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
+        """Return the library that a search path leads to, or else the first one of that name."""
+        return self.find_reachable(name, chain) or next(iter(self.candidates(name)), None)
+
+    def find_reachable(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
+        """Return the library that the search path of the last binary of `chain` leads to, if any does."""
+        layout = self._layout
+        entries = (e for b in path_lenders(chain, layout.libc) for e in own_search_path(b, layout.libc))
+        for folder in filter(None, (layout.follow(entry, origin) for entry, origin in entries)):
+            for library in self.candidates(name):
+                if library.binary.path == f"{folder}/{name}":
+                    return library
+        return None
+
+    def candidates(self, name: str) -> list[ProvidedLibrary]:
+        """List the libraries of this name in all of the required distributions."""
+        if name not in self._candidates:
+            self._candidates[name] = list(self._from_installed(name)) or list(self._from_catalog(name))
+        return self._candidates[name]
+
+    def requires(self, distribution: str) -> bool:
+        """Tell whether the wheel itself requires this distribution."""
+        return any(canonicalize_name(requirement.name) == distribution for requirement in self._declared)
+
+    def is_in_an_extra(self, distribution: str, runtime: Runtime) -> bool:
+        """Tell whether one of the wheel's extras requires this distribution of a runtime."""
+        declared = requirements(self._identity.metadata)
+        names = {canonicalize_name(r.name) for r in declared if "extra" in str(r.marker)}
+        via = runtime.distributions[distribution].via
+        return distribution in names or bool(via and canonicalize_name(Requirement(via).name) in names)
+
+    @property
+    def unread(self) -> list[str]:
+        """The required distributions that are not installed here in a build that fits the wheel."""
+        return sorted(self._required.extras.keys() - self._required.installed.keys())
+
+    def why_unread(self, distribution: str) -> str:
+        """Say why an installed distribution was not read, or return an empty string if it is absent."""
+        return self._required.passed_over.get(distribution, "")
+
+    def has_libraries_below(self, top: str) -> bool:
+        """Tell whether a distribution that was read has libraries below this folder of site-packages."""
+        installed = self._required.installed.values()
+        return any(place.startswith(f"{top}/") for found in installed for place in found.libraries)
+
+    @functools.cached_property
+    def _declared(self) -> list[Requirement]:
+        return [r for r in requirements(self._identity.metadata) if self._applies(r, {""})]
+
+    @functools.cached_property
+    def _required(self) -> _RequiredDistributions:
+        project = canonicalize_name(self._identity.name.distribution)
+        names = {name for binary in self._layout.binaries for name in binary.elf.needed}
+        needed = sorted(n for n in names if n not in self._layout.libraries or self._catalog.matches(n))
+        links_torch = relies_on_torch(project, needed, self._catalog)
+        waiting = deque([*self._declared, *([Requirement(TORCH)] if links_torch else [])])
+        present = self._installed_here() if waiting else {}
+        required = _RequiredDistributions()
+        while waiting:
+            requirement = waiting.popleft()
+            name = canonicalize_name(requirement.name)
+            is_new = name not in required.extras
+            if name == project or not (is_new or requirement.extras - required.extras[name]):
+                continue
+            required.extras.setdefault(name, set()).update(requirement.extras)
+            if is_new and (found := present.get(name)):
+                required.installed[name] = found
+                if objection := self._objection(found, requirement, needed):
+                    required.pass_over(found, objection)
+            if name in required.installed:
+                extras = {"", *required.extras[name]}
+                waiting += (
+                    r for r in requirements(required.installed[name].metadata) if self._applies(r, extras)
+                )
+        return required
+
+    def _objection(self, found: Distribution, requirement: Requirement, needed: Collection[str]) -> str:
+        if not (found.read("METADATA") and found.dist_info.joinpath("RECORD").is_file()):
+            return "its METADATA or RECORD is missing"
+        if not requirement.specifier.contains(found.version, prereleases=True):
+            return f"{found.name}{requirement.specifier} is required"
+        if found.name != TORCH:
+            return ""
+        variant = wheel_variant(self._identity.name.label, needed, self._catalog)
+        return str(torch_mismatch(variant, TorchBuild.read(str(found.version), found.site)) or "")
+
+    def _applies(self, requirement: Requirement, extras: set[str]) -> bool:
+        return applies(requirement, self._rules.platform.architecture, self._identity.name.cpython, extras)
+
+    def _from_installed(self, name: str) -> Iterator[ProvidedLibrary]:
+        for distribution in list(self._required.installed.values()):
+            runtimes = (r for r, _ in self._catalog.matches(name) if distribution.name in r.distributions)
+            for library in self._index.installed(distribution, name, next(runtimes, None)):
+                # Unless repair rewrites DT_NEEDED, the loader does not find a library that has been renamed.
+                if name in (library.binary.file_name, library.binary.elf.soname):
+                    yield library
+            if distribution.name in self._index.for_other_platforms:
+                self._required.pass_over(distribution, "it is for another platform than the wheel")
+
+    def _from_catalog(self, name: str) -> Iterator[ProvidedLibrary]:
+        for runtime, entry in self._catalog.matches(name):
+            # A runtime that has no wheels of its own, such as classic ROCm, reaches users inside torch.
+            distribution = entry.distribution or TORCH
+            if distribution not in self._required.installed and self._brings(distribution, runtime, entry):
+                folder = entry.folder or torch_library_folder(self._catalog)
+                yield self._index.assumed(distribution, folder, name, runtime, entry)
+
+    def _brings(self, distribution: str, runtime: Runtime, entry: Library) -> bool:
+        """Tell whether installing the wheel also installs this distribution of a runtime."""
+        required = self._required.extras
+        listed = runtime.distributions.get(distribution)
+        if listed is None:
+            return distribution in required and (runtime.name == TORCH or not entry.generic)
+        if distribution in required:
+            return True
+        via = Requirement(listed.via) if listed.via else None
+        if via and via.name in required and (via.extras <= required[via.name] or "all" in required[via.name]):
+            return True
+        # The runtime that torch brings depends on its variant, which the wheel's own dependencies imply.
+        if TORCH in required and listed.with_torch and not entry.generic:
+            return True
+        # Vendors' wheels require each other, which their metadata would show if they were installed.
+        unread = set(self.unread)
+        return any(entry.name in other.needs for other in runtime.libraries if other.distribution in unread)
+
+
+class _RequiredDistributions:
+    def __init__(self) -> None:
+        self.extras: dict[str, set[str]] = {}  # each required distribution, and the extras asked of it
+        self.installed: dict[str, Distribution] = {}  # those that are installed here and fit
+        self.passed_over: dict[str, str] = {}  # those that are installed here and do not fit, and why
+
+    def pass_over(self, found: Distribution, reason: str) -> None:
+        self.installed.pop(found.name, None)
+        self.passed_over[found.name] = f"{found.name} {found.version} is installed here, but {reason}"
+
+
+def torch_library_folder(catalog: Catalog) -> str:
+    """Return the folder of site-packages in which torch keeps its libraries."""
+    return catalog.runtimes[TORCH].libraries[0].folder
+
+
+def _read_library(path: str) -> ElfFile | None:
+    try:
+        elf = read_elf_file(path, symbols="all")
+    except DamagedElfError:
+        return None
+    return elf if elf and elf.is_dynamic and not elf.is_program else None

@@ -1,0 +1,105 @@
+"""Run check's rules on the wheel that a repair is about to write, without reading its binaries again.
+
+The rules see each binary as its edit will leave it, and `verify_edit` later confirms that it did.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from manywheel.check.rules import is_ignored_by, run_rules
+from manywheel.check.subject import CheckedFile, CheckedWheel
+from manywheel.deps.installed import Distribution
+from manywheel.deps.origins import Origin
+from manywheel.deps.policy import Platform
+from manywheel.findings import Finding, error
+from manywheel.options.repair import RepairOptions
+from manywheel.repair.plan import Files, PlannedFile, scanned_elf
+from manywheel.wheel.scan import Identity, WheelFile
+
+_WILL_NOT_LOAD = frozenset(
+    {
+        "missing-library",
+        "unreachable-library",
+        "missing-symbol",
+        "missing-version",
+        "cxx-abi",
+        "misaligned-segment",
+        "unloadable",
+        "wrong-module-name",
+    }
+)
+_TAG_IS_UNTRUE = frozenset(
+    {
+        "symbol-too-new",
+        "symbol-forbidden",
+        "library-not-allowed",
+        "isa-level",
+        "wrong-architecture",
+        "wrong-python",
+    }
+)
+
+
+def check_result(
+    identity: Identity,
+    files: Files,
+    stream: Callable[[PlannedFile], Iterable[bytes]],
+    platform: Platform | None,
+    options: RepairOptions,
+    installed: Mapping[str, Distribution] | None,
+    reported: Collection[Finding],
+) -> list[Finding]:
+    """Return the errors that check would report on the repaired wheel, except those already `reported`.
+
+    One that stops the wheel from loading, or makes its tag untrue, stays an error. The rest become warnings.
+    """
+    checked = {name: _as_written(file) for name, file in files.items()}
+    wheel = CheckedWheel(
+        identity, checked, lambda name: stream(files[name]), platform, options, installed=installed
+    )
+    fatal = _WILL_NOT_LOAD | _TAG_IS_UNTRUE
+    if options.drop_require:  # the caller has chosen to leave a provider's libraries to the user
+        fatal -= {"missing-library"}
+    known = {(finding.code, finding.file) for finding in reported}
+    findings = []
+    for finding in dict.fromkeys([*_unreachable(wheel), *run_rules(wheel)]):
+        if finding.severity != "error" or any(is_ignored_by(entry, finding) for entry in options.ignore):
+            continue
+        if finding.code in fatal:
+            entry = ":".join(filter(None, [finding.code, finding.file]))
+            fix = f"{finding.fix}; if you know that the wheel works, pass --ignore {shlex.quote(entry)}"
+            findings.append(replace(finding, fix=fix))
+        elif (finding.code, finding.file) not in known:
+            fix = "; ".join(filter(None, [finding.fix, "until then, `manywheel check` fails this wheel"]))
+            findings.append(replace(finding, severity="warning", fix=fix))
+    return findings
+
+
+def _as_written(file: PlannedFile) -> CheckedFile:
+    elf = scanned_elf(file)
+    if elf is None:
+        return CheckedFile(file.size, file.permissions)
+    code = file.source.device_code if isinstance(file.source, WheelFile) else None
+    return CheckedFile(file.size, file.permissions, file.edit.applied_to(elf) if file.edit else elf, code)
+
+
+def _unreachable(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Require more than check does: every binary, even a test's, must load by its own search path."""
+    if wheel.platform is None:
+        return
+    for failure in wheel.loads.failures.values():
+        if failure.link.obstacle and not failure.load.root.is_entry_point:
+            cause = f"needs {failure.link.name}, but finds a file of that name that is not a library"
+            fix = "leave that file out of the wheel"
+            yield error("unloadable", cause, file=failure.link.requester.name, fix=fix)
+    for dependency in wheel.graph.having(Origin.WHEEL):
+        is_system_library = wheel.rules.policy.allows_library(dependency.name)
+        is_provided = wheel.rules.catalog.matches(dependency.file_name)
+        if not (dependency.is_on_own_path or is_system_library or is_provided):
+            fix = "this is a bug in manywheel; please report it"
+            yield error(
+                "unloadable", f"would not find {dependency.name}", file=dependency.requester.name, fix=fix
+            )

@@ -86,7 +86,8 @@ def test_a_whole_folder_can_be_excluded_and_check_says_that_it_cannot_tell(proje
     (report,) = api.repair(project.wheel(), exclude=glob)
     assert [each["name"] for each in report.to_json()["bundled"]] == ["liba.so"]
     assert severities(report) == {"no-licence-text": "note"}
-    assert severities(*api.check(report.output, exclude=glob)) == {"unverified-library": "warning"}
+    checked = severities(*api.check(report.output, exclude=glob))
+    assert checked == {"unverified-library": "warning", "symbols-not-checked": "note"}
     (project.lib / "liba.so").unlink()
     assert severities(*api.repair(project.wheel(), exclude=glob)) == {"missing-library": "error"}
 

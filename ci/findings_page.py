@@ -22,7 +22,8 @@ The message gives the cause and the fix for its own case. This page gives the ge
 fix. One code can be an error in one case and a warning in another.
 
 The sections whose titles start with "Check" are the rules of [`check`](../check.md). `--ignore` accepts these
-codes and no others. `repair` runs the same rules on its result, and `publish` runs them before it uploads.
+codes and no others. `repair` and `show` run the same rules on the planned result, and `publish` runs them
+before it uploads. These three report only the rules' errors.
 `repair --preflight` can also report any code of `preflight`.
 """
 

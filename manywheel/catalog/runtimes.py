@@ -81,6 +81,8 @@ class Library(NamedTuple):
 
         For example, libx.so matches libx.so.7, and libx.so.7 does not match libx.so.8.
         """
+        if "*" not in self.name and not soname.startswith(self.name):  # the common case, answered quickly
+            return False
         while not (fnmatchcase(soname, self.name) if "*" in self.name else soname == self.name):
             soname, _, number = soname.rpartition(".")
             if not (soname and number.isdigit()):

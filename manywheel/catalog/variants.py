@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from manywheel.catalog import lanes, runtimes
+from manywheel.catalog import runtimes
+
+if TYPE_CHECKING:
+    from manywheel.catalog import lanes
 
 TORCH = "torch"
 # A word may start anywhere but after a letter, so that `pt214cu130` names CUDA 13.0.
@@ -40,7 +44,9 @@ class Variant:
     @property
     def toolkit(self) -> lanes.Toolkit:
         """The catalog's facts about this toolkit version, which are empty if it does not list the version."""
-        return self.accelerator.toolkits.get(self.version, lanes.Toolkit())
+        from manywheel.catalog.lanes import Toolkit
+
+        return self.accelerator.toolkits.get(self.version, Toolkit())
 
     def torch_index(self, catalog: runtimes.Catalog | None = None) -> str:
         """Return the URL of the index that has torch built for this variant."""
@@ -59,6 +65,13 @@ class Variant:
         return list(dict.fromkeys(found))
 
 
+def accelerators() -> Mapping[str, lanes.Accelerator]:
+    """Return the accelerators that a label can name."""
+    from manywheel.catalog import lanes  # a repair of a wheel that has no label never needs it
+
+    return lanes.load().accelerators
+
+
 def series(version: str) -> str:
     """Return the MAJOR.MINOR of a version."""
     return ".".join(version.split(".")[:2])
@@ -67,7 +80,7 @@ def series(version: str) -> str:
 @functools.cache
 def parse(label: str) -> Variant | None:
     """Return the variant that a label names, or None if it names no accelerator, as with a commit hash."""
-    for accelerator in lanes.load().accelerators.values() if label else ():
+    for accelerator in accelerators().values() if label else ():
         form = re.escape(accelerator.variant).replace(r"\{major\}\{minor\}", r"(\d\d)(\d+)")
         form = form.replace(r"\{major\}", r"(\d+)").replace(r"\{minor\}", r"(\d+)")
         if not accelerator.tests and (found := re.search(_WORD_START + form, label)):
@@ -88,7 +101,7 @@ def accelerator_name(label: str) -> str:
     """
     if variant := parse(label):
         return variant.accelerator.name
-    for accelerator in lanes.load().accelerators.values() if label else ():
+    for accelerator in accelerators().values() if label else ():
         prefix = re.escape(accelerator.variant.partition("{")[0])
         if accelerator.versioned and re.search(rf"{_WORD_START}({prefix}|{accelerator.name})\d", label):
             return accelerator.name
@@ -101,7 +114,7 @@ def accelerator_version(label: str) -> str:
         return variant.version
     if not (name := accelerator_name(label)):
         return ""
-    prefix = re.escape(lanes.load().accelerators[name].variant.partition("{")[0])
+    prefix = re.escape(accelerators()[name].variant.partition("{")[0])
     found = re.search(rf"{_WORD_START}{prefix}(\d\d?)(?!\d)", label)
     return found[1] if found else ""
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.cli import output
-from manywheel.cli import preflight as preflight_command
 from manywheel.cli.arguments import add_config_and_build_flags, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.options.repair import RepairOptions
@@ -49,6 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
             results.append(result)
             _show(result.repair, arguments.json)
             if result.preflight:
+                from manywheel.cli import preflight as preflight_command
+
                 preflight_command.show(result.preflight, arguments.json)
     exit_code = output.worst(result.exit_code for result in results)
     if arguments.json:

@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from manywheel.deps.layout import ORIGIN, Binary, expand_origin
 from manywheel.deps.policy import Platform
@@ -23,8 +23,7 @@ _LIB_TOKEN = re.compile(r"\$(?:LIB(?!\w)|\{LIB\})")
 _PLATFORM_TOKEN = re.compile(r"\$(?:PLATFORM(?!\w)|\{PLATFORM\})")
 
 
-@dataclass(frozen=True)
-class SearchSettings:
+class SearchSettings(NamedTuple):
     """Where to look for libraries, beside the folders that the binaries themselves name."""
 
     library_path: tuple[str, ...] = ()  # takes the place of LD_LIBRARY_PATH

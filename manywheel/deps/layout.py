@@ -5,6 +5,7 @@ Installed paths are in an imaginary environment whose root is `PREFIX`. Nothing 
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -34,12 +35,12 @@ class Binary:
     name: str  # what messages call it: its name in the wheel, or its real path on this machine
     elf: ElfFile
 
-    @property
+    @functools.cached_property
     def folder(self) -> str:
         """The folder that $ORIGIN stands for."""
         return posixpath.dirname(self.path)
 
-    @property
+    @functools.cached_property
     def file_name(self) -> str:
         """The last part of the path."""
         return posixpath.basename(self.path)
@@ -63,7 +64,7 @@ class Binary:
         is_script = self.elf.is_program and (self.folder == SCRIPTS or is_moved)
         return is_script or (self.is_module and not is_test(self.name))
 
-    @property
+    @functools.cached_property
     def build_paths(self) -> list[str]:
         """For a binary in a wheel, the RPATH or RUNPATH entries that point at the build machine."""
         return [entry for entry in self.elf.search_path if entry and not is_portable(entry, self.folder)]
@@ -96,6 +97,7 @@ class Layout:
         self.files = files
         self.libc = libc  # whose loader searches it
         self._folders = parent_folders(files) | {SCRIPTS, f"{PREFIX}/lib"}
+        self._followed: dict[tuple[str, str], str | None] = {}  # most binaries have the same few entries
 
     def has_folder(self, path: str) -> bool:
         """Tell whether this folder exists after the install."""
@@ -106,8 +108,11 @@ class Layout:
 
         As on a real disk, `..` cannot pass through a folder that does not exist.
         """
-        if not ORIGIN.match(entry):
-            return None
+        if (entry, origin) not in self._followed:
+            self._followed[entry, origin] = self._walk(entry, origin) if ORIGIN.match(entry) else None
+        return self._followed[entry, origin]
+
+    def _walk(self, entry: str, origin: str) -> str | None:
         path = ""
         for part in expand_origin(entry, origin).split("/"):
             if part == "..":

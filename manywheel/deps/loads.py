@@ -7,7 +7,6 @@ which can depend on an inherited RPATH, on what is loaded already, and on `impor
 from __future__ import annotations
 
 import functools
-import posixpath
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -113,12 +112,11 @@ class Loads:
     def _provided_libraries(self) -> Iterable[ProvidedLibrary]:
         """Yield the providers' libraries that the wheel needs, and those that they need in turn."""
         # torch loads its own copy of a GPU runtime first, even if the wheel has a file of that name.
-        waiting = deque(
-            dependency.file_name
-            for dependency in self._graph.having(Origin.PROVIDER, Origin.WHEEL)
-            if dependency.provider
-            or (not dependency.is_on_own_path and self._rules.catalog.matches(dependency.file_name))
+        off_path = dict.fromkeys(
+            d.file_name for d in self._graph.having(Origin.WHEEL) if not d.is_on_own_path
         )
+        waiting = deque(dependency.file_name for dependency in self._graph.having(Origin.PROVIDER))
+        waiting += filter(self._rules.catalog.matches, off_path)
         seen = set()
         while waiting:
             if (name := waiting.popleft()) not in seen and not external_origin(name, None, self._rules):
@@ -154,7 +152,7 @@ class Loads:
     def _sensitive_to_order(self, layout: WheelLayout) -> set[Binary]:
         """Return the binaries whose load can depend on what loads them, or on what was loaded before."""
         known_as = Counter(name for b in layout.binaries for name in {b.file_name, b.elf.soname} if name)
-        file_names = set(map(posixpath.basename, self.layout.files)) | known_as.keys()
+        file_names = {path.rpartition("/")[2] for path in self.layout.files} | known_as.keys()
         contested = {name for name, count in known_as.items() if count > 1}
         contested |= {
             dependency.file_name

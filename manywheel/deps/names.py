@@ -7,7 +7,7 @@ import fnmatch
 import posixpath
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import runtime_version
@@ -61,8 +61,7 @@ def cuda_version(catalog: Catalog, label: str, needed: Iterable[str]) -> str | N
     return (majors.pop() or None) if len(majors) == 1 else None
 
 
-@dataclass(frozen=True)
-class Globs:
+class Globs(NamedTuple):
     """The shell-style patterns that a user gave to one flag, such as `--exclude`."""
 
     flag: str = ""

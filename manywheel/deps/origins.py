@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -34,16 +36,21 @@ class Rules:
     excluded: Globs = field(default_factory=Globs)
     check_isa: bool = True  # whether code for x86-64-v2 and above makes a tag untrue
 
+    @functools.cached_property
+    def is_driver(self) -> Callable[[str], bool]:
+        """Tells whether a file name is a GPU driver's. It remembers its answers."""
+        return functools.cache(self.catalog.is_driver)
+
 
 def external_origin(name: str, path: str | None, rules: Rules) -> Origin | None:
     """Say who supplies a library on a user's machine, or return None if the wheel has to bring it.
 
     `name` is a DT_NEEDED entry or a file name. `path` is where the library is on this machine, if known.
     """
-    file_name = posixpath.basename(name)
+    file_name = name.rpartition("/")[2]
     if rules.policy.allows_library(file_name):
         return Origin.SYSTEM
-    if rules.catalog.is_driver(file_name):
+    if rules.is_driver(file_name):
         return Origin.DRIVER
     if rules.excluded.matches(*spellings(name, path)):
         return Origin.EXCLUDED

@@ -155,7 +155,7 @@ def path_lenders(chain: Sequence[Binary], libc: str) -> list[Binary]:
 def own_search_path(binary: Binary, libc: str) -> list[tuple[str, str]]:
     """Return a binary's RPATH or RUNPATH in the form that `find` takes."""
     entries = binary.elf.search_path
-    if any(voids_search_path(entry, libc) for entry in entries):
+    if libc == "musl" and any(voids_search_path(entry, libc) for entry in entries):
         return []
     return [(entry, binary.folder) for entry in entries]
 

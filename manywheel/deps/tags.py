@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from manywheel.deps.graph import Graph
@@ -66,8 +65,7 @@ class Violation(NamedTuple):
         return f"build it in a {self.policy.tag} image"
 
 
-@dataclass(frozen=True)
-class TagVerdict:
+class TagVerdict(NamedTuple):
     """The oldest tag that is true of a wheel, and why no older one is."""
 
     policy: Policy | None  # None if no tag is true

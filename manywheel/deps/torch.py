@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from manywheel.catalog import lanes, variants
+from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH, Variant, series
 from manywheel.deps.names import cuda_version
@@ -32,7 +32,7 @@ class TorchBuild(NamedTuple):
         facts = dict(_ASSIGNMENT.findall(module.read_text("latin-1"))) if module.is_file() else {}
         # PyPI allows no label, so there only torch/version.py says which accelerator it is for.
         labels = [text.partition("+")[2] for text in (version, facts.get("__version__", ""))]
-        for accelerator in lanes.load().accelerators.values():
+        for accelerator in variants.accelerators().values():
             fields = filter(facts.__contains__, accelerator.torch_fields)
             labels += [accelerator.label(series(facts[field])) for field in fields]
         labels += ["cpu"] if module.is_file() else []
@@ -79,7 +79,7 @@ def wheel_variant(label: str, needed: Collection[str], catalog: Catalog) -> Vari
     labelled = variants.parse(label)
     if labelled and labelled.accelerator.has_device:
         return labelled
-    accelerators, torch = lanes.load().accelerators, variants.torch_series(label)
+    accelerators, torch = variants.accelerators(), variants.torch_series(label)
     for runtime, library in (match for name in needed for match in catalog.matches(name)):
         accelerator = accelerators.get(library.accelerator or runtime.accelerator)
         if accelerator and accelerator.torch_fields and not library.generic:

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from manywheel import limits
-from manywheel.elf.image import DamagedElfError, Image, check_names, string_at
+from manywheel.elf.image import DamagedElfError, Image, check_names, encode_name, string_at
 from manywheel.elf.model import EM_S390, PT_INTERP, SHT_DYNSYM, Import, Section, Segment
 
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
@@ -25,6 +25,7 @@ _MOST_ENTRIES = 1 << 16
 _LONGEST_VERSION = 600  # int() may refuse the numbers in a longer version name
 _LARGEST_VERSION_TABLE = 2 << 20  # enough for every possible version index
 _STB_LOCAL, _STB_WEAK = 0, 2
+_IS_NOT_LOCAL = bytes(info >> 4 != _STB_LOCAL for info in range(256))  # by the st_info byte
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
 
 
@@ -239,30 +240,37 @@ class _SymbolColumns(NamedTuple):
 
 
 class _Exports(Set[str]):
-    """A file's exported names. They are decoded on first use, since most are never needed."""
+    """A file's exported names. They are collected on first use, since most are never needed."""
 
     def __init__(self, strings: bytes, symbols: _SymbolColumns, versions: dict[int, str]) -> None:
         self._tables = strings, symbols, versions
 
     @cached_property
-    def _names(self) -> set[str]:
+    def _names(self) -> set[bytes]:
+        """The names stay bytes, and no Python loop runs over them, since libtorch has 70,000."""
         strings, symbols, versions = self._tables
-        names = set()
-        for name_at, info, section, index in zip(*symbols, strict=True):
-            if section and info >> 4 != _STB_LOCAL:
-                name = string_at(strings, name_at)
-                if version := versions.get(index & _VERSION_INDEX):
-                    names.add(f"{name}@{version}")
-                # A reference without a version binds to the default one, or to the oldest.
-                if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
-                    names.add(name)
-        return names
+        is_global = symbols.infos.translate(_IS_NOT_LOCAL)
+        is_exported = list(map(operator.mul, symbols.sections, is_global))
+        starts = list(itertools.compress(symbols.names, is_exported))
+        ends = map(strings.find, itertools.repeat(0), starts)
+        names = map(strings.__getitem__, map(slice, starts, ends))
+        if not versions:
+            return set(names)
+        suffixes = {index: encode_name(f"@{version}") for index, version in versions.items()}
+        found = set()
+        for name, index in zip(names, itertools.compress(symbols.versions, is_exported), strict=True):
+            if suffix := suffixes.get(index & _VERSION_INDEX):
+                found.add(name + suffix)
+            # A reference without a version binds to the default one, or to the oldest.
+            if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
+                found.add(name)
+        return found
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return isinstance(name, str) and encode_name(name) in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return (string_at(name + b"\0", 0) for name in self._names)
 
     def __len__(self) -> int:
         return len(self._names)

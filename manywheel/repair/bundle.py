@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from manywheel.deps.layout import Binary, split_scheme
 from manywheel.deps.names import Globs, hashed
@@ -35,8 +35,7 @@ sys.exit(sys.argv[0] + ": cannot find " + PROGRAM + " on Python's path")
 """
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """Where each binary is in the repaired wheel."""
 
     members: Mapping[Binary, str]  # of the wheel's own binaries too

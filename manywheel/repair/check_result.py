@@ -96,9 +96,12 @@ def _unreachable(wheel: CheckedWheel) -> Iterator[Finding]:
             fix = "leave that file out of the wheel"
             yield error("unloadable", cause, file=failure.link.requester.name, fix=fix)
     for dependency in wheel.graph.having(Origin.WHEEL):
-        is_system_library = wheel.rules.policy.allows_library(dependency.name)
-        is_provided = wheel.rules.catalog.matches(dependency.file_name)
-        if not (dependency.is_on_own_path or is_system_library or is_provided):
+        # The system, or a provider, may supply a library of which the wheel also has a copy.
+        if not (
+            dependency.is_on_own_path
+            or wheel.rules.policy.allows_library(dependency.name)
+            or wheel.rules.catalog.matches(dependency.file_name)
+        ):
             fix = "this is a bug in manywheel; please report it"
             yield error(
                 "unloadable", f"would not find {dependency.name}", file=dependency.requester.name, fix=fix

@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from manywheel.catalog.gpus import cuda_gpus
 from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
@@ -23,8 +24,7 @@ from manywheel.versions import is_release
 from manywheel.wheel.scan import WheelFile, device_code_of
 
 
-@dataclass(frozen=True)
-class GpuCodePlan:
+class GpuCodePlan(NamedTuple):
     """What is removed from the wheel's GPU code."""
 
     trim: TrimPlan

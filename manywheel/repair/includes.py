@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,27 +33,25 @@ class IncludedLibrary(NamedTuple):
     destination: str = ""
 
 
-@dataclass(frozen=True)
-class IncludeRequests:
+class IncludeRequests(NamedTuple):
     """The values of `--include`, sorted into libraries and data."""
 
-    libraries: list[LibraryRequest] = field(default_factory=list)
-    data: list[tuple[Path, str]] = field(default_factory=list)  # each file, and its name in the wheel
-    findings: list[Finding] = field(default_factory=list)
+    libraries: list[LibraryRequest]
+    data: list[tuple[Path, str]]  # each file, and its name in the wheel
+    findings: list[Finding]
 
 
-@dataclass(frozen=True)
-class Included:
+class Included(NamedTuple):
     """The libraries that `--include` added."""
 
-    libraries: list[IncludedLibrary] = field(default_factory=list)
-    opened: list[Binary] = field(default_factory=list)  # also those that were in the wheel already
-    findings: list[Finding] = field(default_factory=list)
+    libraries: list[IncludedLibrary]
+    opened: list[Binary]  # also those that were in the wheel already
+    findings: list[Finding]
 
 
 def read_includes(context: Context) -> IncludeRequests:
     """Work out what each `--include NAME_OR_PATH[=DEST]` stands for."""
-    requests = IncludeRequests()
+    requests = IncludeRequests([], [], [])
 
     def add_file(path: Path, destination: str) -> None:
         if context.host.open(str(path), programs=True):
@@ -85,7 +83,7 @@ def add_included_libraries(
     context: Context, resolver: Resolver, requests: Iterable[LibraryRequest]
 ) -> Included:
     """Find each requested library, and have the resolver take in its dependencies too."""
-    included = Included()
+    included = Included([], [], [])
     first_destination: dict[Binary, str] = {}
     for name, destination, path in requests:
         if context.rules.catalog.is_driver(name):

@@ -6,7 +6,7 @@ import bisect
 import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from manywheel import limits
 from manywheel.check.rules.files import damaged_elf
@@ -22,8 +22,7 @@ _MOST_LINKS = 40
 _Members = Mapping[str, WheelFile]
 
 
-@dataclass(frozen=True)
-class Normalized:
+class Normalized(NamedTuple):
     """The input's files, ready for the other steps of planning."""
 
     files: Files

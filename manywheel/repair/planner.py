@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -51,8 +52,7 @@ from manywheel.wheel.zip.directory import name_problems
 Stream = Callable[[PlannedFile], Iterable[bytes]]
 
 
-@dataclass(frozen=True)
-class _Binaries:
+class _Binaries(NamedTuple):
     """The outcome of the steps that deal with binaries."""
 
     files: Files
@@ -65,7 +65,7 @@ class _Binaries:
     graph: Graph | None = None
     tag: TagVerdict | None = None
     installed: Mapping[str, Distribution] | None = None  # where providers were looked for
-    findings: list[Finding] = field(default_factory=list)
+    findings: Sequence[Finding] = ()
 
 
 def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) -> RepairPlan:

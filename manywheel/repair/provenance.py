@@ -8,8 +8,8 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from manywheel.process import capture
@@ -21,8 +21,7 @@ _FEW_PATHS = 8
 _COMMON_LICENCE = re.compile(r"/usr/share/common-licenses/([\w.+-]*\w)")
 
 
-@dataclass(frozen=True)
-class Provenance:
+class Provenance(NamedTuple):
     """The package that a library came from, and the files that hold its licence."""
 
     package: str

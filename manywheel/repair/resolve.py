@@ -10,7 +10,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from manywheel.deps.graph import Dependency, Graph, Resolver
 from manywheel.deps.layout import Binary
@@ -30,8 +30,7 @@ _LARGEST_SEARCHED = 64 << 20
 _LIBRARY_NAME = re.compile(rb"lib[\w.+-]{1,200}\.so[.\d]*(?=\0)")
 
 
-@dataclass(frozen=True)
-class Resolution:
+class Resolution(NamedTuple):
     """Where every library comes from, and what else of this machine goes into the wheel."""
 
     graph: Graph

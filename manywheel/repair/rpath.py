@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from manywheel.deps.layout import (
     Binary,
@@ -28,8 +29,7 @@ from manywheel.repair.plan import EXECUTABLE, BinaryEdit, Context, Files, Planne
 from manywheel.repair.resolve import Resolution, is_dropped
 
 
-@dataclass(frozen=True)
-class Edits:
+class Edits(NamedTuple):
     """Each binary with its edit, and the alias libraries that are generated."""
 
     files: Files

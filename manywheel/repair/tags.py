@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from manywheel.deps.graph import Graph
 from manywheel.deps.policy import Platform, PlatformTag, Policy
@@ -13,8 +13,7 @@ from manywheel.findings import Finding, error, warning
 from manywheel.repair.plan import Context
 
 
-@dataclass(frozen=True)
-class ChosenTags:
+class ChosenTags(NamedTuple):
     """The platform tags to write, and the verdict that they come from."""
 
     platforms: tuple[str, ...]

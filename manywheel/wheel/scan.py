@@ -300,8 +300,8 @@ def _mismatch(reader: ZipReader, file: WheelFile, listed_hash: str, listed_size:
         actual = digest.digest()
     else:
         return "has no hash in RECORD that is SHA-256 or stronger"
-    if expected.lower() == actual.hex():
-        return "has its hash in RECORD in hexadecimal, but the format is URL-safe base64"
     if encode_digest(actual) != expected:
+        if expected.lower() == actual.hex():
+            return "has its hash in RECORD in hexadecimal, but the format is URL-safe base64"
         return "does not match its hash in RECORD"
     return "" if listed_size in ("", str(file.member.size)) else "does not match its size in RECORD"

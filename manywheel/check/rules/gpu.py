@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from manywheel.catalog.gpus import cuda_gpus
 from manywheel.catalog.variants import accelerator_name
@@ -31,8 +31,7 @@ from manywheel.wheel.scan import requirements
 _DEVICE_WHEEL = re.compile(r"(^|-)device-(gfx|all)")
 
 
-@dataclass(frozen=True)
-class GpuRow:
+class GpuRow(NamedTuple):
     """One row of the report's GPU table: how much of the wheel's code runs on one GPU."""
 
     runtime: str  # cuda or rocm

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Data, Library
 from manywheel.deps.graph import Resolver
@@ -21,8 +21,7 @@ from manywheel.repair.runtimes.select import RuntimeUse
 from manywheel.repair.runtimes.toolkits import Toolkits, beside
 
 
-@dataclass(frozen=True)
-class BundledRuntime:
+class BundledRuntime(NamedTuple):
     """What a bundled runtime needs beyond the libraries that are linked."""
 
     libraries: Sequence[IncludedLibrary]

@@ -10,7 +10,9 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from types import MappingProxyType
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
@@ -29,18 +31,16 @@ from manywheel.repair.runtimes.select import TorchVariant
 _SHARED_NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\(")
 
 
-@dataclass(frozen=True)
-class PreloadPlan:
+class PreloadPlan(NamedTuple):
     """The changes to the wheel's Python files that the preload calls for."""
 
     modules: tuple[str, ...] = ()  # the preload modules that are written
-    files: Files = field(default_factory=dict)  # those, and each __init__.py that now imports one
+    files: Files = MappingProxyType({})  # those, and each __init__.py that now imports one
     removed: Collection[str] = ()  # the stale bytecode of those __init__.py files
     findings: Sequence[Finding] = ()
 
 
-@dataclass(frozen=True)
-class _Preload:
+class _Preload(NamedTuple):
     libraries: Sequence[ProvidedLibrary]  # dependencies first
     modules: Mapping[str, Collection[str]]  # the file names among them that each extension module links
     aliases: Sequence[str]  # installed paths
@@ -121,7 +121,7 @@ def plan_preload(
     )
     users = graph.dependents([*linked, *graph.host_libraries]) & importable
     plan = _add_to_packages(context, files, preload, sorted(users, key=lambda user: user.path))
-    return replace(plan, findings=[*findings, *plan.findings])
+    return plan._replace(findings=[*findings, *plan.findings])
 
 
 def _add_to_packages(

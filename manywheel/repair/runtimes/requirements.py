@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -32,8 +32,7 @@ _TORCH_CXX_SYMBOL = re.compile(r"_Z.*(3c10|2at|5torch|6caffe2|8pybind11)|THP")
 _Groups = Mapping[str, Sequence[ProvidedLibrary]]  # by distribution
 
 
-@dataclass(frozen=True)
-class LinkRequirements:
+class LinkRequirements(NamedTuple):
     """The requirements that the linked libraries call for."""
 
     by_distribution: Mapping[str, str]  # each as one would type it after `pip install`

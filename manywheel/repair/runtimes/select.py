@@ -6,6 +6,7 @@ label, and on what is installed.
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 from collections import deque
@@ -63,8 +64,7 @@ class TorchVariant(NamedTuple):
     title: str
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """The runtimes that a wheel uses, and where on this machine their files are."""
 
     uses: Sequence[RuntimeUse]  # torch comes first, if it is used
@@ -109,6 +109,7 @@ def _outside_names(context: Context, includes: Sequence[LibraryRequest]) -> _Nee
         if request.name not in layout.libraries
     ]
     names: dict[str, Sequence[Binary]] = {}
+    is_runtime = functools.cache(functools.partial(_names_a_runtime, context))
     for root in (*in_load_order(layout.binaries), *filter(None, included)):
         waiting = deque([root] if lineage.add(root, None) else [])
         while waiting:
@@ -116,10 +117,10 @@ def _outside_names(context: Context, includes: Sequence[LibraryRequest]) -> _Nee
             for name in binary.elf.needed:
                 file_name, chain = posixpath.basename(name), lineage.searchers(binary)
                 found = next(iter(layout.libraries.get(file_name, ())), None)
-                is_optional = not found and context.rules.catalog.is_plugin(binary.file_name)
-                if not (found or is_optional or external_origin(name, None, context.rules)):
+                is_outside = not (found or external_origin(name, None, context.rules))
+                if is_outside and not context.rules.catalog.is_plugin(binary.file_name):
                     names.setdefault(file_name, chain)
-                    found = None if _names_a_runtime(context, file_name) else host.find(name, chain)
+                    found = None if is_runtime(file_name) else host.find(name, chain)
                 if found and lineage.add(found, binary):
                     waiting.append(found)
     return names

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from manywheel.catalog import lanes
+from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Library, Runtime
 from manywheel.deps.host import Host
 from manywheel.deps.installed import Distribution
@@ -99,7 +99,7 @@ class Toolkits:
             return
         name = runtime.accelerator
         if name not in self._compiler_homes:
-            accelerator = lanes.load().accelerators.get(name)
+            accelerator = variants.accelerators().get(name)
             compiler = accelerator.compiler if accelerator else ""
             self._compiler_homes[name] = toolkit_of(compiler, self._variables) if compiler else None
         if home := self._compiler_homes[name]:

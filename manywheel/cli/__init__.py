@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _stop_cleanly_on_signals()
     # The threads that decompress need the GIL only briefly, and by default would wait 5 ms each time.
     sys.setswitchinterval(0.0002)
-    gc.set_threshold(50_000)  # reading a wheel makes many small objects that live until exit
+    gc.set_threshold(500_000)  # reading a wheel makes many small objects that live until exit
     atexit.register(gc.freeze)  # skip the final collection of those objects
     try:
         arguments = build_parser(command).parse_args(words)

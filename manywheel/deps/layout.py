@@ -207,7 +207,7 @@ def install_conflicts(names: Collection[str], environment: Environment) -> list[
     findings = []
     installed: dict[str, str] = {}
     for name in names:
-        scheme, path = split_scheme(name)
+        scheme, path = split_scheme(name) if ".data/" in name else ("", name)
         if not name.isascii() and re.search("[\ud800-\udfff]", name):
             findings.append(error("bad-member-name", "is not a UTF-8 name", file=name, fix="rename the file"))
         elif scheme and (scheme not in SCHEMES or not path):

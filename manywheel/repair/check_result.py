@@ -16,7 +16,7 @@ from manywheel.deps.origins import Origin
 from manywheel.deps.policy import Platform
 from manywheel.findings import Finding, error
 from manywheel.options.repair import RepairOptions
-from manywheel.repair.plan import Files, PlannedFile, scanned_elf
+from manywheel.repair.plan import Files, PlannedFile
 from manywheel.wheel.scan import Identity, WheelFile
 
 _WILL_NOT_LOAD = frozenset(
@@ -79,11 +79,12 @@ def check_result(
 
 
 def _as_written(file: PlannedFile) -> CheckedFile:
-    elf = scanned_elf(file)
-    if elf is None:
-        return CheckedFile(file.size, file.permissions)
-    code = file.source.device_code if isinstance(file.source, WheelFile) else None
-    return CheckedFile(file.size, file.permissions, file.edit.applied_to(elf) if file.edit else elf, code)
+    source = file.source
+    if isinstance(source, WheelFile):
+        size, elf, code = source.member.size, source.elf, source.device_code
+    else:
+        size, elf, code = file.size, file.elf, None
+    return CheckedFile(size, file.permissions, file.edit.applied_to(elf) if elf and file.edit else elf, code)
 
 
 def _unreachable(wheel: CheckedWheel) -> Iterator[Finding]:

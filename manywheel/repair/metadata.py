@@ -100,8 +100,12 @@ def under_identity(files: Files, old: Identity, new: Identity) -> dict[str, Plan
     for file, before, after in (("METADATA", old.metadata, new.metadata), ("WHEEL", old.wheel, new.wheel)):
         if after != before:
             files[f"{old.dist_info}/{file}"] = PlannedFile(bytes(after))
-    renamed = {final_name(name, old, new): file for name, file in files.items()}
-    return dict(sorted(renamed.items(), key=lambda item: item[0].startswith(f"{new.dist_info}/")))
+    if new.dist_info != old.dist_info or any(split_scheme(name)[0] for name in files if ".data/" in name):
+        files = {final_name(name, old, new): file for name, file in files.items()}
+    last = f"{new.dist_info}/"
+    for name in [name for name in files if name.startswith(last)]:
+        files[name] = files.pop(name)
+    return files
 
 
 def final_name(member: str, old: Identity, new: Identity) -> str:
@@ -109,7 +113,7 @@ def final_name(member: str, old: Identity, new: Identity) -> str:
     top, _, rest = member.partition("/")
     if top == old.dist_info:
         return f"{new.dist_info}/{rest}"
-    return f"{data_folder(new)}/{rest}" if top.endswith(".data") and split_scheme(member)[0] else member
+    return f"{data_folder(new)}/{rest}" if split_scheme(member)[0] else member
 
 
 def data_folder(identity: Identity) -> str:

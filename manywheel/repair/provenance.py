@@ -77,23 +77,21 @@ def _dpkg(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
 def _dpkg_owners(folder: str, paths: Sequence[str]) -> dict[str, str]:
     wanted = {os.fsencode(path): path for path in paths}
     owners: dict[str, str] = {}
-    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-        if name.endswith(".list"):
-            with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:
-                text = file.read()
-                # A few searches are quicker than splitting the list; thousands are not.
-                few = len(wanted) <= _FEW_PATHS
-                lines = text.split(b"\n") if not few or any(path in text for path in wanted) else ()
-                for path in wanted.keys() & lines:
-                    owners.setdefault(wanted[path], name.removesuffix(".list"))
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    for name in sorted(name for name in names if name.endswith(".list")):
+        with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:
+            text = file.read()
+            # A few searches are quicker than splitting the list; thousands are not.
+            is_worth_splitting = len(wanted) > _FEW_PATHS or any(path in text for path in wanted)
+            for path in wanted.keys() & text.split(b"\n") if is_worth_splitting else ():
+                owners.setdefault(wanted[path], name.removesuffix(".list"))
     return owners
 
 
 def _rpm(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
     # Asked about a database that does not exist, rpm would create one.
-    if not shutil.which("rpm") or not any(
-        Path(f"{root}/{db}").is_dir() for db in ("var/lib/rpm", "usr/lib/sysimage/rpm")
-    ):
+    databases = (Path(f"{root}/{folder}") for folder in ("var/lib/rpm", "usr/lib/sysimage/rpm"))
+    if not any(any(folder.glob("*")) for folder in databases) or not shutil.which("rpm"):
         return {}
     query = ["rpm", f"--root={root or '/'}", "--query"]
     # rpm's answers do not name their paths, so a batch only shows whether to ask about its paths singly.

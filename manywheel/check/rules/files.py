@@ -176,7 +176,7 @@ def _belongs_to_the_users_machine(
     wheel: CheckedWheel, binary: Binary, severity: Severity
 ) -> Iterator[Finding]:
     name, fix = unhashed(binary.name), "leave it out of the wheel; `manywheel repair` never bundles it"
-    if wheel.rules.catalog.is_driver(name):
+    if not binary.elf.is_program and wheel.rules.is_driver(name):
         cause = "is part of a GPU driver, and works only with the kernel module of the same version"
         yield Finding("bundled-driver", severity, cause, binary.name, fix)
     if is_libpython(name):

@@ -122,9 +122,7 @@ class _SymbolCheck:
         if missing:
             missing, unread = self._look_up_in(symbols, self._loads.mapped_by(load), binary)
         for name in unread:
-            self._note_gap(
-                _DRIVER if self._wheel.rules.catalog.is_driver(name) else _NO_SYSTEM, binary, [name]
-            )
+            self._note_gap(_DRIVER if self._wheel.rules.is_driver(name) else _NO_SYSTEM, binary, [name])
         return missing
 
     def _look_up_in(

@@ -10,7 +10,7 @@ INTERRUPTED = threading.Event()  # set on Ctrl-C, since only the main thread get
 class Progress:
     """Receives progress reports and ignores them. The command line has subclasses that display them."""
 
-    def subject(self, name: str) -> None:
+    def start_wheel(self, name: str) -> None:
         """Name the wheel that the following stages work on."""
 
     def stage(self, description: str, total_bytes: int | None = None) -> None:

@@ -64,7 +64,7 @@ def show_wheels(
 ) -> Iterator[ShowReport]:
     """Yield a report for each wheel. A wheel that cannot be read does not stop the others."""
     for wheel in dict.fromkeys(wheels):
-        progress.subject(wheel.name)
+        progress.start_wheel(wheel.name)
         try:
             report = _show(wheel, options, progress)
         except OSError as problem:

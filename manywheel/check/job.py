@@ -32,7 +32,7 @@ def check_wheels(
     """Yield a report for each wheel. A wheel that cannot be read does not stop the others."""
     siblings = Siblings()
     for wheel in dict.fromkeys(wheels):
-        progress.subject(wheel.name)
+        progress.start_wheel(wheel.name)
         try:
             with ZipReader(wheel) as reader:
                 report = _check(reader, options, siblings, progress)

@@ -117,4 +117,4 @@ def _support(row: GpuRow) -> str:
     counts = sorted(row.coverage.counts.items(), reverse=True)
     if len(counts) < 2:
         return row.coverage.by_all.label
-    return ", ".join(f"{service.label} in {count}" for service, count in counts) + " compiled units"
+    return ", ".join(f"{level.label} in {count}" for level, count in counts) + " compiled units"

@@ -153,14 +153,14 @@ def meter(quiet: bool) -> Iterator[Progress]:
 class _Lines(Progress):
     """Progress for a log."""
 
-    _subject = ""
+    _wheel = ""
 
-    def subject(self, name: str) -> None:
-        self._subject = name
+    def start_wheel(self, name: str) -> None:
+        self._wheel = name
 
     def stage(self, description: str, total_bytes: int | None = None) -> None:
         amount = f" {size_text(total_bytes)}" if total_bytes else ""
-        say(f"{self._subject}: {description}{amount}", sys.stderr)
+        say(f"{self._wheel}: {description}{amount}", sys.stderr)
 
 
 class _Bar(Progress):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from manywheel.elf.model import ARCHITECTURES, ElfFile, Target
+from manywheel.elf.model import ARCHITECTURES, ElfFile, ElfTarget
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, warning
 from manywheel.wheel.filename import LEGACY_GLIBC, WheelName
@@ -87,7 +87,7 @@ class Platform:
         return _load_policies(self.libc, self.architecture)
 
     @property
-    def target(self) -> Target:
+    def target(self) -> ElfTarget:
         """The machine, word size and byte order that this platform's ELF files have."""
         return next(target for target, name in ARCHITECTURES.items() if name == self.architecture)
 

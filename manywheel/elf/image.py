@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from manywheel import limits
-from manywheel.elf.model import PT_LOAD, SHT_NOBITS, Section, Segment, Target
+from manywheel.elf.model import PT_LOAD, SHT_NOBITS, ElfTarget, Section, Segment
 
 MAGIC = b"\x7fELF"
 _MOST_PADDING = 1 << 16
@@ -82,7 +82,7 @@ class Image:
             self._segment_size, self._segment_count,
             self._section_size, self._section_count, self._names_index,
         ) = self.table("HHIWWWIHHHHHH", 16, 1, "header")[0]  # fmt: skip
-        self.target = Target(machine, 64 if self.is_64 else 32, byte_order == 1)
+        self.target = ElfTarget(machine, 64 if self.is_64 else 32, byte_order == 1)
         self.segments: tuple[Segment, ...] = ()
 
     def layout(self, fields: str) -> struct.Struct:

@@ -29,7 +29,7 @@ _MUSL = re.compile(r"libc\.so|libc\.musl-.*|(.*/)?ld-musl-.*")
 _GLIBC = re.compile(r"lib[cm]\.so\.6|libpthread\.so\.0|(.*/)?(ld-linux.*|ld64\.so\.[12])")
 
 
-class Target(NamedTuple):
+class ElfTarget(NamedTuple):
     """The CPU that an ELF file is for. The loader uses a library only if its target equals the program's."""
 
     machine: int
@@ -38,15 +38,15 @@ class Target(NamedTuple):
 
 
 ARCHITECTURES = {
-    Target(EM_X86_64, 64, True): "x86_64",
-    Target(EM_AARCH64, 64, True): "aarch64",
-    Target(EM_S390, 64, False): "s390x",
-    Target(EM_PPC64, 64, True): "ppc64le",
-    Target(EM_PPC64, 64, False): "ppc64",
-    Target(EM_386, 32, True): "i686",
-    Target(EM_ARM, 32, True): "armv7l",
-    Target(EM_RISCV, 64, True): "riscv64",
-    Target(EM_LOONGARCH, 64, True): "loongarch64",
+    ElfTarget(EM_X86_64, 64, True): "x86_64",
+    ElfTarget(EM_AARCH64, 64, True): "aarch64",
+    ElfTarget(EM_S390, 64, False): "s390x",
+    ElfTarget(EM_PPC64, 64, True): "ppc64le",
+    ElfTarget(EM_PPC64, 64, False): "ppc64",
+    ElfTarget(EM_386, 32, True): "i686",
+    ElfTarget(EM_ARM, 32, True): "armv7l",
+    ElfTarget(EM_RISCV, 64, True): "riscv64",
+    ElfTarget(EM_LOONGARCH, 64, True): "loongarch64",
 }
 
 
@@ -86,7 +86,7 @@ class Import(NamedTuple):
 class ElfFile:
     """The headers, dynamic section and symbols of a shared library or program."""
 
-    target: Target
+    target: ElfTarget
     flags: int
     segments: tuple[Segment, ...]
     sections: tuple[Section, ...]

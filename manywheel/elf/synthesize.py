@@ -11,7 +11,7 @@ from typing import NamedTuple
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
 from manywheel.elf.image import encode_name
-from manywheel.elf.model import Target
+from manywheel.elf.model import ElfTarget
 
 _DT_VERDEFNUM = 0x6FFFFFFD
 _GLOBAL_FUNCTION = 0x12
@@ -35,7 +35,7 @@ class Function(NamedTuple):
     version: str = ""
 
 
-def alias_library(name: str, real_name: str, search_path: str, target: Target, flags: int = 0) -> bytes:
+def alias_library(name: str, real_name: str, search_path: str, target: ElfTarget, flags: int = 0) -> bytes:
     """Return a library called `name` that only loads `real_name`. It replaces a symlink in a wheel.
 
     A wheel cannot hold symlinks. With an alias, a process maps one copy of the real library whichever name it
@@ -46,19 +46,19 @@ def alias_library(name: str, real_name: str, search_path: str, target: Target, f
     return tiny_library(target, flags, names)
 
 
-def stub_library(soname: str, functions: Iterable[Function], error_code: int, target: Target) -> bytes:
+def stub_library(soname: str, functions: Iterable[Function], error_code: int, target: ElfTarget) -> bytes:
     """Return a library in which every function returns `error_code`, to stand in for a missing driver."""
     code = _RETURN[target.machine](error_code)
     return tiny_library(target, 0, [(dt.DT_SONAME, soname)], sorted(set(functions)), code)
 
 
-def can_stub(target: Target) -> bool:
+def can_stub(target: ElfTarget) -> bool:
     """Return whether `stub_library` supports this CPU."""
     return target.machine in _RETURN
 
 
 def tiny_library(
-    target: Target,
+    target: ElfTarget,
     flags: int,
     names: Sequence[tuple[int, str]],
     functions: Sequence[Function] = (),
@@ -81,7 +81,7 @@ class _SectionHeader(NamedTuple):
 
 class _LibraryWriter:
     def __init__(
-        self, target: Target, names: Sequence[tuple[int, str]], functions: Sequence[Function], code: bytes
+        self, target: ElfTarget, names: Sequence[tuple[int, str]], functions: Sequence[Function], code: bytes
     ) -> None:
         self._target, self._names, self._functions, self._code = target, names, functions, code
         self._is_64 = target.bits == 64

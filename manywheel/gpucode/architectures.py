@@ -29,7 +29,7 @@ _IRREGULAR_FAMILIES = {
 _PORTABLE_TARGET = "amdgcnspirv"
 
 
-class Service(IntEnum):
+class Support(IntEnum):
     """How well compiled code supports a GPU. A greater value is better."""
 
     NONE = 0
@@ -69,38 +69,38 @@ def capability(gpu: int) -> str:
     return f"{gpu // 10}.{gpu % 10}"
 
 
-def cuda_service(entries: Iterable[Entry], gpu: int) -> Service:
+def cuda_support(entries: Iterable[Entry], gpu: int) -> Support:
     """Return how well the best of a container's entries supports a GPU."""
-    return max((entry_service(entry, gpu) for entry in entries), default=Service.NONE)
+    return max((entry_support(entry, gpu) for entry in entries), default=Support.NONE)
 
 
-def entry_service(entry: Entry, gpu: int) -> Service:
+def entry_support(entry: Entry, gpu: int) -> Support:
     """Return how well one cubin or PTX entry supports a GPU."""
     if entry.kind == "other" or entry.arch > gpu or (entry.variant == "a" and entry.arch != gpu):
-        return Service.NONE
+        return Support.NONE
     same_family = entry.arch // 10 == gpu // 10
     if entry.kind == "ptx":
-        return Service.PTX_ONLY if same_family or not entry.variant else Service.NONE
+        return Support.PTX_ONLY if same_family or not entry.variant else Support.NONE
     if entry.arch == gpu:
-        return Service.NATIVE
-    return Service.COMPATIBLE if same_family else Service.NONE
+        return Support.NATIVE
+    return Support.COMPATIBLE if same_family else Support.NONE
 
 
-def rocm_service(entries: Iterable[CodeObject], gpu: str) -> Service:
+def rocm_support(entries: Iterable[CodeObject], gpu: str) -> Support:
     """Return how well the best of a bundle's code objects supports an AMD GPU.
 
     A feature such as xnack that either side leaves out matches both of its settings.
     """
     processor, *features = gpu.split(":")
     opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in features}
-    best = Service.NONE
+    best = Support.NONE
     for entry in entries:
         built_for, *built_with = entry.target.split(":")
         if opposites.isdisjoint(built_with):
             if built_for == processor:
-                return Service.NATIVE
+                return Support.NATIVE
             if built_for == _PORTABLE_TARGET or _generic_covers(built_for, processor):
-                best = Service.COMPATIBLE
+                best = Support.COMPATIBLE
     return best
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manywheel.findings import Finding, error, note, warning
-from manywheel.gpucode.architectures import CudaArch, Service, capability, cuda_service, rocm_service
+from manywheel.gpucode.architectures import CudaArch, Support, capability, cuda_support, rocm_support
 from manywheel.gpucode.model import DeviceCode
 
 
@@ -21,7 +21,7 @@ class Coverage:
     """How well a wheel's CUDA containers or HIP bundles support one GPU."""
 
     gpu: str
-    counts: Mapping[Service, int]  # the number of containers or bundles at each level of support
+    counts: Mapping[Support, int]  # the number of containers or bundles at each level of support
     files_without: tuple[str, ...]  # the binaries that have code for other GPUs only
 
     @property
@@ -30,19 +30,19 @@ class Coverage:
         return sum(self.counts.values())
 
     @property
-    def served(self) -> int:
+    def with_code(self) -> int:
         """The number of containers or bundles with code that the GPU can run."""
-        return self.total - self.counts.get(Service.NONE, 0)
+        return self.total - self.counts.get(Support.NONE, 0)
 
     @property
-    def by_all(self) -> Service:
+    def by_all(self) -> Support:
         """The lowest level of support in any container."""
-        return min(self.counts, default=Service.NONE)
+        return min(self.counts, default=Support.NONE)
 
     @property
-    def by_some(self) -> Service:
+    def by_some(self) -> Support:
         """The highest level of support in any container."""
-        return max(self.counts, default=Service.NONE)
+        return max(self.counts, default=Support.NONE)
 
     def to_json(self) -> dict[str, object]:
         """Return the coverage as it appears in `--json` output."""
@@ -50,30 +50,30 @@ class Coverage:
             "gpu": self.gpu,
             "by_all": self.by_all.name.lower(),
             "by_some": self.by_some.name.lower(),
-            "containers": {service.name.lower(): self.counts.get(service, 0) for service in Service},
+            "containers": {level.name.lower(): self.counts.get(level, 0) for level in Support},
         }
 
 
 def cuda_coverage(codes: Mapping[str, DeviceCode], gpu: int) -> Coverage:
     """Return how well the binaries support an NVIDIA GPU. `codes` maps file names to their GPU code."""
-    services = {
+    levels = {
         file: [
-            cuda_service(container.entries, gpu)
+            cuda_support(container.entries, gpu)
             for container in code.containers
             if any(entry.kind != "other" for entry in container.entries)
         ]
         for file, code in codes.items()
     }
-    return _coverage(capability(gpu), services)
+    return _coverage(capability(gpu), levels)
 
 
 def rocm_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
     """Return how well the binaries support an AMD GPU. `codes` maps file names to their GPU code."""
-    services = {
-        file: [rocm_service(bundle.entries, gpu) for bundle in code.bundles if bundle.entries]
+    levels = {
+        file: [rocm_support(bundle.entries, gpu) for bundle in code.bundles if bundle.entries]
         for file, code in codes.items()
     }
-    return _coverage(gpu, services)
+    return _coverage(gpu, levels)
 
 
 def coverage_findings(
@@ -120,9 +120,9 @@ def unreadable_findings(codes: Mapping[str, DeviceCode]) -> list[Finding]:
     ]
 
 
-def _coverage(gpu: str, services: Mapping[str, list[Service]]) -> Coverage:
-    counts = Counter(service for in_file in services.values() for service in in_file)
-    without = (file for file, in_file in services.items() if set(in_file) == {Service.NONE})
+def _coverage(gpu: str, levels: Mapping[str, list[Support]]) -> Coverage:
+    counts = Counter(level for in_file in levels.values() for level in in_file)
+    without = (file for file, in_file in levels.items() if set(in_file) == {Support.NONE})
     return Coverage(gpu, dict(counts), tuple(without))
 
 
@@ -143,14 +143,14 @@ def _judge(coverage: Coverage, *, certain: bool) -> Iterator[Finding]:
     """Report a declared GPU with missing or PTX-only code. `certain` is false if some code was unreadable."""
     gpu, total = coverage.gpu, coverage.total
     rebuild = f"add {gpu} to the build's arch list"
-    if not coverage.served:
+    if not coverage.with_code:
         fix = f"{rebuild}, or stop declaring it"
         if certain:
             yield error("gpu-not-served", f"{gpu} is declared, but no device code runs on it", fix=fix)
         else:
             yield warning("gpu-not-served", f"{gpu} is declared, but no readable code runs on it", fix=fix)
         return
-    if by_ptx := coverage.counts.get(Service.PTX_ONLY):
+    if by_ptx := coverage.counts.get(Support.PTX_ONLY):
         cause = (
             f"{gpu} has only PTX in {by_ptx} of {total} compiled units; PTX is slow to load "
             "and needs a driver as new as the toolkit"
@@ -159,7 +159,7 @@ def _judge(coverage: Coverage, *, certain: bool) -> Iterator[Finding]:
     fix = f"{rebuild}, unless that code is meant for other GPUs only"
     for file in coverage.files_without:
         yield warning("gpu-partly-served", f"none of its device code runs on {gpu}", file=file, fix=fix)
-    if coverage.served < total and not coverage.files_without:
-        report = warning if 2 * coverage.served < total else note
-        cause = f"{gpu} has code in only {coverage.served} of {total} compiled units"
+    if coverage.with_code < total and not coverage.files_without:
+        report = warning if 2 * coverage.with_code < total else note
+        cause = f"{gpu} has code in only {coverage.with_code} of {total} compiled units"
         yield report("gpu-partly-served", cause, fix=fix)

@@ -18,10 +18,10 @@ from manywheel.errors import FaultError
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.gpucode.architectures import (
     CudaArch,
-    Service,
+    Support,
     capability,
-    cuda_service,
-    entry_service,
+    cuda_support,
+    entry_support,
     parse_cuda_archs,
 )
 from manywheel.gpucode.coverage import unreadable_findings
@@ -221,13 +221,13 @@ def _decide(entries: Sequence[Entry], mode: PtxMode, prune: bool, gpus: _GpuSets
     if mode == "keep" or len(stripped) == len(left):
         stripped = frozenset()
     kept = [entry for index, entry in left.items() if index not in stripped]
-    lost = (gpu for gpu in gpus.watched if cuda_service(entries, gpu) and not cuda_service(kept, gpu))
+    lost = (gpu for gpu in gpus.watched if cuda_support(entries, gpu) and not cuda_support(kept, gpu))
     return _Decision(pruned, stripped, frozenset().union(*needed.values()), has_only_ptx, frozenset(lost))
 
 
 def _unusable(code: Mapping[int, Entry], gpus: Collection[int]) -> frozenset[int]:
     """Return the indexes of the entries that none of the GPUs can run."""
-    unusable = {index for index, entry in code.items() if not any(entry_service(entry, gpu) for gpu in gpus)}
+    unusable = {index for index, entry in code.items() if not any(entry_support(entry, gpu) for gpu in gpus)}
     if code and len(unusable) == len(code):
         # The library still registers this container when it loads, so its smallest cubin stays.
         unusable.remove(min(code, key=lambda index: (code[index].kind != "cubin", code[index].size)))
@@ -241,8 +241,8 @@ def _needed_ptx(entries: Collection[Entry], supported: Iterable[int]) -> dict[En
     """
     needed: dict[Entry, set[int]] = {}
     for gpu in supported:
-        if cuda_service(entries, gpu) == Service.PTX_ONLY:
-            usable = [entry for entry in entries if entry_service(entry, gpu)]
+        if cuda_support(entries, gpu) == Support.PTX_ONLY:
+            usable = [entry for entry in entries if entry_support(entry, gpu)]
             newest = max(entry.arch for entry in usable)
             for entry in usable:
                 if entry.arch == newest:

@@ -11,7 +11,7 @@ from threading import Lock
 from manywheel import process
 from manywheel.catalog import lanes
 from manywheel.catalog.drivers import CUDA_ERROR_STUB_LIBRARY, driver_api
-from manywheel.elf.model import Target
+from manywheel.elf.model import ElfTarget
 from manywheel.elf.synthesize import Function, can_stub, stub_library
 from manywheel.environments.pythons import Interpreter
 from manywheel.findings import Finding, error, note
@@ -50,7 +50,7 @@ class DriverStubs:
     A stub is written when an import first fails for lack of it, into a folder of its own.
     """
 
-    def __init__(self, folder: Path, contents: Contents, target: Target) -> None:
+    def __init__(self, folder: Path, contents: Contents, target: ElfTarget) -> None:
         self._folder, self._contents, self._target = folder, contents, target
         self._made: dict[str, Path | None] = {}
         self._lock = Lock()

@@ -41,7 +41,7 @@ def preflight_wheel(
     With `installed` or `from_index`, `given` may be a requirement instead of a file. `others` are wheel
     files that may be used to meet its requirements.
     """
-    progress.subject(os.path.basename(masked(str(given))))
+    progress.start_wheel(os.path.basename(masked(str(given))))
     job = _Preflight(str(given), options, others, progress)
     try:
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:

@@ -66,7 +66,7 @@ def repair_wheels(
     """Repair each wheel into `options.wheel_dir`, and yield its report as soon as it is done."""
     made_from: dict[Path, Path] = {}
     for wheel in dict.fromkeys(wheels):
-        progress.subject(wheel.name)
+        progress.start_wheel(wheel.name)
         try:
             report = _repair(wheel, wheels, made_from, options, progress)
         except OSError as problem:

@@ -31,6 +31,53 @@ _LEAST_CHARGE = 256 << 10
 _Named = tuple[str, PlannedFile]
 
 
+class WheelBuilder:
+    """Writes the wheel that a plan describes, taking unchanged members from the input wheel."""
+
+    def __init__(
+        self, reader: ZipReader, plan: RepairPlan, options: RepairOptions, threads: int, progress: Progress
+    ) -> None:
+        self._reader = reader
+        self._plan = plan
+        self._options = options
+        self._threads = threads
+        self._progress = progress
+
+    def write(self, inputs: Collection[Path]) -> Path:
+        """Write the wheel into the output folder, verify it, and return its path.
+
+        A file in `inputs` is never replaced: an output of the same name must have the same bytes.
+        """
+        folder = self._options.wheel_dir
+        folder.mkdir(parents=True, exist_ok=True)
+        with draft_in(folder) as (draft, stream):
+            fingerprints = assemble(
+                self._reader, self._plan, self._options, self._threads, self._progress, stream
+            )
+            stream.close()  # NFS may report a full disk only now
+            self._check_budget(draft.stat().st_size)
+            verify_directory(draft, fingerprints)
+            if self._reader.has_changed():
+                raise FaultError.of(
+                    "input-changed", "changed while it was being repaired", fix="run the repair again"
+                )
+            return self._publish(draft, folder / str(self._plan.name), inputs)
+
+    def _check_budget(self, size: int) -> None:
+        budget = parse_size(self._options.max_size or "")
+        if budget is not None and size > budget:
+            cause = f"would be {size_text(size)}, which is over the budget of {size_text(budget)}"
+            raise FaultError.of("over-budget", cause, fix="try --strip, --prune-archs or --runtime link")
+
+    def _publish(self, draft: Path, output: Path, inputs: Collection[Path]) -> Path:
+        if not (output.exists() and any(path.exists() and output.samefile(path) for path in inputs)):
+            os.replace(draft, output)
+        elif not filecmp.cmp(draft, output, shallow=False):
+            cause = f"the result would replace the input {output}"
+            raise InputError.of("would-replace-input", cause, fix="choose another folder with -w")
+        return output
+
+
 def assemble(
     reader: ZipReader,
     plan: RepairPlan,
@@ -176,50 +223,3 @@ class _Assembly:
             future, charge = self._verifying.pop(name)
             self._hashes[name] = future.result()
             self._charged -= charge
-
-
-class WheelBuilder:
-    """Writes the wheel that a plan describes, taking unchanged members from the input wheel."""
-
-    def __init__(
-        self, reader: ZipReader, plan: RepairPlan, options: RepairOptions, threads: int, progress: Progress
-    ) -> None:
-        self._reader = reader
-        self._plan = plan
-        self._options = options
-        self._threads = threads
-        self._progress = progress
-
-    def write(self, inputs: Collection[Path]) -> Path:
-        """Write the wheel into the output folder, verify it, and return its path.
-
-        A file in `inputs` is never replaced: an output of the same name must have the same bytes.
-        """
-        folder = self._options.wheel_dir
-        folder.mkdir(parents=True, exist_ok=True)
-        with draft_in(folder) as (draft, stream):
-            fingerprints = assemble(
-                self._reader, self._plan, self._options, self._threads, self._progress, stream
-            )
-            stream.close()  # NFS may report a full disk only now
-            self._check_budget(draft.stat().st_size)
-            verify_directory(draft, fingerprints)
-            if self._reader.has_changed():
-                raise FaultError.of(
-                    "input-changed", "changed while it was being repaired", fix="run the repair again"
-                )
-            return self._publish(draft, folder / str(self._plan.name), inputs)
-
-    def _check_budget(self, size: int) -> None:
-        budget = parse_size(self._options.max_size or "")
-        if budget is not None and size > budget:
-            cause = f"would be {size_text(size)}, which is over the budget of {size_text(budget)}"
-            raise FaultError.of("over-budget", cause, fix="try --strip, --prune-archs or --runtime link")
-
-    def _publish(self, draft: Path, output: Path, inputs: Collection[Path]) -> Path:
-        if not (output.exists() and any(path.exists() and output.samefile(path) for path in inputs)):
-            os.replace(draft, output)
-        elif not filecmp.cmp(draft, output, shallow=False):
-            cause = f"the result would replace the input {output}"
-            raise InputError.of("would-replace-input", cause, fix="choose another folder with -w")
-        return output

@@ -2,12 +2,12 @@ import pytest
 
 from manywheel.errors import InputError
 from manywheel.gpucode.architectures import (
-    cuda_service,
+    cuda_support,
     mentions_arch,
     names_an_arch,
     parse_cuda_archs,
     parse_rocm_archs,
-    rocm_service,
+    rocm_support,
 )
 from manywheel.gpucode.model import CodeObject
 from tests.gpucode.samples import code_of
@@ -68,7 +68,7 @@ def test_every_bad_item_is_named(parse, good, bad):
     ],
 )
 def test_cuda_service(entries, gpu, service):
-    assert cuda_service(code_of(entries).containers[0].entries, gpu).label == service
+    assert cuda_support(code_of(entries).containers[0].entries, gpu).label == service
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_cuda_service(entries, gpu, service):
     ],
 )
 def test_rocm_service(target, gpu, service):
-    assert rocm_service([CodeObject(target, 1)], gpu).label == service
+    assert rocm_support([CodeObject(target, 1)], gpu).label == service
 
 
 @pytest.mark.parametrize(

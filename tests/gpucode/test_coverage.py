@@ -1,12 +1,12 @@
-from manywheel.gpucode.architectures import Service, parse_cuda_archs, parse_rocm_archs
+from manywheel.gpucode.architectures import Support, parse_cuda_archs, parse_rocm_archs
 from manywheel.gpucode.coverage import coverage_findings, cuda_coverage
 from manywheel.gpucode.model import DeviceCode
 from tests.gpucode.samples import code_of, read_file
 
 
-def findings(*codes, cuda="", rocm="", label=""):
+def findings(*codes, cuda="", rocm="", **labelled):
     by_file = {f"lib{index}.so": code for index, code in enumerate(codes)}
-    return coverage_findings(by_file, parse_cuda_archs(cuda), parse_rocm_archs(rocm), label=label)
+    return coverage_findings(by_file, parse_cuda_archs(cuda), parse_rocm_archs(rocm), **labelled)
 
 
 def verdicts(*codes, **declared):
@@ -15,11 +15,11 @@ def verdicts(*codes, **declared):
 
 def test_all_containers_and_some_are_told_apart(cuda_library):
     coverage = cuda_coverage({"lib.so": read_file(cuda_library)}, 103)
-    assert (coverage.by_all, coverage.by_some) == (Service.PTX_ONLY, Service.COMPATIBLE)
+    assert (coverage.by_all, coverage.by_some) == (Support.PTX_ONLY, Support.COMPATIBLE)
     assert coverage.to_json()["containers"] == {"none": 0, "ptx_only": 1, "compatible": 1, "native": 0}
 
 
-def test_a_kept_promise_is_silent(cuda_library, hip_library):
+def test_code_for_every_declared_gpu_gives_no_finding(cuda_library, hip_library):
     assert findings(read_file(cuda_library), cuda="8.0;8.9;9.0a", label="cu130") == []
     assert findings(read_file(hip_library), rocm="gfx90a", label="rocm7.2") == []
     assert findings(label="cpu") == []
@@ -39,7 +39,8 @@ def test_ptx_only_is_a_warning():
 def test_no_device_code_at_all():
     assert verdicts(cuda="9.0", label="cu130") == [("error", "no-device-code")]
     assert verdicts(code_of("sm_90"), rocm="gfx942") == [("error", "no-device-code")]
-    assert verdicts(label="cu130") == verdicts(label="rocm7.2") == [("warning", "no-device-code")]
+    for label, accelerator in (("cu130", "cuda"), ("rocm7.2", "rocm")):
+        assert verdicts(label=label, accelerator=accelerator) == [("warning", "no-device-code")]
 
 
 def test_kernels_for_one_gpu_are_no_fault():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from manywheel.catalog import lanes
 from manywheel.catalog.gpus import cuda_gpus
 from manywheel.findings import has_errors
-from manywheel.gpucode.architectures import Service, cuda_service, parse_cuda_archs
+from manywheel.gpucode.architectures import Support, cuda_support, parse_cuda_archs
 from manywheel.gpucode.model import DeviceCode
 from manywheel.gpucode.trim import release_arch_list
 from tests.gpucode.samples import KNOWN_GPUS, code_of, names, plan
@@ -138,9 +138,9 @@ def test_what_every_plan_guarantees(containers, declared, ptx, prune):
     for old, new in zip(code.containers, trimmed.containers, strict=True):
         assert bool(new.entries) == bool(old.entries)
         for arch in parse_cuda_archs(declared):
-            assert cuda_service(new.entries, arch.gpu) == cuda_service(old.entries, arch.gpu)
+            assert cuda_support(new.entries, arch.gpu) == cuda_support(old.entries, arch.gpu)
         for arch in parse_cuda_archs(KNOWN_GPUS):
-            if cuda_service(old.entries, arch.gpu) > cuda_service(new.entries, arch.gpu) == Service.NONE:
+            if cuda_support(old.entries, arch.gpu) > cuda_support(new.entries, arch.gpu) == Support.NONE:
                 lost.add(str(arch))
     assert set(planned.lost_gpus) == lost
     assert not lost or declared or ptx == "strip"

@@ -13,13 +13,13 @@ from manywheel.check.subject import CheckedWheel
 from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import (
-    Service,
-    cuda_service,
-    entry_service,
+    Support,
+    cuda_support,
+    entry_support,
     mentions_arch,
     parse_cuda_archs,
     parse_rocm_archs,
-    rocm_service,
+    rocm_support,
 )
 from manywheel.gpucode.coverage import Coverage, coverage_findings, cuda_coverage, rocm_coverage
 from manywheel.gpucode.model import DeviceCode
@@ -93,13 +93,13 @@ def gpu_rows(wheel: CheckedWheel) -> Iterator[GpuRow]:
     for gpu in sorted(declared | built | known):
         size = 0
         for entries in containers:
-            best = cuda_service(entries, gpu)
-            size += max((e.size for e in entries if best and entry_service(e, gpu) == best), default=0)
+            best = cuda_support(entries, gpu)
+            size += max((e.size for e in entries if best and entry_support(e, gpu) == best), default=0)
         yield GpuRow("cuda", cuda_coverage(codes, gpu), size, gpu in declared)
     rocm = parse_rocm_archs(wheel.options.rocm_arch)
     objects = [entry for code in codes.values() for bundle in code.bundles for entry in bundle.entries]
     for target in sorted({*rocm, *(entry.target for entry in objects)}):
-        size = sum(entry.size for entry in objects if rocm_service([entry], target) > Service.NONE)
+        size = sum(entry.size for entry in objects if rocm_support([entry], target) > Support.NONE)
         yield GpuRow("rocm", rocm_coverage(codes, target), size, target in rocm)
 
 

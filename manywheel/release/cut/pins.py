@@ -19,7 +19,7 @@ from manywheel.config import Config
 from manywheel.config.pins import Pins
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, error, warning
-from manywheel.gpucode.architectures import CudaArch, Service, capability, cuda_service, parse_cuda_archs
+from manywheel.gpucode.architectures import CudaArch, Support, capability, cuda_support, parse_cuda_archs
 from manywheel.gpucode.model import Entry
 from manywheel.http import Bearer, Client
 from manywheel.matrix import Lane
@@ -262,4 +262,4 @@ def _runs_on(archs: Sequence[CudaArch], gpu: int) -> bool:
     """Tell whether code that was compiled for `archs` runs on a GPU."""
     code = [Entry("cubin", arch.gpu, arch.variant, 0) for arch in archs]
     code += [Entry("ptx", arch.gpu, arch.variant, 0) for arch in archs if arch.ptx]
-    return cuda_service(code, gpu) > Service.NONE
+    return cuda_support(code, gpu) > Support.NONE

@@ -50,7 +50,7 @@ def promote(
         keep_in = options.download if place.variant == options.download_variant else None
         if action != "add" and not keep_in:
             continue
-        progress.subject(file.name)
+        progress.start_wheel(file.name)
         progress.stage("copying", file.size)
         # Copy one wheel at a time, because a whole release may not fit on the disk. No page lists
         # any of them until all are copied.

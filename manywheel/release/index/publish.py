@@ -46,7 +46,7 @@ def publish(
         metadata = Path(scratch, "METADATA")
         for place, (action, file) in plan.steps():
             if action == "add":
-                progress.subject(file.name)
+                progress.start_wheel(file.name)
                 progress.stage("uploading", file.size)
                 metadata.write_bytes(by_key[place, file.name].metadata)
                 send(site.store, place, file, [by_key[place, file.name].path, metadata])

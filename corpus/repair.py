@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import platform
 import re
 import shutil
@@ -22,11 +23,14 @@ _NOT_FOUND = re.compile(r"(\S+) => not found|version `(\S+)' not found")
 
 
 def repair_as_published(entry: Entry, wheel: Path, python: str, counts: Counter[str]) -> Iterator[str]:
-    """Repair a wheel as it was published. Check must accept the result, and the loader must load it."""
+    """Repair a wheel as it was published. show must predict it, check accept it, and the loader load it."""
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         scratch = Path(name)
         # An empty search path leaves nothing to bundle, so the result is the same on every machine.
         (repaired,) = api.repair(wheel, python=python, ldpaths=scratch, wheel_dir=scratch)
+        predicted = _predicted_tags(wheel, "--python", python, "--ldpaths", scratch)
+        if predicted != (written := repaired.to_json()["platforms"]):
+            yield f"show predicts the tags {predicted}, and repair gives {written}"
         if repaired.output is None:
             counts["refused as published"] += 1
             others = (error for error in errors_of(repaired) if not error.startswith("missing-library"))
@@ -61,6 +65,12 @@ def unrepair_and_repair(original: api.Report, python: str, allow: Sequence[str])
         yield from (f"check fails the repaired wheel: {error}" for error in sorted(errors_of(report)))
         if best_tag(report) != best_tag(original):
             yield f"the repair changed the best tag from {best_tag(original)} to {best_tag(report)}"
+
+
+def _predicted_tags(*arguments: str | Path) -> list[str]:
+    command = [sys.executable, "-m", "manywheel", "show", *map(str, arguments), "--json"]
+    (report,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["wheels"]
+    return list(report["platform_tags"])
 
 
 def _run(*arguments: str | Path) -> str:

@@ -14,7 +14,7 @@ from manywheel.options.check import CheckOptions
 from manywheel.text import size_text
 
 if TYPE_CHECKING:
-    from manywheel.check.report import CheckReport
+    from manywheel.check.job import CheckReport
     from manywheel.check.rules.gpu import GpuRow
 
 _EXAMPLES = """\

@@ -11,7 +11,7 @@ from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import Finding, has_errors
 from manywheel.options.repair import RepairOptions
 from manywheel.progress import SILENT, Progress
-from manywheel.repair.packing import windows_of
+from manywheel.repair.edit import windows_of
 from manywheel.repair.plan import BinaryEdit, RepairPlan
 from manywheel.repair.planner import plan_repair
 from manywheel.repair.write import WheelBuilder

@@ -1,9 +1,13 @@
-"""Write a repair plan as a wheel. The file gets its final name only after it has been read back."""
+"""Write a repair plan as a wheel, and read it back before it gets its final name.
+
+A failure in the read-back is our bug, or a failing disk.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import filecmp
+import hashlib
 import itertools
 import os
 from collections import deque
@@ -15,20 +19,22 @@ from typing import BinaryIO
 from manywheel.errors import FaultError, InputError
 from manywheel.options.repair import RepairOptions
 from manywheel.progress import Progress
-from manywheel.repair.packing import LARGE, MemberPreparer, PreparedMember
+from manywheel.repair.edit import LARGE, MemberPreparer, PreparedMember
 from manywheel.repair.plan import PlannedFile, RepairPlan
-from manywheel.repair.verify import verify_directory, verify_member
 from manywheel.text import parse_size, size_text
 from manywheel.threads import Workers
 from manywheel.wheel.metadata import format_record
 from manywheel.wheel.scan import WheelFile
-from manywheel.wheel.zip.directory import STORED, Member, dos_timestamp
+from manywheel.wheel.zip.directory import STORED, Member, dos_timestamp, storage_problems, stream_directory
 from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberReader, ZipReader
+from manywheel.wheel.zip.splice import Difference
 from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packer, ZipWriter, draft_in
 
 _BUDGET = 64 << 20  # bytes of memory for members that are being prepared or verified
 _LEAST_CHARGE = 256 << 10
 _Named = tuple[str, PlannedFile]
+
+_FIX = "no wheel was written; please report this"
 
 
 class WheelBuilder:
@@ -96,6 +102,38 @@ def assemble(
             reader, options, MemberPreparer(reader, packer, options), workers, progress, draft
         )
         return assembly.run(plan)
+
+
+def verify_member(
+    windows: Iterable[bytes], name: str, expected: bytes, difference: Difference | None
+) -> bytes:
+    """Check the content of a written member against its expected SHA-256, and return its hash.
+
+    With a `difference`, `expected` is the hash before the edit: the member must contain each change, and have
+    that hash once the changes are undone. So the original does not have to be inflated again.
+    """
+    digest = hashlib.sha256()
+    compared = hashlib.sha256() if difference else digest
+    offset = 0
+    with _blaming_the_output():
+        for window in windows:
+            digest.update(window)
+            if difference:
+                if (old := difference.undo(offset, window)) is None:
+                    raise InputError.of("bad-archive", "is missing a part of its edit", file=name)
+                compared.update(old)
+            offset += len(window)
+        if compared.digest() != expected:
+            raise InputError.of("bad-archive", "does not match its hash", file=name)
+    return digest.digest()
+
+
+def verify_directory(path: Path, fingerprints: Sequence[int]) -> None:
+    """Check that the ZIP directory lists exactly the members that were written, at the same offsets."""
+    with _blaming_the_output(), path.open("rb") as file:
+        entries, start = stream_directory(file.fileno())
+        if problems := list(storage_problems(_as_written(entries, fingerprints), start)):
+            raise InputError(*problems)
 
 
 class _Assembly:
@@ -223,3 +261,18 @@ class _Assembly:
             future, charge = self._verifying.pop(name)
             self._hashes[name] = future.result()
             self._charged -= charge
+
+
+def _as_written(entries: Iterable[Member], fingerprints: Sequence[int]) -> Iterator[Member]:
+    for entry, fingerprint in itertools.zip_longest(entries, fingerprints):
+        if entry is None or hash(entry) != fingerprint:
+            raise InputError.of("bad-archive", "the directory is not what was written")
+        yield entry
+
+
+@contextlib.contextmanager
+def _blaming_the_output() -> Iterator[None]:
+    try:
+        yield
+    except InputError as problem:
+        raise FaultError.of("bad-output", f"the new wheel does not read back: {problem}", fix=_FIX) from None

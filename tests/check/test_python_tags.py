@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.check.test_closure import imports
+from tests.check.test_libraries import imports
 from tests.support.project import ARCH
 
 PLATFORM = f"manylinux_2_36_{ARCH}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.check.test_closure import TAG, imports
+from tests.check.test_libraries import TAG, imports
 from tests.support.project import PYTHON
 from tests.support.sysroots import Sysroot
 from tests.support.tools import run

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from manywheel.elf.image import BytesSource
 from manywheel.errors import FaultError
-from manywheel.repair.verify import verify_member
+from manywheel.repair.write import verify_member
 from manywheel.wheel.zip import deflate
 from manywheel.wheel.zip import splice as splicing
 from manywheel.wheel.zip.reader import MemberView, ZipReader

@@ -1,8 +1,8 @@
-"""What may turn an unmet need into a warning, and what may not."""
+"""When check reports a missing library or symbol as a warning, and when it stays an error."""
 
 import pytest
 
-from tests.check.test_closure import imports
+from tests.check.test_libraries import imports
 from tests.support import providers
 
 ERROR, DOUBT = "error missing-library", "warning unverified-library"

@@ -1,4 +1,4 @@
-"""Closure and symbols. Where check gives a verdict on an import, the real loader is asked too."""
+"""Libraries and symbols that a wheel needs. Each verdict on an import is compared with the real loader."""
 
 import pytest
 

@@ -10,7 +10,7 @@ import pytest
 
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps
-from manywheel.repair.packing import LARGE
+from manywheel.repair.edit import LARGE
 from manywheel.wheel.zip import splice
 from manywheel.wheel.zip.deflate import START
 from manywheel.wheel.zip.reader import MemberReader

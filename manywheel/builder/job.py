@@ -13,13 +13,13 @@ from packaging.version import Version
 
 from manywheel.builder import toolkit
 from manywheel.builder.compiler_cache import caching, find_sccache
-from manywheel.builder.variables import variables_of
 from manywheel.builder.workspace import (
     Workspace,
     checked_torch_version,
     install_requirements,
     name_of,
     run_hook,
+    variables_of,
 )
 from manywheel.catalog import runtimes
 from manywheel.catalog.variants import TORCH

@@ -50,7 +50,7 @@ def chosen_build(arguments: argparse.Namespace, config: Config) -> tuple[Build, 
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the build's variables."""
-    from manywheel.builder.variables import variables_of
+    from manywheel.builder.workspace import variables_of
 
     build, stamp = chosen_build(arguments, option_reader(arguments).required_config)
     variables = variables_of(build, stamp)

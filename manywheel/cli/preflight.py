@@ -15,8 +15,8 @@ from manywheel.options.preflight import PreflightOptions
 
 if TYPE_CHECKING:
     from manywheel.preflight.imports import ImportResult
+    from manywheel.preflight.job import PreflightReport
     from manywheel.preflight.origins import LoadedLibrary
-    from manywheel.preflight.report import PreflightReport
     from manywheel.preflight.system import SystemInfo
 
 _EXAMPLES = """\

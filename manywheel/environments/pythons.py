@@ -1,4 +1,7 @@
-"""Find a Python of a given version on this machine, describe it, and build the commands that run it."""
+"""Find a Python of a given version, describe it, and build the commands that run it.
+
+A Python for another CPU architecture is found in a sysroot, and runs under qemu-user.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,13 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from manywheel import process
-from manywheel.environments.emulation import Emulator
+from manywheel.elf.image import DamagedElfError
+from manywheel.elf.read import read_elf_file
 from manywheel.environments.standalone import PROBE
 from manywheel.errors import FaultError, InputError, UntestableError
 from manywheel.process import Argument
@@ -20,6 +24,9 @@ from manywheel.wheel.filename import LEGACY_GLIBC
 
 VARIABLE = "MANYWHEEL_PYTHON"
 _LEGACY_TAGS = {minor: tag for tag, (_, minor) in LEGACY_GLIBC.items()}
+
+_QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
+_PROGRAM_FOLDERS = ("usr/bin", "usr/local/bin", "bin")
 
 
 @dataclass(frozen=True)
@@ -106,6 +113,46 @@ def search(version: str) -> str | None:
     return next((path for path in _candidates(version) if _version_of(path) == version), None)
 
 
+@dataclass(frozen=True)
+class Emulator:
+    """A qemu-user program, and the sysroot in which it looks for the emulated program's files."""
+
+    program: str
+    sysroot: str
+
+    def prefix(self, variables: Mapping[str, str]) -> list[str]:
+        """Return the words to put before a command. `variables` are set for the emulated program alone."""
+        settings = (word for name, value in variables.items() for word in ("-E", f"{name}={value}"))
+        return [self.program, "-L", self.sysroot, *settings]
+
+
+def find_emulated_python(
+    sysroot: str, named: str | None, version: str | None, architectures: Collection[str]
+) -> tuple[str, Emulator]:
+    """Return the path of the Python in a sysroot, and the emulator that runs it.
+
+    `named` is the user's `--python`; without it, a Python of `version` is preferred. `architectures` are
+    those that the wheel is for, or empty if any will do.
+    """
+    root = os.path.realpath(sysroot)
+    for path in _sysroot_candidates(root, named, version):
+        # An absolute link may lead out of the sysroot, to this machine's own Python.
+        if Path(os.path.realpath(path)).is_relative_to(root) and (architecture := _architecture(path)):
+            if architectures and architecture not in architectures:
+                names = ", ".join(sorted(architectures))
+                raise UntestableError.of(
+                    "wrong-sysroot",
+                    f"is for {names}, but the Python in --sysroot {sysroot} is for {architecture}",
+                    fix=f"pass a sysroot for {names}",
+                )
+            return path, Emulator(_find_qemu(architecture), root)
+    raise UntestableError.of(
+        "no-sysroot-python",
+        f"{named or 'Python'} was not found in --sysroot {sysroot}",
+        fix="unpack that architecture's Python there, with relative symbolic links, or name it with --python",
+    )
+
+
 def _candidates(version: str) -> Iterator[str]:
     abi = f"cp{version.replace('.', '')}"
     yield f"/opt/python/{abi.rstrip('t')}-{abi}/bin/python"
@@ -120,3 +167,30 @@ def _version_of(executable: str) -> str:
     with contextlib.suppress(InputError):
         return Interpreter.ask(executable).version
     return ""
+
+
+def _sysroot_candidates(root: str, named: str | None, version: str | None) -> Iterator[str]:
+    if named and "/" in named:
+        yield from (os.path.abspath(named), os.path.join(root, named.lstrip("/")))
+        return
+    for name in [named] if named else [f"python{version or 3}", "python3"]:
+        yield from (os.path.join(root, folder, name) for folder in _PROGRAM_FOLDERS)
+
+
+def _architecture(path: str) -> str:
+    try:
+        elf = read_elf_file(path)
+    except (OSError, DamagedElfError):
+        return ""
+    return elf.architecture if elf else ""
+
+
+def _find_qemu(architecture: str) -> str:
+    name = f"qemu-{_QEMU_NAMES.get(architecture, architecture)}"
+    if program := shutil.which(name) or shutil.which(f"{name}-static"):
+        return os.path.abspath(program)
+    raise UntestableError.of(
+        "no-emulator",
+        f"the sysroot is for {architecture}, and {name} is not on PATH",
+        fix="install qemu-user, or run preflight on that architecture",
+    )

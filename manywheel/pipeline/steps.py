@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from manywheel.matrix import Build
     from manywheel.options.preflight import PreflightOptions
     from manywheel.options.repair import RepairOptions
-    from manywheel.preflight.report import PreflightReport
+    from manywheel.preflight.job import PreflightReport
     from manywheel.repair.job import RepairReport
 
 

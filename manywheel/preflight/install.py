@@ -16,10 +16,17 @@ from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import is_within
-from manywheel.environments import installer_settings
-from manywheel.environments.installer_settings import installer_variables
 from manywheel.environments.pythons import Interpreter
-from manywheel.environments.venv import PackageSources, Venv, pip_command, site_packages
+from manywheel.environments.venv import (
+    PackageSources,
+    Venv,
+    installer_variables,
+    main_index_setting,
+    pip_command,
+    pip_is_offline,
+    site_packages,
+    uv_is_offline,
+)
 from manywheel.errors import FaultError, InputError, UntestableError
 from manywheel.findings import Finding, note
 from manywheel.options.preflight import PreflightOptions
@@ -120,8 +127,8 @@ class Installation:
     def _add_variant_indexes(self, wheel: WheelInfo, siblings: Sequence[WheelInfo]) -> None:
         options = self._options
         indexes = variant_indexes(wheel, options.catalog, siblings)
-        uv_is_offline = options.installer == "uv" and installer_settings.uv_is_offline()
-        if not indexes or options.no_index or uv_is_offline or installer_settings.pip_is_offline():
+        is_offline_uv = options.installer == "uv" and uv_is_offline()
+        if not indexes or options.no_index or is_offline_uv or pip_is_offline():
             return
         if setting := index_named_by(options):
             cause = f"{setting} names an index, so the variant's own index was not used: {', '.join(indexes)}"
@@ -172,7 +179,7 @@ def index_named_by(options: PreflightOptions) -> str:
         return "--index-url"
     if options.keep_variant_indexes:
         return ""  # `build` took torch from the variant's index too, whatever mirror this machine has
-    return "--from-index" if options.from_index else installer_settings.main_index_setting()
+    return "--from-index" if options.from_index else main_index_setting()
 
 
 def split_sites(interpreter: Interpreter, contents: Contents, folder: Path) -> Interpreter:

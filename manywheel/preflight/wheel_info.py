@@ -17,8 +17,7 @@ from packaging.utils import canonicalize_name
 from manywheel.deps.installed import Distribution
 from manywheel.deps.policy import linux_tags
 from manywheel.environments import pythons
-from manywheel.environments.emulation import find_emulated_python
-from manywheel.environments.pythons import Interpreter
+from manywheel.environments.pythons import Interpreter, find_emulated_python
 from manywheel.errors import InputError, ManywheelError, UntestableError
 from manywheel.options.preflight import PreflightOptions
 from manywheel.preflight.contents import Contents

@@ -59,7 +59,7 @@ def test_a_published_wheel_still_gets_its_variants_torch_and_skips_the_smoke_che
         configure("cu126", f"{index}\npreflight: {{smoke: absent.py}}")
         monkeypatch.delenv("PIP_NO_INDEX")
         # Not in a setting that manywheel reads, so it stands for pip's built-in default.
-        monkeypatch.setattr("manywheel.environments.installer_settings.main_index_setting", str)
+        monkeypatch.setattr("manywheel.preflight.install.main_index_setting", str)
         monkeypatch.setenv("PIP_INDEX_URL", f"{indexes.url}/default")
         ours = indexes.publish("ours", wheel)
         call("preflight", "p", "--from-index", ours, "--build", f"py{PYTHON}-cu126-x86_64")

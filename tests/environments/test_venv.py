@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from manywheel.environments.installer_settings import installer_variables, pip_settings
+from manywheel.environments.venv import installer_variables, pip_settings
 from manywheel.errors import InputError
 from tests.support.tools import run
 

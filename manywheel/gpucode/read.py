@@ -11,10 +11,19 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 from manywheel.elf.image import ByteSource
-from manywheel.gpucode.fatbin import SIGNATURE, read_container
-from manywheel.gpucode.hip_bundle import COMPRESSED_MAGIC, PLAIN_MAGIC, read_bundle
+from manywheel.gpucode.headers import (
+    COMPRESSED_MAGIC,
+    FATBIN_SIGNATURE,
+    PLAIN_MAGIC,
+    Steps,
+    UnreadableError,
+    is_zeros,
+    read_bundle,
+    read_container,
+    run,
+    walk,
+)
 from manywheel.gpucode.model import Bundle, Container, DeviceCode
-from manywheel.gpucode.parsing import Steps, UnreadableError, is_zeros, run, walk
 
 # An -rdc build keeps its PTX in __nv_relfatbin alone. The linked container points to it, so that the
 # driver can link again for a GPU that has no cubin. It therefore counts like any other container.
@@ -22,10 +31,10 @@ _CUDA_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _HIP_SECTION = ".hip_fatbin"
 KPACK_SECTION = ".rocm_kpack_ref"
 
-_BUNDLE_MAGICS = (PLAIN_MAGIC[: len(SIGNATURE)], COMPRESSED_MAGIC)
+_BUNDLE_MAGICS = (PLAIN_MAGIC[: len(FATBIN_SIGNATURE)], COMPRESSED_MAGIC)
 _BUNDLE_ALIGNMENT = 4096
 _WORD = 4
-_OVERLAP = len(SIGNATURE) - 1  # how much of a magic can lie in the window before
+_OVERLAP = len(FATBIN_SIGNATURE) - 1  # how much of a magic can lie in the window before
 
 _BUDGET = 32 << 20
 _BOOKKEEPING = 256  # charged for each guess and each excerpt, which bounds time as well as memory
@@ -178,8 +187,8 @@ def _find_candidates(offset: int, window: bytes, before: bytes) -> Iterator[tupl
     """
     seam, seam_offset = before + window[:_OVERLAP], offset - len(before)
     in_seam = [
-        (seam_offset + at, magic == SIGNATURE)
-        for magic in (SIGNATURE, *_BUNDLE_MAGICS)
+        (seam_offset + at, magic == FATBIN_SIGNATURE)
+        for magic in (FATBIN_SIGNATURE, *_BUNDLE_MAGICS)
         for at in _occurrences(seam, magic)
     ]
     yield from heapq.merge(sorted(in_seam), _containers(offset, window), sorted(_bundles(offset, window)))
@@ -208,7 +217,7 @@ def _containers(offset: int, window: bytes) -> Iterator[tuple[int, bool]]:
     for whichever four bytes of the signature fall on a word of this window.
     """
     skew = offset % _WORD
-    word = int.from_bytes(SIGNATURE[skew : skew + _WORD], sys.byteorder, signed=True)
+    word = int.from_bytes(FATBIN_SIGNATURE[skew : skew + _WORD], sys.byteorder, signed=True)
     # Not ctypes.cast: that makes a reference cycle, which keeps each window alive until the next collection.
     address = ctypes.c_size_t.from_buffer_copy(ctypes.c_char_p(window)).value
     at = 0

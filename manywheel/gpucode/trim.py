@@ -25,9 +25,8 @@ from manywheel.gpucode.architectures import (
     parse_cuda_archs,
 )
 from manywheel.gpucode.coverage import unreadable_findings
-from manywheel.gpucode.fatbin import CONTAINER_HEADER, SIGNATURE, read_container
+from manywheel.gpucode.headers import CONTAINER_HEADER, FATBIN_SIGNATURE, UnreadableError, read_container, run
 from manywheel.gpucode.model import Container, DeviceCode, Entry
-from manywheel.gpucode.parsing import UnreadableError, run
 from manywheel.gpucode.read import read_device_code
 
 PtxMode = Literal["auto", "keep", "strip"]
@@ -328,7 +327,7 @@ def _compact(file: _EditableFile, container: Container, drops: frozenset[int]) -
         read_at += entry.size
     for offset, size in _windows(write_at, read_at - write_at):
         file.write(offset, bytes(size))
-    file.write(container.offset, CONTAINER_HEADER.pack(SIGNATURE, write_at - start))
+    file.write(container.offset, CONTAINER_HEADER.pack(FATBIN_SIGNATURE, write_at - start))
 
 
 def _planned_entries(trim: FileTrim) -> Iterator[tuple[Entry, ...]]:

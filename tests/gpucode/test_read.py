@@ -65,7 +65,7 @@ def test_decompressing_stops_at_the_table_unless_the_size_is_unknown(version, me
 
 def test_zstd_may_be_missing(monkeypatch):
     packed = samples.compressed(samples.bundle({GFX942: b"x"}), 3, "zstd")
-    monkeypatch.setattr("manywheel.gpucode.hip_bundle._ZSTD_MODULE", "absent_zstd")
+    monkeypatch.setattr("manywheel.gpucode.headers._ZSTD_MODULE", "absent_zstd")
     assert "absent_zstd is not installed" in read_section(".hip_fatbin", packed).unreadable
 
 

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from manywheel.gpucode.fatbin import SIGNATURE
+from manywheel.gpucode.headers import FATBIN_SIGNATURE
 from manywheel.gpucode.read import Sniffer, read_device_code
 from tests.gpucode import samples
 from tests.gpucode.samples import COMPRESSIONS, Source
@@ -57,7 +57,7 @@ def test_gaps_from_an_earlier_trim_cost_no_memory():
 
 
 def test_a_false_magic_does_not_hide_the_section_after_it():
-    before = SIGNATURE + NOISE
+    before = FATBIN_SIGNATURE + NOISE
     record = samples.container(NOISE)
     assert_one_pass_is_enough(before + record, {".nv_fatbin": (len(before), len(record))}, 1000)
 
@@ -72,7 +72,12 @@ def test_what_was_not_kept_comes_from_the_source():
 
 @pytest.mark.parametrize(
     "unit",
-    [SIGNATURE[:4], SIGNATURE, samples.container(*[b""] * 100), samples.container() + bytes(8192) + NOISE],
+    [
+        FATBIN_SIGNATURE[:4],
+        FATBIN_SIGNATURE,
+        samples.container(*[b""] * 100),
+        samples.container() + bytes(8192) + NOISE,
+    ],
     ids=["words", "signatures", "entries", "gaps"],
 )
 def test_memory_is_bounded_when_magics_are_everywhere(monkeypatch, unit):

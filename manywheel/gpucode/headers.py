@@ -1,4 +1,12 @@
-"""Parse the headers of HIP offload bundles, plain or compressed, as clang-offload-bundler writes them."""
+"""Parse the headers of CUDA fat binaries, and of HIP offload bundles, plain or compressed.
+
+NVIDIA does not document its headers, so anything unexpected in them is rejected. HIP bundles are read as
+clang-offload-bundler writes them.
+
+A parser is a generator: it yields the offset and size that it needs next, and is sent those bytes. The same
+parser can therefore read a file or follow a stream that passes only once. To make the second possible,
+requests never go backwards and are never larger than `LARGEST_REQUEST`.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +15,22 @@ import re
 import struct
 import sys
 import zlib
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
 
-from manywheel.gpucode.model import Bundle, CodeObject
-from manywheel.gpucode.parsing import Steps, T, UnreadableError, take, unpack
+from manywheel.elf.image import ByteSource
+from manywheel.gpucode.model import Bundle, CodeObject, Container, Entry, EntryKind
 from manywheel.text import decode
+
+FATBIN_SIGNATURE = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # magic, version, header size
+CONTAINER_HEADER = struct.Struct("<8sQ")  # signature, size of the entries
+
+_ENTRY_HEADER = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
+_KINDS: dict[int, EntryKind] = {1: "ptx", 2: "cubin"}
+_VARIANT_FLAGS = {0x100000: "a", 0x200000: "f"}
+_ALIGNMENT = 8
+_PLAUSIBLE_ARCHS = range(10, 1000)
+_MOST_CONTAINER_ENTRIES = 4096
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
@@ -19,7 +38,7 @@ COMPRESSED_MAGIC = b"CCOB"
 _PLAIN_HEADER = struct.Struct("<24sQ")  # magic, number of entries
 _TABLE_ROW = struct.Struct("<QQQ")  # offset, size, length of the name that follows
 _TARGET_IN_NAME = re.compile(rb"[\w.-]+?-(gfx[\w-]+(?::\w+[+-])*|amdgcnspirv)")
-_MOST_ENTRIES = 1024
+_MOST_BUNDLE_ENTRIES = 1024
 _LONGEST_NAME = 256
 
 _COMPRESSED_HEADER = struct.Struct("<4sHH")  # magic, version, method
@@ -31,6 +50,32 @@ _COMPRESSED_CHUNK = 2 << 10
 _PLAIN_CHUNK = 16 << 10
 _MOST_EXPANSION = 1000  # machine code stays far below it; zstd can reach 30,000
 
+T = TypeVar("T")
+Record = TypeVar("Record", Container, Bundle)
+Steps = Generator[tuple[int, int], bytes, T]
+
+LARGEST_REQUEST = 16 << 10
+_SMALLEST_RECORD = 8
+_MOST_ENTRIES = 500_000  # far above any real library; it bounds the memory that a damaged one takes
+
+
+def read_container(offset: int, end: int) -> Steps[tuple[Container, int]]:
+    """Parse the container at `offset`, and return it with the offset at which it ends."""
+    signature, size = yield from unpack(CONTAINER_HEADER, offset, end)
+    if signature != FATBIN_SIGNATURE:
+        raise UnreadableError(f"byte {offset} does not start a container of a known version")
+    at = offset + CONTAINER_HEADER.size
+    container_end = at + size
+    if container_end > end:
+        raise UnreadableError(f"the container at byte {offset} runs past the end of the section")
+    entries: list[Entry] = []
+    while at < container_end:
+        if len(entries) == _MOST_CONTAINER_ENTRIES:
+            raise UnreadableError(f"the container at byte {offset} has an impossible number of entries")
+        entries.append((yield from _read_entry(at, container_end)))
+        at += entries[-1].size
+    return Container(offset, tuple(entries)), container_end
+
 
 def read_bundle(offset: int, end: int) -> Steps[tuple[Bundle, int]]:
     """Parse the bundle at `offset`, and return it with the offset at which it ends."""
@@ -41,9 +86,69 @@ def read_bundle(offset: int, end: int) -> Steps[tuple[Bundle, int]]:
     return Bundle(offset, entries), bundle_end
 
 
+class UnreadableError(Exception):
+    """GPU code is damaged or in an unknown format. The message omits the file's name."""
+
+
+def run(steps: Steps[T], source: ByteSource) -> T:
+    """Run a parser over a byte source and return its result."""
+    try:
+        offset, size = next(steps)
+        while offset + size <= source.size:
+            offset, size = steps.send(source.read(offset, size))
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise UnreadableError("the file is cut off inside this section")
+
+
+def take(offset: int, size: int, end: int) -> Steps[bytes]:
+    """Request `size` bytes from `offset`, which must not reach past `end`."""
+    if offset + size > end:
+        raise UnreadableError(f"the record at byte {offset} is cut short")
+    return (yield offset, size)
+
+
+def unpack(layout: struct.Struct, offset: int, end: int) -> Steps[tuple[Any, ...]]:
+    """Request one struct from `offset`, and unpack it."""
+    return layout.unpack((yield from take(offset, layout.size, end)))
+
+
+def walk(
+    read_record: Callable[[int, int], Steps[tuple[Record, int]]], offset: int, end: int
+) -> Steps[list[Record]]:
+    """Parse a series of records with only zeros between them. `read_record` returns a record and its end."""
+    records = []
+    entries = 0
+    while (offset := (yield from _skip_zeros(offset, end))) < end:
+        record, offset = yield from read_record(offset, end)
+        records.append(record)
+        entries += len(record.entries) or 1
+        if entries > _MOST_ENTRIES:
+            raise UnreadableError("it has an impossible number of entries")
+    return records
+
+
+def is_zeros(chunk: bytes) -> bool:
+    """Return whether every byte is zero."""
+    return chunk == bytes(len(chunk))
+
+
+def _read_entry(offset: int, end: int) -> Steps[Entry]:
+    kind_number, header_size, payload_size, arch, flags = yield from unpack(_ENTRY_HEADER, offset, end)
+    size = header_size + payload_size
+    if header_size < _ENTRY_HEADER.size or size % _ALIGNMENT or offset + size > end:
+        raise UnreadableError(f"the entry at byte {offset} has an impossible size")
+    kind = _KINDS.get(kind_number, "other")
+    variant = "".join(letter for flag, letter in _VARIANT_FLAGS.items() if flags & flag)
+    if kind != "other" and (arch not in _PLAUSIBLE_ARCHS or len(variant) > 1):
+        raise UnreadableError(f"the entry at byte {offset} has an unknown kind of architecture")
+    return Entry(kind, arch, variant, size)
+
+
 def _read_table(offset: int, end: int) -> Steps[tuple[tuple[CodeObject, ...], int]]:
     magic, count = yield from unpack(_PLAIN_HEADER, offset, end)
-    if magic != PLAIN_MAGIC or count > _MOST_ENTRIES:
+    if magic != PLAIN_MAGIC or count > _MOST_BUNDLE_ENTRIES:
         raise UnreadableError(f"byte {offset} does not start an offload bundle")
     entries = []
     at = bundle_end = offset + _PLAIN_HEADER.size
@@ -146,3 +251,14 @@ def _decompressor_for(method: int) -> tuple[Any, type[Exception]]:
     except ImportError:
         raise UnreadableError(f"it is compressed with zstd, and {_ZSTD_MODULE} is not installed") from None
     return zstd.ZstdDecompressor(), zstd.ZstdError
+
+
+def _skip_zeros(offset: int, end: int) -> Steps[int]:
+    size = _SMALLEST_RECORD  # most records follow at once, so look no further than a header at first
+    while offset < end:
+        chunk = yield offset, min(size, end - offset)
+        if not is_zeros(chunk):
+            return offset + len(chunk) - len(chunk.lstrip(b"\0"))
+        offset += len(chunk)
+        size = min(2 * size, LARGEST_REQUEST)
+    return end

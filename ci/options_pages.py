@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from manywheel import cli, limits
-from manywheel.config import parser as config_parser
-from manywheel.config import schema, sections, targets
+from manywheel.config import schema
 from manywheel.config.model import Key
+from manywheel.config.parser import EDIT_KEYS, KEYS, RELEASE_KEYS, RULE_KEYS, SECTIONS, TARGET_KEYS
 from manywheel.options.check import CheckOptions
 from manywheel.options.preflight import PreflightOptions
 from manywheel.options.repair import RepairOptions
@@ -122,19 +122,19 @@ def config_page() -> str:
     parts = [
         CONFIG_INTRODUCTION,
         "## Top-level keys\n",
-        _keys(config_parser.KEYS),
+        _keys(KEYS),
         "## Targets\n\nA target gives one wheel for each of its versions, CPU architectures and Pythons.\n",
-        _keys(targets.TARGET_KEYS),
+        _keys(TARGET_KEYS),
         "## Rules\n\nA rule under `exclude` or `pull_request` selects the builds that match all its keys:\n"
-        + ", ".join(f"`{key}`" for key in targets.RULE_KEYS)
+        + ", ".join(f"`{key}`" for key in RULE_KEYS)
         + ". Each takes one value or a list.\n",
         "## release\n",
-        _keys(config_parser.RELEASE_KEYS),
+        _keys(RELEASE_KEYS),
         "Each entry of `edits` has these keys:\n",
-        _keys(config_parser.EDIT_KEYS),
+        _keys(EDIT_KEYS),
         OPTIONS_INTRODUCTION,
     ]
-    for name, options in sections.SECTIONS.items():
+    for name, options in SECTIONS.items():
         rows = [_option_row(key, option) for key, option in options.items()]
         parts += [f"### {name}\n", _table(("Key", "Flag", "Value", "Meaning", "Default"), rows)]
     return "\n".join(parts)

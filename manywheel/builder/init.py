@@ -22,7 +22,7 @@ from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, series
 from manywheel.config import spelling
 from manywheel.errors import InputError
-from manywheel.options.values import BadValue
+from manywheel.options.kinds import BadValue
 from manywheel.text import decode
 from manywheel.wheel.scan import parse_requirement
 

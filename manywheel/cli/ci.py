@@ -125,8 +125,7 @@ def _verify(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> in
 
 def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
     from manywheel.cli import main
-    from manywheel.pipeline.plan import RunPlan
-    from manywheel.pipeline.publish import publish_commands, wheels_for_pypi
+    from manywheel.pipeline.plan import RunPlan, publish_commands, wheels_for_pypi
     from manywheel.repair.relabel import relabel
 
     plan = RunPlan.loads(os.environ.get("PLAN", ""))
@@ -142,7 +141,7 @@ def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> i
 
 
 def _await(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.pipeline.publish import wait_for_wheel
+    from manywheel.pipeline.plan import wait_for_wheel
 
     wait_for_wheel(arguments.index, config.project, arguments.glob, arguments.timeout)
     return 0

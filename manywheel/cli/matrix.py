@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Print the chosen builds, or the config's schema."""
     from manywheel import matrix
     from manywheel.config import schema
-    from manywheel.matrix import domain_libraries, selection
+    from manywheel.matrix import domain_libraries, planner
 
     if arguments.schema:
         print(schema.dumps(), end="")
@@ -55,11 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
     config = option_reader(arguments).required_config
     planned = matrix.plan(config)
     if arguments.only:
-        planned = selection.by_name(planned, arguments.only)
+        planned = planner.by_name(planned, arguments.only)
     if arguments.arch:
-        planned = selection.by_name(planned, [f"*-{arguments.arch}"])
+        planned = planner.by_name(planned, [f"*-{arguments.arch}"])
     if arguments.pull_request:
-        planned = selection.for_pull_request(planned, config)
+        planned = planner.for_pull_request(planned, config)
     if arguments.format == "test-infra":
         print(json.dumps({"include": domain_libraries.rows(planned, config, arguments.channel)}))
     elif arguments.json or arguments.format == "json":

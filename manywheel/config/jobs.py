@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from manywheel.catalog import lanes
 from manywheel.config import spelling
 from manywheel.config.model import Cache
-from manywheel.options.values import BadValue
+from manywheel.options.kinds import BadValue
 from manywheel.options.yaml_fields import Field
 
 HOOKS = ("before_build", "after_build", "before_test")

@@ -1,46 +1,29 @@
-"""Parse a config file, starting from its top-level keys."""
+"""Parse a config file: its top-level keys, its targets and rules, and each command's section of options.
+
+The keys of a command's section come from the tables in manywheel.options.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from manywheel.catalog import runtimes
-from manywheel.config import jobs, pins, sections, spelling, yaml_file
-from manywheel.config.model import Config, Edit, Key, OptionSection, Release
-from manywheel.config.targets import read_pull_request, read_rule, read_target
+from manywheel.catalog import lanes, runtimes
+from manywheel.config import jobs, pins, spelling, yaml_file
+from manywheel.config.model import Config, Edit, Key, OptionSection, Release, Rule, Target
 from manywheel.errors import InputError
-from manywheel.options.values import boolean, integer, positive
-from manywheel.options.yaml_fields import Field, Mistakes
+from manywheel.options import kinds, release
+from manywheel.options.build import BuildSettings
+from manywheel.options.check import CheckOptions
+from manywheel.options.kinds import BadValue, boolean, cuda_arch, integer, positive, rocm_arch
+from manywheel.options.preflight import PreflightOptions
+from manywheel.options.repair import RepairOptions
+from manywheel.options.table import Option, OptionTable
+from manywheel.options.yaml_fields import Entries, Field, Mistakes, is_null
 
 FORMAT = 1
-KEYS = {
-    "project": Key("the name of the distribution"),
-    "python": Key("the Python versions to build for; `t` marks a free-threaded one, as in `3.14t`"),
-    "targets": Key("the accelerators and CPU architectures to build for"),
-    "torch": Key("the torch versions to build against; each one multiplies the builds"),
-    "abi3": Key("build one stable-ABI wheel for all the Python versions", "`false`"),
-    "source": Key("the project's folder, relative to the root of the repository", "`.`"),
-    "install_from": Key("the path or URL that the workflows install manywheel from", "a repository variable"),
-    "exclude": Key("rules for the builds to leave out"),
-    "pull_request": Key(
-        "rules for the builds that a pull request runs, or `all` or `none`", "one build for each accelerator"
-    ),
-    "nightly": Key(
-        "when to build nightlies: a time in UTC such as `07:30`, or a cron line",
-        "only on a push to the branch `nightly`",
-    ),
-    "runners": Key("the machines for each CPU architecture, each device and `publish`", "GitHub's own"),
-    "env": Key("environment variables for the builds"),
-    "secrets": Key("the names of the GitHub secrets that the builds need"),
-    "hooks": Key("shell scripts to run: `before_build`, `after_build` and `before_test`"),
-    "caches": Key("folders to keep from one run to the next, under `build` and `test`"),
-    "actions": Key("the commit and version to pin a GitHub action to", "the catalog's pins"),
-    "runtimes": Key("additions to the lists of runtime libraries, such as a new CUDA version"),
-    "release": Key("how `release cut` makes a release branch"),
-    **{name: Key(f"options for `manywheel {name}`") for name in sections.SECTIONS},
-    "format": Key("the version of this file's format; one that is too new is refused", f"`{FORMAT}`"),
-}
 RELEASE_KEYS = {
     "version_file": Key("the file that states the project's version", "found from the project's files"),
     "base": Key("the commit to cut from", "`HEAD`"),
@@ -53,6 +36,51 @@ EDIT_KEYS = {
     "replace": Key("the text to put in its place", "required"),
     "expect": Key("the number of matches; with any other number, the cut changes nothing", "required"),
 }
+
+_GPU_LISTS = {"cuda_arch": cuda_arch, "rocm_arch": rocm_arch}
+TARGET_SECTIONS = ("build", "repair", "check", "preflight")
+_OF_EVERY_TARGET = ("accelerator", "version", "arch", "python", "torch", "image", "runner", "preflight")
+_OF_BUILDS = ("plat", "timeout", "env", "build", "repair", "check")
+_OF_DEVICES = ("test_runner", "test_image")
+TARGET_KEYS = {
+    "accelerator": Key("`cpu`, `cuda`, `rocm`, `xpu` or `tpu`; or a variant, such as `cu130`", "required"),
+    "version": Key("the toolkit versions, as MAJOR.MINOR", "required for `cuda` and `rocm`"),
+    "arch": Key("the CPU architectures", "`x86_64`"),
+    "python": Key("the Python versions", "the top-level list"),
+    "torch": Key("the torch versions", "the top-level list"),
+    "cuda_arch": Key("the NVIDIA GPUs to build for, such as `[8.0, 9.0a, 12.0+PTX]`", "the catalog's list"),
+    "rocm_arch": Key("the AMD GPUs to build for, such as `[gfx90a, gfx942]`", "the catalog's list"),
+    "ptx": Key("`auto`, `keep` or `strip`, as for `repair --ptx`", "`auto`"),
+    "image": Key(
+        "the container image to build in, with `{arch}` and `{version}` filled in; "
+        "`none` builds on the runner itself, except for s390x",
+        "the catalog's image",
+    ),
+    "plat": Key(
+        "a manylinux policy, `linux` or `auto`, as for `repair --plat`; each lane adds its CPU architecture",
+        "`manylinux_2_28`, or `auto` if `image` is set",
+    ),
+    "runner": Key("the machine that builds, for a target with one CPU architecture", "from `runners`"),
+    "test_runner": Key("the machine that has the device, for the device test", "from `runners`"),
+    "test_image": Key(
+        "the container image for the device test", "`image` if that is set, else the catalog's"
+    ),
+    "timeout": Key("the time limit of a build, in minutes; over 360 needs a self-hosted runner", "`360`"),
+    "env": Key("environment variables; each replaces the top-level one of the same name"),
+    **{name: Key(f"options for `{name}`; each key replaces the top-level one") for name in TARGET_SECTIONS},
+}
+RULE_KEYS = ("python", "accelerator", "version", "arch", "torch")
+
+_TABLES: tuple[type[OptionTable], ...] = (
+    BuildSettings,
+    RepairOptions,
+    CheckOptions,
+    PreflightOptions,
+    release.IndexOptions,
+    release.PublishCheckOptions,
+    release.PruneOptions,
+    release.WorkflowPublishOptions,
+)
 
 
 def load(path: Path) -> Config:
@@ -82,17 +110,125 @@ def load(path: Path) -> Config:
         hooks=given.read("hooks", jobs.read_hooks) or {},
         caches=given.read("caches", jobs.read_caches) or {},
         actions=given.read("actions", jobs.read_actions) or {},
-        build=given.read("build", sections.read) or OptionSection(),
-        repair=given.read("repair", sections.read) or OptionSection(),
-        check=given.read("check", sections.read) or OptionSection(),
-        preflight=given.read("preflight", sections.read) or OptionSection(),
-        publish=given.read("publish", sections.read) or OptionSection(),
+        build=given.read("build", read_section) or OptionSection(),
+        repair=given.read("repair", read_section) or OptionSection(),
+        check=given.read("check", read_section) or OptionSection(),
+        preflight=given.read("preflight", read_section) or OptionSection(),
+        publish=given.read("publish", read_section) or OptionSection(),
         release=given.read("release", _release) or Release(),
         runtimes=given.read("runtimes", _runtimes) or {},
         pins=pins.load(pins.path_for(path)),
     )
     mistakes.raise_if_any()
     return config
+
+
+def read_target(item: Field) -> Target | None:
+    """Read one target. Return None if its accelerator is missing or unknown, after recording that mistake."""
+    # A target may be only an accelerator's name, as in `- cpu` or `- cu130`.
+    given = Entries(accelerator=item) if item.is_scalar else item.mapping(TARGET_KEYS)
+    gpu_lists = {key: given.words(key, convert) for key, convert in _GPU_LISTS.items()}
+    target = Target(
+        item.line,
+        accelerator="",
+        architectures=given.words("arch", spelling.architecture),
+        ptx=given.value("ptx", kinds.PTX_MODE.parse) or "",
+        image=given.value("image", spelling.image) or "",
+        plat=given.value("plat", spelling.plat) or "",
+        pythons=given.words("python", spelling.python),
+        torches=given.words("torch", spelling.torch),
+        runner=given.read("runner", jobs.read_runner) or (),
+        test_runner=given.read("test_runner", jobs.read_runner) or (),
+        test_image=given.value("test_image", spelling.image) or "",
+        timeout=given.value("timeout", positive),
+        env=given.read("env", jobs.read_env) or {},
+        sections={name: read_section(given[name]) for name in TARGET_SECTIONS if name in given},
+    )
+    if "accelerator" not in given:
+        fix = f"add one of: {', '.join(lanes.load().accelerators)}"
+        item.refuse("this target has no `accelerator`", fix, "config-missing-key")
+        return None
+    named = given["accelerator"].value(spelling.accelerator)
+    if not named:
+        return None
+    entry = lanes.load().accelerators[named[0]]
+    for key in sorted(given.keys() - _keys_of(entry)):
+        given[key].refuse(f"does not apply to {entry.name}", "remove it from this target")
+    versions = _versions(item, given, entry, named[1])
+    return replace(target, accelerator=entry.name, versions=versions, gpus=gpu_lists.get(entry.gpu_key, ()))
+
+
+def read_pull_request(section: Field) -> tuple[Rule, ...]:
+    """Read `pull_request`: a list of rules, or the word `all` or `none`."""
+    word = section.node.value.strip().lower() if section.is_scalar else ""
+    if word in ("all", "true"):
+        return (Rule(section.line, {}),)
+    if word in ("none", "false"):
+        return ()
+    return tuple(map(read_rule, section.required_items()))
+
+
+def read_rule(item: Field) -> Rule:
+    """Read one rule, which selects builds by their Python, accelerator, version, architecture or torch."""
+    given = item.mapping(RULE_KEYS)
+    if is_null(item.node) or not item.node.value:
+        item.refuse("an empty rule would match every build", f"give any of: {', '.join(RULE_KEYS)}")
+    converters = {
+        "torch": spelling.torch,
+        "python": spelling.python,
+        "accelerator": _accelerator_or_variant,
+        "version": _any_version,
+        "arch": spelling.architecture,
+    }
+    return Rule(item.line, {key: field.words(converters[key]) for key, field in given.items()})
+
+
+def read_section(section: Field) -> OptionSection:
+    """Parse the keys that a section gives. The command's defaults apply to the others."""
+    options = SECTIONS[section.name]
+    fields = section.mapping(options)
+    values = {key: options[key].kind.from_yaml(field) for key, field in fields.items()}
+    return OptionSection(values, {key: field.place for key, field in fields.items()})
+
+
+def _options_by_key() -> dict[str, dict[str, Option]]:
+    sections: dict[str, dict[str, Option]] = {}
+    for table in _TABLES:
+        for option in table.declared().values():
+            if option.key:
+                section, key = option.key.split(".")
+                sections.setdefault(section, {})[key] = option
+    return sections
+
+
+SECTIONS: Mapping[str, Mapping[str, Option]] = _options_by_key()
+KEYS = {
+    "project": Key("the name of the distribution"),
+    "python": Key("the Python versions to build for; `t` marks a free-threaded one, as in `3.14t`"),
+    "targets": Key("the accelerators and CPU architectures to build for"),
+    "torch": Key("the torch versions to build against; each one multiplies the builds"),
+    "abi3": Key("build one stable-ABI wheel for all the Python versions", "`false`"),
+    "source": Key("the project's folder, relative to the root of the repository", "`.`"),
+    "install_from": Key("the path or URL that the workflows install manywheel from", "a repository variable"),
+    "exclude": Key("rules for the builds to leave out"),
+    "pull_request": Key(
+        "rules for the builds that a pull request runs, or `all` or `none`", "one build for each accelerator"
+    ),
+    "nightly": Key(
+        "when to build nightlies: a time in UTC such as `07:30`, or a cron line",
+        "only on a push to the branch `nightly`",
+    ),
+    "runners": Key("the machines for each CPU architecture, each device and `publish`", "GitHub's own"),
+    "env": Key("environment variables for the builds"),
+    "secrets": Key("the names of the GitHub secrets that the builds need"),
+    "hooks": Key("shell scripts to run: `before_build`, `after_build` and `before_test`"),
+    "caches": Key("folders to keep from one run to the next, under `build` and `test`"),
+    "actions": Key("the commit and version to pin a GitHub action to", "the catalog's pins"),
+    "runtimes": Key("additions to the lists of runtime libraries, such as a new CUDA version"),
+    "release": Key("how `release cut` makes a release branch"),
+    **{name: Key(f"options for `manywheel {name}`") for name in SECTIONS},
+    "format": Key("the version of this file's format; one that is too new is refused", f"`{FORMAT}`"),
+}
 
 
 def _check_format(field: Field, path: Path) -> None:
@@ -138,3 +274,50 @@ def _runtimes(section: Field) -> Mapping[str, object]:
         )
         return {}
     return dict(additions)
+
+
+def _keys_of(entry: lanes.Accelerator) -> set[str]:
+    """Return the keys that a target for this accelerator may have."""
+    keys = {*_OF_EVERY_TARGET, entry.gpu_key}
+    if entry.has_ptx:
+        keys.add("ptx")
+    if not entry.tests:
+        keys.update(_OF_BUILDS, _OF_DEVICES if entry.has_device else ())
+    return keys
+
+
+def _versions(
+    item: Field, given: dict[str, Field], entry: lanes.Accelerator, implied: str
+) -> tuple[str, ...]:
+    known = ", ".join(entry.toolkits)
+    versions: tuple[str, ...] = (implied,) if implied else ()
+    if "version" in given:
+        versions = given["version"].words(partial(spelling.version, entry=entry))
+        if implied and versions != (implied,):
+            given["version"].refuse(
+                f"the accelerator's name already gives the version {implied}",
+                f"write `accelerator: {entry.name}`",
+            )
+    elif entry.versioned and not implied:
+        item.refuse(
+            f"this {entry.name} target has no `version`", f"add one of: {known}", "config-missing-key"
+        )
+    for version in versions:
+        if version not in entry.toolkits and "image" not in given:
+            fix = f"use one of {known}, or give this target an `image` that holds it"
+            given.get("version", item).refuse(f"the catalog has no {entry.name} {version}", fix)
+    return versions
+
+
+def _accelerator_or_variant(text: str) -> str:
+    name, version = spelling.accelerator(text)
+    return lanes.load().accelerators[name].label(version) if version else name
+
+
+def _any_version(text: str) -> str:
+    for entry in lanes.load().accelerators.values():
+        try:
+            return spelling.version(text, entry)
+        except BadValue:
+            continue
+    raise BadValue(f"`{text}` is not a version", "write MAJOR.MINOR, such as 13.0")

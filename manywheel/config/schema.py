@@ -9,9 +9,9 @@ import json
 from collections.abc import Iterable, Mapping
 
 from manywheel.catalog import lanes
-from manywheel.config import jobs, parser, sections, targets
+from manywheel.config import jobs, parser
 from manywheel.config.model import Key
-from manywheel.config.parser import EDIT_KEYS, RELEASE_KEYS
+from manywheel.config.parser import EDIT_KEYS, RELEASE_KEYS, RULE_KEYS, SECTIONS, TARGET_KEYS, TARGET_SECTIONS
 from manywheel.options.kinds import NUMBER_SCHEMA, SWITCH_SCHEMA, TEXT_SCHEMA, Schema, mapping_of, one_or_more
 from manywheel.options.table import Option
 
@@ -21,7 +21,7 @@ _TEXT_OR_NOTHING: Schema = {"type": [*TEXT_SCHEMA["type"], "null"]}
 def dumps() -> str:
     """Return the schema as JSON text."""
     document = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "ci/manywheel.yml"}
-    definitions = {name: _section(options) for name, options in sections.SECTIONS.items()}
+    definitions = {name: _section(options) for name, options in SECTIONS.items()}
     definitions |= {"list": one_or_more(TEXT_SCHEMA), "rules": one_or_more(_rule()), "target": _target()}
     return json.dumps({**document, **_top_level(), "definitions": definitions}, indent=1) + "\n"
 
@@ -65,7 +65,7 @@ def _axes() -> dict[str, Schema]:
 
 
 def _rule() -> Schema:
-    return _object(targets.RULE_KEYS, _axes())
+    return _object(RULE_KEYS, _axes())
 
 
 def _target() -> Schema:
@@ -73,11 +73,11 @@ def _target() -> Schema:
         **_axes(),
         "accelerator": {"type": "string", "examples": list(lanes.load().accelerators)},
         **dict.fromkeys(("cuda_arch", "rocm_arch", "runner", "test_runner"), _ref("list")),
-        **{name: _ref(name) for name in targets.TARGET_SECTIONS},
+        **{name: _ref(name) for name in TARGET_SECTIONS},
         "timeout": NUMBER_SCHEMA,
         "env": mapping_of(_TEXT_OR_NOTHING),
     }
-    return {"anyOf": [{"type": "string"}, _object(targets.TARGET_KEYS, shapes, ["accelerator"])]}
+    return {"anyOf": [{"type": "string"}, _object(TARGET_KEYS, shapes, ["accelerator"])]}
 
 
 def _top_level() -> Schema:
@@ -88,7 +88,7 @@ def _top_level() -> Schema:
     cache = one_or_more({"anyOf": [TEXT_SCHEMA, mapping_of(TEXT_SCHEMA)]})
     shapes = {
         **_axes(),
-        **{name: _ref(name) for name in sections.SECTIONS},
+        **{name: _ref(name) for name in SECTIONS},
         "format": {"enum": list(range(1, parser.FORMAT + 1))},
         "abi3": SWITCH_SCHEMA,
         "targets": one_or_more(_ref("target")),

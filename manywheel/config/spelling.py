@@ -10,7 +10,7 @@ import re
 
 from manywheel.catalog import lanes
 from manywheel.config.model import ON_THE_RUNNER
-from manywheel.options.values import BadValue, suggest
+from manywheel.options.kinds import BadValue, suggest
 
 _OLDEST_PYTHON_MINOR = 8
 _CRON_RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7))

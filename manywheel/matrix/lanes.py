@@ -16,9 +16,9 @@ from manywheel.config import Config, Target, spelling
 from manywheel.config.model import ON_THE_RUNNER
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix.model import DeviceTest, Lane
+from manywheel.options.kinds import BadValue
 from manywheel.options.merge import merge
 from manywheel.options.repair import RepairOptions
-from manywheel.options.values import BadValue
 
 HOSTED_MINUTES = 360  # the longest that a job may run on a GitHub-hosted runner
 

@@ -7,8 +7,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from manywheel.findings import Finding
-from manywheel.options import kinds, values
-from manywheel.options.kinds import GLOBS, SWITCH, FindingPatterns, Integer, PathText
+from manywheel.options import kinds
+from manywheel.options.kinds import (
+    GLOBS,
+    SWITCH,
+    BadValue,
+    FindingPatterns,
+    Integer,
+    PathText,
+    did_you_mean,
+    positive,
+)
 from manywheel.options.table import OptionTable, default_catalog, option
 
 if TYPE_CHECKING:
@@ -22,8 +31,8 @@ def _finding_pattern(text: str) -> str:
     from manywheel.codes import CODES
 
     if (code := text.partition(":")[0].strip()) not in CODES:
-        fix = values.did_you_mean(code, CODES) or "use the code in brackets, as in warning[build-path]"
-        raise values.BadValue(f"check has no finding with the code `{code}`", fix)
+        fix = did_you_mean(code, CODES) or "use the code in brackets, as in warning[build-path]"
+        raise BadValue(f"check has no finding with the code `{code}`", fix)
     return text
 
 
@@ -37,7 +46,7 @@ class WheelOptions(OptionTable):
         help="the Python whose environment has the wheel's requirements installed, such as torch",
     )
     jobs: int | None = option(
-        Integer("N", values.positive),
+        Integer("N", positive),
         short="-j",
         key=None,
         help="the number of threads",

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from manywheel.errors import InputError
 from manywheel.findings import Finding
+from manywheel.options.kinds import BadValue
 from manywheel.options.table import Option, OptionTable, Source
-from manywheel.options.values import BadValue
 
 Table = TypeVar("Table", bound=OptionTable)
 _EMPTY: Mapping[str, Any] = MappingProxyType({})

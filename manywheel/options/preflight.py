@@ -10,9 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from manywheel.findings import Finding, warning
-from manywheel.options.kinds import GLOBS, SECONDS, SWITCH, Choice, Kind, Names, Paths, PathText, Texts
+from manywheel.options.kinds import (
+    GLOBS,
+    SECONDS,
+    SWITCH,
+    BadValue,
+    Choice,
+    Kind,
+    Names,
+    Paths,
+    PathText,
+    Texts,
+)
 from manywheel.options.table import OptionTable, default_catalog, option
-from manywheel.options.values import BadValue
 
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet

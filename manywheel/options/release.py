@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from manywheel.findings import Finding, error
-from manywheel.options import values
+from manywheel.options import kinds
 from manywheel.options.check import CheckOptions
 from manywheel.options.kinds import (
     CHANNEL,
     GLOBS,
     SIZE,
     SWITCH,
+    BadValue,
     Integer,
     Kind,
     Number,
@@ -29,7 +30,6 @@ from manywheel.options.kinds import (
     unless_empty,
 )
 from manywheel.options.table import OptionTable, option
-from manywheel.options.values import BadValue
 
 # Those of check's options that publish has flags for. The config gives the others.
 PUBLISH_CHECK_OPTIONS = ("max_size", "exclude", "ignore", "python", "sysroot")
@@ -37,7 +37,7 @@ PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
 
 _PROJECT = Kind("NAME", unless_empty)
 # The config's limit applies to every night's run, so 0 there is taken for a mistake.
-_KEEP_LIMIT = Integer("N", partial(values.integer, least=0), in_config=values.positive)
+_KEEP_LIMIT = Integer("N", partial(kinds.integer, least=0), in_config=kinds.positive)
 
 
 def _yank_reason(text: str) -> str:
@@ -229,7 +229,7 @@ class StatusSettings(OptionTable):
         help="read the runs for this event, such as push, instead of the nightly ones",
     )
     runs: int = option(
-        Integer("N", partial(values.integer, least=1, most=1000)),  # GitHub lists no more for one filter
+        Integer("N", partial(kinds.integer, least=1, most=1000)),  # GitHub lists no more for one filter
         14,
         help="the number of runs to look back over",
     )
@@ -244,7 +244,7 @@ class StatusSettings(OptionTable):
     )
     project: str = option(_PROJECT, "", inherits="project", help="the project to look for in the index")
     stale_after: float = option(
-        Number("DAYS", partial(values.duration, unit="days", most=36500)),
+        Number("DAYS", partial(kinds.duration, unit="days", most=36500)),
         3,
         help="report a variant whose newest nightly is older than this",
     )

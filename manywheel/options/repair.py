@@ -11,11 +11,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.findings import Finding
-from manywheel.options import kinds, values
+from manywheel.options import kinds
 from manywheel.options.check import ARCHIVE, GPUS, LIBRARIES, PLATFORM_TAG, WheelOptions
-from manywheel.options.kinds import GLOBS, SWITCH, Choice, Integer, Kind, Names, Paths, PathValue, SearchPath
+from manywheel.options.kinds import (
+    GLOBS,
+    SWITCH,
+    BadValue,
+    Choice,
+    Integer,
+    Kind,
+    Names,
+    Paths,
+    PathValue,
+    SearchPath,
+    integer,
+)
 from manywheel.options.table import option
-from manywheel.options.values import BadValue
 
 if TYPE_CHECKING:
     from manywheel.gpucode.trim import PtxMode
@@ -204,14 +215,14 @@ class RepairOptions(WheelOptions):
         Names("NAME"), (), group=ARCHIVE, help="remove the wheel's requirements on this distribution"
     )
     zip_compression_level: int | None = option(
-        Integer("0-9", partial(values.integer, least=-1, most=9)),  # -1 is zlib's name for its default
+        Integer("0-9", partial(integer, least=-1, most=9)),  # -1 is zlib's name for its default
         short="-z",
         variable="AUDITWHEEL_ZIP_COMPRESSION_LEVEL",
         group=ARCHIVE,
         help="compress every file again at this level, instead of copying unchanged files as they are",
     )
     source_date_epoch: int | None = option(
-        Integer(parse=values.integer),
+        Integer(parse=integer),
         flag=None,
         key=None,
         variable="SOURCE_DATE_EPOCH",

@@ -15,7 +15,7 @@ import yaml
 
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
-from manywheel.options.values import BadValue, split_words, suggest
+from manywheel.options.kinds import BadValue, split_words, suggest
 
 T = TypeVar("T")
 TAG_PREFIX = "tag:yaml.org,2002:"

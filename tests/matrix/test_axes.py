@@ -8,7 +8,7 @@ import pytest
 from manywheel import config, matrix
 from manywheel.config.pins import Pins
 from manywheel.errors import InputError
-from manywheel.matrix import selection
+from manywheel.matrix import planner
 from manywheel.wheel.filename import WheelName
 from tests.support.tools import REPOSITORY, manywheel, manywheel_json
 
@@ -102,7 +102,7 @@ def test_bad_pins_are_named(text):
 def test_pull_request_rules(rule, count):
     targets = "[cpu, cu126, {accelerator: cu130, arch: [amd64, arm64]}]"
     loaded = load(f"python: [3.11, 3.12]\ntargets: {targets}\npull_request: {rule}")
-    assert len(selection.for_pull_request(matrix.plan(loaded), loaded).builds) == count
+    assert len(planner.for_pull_request(matrix.plan(loaded), loaded).builds) == count
 
 
 def test_rows_for_pytorchs_domain_libraries():

@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Check the wheels, add them to the index, and print what changed."""
-    from manywheel.release.index.layout import require_variant
+    from manywheel.release.index.manifest import require_variant
     from manywheel.release.index.publish import PublishOptions, publish
 
     reader = option_reader(arguments)

@@ -74,7 +74,7 @@ def _examples(*names: str) -> str:
 
 
 def _promote(arguments: argparse.Namespace) -> int:
-    from manywheel.release.index.layout import parse_version
+    from manywheel.release.index.manifest import parse_version
     from manywheel.release.index.promote import PromoteOptions, promote
 
     version = parse_version(arguments.version)
@@ -87,7 +87,7 @@ def _promote(arguments: argparse.Namespace) -> int:
 
 
 def _yank(arguments: argparse.Namespace) -> int:
-    from manywheel.release.index.layout import parse_version
+    from manywheel.release.index.manifest import parse_version
     from manywheel.release.index.yank import yank
 
     version = parse_version(arguments.version)
@@ -130,7 +130,7 @@ def _add_cut_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _cut(arguments: argparse.Namespace) -> int:
     from manywheel.release.cut import CutOptions, cut
-    from manywheel.release.cut.series import Series
+    from manywheel.release.cut.plan import Series
 
     options = CutOptions(
         Series.parse(arguments.series),

@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Print the state of the workflow's jobs and of the nightlies."""
     from manywheel.release.github import GitHub
     from manywheel.release.status import status
-    from manywheel.release.status.report import to_csv
+    from manywheel.release.status.job import to_csv
 
     if arguments.json and arguments.format not in (None, "json"):
         raise InputError.of("usage", f"--json and --format {arguments.format} conflict", fix="drop one")

@@ -13,8 +13,8 @@ import yaml
 from manywheel.config import Config
 from manywheel.config.model import Edit
 from manywheel.findings import Finding, error, warning
+from manywheel.release.cut.plan import Series
 from manywheel.release.cut.project import Tree, is_generated, with_line_ends_of
-from manywheel.release.cut.series import Series
 
 _PLACES_SHOWN = 40
 _SNIFFED_BYTES = 8000  # as in git, a file is binary if it has a NUL in this many first bytes

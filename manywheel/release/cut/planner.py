@@ -13,12 +13,13 @@ from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.release.cut.edits import apply_edits
 from manywheel.release.cut.git import Git, Remote
 from manywheel.release.cut.pins import LaneGpus, compare_gpus, pins_of, resolve_pins, unpinned_warnings
-from manywheel.release.cut.plan import Branch, CutOptions, CutPlan
-from manywheel.release.cut.project import CommittedProject, StatedVersion, Tree
-from manywheel.release.cut.series import (
+from manywheel.release.cut.plan import (
     BUMP_TRAILER,
     RELEASE_TRAILER,
+    Branch,
     CutCommit,
+    CutOptions,
+    CutPlan,
     Series,
     bump_message,
     bumped_version,
@@ -26,6 +27,7 @@ from manywheel.release.cut.series import (
     first_release,
     release_message,
 )
+from manywheel.release.cut.project import CommittedProject, StatedVersion, Tree
 
 DEFAULT_REMOTE = "origin"
 

@@ -10,8 +10,14 @@ from typing import Literal, NamedTuple
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors, warning
 from manywheel.release.index.checks import shadowing_errors
-from manywheel.release.index.layout import METADATA_SUFFIX, Place
-from manywheel.release.index.manifest import CandidateBuilds, File, InstallSources, Manifest
+from manywheel.release.index.manifest import (
+    METADATA_SUFFIX,
+    CandidateBuilds,
+    File,
+    InstallSources,
+    Manifest,
+    Place,
+)
 from manywheel.release.index.stores.base import Store, name_taken, require_same
 
 Action = Literal["add", "yank", "restore", "remove", "keep"]

@@ -22,8 +22,7 @@ from manywheel.matrix import Build, Matrix
 from manywheel.options.check import CheckOptions
 from manywheel.progress import Progress
 from manywheel.release.index.intake import IncomingWheel, name_with_label
-from manywheel.release.index.layout import METADATA_SUFFIX, RELEASE, Candidate, Place
-from manywheel.release.index.manifest import File, Manifest
+from manywheel.release.index.manifest import METADATA_SUFFIX, RELEASE, Candidate, File, Manifest, Place
 from manywheel.release.index.stores.base import Store
 from manywheel.release.index.summary import architecture_of
 from manywheel.wheel.filename import WheelName

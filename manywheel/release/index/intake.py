@@ -17,15 +17,17 @@ from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
-from manywheel.release.index.layout import (
+from manywheel.release.index.manifest import (
     NIGHTLY,
     TEST,
     UNLABELLED_VARIANT,
+    File,
+    InstallSources,
     Place,
     require_variant,
+    time_text,
     version_of,
 )
-from manywheel.release.index.manifest import File, InstallSources, time_text
 from manywheel.release.index.stores.base import file_sha256
 from manywheel.release.index.summary import architecture_of
 from manywheel.text import without_credentials

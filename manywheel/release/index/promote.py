@@ -24,8 +24,7 @@ from manywheel.release.index.change import (
     with_urls,
 )
 from manywheel.release.index.checks import ExpectedBuilds, already_released, can_be_superseded, missing_builds
-from manywheel.release.index.layout import RELEASE, TEST, Candidate, Place
-from manywheel.release.index.manifest import File, Manifest, time_text
+from manywheel.release.index.manifest import RELEASE, TEST, Candidate, File, Manifest, Place, time_text
 from manywheel.release.index.site import Site
 from manywheel.release.index.stores.base import Store, file_sha256
 

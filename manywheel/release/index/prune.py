@@ -7,8 +7,7 @@ from packaging.version import Version
 from manywheel.findings import Finding, note, warning
 from manywheel.options.release import PruneOptions
 from manywheel.release.index.change import IndexPlan, ManifestChange, Step
-from manywheel.release.index.layout import METADATA_SUFFIX, NIGHTLY
-from manywheel.release.index.manifest import Manifest, parse_time
+from manywheel.release.index.manifest import METADATA_SUFFIX, NIGHTLY, Manifest, parse_time
 from manywheel.release.index.site import Site
 
 _DAY = 24 * 3600

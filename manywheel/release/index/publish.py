@@ -16,8 +16,15 @@ from manywheel.progress import SILENT, Progress
 from manywheel.release.index.change import IndexPlan, ManifestChange, UploadPlanner, send, with_urls
 from manywheel.release.index.checks import ExpectedBuilds, check_errors, metadata_mismatches, shadowing_errors
 from manywheel.release.index.intake import IncomingWheel, install_sources, read_wheels
-from manywheel.release.index.layout import NIGHTLY, RELEASE, TEST, Candidate, Place
-from manywheel.release.index.manifest import CandidateBuilds, Manifest
+from manywheel.release.index.manifest import (
+    NIGHTLY,
+    RELEASE,
+    TEST,
+    Candidate,
+    CandidateBuilds,
+    Manifest,
+    Place,
+)
 from manywheel.release.index.site import Site
 
 

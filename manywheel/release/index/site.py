@@ -14,16 +14,16 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, warning
 from manywheel.release.index import pages
 from manywheel.release.index.change import ManifestChange
-from manywheel.release.index.landing import landing_page
-from manywheel.release.index.layout import (
+from manywheel.release.index.manifest import (
     CHANNELS,
     JSON_PAGE,
     MANIFEST,
+    Manifest,
     Place,
     channel_folder,
     is_variant_folder,
 )
-from manywheel.release.index.manifest import Manifest
+from manywheel.release.index.pages import landing_page
 from manywheel.release.index.stores.base import Document, Store
 from manywheel.release.index.stores.folder import FolderStore
 from manywheel.release.index.summary import Summary

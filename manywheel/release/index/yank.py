@@ -9,8 +9,7 @@ from packaging.version import Version
 from manywheel.errors import FaultError
 from manywheel.options.release import YankOptions
 from manywheel.release.index.change import IndexPlan, ManifestChange, Step
-from manywheel.release.index.layout import CHANNELS, NIGHTLY, RELEASE
-from manywheel.release.index.manifest import File, Manifest
+from manywheel.release.index.manifest import CHANNELS, NIGHTLY, RELEASE, File, Manifest
 from manywheel.release.index.site import Site
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from manywheel.release.cut.series import Series, bumped_version, first_release
+from manywheel.release.cut.plan import Series, bumped_version, first_release
 from tests.support.in_process import call, call_json, codes
 from tests.support.repository import CONFIG, CUT, FILES, Repository
 from tests.support.tools import REPOSITORY

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from manywheel.errors import FaultError
-from manywheel.release.index.layout import Place
-from manywheel.release.index.manifest import Manifest
+from manywheel.release.index.manifest import Manifest, Place
 from manywheel.release.index.publish import PublishOptions, publish
 from manywheel.release.index.summary import Summary
 from manywheel.release.status.job import newest_nightlies

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from manywheel.release.status.report import as_cell
+from manywheel.release.status.job import as_cell
 from tests.support.github_actions import commit_of
 from tests.support.in_process import call, call_json, codes
 from tests.support.tools import manywheel, run, tool

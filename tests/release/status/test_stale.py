@@ -3,8 +3,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from manywheel.release.index.layout import JSON_PAGE, Place
-from manywheel.release.index.manifest import InstallSources
+from manywheel.release.index.manifest import JSON_PAGE, InstallSources, Place
 from manywheel.release.index.summary import NewestVersion, Summary
 from tests.support.in_process import call, call_json, codes
 from tests.support.mock_server import MockServer, Reply

@@ -15,7 +15,7 @@ from manywheel.errors import FaultError
 from manywheel.findings import Finding, error
 from manywheel.http import HttpError, back_off
 from manywheel.release.github import GitHub
-from manywheel.release.index.layout import METADATA_SUFFIX, RELEASE, UNLABELLED_VARIANT, Candidate
+from manywheel.release.index.manifest import METADATA_SUFFIX, RELEASE, UNLABELLED_VARIANT, Candidate
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
 from manywheel.release.index.stores.folder import FolderStore

@@ -21,7 +21,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, note, warning
 from manywheel.http import back_off
-from manywheel.release.index.layout import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
+from manywheel.release.index.manifest import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
 from manywheel.text import masked

@@ -83,6 +83,46 @@ _TABLES: tuple[type[OptionTable], ...] = (
 )
 
 
+def _options_by_key() -> dict[str, dict[str, Option]]:
+    sections: dict[str, dict[str, Option]] = {}
+    for table in _TABLES:
+        for option in table.declared().values():
+            if option.key:
+                section, key = option.key.split(".")
+                sections.setdefault(section, {})[key] = option
+    return sections
+
+
+SECTIONS: Mapping[str, Mapping[str, Option]] = _options_by_key()
+KEYS = {
+    "project": Key("the name of the distribution"),
+    "python": Key("the Python versions to build for; `t` marks a free-threaded one, as in `3.14t`"),
+    "targets": Key("the accelerators and CPU architectures to build for"),
+    "torch": Key("the torch versions to build against; each one multiplies the builds"),
+    "abi3": Key("build one stable-ABI wheel for all the Python versions", "`false`"),
+    "source": Key("the project's folder, relative to the root of the repository", "`.`"),
+    "install_from": Key("the path or URL that the workflows install manywheel from", "a repository variable"),
+    "exclude": Key("rules for the builds to leave out"),
+    "pull_request": Key(
+        "rules for the builds that a pull request runs, or `all` or `none`", "one build for each accelerator"
+    ),
+    "nightly": Key(
+        "when to build nightlies: a time in UTC such as `07:30`, or a cron line",
+        "only on a push to the branch `nightly`",
+    ),
+    "runners": Key("the machines for each CPU architecture, each device and `publish`", "GitHub's own"),
+    "env": Key("environment variables for the builds"),
+    "secrets": Key("the names of the GitHub secrets that the builds need"),
+    "hooks": Key("shell scripts to run: `before_build`, `after_build` and `before_test`"),
+    "caches": Key("folders to keep from one run to the next, under `build` and `test`"),
+    "actions": Key("the commit and version to pin a GitHub action to", "the catalog's pins"),
+    "runtimes": Key("additions to the lists of runtime libraries, such as a new CUDA version"),
+    "release": Key("how `release cut` makes a release branch"),
+    **{name: Key(f"options for `manywheel {name}`") for name in SECTIONS},
+    "format": Key("the version of this file's format; one that is too new is refused", f"`{FORMAT}`"),
+}
+
+
 def load(path: Path) -> Config:
     """Read a config, or raise one InputError that holds every mistake in it. No key is required."""
     root = yaml_file.read(path)
@@ -189,46 +229,6 @@ def read_section(section: Field) -> OptionSection:
     fields = section.mapping(options)
     values = {key: options[key].kind.from_yaml(field) for key, field in fields.items()}
     return OptionSection(values, {key: field.place for key, field in fields.items()})
-
-
-def _options_by_key() -> dict[str, dict[str, Option]]:
-    sections: dict[str, dict[str, Option]] = {}
-    for table in _TABLES:
-        for option in table.declared().values():
-            if option.key:
-                section, key = option.key.split(".")
-                sections.setdefault(section, {})[key] = option
-    return sections
-
-
-SECTIONS: Mapping[str, Mapping[str, Option]] = _options_by_key()
-KEYS = {
-    "project": Key("the name of the distribution"),
-    "python": Key("the Python versions to build for; `t` marks a free-threaded one, as in `3.14t`"),
-    "targets": Key("the accelerators and CPU architectures to build for"),
-    "torch": Key("the torch versions to build against; each one multiplies the builds"),
-    "abi3": Key("build one stable-ABI wheel for all the Python versions", "`false`"),
-    "source": Key("the project's folder, relative to the root of the repository", "`.`"),
-    "install_from": Key("the path or URL that the workflows install manywheel from", "a repository variable"),
-    "exclude": Key("rules for the builds to leave out"),
-    "pull_request": Key(
-        "rules for the builds that a pull request runs, or `all` or `none`", "one build for each accelerator"
-    ),
-    "nightly": Key(
-        "when to build nightlies: a time in UTC such as `07:30`, or a cron line",
-        "only on a push to the branch `nightly`",
-    ),
-    "runners": Key("the machines for each CPU architecture, each device and `publish`", "GitHub's own"),
-    "env": Key("environment variables for the builds"),
-    "secrets": Key("the names of the GitHub secrets that the builds need"),
-    "hooks": Key("shell scripts to run: `before_build`, `after_build` and `before_test`"),
-    "caches": Key("folders to keep from one run to the next, under `build` and `test`"),
-    "actions": Key("the commit and version to pin a GitHub action to", "the catalog's pins"),
-    "runtimes": Key("additions to the lists of runtime libraries, such as a new CUDA version"),
-    "release": Key("how `release cut` makes a release branch"),
-    **{name: Key(f"options for `manywheel {name}`") for name in SECTIONS},
-    "format": Key("the version of this file's format; one that is too new is refused", f"`{FORMAT}`"),
-}
 
 
 def _check_format(field: Field, path: Path) -> None:

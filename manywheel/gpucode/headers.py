@@ -22,9 +22,9 @@ from manywheel.elf.image import ByteSource
 from manywheel.gpucode.model import Bundle, CodeObject, Container, Entry, EntryKind
 from manywheel.text import decode
 
+# CUDA fat binaries
 FATBIN_SIGNATURE = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # magic, version, header size
 CONTAINER_HEADER = struct.Struct("<8sQ")  # signature, size of the entries
-
 _ENTRY_HEADER = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
 _KINDS: dict[int, EntryKind] = {1: "ptx", 2: "cubin"}
 _VARIANT_FLAGS = {0x100000: "a", 0x200000: "f"}
@@ -32,9 +32,9 @@ _ALIGNMENT = 8
 _PLAUSIBLE_ARCHS = range(10, 1000)
 _MOST_CONTAINER_ENTRIES = 4096
 
+# HIP offload bundles
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
-
 _PLAIN_HEADER = struct.Struct("<24sQ")  # magic, number of entries
 _TABLE_ROW = struct.Struct("<QQQ")  # offset, size, length of the name that follows
 _TARGET_IN_NAME = re.compile(rb"[\w.-]+?-(gfx[\w-]+(?::\w+[+-])*|amdgcnspirv)")

@@ -86,6 +86,10 @@ class Provenance(NamedTuple):
     licences: tuple[Path, ...] = ()
 
 
+# Each takes the root folder and paths inside it, and answers for those that its database knows.
+_Lookup = Callable[[str, Sequence[str]], dict[str, Provenance]]
+
+
 def trace(paths: Sequence[str], sysroot: str) -> dict[str, Provenance]:
     """Find the package of each library, by asking dpkg, rpm and apk, or else by looking beside the file."""
     # Where /lib is a link to /usr/lib, a database may know a file by either name.
@@ -104,10 +108,6 @@ def trace(paths: Sequence[str], sysroot: str) -> dict[str, Provenance]:
             )
     texts_at_top = functools.cache(_licences_in)  # many libraries share one prefix
     return {path: found.get(path) or _unpackaged(Path(path), texts_at_top) for path in paths}
-
-
-# Each takes the root folder and paths inside it, and answers for those that its database knows.
-_Lookup = Callable[[str, Sequence[str]], dict[str, Provenance]]
 
 
 def _component(library: BundledLibrary, origin: Provenance) -> dict[str, Any]:

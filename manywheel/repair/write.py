@@ -34,7 +34,7 @@ _BUDGET = 64 << 20  # bytes of memory for members that are being prepared or ver
 _LEAST_CHARGE = 256 << 10
 _Named = tuple[str, PlannedFile]
 
-_FIX = "no wheel was written; please report this"
+_READ_BACK_FIX = "no wheel was written; please report this"
 
 
 class WheelBuilder:
@@ -275,4 +275,6 @@ def _blaming_the_output() -> Iterator[None]:
     try:
         yield
     except InputError as problem:
-        raise FaultError.of("bad-output", f"the new wheel does not read back: {problem}", fix=_FIX) from None
+        raise FaultError.of(
+            "bad-output", f"the new wheel does not read back: {problem}", fix=_READ_BACK_FIX
+        ) from None

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import errno
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from manywheel.findings import Finding, error
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from typing_extensions import Self
+
+    from manywheel.progress import Progress
+
+_Report = TypeVar("_Report")
 
 
 class ManywheelError(Exception):
@@ -49,3 +56,27 @@ class UntestableError(ManywheelError):
     """This machine cannot run the test, so the wheel has neither passed nor failed."""
 
     exit_code = 3
+
+
+def report_each(
+    wheels: Iterable[Path],
+    work: Callable[[Path], _Report],
+    failed: Callable[[Path, ManywheelError], _Report],
+    progress: Progress,
+) -> Iterator[_Report]:
+    """Yield the report of `work` on each distinct wheel, as soon as that wheel is done.
+
+    If `work` raises one of these exceptions or an OSError, `failed` makes the report, and the other wheels
+    still get their turn.
+    """
+    for wheel in dict.fromkeys(wheels):
+        progress.start_wheel(wheel.name)
+        try:
+            report = work(wheel)
+        except OSError as problem:
+            report = failed(wheel, FaultError.from_os_error(problem))
+        except ManywheelError as problem:
+            report = failed(wheel, problem)
+        finally:
+            progress.pause()
+        yield report

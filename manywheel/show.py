@@ -12,7 +12,7 @@ from pathlib import Path
 from manywheel.deps.graph import Dependency, Graph
 from manywheel.deps.policy import PlatformTag
 from manywheel.deps.tags import TagVerdict, Violation
-from manywheel.errors import FaultError, InputError, ManywheelError
+from manywheel.errors import InputError, report_each
 from manywheel.findings import Finding, has_errors
 from manywheel.options.repair import RepairOptions
 from manywheel.progress import SILENT, Progress
@@ -63,17 +63,12 @@ def show_wheels(
     wheels: Sequence[Path], options: RepairOptions, progress: Progress = SILENT
 ) -> Iterator[ShowReport]:
     """Yield a report for each wheel. A wheel that cannot be read does not stop the others."""
-    for wheel in dict.fromkeys(wheels):
-        progress.start_wheel(wheel.name)
-        try:
-            report = _show(wheel, options, progress)
-        except OSError as problem:
-            report = ShowReport(wheel, FaultError.exit_code, FaultError.from_os_error(problem).findings)
-        except ManywheelError as problem:
-            report = ShowReport(wheel, problem.exit_code, problem.findings)
-        finally:
-            progress.pause()
-        yield report
+    return report_each(
+        wheels,
+        lambda wheel: _show(wheel, options, progress),
+        lambda wheel, problem: ShowReport(wheel, problem.exit_code, problem.findings),
+        progress,
+    )
 
 
 def path_of(dependency: Dependency) -> str | None:

@@ -18,7 +18,7 @@ from manywheel.check.subject import Archive, CheckedFile, CheckedWheel
 from manywheel.deps.names import Globs
 from manywheel.deps.origins import spellings
 from manywheel.deps.policy import detect_platform
-from manywheel.errors import FaultError, ManywheelError
+from manywheel.errors import FaultError, ManywheelError, report_each
 from manywheel.findings import Finding, has_errors, warning
 from manywheel.options.check import CheckOptions
 from manywheel.progress import SILENT, Progress
@@ -90,19 +90,15 @@ def check_wheels(
 ) -> Iterator[CheckReport]:
     """Yield a report for each wheel. A wheel that cannot be read does not stop the others."""
     siblings = Siblings()
-    for wheel in dict.fromkeys(wheels):
-        progress.start_wheel(wheel.name)
-        try:
-            with ZipReader(wheel) as reader:
-                report = _check(reader, options, siblings, progress)
-        except OSError as problem:
-            findings = FaultError.from_os_error(problem).findings
-            report = CheckReport(wheel, findings, refused_with=FaultError.exit_code)
-        except ManywheelError as problem:
-            report = CheckReport(wheel, problem.findings, refused_with=problem.exit_code)
-        finally:
-            progress.pause()
-        yield report
+
+    def check(wheel: Path) -> CheckReport:
+        with ZipReader(wheel) as reader:
+            return _check(reader, options, siblings, progress)
+
+    def failed(wheel: Path, problem: ManywheelError) -> CheckReport:
+        return CheckReport(wheel, problem.findings, refused_with=problem.exit_code)
+
+    return report_each(wheels, check, failed, progress)
 
 
 def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) -> list[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from manywheel.errors import FaultError, InputError, ManywheelError
+from manywheel.errors import FaultError, InputError, report_each
 from manywheel.findings import Finding, has_errors
 from manywheel.options.repair import RepairOptions
 from manywheel.progress import SILENT, Progress
@@ -65,17 +65,12 @@ def repair_wheels(
 ) -> Iterator[RepairReport]:
     """Repair each wheel into `options.wheel_dir`, and yield its report as soon as it is done."""
     made_from: dict[Path, Path] = {}
-    for wheel in dict.fromkeys(wheels):
-        progress.start_wheel(wheel.name)
-        try:
-            report = _repair(wheel, wheels, made_from, options, progress)
-        except OSError as problem:
-            report = RepairReport(wheel, FaultError.exit_code, FaultError.from_os_error(problem).findings)
-        except ManywheelError as problem:
-            report = RepairReport(wheel, problem.exit_code, problem.findings)
-        finally:
-            progress.pause()
-        yield report
+    return report_each(
+        wheels,
+        lambda wheel: _repair(wheel, wheels, made_from, options, progress),
+        lambda wheel, problem: RepairReport(wheel, problem.exit_code, problem.findings),
+        progress,
+    )
 
 
 def scan_and_plan(reader: ZipReader, options: RepairOptions, progress: Progress) -> RepairPlan:

@@ -23,6 +23,7 @@ from manywheel.findings import Finding
 from manywheel.gpucode.trim import FileTrim, TrimPlan
 from manywheel.options.repair import RepairOptions
 from manywheel.wheel.filename import WheelName
+from manywheel.wheel.metadata import file_sha256
 from manywheel.wheel.scan import Identity, WheelFile
 
 PLAIN = 0o644
@@ -98,11 +99,7 @@ class PlannedFile:
             return self.source.sha256
         if isinstance(self.source, bytes):
             return hashlib.sha256(self.source).digest()
-        digest = hashlib.sha256()
-        with self.source.open("rb", buffering=0) as file:
-            while window := file.read(1 << 20):
-                digest.update(window)
-        return digest.digest()
+        return file_sha256(self.source)
 
 
 Files = Mapping[str, PlannedFile]  # by name in the wheel, in the order of writing

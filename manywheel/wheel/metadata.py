@@ -1,14 +1,16 @@
-"""Read and write the files in .dist-info: METADATA, WHEEL and RECORD."""
+"""Read and write the files in .dist-info: METADATA, WHEEL, and RECORD with its hashes."""
 
 from __future__ import annotations
 
 import base64
 import csv
+import hashlib
 import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from manywheel import limits
 from manywheel.errors import InputError
@@ -88,6 +90,15 @@ def format_record(files: Iterable[tuple[str, bytes, int]], record_name: str) -> 
         record.write(f"{_quoted(name)},sha256={encode_digest(digest)},{size}\n".encode())
     record.write(f"{_quoted(record_name)},,\n".encode())
     return record.getvalue()
+
+
+def file_sha256(path: Path) -> bytes:
+    """Return the SHA-256 digest of a file on disk, without holding the file in memory."""
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while window := file.read(1 << 20):
+            digest.update(window)
+    return digest.digest()
 
 
 def encode_digest(digest: bytes) -> str:

@@ -28,11 +28,11 @@ from manywheel.release.index.manifest import (
     time_text,
     version_of,
 )
-from manywheel.release.index.stores.base import file_sha256
 from manywheel.release.index.summary import architecture_of
 from manywheel.text import without_credentials
 from manywheel.versions import applies
 from manywheel.wheel.filename import WheelName
+from manywheel.wheel.metadata import file_sha256
 from manywheel.wheel.scan import Identity, read_identity, requirements
 from manywheel.wheel.zip.reader import ZipReader
 
@@ -112,7 +112,7 @@ def _read(path: Path, channel: str, variant: str, now: datetime) -> IncomingWhee
     )
     requires_python = identity.metadata.first("Requires-Python")
     metadata_sha256 = hashlib.sha256(metadata).hexdigest()
-    file = File(path.name, file_sha256(path), size, requires_python, metadata_sha256, time_text(now))
+    file = File(path.name, file_sha256(path).hex(), size, requires_python, metadata_sha256, time_text(now))
     return IncomingWheel(path, identity, metadata, place, file)
 
 

@@ -26,7 +26,8 @@ from manywheel.release.index.change import (
 from manywheel.release.index.checks import ExpectedBuilds, already_released, can_be_superseded, missing_builds
 from manywheel.release.index.manifest import RELEASE, TEST, Candidate, File, Manifest, Place, time_text
 from manywheel.release.index.site import Site
-from manywheel.release.index.stores.base import Store, file_sha256
+from manywheel.release.index.stores.base import Store
+from manywheel.wheel.metadata import file_sha256
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ def _fetch(store: Store, place: Place, file: File, scratch: Path) -> list[Path]:
     for key, sha256 in hashes_by_key(place, file).items():
         copies.append(scratch / key.rpartition("/")[2])
         store.download(key, copies[-1])
-        if (arrived := file_sha256(copies[-1])) != sha256:
+        if (arrived := file_sha256(copies[-1]).hex()) != sha256:
             raise FaultError(_damaged(store.describe(key), arrived))
     return copies
 

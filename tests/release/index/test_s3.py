@@ -9,7 +9,7 @@ from manywheel import http as web
 from manywheel.errors import FaultError
 from manywheel.release.index.publish import PublishOptions, publish
 from manywheel.release.index.stores import s3 as s3_upload
-from manywheel.release.index.stores.base import file_sha256
+from manywheel.wheel.metadata import file_sha256
 from tests.release.index.hosted import command, wheel
 from tests.support.s3 import SECRET_KEY
 
@@ -112,10 +112,10 @@ def test_a_large_file_goes_in_parts_and_a_conflict_starts_it_again(index, large,
     conflict = b"<Error><Code>ConditionalRequestConflict</Code></Error>"
     completions = answer_once(store, "CompleteMultipartUpload", 409, conflict)
     parts = answer_once(store, "UploadPart", 503, b"<Error><Code>SlowDown</Code></Error>")
-    store.add("large.whl", large, file_sha256(large))
+    store.add("large.whl", large, file_sha256(large).hex())
     assert (len(completions), len(parts)) == (2, 1 + 2 * 5)
     assert index.contents() == {"large.whl": large.read_bytes()}
-    assert store.sha256("large.whl") == file_sha256(large)
+    assert store.sha256("large.whl") == file_sha256(large).hex()
     assert unfinished_uploads(s3_server) == []
 
 
@@ -127,7 +127,7 @@ def test_parts_never_replace_a_file_that_arrived_meanwhile(index, large, s3_serv
 
     store.client.meta.events.register("before-send.s3.CompleteMultipartUpload", rival)
     with pytest.raises(FaultError, match="never replaced"):
-        store.add("large.whl", large, file_sha256(large))
+        store.add("large.whl", large, file_sha256(large).hex())
     assert index.contents() == {"large.whl": b"first"}
     assert unfinished_uploads(s3_server) == []
 
@@ -152,7 +152,7 @@ def test_listings_are_followed_to_their_last_page(index):
 def test_promote_hashes_the_bytes_and_does_not_trust_the_record(index, s3_server):
     path = wheel("1")
     index.publish(path)
-    key, record = f"{index.prefix}test/cpu/p/{path.name}", {"sha256": file_sha256(path)}
+    key, record = f"{index.prefix}test/cpu/p/{path.name}", {"sha256": file_sha256(path).hex()}
     s3_server.client.put_object(Bucket=s3_server.bucket, Key=key, Body=b"other", Metadata=record)
     assert index.release("promote", "1", expect=1).errors == ["candidate-damaged"]
     assert not [key for key in index.contents() if key.startswith("cpu/")]

@@ -6,7 +6,6 @@ and pages), which change, and files (wheels and their metadata), which never do.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -74,15 +73,6 @@ class Store(Protocol):
 
     def discard(self, folder: str, names: Collection[str]) -> None:
         """Delete the named files from a folder, ignoring any that do not exist."""
-
-
-def file_sha256(path: Path) -> str:
-    """Return the SHA-256 of a file in hexadecimal."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while window := file.read(WINDOW):
-            digest.update(window)
-    return digest.hexdigest()
 
 
 def name_taken(where: str) -> Finding:

@@ -16,6 +16,7 @@ from manywheel.release.index.manifest import HTML_PAGE
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
 from manywheel.text import size_text
+from manywheel.wheel.metadata import file_sha256
 
 LOCK = ".manywheel.lock"
 _DRAFT = ".manywheel.draft"  # a fixed name, so that the next write removes an abandoned draft
@@ -80,7 +81,7 @@ class FolderStore:
     def sha256(self, key: str) -> str | None:
         """Hash a file, or return None if it does not exist."""
         try:
-            return base.file_sha256(self.root / key)
+            return file_sha256(self.root / key).hex()
         except (FileNotFoundError, NotADirectoryError):
             return None
 

@@ -20,6 +20,7 @@ from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
 from manywheel.release.index.stores.folder import FolderStore
 from manywheel.wheel.filename import WheelName
+from manywheel.wheel.metadata import file_sha256
 
 ASSET_SIZE_LIMIT = 2 << 30
 MAX_ASSETS = 1000
@@ -96,7 +97,7 @@ class GitHubStore:
             return digest
         with tempfile.TemporaryDirectory() as scratch:  # older servers record no digest
             self.download(key, Path(scratch, "asset"))
-            return base.file_sha256(Path(scratch, "asset"))
+            return file_sha256(Path(scratch, "asset")).hex()
 
     def add(self, key: str, source: Path, sha256: str) -> None:
         """Upload a file as a release asset. After a failure, check what arrived before trying again."""
@@ -155,7 +156,7 @@ class GitHubStore:
             if asset["name"] != name:
                 cause = f"GitHub renamed it to {asset['name']}, so installers would not recognise it"
                 raise FaultError.of("renamed-by-host", cause, file=name)
-            sent = str(asset.get("digest") or "").removeprefix("sha256:") or base.file_sha256(source)
+            sent = str(asset.get("digest") or "").removeprefix("sha256:") or file_sha256(source).hex()
             base.require_unchanged(source, sent, sha256)
         except FaultError:
             self._delete(self._address(asset))

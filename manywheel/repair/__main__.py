@@ -1,3 +1,5 @@
+"""Run `manywheel repair` as `python -m manywheel.repair`."""
+
 import sys
 
 from manywheel.cli import main

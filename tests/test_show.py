@@ -58,3 +58,18 @@ def test_a_pure_wheel_and_a_file_that_is_no_wheel(project, tmp_path):
     assert "no binaries" in manywheel("show", project.wheel("py3-none-any")).stdout
     (tmp_path / "x-1-py3-none-any.whl").write_text("text")
     assert "error[" in manywheel("show", tmp_path / "x-1-py3-none-any.whl", expect=2).stderr
+
+
+def test_a_damaged_module_is_not_taken_for_no_binary(project):
+    project.files["p/e.so"] = project.extension().read_bytes()[:3000]
+    done = manywheel("show", project.wheel())
+    assert "Repair would refuse it" in done.stdout
+    assert "error[damaged-elf]" in done.stderr
+
+
+def test_a_library_that_is_met_twice_is_expanded_once_and_an_untrue_tag_is_named(project):
+    shared = project.library("libb.so", **GETRANDOM)
+    project.extension(needs=[project.library("liba.so", needs=[shared]), shared])
+    done = manywheel("show", project.wheel(f"py3-none-manylinux1_{ARCH}"))
+    assert [line.endswith("(*)") for line in done.stdout.splitlines() if "- libb.so" in line] == [True, False]
+    assert "warning[untrue-tag]" in done.stderr

@@ -16,7 +16,6 @@ from manywheel.check.rules.gpu import GpuRow, gpu_rows, possible_trim
 from manywheel.check.rules.metadata import Siblings
 from manywheel.check.subject import Archive, CheckedFile, CheckedWheel
 from manywheel.deps.names import Globs
-from manywheel.deps.origins import spellings
 from manywheel.deps.policy import detect_platform
 from manywheel.errors import FaultError, ManywheelError, report_each
 from manywheel.findings import Finding, has_errors, warning
@@ -112,7 +111,7 @@ def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) ->
     ]
     for pattern in options.exclude:
         glob = Globs("--exclude", (pattern,))
-        if not any(glob.matches(*spellings(name, None)) or glob.may_match_path_of(name) for name in needed):
+        if not any(glob.matches_library(name) or glob.may_match_path_of(name) for name in needed):
             causes.append(f"excluding {pattern} changes nothing: these wheels need no such library")
     return [warning("pattern-unmatched", cause, fix="correct it, or remove it") for cause in causes]
 

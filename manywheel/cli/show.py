@@ -63,20 +63,27 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print_report(report: ShowReport, verbose: bool) -> None:
     output.say(str(report.input))
-    if report.graph is None:
+    if report.graph is not None:
+        tree = list(_tree_lines(report.graph))
+        legend = ["", "(*) Its own dependencies are listed elsewhere."] * any(
+            line.endswith("(*)") for line in tree
+        )
+        for line in (*tree, *legend, "", *_tag_lines(report, verbose)):
+            output.say(line)
+    elif report.platform_tags or all(finding.code == "pure-wheel" for finding in report.findings):
         output.say("It has no binaries, so it needs no libraries and no platform tag.")
         return
-    for line in _tree_lines(report.graph):
-        output.say(line)
-    output.say()
-    for line in _tag_lines(report, verbose):
-        output.say(line)
-    errors = [finding for finding in report.findings if finding.severity == "error"]
-    output.print_findings(report.findings if verbose else errors, report.input.name)
+    else:
+        output.say("It has no binary that can be read. Repair would refuse it, for the errors below.")
+    shown = [finding for finding in report.findings if verbose or finding.severity != "note"]
+    output.print_findings(shown, report.input.name)
 
 
 def _tree_lines(graph: Graph) -> Iterator[str]:
-    """Draw one tree for each binary that no other one loads. Each library is expanded only once."""
+    """Draw one tree for each binary that no other one loads.
+
+    Each library is expanded once, and marked (*) wherever else it appears.
+    """
     roots = deque(binary for binary, requester in graph.lineage.requesters.items() if requester is None)
 
     def below(binary: Binary, indent: str, depth: int) -> Iterator[str]:
@@ -85,13 +92,16 @@ def _tree_lines(graph: Graph) -> Iterator[str]:
         others = [dependency for dependency in dependencies if dependency.origin.value != "system"]
         for position, dependency in enumerate(others, start=1):
             is_last = position == len(others) and not system
-            yield f"{indent}{'`--' if is_last else '|--'} {dependency.name}  {_origin_text(dependency)}"
+            line = f"{indent}{'`--' if is_last else '|--'} {dependency.name}  {_origin_text(dependency)}"
             target = dependency.target
-            if target and graph.lineage.requesters.get(target) is binary:
-                if depth < _DEEPEST:
-                    yield from below(target, indent + ("    " if is_last else "|   "), depth + 1)
-                else:
-                    roots.appendleft(target)
+            if not (target and graph.by_requester.get(target)):
+                yield line
+            elif graph.lineage.requesters[target] is binary and depth < _DEEPEST:
+                yield line
+                yield from below(target, indent + ("    " if is_last else "|   "), depth + 1)
+            else:
+                yield f"{line} (*)"
+                roots.extendleft([target] if graph.lineage.requesters[target] is binary else [])
         if system:
             yield f"{indent}`-- {', '.join(system)}  [system]"
 
@@ -125,7 +135,8 @@ def _tag_lines(report: ShowReport, verbose: bool) -> Iterator[str]:
         yield f"Repair would refuse it, for the errors below. Its binaries would allow {best.tag}{bound}."
     else:
         yield "Repair would refuse it, for the errors below. No platform tag is true of it."
-    if not reasons:
+    errors = {finding.code for finding in report.findings if finding.severity == "error"}
+    if not reasons or errors & {violation.code for violation in reasons}:  # then the errors give the reasons
         return
     yield f"It cannot be {reasons[0].policy.tag}{' or older' if best else ''}, because:"
     shown = reasons if verbose else reasons[:_REASONS_SHOWN]

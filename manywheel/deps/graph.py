@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from manywheel.deps.host import Host
 from manywheel.deps.layout import Binary, WheelLayout
-from manywheel.deps.origins import Origin, Rules, external_origin
+from manywheel.deps.origins import Origin, Rules, external_origin, is_excluded_by_path
 from manywheel.deps.providers import ProvidedLibrary, Providers
 from manywheel.deps.search import Lineage, find_by_own_path, find_inherited
 
@@ -158,7 +158,7 @@ class Resolver:
         if origin:
             return Dependency(requester, name, origin)
         library = self._on_host(name, chain) if self._rules.excluded.has_paths else None
-        if library and any(external_origin(name, path, self._rules) for path in (library.path, library.name)):
+        if library and is_excluded_by_path(library, self._rules):
             return Dependency(requester, name, Origin.EXCLUDED, other_copies=(library,))
         return None
 
@@ -236,7 +236,13 @@ def in_load_order(binaries: Iterable[Binary]) -> list[Binary]:
     needed = {name for binary in binaries for name in binary.elf.needed}
     return sorted(
         binaries,
-        key=lambda b: (not b.is_entry_point, not b.is_module, b.file_name in needed, b.path),
+        key=lambda b: (
+            not b.is_entry_point,
+            not b.is_module,
+            not b.elf.is_program,
+            b.file_name in needed,
+            b.path,
+        ),
     )
 
 

@@ -56,6 +56,14 @@ class Distribution:
         """The absolute path of each file, by its name in RECORD."""
         return {name: os.path.normpath(os.path.join(self.site, name)) for name in self.record}
 
+    @property
+    def is_readable(self) -> bool:
+        """Whether `metadata`, `version` and `libraries` can be used without raising."""
+        try:
+            return bool(self.version and self.read("RECORD").strip())
+        except FaultError:
+            return False
+
     @functools.cached_property
     def metadata(self) -> Headers:
         """The parsed METADATA file."""
@@ -74,7 +82,7 @@ class Distribution:
     @functools.cached_property
     def libraries(self) -> dict[str, Path]:
         """The shared libraries, keyed by their usual path relative to site-packages, shallowest first."""
-        if not self.record:
+        if not self.record and not self.is_readable:
             raise self._damaged("its RECORD is missing or damaged")
         found = {}
         for name in sorted(filter(is_library_file, self.record), key=lambda name: (name.count("/"), name)):

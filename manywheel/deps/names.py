@@ -71,15 +71,26 @@ class Globs(NamedTuple):
         """Tell whether any pattern matches any of the names."""
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns for name in names)
 
+    def matches_library(self, name: str, path: str | None = None) -> bool:
+        """Tell whether a pattern matches a library, given its DT_NEEDED entry and its path on this machine.
+
+        Only a pattern with a slash is compared with the path, so that `*cuda*` cannot match a folder.
+        """
+        file_name = posixpath.basename(name)
+        path_patterns = (pattern for pattern in self.patterns if "/" in pattern)
+        matches_path = (fnmatch.fnmatchcase(path or f"/{file_name}", pattern) for pattern in path_patterns)
+        return (bool(name) and self.matches(name, file_name)) or any(matches_path)
+
     @property
     def has_paths(self) -> bool:
         """Whether any pattern is about a library's folder, and not only its name."""
         return any("/" in pattern for pattern in self.patterns)
 
     def may_match_path_of(self, file_name: str) -> bool:
-        """Tell whether a pattern would match this file if it were in the right folder."""
+        """Tell whether a path pattern names this file, as /usr/lib/libyaml* does and /usr/lib/* does not."""
         last_parts = (posixpath.basename(pattern) for pattern in self.patterns if "/" in pattern)
-        return any(fnmatch.fnmatchcase(file_name, pattern) for pattern in last_parts)
+        named = (part for part in last_parts if re.sub(r"^lib|\.so.*|[*?]", "", part))
+        return any(fnmatch.fnmatchcase(file_name, part) for part in named)
 
     def unmatched(self, candidates: Iterable[str], what: str) -> list[Finding]:
         """Warn about each pattern that matches no candidate. `what` names the candidates in the message."""

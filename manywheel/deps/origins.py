@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import posixpath
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 
 from manywheel.catalog.runtimes import Catalog
+from manywheel.deps.layout import Binary
 from manywheel.deps.names import Globs
 from manywheel.deps.policy import Platform, Policy, is_libpython
 
@@ -52,12 +53,16 @@ def external_origin(name: str, path: str | None, rules: Rules) -> Origin | None:
         return Origin.SYSTEM
     if rules.is_driver(file_name):
         return Origin.DRIVER
-    if rules.excluded.matches(*spellings(name, path)):
+    if rules.excluded.matches_library(name, path):
         return Origin.EXCLUDED
     return Origin.INTERPRETER if is_libpython(file_name) else None
 
 
-def spellings(name: str, path: str | None) -> tuple[str, ...]:
-    """Return the strings that an `--exclude` glob may match for a library. As in auditwheel, paths count."""
-    file_name = posixpath.basename(name)
-    return name, file_name, path or f"/{file_name}"
+def is_excluded_by_path(library: Binary, rules: Rules) -> bool:
+    """Tell whether `--exclude` matches a library of this machine by any of its paths."""
+    return any(rules.excluded.matches_library("", path) for path in host_paths(library))
+
+
+def host_paths(library: Binary) -> tuple[str, ...]:
+    """Return a host library's paths: as it was found, with its folder resolved, and fully resolved."""
+    return library.path, os.path.join(os.path.realpath(library.folder), library.file_name), library.name

@@ -192,7 +192,7 @@ def detect_platform(
     architecture = architecture or found.most_common(1)[0][0]
     libcs = (libc_of(name, elf) for name, elf in binaries.items() if elf.architecture == architecture)
     linked = Counter(filter(None, libcs))
-    claimed = [libc for libc in (*(tag.libc for tag in tags), default_libc) if libc]
+    claimed = [libc for libc in (default_libc, *(tag.libc for tag in tags)) if libc]
     libc = next((libc for libc in claimed if libc in linked or not linked), None)
     platform = Platform(architecture, libc or (linked.most_common(1)[0][0] if linked else "glibc"))
     if not platform.policies:

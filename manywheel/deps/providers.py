@@ -165,6 +165,12 @@ class RequiredProviders(Providers):
             self._candidates[name] = list(self._from_installed(name)) or list(self._from_catalog(name))
         return self._candidates[name]
 
+    def all_libraries(self) -> Iterator[Binary]:
+        """Read every library of every required distribution that is installed here. This is slow."""
+        for distribution in list(self._required.installed.values()):
+            for name in {posixpath.basename(place) for place in distribution.libraries}:
+                yield from (library.binary for library in self._index.installed(distribution, name, None))
+
     def requires(self, distribution: str) -> bool:
         """Tell whether the wheel itself requires this distribution."""
         return any(canonicalize_name(requirement.name) == distribution for requirement in self._declared)
@@ -222,8 +228,8 @@ class RequiredProviders(Providers):
         return required
 
     def _objection(self, found: Distribution, requirement: Requirement, needed: Collection[str]) -> str:
-        if not (found.read("METADATA") and found.dist_info.joinpath("RECORD").is_file()):
-            return "its METADATA or RECORD is missing"
+        if not found.is_readable:
+            return "its METADATA or RECORD is missing or damaged"
         if not requirement.specifier.contains(found.version, prereleases=True):
             return f"{found.name}{requirement.specifier} is required"
         if found.name != TORCH:
@@ -279,7 +285,7 @@ class _RequiredDistributions:
 
     def pass_over(self, found: Distribution, reason: str) -> None:
         self.installed.pop(found.name, None)
-        self.passed_over[found.name] = f"{found.name} {found.version} is installed here, but {reason}"
+        self.passed_over[found.name] = f"{found.name} {found.version_text} is installed here, but {reason}"
 
 
 def torch_library_folder(catalog: Catalog) -> str:

@@ -76,10 +76,10 @@ def torch_mismatch(variant: Variant | None, torch: TorchBuild) -> Mismatch | Non
 
 def wheel_variant(label: str, needed: Collection[str], catalog: Catalog) -> Variant:
     """Work out a wheel's variant from its label, or else from the GPU libraries that it needs."""
-    labelled = variants.parse(label)
-    if labelled and labelled.accelerator.has_device:
-        return labelled
     accelerators, torch = variants.accelerators(), variants.torch_series(label)
+    labelled = accelerators.get(variants.accelerator_name(label))
+    if labelled and labelled.has_device:
+        return Variant(labelled, variants.accelerator_version(label), torch)
     for runtime, library in (match for name in needed for match in catalog.matches(name)):
         accelerator = accelerators.get(library.accelerator or runtime.accelerator)
         if accelerator and accelerator.torch_fields and not library.generic:

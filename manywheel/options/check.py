@@ -98,7 +98,7 @@ class WheelOptions(OptionTable):
         (),
         key="check.ignore",
         extends="check.ignore",
-        help="ignore check's findings with this code, in every file or only in those that match GLOB",
+        help="ignore check's findings with this code, in every file or only where GLOB matches its path",
     )
 
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for VIRTUAL_ENV, CUDA_HOME, ...

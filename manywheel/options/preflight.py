@@ -77,7 +77,7 @@ def _expectation(text: str) -> str:
     try:
         Expectation.parse(text)
     except (ValueError, RecursionError, SyntaxError):
-        fix = "write it as 'cuda/flex*' or 'cuda/flex*:torch>=2.13,<2.15'"
+        fix = "write it as 'cuda/*flex*' or 'cuda/*flex*:torch>=2.13,<2.15'"
         raise BadValue(f"`{text}` is not of the form GLOB or GLOB:SPEC", fix) from None
     return text
 
@@ -176,7 +176,7 @@ class PreflightOptions(OptionTable):
         Texts("GLOB[:SPEC]", _expectation),
         (),
         group=_SMOKE,
-        help="smoke checks that are known to fail, as in 'cuda/flex*:torch>=2.13,<2.15'",
+        help="smoke checks that are known to fail, as in 'cuda/*flex*:torch>=2.13,<2.15'",
     )
     require_device: bool = option(
         SWITCH, False, group=_SMOKE, help="fail if this machine has no GPU or other device for the wheel"

@@ -157,7 +157,8 @@ class Importer:
         """Say why an import did not pass. `finished` tells whether the import statement returned."""
         if missing := child.ended_by_missing(self._users_supply):
             cause = f"import {module} needs {missing}, which users supply and this machine lacks"
-            return warning(NOT_TESTED, cause, fix="run preflight on a machine that has it")
+            fix = "run preflight on a machine whose system folders have it; LD_LIBRARY_PATH is not used"
+            return warning(NOT_TESTED, cause, fix=fix)
         loader_errors = [
             line for line in child.loader_errors if not any(map(self._users_supply, missing_libraries(line)))
         ]

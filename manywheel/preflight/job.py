@@ -15,7 +15,7 @@ from manywheel.catalog.variants import TORCH
 from manywheel.deps.names import Globs, is_gpu_runtime
 from manywheel.deps.origins import Origin, Rules
 from manywheel.deps.policy import Platform
-from manywheel.deps.torch import TorchBuild, torch_mismatch
+from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, wheel_variant
 from manywheel.environments.pythons import Interpreter
 from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, has_errors
@@ -137,7 +137,7 @@ class _Preflight:
         imports_work = not has_errors(self._findings)
         self._findings += self._judge_libraries(processes, contents)
         torch = self._torch_in_use(wheel, contents)
-        self._findings += _wrong_torch(wheel, torch, options.catalog) if torch else ()
+        self._findings += _wrong_torch(wheel, contents, torch, options.catalog) if torch else ()
         if options.split_sites and imports_work:
             self._progress.stage("importing from separate folders")
             self._import_split(wheel, split_sites(interpreter, contents, scratch / "split"), scratch)
@@ -243,13 +243,26 @@ class _Preflight:
         return self._options.require_device or is_labelled or loads
 
 
-def _wrong_torch(wheel: WheelInfo, torch: TorchBuild, catalog: Catalog) -> Iterator[Finding]:
-    variant = variants.parse(wheel.label)
-    if variant and (mismatch := torch_mismatch(variant, torch)):
+def _wrong_torch(
+    wheel: WheelInfo, contents: Contents, torch: TorchBuild, catalog: Catalog
+) -> Iterator[Finding]:
+    elves = filter(None, map(contents.elf, contents.own_binaries().values()))
+    needed = sorted({name for elf in elves for name in elf.needed})
+    variant = wheel_variant(
+        wheel.label, needed if relies_on_torch(wheel.project, needed, catalog) else (), catalog
+    )
+    mismatch = torch_mismatch(variant, torch)
+    # Without a label, GPU code may be an optional part of a wheel that also works beside a CPU torch.
+    if mismatch and (mismatch.kind != "accelerator" or variants.accelerator_name(wheel.label)):
         if mismatch.kind == "torch version":
             fix = f"make the wheel require it, with `manywheel repair --require 'torch=={variant.torch}.*'`"
         else:
-            fix = f"take torch from {variant.torch_index(catalog)}, and require a version that exists there"
+            index = (
+                variant.torch_index(catalog)
+                if variants.parse(wheel.label)
+                else "the index for that accelerator"
+            )
+            fix = f"take torch from {index}, and require a version that exists there"
         yield error("wrong-torch-variant", str(mismatch), fix=fix)
 
 

@@ -218,7 +218,11 @@ class _ProcessMap:
         if path in self._stubs:
             return Origin.MISSING
         rules = _without_allow_list(self._rules) if self._is_in_build_folder(path) else self._rules
-        found = {external_origin(name, path, rules) for name in self._names[path]}
+        found = {
+            external_origin(os.path.basename(name), where, rules)
+            for name in self._names[path]
+            for where in (name, path)
+        }
         for origin in (Origin.SYSTEM, Origin.DRIVER, Origin.EXCLUDED):
             if origin in found:
                 return origin

@@ -8,6 +8,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from manywheel.check.rules import is_ignored_by, run_rules
 from manywheel.check.subject import CheckedFile, CheckedWheel
@@ -41,6 +42,7 @@ _TAG_IS_UNTRUE = frozenset(
         "wrong-python",
     }
 )
+_NO_LOADER_TAKES_IT = frozenset({"misaligned-segment", "unloadable"})
 
 
 def check_result(
@@ -52,30 +54,51 @@ def check_result(
     installed: Mapping[str, Distribution] | None,
     reported: Collection[Finding],
 ) -> list[Finding]:
-    """Return the errors that check would report on the repaired wheel, except those already `reported`.
+    """Return what check would report on the repaired wheel, except what is already `reported`.
 
-    One that stops the wheel from loading, or makes its tag untrue, stays an error. The rest become warnings.
+    An error that stops the wheel from loading, or makes its tag untrue, stays an error. Other errors become
+    warnings. Of check's warnings, only those about a binary that cannot load are kept.
     """
     checked = {name: _as_written(file) for name, file in files.items()}
     wheel = CheckedWheel(
         identity, checked, lambda name: stream(files[name]), platform, options, installed=installed
     )
-    fatal = _WILL_NOT_LOAD | _TAG_IS_UNTRUE
-    if options.drop_require:  # the caller has chosen to leave a provider's libraries to the user
-        fatal -= {"missing-library"}
     known = {(finding.code, finding.file) for finding in reported}
     findings = []
     for finding in dict.fromkeys([*_unreachable(wheel), *run_rules(wheel)]):
-        if finding.severity != "error" or any(is_ignored_by(entry, finding) for entry in options.ignore):
+        if any(is_ignored_by(entry, finding) for entry in options.ignore):
             continue
-        if finding.code in fatal:
+        if _is_fatal(finding, wheel, files, options):
             entry = ":".join(filter(None, [finding.code, finding.file]))
             fix = f"{finding.fix}; if you know that the wheel works, pass --ignore {shlex.quote(entry)}"
-            findings.append(replace(finding, fix=fix))
-        elif (finding.code, finding.file) not in known:
+            findings.append(replace(finding, severity="error", cause=_with_sources(finding, files), fix=fix))
+        elif (finding.code, finding.file) in known:
+            continue
+        elif finding.severity == "error":
             fix = "; ".join(filter(None, [finding.fix, "until then, `manywheel check` fails this wheel"]))
             findings.append(replace(finding, severity="warning", fix=fix))
+        elif finding.code in _WILL_NOT_LOAD:
+            findings.append(finding)
     return findings
+
+
+def _is_fatal(finding: Finding, wheel: CheckedWheel, files: Files, options: RepairOptions) -> bool:
+    if finding.code in _NO_LOADER_TAKES_IT and isinstance(files[finding.file].source, Path):
+        return True  # even if no extension module links it, since repair bundled it for a reason
+    if finding.severity != "error":
+        return False
+    if finding.code == "missing-library":  # unless the caller chose to leave a provider to the user
+        return not options.drop_require
+    if finding.code == "missing-symbol":  # unless a requirement that is not installed here may define it
+        return not wheel.providers.unread
+    return finding.code in _WILL_NOT_LOAD | _TAG_IS_UNTRUE
+
+
+def _with_sources(finding: Finding, files: Files) -> str:
+    """Say where each bundled library in a finding came from, since the wheel that has it is not written."""
+    text = f"{finding.file} {finding.cause}"
+    named = ((name, f.source) for name, f in files.items() if isinstance(f.source, Path) and name in text)
+    return "\n".join([finding.cause, *(f"{name} would be a copy of {source}" for name, source in named)])
 
 
 def _as_written(file: PlannedFile) -> CheckedFile:

@@ -5,6 +5,7 @@ Each step returns a value, and the functions here put those values together.
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -101,7 +102,8 @@ def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) ->
         files = {**files, **sbom}
         findings += [*about_licences, *name_problems([*files, f"{new.dist_info}/RECORD"])]
     if not has_errors(findings):
-        findings += check_result(new, files, stream, platform, options, binaries.installed, findings)
+        for_check = _excluding_by_name(options, binaries.linked)
+        findings += check_result(new, files, stream, platform, for_check, binaries.installed, findings)
     return RepairPlan(
         new.name,
         new.dist_info,
@@ -175,6 +177,12 @@ def _platform_of(inventory: Inventory, options: RepairOptions) -> Platform | Non
         return Platform(tag.architecture, tag.libc)
     python = read_elf_file(os.path.realpath(sys.executable))
     return Platform(tag.architecture if tag else os.uname().machine, (python and python.libc) or "glibc")
+
+
+def _excluding_by_name(options: RepairOptions, linked: Iterable[LinkedLibrary]) -> RepairOptions:
+    """Name each library that was left out, since a wheel does not show that its folder was the reason."""
+    names = [glob.escape(library.name) for library in linked if library.origin == "excluded"]
+    return replace(options, exclude=(*options.exclude, *names)) if names else options
 
 
 def _bounded_reader(stream: Stream) -> ReadFile:

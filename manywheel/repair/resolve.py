@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from manywheel.deps.graph import Dependency, Graph, Resolver
 from manywheel.deps.layout import Binary
-from manywheel.deps.origins import Origin, spellings
+from manywheel.deps.origins import Origin, host_paths
 from manywheel.deps.policy import is_libpython
 from manywheel.deps.search import missing_versions
 from manywheel.findings import Finding, error, note, warning
@@ -109,9 +109,7 @@ def _reason(context: Context, graph: Graph, dependency: Dependency) -> str:
     if origin is Origin.DRIVER:
         return "part of the driver, which must match the user's machine"
     if origin is Origin.EXCLUDED:
-        is_by_option = dependency.other_copies or context.rules.excluded.matches(
-            *spellings(dependency.name, None)
-        )
+        is_by_option = dependency.other_copies or context.rules.excluded.matches_library(dependency.name)
         return "--exclude" if is_by_option else "only an optional plugin needs it"
     return (
         "a program embeds Python"
@@ -137,6 +135,11 @@ def _dependency_findings(
         yield warning(
             "libpython", f"embeds Python, so it will run only where the system has {name}", file=file
         )
+    elif need.origin is Origin.EXCLUDED and need.other_copies:
+        if not context.rules.excluded.may_match_path_of(need.file_name):
+            cause = f"needs {name}, which --exclude leaves out because of its folder on this machine"
+            fix = f"a wheel does not record that folder, so give `manywheel check` --exclude {need.file_name}"
+            yield warning("missing-library", cause, file=file, fix=fix)
     elif need.origin is Origin.SYSTEM and need.other_copies:
         cause = f"will get the system's {need.file_name}, not {need.other_copies[0].name}"
         fix = "if it must have that one, ship it in the wheel and link with an RPATH to it"
@@ -152,6 +155,12 @@ def _dependency_findings(
         if others := [copy for copy in need.other_copies if copy in in_wheel]:
             cause = f"needs {need.file_name}, of which the wheel has {len(others) + 1}; it gets {target.name}"
             yield warning("ambiguous-library", cause, file=file, fix="link it with an RPATH to the right one")
+    if need.origin is Origin.EXCLUDED and requester not in graph.host_libraries:
+        folders = [folder for folder in requester.build_paths if not context.host.is_system_folder(folder)]
+        if library := context.host.find_in(need.file_name, folders):
+            cause = f"no longer looks for the excluded {need.file_name} in {library.folder}"
+            fix = "users must have it in a system folder or in LD_LIBRARY_PATH"
+            yield note("build-path", cause, file=file, fix=fix)
     if target and (lacking := missing_versions(requester, name, target)):
         cause = f"needs version {', '.join(lacking)} of {name}, which {target.name} lacks"
         fix = "put the folder of the library that it was built against first in LD_LIBRARY_PATH"
@@ -199,6 +208,6 @@ def _unmatched_excludes(context: Context, graph: Graph, left_out: Sequence[str])
         *(posixpath.basename(name) for name, f in context.files.items() if is_damaged(name, f)),
     }
     for dependency in graph.dependencies:
-        names.update(spellings(dependency.name, None))
-        names.update(path for copy in dependency.other_copies for path in (copy.path, copy.name))
+        names.update((dependency.name, dependency.file_name, f"/{dependency.file_name}"))
+        names.update(path for copy in dependency.other_copies for path in host_paths(copy))
     return context.rules.excluded.unmatched(names, "needed library")

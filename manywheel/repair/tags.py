@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from manywheel.deps.graph import Graph
-from manywheel.deps.policy import Platform, PlatformTag, Policy
+from manywheel.deps.origins import Origin
+from manywheel.deps.policy import Platform, PlatformTag, Policy, libc_of
 from manywheel.deps.tags import TagVerdict, best_tag, is_true, violations
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, warning
@@ -60,12 +61,23 @@ def choose_tags(context: Context, graph: Graph) -> ChosenTags:
     for old_tag in (tag for tag in old_tags if (parsed := PlatformTag.parse(tag)) and parsed.libc):
         policy = rules.platform.claimed_policy([old_tag])
         violation = next(violations(policy, graph, rules), None) if policy else None
-        if policy and not violation:
+        if (policy and not violation) or (not policy and _is_true_without_libc(old_tag, context, graph)):
             tags.add(old_tag)
         else:
-            why = f", because {violation.binary.name} {violation.cause}" if violation else ""
+            why = (
+                f", because {violation.binary.name} {violation.cause}" if violation else " of these binaries"
+            )
             findings.append(warning("untrue-tag", f"the tag {old_tag} is not true{why}; it is dropped"))
     return ChosenTags(tuple(sorted(tags)), verdict, findings)
+
+
+def _is_true_without_libc(tag: str, context: Context, graph: Graph) -> bool:
+    """Static binaries need nothing of the system, so manylinux and musllinux tags are both true of them."""
+    parsed = PlatformTag.parse(tag)
+    is_static = not graph.having(Origin.SYSTEM) and not any(
+        libc_of(b.name, b.elf) for b in graph.by_requester
+    )
+    return is_static and parsed is not None and parsed.architecture == context.rules.platform.architecture
 
 
 def _age(policy: Policy) -> tuple[int, ...]:
@@ -78,7 +90,7 @@ def _explain(context: Context, graph: Graph, best: Policy | None) -> Iterator[Fi
     for violation in violations(policy, graph, context.rules):
         binary, fix = violation.binary, violation.fix
         if binary in graph.host_libraries and violation.version:
-            fix = f"repair in a {policy.tag} image, so that the bundled copy comes from there"
+            fix = f"repair in a container that is as old as {policy.tag}, so that its copy is bundled"
         if best:
             fix += f", or accept fewer systems with --plat {best.tag}"
         yield error(

@@ -49,6 +49,23 @@ def chain_that_ends_in_a_provider(folder, count):
     return fan_into_a_chain(folder, count, last_needs="libtorch.so")
 
 
+def modules_that_use_an_indirect_dependency(folder, count):
+    """Each module links only the head of the chain, and calls a function of the chain's last library."""
+    project = Project(folder)
+    end = project.library("libB0000.so")
+    head = project.library("libA0000.so", "-nostdlib", needs=[end], rpath="$ORIGIN")
+    module = project.extension(
+        needs=[head], rpath="$ORIGIN/..", code="int B0000_value(void);", value="B0000_value()"
+    )
+    del project.files["p/e.so"]
+    for number in range(count):
+        link = head.read_bytes().replace(b"libA0000", b"libc%04d" % number)
+        project.files[f"p/libc{number:04}.so"] = link.replace(b"libB0000", b"libc%04d" % (number + 1))
+        project.files[f"p/d{number}/e.so"] = module.read_bytes().replace(b"libA0000", b"libc0000")
+    project.files[f"p/libc{count:04}.so"] = end.read_bytes().replace(b"libB0000", b"libc%04d" % count)
+    return project.wheel(TAG)
+
+
 def many_requirements(folder, count):
     project = Project(folder)
     project.extension(needs=[project.library("liba.so")], rpath="$ORIGIN")
@@ -82,6 +99,7 @@ def calls_made(command, wheel):
         (chain_that_inherits_its_rpath, 25),
         (chain_that_ends_outside, 25),
         (chain_that_ends_in_a_provider, 25),
+        (modules_that_use_an_indirect_dependency, 25),
         (many_requirements, 100),
     ],
 )

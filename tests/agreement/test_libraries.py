@@ -1,14 +1,13 @@
 """Small inputs on which the commands must agree about where a library comes from, and whether it loads."""
 
 import shutil
-import struct
 
 import pytest
 
 from manywheel import api
 from tests.agreement.reports import errors, repaired_and_checked
 from tests.support import providers
-from tests.support.project import ARCH, PYTHON, dynamic, members
+from tests.support.project import ARCH, PYTHON, dynamic, members, misalign
 from tests.support.tools import tool
 
 MANYLINUX = f"{PYTHON}-{PYTHON}-manylinux_2_28_{ARCH}"
@@ -76,14 +75,9 @@ def test_repair_reports_a_driver_that_the_wheel_ships(project):
 
 
 def misaligned(project):
-    """The address and the offset of its last PT_LOAD disagree within a page."""
     library = project.library("liba.so")
     project.extension(needs=[library])
-    data = bytearray(library.read_bytes())
-    loads = [at for at in range(64, 64 + 56 * data[0x38], 56) if data[at : at + 4] == b"\1\0\0\0"]
-    (offset,) = struct.unpack_from("<Q", data, loads[0] + 56 + 8)
-    struct.pack_into("<Q", data, loads[0] + 56 + 8, offset + 8)
-    library.write_bytes(data)
+    misalign(library)
 
 
 def relr_without_marker(project):

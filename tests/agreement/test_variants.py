@@ -48,3 +48,18 @@ def test_preflight_passes_a_torch_of_the_same_cuda_major(project, cuda, fits):
     wheel, torch = beside_torch(project, cuda)
     (tested,) = api.preflight(wheel, installer="uv", no_index=True, find_links=torch.path.parent)
     assert errors(tested) == (set() if fits else {"wrong-torch-variant"})
+
+
+@pytest.mark.parametrize(("label", "needs"), [("+cu13", []), ("+torch2.13", []), ("", ["libcudart.so.13"])])
+def test_preflight_reads_a_variant_as_check_does(project, label, needs):
+    torch = providers.torch(project.root, "2.14.1+cu128", "12.8", {f"torch/lib/{name}": {} for name in needs})
+    project.version = f"1{label}"
+    project.files["p/__init__.py"] = "import torch"
+    project.extension(
+        needs=[torch.lib / name for name in ("libtorch.so", *needs)], rpath="$ORIGIN/../torch/lib"
+    )
+    wheel = project.wheel(f"{PYTHON}-{PYTHON}-manylinux_2_28_{ARCH}", "Requires-Dist: torch\n")
+    (checked,) = api.check(wheel, python=providers.environment(project.root, torch).python)
+    assert "provider-not-read" in {finding.code for finding in checked.findings}
+    (tested,) = api.preflight(wheel, installer="uv", no_index=True, find_links=torch.path.parent)
+    assert errors(tested) == {"wrong-torch-variant"}

@@ -182,7 +182,7 @@ def test_a_symbol_that_nothing_defines(project, check):
     )
     report = check()
     assert report["seen"] == ["error missing-symbol p/e.so"]
-    assert report["text"].startswith("uses nowhere, and")
+    assert report["text"].startswith("uses nowhere, not defined")
     assert not imports(project)
 
 

@@ -43,7 +43,7 @@ def test_a_driver_excuses_only_its_own_names(project, check):
     )
     report = check()
     assert report["seen"] == ["error missing-symbol p/e.so"]
-    assert report["text"].startswith("uses cublasGone, and")
+    assert report["text"].startswith("uses cublasGone, not defined")
 
 
 def test_a_sysroot_without_the_wheels_libc_is_not_used(project, check):

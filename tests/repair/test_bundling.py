@@ -333,7 +333,8 @@ def test_the_driver_is_never_bundled(project):
 def test_exclude_leaves_a_library_and_all_below_it(project):
     project.extension(needs=[project.library("libx.so.5", needs=[project.library("libb.so")])])
     report = project.repair("--exclude", "libx.so.*")
-    assert (report["bundled"], report["findings"]) == ([], [])
+    assert report["bundled"] == []
+    assert [(f["severity"], f["code"]) for f in report["findings"]] == [("note", "build-path")]
     assert dynamic(extract(report["path"], "e.so"), "NEEDED")[0] == "libx.so.5"
     (finding,) = (
         f for f in project.repair("--exclude", "libx.so")["findings"] if f["code"] == "pattern-unmatched"
@@ -421,3 +422,13 @@ def test_a_dry_run_prints_the_plan_that_then_runs(project):
     assert not (project.root / "wheelhouse").exists()
     done = project.repair()
     assert json.dumps({**planned, "size": done["size"]}, default=str) == json.dumps(done, default=str)
+
+
+def test_a_program_is_walked_before_a_plugin_that_shares_its_library(project):
+    """The library's own dependency is found only through the program's RPATH."""
+    own = project.build / "own"
+    shared = project.library("liba.so", needs=[project.library("libb.so")], rpath="", folder=own)
+    project.files["p/liba.so"] = shared
+    project.files["p/plugin.so"] = project.library("plugin.so", needs=[shared], rpath="$ORIGIN", folder=own)
+    project.program("p/tool", "-Wl,--disable-new-dtags", needs=[shared], rpath=f"$ORIGIN:{project.lib}")
+    assert [library["name"] for library in project.repair()["bundled"]] == ["libb.so"]

@@ -4,7 +4,8 @@ import pytest
 
 from manywheel import api
 from tests.support import providers
-from tests.support.project import ARCH, PYTHON
+from tests.support.project import ARCH, PYTHON, misalign
+from tests.support.tools import run
 
 UNDEFINED = {"code": "int gone(void);", "value": "gone()"}
 
@@ -79,17 +80,99 @@ def test_a_library_that_the_rpath_finds_in_a_requirement_is_left_there(project):
     assert project.install(report.output, q.path).value() == 7
 
 
-def test_a_whole_folder_can_be_excluded_and_check_says_that_it_cannot_tell(project, tmp_path):
-    vendors = project.library("libvendor.so", folder=tmp_path / "vendor")
+def test_a_whole_folder_can_be_excluded_and_repair_says_what_check_needs(project, tmp_path):
+    runtime = project.library("libcudart.so.12", folder=tmp_path / "vendor")
+    vendors = project.library("libvendor.so", needs=[runtime], folder=tmp_path / "vendor")
     project.extension(needs=[vendors, project.library("liba.so")], rpath=f"{vendors.parent}:{project.lib}")
     glob = f"{vendors.parent}/*"
-    (report,) = api.repair(project.wheel(), exclude=glob)
+    (report,) = api.repair(project.wheel(), exclude=glob, local_version="cu130")
     assert [each["name"] for each in report.to_json()["bundled"]] == ["liba.so"]
-    assert severities(report) == {"no-licence-text": "note"}
-    checked = severities(*api.check(report.output, exclude=glob))
-    assert checked == {"unverified-library": "warning", "symbols-not-checked": "note"}
+    (advice,) = (finding.fix for finding in report.findings if finding.severity == "warning")
+    assert api.check(report.output, exclude=advice.rpartition("--exclude ")[2])[0].ok
+    assert not api.check(report.output, exclude=glob)[0].ok  # or the glob would excuse any missing library
     (project.lib / "liba.so").unlink()
-    assert severities(*api.repair(project.wheel(), exclude=glob)) == {"missing-library": "error"}
+    assert not api.repair(project.wheel(), exclude=glob)[0].ok
+
+
+@pytest.mark.parametrize("path", ["link/liba.so.1", "real/liba.so.1", "real/liba.so.1.2"])
+def test_every_path_of_a_library_excludes_it(project, tmp_path, path):
+    library = project.library("liba.so.1", folder=tmp_path / "real")
+    project.extension(needs=[library], rpath=str(tmp_path / "link"))
+    library.symlink_to(library.rename(library.with_name("liba.so.1.2")))
+    (tmp_path / "link").symlink_to("real")
+    (report,) = api.repair(project.wheel(), exclude=str(tmp_path / path))
+    assert (report.ok, report.to_json()["bundled"]) == (True, [])
+    assert "pattern-unmatched" not in severities(report)
+
+
+def test_a_glob_without_a_slash_never_matches_a_folder(project):
+    project.extension(needs=[project.library("liba.so", folder=project.build / "cuda-build")])
+    (report,) = api.repair(project.wheel(), exclude=["*cuda*", "/opt/vendor/*"])
+    assert [each["name"] for each in report.to_json()["bundled"]] == ["liba.so"]
+    assert not api.preflight(project.wheel(), allow="*cuda*", installer="uv")[0].ok
+
+
+def test_a_plugin_may_need_what_is_bundled_for_another_binary(project):
+    mpi = project.library("libmpi9.so.40")
+    project.extension(needs=[mpi])
+    plugin = "nvshmem_bootstrap_mpi.so.3"
+    project.files[f"p/plugins/{plugin}"] = project.library(plugin, needs=[mpi])
+    assert api.repair(project.wheel(), keep_name="libmpi9*")[0].ok
+
+
+def test_a_bundled_library_that_cannot_load_is_refused_without_any_module(project):
+    library = project.library("libb.so")
+    project.files["p/liba.so"] = project.library("liba.so", needs=[library])
+    misalign(library)
+    (report,) = api.repair(project.wheel())
+    assert (report.exit_code, severities(report)["misaligned-segment"]) == (1, "error")
+    assert str(library) in report.findings[-1].cause
+
+
+def test_a_symbol_that_a_requirement_may_load_is_no_reason_to_refuse(project):
+    loads = "import ctypes; ctypes.CDLL(__path__[0] + '/libq.so', ctypes.RTLD_GLOBAL)"
+    q = providers.provider(project.root, "q", "1.0", {"q/libq.so": {"value": 7}}, {"q/__init__.py": loads})
+    project.files["p/__init__.py"] = "import q"
+    project.extension(code="int q_value(void);", value="q_value()")
+    wheel = project.wheel(metadata="Requires-Dist: q\n")
+    assert severities(*api.repair(wheel)) == {"missing-symbol": "warning"}
+    python = providers.environment(project.root, q).python
+    (report,) = api.repair(wheel, python=python)
+    assert (report.findings, api.check(report.output, python=python)[0].ok) == ((), True)
+    assert project.install(report.output, q.path).value() == 7
+
+
+def test_a_program_need_not_call_the_broken_part_of_a_library(project):
+    library = project.library("liba.so", code="int gone(void); int unused(void) { return gone(); }")
+    project.program("p-1.data/scripts/tool", "-Wl,--allow-shlib-undefined", needs=[library])
+    (report,) = api.repair(project.wheel())
+    assert (report.ok, severities(report)["missing-symbol"]) == (True, "warning")
+    run(project.install(report.output).python.with_name("tool"))
+
+
+def test_the_copy_that_the_build_used_beats_a_requirements(project):
+    q = providers.provider(project.root, "q", "1.0", {"q/lib/libq.so.1": {"value": 7}})
+    python = providers.environment(project.root, q).python
+    project.extension(needs=[project.library("libq.so.1", value=3)], rpath=f"{project.lib}:$ORIGIN/../q/lib")
+    (report,) = api.repair(project.wheel(metadata="Requires-Dist: q\n"), python=python)
+    assert project.install(report.output, q.path).value() == 3
+
+
+def test_a_provider_is_found_where_the_builds_rpath_leads(project):
+    q = providers.provider(project.root, "q", "1.0", {"q/lib/libq.so.1": {}})
+    project.extension(needs=[providers.environment(project.root, q).site / "q/lib/libq.so.1"])
+    (report,) = api.repair(project.wheel(), provider="q")
+    assert (report.ok, report.to_json()["bundled"]) == (True, [])
+
+
+@pytest.mark.parametrize(("version", "record"), [("1.0-ubuntu1", "q.py,,"), ("1.0", "")])
+def test_a_damaged_install_of_a_requirement_is_passed_over(project, version, record):
+    environment = providers.environment(project.root)
+    (info := environment.site / "q-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: q\nVersion: {version}\n")
+    (info / "RECORD").write_text(record)
+    project.extension(needs=[project.library("liba.so")], rpath=f"$ORIGIN:{project.lib}")
+    assert api.repair(project.wheel(metadata="Requires-Dist: q\n"), python=environment.python)[0].ok
 
 
 def test_both_commands_accept_a_damaged_file_that_is_excluded(project):

@@ -71,7 +71,7 @@ def test_an_unmet_plat_names_the_file_symbol_chain_and_fix(project):
     message = manywheel("repair", project.wheel(), "--plat", "manylinux2014_x86_64", expect=1).stderr
     assert f"{b}: needs getrandom@GLIBC_2.25 from libc.so.6" in message
     assert f"reached by p/e.so -> {project.lib}/liba.so -> {b}" in message
-    assert "repair in a manylinux_2_17_x86_64 image" in message
+    assert "a container that is as old as manylinux_2_17_x86_64" in message
     assert "--plat manylinux_2_26_x86_64" in message
 
 
@@ -139,3 +139,12 @@ def test_a_pure_wheel_passes_only_when_allowed(project):
     output = project.repair("--allow-pure-python-wheel", wheel=wheel, env=env)["path"]
     assert output.name == wheel.name
     assert members(output)["p-1.dist-info/WHEEL"] == members(wheel)["p-1.dist-info/WHEEL"]
+
+
+def test_a_static_program_keeps_its_tags_for_both_c_libraries(project):
+    project.program("p-1.data/scripts/run", "-static")
+    tags = ["manylinux1_x86_64", "manylinux_2_5_x86_64", "musllinux_1_1_x86_64"]
+    wheel = project.wheel(f"py3-none-{'.'.join(tags)}")
+    for flags in ([], ["--plat", tags[-1]]):
+        report = project.repair(*flags, wheel=wheel)
+        assert (report["platforms"], report["codes"]) == (tags, [])

@@ -7,6 +7,7 @@ import io
 import re
 import shutil
 import stat
+import struct
 import sys
 import sysconfig
 import zipfile
@@ -193,3 +194,12 @@ def _hash_and_size(content):
     return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode(), len(
         content
     )
+
+
+def misalign(library):
+    """Make the address and the offset of a PT_LOAD disagree within a page."""
+    data = bytearray(library.read_bytes())
+    loads = [at for at in range(64, 64 + 56 * data[0x38], 56) if data[at : at + 4] == b"\1\0\0\0"]
+    (offset,) = struct.unpack_from("<Q", data, loads[0] + 56 + 8)
+    struct.pack_into("<Q", data, loads[0] + 56 + 8, offset + 8)
+    library.write_bytes(data)

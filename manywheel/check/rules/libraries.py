@@ -12,7 +12,6 @@ from manywheel.check.heuristics import earlier_loader, likely_providers
 from manywheel.check.subject import CheckedWheel
 from manywheel.codes import RUN_REPAIR
 from manywheel.deps.loads import Failure
-from manywheel.deps.origins import Origin, external_origin
 from manywheel.findings import Finding, error, note, warning
 from manywheel.text import first_few
 
@@ -35,13 +34,6 @@ def libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
     for link in wheel.loads.found_by_luck.values():
         cause = f"finds {link.name} only because another file has loaded it first"
         yield warning("load-order", cause, file=link.requester.name, fix=RUN_REPAIR)
-    for dependency in wheel.graph.having(Origin.EXCLUDED):
-        name, requester = dependency.name, dependency.requester
-        is_plugin = wheel.rules.catalog.is_plugin(requester.file_name)
-        if not (is_plugin or external_origin(name, None, wheel.rules)):
-            cause = f"needs {name}, and a wheel does not show whether that was in the folder of an --exclude"
-            fix = f"if users supply it, exclude it by name: --exclude {dependency.file_name}"
-            yield warning("unverified-library", cause, file=requester.name, fix=fix)
 
 
 def providers_are_known(wheel: CheckedWheel) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -58,6 +59,7 @@ class _SymbolCheck:
         self._loads = loads = wheel.loads
         self._system = _SystemSymbols(wheel.rules, wheel.options.sysroot)
         self._gaps: dict[_Gap, tuple[set[str], set[str]]] = {}  # with the files and the libraries
+        self._left_after_search: dict[object, list[Import]] = {}
         self._loads_a_provider = loads.loaders_of(loads.provided)
         self._loads_an_unread_provider = loads.loaders_of(
             b for b, p in loads.provided.items() if not p.installed
@@ -119,11 +121,24 @@ class _SymbolCheck:
     def _look_up(self, binary: Binary, symbols: list[Import], load: Load) -> list[Import]:
         """Return the symbols that nothing in the load defines. Most are in a direct dependency."""
         missing, unread = self._look_up_in(symbols, [binary], binary)
-        if missing:
+        if missing := self._not_in_indirect_dependencies(binary, missing):
             missing, unread = self._look_up_in(symbols, self._loads.mapped_by(load), binary)
         for name in unread:
             self._note_gap(_DRIVER if self._wheel.rules.is_driver(name) else _NO_SYSTEM, binary, [name])
         return missing
+
+    def _not_in_indirect_dependencies(self, binary: Binary, symbols: list[Import]) -> list[Import]:
+        """Search breadth first, and stop early, so that many modules on one long chain stay cheap."""
+        level = [link.found for link in self._loads.links[binary] if link.found]
+        key = (tuple(level), tuple(symbols))
+        if symbols and key not in self._left_after_search:
+            seen = {binary, *level}
+            while level and symbols:
+                level = list({link.found for link in self._links(level) if link.found} - seen)
+                seen.update(level)
+                symbols = _undefined(symbols, level)
+            self._left_after_search[key] = symbols
+        return self._left_after_search.get(key, [])
 
     def _look_up_in(
         self, symbols: list[Import], binaries: Collection[Binary], user: Binary
@@ -160,6 +175,9 @@ class _SymbolCheck:
         mapped = self._loads.mapped_by(load)
         unlinked = [b for b in (*self._wheel.layout.binaries, *self._loads.provided) if b not in mapped]
         definers = [b for b in unlinked if not b.elf.is_program and _undefined(missing, [b]) != missing]
+        if (nowhere := _undefined(missing, definers)) and not load.root.elf.is_program:
+            # A requirement may load its libraries with RTLD_GLOBAL when it is imported.
+            definers += (b for b in self._libraries_of_requirements if _undefined(nowhere, [b]) != nowhere)
         if nowhere := _undefined(missing, definers):
             yield from self._explain_undefined(binary, nowhere, load)
             return
@@ -175,24 +193,38 @@ class _SymbolCheck:
 
     def _explain_undefined(self, binary: Binary, symbols: list[Import], load: Load) -> Iterator[Finding]:
         linked = ", ".join(link.found.name for link in self._loads.links[binary] if link.found)
-        searched = f"it is not in {linked}" if linked else "it links no library but the system's"
+        searched = (
+            f"not defined in {linked}, nor by the system"
+            if linked
+            else "not defined by any library that it links"
+        )
         others = [library for library in self._loads.mapped_by(load) if library is not binary]
+        # A program binds lazily, so it may never call the part of a library that has the fault.
+        severity = "warning" if load.root.elf.is_program and binary is not load.root else _severity(load)
         if other_abi := [symbol for symbol in symbols[:100] if _exists_in_other_abi(symbol.name, others)]:
             cause = "was built for another C++ ABI than its libraries:"
-            cause += f" it uses {_listed(other_abi)}, and {searched}"
+            cause += f" it uses {_listed(other_abi)}, {searched}"
             fix = f"build it with -D_GLIBCXX_USE_CXX11_ABI={int('cxx11' not in other_abi[0].name)}"
-            yield Finding("cxx-abi", _severity(load), cause, binary.name, fix)
+            yield Finding("cxx-abi", severity, cause, binary.name, fix)
         if rest := [symbol for symbol in symbols if symbol not in other_abi]:
-            cause = f"uses {_listed(rest)}, and {searched}"
-            fix = "build against the version that the wheel requires, or link the library that defines it"
-            yield Finding("missing-symbol", _severity(load), cause, binary.name, fix)
+            cause = f"uses {_listed(rest)}, {searched}"
+            fix = "link the library that defines it"
+            if all(_CXX_RUNTIME.match(s.name) or s.name.startswith(("__cxa_", "__gxx_")) for s in rest):
+                fix = "link it with g++, or with -lstdc++"
+            elif linked:
+                fix += ", or build against the same version of each library that users will get"
+            yield Finding("missing-symbol", severity, cause, binary.name, fix)
+
+    @functools.cached_property
+    def _libraries_of_requirements(self) -> list[Binary]:
+        return list(self._wheel.providers.all_libraries())
 
     def _may_be_loaded(self, library: Binary, user: Binary, load: Load) -> bool:
         """Guess whether a library that `user` does not link is loaded by the time that it is needed."""
         wheel = self._wheel
         if load.root.elf.is_program:  # it binds lazily, so it may never call that part of a library
             return user is not load.root
-        if library in self._loads.provided or wheel.sources.preloads(library.file_name):
+        if library.name not in wheel.files or wheel.sources.preloads(library.file_name):
             return True
         mapped, own = self._loads.mapped_by(load), self._loads.essential - self._loads.provided.keys()
         openers = (binary for binary in own if binary.elf.opens_libraries and binary not in mapped)

@@ -11,7 +11,6 @@ from manywheel.catalog.runtimes import Data, Library
 from manywheel.deps.graph import Resolver
 from manywheel.deps.layout import Binary
 from manywheel.deps.names import unhashed
-from manywheel.deps.origins import spellings
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import mentions_arch, names_an_arch
 from manywheel.gpucode.read import KPACK_SECTION
@@ -114,8 +113,8 @@ class _RuntimeBundler:
             )
 
     def _is_excluded(self, name: str, path: str | None) -> bool:
-        if is_excluded := self._context.rules.excluded.matches(*spellings(name, path)):
-            self._excluded += spellings(name, path)
+        if is_excluded := self._context.rules.excluded.matches_library(name, path):
+            self._excluded += (name, path or f"/{name}")
         return is_excluded
 
     def _data(self, gpus: Sequence[str]) -> Iterator[tuple[Path, str]]:

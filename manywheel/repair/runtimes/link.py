@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ from manywheel.findings import Finding, error, warning
 from manywheel.repair.metadata import with_requested_requirements
 from manywheel.repair.plan import Context
 from manywheel.repair.runtimes.select import RuntimeUse, Selection
+from manywheel.text import first_few
 
 
 class Linker(Providers):
@@ -46,14 +48,20 @@ class Linker(Providers):
     def find(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
         """Take a library from torch, or else from a `--provider`, or else from a linked runtime's wheels.
 
-        Failing those, leave alone a library that the RPATH already finds in a required distribution.
+        Failing those, leave alone a library that the RPATH already finds in a required distribution, unless
+        the wheel was built against another copy of it.
         """
         library = self._offer(name)
         if library and not self._is_another_build(library, name, chain):
             return library
-        return (
-            None if self._context.rules.catalog.matches(name) else self._required.find_reachable(name, chain)
-        )
+        if self._context.rules.catalog.matches(name):
+            return None
+        library = self._required.find_reachable(name, chain)
+        linked = self._context.host.find(name, chain) if library else None
+        if library and linked and linked.name != os.path.realpath(library.host_path or ""):
+            is_same_build = linked.elf.build_id and linked.elf.build_id == library.binary.elf.build_id
+            return library if is_same_build or self._context.host.is_system_folder(linked.folder) else None
+        return library
 
     def find_in_toolkit(self, name: str, chain: Sequence[Binary]) -> Binary | None:
         """Return this machine's copy of a library of one of the selected runtimes."""
@@ -118,7 +126,13 @@ class Linker(Providers):
         """Say how to let repair find a library that is missing."""
         runtimes = (use.runtime for use in self._uses.values())
         homes = [runtime.homes[0] for runtime in runtimes if runtime.find(name) and runtime.homes]
-        return f"point {homes[0]} at the toolkit" if homes else "add its folder to LD_LIBRARY_PATH"
+        if homes:
+            return f"point {homes[0]} at the toolkit"
+        advice = "add its folder to LD_LIBRARY_PATH"
+        if unread := self._required.unread:
+            how = "install that, or name its environment with --python"
+            return f"if it is part of a requirement ({first_few(unread)}), {how}; otherwise {advice}"
+        return advice
 
     def findings(self, graph: Graph) -> Iterator[Finding]:
         """Report an installed provider that lacks a library, and a `--provider` that was of no use."""

@@ -21,7 +21,7 @@ from manywheel.deps.graph import in_load_order
 from manywheel.deps.installed import Distribution, installed_distributions, site_folders, site_holding
 from manywheel.deps.layout import Binary
 from manywheel.deps.names import is_gpu_runtime
-from manywheel.deps.origins import external_origin
+from manywheel.deps.origins import external_origin, is_excluded_by_path
 from manywheel.deps.search import Lineage
 from manywheel.deps.torch import TorchBuild, torch_mismatch, wheel_variant
 from manywheel.findings import Finding, error, warning
@@ -32,6 +32,7 @@ from manywheel.repair.runtimes.toolkits import Toolkits, toolkit_version
 
 Mode = Literal["link", "torch", "bundle", "bundle-all"]  # "torch" means the copy that torch bundles
 _Needed = Mapping[str, Sequence[Binary]]  # library names, each with a chain of binaries that leads to it
+# For each accelerator, the attribute of torch.version that the preload reads.
 _TORCH_VERSION_FIELDS = {"cuda": "cuda", "rocm": "hip"}
 
 
@@ -90,7 +91,7 @@ def select_runtimes(context: Context, includes: Sequence[LibraryRequest]) -> Sel
     needed = {
         n: c for n, c in needed.items() if any(r.name not in unknown for r, _ in options.catalog.matches(n))
     }
-    selector = _Selector(context, needed, earlier)
+    selector = _Selector(context, needed, earlier, names if options.provider else needed)
     uses, ambiguities = selector.select()
     torch_variant = _torch_variant(context, uses)
     findings += [*ambiguities, *_use_findings(context, uses, selector.toolkits)]
@@ -119,8 +120,11 @@ def _outside_names(context: Context, includes: Sequence[LibraryRequest]) -> _Nee
                 found = next(iter(layout.libraries.get(file_name, ())), None)
                 is_outside = not (found or external_origin(name, None, context.rules))
                 if is_outside and not context.rules.catalog.is_plugin(binary.file_name):
+                    found = host.find(name, chain)
+                    if found and is_excluded_by_path(found, context.rules):
+                        continue
                     names.setdefault(file_name, chain)
-                    found = None if is_runtime(file_name) else host.find(name, chain)
+                    found = None if is_runtime(file_name) else found
                 if found and lineage.add(found, binary):
                     waiting.append(found)
     return names
@@ -147,13 +151,14 @@ def _unknown_majors(context: Context, names: Collection[str]) -> Iterator[tuple[
 
 
 class _Selector:
-    def __init__(self, context: Context, needed: _Needed, earlier: EarlierLinks) -> None:
+    def __init__(self, context: Context, needed: _Needed, earlier: EarlierLinks, provided: _Needed) -> None:
+        """`provided` are the libraries whose place on this machine may reveal the build's environment."""
         self._context = context
         self._options = options = context.options
         self._needed = needed
         self._linked_before = {distribution for _, distribution in earlier.values()}
         # What the build was really linked against goes before what happens to be installed beside manywheel.
-        found = filter(None, (context.host.find(name, chain) for name, chain in needed.items()))
+        found = filter(None, (context.host.find(name, chain) for name, chain in provided.items()))
         one_per_folder = {library.folder: library for library in found}.values()
         built_against = [site for library in one_per_folder if (site := site_holding(library.path))]
         sites = site_folders(options.python, options.variables.get("VIRTUAL_ENV"))

@@ -128,7 +128,7 @@ def test_doubtful_calls(project):
     torch = providers.torch(project.root, cuda="12.6", more=CUDA_PARTS)
     against(project, torch, "libc10_cuda.so")
     assert project.repair("--local-version", "cu130", expect=1)["codes"] == ["wrong-variant"]
-    assert project.repair("--exclude", "libc10*")["codes"] == ["torch-excluded"]
+    assert project.repair("--exclude", "libc10*")["codes"] == ["torch-excluded", "build-path"]
     against(project, torch, "libc10_cuda.so", more=[project.library("libcudart.so.12")])
     codes = project.repair("--runtime", "bundle", env={"CUDA_HOME": "/absent"})["codes"]
     assert codes[:2] == ["no-such-toolkit", "second-runtime"]

@@ -9,8 +9,8 @@ _PREFIXES = "kMGT"
 
 # The user and password of a URL. A password may contain an unquoted slash or @. Only a slash lets the search
 # run on into the next URL, so that case has a length limit, which keeps the search linear.
-_USER_IN_TEXT = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)[^\s?]{0,4000}@(?:[^\s/]*@)?|[^\s/]*@)")
-_USER_IN_URL = re.compile(r"(?<=://)(?:[^/]*|[^/:]*:(?!\d+/).*)@")
+_USER_IN_TEXT = re.compile(r"(?<=://)(?:[^\s/:[]*:(?!\d+/)[^\s?]{0,4000}@(?:[^\s/]*@)?|[^\s/]*@)")
+_USER_IN_URL = re.compile(r"(?<=://)(?:[^/]*|[^/:[]*:(?!\d+/).*)@")
 _WORD = re.compile(r"\S+")
 _CLOSING = "'\"`)>.,:;"
 

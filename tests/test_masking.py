@@ -32,6 +32,7 @@ def test_known_secrets_are_masked_outside_urls():
         ("https://me:p/w@host/a#f", "https://host/a"),
         ("https://me:pw@host/feed@Release/simple", "https://host/feed@Release/simple"),
         ("https://host:1/feed@Release/simple", "https://host:1/feed@Release/simple"),
+        ("https://[::1]:80/feed@Release/simple", "https://[::1]:80/feed@Release/simple"),
         ("https://me:p?w@host/a", "https://****"),
         ("https://host?mail=a@b&token=1", "https://****"),
         ("https://me:pw@[broken/a", "https://[broken/a"),

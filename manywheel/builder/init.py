@@ -22,7 +22,7 @@ from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, series
 from manywheel.config import spelling
 from manywheel.errors import InputError
-from manywheel.options.kinds import BadValue
+from manywheel.options.kinds import BadValue, distribution_name
 from manywheel.text import decode
 from manywheel.wheel.scan import parse_requirement
 
@@ -65,7 +65,7 @@ def starter_config(source: str, project: str | None) -> str:
         if not (project or found.name):
             cause = "the project's name cannot be read without running its setup.py"
             raise InputError.of("bad-project", cause, file=source, fix="give it with --project")
-        project = spelling.project(project or found.name)
+        project = distribution_name(project or found.name)
     except BadValue as problem:
         raise InputError.of("usage", str(problem), fix=problem.fix) from None
     install_from = _install_source()

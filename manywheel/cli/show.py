@@ -38,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to describe")
     add_options(parser, RepairOptions, only=SHOW_OPTIONS)
     add_config_and_build_flags(parser)
+    parser.set_defaults(prune_archs=False)  # a config's value changes no library or tag, but needs a GPU list
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -134,7 +134,7 @@ def load(path: Path) -> Config:
         _check_format(given["format"], path)
     config = Config(
         path,
-        project=given.value("project", spelling.project) or "",
+        project=given.value("project", kinds.distribution_name) or "",
         source=given.value("source", spelling.source) or ".",
         install_from=given.value("install_from", spelling.install_from) or "",
         pythons=given.words("python", spelling.python),
@@ -226,9 +226,21 @@ def read_rule(item: Field) -> Rule:
 def read_section(section: Field) -> OptionSection:
     """Parse the keys that a section gives. The command's defaults apply to the others."""
     options = SECTIONS[section.name]
-    fields = section.mapping(options)
+    fields = section.mapping(options, _set_elsewhere(section.name))
     values = {key: options[key].kind.from_yaml(field) for key, field in fields.items()}
     return OptionSection(values, {key: field.place for key, field in fields.items()})
+
+
+def _set_elsewhere(section: str) -> dict[str, str]:
+    """Say how to set each of a command's flags that has no key in the command's own section."""
+    fixes = {}
+    for table in (table for table in _TABLES if section == table.SECTION):
+        for name, option in table.declared().items():
+            if option.key:
+                fixes[name] = "write it as `{}: {{{}: ...}}`".format(*option.key.split("."))
+            elif option.flag:
+                fixes[name] = f"the config cannot set this; pass {option.flag} to the command"
+    return fixes
 
 
 def _check_format(field: Field, path: Path) -> None:

@@ -16,13 +16,6 @@ _OLDEST_PYTHON_MINOR = 8
 _CRON_RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7))
 
 
-def project(text: str) -> str:
-    """Validate a distribution name."""
-    if not _match(r"[a-z0-9]([\w.-]*[a-z0-9])?", text):
-        raise BadValue(f"`{text}` is not a distribution name", "use the name in the project's pyproject.toml")
-    return text
-
-
 def source(text: str) -> str:
     """Normalize a path that must stay inside the repository."""
     folder = posixpath.normpath(text.replace("\\", "/"))

@@ -75,6 +75,8 @@ def _syntax_error(path: Path, text: str, problem: yaml.MarkedYAMLError) -> Input
     if problem.context and problem.context_mark:
         cause += f" ({problem.context}, line {problem.context_mark.line + 1})"
     fix = _FIXES.get(text[mark.index : mark.index + 1], "") if mark else ""
+    if "alias" in cause:
+        fix = "put a value that starts with * in quotes"
     # Text pasted from a web page often has non-breaking spaces, and PyYAML fails only on a later line.
     if mark and (position := text.rfind("\xa0", 0, mark.index + 1)) >= 0:
         line = text.count("\n", 0, position) + 1

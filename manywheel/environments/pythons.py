@@ -22,7 +22,6 @@ from manywheel.errors import FaultError, InputError, UntestableError
 from manywheel.process import Argument
 from manywheel.wheel.filename import LEGACY_GLIBC
 
-VARIABLE = "MANYWHEEL_PYTHON"
 _LEGACY_TAGS = {minor: tag for tag, (_, minor) in LEGACY_GLIBC.items()}
 
 _QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
@@ -95,9 +94,9 @@ class Interpreter:
 def find(version: str, named: str | None = None) -> str:
     """Return the path of the Python for a build. `version` is written as in 3.12 or 3.14t.
 
-    If `named` or MANYWHEEL_PYTHON names a Python, it must have that version, and no other is looked for.
+    If `named` names a Python, it must have that version, and no other is looked for.
     """
-    if named := named or os.environ.get(VARIABLE):
+    if named:
         if (found := _version_of(named)) != version:
             cause = f"is Python {found}, and this build is for {version}" if found else "is not a Python"
             raise InputError.of("wrong-python", cause, file=named)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from manywheel.options.kinds import REQUIREMENTS, SWITCH, ConfigSettings, PathText, PathValue
+from manywheel.options.kinds import REQUIREMENTS, SWITCH, ConfigSettings, PathText, PathValue, unless_empty
 from manywheel.options.table import OptionTable, option
 
 
@@ -20,7 +20,11 @@ class BuildSettings(OptionTable):
         PathValue("DIR"), Path("dist"), short="-o", key=None, help="the folder for the wheel"
     )
     python: str | None = option(
-        PathText("EXE"), key=None, help="the Python to build with", default_help="one of the build's version"
+        PathText("EXE", unless_empty),
+        key=None,
+        variable="MANYWHEEL_PYTHON",
+        help="the Python to build with",
+        default_help="one of the build's version",
     )
     no_isolation: bool = option(
         SWITCH, False, key=None, help="build in that Python's own environment, and install nothing"

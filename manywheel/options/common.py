@@ -11,6 +11,12 @@ from manywheel.options.table import OptionTable, option
 DEFAULT_CONFIG = Path("ci/manywheel.yml")
 
 
+def default_config(root: Path = Path()) -> Path:
+    """Return the default config's path below `root`. It ends in .yaml if only that spelling exists."""
+    other = DEFAULT_CONFIG.with_suffix(".yaml")
+    return other if (root / other).exists() and not (root / DEFAULT_CONFIG).exists() else DEFAULT_CONFIG
+
+
 @dataclass(frozen=True)
 class ConfigChoice(OptionTable):
     """Which config file to read, and which of its builds to take options from."""

@@ -333,6 +333,13 @@ def requirement(text: str) -> str:
     return text
 
 
+def distribution_name(text: str) -> str:
+    """Validate the name of a distribution."""
+    if not re.fullmatch(r"[a-z0-9]([\w.-]*[a-z0-9])?", text, re.ASCII | re.IGNORECASE):
+        raise BadValue(f"`{text}` is not a distribution name", "use the name in the project's pyproject.toml")
+    return text
+
+
 def cuda_arch(text: str) -> str:
     """Parse one NVIDIA compute capability, so that sm_80 becomes 8.0."""
     from manywheel.gpucode.architectures import parse_cuda_archs

@@ -213,11 +213,12 @@ class StatusSettings(OptionTable):
     """What the user sets for `manywheel status`."""
 
     repository: str = option(
-        Kind("OWNER/REPO"),
+        Kind("OWNER/REPO", unless_empty),
         "",
         flag="--repo",
+        variable="GITHUB_REPOSITORY",
         help="the GitHub repository",
-        default_help="$GITHUB_REPOSITORY, else the git remote",
+        default_help="that of the git remote",
     )
     workflow: str = option(
         Kind("FILE", os.path.basename), "wheels.yml", help="the workflow whose runs to read"

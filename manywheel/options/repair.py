@@ -22,6 +22,7 @@ from manywheel.options.kinds import (
     Kind,
     Names,
     Paths,
+    PathText,
     PathValue,
     SearchPath,
     integer,
@@ -122,7 +123,7 @@ class RepairOptions(WheelOptions):
         help="also bundle this library, file or folder, such as a library that is opened with dlopen",
     )
     provider: tuple[str, ...] = option(
-        Names("DIST"),
+        Names("DIST", in_config=kinds.distribution_name),
         (),
         group=LIBRARIES,
         help="link to the libraries of this installed distribution, instead of bundling them",
@@ -182,6 +183,13 @@ class RepairOptions(WheelOptions):
         variable="AUDITWHEEL_PATCHER",
         group=LIBRARIES,
         help="what edits the binaries: lief-patchelf means patchelf, and with none any edit is an error",
+    )
+    patchelf: str | None = option(
+        PathText(),
+        flag=None,
+        key=None,
+        variable="MANYWHEEL_PATCHELF",
+        help="a patchelf program that makes every edit",
     )
 
     runtime: str = option(

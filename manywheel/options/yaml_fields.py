@@ -6,7 +6,7 @@ A mistake is recorded and reading goes on, so that all of a file's mistakes are 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -137,13 +137,16 @@ class Field:
 
     def named(self) -> Entries:
         """Return the entries of a mapping whose keys the user chooses, such as variable names."""
-        return self._entries(None)
+        return self._entries(None, {})
 
-    def mapping(self, known: Collection[str]) -> Entries:
-        """Return the entries of a mapping with fixed keys, spelled in lower case with underscores."""
-        return self._entries(known)
+    def mapping(self, known: Collection[str], fixes: Mapping[str, str] | None = None) -> Entries:
+        """Return the entries of a mapping with fixed keys, spelled in lower case with underscores.
 
-    def _entries(self, known: Collection[str] | None) -> Entries:
+        `fixes` holds the advice for keys that are not known here, but that people are likely to try.
+        """
+        return self._entries(known, fixes or {})
+
+    def _entries(self, known: Collection[str] | None, fixes: Mapping[str, str]) -> Entries:
         if is_null(self.node):
             return Entries()
         if not isinstance(self.node, yaml.MappingNode):
@@ -156,14 +159,14 @@ class Field:
         for key_node, node in self.node.value:
             if key_node.tag == TAG_PREFIX + "merge":
                 for base in Field(self.name, node, self.mistakes).items():
-                    merged = base._entries(known) | merged
+                    merged = base._entries(known, fixes) | merged
                 continue
             key_field = Field(self.name, key_node, self.mistakes)
             if not (typed := key_field.value(str)):
                 continue
             key = typed if known is None else typed.lower().replace("-", "_")
             if known is not None and key not in known:
-                fix = "put a space after the colon" if ":" in key else suggest(key, known)
+                fix = "put a space after the colon" if ":" in key else fixes.get(key) or suggest(key, known)
                 if self.node.flow_style and is_null(node) and ":" not in key:
                     fix = "inside braces, a list needs brackets: [a, b]"
                 key_field.refuse(f"unknown key `{typed}`", fix, "config-unknown-key")

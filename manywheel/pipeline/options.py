@@ -10,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from manywheel.errors import InputError
 from manywheel.findings import Finding, warning
-from manywheel.options.common import DEFAULT_CONFIG, ConfigChoice
+from manywheel.options.common import ConfigChoice, default_config
 from manywheel.options.merge import Implied, Setting, Table, merge
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class OptionReader:
     @property
     def config_path(self) -> Path:
         """The config file to use, whether or not it exists."""
-        return self.named_config or DEFAULT_CONFIG
+        return self.named_config or default_config()
 
     @cached_property
     def required_config(self) -> Config:
@@ -53,7 +54,7 @@ class OptionReader:
     def config(self) -> Config | None:
         """The config, or None if none was named and the default file does not exist."""
         is_needed = self.named_config or self._choice.as_build
-        return self.required_config if is_needed or DEFAULT_CONFIG.exists() else None
+        return self.required_config if is_needed or self.config_path.exists() else None
 
     @cached_property
     def matrix(self) -> Matrix | None:
@@ -85,7 +86,9 @@ class OptionReader:
         from manywheel.catalog.variants import TORCH, series
 
         lane = build.lane
-        values = {"plat": lane.plat, **({"ptx": lane.ptx} if lane.ptx else {}), **self._wheel_name(build)}
+        # Only a CUDA lane has a PTX mode, and only its wheels have code to prune.
+        cuda_code = {"ptx": lane.ptx} if lane.ptx else {"prune_archs": False}
+        values = {"plat": lane.plat, **cuda_code, **self._wheel_name(build)}
         # The label names a torch version, so the wheel must require it even if nothing links to torch.
         additions = {"require": (f"{TORCH}=={series(lane.torch)}.*",)} if lane.torch else {}
         return self._for_build(RepairOptions, build, values, additions)
@@ -131,11 +134,14 @@ class OptionReader:
         if not self._group_and_python:
             return self.read(PreflightOptions, catalog=self.catalog)
         from manywheel.environments import pythons
+        from manywheel.options.build import BuildSettings
 
         group, version = self._group_and_python
         flags = dict(self._flags)
         if not (flags.get("sysroot") or flags.get("installed")):
-            flags["python"] = pythons.find(version, flags.get("python"))
+            # The Python is chosen as `manywheel build` chooses it.
+            named = merge(BuildSettings, environment=self._environment, flags=flags).values.get("python")
+            flags["python"] = pythons.find(version, named)
         # A wheel on the index passed its smoke checks before it was published.
         skipped = ("smoke", "pass_env", "expect_fail") if flags.get("from_index") else ()
         implied = Implied(self._choice.as_build or "", dict.fromkeys(skipped, ()))
@@ -185,9 +191,22 @@ class OptionReader:
         from manywheel.matrix.stamp import VERSION_VARIABLE
 
         is_configured = "repair.local_version" in self._settings(build.lane)
-        if is_configured and not self._environment.get(VERSION_VARIABLE):
-            return {"build_tag": None}
-        return {"build_tag": None, "local_version": build.lane.variant}
+        if not is_configured or self._environment.get(VERSION_VARIABLE):
+            return {"build_tag": None, "local_version": build.lane.variant}
+        if self._flags.get("local_version") is None:
+            self._require_own_label(build.lane)
+        return {"build_tag": None}
+
+    def _require_own_label(self, lane: Lane) -> None:
+        """Refuse a `repair.local_version` that another lane shares, since one wheel would replace another."""
+        setting = self._settings(lane)["repair.local_version"]
+        for other in self.matrix.lanes if self.matrix else ():
+            label = other.options(self.required_config, "repair").get("local_version", other.variant)
+            if other.name != lane.name and (other.arch, label) == (lane.arch, setting.value):
+                cause = f"the wheels of {lane.name} and {other.name} would get the same file name"
+                raise InputError(
+                    setting.source.error(cause, "set it under each target's own `repair`, or remove it")
+                )
 
     def _for_build(
         self,

@@ -60,7 +60,8 @@ class MemberPreparer:
         self._packer = packer
         self._large_lock = threading.Lock()
         self._may_splice = options.zip_compression_level is None
-        self._patchelf_alone = uses_patchelf_alone(options.patcher)
+        self._options = options
+        self._patchelf_alone = _uses_patchelf_alone(options)
 
     def prepare_ahead(self, name: str, file: PlannedFile) -> PreparedMember | None:
         """Prepare a member on any thread, before the writer reaches it, using little memory and no disk.
@@ -96,7 +97,7 @@ class MemberPreparer:
             view = self._spliceable(file)
             with FileSource(path) as source:
                 old_sums = view and PageSums(windows(source))
-            edit_binary(path, name, file.edit, self._patchelf_alone)
+            edit_binary(path, name, file.edit, self._options)
             with FileSource(path) as source:
                 if view and old_sums:
                     yield self._spliced_file(view, old_sums, source)
@@ -151,9 +152,9 @@ class MemberPreparer:
         return PreparedMember(packed, lambda: tally.sha256)
 
 
-def uses_patchelf_alone(patcher: str) -> bool:
+def _uses_patchelf_alone(options: RepairOptions) -> bool:
     """Return whether --patcher or MANYWHEEL_PATCHELF turns our own ELF editor off."""
-    return patcher in ("patchelf", "lief-patchelf") or bool(os.environ.get("MANYWHEEL_PATCHELF"))
+    return options.patcher in ("patchelf", "lief-patchelf") or bool(options.patchelf)
 
 
 def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> Patched | None:
@@ -169,7 +170,7 @@ def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> Patched |
     return patched
 
 
-def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool) -> None:
+def edit_binary(path: Path, member: str, edit: BinaryEdit, options: RepairOptions) -> None:
     """Edit a file in place, and verify that only the planned things changed."""
     kept_code = apply_trim(path, edit.trim) if edit.trim else b""
     with FileSource(path) as source:
@@ -180,9 +181,9 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit, patchelf_alone: bool)
             [_strip_program(before.elf), "--strip-all", path], file=member, fix="repair without --strip"
         )
     naming = replace(edit, strip=False, trim=None)
-    if naming and (patchelf_alone or not _patch_file(path, member, naming)):
+    if naming and (_uses_patchelf_alone(options) or not _patch_file(path, member, naming)):
         with _keeping_the_trailer_last(path, before.elf.trailer_size):
-            _run_patchelf(path, member, edit, before.elf)
+            _run_patchelf(options.patchelf or _packaged_patchelf(), path, member, edit, before.elf)
     with FileSource(path) as source:
         after = ElfSnapshot.of(source, member)
         verify_edit(before, after, edit, member)
@@ -223,16 +224,16 @@ def _keeping_the_trailer_last(path: Path, size: int) -> Iterator[None]:
                 shutil.copyfileobj(trailer, file)
 
 
-def _run_patchelf(path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> None:
+def _run_patchelf(program: str, path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> None:
     for library in edit.remove_needed:
         if library in elf.version_needs:  # patchelf would leave the versions, and ld.so aborts on that
             cause = f"needs symbol versions from {library}, so its link to that library cannot be removed"
             raise FaultError.of("bad-edit", cause, file=member, fix=f"link it without {library}")
     if edit.rpath and elf.rpath is not None and elf.runpath is not None:
         # If a file has both RPATH and RUNPATH, --set-rpath would leave one of them unchanged.
-        process.run([_patchelf_program(), "--remove-rpath", path], file=member)
+        process.run([program, "--remove-rpath", path], file=member)
     arguments = _patchelf_arguments(edit, elf)
-    process.run([_patchelf_program(), *arguments, path], file=member)
+    process.run([program, *arguments, path], file=member)
 
 
 def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
@@ -252,10 +253,6 @@ def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:
     # New segments must suit the largest pages that the file was linked for, whatever this machine's are.
     page_size = min(max(SMALLEST_PAGE, *(load.alignment for load in elf.loads)), LARGEST_PAGE)
     return ["--page-size", str(page_size), *arguments]
-
-
-def _patchelf_program() -> str:
-    return os.environ.get("MANYWHEEL_PATCHELF") or _packaged_patchelf()
 
 
 @functools.cache

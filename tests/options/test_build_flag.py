@@ -79,6 +79,34 @@ def test_the_configs_label_is_used_except_in_a_workflow_run(project, monkeypatch
     assert re.findall(r"config-overridden\] (\S+ \w+)", done.stderr) == ["ci/manywheel.yml:5: local_version"]
 
 
+def test_a_label_that_two_lanes_share_is_refused(project):
+    configure("[{accelerator: cpu, plat: auto}, cu130]", "repair:\n  local_version: mine")
+    project.extension()
+    arguments = ("repair", project.wheel(), "--build", f"py{PYTHON}-cpu-x86_64")
+    refusal = call(*arguments, expect=2).stderr
+    assert "ci/manywheel.yml:5: local_version: the wheels of cpu-x86_64 and cu130-x86_64" in refusal
+    assert "p-1+given-cp3" in call(*arguments, "--local-version=given").stdout
+    configure("[{accelerator: cpu, plat: auto, repair: {local_version: mine}}, cu130]")
+    assert "p-1+mine-cp3" in call(*arguments).stdout
+
+
+def test_pruning_for_the_cuda_builds_stops_neither_a_cpu_build_nor_show(project):
+    configure("[{accelerator: cpu, plat: auto}, cu130]", "repair: {prune_archs: true}")
+    project.extension()
+    call("repair", project.wheel(), "--build", f"py{PYTHON}-cpu-x86_64")
+    call("show", project.wheel())
+    assert OptionReader({"as_build": f"py{PYTHON}-cu130-x86_64"}, {}).repair().prune_archs
+
+
+def test_the_config_may_end_in_yaml(project):
+    configure("{accelerator: cpu, plat: auto}")
+    Path("ci/manywheel.yml").rename("ci/manywheel.yaml")
+    project.extension()
+    assert "p-1+cpu-cp3" in call("repair", project.wheel(), "--build", f"py{PYTHON}-cpu-x86_64").stdout
+    call("workflows")
+    assert "ci/manywheel.yaml" in next(Path(".github/actions").glob("*/action.yml")).read_text()
+
+
 def test_cache_variables_reach_the_smoke_script_and_not_our_own_environment(tmp_path):
     configure("cpu", "caches: {test: {MY_CACHE: .cache/mine}}\npreflight: {smoke: smoke.py}")
     Path("smoke.py").write_text(f"import os\nassert os.environ['MY_CACHE'] == '{tmp_path}/.cache/mine'")

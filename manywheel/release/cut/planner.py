@@ -10,6 +10,7 @@ from manywheel import config
 from manywheel.config.model import Release
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
+from manywheel.options.common import default_config
 from manywheel.release.cut.edits import apply_edits
 from manywheel.release.cut.git import Git, Remote
 from manywheel.release.cut.pins import LaneGpus, compare_gpus, pins_of, resolve_pins, unpinned_warnings
@@ -180,7 +181,9 @@ class _BaseCommit:
 
 def _choose_base(git: Git, options: CutOptions) -> _BaseCommit:
     """Find the base commit that --base or the config names, or else HEAD."""
-    config_path = _relative_to_repository(git.root, options.config) if options.config else config.DEFAULT_PATH
+    config_path = (
+        _relative_to_repository(git.root, options.config) if options.config else default_config(git.root)
+    )
     wanted = _release_settings(git, config_path, options)
     name, remote = options.base or wanted.base or "HEAD", options.remote or wanted.remote or DEFAULT_REMOTE
     # A clone made by CI has no local branch but the one it checked out.

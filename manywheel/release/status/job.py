@@ -102,8 +102,8 @@ def status(options: StatusOptions, github: GitHub) -> StatusReport:
 
 
 def repository_name(given: str, remote: str) -> str:
-    """Return the OWNER/REPO that was given, or else GITHUB_REPOSITORY, or else that of the git remote."""
-    name = given or os.environ.get("GITHUB_REPOSITORY") or _from_remote(remote)
+    """Return the OWNER/REPO that was given, or else that of the git remote."""
+    name = given or _from_remote(remote)
     if not re.fullmatch(_NAME, name):
         raise InputError.of("usage", "the repository is not written as OWNER/REPO", fix=_REPO_FIX)
     return name

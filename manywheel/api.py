@@ -24,7 +24,7 @@ from manywheel.options.common import ConfigChoice
 from manywheel.options.keywords import CheckOptions, PreflightOptions, RepairOptions, StrPath
 from manywheel.options.table import OptionTable
 from manywheel.pipeline import steps
-from manywheel.pipeline.options import OptionReader
+from manywheel.pipeline.option_reader import OptionReader
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

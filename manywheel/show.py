@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from manywheel.deps.graph import Dependency, Graph
 from manywheel.deps.policy import PlatformTag
+from manywheel.deps.resolve import Dependency, Graph
 from manywheel.deps.tags import TagVerdict, Violation
 from manywheel.errors import InputError, report_each
 from manywheel.findings import Finding, has_errors

@@ -44,7 +44,7 @@ def shown(*arguments, **options):
 
 @pytest.fixture
 def evil_wheel(project):
-    """It is repairable, given --exclude, so that the summary of a success is shown as well."""
+    """It is repairable, given --exclude and --ignore, so that the summary of a success is shown as well."""
     project.files[f"p/{EVIL}/liba.so"] = library(f"liba{EVIL}", [f"libgone{EVIL}"], f"/build/{EVIL}")
     module = project.extension(
         code='int f(void); int g(void) __asm__("MARK_' + "x" * 200 + '");', value="g()"
@@ -60,8 +60,10 @@ def evil_wheel(project):
     ("command", "exit_code"),
     [
         ("repair", 1),
-        ("repair --exclude libgone*", 0),
-        ("repair --exclude libgone* --dry-run", 0),
+        ("repair --exclude libgone*", 1),
+        ("repair --exclude libgone* --ignore missing-symbol", 0),
+        ("repair --exclude libgone* --ignore missing-symbol --dry-run", 0),
+        ("show", 0),
         ("check", 1),
         ("check --json", 1),
         ("preflight --installer uv", 1),

@@ -20,7 +20,7 @@ from packaging.version import Version
 
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, series
-from manywheel.config import spelling
+from manywheel.config import values
 from manywheel.errors import InputError
 from manywheel.options.kinds import BadValue, distribution_name
 from manywheel.text import decode
@@ -60,7 +60,7 @@ class ProjectTraits:
 def starter_config(source: str, project: str | None) -> str:
     """Return the text of a config for the project in `source`. `project` overrides its name."""
     try:
-        source = spelling.source(source)
+        source = values.source(source)
         found = _read_project(Path(source))
         if not (project or found.name):
             cause = "the project's name cannot be read without running its setup.py"

@@ -26,13 +26,13 @@ from manywheel.deps.layout import (
     is_test,
     is_within,
 )
-from manywheel.deps.loads import Failure, Load
+from manywheel.deps.load_simulation import Failure, Load
+from manywheel.deps.loader_search import path_lenders
 from manywheel.deps.names import is_gpu_runtime, unhashed
-from manywheel.deps.search import path_lenders
 from manywheel.text import decode
 
 if TYPE_CHECKING:
-    from manywheel.check.subject import CheckedWheel
+    from manywheel.check.checked_wheel import CheckedWheel
 
 _LOADING_CALL = re.compile(
     r"CDLL|PyDLL|LoadLibrary|load_library|dlopen|load_nvidia_dynamic_lib"

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from manywheel.check.checked_wheel import Archive, CheckedFile, CheckedWheel
 from manywheel.check.rules import is_ignored_by, run_rules
 from manywheel.check.rules.gpu import GpuRow, gpu_rows, possible_trim
 from manywheel.check.rules.metadata import Siblings
-from manywheel.check.subject import Archive, CheckedFile, CheckedWheel
 from manywheel.deps.names import Globs
 from manywheel.deps.policy import detect_platform
 from manywheel.errors import FaultError, ManywheelError, report_each

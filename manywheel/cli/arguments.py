@@ -9,7 +9,7 @@ from typing import Any
 
 from manywheel.options.common import ConfigChoice
 from manywheel.options.table import Option, OptionTable
-from manywheel.pipeline.options import OptionReader
+from manywheel.pipeline.option_reader import OptionReader
 
 
 def add_options(

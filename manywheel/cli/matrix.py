@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Print the chosen builds, or the config's schema."""
     from manywheel import matrix
     from manywheel.config import schema
-    from manywheel.matrix import domain_libraries, planner
+    from manywheel.matrix import planner, pytorch_format
 
     if arguments.schema:
         print(schema.dumps(), end="")
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.pull_request:
         planned = planner.for_pull_request(planned, config)
     if arguments.format == "test-infra":
-        print(json.dumps({"include": domain_libraries.rows(planned, config, arguments.channel)}))
+        print(json.dumps({"include": pytorch_format.rows(planned, config, arguments.channel)}))
     elif arguments.json or arguments.format == "json":
         output.print_json("matrix", 0, **planned.to_json())
     else:

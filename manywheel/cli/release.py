@@ -13,7 +13,7 @@ from manywheel.cli.publish import open_site, print_result
 from manywheel.options.release import IndexOptions, PromoteSettings, PruneOptions, YankOptions
 
 if TYPE_CHECKING:
-    from manywheel.pipeline.options import OptionReader
+    from manywheel.pipeline.option_reader import OptionReader
     from manywheel.release.cut import Branch, CutOptions, CutPlan
     from manywheel.release.index.site import Site
 

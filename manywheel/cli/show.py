@@ -13,8 +13,8 @@ from manywheel.cli.arguments import add_config_and_build_flags, add_options, opt
 from manywheel.options.repair import SHOW_OPTIONS, RepairOptions
 
 if TYPE_CHECKING:
-    from manywheel.deps.graph import Dependency, Graph
     from manywheel.deps.layout import Binary
+    from manywheel.deps.resolve import Dependency, Graph
     from manywheel.show import ShowReport
 
 _EXAMPLES = """\

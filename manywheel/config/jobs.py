@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from manywheel.catalog import lanes
-from manywheel.config import spelling
+from manywheel.config import values
 from manywheel.config.model import Cache
 from manywheel.options.kinds import BadValue
 from manywheel.options.yaml_fields import Field
@@ -96,7 +96,7 @@ def _variables(section: Field) -> Mapping[str, Field]:
 
 
 def _cache_folder(text: str) -> str:
-    folder = spelling.source(text)
+    folder = values.source(text)
     if folder == "." or re.search(r"^[!#]|[*?\[]", folder):
         raise BadValue(f"`{text}` is not one folder inside the repository", "write it as .cache/sccache")
     return folder

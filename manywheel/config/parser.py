@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from manywheel.catalog import lanes, runtimes
-from manywheel.config import jobs, pins, spelling, yaml_file
+from manywheel.config import jobs, pins, values, yaml_file
 from manywheel.config.model import Config, Edit, Key, OptionSection, Release, Rule, Target
 from manywheel.errors import InputError
 from manywheel.options import kinds, release
@@ -135,15 +135,15 @@ def load(path: Path) -> Config:
     config = Config(
         path,
         project=given.value("project", kinds.distribution_name) or "",
-        source=given.value("source", spelling.source) or ".",
-        install_from=given.value("install_from", spelling.install_from) or "",
-        pythons=given.words("python", spelling.python),
-        torches=given.words("torch", spelling.torch),
+        source=given.value("source", values.source) or ".",
+        install_from=given.value("install_from", values.install_from) or "",
+        pythons=given.words("python", values.python),
+        torches=given.words("torch", values.torch),
         abi3=given.value("abi3", boolean) or False,
         targets=tuple(filter(None, map(read_target, given.listed("targets")))),
         exclusions=tuple(map(read_rule, given.listed("exclude"))),
         pull_request=given.read("pull_request", read_pull_request),
-        nightly=given.value("nightly", spelling.schedule) or "",
+        nightly=given.value("nightly", values.schedule) or "",
         runners=given.read("runners", jobs.read_runners) or {},
         env=given.read("env", jobs.read_env) or {},
         secrets=given.words("secrets", jobs.secret),
@@ -171,15 +171,15 @@ def read_target(item: Field) -> Target | None:
     target = Target(
         item.line,
         accelerator="",
-        architectures=given.words("arch", spelling.architecture),
+        architectures=given.words("arch", values.architecture),
         ptx=given.value("ptx", kinds.PTX_MODE.parse) or "",
-        image=given.value("image", spelling.image) or "",
-        plat=given.value("plat", spelling.plat) or "",
-        pythons=given.words("python", spelling.python),
-        torches=given.words("torch", spelling.torch),
+        image=given.value("image", values.image) or "",
+        plat=given.value("plat", values.plat) or "",
+        pythons=given.words("python", values.python),
+        torches=given.words("torch", values.torch),
         runner=given.read("runner", jobs.read_runner) or (),
         test_runner=given.read("test_runner", jobs.read_runner) or (),
-        test_image=given.value("test_image", spelling.image) or "",
+        test_image=given.value("test_image", values.image) or "",
         timeout=given.value("timeout", positive),
         env=given.read("env", jobs.read_env) or {},
         sections={name: read_section(given[name]) for name in TARGET_SECTIONS if name in given},
@@ -188,7 +188,7 @@ def read_target(item: Field) -> Target | None:
         fix = f"add one of: {', '.join(lanes.load().accelerators)}"
         item.refuse("this target has no `accelerator`", fix, "config-missing-key")
         return None
-    named = given["accelerator"].value(spelling.accelerator)
+    named = given["accelerator"].value(values.accelerator)
     if not named:
         return None
     entry = lanes.load().accelerators[named[0]]
@@ -214,11 +214,11 @@ def read_rule(item: Field) -> Rule:
     if is_null(item.node) or not item.node.value:
         item.refuse("an empty rule would match every build", f"give any of: {', '.join(RULE_KEYS)}")
     converters = {
-        "torch": spelling.torch,
-        "python": spelling.python,
+        "torch": values.torch,
+        "python": values.python,
         "accelerator": _accelerator_or_variant,
         "version": _any_version,
-        "arch": spelling.architecture,
+        "arch": values.architecture,
     }
     return Rule(item.line, {key: field.words(converters[key]) for key, field in given.items()})
 
@@ -227,8 +227,8 @@ def read_section(section: Field) -> OptionSection:
     """Parse the keys that a section gives. The command's defaults apply to the others."""
     options = SECTIONS[section.name]
     fields = section.mapping(options, _set_elsewhere(section.name))
-    values = {key: options[key].kind.from_yaml(field) for key, field in fields.items()}
-    return OptionSection(values, {key: field.place for key, field in fields.items()})
+    parsed = {key: options[key].kind.from_yaml(field) for key, field in fields.items()}
+    return OptionSection(parsed, {key: field.place for key, field in fields.items()})
 
 
 def _set_elsewhere(section: str) -> dict[str, str]:
@@ -256,9 +256,9 @@ def _check_format(field: Field, path: Path) -> None:
 def _release(section: Field) -> Release:
     given = section.mapping(RELEASE_KEYS)
     return Release(
-        version_file=given.value("version_file", spelling.source) or "",
-        base=given.value("base", spelling.git_name) or "",
-        remote=given.value("remote", spelling.git_name) or "",
+        version_file=given.value("version_file", values.source) or "",
+        base=given.value("base", values.git_name) or "",
+        remote=given.value("remote", values.git_name) or "",
         edits=tuple(filter(None, map(_edit, given.listed("edits")))),
     )
 
@@ -269,7 +269,7 @@ def _edit(item: Field) -> Edit | None:
         fix = "an edit has files, find, replace, and the number of matches to expect"
         item.refuse(f"this edit has no {' and no '.join(missing)}", fix, "config-missing-key")
         return None
-    files = tuple(filter(None, (glob.value(spelling.source) for glob in given["files"].required_items())))
+    files = tuple(filter(None, (glob.value(values.source) for glob in given["files"].required_items())))
     find = given["find"].verbatim()
     if not find and given["find"].is_scalar:
         given["find"].refuse("has no value")
@@ -304,7 +304,7 @@ def _versions(
     known = ", ".join(entry.toolkits)
     versions: tuple[str, ...] = (implied,) if implied else ()
     if "version" in given:
-        versions = given["version"].words(partial(spelling.version, entry=entry))
+        versions = given["version"].words(partial(values.version, entry=entry))
         if implied and versions != (implied,):
             given["version"].refuse(
                 f"the accelerator's name already gives the version {implied}",
@@ -322,14 +322,14 @@ def _versions(
 
 
 def _accelerator_or_variant(text: str) -> str:
-    name, version = spelling.accelerator(text)
+    name, version = values.accelerator(text)
     return lanes.load().accelerators[name].label(version) if version else name
 
 
 def _any_version(text: str) -> str:
     for entry in lanes.load().accelerators.values():
         try:
-            return spelling.version(text, entry)
+            return values.version(text, entry)
         except BadValue:
             continue
     raise BadValue(f"`{text}` is not a version", "write MAJOR.MINOR, such as 13.0")

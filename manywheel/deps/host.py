@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from manywheel.deps.layout import ORIGIN, Binary, expand_origin
+from manywheel.deps.loader_search import path_lenders
 from manywheel.deps.policy import Platform
-from manywheel.deps.search import path_lenders
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.model import ElfFile, triplet_of
 from manywheel.elf.read import read_elf_file

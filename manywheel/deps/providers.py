@@ -19,10 +19,10 @@ from manywheel.catalog.runtimes import Catalog, Library, Runtime
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Binary, Environment, WheelLayout
+from manywheel.deps.loader_search import own_search_path, path_lenders
 from manywheel.deps.names import unhashed
 from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform
-from manywheel.deps.search import own_search_path, path_lenders
 from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, wheel_variant
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.model import ElfFile

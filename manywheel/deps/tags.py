@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from manywheel.deps.graph import Graph
 from manywheel.deps.layout import Binary
 from manywheel.deps.origins import Origin, Rules
 from manywheel.deps.policy import Policy
+from manywheel.deps.resolve import Graph
 from manywheel.elf.demangle import demangle
 from manywheel.elf.model import ElfFile
 from manywheel.text import first_few

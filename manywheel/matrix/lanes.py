@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, Variant
-from manywheel.config import Config, Target, spelling
+from manywheel.config import Config, Target, values
 from manywheel.config.model import ON_THE_RUNNER
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix.model import DeviceTest, Lane
@@ -114,7 +114,7 @@ class LaneMaker:
         default = "auto" if target.image else accelerator.plat
         plat = target.plat or str(self._repair_option(target, "plat") or default)
         try:
-            plat = spelling.plat(plat)
+            plat = values.plat(plat)
         except BadValue as problem:
             self._refuse(target, f"plat: {problem}", problem.fix)
         named = next((name for name in self._catalog.architectures if plat.endswith(f"_{name}")), "")

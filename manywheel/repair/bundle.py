@@ -11,10 +11,10 @@ from manywheel.deps.layout import Binary, split_scheme
 from manywheel.deps.names import Globs, hashed
 from manywheel.deps.origins import Origin
 from manywheel.findings import Finding, error
+from manywheel.repair.dependencies import Resolution
 from manywheel.repair.includes import IncludedLibrary
 from manywheel.repair.metadata import data_folder
 from manywheel.repair.plan import EXECUTABLE, BundledLibrary, Context, Files, PlannedFile
-from manywheel.repair.resolve import Resolution
 
 _LAUNCHER = """\
 #!python

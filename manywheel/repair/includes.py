@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from manywheel.deps.graph import Resolver
 from manywheel.deps.layout import Binary
+from manywheel.deps.resolve import Resolver
 from manywheel.findings import Finding, error
 from manywheel.options.repair import split_include
 from manywheel.repair.plan import EXECUTABLE, PLAIN, Context, Files, PlannedFile

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Project
-from manywheel.deps.graph import Graph
 from manywheel.deps.host import Host
 from manywheel.deps.layout import Environment, WheelLayout
 from manywheel.deps.origins import Rules
+from manywheel.deps.resolve import Graph
 from manywheel.deps.tags import TagVerdict
 from manywheel.elf.model import PF_R, PF_W, PT_GNU_STACK, ElfFile, Segment
 from manywheel.findings import Finding

@@ -15,13 +15,13 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from manywheel import limits
-from manywheel.deps.graph import Graph
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Environment, install_conflicts
 from manywheel.deps.names import Globs
 from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform, PlatformTag, detect_platform
+from manywheel.deps.resolve import Graph
 from manywheel.deps.tags import TagVerdict
 from manywheel.elf.read import read_elf_file
 from manywheel.findings import Finding, error, has_errors, warning
@@ -29,7 +29,8 @@ from manywheel.gpucode.trim import TrimPlan
 from manywheel.options.repair import RepairOptions
 from manywheel.repair import metadata
 from manywheel.repair.bundle import place_libraries
-from manywheel.repair.check_result import check_result
+from manywheel.repair.check_planned import check_planned
+from manywheel.repair.dependencies import linked_libraries, resolve_libraries
 from manywheel.repair.gpu_code import plan_gpu_code
 from manywheel.repair.normalize import Normalized, normalize
 from manywheel.repair.plan import (
@@ -41,7 +42,6 @@ from manywheel.repair.plan import (
     ReadFile,
     RepairPlan,
 )
-from manywheel.repair.resolve import linked_libraries, resolve_libraries
 from manywheel.repair.rpath import plan_edits
 from manywheel.repair.runtimes.preload import plan_preload
 from manywheel.repair.runtimes.requirements import plan_requirements
@@ -103,7 +103,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) ->
         findings += [*about_licences, *name_problems([*files, f"{new.dist_info}/RECORD"])]
     if not has_errors(findings):
         for_check = _excluding_by_name(options, binaries.linked)
-        findings += check_result(new, files, stream, platform, for_check, binaries.installed, findings)
+        findings += check_planned(new, files, stream, platform, for_check, binaries.installed, findings)
     return RepairPlan(
         new.name,
         new.dist_info,

@@ -18,15 +18,15 @@ from manywheel.deps.layout import (
     is_portable,
     voids_search_path,
 )
+from manywheel.deps.loader_search import find
 from manywheel.deps.origins import Origin
-from manywheel.deps.search import find
 from manywheel.elf.image import BytesSource
 from manywheel.elf.read import read_elf
 from manywheel.elf.synthesize import alias_library
 from manywheel.findings import Finding, error, warning
 from manywheel.repair.bundle import Placement
+from manywheel.repair.dependencies import Resolution, is_dropped
 from manywheel.repair.plan import EXECUTABLE, BinaryEdit, Context, Files, PlannedFile
-from manywheel.repair.resolve import Resolution, is_dropped
 
 
 class Edits(NamedTuple):

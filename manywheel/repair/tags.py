@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from manywheel.deps.graph import Graph
 from manywheel.deps.origins import Origin
 from manywheel.deps.policy import Platform, PlatformTag, Policy, libc_of
+from manywheel.deps.resolve import Graph
 from manywheel.deps.tags import TagVerdict, best_tag, is_true, violations
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, warning

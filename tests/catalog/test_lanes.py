@@ -3,8 +3,9 @@ import json
 import pytest
 
 from manywheel.catalog import lanes
-from manywheel.config import spelling
+from manywheel.config import values
 from manywheel.errors import FaultError
+from manywheel.options import kinds
 
 
 def edited(path, value):
@@ -24,12 +25,12 @@ def test_labels_are_those_of_the_upstream_indexes():
 
 def test_the_catalog_spells_everything_as_the_config_would():
     catalog = lanes.load()
-    assert tuple(map(spelling.python, catalog.pythons)) == catalog.pythons
+    assert tuple(map(values.python, catalog.pythons)) == catalog.pythons
     for entry in catalog.accelerators.values():
         for version, toolkit in entry.toolkits.items():
-            assert spelling.accelerator(entry.label(version)) == (entry.name, version)
+            assert values.accelerator(entry.label(version)) == (entry.name, version)
             for gpus in toolkit.gpus.values() if entry.gpu_key else ():
-                assert tuple(map(getattr(spelling, entry.gpu_key), gpus)) == gpus
+                assert tuple(map(getattr(kinds, entry.gpu_key), gpus)) == gpus
 
 
 @pytest.mark.parametrize(

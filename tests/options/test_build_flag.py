@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from types import MappingProxyType
 
-from manywheel.pipeline.options import OptionReader
+from manywheel.pipeline.option_reader import OptionReader
 from tests.support.act import PYTHON
 from tests.support.in_process import call, call_json
 from tests.support.loopback_index import serve_indexes

@@ -14,7 +14,7 @@ from manywheel.options.build import BuildSettings
 from manywheel.options.check import CheckOptions
 from manywheel.options.preflight import BUILT_IN_SMOKE, PreflightOptions
 from manywheel.options.repair import SHOW_OPTIONS, RepairOptions
-from manywheel.pipeline.options import OptionReader
+from manywheel.pipeline.option_reader import OptionReader
 from tests.support.tools import REPOSITORY, run
 
 NEW_FIELD = """
@@ -23,7 +23,7 @@ NEW_FIELD = """
 USE_IT = """
 import os
 from manywheel import api, cli
-from manywheel.pipeline.options import OptionReader
+from manywheel.pipeline.option_reader import OptionReader
 
 flags = vars(cli.build_parser("repair").parse_args(["repair", "w", "--new-thing=flag"]))
 for given, variables in ((flags, {}), ({}, {"NEW_THING": "variable"}), ({"config": "m.yml"}, {})):

@@ -10,7 +10,7 @@ from manywheel.options.merge import Implied, Setting, merge
 from manywheel.options.release import IndexOptions, PruneOptions, StatusSettings
 from manywheel.options.repair import RepairOptions
 from manywheel.options.table import Source
-from manywheel.pipeline.options import OptionReader
+from manywheel.pipeline.option_reader import OptionReader
 from tests.support.in_process import call, call_json, codes
 from tests.support.project import Project
 

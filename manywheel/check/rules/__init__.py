@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 
+from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.rules import files, gpu, libraries, metadata, symbols, tags
-from manywheel.check.subject import CheckedWheel
 from manywheel.findings import Finding
 
 Rule = Callable[[CheckedWheel], Iterable[Finding]]

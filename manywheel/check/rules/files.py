@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from manywheel.check.subject import CheckedWheel
+from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.codes import RUN_REPAIR
 from manywheel.deps.layout import Binary, install_conflicts, is_portable, is_test, split_scheme
 from manywheel.deps.names import Globs, unhashed

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from manywheel.catalog.gpus import cuda_gpus
 from manywheel.catalog.variants import accelerator_name
-from manywheel.check.subject import CheckedWheel
+from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import (

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Runtime, version_key
 from manywheel.catalog.variants import TORCH, runtime_version
+from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.heuristics import earlier_loader, likely_providers
-from manywheel.check.subject import CheckedWheel
 from manywheel.codes import RUN_REPAIR
-from manywheel.deps.loads import Failure
+from manywheel.deps.load_simulation import Failure
 from manywheel.findings import Finding, error, note, warning
 from manywheel.text import first_few
 

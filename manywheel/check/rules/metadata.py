@@ -9,7 +9,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from manywheel.check.subject import CheckedWheel
+from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.deps.policy import PlatformTag, linux_tags
 from manywheel.findings import Finding, error, warning
 from manywheel.versions import overlap

@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from manywheel.catalog.drivers import driver_api
+from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.heuristics import earlier_loader
-from manywheel.check.subject import CheckedWheel
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.layout import Binary
-from manywheel.deps.loads import Load
+from manywheel.deps.load_simulation import Load
+from manywheel.deps.loader_search import Link, missing_versions
 from manywheel.deps.origins import Origin, Rules, external_origin
 from manywheel.deps.policy import is_libpython, is_loader
-from manywheel.deps.search import Link, missing_versions
 from manywheel.elf.demangle import demangle
 from manywheel.elf.model import Import
 from manywheel.findings import Finding, Severity, note, warning

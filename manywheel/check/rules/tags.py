@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.rules.metadata import installable_pythons, python_tag
-from manywheel.check.subject import CheckedWheel
 from manywheel.codes import RUN_REPAIR
 from manywheel.deps.layout import Binary, is_test
 from manywheel.deps.policy import foreign_binaries, libc_of, linux_tags

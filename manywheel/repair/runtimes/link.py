@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Library, Runtime
 from manywheel.catalog.variants import TORCH
-from manywheel.deps.graph import Graph
 from manywheel.deps.installed import Distribution, distributions_of, site_holding
 from manywheel.deps.layout import Binary
 from manywheel.deps.origins import Origin
@@ -22,6 +21,7 @@ from manywheel.deps.providers import (
     RequiredProviders,
     torch_library_folder,
 )
+from manywheel.deps.resolve import Graph
 from manywheel.findings import Finding, error, warning
 from manywheel.repair.metadata import with_requested_requirements
 from manywheel.repair.plan import Context

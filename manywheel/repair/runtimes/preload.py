@@ -18,9 +18,9 @@ from packaging.requirements import Requirement
 
 from manywheel.catalog.runtimes import version_key
 from manywheel.catalog.variants import TORCH
-from manywheel.deps.graph import Graph
 from manywheel.deps.layout import PRELOAD_MODULE, Binary, Environment
 from manywheel.deps.providers import ProvidedLibrary
+from manywheel.deps.resolve import Graph
 from manywheel.findings import Finding, warning
 from manywheel.repair.plan import Context, Files, PlannedFile
 from manywheel.repair.runtimes.link import Linker

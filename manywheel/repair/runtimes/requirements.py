@@ -13,10 +13,10 @@ from packaging.version import Version
 
 from manywheel.catalog.runtimes import version_key
 from manywheel.catalog.variants import TORCH, torch_series
-from manywheel.deps.graph import Graph
 from manywheel.deps.names import unhashed
 from manywheel.deps.origins import Origin
 from manywheel.deps.providers import ProvidedLibrary
+from manywheel.deps.resolve import Graph
 from manywheel.elf.model import ElfFile
 from manywheel.findings import Finding, error, warning
 from manywheel.repair.metadata import with_requested_requirements

@@ -17,12 +17,12 @@ from typing import Literal, NamedTuple
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Library, Runtime, version_key
 from manywheel.catalog.variants import TORCH, accelerator_name, runtime_version
-from manywheel.deps.graph import in_load_order
 from manywheel.deps.installed import Distribution, installed_distributions, site_folders, site_holding
 from manywheel.deps.layout import Binary
+from manywheel.deps.loader_search import Lineage
 from manywheel.deps.names import is_gpu_runtime
 from manywheel.deps.origins import external_origin, is_excluded_by_path
-from manywheel.deps.search import Lineage
+from manywheel.deps.resolve import in_load_order
 from manywheel.deps.torch import TorchBuild, torch_mismatch, wheel_variant
 from manywheel.findings import Finding, error, warning
 from manywheel.repair.includes import LibraryRequest

@@ -4,13 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manywheel.catalog import runtimes
-from manywheel.deps.graph import resolve
 from manywheel.deps.layout import Environment, WheelLayout
-from manywheel.deps.loads import Loads
+from manywheel.deps.load_simulation import Loads
+from manywheel.deps.loader_search import Process
 from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform
 from manywheel.deps.providers import RequiredProviders
-from manywheel.deps.search import Process
+from manywheel.deps.resolve import resolve
 from manywheel.elf.model import PT_DYNAMIC, ElfFile, Segment
 from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers

@@ -12,7 +12,7 @@ from hypothesis import assume, event, given, settings
 from hypothesis import strategies as st
 
 from manywheel.deps.layout import PREFIX, Binary, Environment, Layout
-from manywheel.deps.search import Process
+from manywheel.deps.loader_search import Process
 from manywheel.elf.read import read_elf_file
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps

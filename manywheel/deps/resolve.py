@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from manywheel.deps.host import Host
 from manywheel.deps.layout import Binary, WheelLayout
+from manywheel.deps.loader_search import Lineage, find_by_own_path, find_inherited
 from manywheel.deps.origins import Origin, Rules, external_origin, is_excluded_by_path
 from manywheel.deps.providers import ProvidedLibrary, Providers
-from manywheel.deps.search import Lineage, find_by_own_path, find_inherited
 
 
 class Dependency(NamedTuple):

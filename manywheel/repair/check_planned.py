@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from manywheel.check.checked_wheel import CheckedFile, CheckedWheel
 from manywheel.check.rules import is_ignored_by, run_rules
-from manywheel.check.subject import CheckedFile, CheckedWheel
 from manywheel.deps.installed import Distribution
 from manywheel.deps.origins import Origin
 from manywheel.deps.policy import Platform
@@ -45,7 +45,7 @@ _TAG_IS_UNTRUE = frozenset(
 _NO_LOADER_TAKES_IT = frozenset({"misaligned-segment", "unloadable"})
 
 
-def check_result(
+def check_planned(
     identity: Identity,
     files: Files,
     stream: Callable[[PlannedFile], Iterable[bytes]],

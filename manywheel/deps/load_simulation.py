@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from manywheel.deps.graph import Graph, in_load_order, reachable
 from manywheel.deps.layout import Binary, Layout, WheelLayout
+from manywheel.deps.loader_search import Lineage, Link, Process
 from manywheel.deps.origins import Origin, Rules, external_origin
 from manywheel.deps.providers import ProvidedLibrary, RequiredProviders
-from manywheel.deps.search import Lineage, Link, Process
+from manywheel.deps.resolve import Graph, in_load_order, reachable
 from manywheel.deps.torch import relies_on_torch
 
 _LEFT_TO_USERS = (Origin.SYSTEM, Origin.DRIVER, Origin.INTERPRETER, Origin.EXCLUDED)

@@ -12,17 +12,17 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from manywheel.deps.graph import Dependency, Graph, Resolver
 from manywheel.deps.layout import Binary
+from manywheel.deps.loader_search import missing_versions
 from manywheel.deps.origins import Origin, host_paths
 from manywheel.deps.policy import is_libpython
-from manywheel.deps.search import missing_versions
+from manywheel.deps.resolve import Dependency, Graph, Resolver
 from manywheel.findings import Finding, error, note, warning
 from manywheel.repair.gpu_code import rocm_gpus
 from manywheel.repair.includes import IncludedLibrary, add_data, add_included_libraries, read_includes
 from manywheel.repair.normalize import is_damaged
 from manywheel.repair.plan import Context, Files, LinkedLibrary
-from manywheel.repair.runtimes.bundle import complete_runtime
+from manywheel.repair.runtimes.bundle_extras import complete_runtime
 from manywheel.repair.runtimes.link import Linker
 from manywheel.repair.runtimes.select import select_runtimes
 

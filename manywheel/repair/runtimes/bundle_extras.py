@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from manywheel.catalog.runtimes import Data, Library
-from manywheel.deps.graph import Resolver
 from manywheel.deps.layout import Binary
 from manywheel.deps.names import unhashed
+from manywheel.deps.resolve import Resolver
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import mentions_arch, names_an_arch
 from manywheel.gpucode.read import KPACK_SECTION

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from packaging.utils import canonicalize_name
 
 from manywheel.check.heuristics import PythonSources
-from manywheel.deps.graph import Graph, resolve
 from manywheel.deps.installed import Distribution, distributions_of
 from manywheel.deps.layout import Environment, WheelLayout
-from manywheel.deps.loads import Loads
+from manywheel.deps.load_simulation import Loads
 from manywheel.deps.names import Globs
 from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform
 from manywheel.deps.providers import RequiredProviders
+from manywheel.deps.resolve import Graph, resolve
 from manywheel.deps.tags import TagVerdict, best_tag
 from manywheel.elf.model import ElfFile
 from manywheel.gpucode.model import DeviceCode

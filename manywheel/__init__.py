@@ -1,3 +1,3 @@
-"""From one matrix file to proven Linux wheels. The public Python interface is `manywheel.api`."""
+"""Build, repair, test and publish Linux wheels. The public Python interface is `manywheel.api`."""
 
 __version__ = "0.2.0"

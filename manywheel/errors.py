@@ -36,7 +36,7 @@ class ManywheelError(Exception):
     def from_os_error(cls, problem: OSError) -> Self:
         """Create the exception from a failed system call, such as a write to a full disk."""
         is_full = problem.errno in (errno.ENOSPC, errno.EDQUOT)
-        fix = "make room in the output folder and in TMPDIR, or choose others" if is_full else ""
+        fix = "make room in the output folder and in TMPDIR, or move them to a larger disk" if is_full else ""
         return cls.of("io-error", problem.strerror or str(problem), file=str(problem.filename or ""), fix=fix)
 
 

@@ -1,4 +1,4 @@
-"""The HTTP client that all requests go through, with timeouts, retries, and errors without credentials."""
+"""The HTTP client for all requests. It has timeouts and retries, and keeps credentials out of errors."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Client:
         """Send a request, and return the response if its status is below 400 or in `allow`.
 
         Any other outcome raises HttpError. A request that is not `repeatable` is retried only after a rate
-        limit, because then it had no effect. With `save_to`, a successful response is streamed to that file.
+        limit, when the server has not acted on it. With `save_to`, the response is streamed to that file.
         """
         url = self.resolve(url)
         options = {"params": params, "headers": headers, "json": json, "auth": auth or self.credentials(url)}
@@ -121,7 +121,7 @@ class Client:
             ) from None
 
     def resolve(self, url: str) -> str:
-        """Return the full URL for what the caller passed."""
+        """Return the full URL to request. A subclass may expand a relative path here."""
         return url
 
     def credentials(self, url: str) -> requests.auth.AuthBase | None:

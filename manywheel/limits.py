@@ -47,7 +47,7 @@ RATIO_APPLIES_ABOVE = 16_000_000_000
 
 _DEFAULTS = {name: limit.default for name, limit in LIMITS.items()}
 _in_force = dict(_DEFAULTS)
-_changes: dict[object, Mapping[str, int]] = {}  # made by the calls that are running, oldest first
+_changes: dict[object, Mapping[str, int]] = {}  # one entry for each open `changed` block, oldest first
 _lock = threading.Lock()
 
 
@@ -73,7 +73,10 @@ def enforce(name: str, found: int, file: str = "", *, at_least: bool = False, al
         return
     amount = f"{'at least ' if at_least else ''}{found:,} {LIMITS[name].unit}"
     cause = f"has {amount}; the limit {name} is {_in_force[name]:,}"
-    fix = f"if you trust it, pass --limit {name}={'MORE' if at_least else found}, or put that in {VARIABLE}"
+    fix = (
+        f"if you trust the file, pass --limit {name}={'MORE' if at_least else found}, "
+        f"or put that in {VARIABLE}"
+    )
     raise LimitError(error("over-limit", cause, file=file, fix=fix))
 
 
@@ -89,7 +92,7 @@ def parse(settings: Iterable[str]) -> dict[str, int]:
         elif number := parse_size(amount):
             values[name] = min(number, _LARGEST)
         else:
-            fix = f"write it as in {name}={LIMITS[name].default}, or with a prefix as in 20M"
+            fix = f"write NAME=NUMBER, such as {name}={LIMITS[name].default}; 20M means 20 million"
             mistakes.append(error("usage", f"the limit {entry} needs a number above 0", fix=fix))
     if mistakes:
         raise InputError(*mistakes)

@@ -61,7 +61,7 @@ def _user_replacer(replacement: str) -> Callable[[re.Match[str]], str]:
 
 
 def _without_query(word: re.Match[str]) -> str:
-    """Installers also print the path of a URL on its own."""
+    """Mask the query in a word that looks like a URL, or like a URL's path, which installers also print."""
     path, _, rest = word[0].partition("?")
     query = rest.rstrip(_CLOSING)
     return f"{path}?****{rest[len(query) :]}" if query and "/" in path else word[0]

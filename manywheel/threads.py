@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 MOST_THREADS = 16  # each thread holds a few megabytes, and more would only queue for the GIL
 _ITEMS_AHEAD = 2
 _MOST_PIPELINES = 4
-_WORTH_A_PIPELINE = 1.25  # times one thread's share of the work; passing data between cores has a cost
+_WORTH_A_PIPELINE = 1.25  # a task needs this many times one thread's share to repay an extra thread
 _M_ARENA_MAX = -8
 
 
@@ -98,7 +98,7 @@ class Workers:
 
     def _read_ahead(self, items: Iterable[Item]) -> Iterator[Item]:
         """Yield the same items, produced on another thread while the caller works on the earlier ones."""
-        # `close` ends the thread. If this generator did, the garbage collector could make it join itself.
+        # `close` ends the thread. Ending it here could happen during garbage collection on that same thread.
         thread, source = ThreadPoolExecutor(1), iter(items)
         self._read_ahead_threads.append(thread)
         coming = deque(thread.submit(_next_of, source) for _ in range(_ITEMS_AHEAD))

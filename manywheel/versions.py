@@ -51,7 +51,7 @@ def applies(
 def overlap(one: SpecifierSet, other: SpecifierSet) -> bool:
     """Return whether some version satisfies both sets of specifiers.
 
-    If any version does, then so does one at or just above a bound, so only those are tried.
+    Only versions at or just above a bound are tried: if the sets overlap, one of those is in both.
     """
     bounds = [specifier.version.removesuffix(".*") for specifier in (*one, *other)]
     candidates = ["0", *bounds, *(f"{bound}.0.0.1" for bound in bounds if bound.replace(".", "").isdigit())]

@@ -1,7 +1,7 @@
 """List the NVIDIA GPUs that each CUDA version supports on each CPU architecture, from gpus.json.
 
-An entry applies from its CUDA version up to the version of the next entry. Jetson boards are listed only from
-the version in which they began to use the same toolkit as servers.
+An entry applies from its CUDA version up to the version of the next entry. Jetson boards are listed only for
+the CUDA versions in which they use the same toolkit as servers.
 """
 
 from __future__ import annotations
@@ -38,7 +38,9 @@ def _entries_for(cuda_version: str | None, table: GpuTable) -> list[str]:
         return versions
     if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4})*", cuda_version):
         raise InputError.of(
-            "bad-cuda-version", f"`{cuda_version}` is not a CUDA version", fix="write it as 13.0"
+            "bad-cuda-version",
+            f"`{cuda_version}` is not a CUDA version",
+            fix="write MAJOR.MINOR, such as 13.0",
         )
     wanted = _numbers(cuda_version)[:2]
     matching = [version for version in versions if _numbers(version)[: len(wanted)] == wanted]

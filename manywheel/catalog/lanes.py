@@ -28,7 +28,7 @@ class Architecture:
     aliases: tuple[str, ...] = ()
     emulated: bool = False  # the default runner has another architecture, and builds under QEMU
     preflight_image: str = ""  # the image to test in, if setup-python has no Python for this architecture
-    missing_pythons: Mapping[str, str] = field(default_factory=dict)  # the reason, by Python version
+    missing_pythons: Mapping[str, str] = field(default_factory=dict)  # why each of these is unavailable
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ class Accelerator:
     gpu_separator: str = ";"
     has_ptx: bool = False
     tests: str = ""  # if it has no wheels of its own, the accelerator whose wheels it tests
-    variables: Mapping[str, str] = field(default_factory=dict)  # set in a build, to turn it on
+    variables: Mapping[str, str] = field(default_factory=dict)  # set in a build to enable this accelerator
     compiler: str = ""
     homes: tuple[str, ...] = ()  # environment variables that point to the toolkit, such as CUDA_HOME
     usual_homes: tuple[str, ...] = ()  # where to look for the toolkit if none of those is set
     setup_script: str = ""  # a script in the toolkit to source before a build
-    torch_fields: tuple[str, ...] = ()  # the fields of torch/version.py that are set in a torch for it
+    torch_fields: tuple[str, ...] = ()  # the fields of torch/version.py that mark a torch built for it
     test_images: Mapping[str, str] = field(default_factory=dict)  # default: the build image
     docker_options: tuple[str, ...] = ()  # options of `docker run` that give a container the device
     host_groups: tuple[str, ...] = ()  # groups that own the device, and whose GID differs between hosts
@@ -78,7 +78,7 @@ class Accelerator:
 
     @property
     def has_device(self) -> bool:
-        """Whether a full test needs special hardware, which is true of everything but the CPU."""
+        """Whether a full test needs special hardware, as every accelerator but the CPU does."""
         return bool(self.docker_options)
 
     @property
@@ -98,7 +98,7 @@ class Accelerator:
 
 @dataclass(frozen=True)
 class Action:
-    """The pin of a GitHub action: a release and its commit."""
+    """The release of a GitHub action that the workflows use, and that release's commit hash."""
 
     version: str
     commit: str

@@ -112,7 +112,7 @@ class Runtime(NamedTuple):
     libraries: tuple[Library, ...]
     label: str = ""  # a regular expression for its local version label, with the groups major and minor
     marker: str = ""  # the environment marker of requirements on its packages
-    bound: str = "major"  # the range of those requirements: within one major version, or one minor
+    bound: str = "major"  # whether those requirements pin the major or the minor version
     homes: tuple[str, ...] = ()  # environment variables that point to the toolkit
     default_homes: tuple[str, ...] = ()  # where to look for the toolkit if none of those is set
     home_folders: tuple[str, ...] = ()  # the toolkit's library folders
@@ -187,7 +187,7 @@ class Catalog(NamedTuple):
         return any(fnmatchcase(name, glob) for runtime in self.runtimes.values() for glob in runtime.plugins)
 
     def matches(self, soname: str) -> list[tuple[Runtime, Library]]:
-        """Return each runtime that provides a soname, with its library. Drivers are left out."""
+        """Return a (runtime, library) pair for each runtime that has this soname. Drivers are left out."""
         found = ((runtime, runtime.find(soname)) for runtime in self.runtimes.values())
         return [(runtime, library) for runtime, library in found if library and library.role != "driver"]
 
@@ -306,7 +306,7 @@ def _fields(record: Any, entry: Any, where: str, **parsed: Any) -> dict[str, Any
             raise CatalogError(f"{where}: unknown key {key!r}; the keys are {', '.join(record._fields)}")
         default, here = record._field_defaults.get(key, ""), f"{where}.{key}"
         if key in parsed:
-            _require(key != "name", here, "is given by the entry's key")
+            _require(key != "name", here, "is given by the entry's key, so leave it out")
         elif isinstance(default, bool):
             _require(str(value).lower() in ("true", "false"), here, "must be true or false")
             values[key] = str(value).lower() == "true"
@@ -363,11 +363,17 @@ def _library(entry: Mapping[str, Any], where: str) -> Library:
     library = Library(**_fields(Library, entry, where, data=data))
     for name in filter(None, (library.name, library.alias, library.soname, *library.opens)):
         _require(_FILE_NAME.fullmatch(name) and ".so" in name, where, f"{name!r} is not a bare .so file name")
-    _require(library.role != "preload" or "*" not in library.name, where, "a preload cannot be a pattern")
+    _require(
+        library.role != "preload" or "*" not in library.name,
+        where,
+        "a preloaded library's name cannot be a pattern",
+    )
     for version in filter(None, (library.since, library.until)):
         _require(_MAJOR_MINOR.fullmatch(version), where, f"{version!r} is not of the form X.Y")
     if library.since and library.until:
-        _require(version_key(library.since) <= version_key(library.until), where, "since is after until")
+        _require(
+            version_key(library.since) <= version_key(library.until), where, "`since` is later than `until`"
+        )
     _require(bool(library.distribution) == bool(library.folder), where, "give both distribution and folder")
     _require(
         library.role != "driver" or not library.distribution, where, "a driver cannot have a distribution"
@@ -379,7 +385,7 @@ def _library(entry: Mapping[str, Any], where: str) -> Library:
 def _distribution(name: str, entry: Any, where: str) -> Distribution:
     distribution = Distribution(**_fields(Distribution, entry, where, name=name))
     _require(_NAME.fullmatch(name), where, "must be a normalized name: lower case, with hyphens")
-    _require(distribution.via or not distribution.require_via, where, "require_via needs via")
+    _require(distribution.via or not distribution.require_via, where, "`require_via` needs `via`")
     _check_folders(distribution.extra_folders, f"{where}.extra_folders", start=_PREFIX_LIB)
     return distribution
 
@@ -401,7 +407,9 @@ def _runtime(name: str, entry: Mapping[str, Any]) -> Runtime:
         has_groups = not runtime.label or {"major", "minor"} <= set(re.compile(runtime.label).groupindex)
     except re.error as problem:
         raise CatalogError(f"{where}.label: {problem}") from None
-    _require(has_groups, f"{where}.label", "needs the groups major and minor")
+    _require(
+        has_groups, f"{where}.label", "must be a regular expression with the named groups major and minor"
+    )
     _check_folders((*runtime.home_folders, runtime.version_file), where)
     for version, minimums in runtime.versions.items():
         for unknown in minimums.keys() - runtime.distributions.keys():

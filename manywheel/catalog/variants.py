@@ -43,7 +43,7 @@ class Variant:
 
     @property
     def toolkit(self) -> lanes.Toolkit:
-        """The catalog's facts about this toolkit version, which are empty if it does not list the version."""
+        """The catalog's entry for this toolkit version, or an empty entry if the version is not listed."""
         from manywheel.catalog.lanes import Toolkit
 
         return self.accelerator.toolkits.get(self.version, Toolkit())
@@ -67,7 +67,7 @@ class Variant:
 
 def accelerators() -> Mapping[str, lanes.Accelerator]:
     """Return the accelerators that a label can name."""
-    from manywheel.catalog import lanes  # a repair of a wheel that has no label never needs it
+    from manywheel.catalog import lanes  # imported late: only a wheel with a label needs it
 
     return lanes.load().accelerators
 
@@ -120,7 +120,7 @@ def accelerator_version(label: str) -> str:
 
 
 def runtime_version(runtime: runtimes.Runtime, label: str) -> str | None:
-    """Return the MAJOR.MINOR that a label gives for this runtime, or None if it names another or none."""
+    """Return the MAJOR.MINOR that a label gives for this runtime, or None if the label is not for it."""
     variant = parse(label)
     # A runtime that the user's config adds may have a label of its own, which no accelerator has.
     return runtime.version_in(label) or (runtime.version_in(variant.base) if variant else None)

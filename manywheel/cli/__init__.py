@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def build_parser(command: str | None) -> argparse.ArgumentParser:
-    """Return a parser that lists every command, but has the arguments of only this one."""
+    """Return a parser that lists every command, but has arguments only for `command`."""
     parser = _Parser(
         prog="manywheel",
         description="Build, repair, test and publish Linux wheels for CPU, CUDA, ROCm, XPU and TPU.",
@@ -120,7 +120,7 @@ class _Parser(argparse.ArgumentParser):
 def _add_common_flags(parser: argparse.ArgumentParser, is_nested: bool = False) -> None:
     """Add -q, -v and --limit, which may come before or after a sub-command such as `release cut`.
 
-    The sub-command's copies have no defaults, which would overwrite the flags that came before it.
+    The sub-command's copies have no defaults, because a default would overwrite a flag given before it.
     """
     switch: dict[str, Any] = {"action": "store_true", "default": argparse.SUPPRESS if is_nested else False}
     add = parser.add_argument

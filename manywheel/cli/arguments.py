@@ -20,7 +20,8 @@ def add_options(
 ) -> None:
     """Add a flag for each of a table's options, or `only` for those with these field names.
 
-    `group` lists them all under that heading. argparse only collects the text: the merge parses it.
+    `group` is a heading in --help to list them all under. argparse only collects each flag's text, and
+    `options.merge` parses it.
     """
     declared = table.declared()
     if unknown := set(only or ()) - declared.keys():
@@ -59,7 +60,7 @@ def option_reader(arguments: argparse.Namespace) -> OptionReader:
 
 
 def _help(option: Option) -> str:
-    """Follow the option's help with what applies when the flag is left out, strongest source first."""
+    """Return the option's help, followed by the sources of its default in order of precedence."""
     fallbacks = [f"${option.variable}"] if option.variable else []
     if option.inherits and not option.key:  # otherwise nothing suggests that the config sets it
         fallbacks += [f"the config's {key}" for key in reversed(option.inherits)]

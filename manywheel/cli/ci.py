@@ -1,7 +1,7 @@
 """`manywheel ci`: the steps that the generated workflows run between the public commands.
 
-The workflows install the version of manywheel that generated them. So every step but `plan`, which compares
-the versions, may change in any release.
+The workflows install the version of manywheel that generated them, so the steps may change in any release.
+Only `plan` must stay compatible, because it checks that the two versions match.
 """
 
 from __future__ import annotations
@@ -40,14 +40,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     step.add_argument("build_name", metavar="BUILD")
     step.set_defaults(step=_hook)
 
-    step = steps.add_parser("collect", help="check one lane's job results and wheels against $PLAN")
+    step = steps.add_parser(
+        "collect",
+        help="check that the jobs of one lane, such as cu130-x86_64, passed and built the wheels in $PLAN",
+    )
     step.add_argument("lane")
     step.add_argument("folder", type=Path)
     step.set_defaults(step=_collect)
 
-    steps.add_parser("verify", help="check that every planned lane in $NEEDS passed").set_defaults(
-        step=_verify
-    )
+    steps.add_parser(
+        "verify", help="check that every planned lane passed, from the job results in $NEEDS"
+    ).set_defaults(step=_verify)
 
     step = steps.add_parser("publish", help="publish, promote or prune, according to $PLAN")
     step.add_argument("folder", type=Path)

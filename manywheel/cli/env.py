@@ -33,7 +33,9 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("build", metavar="BUILD", help="the name of a build, as `manywheel matrix` lists it")
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
-        "--version", metavar="V", help="the version or tag to build; a release is built without PTX"
+        "--version",
+        metavar="V",
+        help="the wheel's version, or a tag such as v2.14.0-rc2; by default, a release drops its PTX",
     )
     source.add_argument("--ref", help="take the version from this branch or tag; default: $GITHUB_REF")
     add_config_flag(parser)

@@ -77,7 +77,7 @@ def _select(catalog: Catalog, name: str | None, version: str | None) -> list[Run
         if matching:
             return matching
     known = ", ".join(known for runtime in selected for known in runtime.versions)
-    fix = f"choose from {known}" if known else "write it as X.Y"
+    fix = f"choose from {known}" if known else "write MAJOR.MINOR, such as 2.14"
     raise InputError.of("usage", f"{version!r} is not a known version of {name}", fix=fix)
 
 

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--format",
         choices=("text", "json", "test-infra"),
-        help="the output format; test-infra is the one that PyTorch's domain libraries read; default: text",
+        help="the output format; test-infra is the format that torchvision's CI reads; default: text",
     )
     add(
         "--channel",

@@ -83,7 +83,7 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 def print_json(command: str, exit_code: int, **fields: object) -> None:
     """Print a command's --json document."""
     document = {"format_version": JSON_FORMAT_VERSION, "command": command, "exit_code": exit_code, **fields}
-    # A GitHub Actions runner treats ##[ as a command anywhere in a line. The escape is the same JSON text.
+    # A GitHub Actions runner treats ##[ as a command anywhere in a line. JSON decodes the escape to a #.
     print(json.dumps(document, indent=2).replace("##[", "#\\u0023["))
 
 
@@ -117,7 +117,7 @@ def print_findings(findings: Iterable[Finding], default_file: str = "") -> None:
     """
     for group in grouped(f for f in findings if f.severity != "note" or not _Verbosity.quiet):
         severity, code = group[0].severity, group[0].code
-        # Each mistake in a call or a config needs its own correction, so all of them are shown.
+        # Each mistake in the arguments or the config needs its own correction, so all of them are shown.
         is_whole = _Verbosity.verbose or code.startswith(("config", "usage"))
         shown = group if is_whole else group[:_FINDINGS_SHOWN_PER_CODE]
         label = _coloured(f"{severity}[{code}]", _COLOURS[severity])

@@ -42,10 +42,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         return subparser
 
     _add_cut_arguments(
-        command("cut", "create release/X.Y and the branches that go with it, either all or none", _cut)
+        command(
+            "cut",
+            "create the branch release/X.Y and its companion branches; if one fails, none is created",
+            _cut,
+        )
     )
     promote = command(
-        "promote", "copy the newest release candidate, unchanged, from test to release", _promote
+        "promote",
+        "copy the newest release candidate, unchanged, from the test channel to the release channel",
+        _promote,
     )
     promote.add_argument("version", metavar="VERSION", help="the version to release, as in 2.14.0 or v2.14.0")
     yank = command("yank", "make installers skip a version, unless a user pins it", _yank)
@@ -115,7 +121,7 @@ def _open_project(reader: OptionReader) -> tuple[Site, str]:
 
 
 def _add_cut_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add cut's flags. They are in no table, because cut reads its config from the base commit."""
+    """Add cut's flags. They are not in an OptionTable, because cut reads the base commit's config."""
     add = parser.add_argument
     add("series", metavar="X.Y", help="the release series, such as 2.14")
     summary = "the commit to cut from, whose config is used; default: the config's release.base, else HEAD"
@@ -191,7 +197,9 @@ def _next_step(plan: CutPlan, options: CutOptions) -> str:
     if plan.is_on_remote:
         return ""
     if plan.already_done and not options.push:
-        return f"It is not on {plan.remote}, as of the last fetch. To send it, run this again with --push."
+        return (
+            f"The cut is not on {plan.remote}, as of the last fetch. To send it, run this again with --push."
+        )
     if options.dry_run:
         return ""
     if not options.push:

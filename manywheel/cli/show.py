@@ -22,7 +22,7 @@ examples:
   manywheel show dist/*.whl
   manywheel show dist/*.whl --exclude libcuda_helper.so --json
 """
-_DEEPEST = 12  # a longer chain continues as a tree of its own
+_DEEPEST = 12  # dependencies below this depth are drawn as a tree of their own
 _REASONS_SHOWN = 10
 _MEANINGS = {
     "driver": "the user's GPU driver",
@@ -38,7 +38,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to describe")
     add_options(parser, RepairOptions, only=SHOW_OPTIONS)
     add_config_and_build_flags(parser)
-    parser.set_defaults(prune_archs=False)  # a config's value changes no library or tag, but needs a GPU list
+    # Ignore the config's prune_archs: it changes no library or tag, and it fails without a GPU list.
+    parser.set_defaults(prune_archs=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -135,7 +136,7 @@ def _tag_lines(report: ShowReport, verbose: bool) -> Iterator[str]:
         bound = "" if report.verdict.is_certain else " at best, depending on the missing libraries"
         yield f"Repair would refuse it, for the errors below. Its binaries would allow {best.tag}{bound}."
     else:
-        yield "Repair would refuse it, for the errors below. No platform tag is true of it."
+        yield "Repair would refuse it, for the errors below. It satisfies no platform tag."
     errors = {finding.code for finding in report.findings if finding.severity == "error"}
     if not reasons or errors & {violation.code for violation in reasons}:  # then the errors give the reasons
         return

@@ -51,19 +51,24 @@ def read_env(section: Field) -> Mapping[str, str]:
     for name, field in _variables(section).items():
         if gpu_keys.get(name):
             field.refuse(
-                "cannot be set here, because `check` would not know which GPUs to expect",
+                "cannot be set under `env`, because `check` would not know which GPUs to expect",
                 f"set `{gpu_keys[name]}` on the target",
             )
         variables[name] = field.verbatim()
         if re.search(rf"\$\{{?{re.escape(name)}\b", variables[name]):
-            field.refuse(f"${name} would not be expanded", "write the whole value")
+            field.refuse(
+                f"${name} would not be expanded, because `env` values are used as written",
+                "write the whole value",
+            )
     return variables
 
 
 def secret(text: str) -> str:
     """Validate the name of a GitHub secret, and return it in upper case."""
     if not re.fullmatch(r"(?!GITHUB_|MANYWHEEL_)[A-Z_][A-Z0-9_]*", text.upper()):
-        raise BadValue(f"`{text}` cannot name a secret", "list only names, such as HF_TOKEN, never values")
+        raise BadValue(
+            f"`{text}` cannot name a secret", "list the secret's name, such as HF_TOKEN, and never its value"
+        )
     return text.upper()
 
 
@@ -98,7 +103,10 @@ def _variables(section: Field) -> Mapping[str, Field]:
 def _cache_folder(text: str) -> str:
     folder = values.source(text)
     if folder == "." or re.search(r"^[!#]|[*?\[]", folder):
-        raise BadValue(f"`{text}` is not one folder inside the repository", "write it as .cache/sccache")
+        raise BadValue(
+            f"`{text}` is not one folder inside the repository",
+            "give a relative path with no wildcards, such as .cache/sccache",
+        )
     return folder
 
 
@@ -117,6 +125,7 @@ def _pin(text: str) -> lanes.Action:
     found = re.fullmatch(r"([0-9a-f]{40}) +(v?\d+(?:\.\d+)*)", text)
     if not found:
         raise BadValue(
-            f"`{text}` is not an action pin", "write the full commit, a space and its version, with no #"
+            f"`{text}` is not a commit hash followed by a version",
+            "write the 40-character hash, a space and the action's version, with no #",
         )
     return lanes.Action(found[2], found[1])

@@ -25,7 +25,7 @@ class Key(NamedTuple):
 
 
 class OptionSection(dict[str, object]):
-    """A command's options as the config gives them, with the file and line of each."""
+    """One command's options from the config. `places` has the file and line where each is set."""
 
     def __init__(self, values: Options | None = None, places: Mapping[str, str] | None = None) -> None:
         super().__init__(values or {})
@@ -51,12 +51,12 @@ class Target:
     test_image: str = ""
     timeout: int | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    sections: Mapping[str, OptionSection] = field(default_factory=dict)  # each key replaces the file's
+    sections: Mapping[str, OptionSection] = field(default_factory=dict)  # override the top-level sections
 
 
 @dataclass(frozen=True)
 class Rule:
-    """One entry of `exclude` or `pull_request`. It selects the builds that match on all of its axes."""
+    """One entry of `exclude` or `pull_request`. It selects the builds that match every key in `axes`."""
 
     line: int
     axes: Mapping[str, tuple[str, ...]]
@@ -67,18 +67,18 @@ class Cache:
     """A folder that the workflows keep from one run to the next."""
 
     folder: str
-    variable: str = ""  # if named, it is set to the folder's absolute path
+    variable: str = ""  # an environment variable to set to the folder's absolute path, if any
 
 
 @dataclass(frozen=True)
 class Edit:
-    """A text replacement that a branch cut makes on the release branch."""
+    """A text replacement that `release cut` makes on the release branch."""
 
     line: int
     files: tuple[str, ...]  # globs, from the repository's root
     find: str
     replace: str
-    expect: int  # the number of matches
+    expect: int  # the number of matches that must be found
 
 
 @dataclass(frozen=True)
@@ -122,13 +122,13 @@ class Config:
     pins: Pins = field(default_factory=Pins)
 
     def section(self, name: str, of_target: Mapping[str, OptionSection] | None = None) -> OptionSection:
-        """Return a command's section, in which each key that a target's own sections give is replaced."""
+        """Return a command's options: the top-level section, overridden key by key by the target's own."""
         shared: OptionSection = getattr(self, name)
         own = (of_target or {}).get(name, OptionSection())
         return OptionSection({**shared, **own}, {**shared.places, **own.places})
 
     def settings(self, of_target: Mapping[str, OptionSection] | None = None) -> dict[str, Setting]:
-        """Return every value that an option can take from this file, by "section.key"."""
+        """Return every option that this file sets, keyed by "section.key", with a target's overrides."""
         settings = (
             {"project": Setting(self.project, Source("project", str(self.path)))} if self.project else {}
         )
@@ -139,9 +139,9 @@ class Config:
         return settings
 
     def place(self, line: int) -> str:
-        """Return a line of this file in the form that a finding shows, as in ci/manywheel.yml:3."""
+        """Return FILE:LINE for a line of this file, such as ci/manywheel.yml:3."""
         return f"{self.path}:{line}"
 
     def cache_variables(self, stage: str) -> dict[str, str]:
-        """Return the variables that name the cache folders of the "build" or "test" stage."""
+        """Return the environment variables that point to the cache folders of "build" or "test"."""
         return {c.variable: str(Path(c.folder).absolute()) for c in self.caches.get(stage, ()) if c.variable}

@@ -26,7 +26,7 @@ from manywheel.options.yaml_fields import Entries, Field, Mistakes, is_null
 FORMAT = 1
 RELEASE_KEYS = {
     "version_file": Key("the file that states the project's version", "found from the project's files"),
-    "base": Key("the commit to cut from", "`HEAD`"),
+    "base": Key("the commit that the release branch starts from", "`HEAD`"),
     "remote": Key("the git remote to push to", "`origin`"),
     "edits": Key("text replacements to make on the release branch"),
 }
@@ -34,7 +34,9 @@ EDIT_KEYS = {
     "files": Key("globs for the files to edit, from the root of the repository", "required"),
     "find": Key("the text to find", "required"),
     "replace": Key("the text to put in its place", "required"),
-    "expect": Key("the number of matches; with any other number, the cut changes nothing", "required"),
+    "expect": Key(
+        "the number of matches that must be found; otherwise the cut fails and changes nothing", "required"
+    ),
 }
 
 _GPU_LISTS = {"cuda_arch": cuda_arch, "rocm_arch": rocm_arch}
@@ -57,13 +59,13 @@ TARGET_KEYS = {
         "the catalog's image",
     ),
     "plat": Key(
-        "a manylinux policy, `linux` or `auto`, as for `repair --plat`; each lane adds its CPU architecture",
+        "a manylinux policy, `linux` or `auto`, as for `repair --plat`; each build adds its CPU architecture",
         "`manylinux_2_28`, or `auto` if `image` is set",
     ),
     "runner": Key("the machine that builds, for a target with one CPU architecture", "from `runners`"),
-    "test_runner": Key("the machine that has the device, for the device test", "from `runners`"),
+    "test_runner": Key("the machine that tests the wheels on a GPU or other device", "from `runners`"),
     "test_image": Key(
-        "the container image for the device test", "`image` if that is set, else the catalog's"
+        "the container image for that test on the device", "`image` if that is set, else the catalog's"
     ),
     "timeout": Key("the time limit of a build, in minutes; over 360 needs a self-hosted runner", "`360`"),
     "env": Key("environment variables; each replaces the top-level one of the same name"),
@@ -98,7 +100,7 @@ KEYS = {
     "project": Key("the name of the distribution"),
     "python": Key("the Python versions to build for; `t` marks a free-threaded one, as in `3.14t`"),
     "targets": Key("the accelerators and CPU architectures to build for"),
-    "torch": Key("the torch versions to build against; each one multiplies the builds"),
+    "torch": Key("the torch versions to build against; every target is built once for each"),
     "abi3": Key("build one stable-ABI wheel for all the Python versions", "`false`"),
     "source": Key("the project's folder, relative to the root of the repository", "`.`"),
     "install_from": Key("the path or URL that the workflows install manywheel from", "a repository variable"),
@@ -110,7 +112,10 @@ KEYS = {
         "when to build nightlies: a time in UTC such as `07:30`, or a cron line",
         "only on a push to the branch `nightly`",
     ),
-    "runners": Key("the machines for each CPU architecture, each device and `publish`", "GitHub's own"),
+    "runners": Key(
+        "the runner labels for each CPU architecture, each kind of device and `publish`",
+        "GitHub-hosted runners",
+    ),
     "env": Key("environment variables for the builds"),
     "secrets": Key("the names of the GitHub secrets that the builds need"),
     "hooks": Key("shell scripts to run: `before_build`, `after_build` and `before_test`"),
@@ -232,7 +237,7 @@ def read_section(section: Field) -> OptionSection:
 
 
 def _set_elsewhere(section: str) -> dict[str, str]:
-    """Say how to set each of a command's flags that has no key in the command's own section."""
+    """Return the advice for each option that a user may try in this section, but that is set elsewhere."""
     fixes = {}
     for table in (table for table in _TABLES if section == table.SECTION):
         for name, option in table.declared().items():
@@ -266,7 +271,7 @@ def _release(section: Field) -> Release:
 def _edit(item: Field) -> Edit | None:
     given = item.mapping(EDIT_KEYS)
     if missing := [f"`{key}`" for key in EDIT_KEYS if key not in given]:
-        fix = "an edit has files, find, replace, and the number of matches to expect"
+        fix = "give each edit `files`, `find`, `replace` and `expect`, which is the number of matches"
         item.refuse(f"this edit has no {' and no '.join(missing)}", fix, "config-missing-key")
         return None
     files = tuple(filter(None, (glob.value(values.source) for glob in given["files"].required_items())))
@@ -316,7 +321,7 @@ def _versions(
         )
     for version in versions:
         if version not in entry.toolkits and "image" not in given:
-            fix = f"use one of {known}, or give this target an `image` that holds it"
+            fix = f"use one of {known}, or give this target an `image` that has version {version}"
             given.get("version", item).refuse(f"the catalog has no {entry.name} {version}", fix)
     return versions
 

@@ -1,4 +1,4 @@
-"""Read and write the pins file, which a branch cut saves beside the config."""
+"""Read and write the pins file, in which `release cut` freezes a release branch's build settings."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Pins:
-    """The images, GPU lists and requirements that a branch cut froze. They override the catalog."""
+    """The images, GPU lists and requirements that `release cut` froze. They override the catalog."""
 
     images: Mapping[str, str] = field(default_factory=dict)  # by Lane.pinned_as
-    gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by lane
+    gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by lane name, such as cu130-x86_64
     requirements: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by variant
 
     def dumps(self) -> str:
@@ -52,8 +52,8 @@ def load(path: Path) -> Pins:
     except FileNotFoundError:
         return Pins()
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as problem:
-        cause = f"cannot be read as the pins of a branch cut: {problem}"
-        fix = "restore it from git, or delete it to follow the catalog again"
+        cause = f"cannot be read as a pins file from `release cut`: {problem}"
+        fix = "restore the file from git; if you delete it, builds use the catalog's images and GPU lists"
         raise InputError.of("config-pins", cause, file=str(path), fix=fix) from problem
 
 

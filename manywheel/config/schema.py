@@ -41,7 +41,7 @@ def _object(
 ) -> Schema:
     """Describe a mapping with fixed keys. A key with no entry in `shapes` holds one value."""
     properties = {key: shapes.get(key, TEXT_SCHEMA) for key in keys}
-    # The parser also accepts keep-name for keep_name. As patterns, editors do not suggest both.
+    # The parser also accepts keep-name for keep_name. Editors accept a pattern, but do not suggest it.
     dashed = {f"^{key.replace('_', '-')}$": shape for key, shape in properties.items() if "_" in key}
     if isinstance(keys, Mapping):
         properties = {key: {"description": keys[key].help, **shape} for key, shape in properties.items()}

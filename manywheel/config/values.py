@@ -20,7 +20,7 @@ def source(text: str) -> str:
     """Normalize a path that must stay inside the repository."""
     folder = posixpath.normpath(text.replace("\\", "/"))
     if _match(r"(/|~|[a-z]:/).*|\.\.(/.*)?", folder):
-        raise BadValue(f"`{text}` is outside the repository", "give a folder relative to its root")
+        raise BadValue(f"`{text}` is outside the repository", "give a path relative to the repository's root")
     return folder
 
 
@@ -28,7 +28,8 @@ def install_from(text: str) -> str:
     """Validate the path or URL that the workflows install manywheel from."""
     if not _match(r"\.{0,2}/.*|\.(\[.*\])?|(manywheel(\[.*\])? *@ *)?[a-z][a-z0-9+]*://.+", text):
         raise BadValue(
-            f"`{text}` is neither a path nor a URL, and the name manywheel on PyPI is not this project",
+            f"`{text}` is neither a path nor a URL, "
+            "and the package called manywheel on PyPI is not this project",
             "give a path that starts with ./ or a URL such as git+https://HOST/manywheel@COMMIT",
         )
     return text
@@ -38,7 +39,10 @@ def python(text: str) -> str:
     """Parse a Python version, so that cp312 becomes 3.12."""
     found = _match(r"(?:cp|py|python|cpython-?)?3[._]?([1-9]\d?)(t?)", text)
     if not found or int(found[1]) < _OLDEST_PYTHON_MINOR:
-        raise BadValue(f"`{text}` is not a supported Python version", "write it as 3.10, 3.14t or cp312")
+        raise BadValue(
+            f"`{text}` is not a supported Python version",
+            "use Python 3.8 or later, written as in 3.10, 3.14t or cp312",
+        )
     return f"3.{found[1]}{found[2].lower()}"
 
 
@@ -47,7 +51,8 @@ def torch(text: str) -> str:
     found = _match(r"(?:torch[-=]*|v)?([1-9]\.(?:0|[1-9]\d?)(?:\.\d{1,2})?)(?:\.[*x])?", text)
     if not found:
         raise BadValue(
-            f"`{text}` is not a torch version", "write it as 2.14, or 2.14.1 for that exact release"
+            f"`{text}` is not a torch version",
+            "write MAJOR.MINOR, such as 2.14, or an exact release, such as 2.14.1",
         )
     return found[1]
 
@@ -90,23 +95,26 @@ def image(text: str) -> str:
     if text.lower() == ON_THE_RUNNER:
         return ON_THE_RUNNER
     if not _match(r"[a-z0-9][\w./:@-]*", re.sub(r"\{(arch|version)\}", "x", text)):
-        fix = "write NAME:TAG, in which {arch} and {version} are filled in, or `none`"
+        fix = "write NAME:TAG, which may contain {arch} and {version}; for no container, write `none`"
         raise BadValue(f"`{text}` is not a container image", fix)
     return text
 
 
 def plat(text: str) -> str:
-    """Parse a platform tag that a lane can build. The CPU architecture may be left out."""
+    """Parse a target's `plat`: a manylinux tag, `linux` or `auto`. The CPU architecture is optional."""
     suffix = "|".join(lanes.load().architectures)
     if not _match(rf"auto|(linux|manylinux(2014|_\d+_\d+))(_({suffix}))?", text):
-        raise BadValue(f"`{text}` is not a platform that a lane can build", "write manylinux_2_28 or auto")
+        raise BadValue(
+            f"`{text}` is not a platform tag that the matrix supports",
+            "write a manylinux tag such as manylinux_2_28, or auto",
+        )
     return text.lower()
 
 
 def git_name(text: str) -> str:
     """Validate the name of a git remote or ref."""
     if text.startswith("-") or " " in text:
-        raise BadValue(f"`{text}` is not a valid git name")
+        raise BadValue(f"`{text}` is not a valid name for a git remote or ref")
     return text
 
 
@@ -117,7 +125,10 @@ def schedule(text: str) -> str:
     fields = text.split()
     if len(fields) == len(_CRON_RANGES) and all(map(_is_cron_field, fields, _CRON_RANGES)):
         return " ".join(fields)
-    raise BadValue(f"`{text}` is not a schedule", 'write a time in UTC, such as 07:30, or "30 7 * * 1-5"')
+    raise BadValue(
+        f"`{text}` is not a schedule",
+        'write a time in UTC, such as 07:30, or a cron line, such as "30 7 * * 1-5"',
+    )
 
 
 def _match(pattern: str, text: str) -> re.Match[str] | None:

@@ -46,7 +46,7 @@ def candidates(config: Config, settings_texts: Iterable[str]) -> list[str]:
     for module in (name.replace(".", "/") for name in _ATTRIBUTE.findall(settings)):
         names += (f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py"))
     names += ("version.txt", "VERSION", "setup.cfg", "setup.py")
-    if not re.search("setuptools.scm|hatch.vcs|versioneer", settings):  # these take it from git tags
+    if not re.search("setuptools.scm|hatch.vcs|versioneer", settings):  # these use git tags instead
         names += ("meson.build", "Cargo.toml", "CMakeLists.txt")
     paths = (posixpath.normpath(posixpath.join(config.source, name)) for name in names)
     return [path for path in paths if not path.startswith(("/", "../"))]
@@ -80,7 +80,7 @@ def find(text: str, name: str) -> re.Match[str] | None:
 def _require(text: str, name: str) -> re.Match[str]:
     if found := find(text, name):
         return found
-    fix = 'name a file that holds only the version, or a line such as version = "1.2.0"'
+    fix = 'name a file that holds only the version, or one that has a line such as version = "1.2.0"'
     raise InputError.of("version-file", "states no version", file=name, fix=fix)
 
 

@@ -23,7 +23,7 @@ _ENCODINGS = {
 
 
 def read(path: Path) -> yaml.Node | None:
-    """Return the file's one document, or None if the file is empty."""
+    """Return the root node of the file's YAML document, or None if the file is empty."""
     text = _text(path)
     try:
         documents = [node for node in yaml.compose_all(text, Loader=_BoundedLoader) if not is_null(node)]

@@ -1,8 +1,8 @@
 """Expand a config into its build matrix.
 
 A variant is an accelerator with its version, and a torch version if the config has any: cu130.torch2.14. A
-lane is one variant on one CPU architecture: cu130-x86_64. A build is one Python of a lane, and gives one
-wheel: py3.12-cu130-x86_64.
+lane is one variant on one CPU architecture: cu130-x86_64. A build makes one wheel, for one lane and one
+Python version: py3.12-cu130-x86_64.
 """
 
 from manywheel.matrix.model import Build, Combination, DeviceTest, Dropped, Lane, Matrix

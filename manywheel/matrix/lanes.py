@@ -52,7 +52,7 @@ class LaneMaker:
         elif hosted not in (None, arch.name) and not emulated:
             self._refuse(target, f"{runner[0]} is an {hosted} runner, not {arch.name}", f"use {arch.runner}")
         if arch.preflight_image and target.image == ON_THE_RUNNER:
-            cause = f"`image: none` cannot build for {arch.name}: the workflow has no Python to install there"
+            cause = f"`image: none` cannot build for {arch.name}: setup-python has no Python for it"
             self._refuse(target, cause, f"give {arch.name} a target of its own, with an image")
         image = _image(target.image or accelerator.images[arch.name], variant, arch.name)
         # A wheel from the target's own image may need that image's libraries, so it is also tested there.
@@ -119,8 +119,8 @@ class LaneMaker:
             self._refuse(target, f"plat: {problem}", problem.fix)
         named = next((name for name in self._catalog.architectures if plat.endswith(f"_{name}")), "")
         if named and named != arch:
-            fix = f"write `plat: {plat.removesuffix('_' + named)}`, and each lane adds its own architecture"
-            self._refuse(target, f"plat: {plat} does not fit {arch}", fix)
+            fix = f"write `plat: {plat.removesuffix('_' + named)}`, and each build adds its own architecture"
+            self._refuse(target, f"plat: {plat} does not fit {arch}, which this target builds for", fix)
         return plat if named or plat == "auto" else f"{plat}_{arch}"
 
     def _gpus(self, target: Target, variant: Variant, arch: str) -> tuple[str, ...]:

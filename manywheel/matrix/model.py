@@ -40,17 +40,17 @@ class Combination:
 
     @property
     def name(self) -> str:
-        """The name that its build has, such as py3.12-cu130-x86_64."""
+        """The build name of this combination, such as py3.12-cu130-x86_64."""
         return f"py{self.python}-{self.variant}-{self.arch}"
 
     def to_json(self) -> dict[str, object]:
-        """Return the name and the value on each axis."""
+        """Return the combination's name and fields, for `manywheel matrix --json`."""
         return {"name": self.name, **asdict(self)}
 
 
 @dataclass(frozen=True)
 class Dropped:
-    """A combination that the config asks for and that is not built, with the reason."""
+    """A combination from the config's targets that is not built, and the reason why."""
 
     combination: Combination
     reason: str
@@ -93,7 +93,7 @@ class Group:
         return config.section(command, self.sections)
 
     def index_url(self, base_url: str, channel: str) -> str:
-        """Return the address from which pip installs this variant in a channel, such as nightly."""
+        """Return the pip index URL for this variant in a channel, such as nightly."""
         folder = self.variant if channel == "release" else f"{channel}/{self.variant}"
         return f"{base_url.rstrip('/')}/{folder}"
 
@@ -108,7 +108,7 @@ class Lane(Group):
 
     plat: str  # the platform tag to repair to, or auto
     pinned_as: str  # the key of this lane's image in the pins file
-    emulated: bool  # it builds under QEMU
+    emulated: bool  # whether it builds under QEMU
     gpus: tuple[str, ...]  # the GPUs that the wheel must support
     ptx: str  # auto, keep or strip; empty except for CUDA
     abi3: bool
@@ -124,7 +124,7 @@ class Lane(Group):
         return tuple(dict.fromkeys(map(self.build_for, self.pythons)))
 
     def build_for(self, python: str) -> Build:
-        """Return the build whose wheel a Python installs. With abi3, the oldest Python builds it."""
+        """Return the build that makes the wheel for a Python. An abi3 wheel is built with the oldest one."""
         if self.abi3 and not python.endswith("t"):
             return Build(self, min(self.pythons, key=python_order))
         return Build(self, python)
@@ -149,7 +149,7 @@ class Lane(Group):
         return "" if self.arch == "x86_64" else f"-{self.arch}"
 
     def gpus_for(self, version: str | None) -> tuple[str, ...]:
-        """Return the GPUs to compile a version for: `gpus`, without the PTX that repair would strip."""
+        """Return the GPUs to compile this project version for, without the PTX that repair would strip."""
         if not self.ptx or self.ptx == "keep" or (self.ptx == "auto" and not is_release(version)):
             return self.gpus
         from manywheel.gpucode.trim import release_arch_list  # imported late: it loads the ELF readers
@@ -268,7 +268,7 @@ class Matrix:
         """Return the build with this name. With abi3, the names of several Pythons give the same build."""
         group, python = self.group_named(name)
         if not isinstance(group, Lane):
-            cause = f"{name} only tests another lane's wheel, and builds none"
+            cause = f"{name} builds no wheel; it only tests the wheel of another build"
             raise InputError.of("unknown-build", cause)
         return group.build_for(python)
 

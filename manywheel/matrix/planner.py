@@ -95,7 +95,7 @@ def _require_keys(config: Config) -> None:
 
 
 class _MatrixPlanner:
-    """Collects the lanes, tests, dropped combinations and findings of one target after another."""
+    """Goes through the targets, and collects their lanes, tests, dropped combinations and findings."""
 
     def __init__(self, config: Config, catalog: lanes.LaneCatalog) -> None:
         self.config = config
@@ -184,7 +184,10 @@ class _MatrixPlanner:
             return ""
         release = self.catalog.torch.get(series(variant.torch))
         if release is None:
-            cause = f"the catalog has no torch {variant.torch}, so all its builds are assumed to exist"
+            cause = (
+                f"the catalog has no torch {variant.torch}, "
+                "so it is assumed to exist for every variant and Python"
+            )
             fix = "`exclude` the variants and Pythons that this torch was not built for"
             self.findings.append(note("config-unknown-torch", cause, file=str(self.config.path), fix=fix))
         elif variant.base not in release.variants:
@@ -244,7 +247,9 @@ def _unused_settings(
             )
     used = {lane.arch for lane in built} | {catalog.device_runner_key(g.accelerator, g.arch) for g in groups}
     for name in sorted(config.runners.keys() - used - ({PUBLISHER} if config.publish else set())):
-        yield unused(f"nothing runs on the {name} runner", fix="add a target, or remove the runner")
+        yield unused(
+            f"nothing runs on the {name} runner", fix="remove it from `runners`, or add a target that uses it"
+        )
 
 
 def _lane_warnings(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterator[Finding]:
@@ -252,7 +257,7 @@ def _lane_warnings(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterat
     named = [arch for arch in catalog.architectures if arch in lane.image]
     if named and lane.arch not in named:
         cause = f"the image {lane.image} seems to be for {named[0]}, but is used for {lane.name}"
-        yield warning("config-value", cause, file=place, fix="use the placeholder {arch} in its name")
+        yield warning("config-value", cause, file=place, fix="use the placeholder {arch} in the image's name")
     if lane.accelerator.has_ptx and lane.version in lane.accelerator.toolkits:
         # Only the range is checked, because nvcc also supports Jetson boards that the catalog does not list.
         known = [
@@ -263,13 +268,21 @@ def _lane_warnings(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterat
         for arch in parse_cuda_archs(lane.gpus):
             if not min(known) <= arch.gpu <= max(known):
                 cause = f"CUDA {lane.version} cannot compile for {capability(arch.gpu)}"
-                yield warning("config-value", cause, file=place, fix="give that version a target of its own")
+                yield warning(
+                    "config-value",
+                    cause,
+                    file=place,
+                    fix="give that CUDA version its own target and `cuda_arch` list",
+                )
 
 
 def _runner_warnings(config: Config) -> Iterator[Finding]:
     runners = [*config.runners.values(), *(target.runner + target.test_runner for target in config.targets)]
     for label in (label for labels in runners for label in labels if label.endswith("-latest")):
-        cause, fix = f"the runner {label} changes without notice", "name a version, such as ubuntu-24.04"
+        cause, fix = (
+            f"the runner {label} can move to a new OS version without notice",
+            "name a version, such as ubuntu-24.04",
+        )
         yield warning("config-floating-runner", cause, file=str(config.path), fix=fix)
 
 

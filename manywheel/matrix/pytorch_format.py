@@ -1,4 +1,4 @@
-"""Write the matrix in the format of pytorch/test-infra, which torchvision and similar projects' CI reads."""
+"""Write the matrix in pytorch/test-infra's format, for the CI of projects such as torchvision."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def rows(matrix: Matrix, config: Config, channel: str) -> list[dict[str, str]]:
     """Return one row for each build, sorted by Python and then in the catalog's order of accelerators."""
     builds = [build for build in matrix.builds if build.lane.arch in ARCHITECTURES]
     if len({build.lane.torch for build in builds}) > 1:
-        cause = "test-infra's format has no torch version, and this matrix has more than one"
+        cause = "the test-infra output format can hold only one torch version, and this matrix has several"
         raise InputError.of("usage", cause, fix="choose one, as in --only '*.torch2.14-*'")
     accelerators = list(lanes.load().accelerators)
     builds.sort(

@@ -1,4 +1,4 @@
-"""Work out the version and build tag to stamp on every wheel of a run, from a flag or a Git ref."""
+"""Work out the version and build tag (the "stamp") for every wheel of a run, from a flag or a Git ref."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Stamp:
 
     @property
     def channel(self) -> str:
-        """The channel for new wheels: nightly for a dev version, else test. Empty without a version."""
+        """The channel to publish to: nightly for a dev version, else test. Empty if there is no version."""
         if not self.version:
             return ""
         return "nightly" if Version(self.version).is_devrelease else "test"
@@ -52,13 +52,13 @@ def parse(text: str) -> Stamp:
     try:
         version = Version(candidate[1] if candidate else name)
     except InvalidVersion:
-        fix = "write it as 2.14.0, 2.15.0.dev20261001 or v2.14.0-rc2"
+        fix = "write a version such as 2.14.0 or 2.15.0.dev20261001, or a tag such as v2.14.0-rc2"
         raise InputError.of("bad-version", f"`{text}` is not a version", fix=fix) from None
     return Stamp(version.public, str(int(candidate[2])) if candidate else "")
 
 
 def choose(config: Config, version: str | None, ref: str | None, variables: Mapping[str, str]) -> Stamp:
-    """Return the stamp from the first that is set of --version, --ref, MANYWHEEL_VERSION and GITHUB_REF."""
+    """Return the stamp from --version, --ref, MANYWHEEL_VERSION or GITHUB_REF, whichever is set first."""
     if version is not None:
         return parse(version) if version.strip() else Stamp()
     if not ref and variables.get(VERSION_VARIABLE):
@@ -74,9 +74,10 @@ def is_version_tag(ref: str) -> bool:
 
 
 def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
-    """Return the stamp for a Git ref: a tag's own version, or else today's dev version of the next release.
+    """Return the version and build tag for a Git ref.
 
-    A tag must agree with the version in the project's source.
+    A version tag gives its own version, which must agree with the project's source. Any other ref gives
+    today's dev version of the next release.
     """
     path = version_file.locate(config, root)
     stated = version_file.read(path) if path else None
@@ -87,8 +88,8 @@ def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
     if stated and Version(stated.base_version) != Version(Version(stamp.version).base_version):
         cause = f"has version {stated}, but the tag is for {stamp.version}"
         fix = (
-            "correct the version, and tag that commit; "
-            f"to add builds to a release, work on a branch of v{stamp.version}"
+            "correct the version in this file, and tag the new commit; "
+            f"if you are adding builds to an existing release, branch from v{stamp.version}"
         )
         raise FaultError.of("version-mismatch", cause, file=str(path), fix=fix)
     return stamp

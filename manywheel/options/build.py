@@ -12,7 +12,7 @@ from manywheel.options.table import OptionTable, option
 
 @dataclass(frozen=True)
 class BuildSettings(OptionTable):
-    """What the user sets for a build. The builder's BuildOptions adds the version that was decided."""
+    """The options of `manywheel build`. The subclass BuildOptions adds the version to give the wheel."""
 
     SECTION = "build"
 
@@ -24,10 +24,10 @@ class BuildSettings(OptionTable):
         key=None,
         variable="MANYWHEEL_PYTHON",
         help="the Python to build with",
-        default_help="one of the build's version",
+        default_help="a Python of the version in the build's name",
     )
     no_isolation: bool = option(
-        SWITCH, False, key=None, help="build in that Python's own environment, and install nothing"
+        SWITCH, False, key=None, help="build in the chosen Python's existing environment, and install nothing"
     )
     requires: tuple[str, ...] = option(
         REQUIREMENTS, (), flag=None, help="build requirements to install besides those in pyproject.toml"

@@ -31,14 +31,14 @@ def _finding_pattern(text: str) -> str:
     from manywheel.codes import CODES
 
     if (code := text.partition(":")[0].strip()) not in CODES:
-        fix = did_you_mean(code, CODES) or "use the code in brackets, as in warning[build-path]"
+        fix = did_you_mean(code, CODES) or "use the code that check prints in brackets, such as build-path"
         raise BadValue(f"check has no finding with the code `{code}`", fix)
     return text
 
 
 @dataclass(frozen=True)
 class WheelOptions(OptionTable):
-    """The options that repair and check share. check takes those that it is not given from `repair`."""
+    """The options that repair and check share. For most, check falls back on the config's `repair` keys."""
 
     python: str | None = option(
         PathText("EXE"),
@@ -71,7 +71,7 @@ class WheelOptions(OptionTable):
         "",
         key=None,
         group=LIBRARIES,
-        help="look for system libraries under this root, as for a wheel of another CPU architecture",
+        help="look for system libraries under this root folder, such as a cross-compilation sysroot",
     )
     cuda_arch: tuple[str, ...] = option(
         kinds.CUDA_ARCHS,
@@ -98,7 +98,7 @@ class WheelOptions(OptionTable):
         (),
         key="check.ignore",
         extends="check.ignore",
-        help="ignore check's findings with this code, in every file or only where GLOB matches its path",
+        help="ignore check's findings with this code; with GLOB, only in the files whose paths match",
     )
 
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for VIRTUAL_ENV, CUDA_HOME, ...

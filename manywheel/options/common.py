@@ -30,5 +30,5 @@ class ConfigChoice(OptionTable):
     as_build: str | None = option(
         Kind("BUILD", unless_empty),
         flag="--build",
-        help="use the platform tag, GPUs, Python and options of this build from `manywheel matrix`",
+        help="use this build's platform tag, GPUs, Python and options; `manywheel matrix` lists the builds",
     )

@@ -1,8 +1,8 @@
 """The kinds of value that an option can have: text, a switch, a number, a list and so on.
 
 A kind parses a value from a flag, a variable, an API keyword or the config, and describes it for the
-config's JSON Schema, the API's type hints and the documentation. The parsers that kinds are built from each
-take the text that the user typed, and return the value or raise BadValue.
+config's JSON Schema, the API's type hints and the documentation. Each parser function in this module
+takes the text that the user typed, and returns the value or raises BadValue.
 """
 
 from __future__ import annotations
@@ -46,16 +46,16 @@ def mapping_of(value: Schema) -> Schema:
 
 
 class Kind:
-    """One piece of text. The other kinds are subclasses."""
+    """Parses and describes an option's value. This base class takes one string; subclasses take the rest."""
 
     description = "text"
     schema = TEXT_SCHEMA
-    action = "store"  # argparse's
-    annotation = "str"  # of the API keyword
+    action = "store"  # the argparse action
+    annotation = "str"  # the type hint of the API keyword
     keyword_types: tuple[type, ...] = (str,)
 
     def __init__(self, metavar: str = "", parse: Parser = str, *, in_config: Parser | None = None) -> None:
-        """`parse` validates one value. `in_config` replaces it where the config's rule is different."""
+        """`parse` validates one value. `in_config`, if given, is used instead for values from the config."""
         self.metavar = metavar
         self.parse = parse
         self.parse_in_config = in_config or parse
@@ -101,7 +101,7 @@ class Integer(Kind):
     keyword_types: tuple[type, ...] = (int,)
 
     def keyword_as_flag(self, value: Any) -> str:
-        """Write the number as it would be typed."""
+        """Turn the number into the text that a flag would hold."""
         return str(+super().keyword_as_flag(value))  # the plus turns True into 1
 
 
@@ -114,7 +114,7 @@ class Number(Integer):
 
 
 class Choice(Kind):
-    """One of a few words, in any case."""
+    """One of a fixed set of words, matched case-insensitively."""
 
     def __init__(self, *choices: str) -> None:
         super().__init__("|".join(choices), self._choose)
@@ -144,7 +144,7 @@ class PathValue(PathText):
         super().__init__(metavar, Path, in_config=str)
 
     def from_config(self, value: str) -> Path:
-        """Make the Path only now, because workflow templates read the config's text."""
+        """Turn the config's string into a Path. The config keeps the string, for workflow templates."""
         return Path(value)
 
 
@@ -162,7 +162,7 @@ class Texts(Kind):
         return tuple(self.parse(item) for text in texts for item in self._split_flag(text))
 
     def keyword_as_flag(self, value: Any) -> list[str]:
-        """Take one value or several."""
+        """Turn one value, or an iterable of values, into a list of strings."""
         is_several = isinstance(value, Iterable) and not isinstance(value, str)
         return list(map(super().keyword_as_flag, value if is_several else [value]))
 
@@ -216,7 +216,7 @@ class GpuList(Texts):
 
 
 class FindingPatterns(Texts):
-    """CODE and CODE:GLOB. The config may also write `CODE: GLOBS`, which YAML reads as a mapping."""
+    """A list of findings to ignore, each as CODE or CODE:GLOB. The config may also map a CODE to globs."""
 
     schema = one_or_more({"anyOf": [TEXT_SCHEMA, mapping_of(LIST_SCHEMA)]})
 
@@ -238,7 +238,7 @@ class FindingPatterns(Texts):
 
 
 class ConfigSettings(Kind):
-    """PEP 517 config settings: each key has one text or a list. Only the config can give them."""
+    """PEP 517 config settings: each key has a string or a list. Only the config can give them."""
 
     description = "mapping"
     schema = mapping_of(LIST_SCHEMA)
@@ -252,7 +252,7 @@ class ConfigSettings(Kind):
 
 
 def unless_empty(text: str) -> str | None:
-    """Treat an empty flag as not given, since scripts pass `--url "$URL"` whether or not it is set."""
+    """Treat an empty flag as not given, since scripts pass `--url "$URL"` even when URL is unset."""
     return text or None
 
 
@@ -318,7 +318,7 @@ def duration(text: str, unit: str, most: float = math.inf) -> float:
 def size(text: str) -> str:
     """Validate a size such as 850MB. It stays text, so that messages can repeat it."""
     if parse_size(text) is None:
-        raise BadValue(f"`{text}` is not a size", "write it as 850MB")
+        raise BadValue(f"`{text}` is not a size", "write a number and a unit, such as 850MB")
     return text
 
 

@@ -27,22 +27,22 @@ class Setting(NamedTuple):
 
 
 class Implied(NamedTuple):
-    """The values that follow from one build of the matrix, by option name."""
+    """The option values that `--build NAME` implies, by option name."""
 
     build_name: str = ""
     values: Mapping[str, Any] = _EMPTY  # these replace the config's values and the variables
-    additions: Mapping[str, tuple[str, ...]] = _EMPTY  # these are appended to a list, even to a flag's
+    additions: Mapping[str, tuple[str, ...]] = _EMPTY  # appended to a list, even if a flag set it
 
 
 class Merged(NamedTuple):
-    """The options that some source sets, by name. The others keep their defaults."""
+    """The result of a merge: the options that were set anywhere, by name. The others keep their defaults."""
 
     values: dict[str, Any]
     sources: dict[str, Source]
     mistakes: list[Finding]  # one for each bad flag or variable
 
     def as_options(self, table: type[Table], **fields: Any) -> Table:
-        """Make the table's options, or raise one InputError with every mistake, the table's own included."""
+        """Create an instance of `table`, or raise one InputError with all parsing and validation mistakes."""
         try:
             options = table(**self.values, **fields, sources=self.sources)
         except InputError as problem:
@@ -62,8 +62,8 @@ def merge(
 ) -> Merged:
     """Work out the value of each of a table's options, and where it came from.
 
-    `config` is by "section.key", as `Config.settings` returns it. `flags` is by option name, as argparse
-    collects it, and None there means "not given". Nothing but the arguments is read, and nothing is changed.
+    `config` is keyed by "section.key", as `Config.settings` returns it. `flags` is keyed by option name, as
+    argparse collects it, and None there means "not given". This function has no side effects.
     """
     implied = implied or Implied()
     options = table.declared()
@@ -95,7 +95,7 @@ def _configured(option: Option, config: Mapping[str, Setting]) -> Setting | None
 def _overrides(
     option: Option, flags: Mapping[str, Any], implied: Implied, environment: Mapping[str, str]
 ) -> Iterator[Setting]:
-    """Yield the values that beat the config, strongest first. One that is never reached is not parsed."""
+    """Yield the values that override the config, strongest first. Each is parsed only when it is needed."""
     if option.flag and flags.get(option.name) is not None:
         yield from _parsed(option, flags[option.name], Source(option.flag))
     if option.name in implied.values:
@@ -115,7 +115,7 @@ def _parsed(option: Option, given: Any, source: Source) -> Collection[Setting]:
 def _extended(
     option: Option, setting: Setting | None, config: Mapping[str, Setting], implied: Implied
 ) -> Setting | None:
-    """Join a list with the config's lists that it extends, and with what the build adds to it."""
+    """Join an option's list with the config lists in its `extends`, and with the items from `--build`."""
     kept = [config[key] for key in option.extends if key in config]
     additions = implied.additions.get(option.name)
     added = [Setting(additions, _build_source(option, implied))] if additions else []

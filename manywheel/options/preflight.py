@@ -38,7 +38,7 @@ class Expectation(NamedTuple):
 
     text: str
     glob: str
-    distribution: str  # empty for the one under test
+    distribution: str  # empty for the distribution under test
     versions: SpecifierSet
 
     @classmethod
@@ -59,7 +59,7 @@ class Expectation(NamedTuple):
         return cls(text, glob, canonicalize_name(requirement.name), requirement.specifier)
 
     def applies(self, project: str, installed: Mapping[str, str]) -> bool:
-        """Tell whether the installed version matches. A nightly or a candidate also counts as its release."""
+        """Tell whether the installed version is in `versions`. A pre-release also counts as its release."""
         from packaging.version import InvalidVersion, Version
 
         try:
@@ -77,14 +77,16 @@ def _expectation(text: str) -> str:
     try:
         Expectation.parse(text)
     except (ValueError, RecursionError, SyntaxError):
-        fix = "write it as 'cuda/*flex*' or 'cuda/*flex*:torch>=2.13,<2.15'"
+        fix = "write a glob of check names, with versions if needed, as in 'cuda/*flex*:torch>=2.13,<2.15'"
         raise BadValue(f"`{text}` is not of the form GLOB or GLOB:SPEC", fix) from None
     return text
 
 
 def _module_name(text: str) -> str:
     if not all(part.isidentifier() for part in text.split(".")):
-        raise BadValue(f"`{text}` is not the name of a module", "write it as in an import statement")
+        raise BadValue(
+            f"`{text}` is not the name of a module", "write the name as you would in an import statement"
+        )
     return text
 
 
@@ -125,7 +127,7 @@ class PreflightOptions(OptionTable):
     sysroot: str | None = option(
         PathText("DIR"),
         key=None,
-        help="a root with another CPU architecture's Python and libraries, to test under qemu-user",
+        help="test under qemu-user, with the Python and libraries of another CPU architecture in this folder",
     )
 
     installed: bool = option(
@@ -135,14 +137,14 @@ class PreflightOptions(OptionTable):
         Kind("URL"),
         key=None,
         group=_INSTALLING,
-        help="install the wheel from this index; if WHEEL is a file, the two must be identical",
+        help="install the wheel from this index; if WHEEL is a file, the index's copy must be identical",
     )
     installer: str = option(Choice("pip", "uv"), "pip", group=_INSTALLING, help="the installer to use")
     index_url: str | None = option(
         Kind("URL"),
         short="-i",
         group=_INSTALLING,
-        help="install dependencies from this index, instead of the default one and the variant's own",
+        help="install dependencies from this index, instead of the default one and the torch or vendor index",
     )
     extra_index_url: tuple[str, ...] = option(
         Texts("URL"), (), group=_INSTALLING, help="also look for dependencies in this index"
@@ -164,7 +166,7 @@ class PreflightOptions(OptionTable):
         help="run this Python script against the installed wheel; `torch` is a built-in script",
     )
     device_smoke: tuple[str, ...] = option(
-        Paths(), (), flag=None, help="more scripts, which run only when a device is required"
+        Paths(), (), flag=None, help="more smoke scripts, which run only with `--require-device`"
     )
     smoke_timeout: float = option(
         SECONDS, 1800, group=_SMOKE, help="the time limit for each script, in seconds"
@@ -199,14 +201,17 @@ class PreflightOptions(OptionTable):
         return ("device_smoke",) if flags.get("smoke") is not None else ()
 
     def unused(self) -> Iterator[Finding]:
-        """Warn of options that need a smoke script. A config may hold them for other runs, so none fails."""
+        """Warn about options that have no effect without --smoke.
+
+        They are not errors, because a config may set them for other runs.
+        """
         for flag, values in (("--expect-fail", self.expect_fail), ("--pass-env", self.pass_env)):
             if values and not self.smoke:
                 yield warning("option-unused", f"{flag} has no effect without --smoke")
 
     def _mistakes(self) -> Iterator[Finding]:
         if self.installed and self.from_index:
-            yield self.source("installed").error("installs nothing, so it cannot go with --from-index")
+            yield self.source("installed").error("installs nothing, so it cannot be used with --from-index")
         yield from self._missing_folder("sysroot")
         for name in ("smoke", "device_smoke") if self.require_device else ("smoke",):
             for script in getattr(self, name):

@@ -31,12 +31,12 @@ from manywheel.options.kinds import (
 )
 from manywheel.options.table import OptionTable, option
 
-# Those of check's options that publish has flags for. The config gives the others.
+# The check options that publish also takes as flags. The others come only from the config.
 PUBLISH_CHECK_OPTIONS = ("max_size", "exclude", "ignore", "python", "sysroot")
 PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
 
 _PROJECT = Kind("NAME", unless_empty)
-# The config's limit applies to every night's run, so 0 there is taken for a mistake.
+# A flag may be 0. In the config, 0 would apply every night, so it is treated as a mistake.
 _KEEP_LIMIT = Integer("N", partial(kinds.integer, least=0), in_config=kinds.positive)
 
 
@@ -49,7 +49,7 @@ def _yank_reason(text: str) -> str:
 
 def _event(text: str) -> str:
     if text.startswith(PULL_REQUEST_EVENTS):
-        cause = "runs for pull requests each test a different change, so their failures form no streak"
+        cause = "each pull request tests a different change, so status cannot tell when a job began to fail"
         raise BadValue(cause, "choose another event, such as push or schedule")
     return text
 
@@ -87,10 +87,12 @@ class IndexOptions(OptionTable):
     def _mistakes(self) -> Iterator[Finding]:
         if not self.to:
             yield error(
-                "usage", "there is no destination", fix="pass --to, or set `publish.to` in the config"
+                "usage", "there is no destination index", fix="pass --to, or set `publish.to` in the config"
             )
         elif self.pages and not self.source("pages").place and not self.to.startswith("github://"):
-            yield self.source("pages").error("is only for github://; other destinations hold their own pages")
+            yield self.source("pages").error(
+                "is only for github://; a folder or S3 bucket holds the pages itself"
+            )
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ class PublishSettings(IndexChange):
         default_help="the wheel's local label, or cpu if it has none",
     )
     only: tuple[str, ...] = option(
-        GLOBS, (), help="expect only the builds with these names, and not the whole matrix"
+        GLOBS,
+        (),
+        help="require wheels only for the builds whose names match, instead of for the whole matrix",
     )
 
 
@@ -145,12 +149,18 @@ class PromoteSettings(IndexChange):
     )
     download_variant: str = option(Kind("VARIANT"), "", flag="--variant", help="the variant to download")
     allow_fewer: bool = option(
-        SWITCH, False, help="without a matrix: accept a candidate that has fewer wheels than the one before"
+        SWITCH,
+        False,
+        help="if there is no matrix to check against, accept fewer wheels than the previous candidate had",
     )
 
     def _mistakes(self) -> Iterator[Finding]:
         if bool(self.download) != bool(self.download_variant):
-            yield error("usage", "--download and --variant go together; all variants are always promoted")
+            yield error(
+                "usage",
+                "--download and --variant go together: --variant chooses what to download, "
+                "and all variants are always promoted",
+            )
 
 
 @dataclass(frozen=True)
@@ -175,7 +185,7 @@ class YankOptions(IndexChange):
 
 @dataclass(frozen=True)
 class PruneOptions(IndexChange):
-    """The options of `manywheel release prune`. A version stays if either limit keeps it."""
+    """The options of `manywheel release prune`. A nightly is kept if it is within either limit."""
 
     SECTION = "publish"
 
@@ -185,13 +195,13 @@ class PruneOptions(IndexChange):
 
     @classmethod
     def superseded(cls, flags: Mapping[str, Any], configured: Mapping[str, Any]) -> Collection[str]:
-        """Let either flag replace both of the config's limits, or more would be kept than it asks for."""
+        """Ignore both of the config's limits if either flag is given, so that the flag alone decides."""
         limits = ("keep_days", "keep_count")
         return limits if any(flags.get(limit) is not None for limit in limits) else ()
 
     def _mistakes(self) -> Iterator[Finding]:
         if self.keep_days is None and self.keep_count is None:
-            fix = "pass one, or set it under `publish` in the config"
+            fix = "pass one of them, or set `keep_days` or `keep_count` under `publish` in the config"
             yield error("usage", "prune needs --keep-days or --keep-count", fix=fix)
 
 
@@ -218,7 +228,7 @@ class StatusSettings(OptionTable):
         flag="--repo",
         variable="GITHUB_REPOSITORY",
         help="the GitHub repository",
-        default_help="that of the git remote",
+        default_help="the one that the git remote points to",
     )
     workflow: str = option(
         Kind("FILE", os.path.basename), "wheels.yml", help="the workflow whose runs to read"
@@ -247,7 +257,7 @@ class StatusSettings(OptionTable):
     stale_after: float = option(
         Number("DAYS", partial(kinds.duration, unit="days", most=36500)),
         3,
-        help="report a variant whose newest nightly is older than this",
+        help="report a variant whose newest nightly is more than this many days old",
     )
 
     def _mistakes(self) -> Iterator[Finding]:

@@ -49,12 +49,14 @@ def _platform_tag(text: str) -> str:
     from manywheel.deps.policy import PlatformTag
 
     if text != "auto" and not PlatformTag.parse(text):
-        raise BadValue(f"`{text}` is not a Linux platform tag", "write it as manylinux_2_28_x86_64, or auto")
+        raise BadValue(
+            f"`{text}` is not a Linux platform tag", "write a tag such as manylinux_2_28_x86_64, or auto"
+        )
     return text
 
 
 def _platform_tag_or_policy(text: str) -> str:
-    """Also accept a tag without its architecture, which each build of the matrix adds."""
+    """Parse a platform tag from the config. It may leave out the architecture, which each build adds."""
     from manywheel.deps.policy import PlatformTag
 
     return text.lower() if PlatformTag.parse(f"{text.lower()}_x86_64") else _platform_tag(text.lower())
@@ -75,12 +77,17 @@ def _build_tag(text: str) -> str:
 def _inside_wheel(text: str, prefix: str = "") -> str:
     path = prefix + text
     if path.startswith("/") or ".." in path.split("/") or re.search(r"[:$\0]", path):
-        raise BadValue(f"`{text}` is not a place inside the wheel", "use a relative path with no .., : or $")
+        raise BadValue(
+            f"`{text}` is not a place inside the wheel", "use a relative path without `..`, `:` or `$`"
+        )
     return text
 
 
 def _include_in_config(text: str) -> str:
-    """Reject only a plainly wrong DEST. Anything else may be a path with a = that the build will create."""
+    """Validate an `include` entry from the config, rejecting only a DEST that starts with / or ../.
+
+    Any other `=` may be part of the name of a file that the build has not created yet.
+    """
     if found := re.search(r"=((?:\.\.)?/[^=]*)$", text):
         _inside_wheel(found[1])
     return text
@@ -97,7 +104,10 @@ class RepairOptions(WheelOptions):
     )
     dry_run: bool = option(SWITCH, False, key=None, help="print the plan, and write nothing")
     preflight: bool = option(
-        SWITCH, False, key=None, help="then install and import each result, as `manywheel preflight` does"
+        SWITCH,
+        False,
+        key=None,
+        help="also install and import each repaired wheel, as `manywheel preflight` does",
     )
 
     plat: str = option(
@@ -132,7 +142,10 @@ class RepairOptions(WheelOptions):
         GLOBS, (), group=LIBRARIES, help="bundle this library under its original name, with no hash"
     )
     rename: tuple[str, ...] = option(
-        GLOBS, (), group=LIBRARIES, help="add a hash to this library's name, even if it would keep its name"
+        GLOBS,
+        (),
+        group=LIBRARIES,
+        help="add a hash to this library's name, even if repair would normally keep the name",
     )
     keep_copies: bool = option(
         SWITCH,
@@ -150,7 +163,7 @@ class RepairOptions(WheelOptions):
         Kind("SUFFIX", partial(_inside_wheel, prefix="name")),
         short="-L",
         group=LIBRARIES,
-        help="bundle into a folder that has the distribution's name followed by this, such as .libs",
+        help="name the folder for bundled libraries after the distribution, with this suffix, such as .libs",
     )
     ldpaths: tuple[str, ...] | None = option(
         SearchPath("DIR:DIR"),
@@ -171,7 +184,7 @@ class RepairOptions(WheelOptions):
         flag=None,
         key=None,
         variable="LD_LIBRARY_PATH",
-        help="folders to search next, unless --ldpaths is given",
+        help="folders to search after AUDITWHEEL_LD_LIBRARY_PATH, unless --ldpaths is given",
     )
     strip: bool = option(SWITCH, False, group=LIBRARIES, help="remove symbol tables and debug information")
     clear_execstack: bool = option(
@@ -182,21 +195,22 @@ class RepairOptions(WheelOptions):
         "auto",
         variable="AUDITWHEEL_PATCHER",
         group=LIBRARIES,
-        help="what edits the binaries: lief-patchelf means patchelf, and with none any edit is an error",
+        help="the tool that edits binaries; lief-patchelf means patchelf; none makes any edit an error",
     )
     patchelf: str | None = option(
         PathText(),
         flag=None,
         key=None,
         variable="MANYWHEEL_PATCHELF",
-        help="a patchelf program that makes every edit",
+        help="a patchelf program to use for every edit, instead of the built-in editor",
     )
 
     runtime: str = option(
         Choice("auto", "link", "bundle", "bundle-all"),
         "auto",
         group=GPUS,
-        help="link to the GPU runtime's own wheels, bundle the libraries that are used, or bundle them all",
+        help="how the wheel gets its GPU runtime: link to the vendor's wheels, bundle the libraries that "
+        "it uses, or bundle them all",
     )
     ptx: PtxMode = option(
         kinds.PTX_MODE,
@@ -242,7 +256,7 @@ class RepairOptions(WheelOptions):
         from manywheel.deps.policy import PlatformTag
 
         if self.plat != "auto" and not PlatformTag.parse(self.plat):
-            fix = f"add one, as in {self.plat}_x86_64, or name a build of the matrix with --build"
+            fix = f"add one, as in {self.plat}_x86_64, or pass --build to use that build's architecture"
             yield self.source("plat").error(f"`{self.plat}` names no CPU architecture", fix)
         if self.prune_archs and not self.cuda_arch:
             fix = 'name them, as in --cuda-arch "8.0;9.0"'

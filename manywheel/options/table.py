@@ -16,7 +16,7 @@ from manywheel.text import masked
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog
 
-_FROM_NAME = "*"  # stands for the spelling that follows from the field's name
+_FROM_NAME = "*"  # means: derive the flag or key from the field's name
 
 
 class Option(NamedTuple):
@@ -63,7 +63,7 @@ def option(
     `repair.keep_name` and the API keyword `keep_name`. Pass another `flag` or `key` to change the spelling,
     or None to have none. A config key is written as "section.key".
 
-    default_help: the default in words, where it is worked out later.
+    default_help: a description of the default, for an option whose default is computed at run time.
     short: a one-letter flag, such as "-w".
     group: the heading that the flag is listed under in --help.
     variable: an environment variable that sets the option.
@@ -82,11 +82,11 @@ def option(
 class Source(NamedTuple):
     """Where an option's value came from."""
 
-    name: str  # as the user knows it there: --plat, AUDITWHEEL_PLAT or plat
+    name: str  # the flag, variable or config key: --plat, AUDITWHEEL_PLAT or plat
     place: str = ""  # the file and line, for a value from the config
 
     def error(self, cause: str, fix: str = "") -> Finding:
-        """Report a mistake in the value, at the place where the user can correct it."""
+        """Return an error finding about the value, which names the flag, variable or config line."""
         cause = masked(f"{self.name}: {cause}")
         if self.place:
             return error("config-value", cause, file=self.place, fix=fix)
@@ -116,15 +116,15 @@ class OptionTable:
 
     @classmethod
     def superseded(cls, flags: Mapping[str, Any], configured: Mapping[str, Any]) -> Collection[str]:
-        """Name the options whose config values no longer apply, because of a flag for another option."""
+        """Return the options whose config values are ignored because another option's flag was given."""
         return ()
 
     def source(self, name: str) -> Source:
-        """Return where an option's value came from. For a default, that is its flag."""
+        """Return where an option's value came from, or its flag if it has its default value."""
         return self.sources.get(name) or Source(self.declared()[name].flag or name)
 
     def _mistakes(self) -> Iterable[Finding]:
-        """Find the mistakes that no kind can: those that depend on another option, or on this machine."""
+        """Return the mistakes that parsing one value cannot find: conflicting options, or missing files."""
         return ()
 
     def _missing_folder(self, name: str) -> Iterator[Finding]:

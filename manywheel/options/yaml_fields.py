@@ -41,7 +41,7 @@ class Mistakes:
 
 @dataclass(frozen=True)
 class Field:
-    """A YAML node, with the key that it is the value of."""
+    """One value in the config: its YAML node, and the name of its key."""
 
     name: str
     node: yaml.Node
@@ -109,7 +109,7 @@ class Field:
         return tuple(part.strip() for text in self.texts() for part in text.split(",") if part.strip())
 
     def texts(self) -> tuple[str, ...]:
-        """Return a list of texts, each as typed."""
+        """Return a list's items as strings, without splitting them at commas."""
         return tuple(text for item in self.items() if (text := item.value(str)))
 
     def words(self, convert: Callable[[str], str]) -> tuple[str, ...]:
@@ -128,7 +128,7 @@ class Field:
         return tuple(found)
 
     def plain(self) -> Any:
-        """Return dicts, lists and text for other code to validate. No value gives `{}`."""
+        """Return plain dicts, lists and strings for other code to validate. An empty value becomes `{}`."""
         if isinstance(self.node, yaml.SequenceNode):
             return [item.plain() for item in self.items()]
         if isinstance(self.node, yaml.ScalarNode):
@@ -187,7 +187,7 @@ class Entries(dict[str, Field]):
         return reader(self[key]) if key in self else None
 
     def value(self, key: str, convert: Callable[[str], T]) -> T | None:
-        """Parse a key's one value."""
+        """Parse the value of a key that holds a single value."""
         return self[key].value(convert) if key in self else None
 
     def words(self, key: str, convert: Callable[[str], str]) -> tuple[str, ...]:

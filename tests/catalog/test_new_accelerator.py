@@ -1,4 +1,4 @@
-"""The entry that docs/contributing.md shows, through every command."""
+"""The example accelerator from docs/contributing.md works with every command."""
 
 import json
 import re

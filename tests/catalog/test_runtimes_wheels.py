@@ -1,4 +1,4 @@
-"""The catalog, held against the vendors' own wheels."""
+"""Check the catalog against the vendors' own wheels."""
 
 import posixpath
 import re
@@ -33,12 +33,12 @@ def wheel_of(distribution):
 
 
 def installed_path(member):
-    """Relative to site-packages, which is <prefix>/lib/pythonX.Y/site-packages."""
+    """Return a member's path relative to site-packages, which is <prefix>/lib/pythonX.Y/site-packages."""
     return re.sub(r"^[^/]+\.data/data/lib/", "../../", member)
 
 
 def listed_files(wheel, libraries):
-    """Each entry's files in the wheel, as ELF facts. Fails if an entry has none."""
+    """Return the parsed ELF files in the wheel for each catalog library. Fail if a library has none."""
     with ZipReader(wheel) as reader:
         paths = {member: posixpath.split(installed_path(member.name)) for member in reader.members}
         members = {}
@@ -130,7 +130,7 @@ def test_libtpu_is_where_the_catalog_says():
 @pytest.mark.large
 @pytest.mark.parametrize("name", ["cuda13", "xpu"])
 def test_the_real_loader_accepts_the_preload_order(name, tmp_path):
-    """Each file gets a folder of its own, so no RPATH can make up for a leaf that comes too late."""
+    """Each file gets a folder of its own, so no RPATH can find a dependency that is listed too late."""
     paths = []
     for library in CATALOG.runtimes[name].at(FETCHED[name]):
         if library.role == "preload":

@@ -66,7 +66,7 @@ def test_path_names_the_data_file(call):
         ("cuda --version 11.8", "12.9, 13.0"),
         ("cuda12 --version 13.0", "12.6"),
         ("rocm --version latest", "7.2, 7.14, 10.0"),
-        ("torch --version 2", "X.Y"),
+        ("torch --version 2", "write MAJOR.MINOR"),
     ],
 )
 def test_a_bad_name_or_version_gives_the_choices(call, choice):

@@ -1,4 +1,4 @@
-"""The torch axis, abi3, overrides, pins, and the parts of a matrix that can be asked for."""
+"""The torch axis, abi3, overrides, pins, and selecting part of a matrix."""
 
 import json
 from pathlib import Path

@@ -120,7 +120,7 @@ def test_s390x_is_emulated_until_it_has_a_runner():
         ("{accelerator: cu130, cuda_arch: [7.0, 8.7]}", "", "13.0 cannot compile for 7.0"),
         ("{accelerator: cpu, arch: arm64, image: a_x86_64}", "", "seems to be for x86_64"),
         ("cpu", "runners: {tpu: a}", "nothing runs on the tpu runner"),
-        ("cpu", "runners: {amd64: ubuntu-latest}", "changes without notice"),
+        ("cpu", "runners: {amd64: ubuntu-latest}", "can move to a new OS version without notice"),
         ("{accelerator: cu131, image: x}", "", "TORCH_CUDA_ARCH_LIST is not set"),
     ],
 )

@@ -58,7 +58,7 @@ def test_a_published_wheel_still_gets_its_variants_torch_and_skips_the_smoke_che
         index = f"runtimes: {{torch: {{distributions: {{torch: {{index: '{indexes.url}/{{variant}}'}}}}}}}}"
         configure("cu126", f"{index}\npreflight: {{smoke: absent.py}}")
         monkeypatch.delenv("PIP_NO_INDEX")
-        # Not in a setting that manywheel reads, so it stands for pip's built-in default.
+        # Hide PIP_INDEX_URL from manywheel, so that it acts as pip's built-in default index.
         monkeypatch.setattr("manywheel.preflight.install.main_index_setting", str)
         monkeypatch.setenv("PIP_INDEX_URL", f"{indexes.url}/default")
         ours = indexes.publish("ours", wheel)

@@ -1,4 +1,4 @@
-"""Which source of an option wins, and where a mistake is said to be."""
+"""Which source of an option wins, and which source an error message names."""
 
 from pathlib import Path
 

@@ -17,7 +17,7 @@ _MOST_GROWTH = 1_000_000
 def demangle(symbol: str) -> str:
     """Return a C++ symbol's readable name.
 
-    Any other symbol, or any at all without libstdc++, is unchanged.
+    The symbol is returned unchanged if it is not a C++ name, or if this machine has no libstdc++.
     """
     runtime = _runtime()
     if not (runtime and symbol.startswith("_Z") and symbol.isascii() and len(symbol) <= _LONGEST):
@@ -38,7 +38,7 @@ def demangle(symbol: str) -> str:
 def _growth(symbol: str) -> int:
     """Estimate how much demangling can expand a name.
 
-    Back references nest, so 400 bytes can mean terabytes.
+    Back references can nest, so a name of 400 bytes can expand to terabytes.
     """
     references = Counter(re.findall(r"(?=(S[0-9A-Z]{0,2}_))", symbol))
     parameters = len(re.findall(r"T\d*_", symbol))

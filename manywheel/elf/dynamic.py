@@ -89,7 +89,8 @@ class Dynamic:
     def imports(self) -> tuple[Import, ...]:
         """Return the symbols that other files must define.
 
-        These include a program's copy-relocated variables, which it defines with another library's version.
+        For a program, these include its copy-relocated variables. The program's symbol table defines those,
+        but with a symbol version from the library that they are copied from.
         """
         needed, table = self.needed_versions, self._symbols
         rows = list(itertools.compress(itertools.count(), map(operator.not_, table.sections)))
@@ -142,7 +143,7 @@ class Dynamic:
     def _version_row(self, tag: int, fields: str, at: int) -> tuple[Any, ...]:
         """Read one record, `at` bytes into a version table.
 
-        The distance is limited, because each far jump would inflate part of a compressed member again.
+        `at` is limited, because in a compressed member each distant read would inflate part of it again.
         """
         if at > _LARGEST_VERSION_TABLE:
             raise DamagedElfError("its symbol version table has no end")
@@ -151,7 +152,7 @@ class Dynamic:
         return self._image.table(fields, self._version_tables[tag] + at, 1, "version table")[0]
 
     def _chain(self, tag: int, fields: str, at: int = 0) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        """Yield the offset and fields of each linked record. Its last field is the distance to the next."""
+        """Yield the offset and fields of each record in a linked list. The last field leads to the next."""
         if tag not in self.tags:
             return
         for _ in range(_VERSION_INDEX):
@@ -247,7 +248,7 @@ class _Exports(Set[str]):
 
     @cached_property
     def _names(self) -> set[bytes]:
-        """The names stay bytes, and no Python loop runs over them, since libtorch has 70,000."""
+        """The exported names. They stay bytes and avoid Python loops for speed: libtorch has 70,000."""
         strings, symbols, versions = self._tables
         is_global = symbols.infos.translate(_IS_NOT_LOCAL)
         is_exported = list(map(operator.mul, symbols.sections, is_global))

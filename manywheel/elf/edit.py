@@ -100,7 +100,10 @@ class _NameEditor:
                 tables.entries.remove(entry)
 
     def _only(self, tag: int, *rivals: int) -> DynamicEntry:
-        """Return the single entry with `tag`, after creating it or removing its duplicates and `rivals`."""
+        """Return the one entry with `tag`, creating it if needed.
+
+        Duplicates are removed. An entry whose tag is in `rivals` counts as a duplicate, or is given `tag`.
+        """
         entries = self._tables.entries
         found = self._tables.entries_of(tag, *rivals)
         if not found:
@@ -170,7 +173,7 @@ class _NameEditor:
         return tables.section_at(tables.entry(tag).value, kind) if tables.entries_of(tag) else None
 
     def _chain(self, section: SectionRow, fields: str, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Yield the offset and fields of each linked record. Its last field is the distance to the next."""
+        """Yield the offset and fields of each record in a linked list. The last field leads to the next."""
         while at < section.size and self._records_left:
             self._records_left -= 1
             row = self._tables.image.table(fields, section.offset + at, 1, "version table")[0]

@@ -34,7 +34,7 @@ class ByteSource(Protocol):
 class FileSource:
     """A file on disk as a `ByteSource`.
 
-    It avoids mmap, so that a huge library does not count as our memory.
+    It does not use mmap, which would make a huge library count towards this process's memory use.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -121,7 +121,10 @@ class Image:
         return self.segments
 
     def trailer_size(self, sections: Sequence[Section]) -> int:
-        """Return how many bytes follow the last part that the headers describe, not counting zero padding."""
+        """Return the size of any data appended after the parts that the headers describe.
+
+        A short run of zeros is padding, and gives 0.
+        """
         if not sections:
             return 0
         ends = [part.offset + part.size for part in sections if part.kind != SHT_NOBITS]

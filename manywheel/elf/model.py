@@ -74,7 +74,7 @@ class Section(NamedTuple):
 
 
 class Import(NamedTuple):
-    """An undefined symbol, which another file must define. `library` is known only if it has a version."""
+    """An undefined symbol, which another file must define. Only a versioned symbol has a `library`."""
 
     name: str
     version: str
@@ -138,7 +138,7 @@ class ElfFile:
 
     @property
     def has_executable_stack(self) -> bool:
-        """Whether loading the file makes the stack executable, by its header or by default."""
+        """Whether loading the file makes the stack executable, by PT_GNU_STACK or by the CPU's default."""
         for segment in self.segments:
             if segment.kind == PT_GNU_STACK:
                 return bool(segment.flags & PF_X)
@@ -151,7 +151,10 @@ class ElfFile:
 
     @property
     def misaligned_loads(self) -> list[Segment]:
-        """The PT_LOAD segments whose address and offset disagree. glibc before 2.35 refuses them."""
+        """The PT_LOAD segments whose address and offset differ modulo their alignment.
+
+        glibc before 2.35 refuses to load a file that has one.
+        """
         return [load for load in self.loads if (load.address - load.offset) % max(load.alignment, 1)]
 
     @property

@@ -36,7 +36,7 @@ class Function(NamedTuple):
 
 
 def alias_library(name: str, real_name: str, search_path: str, target: ElfTarget, flags: int = 0) -> bytes:
-    """Return a library called `name` that only loads `real_name`. It replaces a symlink in a wheel.
+    """Return a library called `name` that only loads `real_name`, to take the place of a symlink.
 
     A wheel cannot hold symlinks. With an alias, a process maps one copy of the real library whichever name it
     asks for, and `dlsym` on the alias finds the real symbols. `flags` are the real library's e_flags, which

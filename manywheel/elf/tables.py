@@ -21,7 +21,7 @@ _MOST_SEGMENTS = 0xFF00
 _SLIDE = 64  # room for one program header, and a multiple of every table's alignment
 _ALIGNMENT = 16
 _FILLERS = b"\0XZ"  # patchelf leaves letters where a section was
-# By section type, the dynamic tag through which the loader finds each table. These tables can be moved.
+# The tables that can be moved, by section type, each with the dynamic tag that holds its address.
 _TAG_OF_TABLE = {
     model.SHT_HASH: dt.DT_HASH,
     model.SHT_DYNSYM: dt.DT_SYMTAB,
@@ -181,8 +181,8 @@ class Tables:
 def make_room(tables: Tables, strings_size: int) -> list[Write]:
     """Grow the string table to `strings_size`, and give the dynamic section a slot for each entry.
 
-    This updates the rows with the new positions, and returns the writes that clear the way. The caller writes
-    the contents of the two tables.
+    This updates the rows with the new positions. It returns the writes that zero the old string table and
+    move other tables aside. The caller writes the new string table and dynamic section.
     """
     strings, file_size = tables.strings, tables.image.source.size
     used = max(tables.sections_end, *(row.end for row in tables.sections if row.has_bytes))
@@ -193,9 +193,8 @@ def make_room(tables: Tables, strings_size: int) -> list[Write]:
         raise UnsupportedLayoutError("patchelf could not edit a non-PIE program once we had grown it")
     moves_dynamic = len(tables.entries) >= tables.slots
     if moves_dynamic and any(segment.kind == model.PT_INTERP for segment in tables.segments):
-        raise UnsupportedLayoutError(
-            "it is a program with no free dynamic entry"
-        )  # its code may use _DYNAMIC
+        # A program's code may refer to _DYNAMIC, so its dynamic section cannot move.
+        raise UnsupportedLayoutError("it is a program with no free dynamic entry")
     flags = model.PF_R | (model.PF_W if moves_dynamic else 0)  # ld.so writes to the dynamic section
 
     last = max(tables.loads, key=lambda load: load.address + load.memory_size)
@@ -244,8 +243,8 @@ def _add_segment(tables: Tables, last: SegmentRow, offset: int, flags: int) -> S
 def _free_a_program_header(tables: Tables) -> list[Write]:
     """Make room for one more program header, by sliding the tables after the headers into the first gap.
 
-    At the latest, that gap is the old string table. The headers themselves cannot move: older kernels assume
-    that they are in a program's first segment, and strip puts them back there.
+    If there is no earlier gap, the space of the old string table is used. The program headers cannot move:
+    older kernels assume that they are in a program's first segment, and strip puts them back there.
     """
     start = tables.segments_at + len(tables.segments) * tables.segment_size
     end = start

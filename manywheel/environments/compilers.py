@@ -31,8 +31,8 @@ _QUERIES = {
 def toolkit_of(compiler: str, variables: Mapping[str, str]) -> Path | None:
     """Return the root folder of the toolkit whose `compiler` is on the PATH in `variables`, if there is one.
 
-    The program on PATH may be a wrapper script or a link to ccache, so its own location proves nothing, and
-    the compiler is asked. The location is used only if there is no answer, as from a symbolic link to nvcc.
+    The compiler is asked for the folder, because the program on PATH may be a wrapper script or a link to
+    ccache. If it gives no answer, as when it is a symbolic link to nvcc, its resolved location is used.
     """
     program = shutil.which(compiler, path=variables.get("PATH", ""))
     if not program:

@@ -81,20 +81,20 @@ class Interpreter:
         variables = {**variables, **({"PYTHONDONTWRITEBYTECODE": "1"} if self.read_only else {})}
         if not self.emulator:
             return command, variables
-        # These are for the emulated loader, and must not affect the one that loads qemu itself.
+        # LD_* variables are meant for the emulated program, and must not affect how qemu itself is loaded.
         for_loader = {name: variables.pop(name) for name in list(variables) if name.startswith("LD_")}
         return [*self.emulator.prefix(for_loader), *command], variables
 
     def on_host(self, path: str) -> str:
-        """Return the file that this Python gets when it opens a path. qemu tries the sysroot first."""
+        """Translate a path that this Python opens into a path on the host. qemu tries the sysroot first."""
         in_sysroot = self.sysroot + path
         return in_sysroot if self.sysroot and path.startswith("/") and os.path.exists(in_sysroot) else path
 
 
 def find(version: str, named: str | None = None) -> str:
-    """Return the path of the Python for a build. `version` is written as in 3.12 or 3.14t.
+    """Return the path of the Python for a build. `version` has the form 3.12 or 3.14t.
 
-    If `named` names a Python, it must have that version, and no other is looked for.
+    `named` is the user's own choice, if any. It must have that version, and no other Python is looked for.
     """
     if named:
         if (found := _version_of(named)) != version:
@@ -120,7 +120,7 @@ class Emulator:
     sysroot: str
 
     def prefix(self, variables: Mapping[str, str]) -> list[str]:
-        """Return the words to put before a command. `variables` are set for the emulated program alone."""
+        """Return the qemu arguments that go before a command. Only the emulated program gets `variables`."""
         settings = (word for name, value in variables.items() for word in ("-E", f"{name}={value}"))
         return [self.program, "-L", self.sysroot, *settings]
 
@@ -148,7 +148,8 @@ def find_emulated_python(
     raise UntestableError.of(
         "no-sysroot-python",
         f"{named or 'Python'} was not found in --sysroot {sysroot}",
-        fix="unpack that architecture's Python there, with relative symbolic links, or name it with --python",
+        fix="unpack a Python into the sysroot, keeping its symbolic links relative; "
+        "if one is there already, give its path with --python",
     )
 
 
@@ -162,7 +163,7 @@ def _candidates(version: str) -> Iterator[str]:
 
 
 def _version_of(executable: str) -> str:
-    """Return an empty string if it does not run, as with the shims that version managers leave behind."""
+    """Return a Python's version, or an empty string if it does not run, as with a stale pyenv shim."""
     with contextlib.suppress(InputError):
         return Interpreter.ask(executable).version
     return ""

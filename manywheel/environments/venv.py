@@ -22,7 +22,7 @@ from manywheel.errors import InputError
 
 _OLDEST_PYTHON_FOR_PIP = (3, 10)
 
-# This lists what is kept, and not what is dropped (target, no-deps, dry-run), because pip gains settings.
+# All other settings, such as target and no-deps, are dropped, including any that a future pip adds.
 _PIP_SETTINGS_KEPT = (
     *("index-url", "pypi-url", "extra-index-url", "no-index", "find-links"),
     *("trusted-host", "cert", "client-cert", "keyring-provider", "proxy", "no-proxy-env", "use-feature"),
@@ -57,8 +57,8 @@ class PackageSources:
 class Venv:
     """A virtual environment in `folder`, made from the Python `base`.
 
-    One for tests has no pip, so it holds only what the wheel requires, and manywheel's own pip or uv installs
-    into it. One for builds has its own pip, because build scripts and hooks call it.
+    A test environment has no pip, so that it holds only what the wheel requires; manywheel's own pip or uv
+    installs into it. A build environment has its own pip, because build scripts and hooks call pip.
     """
 
     base: Interpreter
@@ -109,12 +109,14 @@ def site_packages(base: Interpreter, prefix: Path) -> Path:
 def pip_command(action: str, base: Interpreter, python: str) -> list[str]:
     """Return the start of a command that runs manywheel's own pip on behalf of `python`.
 
-    `action` is `install` or `download`. If pip cannot run in that Python, it runs in ours, and picks wheels
-    by the tags of `base`.
+    `action` is `install` or `download`. If that Python is emulated or too old, pip runs in manywheel's Python
+    instead, and picks wheels by the tags of `base`.
     """
     spec = importlib.util.find_spec("pip")
     if not (spec and spec.origin):
-        raise InputError.of("usage", "pip is not installed beside manywheel", fix="install pip there")
+        raise InputError.of(
+            "usage", "pip is not installed in the environment that manywheel runs in", fix="install pip there"
+        )
     pip = Path(spec.origin).parent  # run by its path, because PYTHONPATH is not passed on
     quiet = ["--quiet", "--no-input", "--disable-pip-version-check"]
     if _can_run_pip(base):
@@ -126,10 +128,10 @@ def pip_command(action: str, base: Interpreter, python: str) -> list[str]:
 
 
 def installer_variables(pip_command: str = "install") -> dict[str, str]:
-    """Return the environment in which to run pip or uv.
+    """Return the environment variables with which to run pip or uv.
 
-    A setting in pip.conf cannot be unset, so pip is told to read no file, and gets the kept settings as
-    PIP_* variables.
+    A setting in pip.conf cannot be unset, so pip is told to read no config file. The settings in
+    `_PIP_SETTINGS_KEPT` reach it as PIP_* variables instead.
     """
     variables = {
         name: value
@@ -142,7 +144,7 @@ def installer_variables(pip_command: str = "install") -> dict[str, str]:
 
 
 def pip_settings(pip_command: str = "install") -> dict[str, str]:
-    """Read the pip settings that are kept, by names such as `index-url`.
+    """Read those of the user's pip settings that are in `_PIP_SETTINGS_KEPT`, such as `index-url`.
 
     As in pip, a PIP_* variable overrides the command's section of pip.conf, which overrides [global].
     """
@@ -170,7 +172,7 @@ def uv_is_offline() -> bool:
 
 
 def main_index_setting() -> str:
-    """Name the pip or uv setting with which the user replaced the default index, or return no name."""
+    """Name the pip or uv setting that replaces the default index, or return an empty string."""
     pip = pip_settings()
     if pip.get("index-url") or pip.get("pypi-url"):
         return "pip's index-url setting"
@@ -178,7 +180,7 @@ def main_index_setting() -> str:
 
 
 def _can_run_pip(base: Interpreter) -> bool:
-    """Tell whether this Python is new enough for our pip. An emulated one is too slow to count."""
+    """Tell whether manywheel's pip can run in this Python: it is new enough, and not slowed by emulation."""
     return not base.emulator and tuple(map(int, base.full_version.split("."))) >= _OLDEST_PYTHON_FOR_PIP
 
 

@@ -16,10 +16,10 @@ T = TypeVar("T")
 _CUDA_ARCH = re.compile(r"(?:sm_?)?([3-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?")
 _GENERIC = r"gfx[0-9]+(?:-[0-9]+)?-generic"
 _ROCM_ARCH = re.compile(rf"(?:{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9][0-9a-f])(?::[a-z]+[+-])*")
-# A target's length follows from its first digit, so the compute unit count that MIOpen appends is left out.
+# A target's first digit fixes its length, so a match excludes the compute unit count that MIOpen appends.
 # An x stands for any digit, as in the folder amd-gfx120x.
 _ARCH_IN_FILE_NAME = re.compile(rf"{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9x][0-9a-fx]")
-# The other generic targets cover the names that start with their digits: gfx10-3-generic covers gfx103x.
+# A generic target covers the GPUs that start with its digits (gfx10-3-generic covers gfx103x), except these.
 _IRREGULAR_FAMILIES = {
     "gfx9-generic": "gfx90[02469c]",
     "gfx9-4-generic": "gfx9[45].",
@@ -33,7 +33,7 @@ class Support(IntEnum):
     """How well compiled code supports a GPU. A greater value is better."""
 
     NONE = 0
-    PTX_ONLY = 1  # the driver has to compile it at load time
+    PTX_ONLY = 1  # the driver has to compile the PTX at load time
     COMPATIBLE = 2  # compiled for an older GPU of the same family, or for a generic target
     NATIVE = 3  # compiled for this GPU
 
@@ -89,7 +89,7 @@ def entry_support(entry: Entry, gpu: int) -> Support:
 def rocm_support(entries: Iterable[CodeObject], gpu: str) -> Support:
     """Return how well the best of a bundle's code objects supports an AMD GPU.
 
-    A feature such as xnack that either side leaves out matches both of its settings.
+    If the GPU or the code object does not name a feature such as xnack, both settings of it match.
     """
     processor, *features = gpu.split(":")
     opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in features}
@@ -126,7 +126,7 @@ def _parse_list(
     items = re.findall(r"[^;,\s]+", text if isinstance(text, str) else " ".join(text))
     parsed = {item: parse(item.lower()) for item in items}
     if bad := [item for item, arch in parsed.items() if arch is None]:
-        fix = f"write it like {examples}"
+        fix = f"write each GPU in a form such as {examples}"
         raise InputError(*(error("bad-gpu-list", f"`{item}` is not {what}", fix=fix) for item in bad))
     return tuple(dict.fromkeys(arch for arch in parsed.values() if arch is not None))
 

@@ -1,8 +1,9 @@
 """Check that a wheel has code for each declared GPU.
 
-A wheel's containers need not all cover the same GPUs. Some add architectures to the common list, some hold a
-kernel that is only launched on one GPU, and nvcc's link step adds an empty one for its default GPU. The
-headers cannot tell these from a mistake, so it is an error only if no container at all supports a GPU.
+A container is the fat binary of one translation unit, which messages call a compiled unit. A wheel's
+containers need not all cover the same GPUs: some are built for extra architectures, some hold a kernel that
+is launched on only one GPU, and nvcc's link step adds an empty one for its default GPU. The headers do not
+show whether such a difference is a mistake, so it is an error only if no container at all supports a GPU.
 """
 
 from __future__ import annotations
@@ -86,7 +87,7 @@ def coverage_findings(
 ) -> list[Finding]:
     """Report each declared GPU that the code does not run on, or runs on only in part.
 
-    `label` is the wheel's local version, such as cu130, and `accelerator` is the one that it names.
+    `label` is the wheel's local version, such as cu130, and `accelerator` is its accelerator, such as cuda.
     """
     findings = unreadable_findings(codes)
     all_read = not findings
@@ -113,7 +114,7 @@ def unreadable_findings(codes: Mapping[str, DeviceCode]) -> list[Finding]:
             "device-code-unreadable",
             f"its device code cannot be read, so it is neither checked nor trimmed ({code.unreadable})",
             file=file,
-            fix="list it with cuobjdump or clang-offload-bundler to see whether it is damaged",
+            fix="inspect the file with cuobjdump or clang-offload-bundler to see whether it is damaged",
         )
         for file, code in codes.items()
         if code.unreadable
@@ -156,7 +157,7 @@ def _judge(coverage: Coverage, *, certain: bool) -> Iterator[Finding]:
             "and needs a driver as new as the toolkit"
         )
         yield warning("gpu-ptx-only", cause, fix=rebuild)
-    fix = f"{rebuild}, unless that code is meant for other GPUs only"
+    fix = f"{rebuild}, unless the code that lacks {gpu} is meant only for other GPUs"
     for file in coverage.files_without:
         yield warning("gpu-partly-served", f"none of its device code runs on {gpu}", file=file, fix=fix)
     if coverage.with_code < total and not coverage.files_without:

@@ -4,8 +4,8 @@ NVIDIA does not document its headers, so anything unexpected in them is rejected
 clang-offload-bundler writes them.
 
 A parser is a generator: it yields the offset and size that it needs next, and is sent those bytes. The same
-parser can therefore read a file or follow a stream that passes only once. To make the second possible,
-requests never go backwards and are never larger than `LARGEST_REQUEST`.
+parser can therefore read a file, or a stream that cannot be rewound. For the sake of streams, requests never
+go backwards and are never larger than `LARGEST_REQUEST`.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ _ZLIB, _ZSTD = 0, 1
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _COMPRESSED_CHUNK = 2 << 10
 _PLAIN_CHUNK = 16 << 10
-_MOST_EXPANSION = 1000  # machine code stays far below it; zstd can reach 30,000
+_MOST_EXPANSION = 1000  # real GPU code stays far below this ratio; zstd can reach 30,000
 
 T = TypeVar("T")
 Record = TypeVar("Record", Container, Bundle)
@@ -56,7 +56,7 @@ Steps = Generator[tuple[int, int], bytes, T]
 
 LARGEST_REQUEST = 16 << 10
 _SMALLEST_RECORD = 8
-_MOST_ENTRIES = 500_000  # far above any real library; it bounds the memory that a damaged one takes
+_MOST_ENTRIES = 500_000  # far more than any real library has; limits the memory used for a damaged file
 
 
 def read_container(offset: int, end: int) -> Steps[tuple[Container, int]]:

@@ -25,8 +25,8 @@ from manywheel.gpucode.headers import (
 )
 from manywheel.gpucode.model import Bundle, Container, DeviceCode
 
-# An -rdc build keeps its PTX in __nv_relfatbin alone. The linked container points to it, so that the
-# driver can link again for a GPU that has no cubin. It therefore counts like any other container.
+# An -rdc build keeps its PTX only in __nv_relfatbin. The driver uses that PTX to link again for a GPU that
+# has no cubin, so the containers in that section count like those in .nv_fatbin.
 _CUDA_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _HIP_SECTION = ".hip_fatbin"
 KPACK_SECTION = ".rocm_kpack_ref"
@@ -34,10 +34,10 @@ KPACK_SECTION = ".rocm_kpack_ref"
 _BUNDLE_MAGICS = (PLAIN_MAGIC[: len(FATBIN_SIGNATURE)], COMPRESSED_MAGIC)
 _BUNDLE_ALIGNMENT = 4096
 _WORD = 4
-_OVERLAP = len(FATBIN_SIGNATURE) - 1  # how much of a magic can lie in the window before
+_OVERLAP = len(FATBIN_SIGNATURE) - 1  # how many bytes of a magic number can lie in the previous window
 
 _BUDGET = 32 << 20
-_BOOKKEEPING = 256  # charged for each guess and each excerpt, which bounds time as well as memory
+_BOOKKEEPING = 256  # bytes of budget charged per guess and per excerpt, so the budget limits time too
 
 
 def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]) -> DeviceCode | None:
@@ -68,9 +68,10 @@ def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]
 class Sniffer:
     """Saves the headers of GPU code while a large member streams past.
 
-    The section table comes last in a binary, too late to say where the GPU code is. So a parser is started
-    wherever a magic number appears, and the bytes that it requests are saved. Its result is discarded, so a
-    wrong guess only costs time. Call `feed` with each window, then pass `over(source)` to `read_device_code`.
+    The section table, which says where the GPU code is, comes only at the end of a binary. So the sniffer
+    starts a parser wherever a magic number appears, and saves the bytes that the parser requests. The
+    parser's result is discarded, so a wrong guess only costs time. Call `feed` with each window (chunk) of
+    the member, then pass `over(source)` to `read_device_code`.
     """
 
     def __init__(self) -> None:
@@ -79,7 +80,7 @@ class Sniffer:
         self._earliest_guess = 0
         self._parser: Steps[object] | None = None
         self._request = (0, 0)
-        self._carried = b""  # the end of what was fed, as far back as it may still be wanted
+        self._carried = b""  # the last bytes fed, which a parser or the magic number search may still need
         self._end = 0
 
     def feed(self, offset: int, window: bytes) -> None:
@@ -105,7 +106,7 @@ class Sniffer:
         self._carried = self._between(carry_from, self._end, offset, window)
 
     def over(self, source: ByteSource) -> ByteSource:
-        """Return a byte source that equals `source`, but reads from it only what was not saved."""
+        """Wrap `source` so that reads are answered from the saved bytes where possible."""
         self._excerpts.add(self._end - len(self._carried), self._carried)
         return _Overlay(self._excerpts, source)
 

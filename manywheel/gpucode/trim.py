@@ -43,7 +43,7 @@ class FileTrim:
     drops: tuple[frozenset[int], ...]  # for each container, the positions of the entries to drop
     ptx_bytes: int
     pruned_bytes: int
-    lost_gpus: tuple[str, ...]  # GPUs that could run one of its containers, and no longer can
+    lost_gpus: tuple[str, ...]  # GPUs that can run one of its containers before the trim, but not after
 
     def to_json(self) -> dict[str, object]:
         """Return a summary for `--json` output."""
@@ -106,8 +106,8 @@ def plan_trim(
     """Decide which PTX to strip and which code to prune, without changing any file.
 
     `codes` should hold only the project's own binaries, never a vendor's. `known_gpus` are those that the
-    toolkit supports. `newer_gpus` came out after it: PTX is not kept for them unless they are declared, but
-    losing them is reported.
+    toolkit supports. `newer_gpus` came out after the toolkit. PTX is kept for a newer GPU only if that GPU is
+    declared, but a warning is given if it loses its code.
     """
     if prune and not declared:
         cause = "pruning needs to know which GPUs to keep, and none is declared"
@@ -138,10 +138,11 @@ def release_arch_list(declared: Sequence[CudaArch], known_gpus: Iterable[str]) -
 
 
 def apply_trim(path: str | os.PathLike[str], trim: FileTrim) -> bytes:
-    """Remove the planned entries from a file in place, and return a digest of the rest for `verify_trim`.
+    """Remove the planned entries from a file in place. Return a digest of the kept ones, for `verify_trim`.
 
-    Host code points at each container, so containers do not move: the kept entries move up, and the rest
-    becomes zeros, which compress to almost nothing. Call this before any edit that could move a section.
+    Host code points at each container, so containers do not move. Within a container, the kept entries move
+    to the front, and the freed space is filled with zeros, which compress to almost nothing. Call this before
+    any edit that could move a section.
     """
     edits = [
         (container, drops) for container, drops in zip(trim.containers, trim.drops, strict=True) if drops
@@ -180,7 +181,7 @@ class _GpuSets(NamedTuple):
     """The GPUs that a trim considers, from the narrowest set to the widest."""
 
     listed: frozenset[int]  # declared, by name or by family; pruning keeps their code
-    supported: frozenset[int]  # those, and the ones that +PTX implies; PTX stays where they need it
+    supported: frozenset[int]  # `listed` plus the GPUs that +PTX implies; the PTX that they need is kept
     watched: frozenset[int]  # every GPU whose loss is reported
 
     @classmethod
@@ -274,18 +275,19 @@ def _findings(file: str, decisions: Sequence[_Decision], mode: PtxMode, gpus: _G
         cause = f"{nothing_else}, so stripping would leave their kernels with no code"
         yield error("ptx-is-only-code", cause, file=file, fix="build cubins as well, or use --ptx auto")
     if listed := lost & gpus.listed:
-        cause = f"stripping PTX would take away the only code for the declared {_named(listed)}"
+        cause = f"stripping PTX would remove the only code for these declared GPUs: {_named(listed)}"
         fix = f"add {_named(listed)} to the build's arch list, or use --ptx auto"
         yield error("ptx-needed", cause, file=file, fix=fix)
     if kept_for:
         cause = f"PTX stays in this release, because it is the only code for {_named(kept_for)}"
-        fix = "build for those GPUs too, or declare a list without them and without +PTX"
+        fix = "build cubins for those GPUs too; "
+        fix += "or, to drop them, pass a --cuda-arch list that has neither those GPUs nor +PTX"
         yield warning("ptx-kept", cause, file=file, fix=fix)
     elif mode == "auto" and only_ptx:
         cause = f"PTX stays in this release, because {nothing_else}"
         yield warning("ptx-kept", cause, file=file, fix="build cubins as well")
     if lost:
-        cause = f"after trimming, code that ran on {_named(lost)} no longer does"
+        cause = f"after trimming, some or all of its device code no longer runs on {_named(lost)}"
         yield warning("gpus-lost", cause, file=file, fix="to keep a GPU's code, declare it with --cuda-arch")
 
 
@@ -315,7 +317,7 @@ def _is_unchanged(file: _EditableFile, container: Container) -> bool:
 
 
 def _compact(file: _EditableFile, container: Container, drops: frozenset[int]) -> Iterator[bytes]:
-    """Move a container's kept entries up and zero the rest. Yield the kept bytes as they were before."""
+    """Move a container's kept entries to its front and zero the rest. Yield the kept bytes as read."""
     start = read_at = write_at = container.offset + CONTAINER_HEADER.size
     for index, entry in enumerate(container.entries):
         if index not in drops:
@@ -341,5 +343,5 @@ def _windows(start: int, size: int) -> Iterator[tuple[int, int]]:
 
 
 def _failure(trim: FileTrim, cause: str) -> FaultError:
-    fix = "repair with --ptx keep and without --prune-archs, and report this"
+    fix = "report this as a bug in manywheel; to avoid it, repair with --ptx keep and without --prune-archs"
     return FaultError.of("device-trim-failed", cause, file=trim.file, fix=fix)

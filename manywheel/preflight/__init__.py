@@ -1,1 +1,1 @@
-"""Test a wheel as a user would: install it, import it with no variables set, and see what ld.so loads."""
+"""Test a wheel as a user would: install it, import it in a clean environment, and see what ld.so loads."""

@@ -42,15 +42,18 @@ class ChildResult:
     pid: int
     status: int | None  # None if it ran out of time
     seconds: float
-    output: str  # only the end, if it printed much
-    loader_errors: tuple[str, ...]  # from all of the output
+    output: str  # stdout and stderr together; only the end, if they were long
+    loader_errors: tuple[str, ...]  # found in the whole output, not only in the end that was kept
 
     def with_output(self, cause: str) -> str:
         """Append the output to a message, without the traceback frames of manywheel's own script."""
         return with_output(cause, _PROBE_FRAMES.sub("", self.output))
 
     def ended_by_missing(self, is_wanted: Callable[[str], bool]) -> str:
-        """Return the library whose absence ended the process, if `is_wanted` accepts its name."""
+        """Return the name of the missing library that made the process fail, or an empty string.
+
+        Only a library whose name `is_wanted` accepts is returned.
+        """
         missing = [name for name in missing_libraries(self.output) if is_wanted(name)]
         is_in_last_line = missing and missing[-1] in self.output.strip().splitlines()[-1]
         return missing[-1] if self.status == 1 and is_in_last_line else ""
@@ -63,9 +66,10 @@ def run_probe(
     timeout: float,
     stop: Event | None = None,
 ) -> ChildResult:
-    """Run probe.py in an empty folder with only these variables, then kill all that it left running.
+    """Run probe.py in an empty folder, with `variables` as its whole environment.
 
-    The child is killed early after `timeout` seconds, or when `stop` is set.
+    The child is killed after `timeout` seconds, or when `stop` is set. Any process that it leaves running is
+    killed too.
     """
     command, variables = interpreter.command(["-u", "-X", "faulthandler", PROBE, *arguments], variables)
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
@@ -124,7 +128,10 @@ def missing_libraries(output: str) -> list[str]:
 def _supervise(
     reaper: subprocess.Popen[bytes], job: bytes, deadline: float, stop: Event
 ) -> tuple[bool, bytes]:
-    """Give the reaper its job and wait. Return whether the child ended by itself, and the reaper's output."""
+    """Send the command to reaper.py, and wait until it ends, the deadline passes or `stop` is set.
+
+    Return whether the child ended by itself, and what reaper.py printed.
+    """
     assert reaper.stdin
     try:
         with contextlib.suppress(BrokenPipeError):

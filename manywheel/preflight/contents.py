@@ -41,7 +41,7 @@ class Contents:
         return self._owners.get(real_path) or self._owners.get(self.links.get(real_path, ""), "")
 
     def own_binaries(self) -> dict[str, str]:
-        """Return the real path of each library and program of the project, by its name in RECORD."""
+        """Map the name in RECORD of each of the project's libraries and programs to its real path."""
         return {
             name: os.path.realpath(path)
             for name, path in self._own_files.items()
@@ -111,7 +111,7 @@ def _is_elf(path: str) -> bool:
 
 
 def _read_elf(path: str) -> ElfFile | None:
-    """Return None unless it is a readable ELF file. A process maps files of all kinds."""
+    """Parse an ELF file, or return None for any other file: a process maps files of all kinds."""
     try:
         return read_elf_file(path) if os.path.isfile(path) else None
     except (OSError, DamagedElfError):

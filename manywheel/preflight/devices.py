@@ -1,4 +1,4 @@
-"""Give the imports a GPU driver, real or stubbed, and check for the device that `--require-device` wants."""
+"""Provide a real or stub GPU driver for the import tests, and look for a device for `--require-device`."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ _LIBRARY_PREFIXES = {
 
 
 def expose_real_drivers(folder: Path, is_driver: Callable[[str], bool]) -> list[Path]:
-    """Link the driver libraries on LD_LIBRARY_PATH into `folder`, and return the child's library path.
+    """Symlink the driver libraries that are on LD_LIBRARY_PATH into `folder`.
 
-    Some containers offer the driver only through LD_LIBRARY_PATH. The child must get the driver from there,
-    and no other library.
+    Return the folders for the child's LD_LIBRARY_PATH: `folder`, or none if no driver was found. Some
+    containers offer the driver only through that variable, and the child must get no other library from it.
     """
     for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep):
         if os.path.isabs(entry) and os.path.basename(os.path.realpath(entry)) != "stubs":
@@ -47,7 +47,8 @@ def expose_real_drivers(folder: Path, is_driver: Callable[[str], bool]) -> list[
 class DriverStubs:
     """Stand-ins for the driver libraries that this machine lacks. Each of their functions returns an error.
 
-    A stub is written when an import first fails for lack of it, into a folder of its own.
+    Each stub is written into a folder of its own, the first time that an import fails for lack of that
+    driver.
     """
 
     def __init__(self, folder: Path, contents: Contents, target: ElfTarget) -> None:
@@ -70,8 +71,8 @@ class DriverStubs:
         users = [elf for elf in binaries if soname in elf.needed]
         if not users or not can_stub(self._target):
             return None
-        # An unversioned symbol does not name its library. A stub that defined all of those would hide the
-        # symbols that are really missing, so it defines only those of the driver's API.
+        # An unversioned symbol does not name its library. Defining every such symbol would hide the ones
+        # that are really missing, so the stub defines only those that belong to the driver's API.
         api = driver_api(soname)
         functions = [
             Function(symbol.name, symbol.version)
@@ -89,8 +90,9 @@ class DriverStubs:
 def accelerators_for(named: str, libraries: Sequence[str]) -> list[str]:
     """List the kinds of device that satisfy `--require-device` for a wheel.
 
-    `named` is the accelerator of the wheel's label or of its torch. If that is empty, the names of the
-    loaded `libraries` decide. Any device will do for a CPU wheel, which is also what a TPU host runs.
+    `named` is the accelerator that the wheel's label names, or else the one that its torch was built for. If
+    `named` is empty, the names of the loaded `libraries` decide. Any device will do for a CPU wheel, because
+    TPU hosts run CPU wheels.
     """
     with_devices = [name for name, entry in lanes.load().accelerators.items() if entry.has_device]
     if named:
@@ -122,11 +124,11 @@ def _why_absent(
         return "" if has_rocm_device() else "/dev/kfd is not accessible, or lists no GPU"
     if accelerator == "tpu":
         return "" if has_tpu() else "none is on the PCI bus"
-    if accelerator not in _LIBRARY_PREFIXES:  # look for the device files that its containers are given
+    if accelerator not in _LIBRARY_PREFIXES:  # look for the device files in its Docker options
         options = lanes.load().accelerators[accelerator].docker_options
         files = [option.partition("=")[2] for option in options if option.startswith("--device=")]
         if not files:
-            return "the catalog names no device file for it"
+            return "the catalog lists no device file to look for"
         return next((f"there is no {file}" for file in files if not Path(file).exists()), "")
     result = run_probe(interpreter, ["device", accelerator], variables, timeout)
     if result.status is None:

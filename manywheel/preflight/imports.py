@@ -48,11 +48,11 @@ class ImportResult:
     failure: Finding | None
     missing: tuple[str, ...]  # the libraries that the loader reported as not found
     modules: frozenset[str]  # sys.modules afterwards
-    loaded: frozenset[str]  # includes libraries that were closed again, and mapped files of other kinds
+    loaded: frozenset[str]  # every mapped file, library or not, and libraries that were closed again
     opened: frozenset[str]  # the libraries opened with dlopen, even if they were loaded already
     opener: Mapping[str, str]  # for each file name given to dlopen, the first binary that asked for it
     stubs: frozenset[str] = frozenset()  # the driver stubs that were on the library path
-    split_sites: bool = False
+    split_sites: bool = False  # whether this is the repeat import of --split-sites
 
     @property
     def passed(self) -> bool:
@@ -63,8 +63,8 @@ class ImportResult:
 class Importer:
     """Imports the modules of an installed wheel.
 
-    `users_supply` tells, from a library's name, whether users install it themselves. This machine may lack
-    such a library without the wheel being at fault.
+    `users_supply` takes a library's name, and tells whether users install that library themselves. If this
+    machine lacks such a library, the wheel is not at fault.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class Importer:
         self._stop = Event()
 
     def import_all(self) -> list[ImportResult]:
-        """Import the top-level packages, then each extension module below them that they did not load."""
+        """Import the top-level packages, then any of their extension modules that are not loaded yet."""
         offered = list(self._options.imports) or self._contents.top_level()
         packages = [name for name in offered if not self._is_skipped(name)]
         if not packages:
@@ -100,7 +100,7 @@ class Importer:
         return any(_covers(glob, module) for glob in self._options.skip_import)
 
     def _excuse_optional_package(self, run: ImportResult) -> ImportResult:
-        """Only warn if an extension loaded, and then failed to import a package of another project."""
+        """Turn a failure into a warning if the extension only failed to import another project's package."""
         missing = _missing_module(run)
         if run.failure and missing and not self._contents.is_own(missing):
             return replace(
@@ -131,7 +131,7 @@ class Importer:
         timeout, on_host = self._options.timeout, self._interpreter.on_host
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
             maps = Path(scratch, "maps")
-            # These do not affect the search. They make glibc log which binary opened which library.
+            # These make glibc log which binary opened which library. They do not affect the library search.
             variables = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{scratch}/loader"}
             if library_path:
                 variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_path))
@@ -154,10 +154,13 @@ class Importer:
         )
 
     def _failure(self, module: str, child: ChildResult, finished: bool) -> Finding | None:
-        """Say why an import did not pass. `finished` tells whether the import statement returned."""
+        """Return the finding for an import that did not pass, or None if it passed.
+
+        `finished` tells whether the import statement returned.
+        """
         if missing := child.ended_by_missing(self._users_supply):
-            cause = f"import {module} needs {missing}, which users supply and this machine lacks"
-            fix = "run preflight on a machine whose system folders have it; LD_LIBRARY_PATH is not used"
+            cause = f"import {module} needs {missing}, which users install and this machine lacks"
+            fix = f"run preflight where {missing} is in a system folder; LD_LIBRARY_PATH is not used"
             return warning(NOT_TESTED, cause, fix=fix)
         loader_errors = [
             line for line in child.loader_errors if not any(map(self._users_supply, missing_libraries(line)))
@@ -169,7 +172,7 @@ class Importer:
         elif child.status:
             cause = process.describe_exit(child.status)
         elif not finished:
-            cause = "ended the process with status 0 before it was done"
+            cause = "ended the process with status 0 before the import finished"
         elif loader_errors:
             cause = "succeeded, but printed a loader error"
         else:
@@ -200,7 +203,7 @@ def _covers(glob: str, module: str) -> bool:
 
 
 def _judge_with_stubs(run: ImportResult, stubs: Sequence[Path]) -> ImportResult:
-    """Count a failure as not tested if the stubs may have caused it, since they offer no device.
+    """Change a failure to "not tested" if the driver stubs, which offer no device, may have caused it.
 
     A loader error or a missing Python module is still a failure.
     """

@@ -44,9 +44,9 @@ from manywheel.progress import Progress
 from manywheel.text import decode
 
 _OTHER_SOURCES = ("PIP_NO_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
-# Only pip's log tells an unreachable index from one that lacks the project. A 404 means the latter.
+# Only pip's log shows that an index was unreachable. A 404 means only that the index lacks the project.
 _INDEX_UNREACHABLE = re.compile(r"Could not fetch URL \S+: (?!404 )(.*) - skipping")
-# How pip and uv say that this machine cannot install a wheel with that tag.
+# How pip and uv say that this machine does not support a wheel's tags.
 _UNSUPPORTED_TAG = (
     "is not a supported wheel on this platform",
     "wheel is compatible with",
@@ -55,7 +55,7 @@ _UNSUPPORTED_TAG = (
 
 
 class Installation:
-    """Gets one wheel installed for a test.
+    """Installs one wheel for a test.
 
     The attributes are filled in along the way, so that the report can show them even if a step fails.
     """
@@ -68,10 +68,13 @@ class Installation:
         self.notes: list[Finding] = []
 
     def run(self, given: str, scratch: Path) -> tuple[WheelInfo, Interpreter, Contents]:
-        """Install a wheel file or a requirement under `scratch`. With `--installed`, only find it."""
+        """Install a wheel file or a requirement under `scratch`. With `--installed`, only find it.
+
+        Return the wheel's metadata, the Python that has the wheel installed, and all that is installed there.
+        """
         options = self._options
         if "://" in given:
-            fix = "download the wheel first, or give its name and --from-index"
+            fix = "download the wheel first, or pass the project's name with --from-index"
             raise InputError.of("usage", "is a URL, but preflight takes a file or a project name", fix=fix)
         is_file = given.endswith(".whl") or not (options.installed or options.from_index)
         wanted = WheelInfo.of_file(Path(given)) if is_file else parse_requirement(given)
@@ -118,7 +121,7 @@ class Installation:
         self.contents = contents = Contents(interpreter, wheel.project)
         if wheel.project not in contents.distributions:
             fix = "take `target` and `prefix` out of uv's configuration, or use --installer pip"
-            raise InputError.of("usage", "the installer put it outside the fresh environment", fix=fix)
+            raise InputError.of("usage", "was installed outside the fresh environment", fix=fix)
         if used := [path.name for project, path in files.items() if project in contents.distributions]:
             cause = f"installed with {', '.join(used)}, given in the same command"
             self.notes.append(note("sibling-wheel", cause))
@@ -132,13 +135,18 @@ class Installation:
             return
         if setting := index_named_by(options):
             cause = f"{setting} names an index, so the variant's own index was not used: {', '.join(indexes)}"
-            fix = "if a dependency is missing or of another variant, pass that index as --extra-index-url"
+            fix = "if a dependency is missing or of the wrong variant, "
+            fix += "pass the variant's index as --extra-index-url"
             self.notes.append(note("variant-index-unused", cause, fix=fix))
         else:
             self.indexes += indexes
 
     def _run_installer(self, venv: Venv, requirement: str, siblings: Mapping[str, Path]) -> None:
-        """Run pip or uv. The siblings are constraints, so each is installed only if it is required."""
+        """Run pip or uv to install the requirement.
+
+        `siblings` are other wheels from the same command line. They are passed as constraints, so each is
+        installed only if it is required.
+        """
         options = self._options
         installer = venv.usable_installer(options.installer)
         variables = {**installer_variables(), **options.cache_variables}
@@ -156,13 +164,13 @@ class Installation:
         if done.returncode:
             cause = process.with_output(f"{installer} could not install it", done.stderr or done.stdout)
             if any(phrase in cause for phrase in _UNSUPPORTED_TAG):
-                fix = "run preflight on a system that the wheel's tag covers"
+                fix = "run preflight on a system that supports the wheel's tags"
                 raise UntestableError.of("wrong-machine", cause, fix=fix)
             raise FaultError.of("install-failed", cause)
 
 
 def variant_indexes(wheel: WheelInfo, catalog: Catalog, siblings: Sequence[WheelInfo] = ()) -> list[str]:
-    """List the indexes that hold the dependencies of a wheel with this label, such as torch's for cu130."""
+    """List the indexes that the wheel's label implies for its dependencies, such as PyTorch's for cu130."""
     requires = wheel.requires.union(*(sibling.requires for sibling in siblings))
     variant = variants.parse(wheel.label)
     if variant and variant.torch:  # torch may come through another requirement
@@ -173,12 +181,14 @@ def variant_indexes(wheel: WheelInfo, catalog: Catalog, siblings: Sequence[Wheel
 def index_named_by(options: PreflightOptions) -> str:
     """Name the flag or setting with which the user chose the main index, or return an empty string.
 
-    Such a choice replaces the variant's indexes. An extra index does not.
+    If the user chose one, preflight does not add the variant's indexes. --extra-index-url does not count.
     """
     if options.index_url:
         return "--index-url"
     if options.keep_variant_indexes:
-        return ""  # `build` took torch from the variant's index too, whatever mirror this machine has
+        return (
+            ""  # `build` takes torch from the variant's index even if a mirror is set, so the test must too
+        )
     return "--from-index" if options.from_index else main_index_setting()
 
 
@@ -246,5 +256,5 @@ def _require_same(given: Path, downloaded: Path, index: str) -> None:
     raise FaultError.of(
         "index-wheel-differs",
         f"{index} gives users {what}",
-        fix="publish this wheel under a new version or build tag, and yank any that installers prefer to it",
+        fix="publish this wheel under a new version or build tag, and yank any wheel that outranks it",
     )

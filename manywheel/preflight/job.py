@@ -112,7 +112,7 @@ def preflight_wheel(
 
 
 class _Preflight:
-    """The steps for one wheel. It keeps their results, so that it can still report them if a step fails."""
+    """Runs the steps for one wheel, and keeps their results so that a failed step still gives a report."""
 
     def __init__(
         self, given: str, options: PreflightOptions, others: Sequence[Path], progress: Progress
@@ -255,12 +255,12 @@ def _wrong_torch(
     # Without a label, GPU code may be an optional part of a wheel that also works beside a CPU torch.
     if mismatch and (mismatch.kind != "accelerator" or variants.accelerator_name(wheel.label)):
         if mismatch.kind == "torch version":
-            fix = f"make the wheel require it, with `manywheel repair --require 'torch=={variant.torch}.*'`"
+            fix = f"pin the torch version with `manywheel repair --require 'torch=={variant.torch}.*'`"
         else:
             index = (
                 variant.torch_index(catalog)
                 if variants.parse(wheel.label)
-                else "the index for that accelerator"
+                else "the index for the wheel's accelerator"
             )
             fix = f"take torch from {index}, and require a version that exists there"
         yield error("wrong-torch-variant", str(mismatch), fix=fix)
@@ -270,6 +270,6 @@ def _as_split_sites_finding(finding: Finding) -> Finding:
     cause = f"with each distribution in its own folder, {finding.cause}"
     if finding.severity != "error":
         return replace(finding, cause=cause)
-    fix = "run `manywheel repair --provider DIST`, which preloads that distribution's libraries; "
-    fix += "a relative RPATH cannot reach them in such a layout"
+    fix = "run `manywheel repair --provider DIST`, where DIST is the distribution that has the library; "
+    fix += "repair then preloads the library, which a relative RPATH cannot reach in this layout"
     return replace(finding, code="split-sites-failed", cause=cause, fix=fix)

@@ -34,7 +34,7 @@ _REPORTED_AS: dict[Origin, str] = {
     Origin.HOST: "borrowed",
 }
 _RANK = {origin: rank for rank, origin in enumerate(_REPORTED_AS)}
-# A library with one of these origins passes it on to its own dependencies. The first to reach one wins.
+# A library's dependencies inherit these origins from it. If several apply, the first in this order wins.
 _INHERITED = (Origin.SYSTEM, Origin.DRIVER, Origin.EXCLUDED, Origin.HOST, Origin.INTERPRETER)
 # When a package's Python code calls dlopen, the loader names one of these binaries as the caller.
 _PYTHONS_DLOPEN_CALLERS = ("_ctypes", "libffi", "python", "libpython")
@@ -70,7 +70,7 @@ def loaded_libraries(
 
 
 def worst_of_each(processes: Iterable[Iterable[LoadedLibrary]]) -> list[LoadedLibrary]:
-    """Merge the libraries of several imports. One that has different origins in them gets the worst."""
+    """Merge the library lists of several imports. If a library's origin differs, keep the worst."""
     seen = (library for libraries in processes for library in libraries)
     ranked = sorted(seen, key=lambda library: (_RANK[library.source], library.shown_path))
     worst = {library.path: library for library in ranked}
@@ -108,8 +108,8 @@ def duplicate_runtimes(processes: Iterable[Sequence[LoadedLibrary]], contents: C
             )
             if len(copies) > 1:
                 causes[f"one process loads {len(copies)} {title} runtimes: {' and '.join(copies)}"] = None
-    fix = "use the other distribution's copy, with `manywheel repair --provider DIST`; "
-    fix += "each copy keeps its own threads or device state"
+    fix = "run `manywheel repair --provider DIST` to use the other distribution's copy; "
+    fix += "separate copies do not share their threads or device state"
     return (warning("duplicate-runtime", cause, fix=fix) for cause in causes)
 
 
@@ -129,7 +129,7 @@ def stubs_used(runs: Iterable[ImportResult]) -> Iterator[Finding]:
 def never_loaded(
     runs: Iterable[ImportResult], libraries: Iterable[LoadedLibrary], contents: Contents
 ) -> Iterator[Finding]:
-    """Report the wheel's binaries that no import loaded. It is a warning if none of its code was loaded."""
+    """Report the wheel's binaries that no import loaded, with a warning if none of its code was loaded."""
     binaries, loaded = contents.own_binaries(), {library.path for library in libraries}
     unseen = sorted(name for name, path in binaries.items() if path not in loaded)
     imported = {module for run in runs for module in run.modules}
@@ -146,7 +146,7 @@ def never_loaded(
 
 
 def symlinked_install(contents: Contents) -> Iterator[Finding]:
-    """Note that the wheel's libraries are installed as symbolic links, as uv can do."""
+    """Yield a note if the wheel's libraries are installed as symbolic links, as uv can do."""
     for real in contents.links:
         if contents.owner_of(real) == contents.project:
             cause = f"its files are installed as symbolic links, such as one to {real}"
@@ -155,7 +155,7 @@ def symlinked_install(contents: Contents) -> Iterator[Finding]:
 
 
 class _ProcessMap:
-    """The ELF files of one process, by real path, and which of them asked for which."""
+    """The ELF files that one process mapped, by real path, and which file linked or opened which."""
 
     def __init__(self, run: ImportResult, interpreter: Interpreter, contents: Contents, rules: Rules) -> None:
         self._interpreter, self._contents, self._rules = interpreter, contents, rules
@@ -185,8 +185,8 @@ class _ProcessMap:
         """List the libraries with their origins, leaving out programs and the standard library's modules."""
         origins = {path: origin for path in self._elves if (origin := self._own_origin(path))}
         wanted_by = self._wanted_by_packages()
-        # A library that a package asks for is the host's even if Python loads it too, as with liblzma or
-        # libpython: another build of Python may not have it.
+        # A library that a package needs counts as borrowed from this machine even if Python loads it too,
+        # as with liblzma or libpython: another build of Python may not have it.
         origins.update({path: Origin.HOST for path in wanted_by if path not in origins})
         for origin in _INHERITED:
             waiting = [path for path in origins if origins[path] is origin]
@@ -212,7 +212,7 @@ class _ProcessMap:
         ]
 
     def _own_origin(self, path: str) -> Origin | None:
-        """Return the origin that a file has whoever loaded it, or None if that depends on who did."""
+        """Return a file's origin, or None if the origin depends on which binary loaded the file."""
         if path in self._owners:
             return Origin.WHEEL if self._owners[path] == self._contents.project else Origin.PROVIDER
         if path in self._stubs:
@@ -229,7 +229,7 @@ class _ProcessMap:
         return Origin.INTERPRETER if self._is_standard_module(path) else None
 
     def _wanted_by_packages(self) -> dict[str, str]:
-        """Map each library that an installed package links or opens to a description of what asked."""
+        """Map each library that an installed package links or opens to the binary or call that wanted it."""
         wanted_by = {}
         for path in self._owners:
             wanted_by.update(dict.fromkeys(self._dependencies(path), self._shown(path)))
@@ -239,7 +239,10 @@ class _ProcessMap:
         return wanted_by
 
     def _is_in_build_folder(self, path: str) -> bool:
-        """Tell whether an absolute RPATH leads to this file. If so it is a private copy, not the system's."""
+        """Tell whether a file is in a non-system folder that an installed binary's absolute RPATH names.
+
+        Such a file is a private copy, even if it has the name of a system library.
+        """
         folder = os.path.dirname(path)
         entries = (entry for owned in self._owners for entry in self._elves[owned].search_path)
         named = (self._interpreter.on_host(entry) for entry in entries if entry.startswith("/"))
@@ -269,11 +272,11 @@ class _ProcessMap:
 
 
 def _without_allow_list(rules: Rules) -> Rules:
-    """Return the rules for a library that the system did not supply, whatever its name."""
+    """Return the rules with an empty allow-list, so that no name counts as a system library."""
     return replace(rules, policy=replace(rules.policy, libraries=frozenset()))
 
 
 def _has_code(library: LoadedLibrary, contents: Contents) -> bool:
-    """Tell a real library from an alias, which has only a DT_NEEDED entry for the real one."""
+    """Tell whether a library has executable code. An alias has none: it only loads the real library."""
     elf = contents.elf(library.path)
     return bool(elf and any(load.flags & PF_X for load in elf.loads))

@@ -35,7 +35,7 @@ _DEVICE_VARIABLES = (
 
 @dataclass(frozen=True)
 class SmokeCheck:
-    """The result of one check of a smoke script. A script that reports no checks counts as one."""
+    """The result of one check in a smoke script. A script that reports no checks is itself one check."""
 
     script: str
     name: str  # such as cuda/matmul: the part before the slash is the device
@@ -48,7 +48,11 @@ class SmokeCheck:
 def smoke_variables(
     interpreter: Interpreter, label: str, real_drivers: Sequence[Path], options: PreflightOptions
 ) -> dict[str, str]:
-    """Return a smoke script's variables: PATH, the device's, those of `--pass-env`, and the wheel's label."""
+    """Return the environment variables for a smoke script.
+
+    These are PATH, the path to the driver, the variables that select a device, those of `--pass-env` and of
+    the test caches, and MANYWHEEL_* variables that describe the wheel's label.
+    """
     docker_options = (
         option for entry in lanes.load().accelerators.values() for option in entry.docker_options
     )
@@ -95,7 +99,7 @@ def run_script(
 def judge_checks(
     checks: Sequence[SmokeCheck], contents: Contents, options: PreflightOptions
 ) -> tuple[list[SmokeCheck], list[Finding]]:
-    """Apply `--expect-fail` and `--require-device`. Return the checks as judged, and the findings."""
+    """Apply `--expect-fail` and `--require-device`. Return the updated checks, and the findings."""
     installed = {name: distribution.version_text for name, distribution in contents.distributions.items()}
     expectations = [
         expectation
@@ -115,7 +119,13 @@ def judge_checks(
             findings.append(error("smoke-failed", cause))
         elif entry and check.status == PASSED:
             cause = f"{check.name} passed, although --expect-fail '{entry}' expects it to fail"
-            findings.append(warning("smoke-unexpected-pass", cause, fix="remove that entry, or narrow it"))
+            findings.append(
+                warning(
+                    "smoke-unexpected-pass",
+                    cause,
+                    fix="remove that --expect-fail pattern, or make it more specific",
+                )
+            )
     for expectation in expectations:
         if not any(expectation.covers(check.name) for check in checks):
             cause = f"--expect-fail '{expectation.text}' matches no smoke check"
@@ -124,14 +134,16 @@ def judge_checks(
         if name not in os.environ:
             findings.append(warning("pass-env-unset", f"--pass-env {name} names a variable that is not set"))
     if options.require_device and all(_device(check.name) == _CPU for check in checks):
-        findings.append(error("device-required", "every smoke check was for the CPU", fix=DEVICE_FIX))
+        findings.append(
+            error("device-required", "no smoke check used a device; all were for the CPU", fix=DEVICE_FIX)
+        )
     return judged, [*findings, *_not_run(checks, options.require_device)]
 
 
 def _checks(
     script: str, lines: Sequence[str], child: ChildResult, ended_by: str, options: PreflightOptions
 ) -> Iterator[SmokeCheck]:
-    """Combine the lines that a script reported with how its process ended.
+    """Yield a script's checks, from the lines that it reported and from how its process ended.
 
     `ended_by` is "exited" after sys.exit(STATUS), "raised" after any other exception, and otherwise empty.
     """

@@ -26,7 +26,7 @@ torch: Any = None  # imported by the first check, so that a crash during the imp
 # The largest error allowed, as a share of the largest expected value.
 TOLERANCES = {"torch.float32": 1e-4, "torch.float16": 4e-3}
 HEADS = (2, 2, 128, 64)  # batch, heads, tokens and width: a shape that every fused kernel takes
-# Only for a label that preflight has not parsed: the text that stands for each backend.
+# The text in a label that stands for each backend. It is used when preflight has not parsed the label.
 LABEL_WORDS = {"cuda": "cu1", "rocm": "rocm", "xpu": "xpu", "cpu": "cpu"}
 
 
@@ -36,7 +36,10 @@ class NotRun(Exception):
 
 @contextlib.contextmanager
 def not_run_if(refusal: str, reason: str) -> Iterator[None]:
-    """Turn an exception whose message matches `refusal` into NotRun, for limits that cannot be queried."""
+    """Turn an exception whose message matches `refusal` into NotRun.
+
+    This is for limits of torch that show only when the operation is tried.
+    """
     try:
         yield
     except Exception as error:
@@ -116,7 +119,7 @@ def label() -> str:
 
 
 def is_label_parsed() -> bool:
-    """Tell whether preflight has passed the label's accelerator and version, which a run by hand lacks."""
+    """Tell whether preflight passed the label's accelerator and version. A run by hand has neither."""
     return bool(os.environ.get("MANYWHEEL_LABEL")) and "MANYWHEEL_ACCELERATOR" in os.environ
 
 
@@ -157,8 +160,8 @@ def check_import() -> str:
 def check_version() -> str:
     """Check that torch is built for the accelerator that the label names.
 
-    This is the rule of `manywheel.deps.torch`: a CPU wheel works with any torch, and a CUDA wheel with any of
-    its major version. torch's own label must be exact, since it describes this very build.
+    As in `manywheel.deps.torch`, a CPU wheel works with any torch, and a CUDA wheel works with any torch
+    built for the same major CUDA version. If the label is torch's own, it must match the build exactly.
     """
     wanted, (backend, version) = labelled_backend(), built_for()
     if not wanted:
@@ -231,7 +234,7 @@ def check_sdpa(name: str, device: str) -> str:
     backend = getattr(torch.nn.attention.SDPBackend, name)
     inputs = [tensor.requires_grad_() for tensor in random(device, HEADS, HEADS, HEADS, half=True)]
     with torch.nn.attention.sdpa_kernel(backend):
-        # Every build has math, and flash on the CPU. For the rest, ask before running anything.
+        # Every build has the math kernel, and the flash kernel on the CPU. Ask torch about the others first.
         if name != "MATH" and (name, device) != ("FLASH_ATTENTION", "cpu"):
             absent = f"this build has no {name} kernel for this device"
             with not_run_if("No available kernel|No viable backend|Could not run", absent):
@@ -347,7 +350,7 @@ def run(name: str, check: Callable[[], str]) -> bool:
 def main() -> None:
     """Run every check on the CPU, and on the backends that torch and the label name."""
     with tempfile.TemporaryDirectory(prefix="manywheel-smoke-", ignore_cleanup_errors=True) as cache:
-        # Use a new cache, so that this build compiles the kernels. So few need no worker pool.
+        # A new cache makes this build compile the kernels. They are too few to need a worker pool.
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_COMPILE_THREADS="1")
         os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
         tempfile.tempdir = cache  # some releases leave 150 MB of headers outside their cache

@@ -17,7 +17,7 @@ from manywheel.text import decode
 
 _NVIDIA_SMI_SECONDS = 5
 _RUNTIME_FAMILIES = re.compile(r"nvidia-|cuda-|rocm(-|$)|(pytorch-)?triton(-|$)")
-# For each PCI vendor id but NVIDIA's: the vendor's name, and the PCI classes of its accelerators.
+# By PCI vendor id, except NVIDIA's: the vendor's name, and the PCI classes of its accelerators.
 _OTHER_VENDORS = {
     "0x1002": ("AMD", ("0x03", "0x12")),
     "0x8086": ("Intel", ("0x03",)),

@@ -73,7 +73,7 @@ class WheelInfo:
 
     @property
     def requires(self) -> frozenset[str]:
-        """The names of the distributions that it requires without any extra."""
+        """The names of the distributions that the wheel requires when no extra is selected."""
         needed = (each for each in self.requirements if "extra ==" not in str(each.marker))
         return frozenset(canonicalize_name(each.name) for each in needed)
 
@@ -122,7 +122,9 @@ def require_python(wheel: WheelInfo, interpreter: Interpreter) -> None:
         wanted = wheel.metadata.first("Requires-Python")
         if not SpecifierSet(wanted).contains(interpreter.full_version):
             cause = f"requires Python {wanted}, and {interpreter.executable} is {interpreter.full_version}"
-            raise UntestableError.of("wrong-python", cause, fix="name such a Python with --python")
+            raise UntestableError.of(
+                "wrong-python", cause, fix="use --python to name a Python of the required version"
+            )
 
 
 def find_installed(wanted: WheelInfo | Requirement, contents: Contents, python: Interpreter) -> WheelInfo:
@@ -134,7 +136,7 @@ def find_installed(wanted: WheelInfo | Requirement, contents: Contents, python: 
             f"{contents.project} is not installed for {python.executable}",
             fix="name the right Python with --python; PYTHONPATH and the user's site-packages do not count",
         )
-    fix = "install the wheel there, or leave out --installed"
+    fix = "install the wheel for that Python, or leave out --installed"
     if _is_editable(distribution):
         cause = f"{contents.project} is an editable install, so it runs from its source and not from a wheel"
         raise UntestableError.of("editable-install", cause, fix=fix)
@@ -157,10 +159,10 @@ def find_installed(wanted: WheelInfo | Requirement, contents: Contents, python: 
 def required_siblings(
     wheel: WheelInfo, others: Sequence[Path], interpreter: Interpreter
 ) -> dict[Path, WheelInfo]:
-    """Choose, among the other wheels of the same command, those that this one requires, even indirectly.
+    """Return the other wheels on the command line that this wheel requires, directly or indirectly.
 
-    They were just built, so no index has them yet. At most one is chosen for each project. Markers are left
-    to the installer.
+    They were just built, so no index has them yet. At most one is chosen for each project. Environment
+    markers are left for the installer to evaluate.
     """
     chosen: dict[Path, WheelInfo] = {}
     projects = {wheel.project}

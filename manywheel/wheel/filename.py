@@ -38,7 +38,7 @@ class WheelName:
             raise InputError.of(
                 "bad-file-name",
                 "is not named like a wheel",
-                fix="a wheel is called NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM.whl",
+                fix="a wheel's file name must have the form NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM.whl",
             )
         distribution, version, build, pythons, abis, platforms = match.groups("")
         try:
@@ -82,14 +82,14 @@ class WheelName:
 
     @property
     def python_versions(self) -> list[str]:
-        """The language versions, such as 3.12, that can install this wheel, newest first.
+        """The Python versions, such as 3.12, that can install this wheel, newest first.
 
-        The version that a tag names always counts, so that PyPy's tags and debug ABIs have an answer too.
+        The version that a tag names is always included, even for PyPy's tags and for debug ABIs.
         """
         versions: list[str] = []
         for tag in filter(None, map(_PYTHON_TAG.fullmatch, self.pythons)):
             major, minor = tag.groups()
-            # A tag that goes beyond its own version has no upper bound, so one far-off version decides.
+            # A tag such as py3 or cp39-abi3 fits every later version, so one far-off version is tested.
             far_off = f"{major}.{_MINOR_VERSIONS}"
             if any(tags_fit_python(tag[0], abi, far_off + end) for abi in self.abis for end in ("", "t")):
                 versions += [f"{major}.{n}" for n in reversed(range(int(minor or 0), _MINOR_VERSIONS))]

@@ -53,7 +53,7 @@ class Headers:
         return next((_value(field) for field in self.fields if _has_key(field, key)), "")
 
     def with_values(self, key: str, values: Iterable[str]) -> Headers:
-        """Return a copy in which these values replace every field with this name, where the first one was."""
+        """Return a copy with all fields of this name replaced by `values`, at the first one's position."""
         values = list(values)
         if values == self.values(key):
             return self

@@ -38,7 +38,7 @@ _LONGEST_LINK = 4096
 _TINY = 8 << 10  # below this size, Python's overhead for a member outweighs inflating it
 _SMALL_MEMBERS_IN_A_JOB = 50
 _LARGE_TABLES_FROM = 16 << 20
-_KEPT_BY_ONE, _KEPT_BY_ALL = 8 << 20, 16 << 20  # bytes cached at each end of a member, by threads
+_KEPT_BY_ONE, _KEPT_BY_ALL = 8 << 20, 16 << 20  # cached bytes per member end: one thread, all threads
 _MOST_CHECKPOINTS = 400  # for the whole wheel; each takes 32 KiB
 
 
@@ -51,9 +51,8 @@ class WheelFile(NamedTuple):
     damage: str = ""  # why something that starts like an ELF file could not be read as one
     link_target: str | None = None
     device_code: DeviceCode | None = None
-    checkpoints: tuple[
-        Checkpoint, ...
-    ] = ()  # let an edit read parts of a large binary without inflating it all
+    # These let an edit read parts of a large binary without inflating all of it.
+    checkpoints: tuple[Checkpoint, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -169,14 +168,15 @@ def parse_requirement(text: str) -> Requirement | None:
         return None
     try:
         return Requirement(text)
-    except (InvalidRequirement, SyntaxError):  # they also raise SyntaxError for a bad string in a marker
+    except (InvalidRequirement, SyntaxError):  # packaging may raise SyntaxError for a bad marker string
         return None
 
 
 def _batches(members: Sequence[Member]) -> list[list[Member]]:
-    """Group the members into tasks, longest first, so that the longest is not the last to start.
+    """Group the members into tasks, slowest first, so that no slow task is left to run alone at the end.
 
-    Tiny members cost almost only Python time, so they share one task: several would compete for the GIL.
+    Tiny members share one task. Their time is spent in Python code, so several tasks would only compete for
+    the GIL.
     """
     in_order = sorted(members, key=lambda member: member.offset)
     small = [member for member in in_order if _TINY < member.size <= PLAIN_WINDOW]
@@ -279,7 +279,7 @@ def _record_faults(
                 continue
             elif causes[name] == unlisted or digest.startswith("sha256="):
                 causes[name] = _mismatch(reader, files[name], digest, size)
-            else:  # another kind of hash would inflate the member again for each row
+            else:  # checking a hash other than SHA-256 would inflate the member again for each repeated row
                 causes[name] = "is listed in RECORD more than once"
     except ValueError as problem:
         yield record, f"cannot be read: {problem}"
@@ -302,6 +302,6 @@ def _mismatch(reader: ZipReader, file: WheelFile, listed_hash: str, listed_size:
         return "has no hash in RECORD that is SHA-256 or stronger"
     if encode_digest(actual) != expected:
         if expected.lower() == actual.hex():
-            return "has its hash in RECORD in hexadecimal, but the format is URL-safe base64"
+            return "has a hexadecimal hash in RECORD, which requires URL-safe base64"
         return "does not match its hash in RECORD"
     return "" if listed_size in ("", str(file.member.size)) else "does not match its size in RECORD"

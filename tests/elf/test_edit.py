@@ -27,7 +27,7 @@ RENAMED = {"libb.so": "libb-0123456789.so"}
 
 
 def patch(path, **edit):
-    """Returns how many bytes the file gained."""
+    """Edit a binary in place, check that it is still well formed, and return how many bytes it gained."""
     before = path.read_bytes()
     patched = patch_binary(BytesSource(before), path.name, BinaryEdit(**edit))
     path.write_bytes(patched.read(0, patched.size))
@@ -42,7 +42,7 @@ def assert_sound(path):
         loads = [segment.header for segment in elf.iter_segments("PT_LOAD")]
         assert all((load.p_vaddr - load.p_offset) % load.p_align == 0 for load in loads)
         assert all(low.p_vaddr + low.p_memsz <= high.p_vaddr for low, high in itertools.pairwise(loads))
-        assert elf["e_phoff"] == elf["e_ehsize"]  # where older kernels tell a program that they are
+        assert elf["e_phoff"] == elf["e_ehsize"]  # older kernels assume the program headers are here
         for section in elf.iter_sections():
             if section["sh_flags"] & 2 and section["sh_size"] and section["sh_type"] != "SHT_NOBITS":
                 assert list(elf.address_offsets(section["sh_addr"], section["sh_size"])) == [
@@ -56,7 +56,7 @@ def segment_count(path):
 
 
 def chain(project, *flags, program_flags=()):
-    """A program needs liba, which needs a version of a function in libb. Neither has a search path."""
+    """Build a program that needs liba, which needs a versioned function from libb. None has an RPATH."""
     (project.root / "versions").write_text("V1 { global: *_value; };")
     versioned = [*flags, f"-Wl,--version-script={project.root}/versions"]
     b = project.library("libb.so", *versioned)

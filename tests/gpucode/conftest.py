@@ -26,7 +26,7 @@ def link(folder, *objects):
 
 @pytest.fixture(scope="session")
 def cuda_library(tmp_path_factory):
-    """Two containers, of which the first has more architectures and the second is compressed."""
+    """A library with two containers: the first has more architectures, and the second is compressed."""
     folder = tmp_path_factory.mktemp("cuda")
     extras = ["-gencode=arch=compute_90a,code=sm_90a", "-gencode=arch=compute_100f,code=sm_100f"]
     nvcc(folder, "first.o", "-c", with_ptx(80), with_ptx(90), *extras)
@@ -45,7 +45,7 @@ def rdc_library(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hip_library(tmp_path_factory):
-    """Two bundles."""
+    """A library with two HIP offload bundles."""
     folder = tmp_path_factory.mktemp("hip")
     for name, targets in {"first.o": ["gfx90a:xnack-", "gfx1030"], "second.o": ["gfx90a"]}.items():
         kernel = KERNEL.replace("NAME", name.removesuffix(".o"))

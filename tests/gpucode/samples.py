@@ -1,4 +1,4 @@
-"""Reading real binaries, and writing device code by its layout where no installed compiler can."""
+"""Helpers that read real binaries, and that write by hand the device code no installed compiler makes."""
 
 import hashlib
 import importlib
@@ -21,7 +21,7 @@ COMPRESSIONS = [(version, method) for version in (1, 2, 3) for method in ("zlib"
 
 
 class Source:
-    """Bytes that remember where they were read."""
+    """A byte source that records the offset and size of each read."""
 
     def __init__(self, content):
         self.content = content
@@ -62,7 +62,7 @@ def cuobjdump_names(path):
 
 
 def code_of(*containers):
-    """From one string for each container, such as "sm_80 compute_80". An entry's size is its number."""
+    """Make a DeviceCode from one string per container, such as "sm_80 compute_80". sm_80 gets size 80."""
     kinds = {"sm": "cubin", "compute": "ptx", "other": "other"}
     rows = [re.findall(r"([a-z]+)_(\d+)([af]?)", container) for container in containers]
     entries = [tuple(Entry(kinds[kind], int(n), variant, int(n)) for kind, n, variant in row) for row in rows]

@@ -1,4 +1,4 @@
-"""`--require-device`, against drivers that are built here."""
+"""`--require-device`, tested against fake driver libraries that the tests compile."""
 
 import pytest
 
@@ -48,5 +48,5 @@ def test_rocm_and_tpu_devices_are_read_from_the_kernel(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         assert (has_rocm_device(tmp_path), has_tpu(tmp_path)) == expected
-    (tmp_path / "dev/kfd").unlink()  # as in a container that was not given it
+    (tmp_path / "dev/kfd").unlink()  # as in a container that was started without the device
     assert not has_rocm_device(tmp_path)

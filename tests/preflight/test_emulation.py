@@ -33,7 +33,7 @@ def test_pyyamls_published_wheel(s390x, tmp_path):
 
 def test_saxpy_cross_built_fails_until_it_is_repaired(s390x, project):
     built = build_saxpy(project.root / "saxpy", env=s390x.build_variables())
-    raw = built.rename(built.with_name(f"saxpy-1.0.0-{s390x.tag}.whl"))  # setuptools names its own Python
+    raw = built.rename(built.with_name(f"saxpy-1.0.0-{s390x.tag}.whl"))  # setuptools tags it for the host
     assert preflight(raw, "--sysroot", s390x.path, expect=1)["origins"]["libsaxpy.so.1"] == "borrowed"
     repair = project.repair("--sysroot", s390x.path, "--preflight", wheel=raw)
     assert repair["preflight"]["findings"] == []

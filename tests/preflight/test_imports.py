@@ -23,7 +23,7 @@ def test_the_callers_environment_and_folder_do_not_help(project):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ('puts("bye"); exit(0);', "ended the process with status 0 before it was done:\nbye"),
+        ('puts("bye"); exit(0);', "ended the process with status 0 before the import finished:\nbye"),
         ("raise(SIGSEGV);", "killed by signal 11"),
         (
             'dlopen("libgone.so", RTLD_NOW); fputs(dlerror(), stderr);',

@@ -14,12 +14,12 @@ from tests.support.project import Project
 
 @pytest.fixture
 def indexes(tmp_path, monkeypatch):
-    """pip's default index is one of them too."""
+    """Serve package indexes on loopback, and make one of them pip's default index."""
     with serve_indexes(tmp_path / "served") as served:
         (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {served.url}/default\nno-cache-dir = 1\n")
         monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        for name in ("https_proxy", "HTTPS_PROXY"):  # a request for any other index ends here
+        for name in ("https_proxy", "HTTPS_PROXY"):  # so that no request reaches a real index
             monkeypatch.setenv(name, served.url)
         monkeypatch.delenv("PIP_NO_INDEX")
         yield served
@@ -27,7 +27,7 @@ def indexes(tmp_path, monkeypatch):
 
 @pytest.fixture
 def uv_online(indexes, tmp_path, monkeypatch):
-    """uv's own file gives it a default index on loopback, without naming one to preflight."""
+    """Give uv a default index on loopback through uv.toml, which preflight does not read."""
     (tmp_path / "uv.toml").write_text(f'index-url = "{indexes.url}/default"')
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
     for name in ("UV_NO_CONFIG", "UV_OFFLINE"):

@@ -33,7 +33,7 @@ def test_uvs_settings_cannot_give_a_false_result(needs_q, tmp_path, monkeypatch)
     wheel, dependency = needs_q
     monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
-    monkeypatch.setenv("PIP_FIND_LINKS", str(dependency.parent))  # it goes with PIP_NO_INDEX
+    monkeypatch.setenv("PIP_FIND_LINKS", str(dependency.parent))  # passed on to uv, since PIP_NO_INDEX is set
     (tmp_path / "uv.toml").write_text("[pip]\nno-deps = true")
     assert preflight(wheel)["findings"] == []
     (tmp_path / "uv.toml").write_text("[pip]\ntarget = 'elsewhere'")

@@ -25,7 +25,7 @@ def gpu():
 
 
 def repaired(folder, gpu, *flags, version="1.0.0"):
-    """Built for this GPU with PTX, and for an older one; then installed, with the build folder gone."""
+    """Build saxpy for 7.5 and for this GPU with PTX, repair it, delete the build folder and install it."""
     wheel = build_saxpy(folder / "source", "cuda", version, {"TORCH_CUDA_ARCH_LIST": f"7.5;{gpu}+PTX"})
     (report,) = manywheel_json("repair", wheel, "--cuda-arch", gpu, *flags)["wheels"]
     shutil.rmtree(folder / "source")
@@ -38,7 +38,7 @@ def repaired(folder, gpu, *flags, version="1.0.0"):
 
 
 def provide_runtime(installed):
-    """NVIDIA's wheel: this interpreter's, left in its own site-packages, else the downloaded one."""
+    """Provide NVIDIA's CUDA runtime wheel: this interpreter's if it has one, or else the downloaded one."""
     try:
         site = Path(importlib.metadata.distribution("nvidia-cuda-runtime").locate_file(""))
         (installed.site / "runtime.pth").write_text(str(site))

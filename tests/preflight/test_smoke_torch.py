@@ -34,7 +34,7 @@ def installed(tmp_path_factory):
 
 
 def smoke(python, fault="", label="", compiler=False, expect=0):
-    """The last record of each check. `fault` is code that runs before the script."""
+    """Run the script, and return each check's last record. `fault` is code that runs before the script."""
     here = Path.cwd()
     (here / "sitecustomize.py").write_text(fault)
     (here / "tmp").mkdir()
@@ -135,7 +135,7 @@ def test_the_label_is_compared_with_no_device(installed, label, build, backend, 
 
 
 def version_check(monkeypatch, label, torch_label, built_for, parsed):
-    """The status of cpu/version, with the label as preflight passes it or as in a run by hand."""
+    """Return the status of cpu/version. `parsed` passes the label as preflight does, and not as by hand."""
     monkeypatch.setattr(smoke_torch, "torch", SimpleNamespace(__version__=f"2.14.0+{torch_label}"))
     monkeypatch.setattr(smoke_torch, "built_for", lambda: built_for)
     monkeypatch.setenv("MANYWHEEL_LABEL", label)

@@ -1,7 +1,7 @@
 """Standalone script: run pip so that it evaluates environment markers for another interpreter.
 
 pip's --platform and --python-version choose among wheels, but pip still evaluates a requirement's marker
-for the Python that runs it. This replaces the functions from which it gets the machine and the version.
+for the Python that runs it. This script replaces the `platform` functions that markers are read from.
 """
 
 import platform

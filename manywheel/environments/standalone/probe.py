@@ -73,7 +73,7 @@ def run_script(ending_path: str, script: str) -> None:
             code = compile(source.read(), script, "exec")
         exec(code, vars(main))
     except BaseException as ending:
-        if os.getpid() == pid:  # and not in a process that the script forked
+        if os.getpid() == pid:  # a process that the script forked must not write the record
             with open(ending_path, "w") as record:
                 is_plain_exit = isinstance(ending, SystemExit) and isinstance(ending.code or 0, int)
                 record.write("exited" if is_plain_exit else "raised")

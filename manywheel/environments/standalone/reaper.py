@@ -1,9 +1,10 @@
 """Standalone script: run one command, then kill every process that it started, even in other sessions.
 
-This has to be a separate process, because one that adopts orphans cannot tell which command left them.
-It reads the command and its variables from stdin, and prints the command's process id and exit status.
-It kills the command when stdin closes, which also happens if manywheel is killed.
-It starts once for each import that preflight tries, so it imports little.
+The script reads the command and its variables from stdin, and prints the command's process id and exit
+status. It kills the command when stdin closes, which also happens if manywheel is killed.
+
+Each command needs a reaper of its own, because a process that adopts orphans cannot tell which command left
+them. One starts for every import that preflight tries, so the script imports few modules.
 """
 
 import contextlib

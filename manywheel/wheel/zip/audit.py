@@ -66,7 +66,7 @@ def _local_header(descriptor: int, at: int) -> tuple[int, int, int, tuple[int, i
 
 
 def _past_folders(descriptor: int, at: int) -> int:
-    """Return the offset after any folder entries at `at`. They are harmless, and not among the members."""
+    """Return the offset after any folder entries at `at`, which are harmless and not listed as members."""
     while (header := _local_header(descriptor, at)) and not header[3][1]:
         name_size = LOCAL_HEADER.unpack(os.pread(descriptor, LOCAL_HEADER.size, at))[-2]
         if os.pread(descriptor, 1, at + LOCAL_HEADER.size + name_size - 1) != b"/":

@@ -54,7 +54,7 @@ class Member(NamedTuple):
     mode: int
     timestamp: int  # DOS date in the high half, DOS time in the low
     offset: int
-    spelling: bytes | None = None  # the name as stored, if that is not `name` in UTF-8
+    spelling: bytes | None = None  # the stored bytes of the name, if they differ from `name` in UTF-8
 
     @property
     def raw_name(self) -> bytes:
@@ -154,7 +154,7 @@ def _enforce_name_limits(members: list[Member]) -> None:
 
 
 def _enforce_size_limits(members: list[Member], stored_size: int) -> None:
-    """Apply the limits to the declared sizes, which is enough: no member is read past its declared size."""
+    """Apply the size limits to the declared sizes. No member is ever read past its declared size."""
     unpacked_size = sum(member.size for member in members)
     limits.enforce("unpacked-size", unpacked_size)
     if unpacked_size > limits.RATIO_APPLIES_ABOVE:
@@ -170,7 +170,7 @@ def _enforce_size_limits(members: list[Member], stored_size: int) -> None:
 
 def _storage_fault(member: Member, end: int) -> str:
     if member.method not in (STORED, DEFLATED):
-        return f"uses compression method {member.method}; wheels are stored or deflated"
+        return f"uses compression method {member.method}; a wheel's files must be stored or deflated"
     if member.offset + LOCAL_HEADER.size + len(member.raw_name) + member.compressed_size > end:
         return "overlaps what follows it in the ZIP"
     if member.size > member.compressed_size * (_BEST_DEFLATE_RATIO if member.method == DEFLATED else 1):

@@ -92,9 +92,9 @@ class MemberReader:
             yield part
 
     def compressed_each(self, members: Iterable[Member]) -> Iterator[tuple[Member, bytes | None]]:
-        """Yield each member with its stored bytes, using one system call for several neighbours.
+        """Yield each member with its stored bytes, reading several adjacent members in one system call.
 
-        A member that is too large for that comes with None.
+        A member that does not fit in that read is yielded with None in place of its bytes.
         """
         for run in _neighbours(members):
             base = run[0].offset
@@ -143,8 +143,9 @@ class ZipReader(MemberReader):
 class MemberView:
     """Random access to a compressed member, as a `ByteSource`.
 
-    Pass the checkpoints of an earlier pass, or run `stream` to its end, and then `read` anywhere. An ELF
-    file's tables lie at its two ends, so the first `kept` bytes and the latest `kept` bytes are cached.
+    Before calling `read`, either pass the checkpoints from an earlier pass or run `stream` to its end. An ELF
+    file's tables lie at its two ends, so the first `kept` bytes and the most recently read `kept` bytes are
+    cached.
     """
 
     def __init__(
@@ -181,7 +182,7 @@ class MemberView:
         return b"".join(pieces)
 
     def blocks_within(self, start: int, end: int) -> list[Checkpoint]:
-        """Return where deflate blocks start in this range: the first, the last, and any known between."""
+        """Return the first and last deflate block starts in this range, and any known ones between them."""
         starts = self._block_starts
         at = start
         while at < end:

@@ -1,7 +1,7 @@
 """Compress an edited member by reusing the deflate blocks that the edit did not touch.
 
-An ELF edit changes a few places in a library and appends to it. A block of the old stream is still valid if
-its own bytes are unchanged, and so are the 32 KiB before it that it may refer back to.
+An ELF edit changes a few places in a library and appends to it. An old block can be reused if the edit
+changed neither its bytes nor the 32 KiB before it, which the block may refer back to.
 """
 
 from __future__ import annotations
@@ -69,7 +69,7 @@ def splice(old: MemberView, new: ByteSource, changed: Iterable[Span], packer: Pa
 
 
 class Patched:
-    """A `ByteSource` that shows another with some writes applied, without copying or changing it.
+    """A `ByteSource` that applies writes on top of another source, without copying or changing that source.
 
     Where two writes overlap, the later one wins. A write past the end leaves a gap of zeros.
     """
@@ -147,7 +147,10 @@ class Difference(NamedTuple):
         return zlib.crc32(tail, crc)
 
     def undo(self, offset: int, window: bytes) -> bytes | None:
-        """Return the original bytes for a window of the edited file, or None if a change is missing there."""
+        """Undo the changes in a window of the edited file, and return the original bytes.
+
+        Return None if the window does not hold the new bytes that it should.
+        """
         if _overlaid(window, offset, ((change.offset, change.new) for change in self.changes)) != window:
             return None
         old = _overlaid(window, offset, ((change.offset, change.old) for change in self.changes))
@@ -193,9 +196,9 @@ def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 def _reusable_runs(
     old: MemberView, new_size: int, changed: Iterable[Span]
 ) -> Iterator[tuple[Checkpoint, Checkpoint | None]]:
-    """Yield the start and end of each run of old blocks that is still valid.
+    """Yield the start and end of each run of old blocks that can be reused.
 
-    An end of None means the end of the stream. Only such a run can hold the final block.
+    An end of None means that the run reaches the end of the stream, and so includes the final block.
     """
     if old.member.method != DEFLATED:
         return

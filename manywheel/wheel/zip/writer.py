@@ -79,7 +79,7 @@ class ZipWriter:
         self.fingerprints.append(hash(member))
 
     def add(self, name: str, packed: Packed, permissions: int, timestamp: int) -> Member:
-        """Write a new member and return its entry. It can be read from the file once this returns."""
+        """Write a new member and return its directory entry. The member can be read back at once."""
         mode = stat.S_IFREG | permissions
         member = Member(name, packed.method, 0, packed.size, 0, mode, timestamp, self._offset)
         self._write(_headers(member)[0])
@@ -171,7 +171,7 @@ class Tally:
         return self._digest.digest()
 
     def over(self, windows: Iterable[bytes]) -> Iterator[bytes]:
-        """Yield the windows unchanged, adding each to both checksums."""
+        """Yield the chunks of data unchanged, adding each to both checksums."""
         for window in windows:
             self._digest.update(window)
             self.crc = zlib.crc32(window, self.crc)
@@ -182,7 +182,7 @@ class Tally:
 def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
     """Create a temporary file for a new wheel, and delete it at the end unless the caller has renamed it.
 
-    Its name does not match `*.whl`, so nothing can take a partly written file for a wheel.
+    Its name does not match `*.whl`, so a partly written file cannot be mistaken for a wheel.
     """
     path = folder / f".manywheel-{os.urandom(8).hex()}.part"
     try:
@@ -194,7 +194,7 @@ def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
 
 
 def file_windows(path: Path) -> Iterator[bytes]:
-    """Yield a file's content in windows of one block each."""
+    """Yield a file's content in chunks of `BLOCK` bytes."""
     with path.open("rb", buffering=0) as file:
         while window := file.read(BLOCK):
             yield window
@@ -208,7 +208,7 @@ def _headers(member: Member) -> tuple[bytes, bytes]:
     version, local_extra, central_extra = _PLAIN_VERSION, b"", b""
     is_wide = size >= _WIDE_FROM or compressed_size >= MAX_32
     if is_wide or offset >= MAX_32:
-        # Both sizes widen together, and alike in both headers: strict readers compare them.
+        # Use ZIP64 for both sizes or neither, and the same in both headers: strict readers compare them.
         sizes = [size, compressed_size] if is_wide else []
         version, local_extra = _ZIP64_VERSION, _zip64_extra(sizes)
         central_extra = _zip64_extra([*sizes, offset] if offset >= MAX_32 else sizes)
@@ -227,7 +227,7 @@ def _zip64_extra(values: list[int]) -> bytes:
 
 
 def _blocks(windows: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Regroup the data into fixed-size blocks, each with whether it is the last, which may be empty."""
+    """Regroup the data into fixed-size blocks, and yield `(block, is_last)`. The last may be empty."""
     held = b""
     for window in windows:
         if len(held) == BLOCK and window:

@@ -23,7 +23,7 @@ from tests.support.tools import run, tool
 
 
 def mixed_content(rng, size):
-    """Text, noise and runs give dynamic, stored and fixed blocks, with references across their borders."""
+    """Return text, noise and runs, which deflate to dynamic, stored and fixed blocks with back references."""
     words = [rng.randbytes(rng.randrange(2, 40)) for _ in range(300)]
     parts = []
     while sum(map(len, parts)) < size:
@@ -36,7 +36,7 @@ def mixed_content(rng, size):
 
 
 def write_zip(path, streams):
-    """`streams` holds each name's plain and deflated bytes."""
+    """Write a ZIP. `streams` maps each member's name to its uncompressed and its deflated bytes."""
     with path.open("wb") as file:
         writer = ZipWriter(file)
         for name, (plain, stream) in streams.items():
@@ -69,7 +69,7 @@ def spliced(folder, content, stream, edited, threads=2):
 
 @pytest.fixture
 def phases(monkeypatch):
-    """The bit within its byte at which each reused run starts and ends."""
+    """Record the bit position, within a byte, at which each reused run of blocks starts and ends."""
     seen = []
     reuse = splicing._reuse
 

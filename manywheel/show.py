@@ -1,6 +1,6 @@
 """`manywheel show`: report where each of a wheel's libraries comes from, and which tag repair would give it.
 
-This plans a repair and writes nothing, so what it says is what repair then does.
+It plans a real repair without writing anything, so its report matches what repair then does.
 """
 
 from __future__ import annotations

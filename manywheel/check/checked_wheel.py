@@ -50,7 +50,8 @@ class Archive(NamedTuple):
 class CheckedWheel:
     """A wheel on disk, or the wheel that a repair is about to write.
 
-    The members from `rules` on describe its binaries, so they need a `platform`.
+    `rules`, `layout`, `providers`, `graph`, `loads` and `tag` describe its binaries, so they can be used only
+    if `platform` is set.
     """
 
     identity: Identity
@@ -103,7 +104,7 @@ class CheckedWheel:
 
     @functools.cached_property
     def providers(self) -> RequiredProviders:
-        """The distributions that the wheel requires, as sources of libraries."""
+        """The distributions that the wheel requires, which may supply libraries that it does not contain."""
         return RequiredProviders(self.identity, self.layout, self.rules, self._installed_here)
 
     @functools.cached_property
@@ -122,7 +123,7 @@ class CheckedWheel:
 
     @functools.cached_property
     def tag(self) -> TagVerdict:
-        """The oldest platform tag that is true of the wheel."""
+        """The oldest platform tag that the wheel satisfies."""
         return best_tag(self.graph, self.rules)
 
     def contains(self, member: str, word: str) -> bool:

@@ -1,7 +1,7 @@
-"""Guess what the dependency model cannot know: what Python code loads by hand, and what is not installed.
+"""Guess which libraries Python code loads itself, and which ones an uninstalled requirement supplies.
 
-A guess never causes a finding. It only turns an error into a warning, when there is a plausible way in which
-the wheel works after all.
+The dependency model cannot know either. A guess never causes a finding. It only turns an error into a
+warning, when there is a plausible way in which the wheel works after all.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ _LISTS_A_FOLDER = re.compile(r"\b([ir]?glob|listdir|iterdir|scandir|walk)\(")
 _LITERAL = re.compile(r'#.*|"""[\s\S]*?"""|' r"'''[\s\S]*?'''|" r"""(["'])((?:\\.|(?!\1)[^\\\n])*)\1""")
 _PLACEHOLDER = re.compile(r"\{[^}]*\}|%[sd]|[*?]")
 _ANY_LIBRARY = re.compile(r"\.so\b|^lib\*")
-# What build systems call their folders. No distribution owns one of these in site-packages.
+# Folder names that build systems use. No distribution owns a folder of such a name in site-packages.
 _GENERIC_FOLDER = re.compile(
     r"[._]?(libs?(32|64)?|bin|build.*|dist|install|out|src|usr|local|deps|external|third_?party|solib.*)"
     r"|.*\.runfiles"
@@ -73,7 +73,7 @@ class PythonSources:
         return any(statement.search(text) for name, text in self._texts.items() if not is_test(name))
 
     def loader_of(self, library: Binary, *, with_tests: bool = False) -> str:
-        """Return the Python file that may load a library by hand, as with ctypes, or an empty string.
+        """Return the Python file that may load a library itself, as with ctypes, or an empty string.
 
         Such a file names the library, or loads everything in the library's folder.
         """
@@ -131,7 +131,7 @@ class PythonSources:
 
     @functools.cached_property
     def _preload_text(self) -> str:
-        """The text of each generated preload that its package's __init__.py imports."""
+        """The text of the generated preload modules, counting only those that an __init__.py imports."""
         preloads = {
             f"{posixpath.dirname(name)}/__init__.py": name
             for name in self._sizes
@@ -145,7 +145,7 @@ class PythonSources:
 def earlier_loader(wheel: CheckedWheel, load: Load, library: Binary, needed_as: str = "") -> str:
     """Name a file of the wheel that may have loaded `library` before `load`, or return an empty string.
 
-    Users do not run the tests first, so a test does not count if the load is of an entry point.
+    If `load` starts at an entry point, the wheel's tests do not count, since users do not run them first.
     """
     if load.root.elf.is_program:
         return ""
@@ -183,7 +183,7 @@ def likely_providers(wheel: CheckedWheel, failure: Failure) -> list[str]:
     stem = next(iter(_words(library.partition(".so")[0])), "")
     alike = [name for name in unread if stem in set(_words(name)) - _GENERIC_WORDS]
     if not alike and (is_vendors or f"{PREFIX}/lib" in folders):
-        # With this second sign, a common prefix will do: libnppc of nvidia-npp, or libmpi of mpich.
+        # With this extra evidence a shared prefix is enough: libnppc is in nvidia-npp, and libmpi in mpich.
         alike = [name for name in unread if any(_share_prefix(stem, word) for word in _words(name))]
     if alike := alike or _from_same_runtime(wheel, library, folders, unread):
         return alike
@@ -203,7 +203,11 @@ def _searched_folders(failure: Failure, libc: str) -> set[str]:
 
 
 def _from_same_runtime(wheel: CheckedWheel, library: str, folders: set[str], unread: list[str]) -> list[str]:
-    """A vendor's wheels require each other, so any may bring the library if the RPATH has its folder."""
+    """List the uninstalled requirements that belong to the same GPU runtime as a missing library.
+
+    A vendor's wheels require each other, so any of them may install the library. This applies only if the
+    RPATH leads to the folder that the library would be in.
+    """
     return [
         name
         for runtime, entry in wheel.options.catalog.matches(library)
@@ -214,7 +218,7 @@ def _from_same_runtime(wheel: CheckedWheel, library: str, folders: set[str], unr
 
 
 def _installers_into(wheel: CheckedWheel, folder: str) -> list[str]:
-    """List the unread requirements that may install files into this folder."""
+    """List the requirements that are not installed here and may put files into this folder."""
     site, unread, layout = wheel.environment.site, wheel.providers.unread, wheel.loads.layout
     parts = folder.removeprefix(site).split("/")[1:] if is_within(folder, site) else []
     if not parts or _GENERIC_FOLDER.fullmatch(parts[0]):

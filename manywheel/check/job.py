@@ -1,6 +1,6 @@
 """Check wheels: scan each one once, run every rule on it, and collect the results in a report.
 
-schema.json describes a report's form in `--json`.
+schema.json describes the report as `--json` prints it.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _LARGEST_SHOWN = 10
 
 @dataclass(frozen=True)
 class Weight:
-    """Where a wheel's bytes go, and how many a repair could save."""
+    """A wheel's size, its largest files, and how many bytes a repair could save."""
 
     size: int
     unpacked_size: int

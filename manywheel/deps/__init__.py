@@ -1,4 +1,4 @@
-"""The dependency model: where each library that a wheel needs comes from, and which tag is true of it.
+"""The dependency model: where each library that a wheel needs comes from, and which tags it satisfies.
 
-repair, check, show and preflight all use it. Start with `graph.resolve`.
+repair, check, show and preflight all use it. Start with `resolve.resolve`.
 """

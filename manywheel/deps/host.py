@@ -24,7 +24,7 @@ _PLATFORM_TOKEN = re.compile(r"\$(?:PLATFORM(?!\w)|\{PLATFORM\})")
 
 
 class SearchSettings(NamedTuple):
-    """Where to look for libraries, beside the folders that the binaries themselves name."""
+    """Where to look for libraries, in addition to the binaries' own RPATHs and RUNPATHs."""
 
     library_path: tuple[str, ...] = ()  # takes the place of LD_LIBRARY_PATH
     system_folders: tuple[str, ...] | None = None  # replaces ld.so.conf and the default folders
@@ -32,14 +32,14 @@ class SearchSettings(NamedTuple):
 
     @property
     def root(self) -> str:
-        """The sysroot, in a form that can be put before an absolute path. It is empty if there is none."""
+        """The sysroot as a prefix for absolute paths, or an empty string if there is no sysroot."""
         return os.path.realpath(self.sysroot).rstrip("/") if self.sysroot else ""
 
 
 class Host:
-    """This machine's libraries for one platform.
+    """Finds and reads this machine's libraries for one platform.
 
-    A `Binary` from here has the path under which it was first found, and its real path as its name.
+    In each `Binary` that it returns, `path` is where the file was first found, and `name` is its real path.
     """
 
     def __init__(self, platform: Platform, settings: SearchSettings) -> None:
@@ -53,9 +53,10 @@ class Host:
         self.passed_over: dict[str, str] = {}  # by file name, why a file that was found could not be used
 
     def find(self, name: str, chain: Sequence[Binary], more_folders: Iterable[str] = ()) -> Binary | None:
-        """Search as ld.so would for a library that the last binary of `chain` needs.
+        """Search for a library as ld.so would, and return None if it is not found.
 
-        `more_folders` are searched just before the system's folders.
+        `chain` ends with the binary that needs the library. The earlier ones loaded that binary, so their
+        RPATHs may apply. `more_folders` are searched just before the system's folders.
         """
         if "/" in name:
             by_path = next(filter(None, map(self.open, self._places(name, chain[-1]))), None)
@@ -139,7 +140,10 @@ class Host:
         return f"lib/{multiarch}", "lib64", "lib"
 
     def _build_folders(self, chain: Sequence[Binary]) -> Iterator[str]:
-        """Yield the chain's search paths and LD_LIBRARY_PATH. Only glibc's RPATH comes before the latter."""
+        """Yield the folders of the RPATHs, RUNPATHs and LD_LIBRARY_PATH, in the loader's order.
+
+        glibc searches an RPATH before LD_LIBRARY_PATH, and a RUNPATH after it. musl searches both after it.
+        """
         libc = self._platform.libc
         is_rpath = libc == "glibc" and bool(chain) and chain[-1].elf.runpath is None
         if not is_rpath:

@@ -27,8 +27,8 @@ _LEVELS_BELOW_SITE = 6
 class Distribution:
     """One installed distribution, read from its .dist-info folder.
 
-    `metadata`, `version` and `libraries` raise if the install is damaged. The other members never do,
-    because an environment may hold anything beside the distribution of interest.
+    `metadata`, `version` and `libraries` raise if the install is damaged. The other members never do, so that
+    an unrelated damaged distribution in the environment does no harm.
     """
 
     def __init__(self, dist_info: Path) -> None:
@@ -109,7 +109,7 @@ def installed_distributions(sites: Iterable[str]) -> dict[str, Distribution]:
 
 
 def distributions_of(python: str | None, variables: Mapping[str, str]) -> dict[str, Distribution]:
-    """Find the distributions that an interpreter has, by name. `site_folders` says what None means."""
+    """Return an interpreter's installed distributions, by name. See `site_folders` for `python=None`."""
     return installed_distributions(site_folders(python, variables.get("VIRTUAL_ENV")))
 
 

@@ -1,4 +1,4 @@
-"""Work out where a wheel's files land when it is installed, and what each binary is to its users.
+"""Work out where a wheel's files are installed, and whether each binary is a module, script or library.
 
 Installed paths are in an imaginary environment whose root is `PREFIX`. Nothing here touches the disk.
 """
@@ -21,7 +21,7 @@ PREFIX = "/<prefix>"
 SCRIPTS = f"{PREFIX}/bin"
 SCHEMES = ("purelib", "platlib", "scripts", "data", "headers")
 ORIGIN = re.compile(r"\$(?:ORIGIN(?!\w)|\{ORIGIN\})")
-PRELOAD_MODULE = "_manywheel_preload"  # repair generates it, to load providers' libraries at import
+PRELOAD_MODULE = "_manywheel_preload"  # repair generates it, to load other wheels' libraries at import
 _PYTHON_FOLDER = f"{PREFIX}/lib/python"
 _OTHER_TOKEN = re.compile(r"\$(?!ORIGIN|\{ORIGIN\})")
 _TEST_FOLDER = re.compile(r"(^|/)tests?/")
@@ -58,7 +58,7 @@ class Binary:
 
     @property
     def is_entry_point(self) -> bool:
-        """Whether users import or run it, so that they are hurt if it cannot load."""
+        """Whether users import or run this binary directly: it is a script, or a module outside the tests."""
         # repair and auditwheel move a script to NAME.scripts/, and leave a launcher in its place.
         is_moved = self.name.partition("/")[0].endswith(".scripts")
         is_script = self.elf.is_program and (self.folder == SCRIPTS or is_moved)
@@ -95,7 +95,7 @@ class Layout:
 
     def __init__(self, files: Mapping[str, Binary | None], libc: str = "glibc") -> None:
         self.files = files
-        self.libc = libc  # whose loader searches it
+        self.libc = libc  # decides whether glibc's or musl's search rules apply
         self._folders = parent_folders(files) | {SCRIPTS, f"{PREFIX}/lib"}
         self._followed: dict[tuple[str, str], str | None] = {}  # most binaries have the same few entries
 
@@ -134,7 +134,7 @@ class WheelLayout(Layout):
         platform: Platform,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
-        """`aliases` maps a member to another member, of which it is only a second name."""
+        """Lay out the members. `aliases` maps each alias of a library to that library's member name."""
         self.environment = environment
         files: dict[str, Binary | None] = {}
         own: dict[str, Binary] = {}

@@ -1,7 +1,8 @@
 """Simulate each import, program start and dlopen of an installed wheel, to find the ones that would fail.
 
-The graph says where each library is. This says whether the loader gets there with the files as they are,
-which can depend on an inherited RPATH, on what is loaded already, and on `import torch` or a preload.
+The dependency graph says where each library is. This module says whether the loader finds it there with the
+files as they are. That can depend on an inherited RPATH, on what is loaded already, and on `import torch` or
+a preload module.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _LEFT_TO_USERS = (Origin.SYSTEM, Origin.DRIVER, Origin.INTERPRETER, Origin.EXCLU
 
 
 class Assumption(Enum):
-    """Something that is taken to load a provider's library before the binary that needs it."""
+    """What is assumed to load another distribution's library before the binary that needs it."""
 
     TORCH = "`import torch` comes first"
     PRELOAD = "the package's preload comes first"
@@ -72,7 +73,7 @@ class Loads:
         self.loads: list[Load] = []
         self.links: dict[Binary, list[Link]] = {}  # each binary's searches, the first time that it is loaded
         self.failures: dict[tuple[Binary, str], Failure] = {}
-        self.found_by_luck: dict[tuple[Binary, str], Link] = {}  # only because another binary loaded it
+        self.found_by_luck: dict[tuple[Binary, str], Link] = {}  # found only because they were already loaded
         self.assumed: dict[Assumption, dict[str, None]] = {}  # with the roots that rely on each
         self._requesters: dict[Binary, set[Binary]] = {}
         self._mapped: dict[Load, Collection[Binary]] = {}
@@ -95,7 +96,7 @@ class Loads:
         return reachable(libraries, self._requesters)
 
     def roots_loading(self, library: Binary) -> list[Binary]:
-        """List the roots of the loads that map a library, entry points first."""
+        """List the modules, programs and plugins whose loading brings in a library, entry points first."""
         if library not in self._roots_loading:
             roots = self.loaders_of([library]) & self._root_order.keys()
             self._roots_loading[library] = sorted(roots, key=self._root_order.__getitem__)
@@ -126,7 +127,7 @@ class Loads:
                     waiting += library.binary.elf.needed
 
     def _load_all(self, layout: WheelLayout) -> None:
-        """Simulate each load, without walking again through what cannot turn out differently.
+        """Simulate each load, skipping the libraries whose outcome cannot differ from an earlier load's.
 
         That keeps the work linear when many modules share a long chain of libraries.
         """

@@ -1,4 +1,8 @@
-"""Simulate the dynamic loader's search for libraries, glibc's or musl's, over a layout instead of a disk."""
+"""Simulate how glibc's or musl's dynamic loader searches for libraries, in a `Layout` and not on disk.
+
+A `chain` is a sequence of binaries in which each one loaded the next. It ends with the binary that needs a
+library. The earlier ones matter because their RPATHs may apply to that search.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,10 @@ class _Place(NamedTuple):
 
 
 class Lineage:
-    """A record of which binary first loaded which. No method walks a whole chain, which can be very deep."""
+    """A record of which binary first loaded which.
+
+    Dependencies can nest very deeply, so no method walks all the way back to the root.
+    """
 
     def __init__(self) -> None:
         self.requesters: dict[Binary, Binary | None] = {}  # in the order of loading
@@ -51,7 +58,10 @@ class Lineage:
         return self._places[binary].root
 
     def searchers(self, binary: Binary) -> tuple[Binary, ...]:
-        """Return the chain from the root to this binary, without the links whose RPATH adds nothing."""
+        """Return the binaries that led to loading this one, from the root down to the binary itself.
+
+        Those whose RPATH adds nothing to the search are left out.
+        """
         return self._places[binary].searchers
 
     def reached_by(self, binary: Binary) -> str:
@@ -109,12 +119,16 @@ class Process:
 
 
 def find_by_own_path(layout: Layout, requester: Binary, name: str) -> Link:
-    """Search the requester's own RPATH or RUNPATH. What this finds is found whatever loads the requester."""
+    """Search only the requester's own RPATH or RUNPATH, so the result does not depend on what loaded it."""
     return find(layout, requester, name, own_search_path(requester, layout.libc))
 
 
 def find_inherited(layout: Layout, chain: Sequence[Binary], name: str) -> Link:
-    """Search for a library that the last binary of `chain` needs, using the paths that it inherits too."""
+    """Search for a library in a binary's own search path and in those that it inherits.
+
+    `chain` ends with the binary that needs the library. The earlier ones loaded that binary, so their RPATHs
+    may apply.
+    """
     lenders = path_lenders(chain, layout.libc)
     return find(layout, chain[-1], name, (e for b in lenders for e in own_search_path(b, layout.libc)))
 
@@ -140,7 +154,7 @@ def find(layout: Layout, requester: Binary, name: str, search_path: Iterable[tup
 
 
 def path_lenders(chain: Sequence[Binary], libc: str) -> list[Binary]:
-    """Return the binaries whose search paths apply to the last one in a chain of loads, nearest first.
+    """Return the binaries whose search paths the loader uses for the last one in `chain`, nearest first.
 
     With glibc, a RUNPATH applies to its own file alone, and an RPATH also to everything below it that has
     no RUNPATH. musl treats both like an RPATH.

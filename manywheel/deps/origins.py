@@ -35,11 +35,11 @@ class Rules:
     policy: Policy  # from `Platform.policy_for_tags`
     catalog: Catalog
     excluded: Globs = field(default_factory=Globs)
-    check_isa: bool = True  # whether code for x86-64-v2 and above makes a tag untrue
+    check_isa: bool = True  # whether needing x86-64-v2 or above violates a tag's policy
 
     @functools.cached_property
     def is_driver(self) -> Callable[[str], bool]:
-        """Tells whether a file name is a GPU driver's. It remembers its answers."""
+        """A cached function that tells whether a file name is that of a GPU driver's library."""
         return functools.cache(self.catalog.is_driver)
 
 

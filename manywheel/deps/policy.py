@@ -127,7 +127,7 @@ class Platform:
         return next(filter(None, map(self.policy_for, parsed)), None)
 
     def policy_for_tags(self, tags: Iterable[str]) -> Policy:
-        """Return the policy that a wheel with these tags must follow: the claimed one, or else the newest."""
+        """Return the policy of the oldest of these tags, or the newest policy if none of them has one."""
         return self.claimed_policy(tags) or self.policies[-1]
 
 
@@ -176,8 +176,8 @@ def detect_platform(
 ) -> Platform | None:
     """Work out a wheel's platform, or return None if it has no binaries.
 
-    The file name decides if any binary agrees with it, and otherwise the majority of the binaries does.
-    A file name with the wrong architecture is refused, unless `trust_binaries` is set.
+    The platform in the file name is used if any binary is built for it. Otherwise that of most binaries is. A
+    file name with the wrong architecture is refused, unless `trust_binaries` is set.
     """
     tags = linux_tags(wheel)
     if not binaries:

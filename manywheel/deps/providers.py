@@ -1,7 +1,7 @@
 """Find the libraries that other distributions provide, such as torch's or nvidia-cublas's.
 
-A distribution that is installed here is read. For one that is not, the catalog says where its libraries
-will be once it is.
+Such a distribution is called a provider. If it is installed here, its files are read. If it is not, the
+catalog says where its libraries will be once it is.
 """
 
 from __future__ import annotations
@@ -50,16 +50,20 @@ class ProvidedLibrary:
 
     @property
     def is_loaded_by_torch(self) -> bool:
-        """Whether `import torch` loads it."""
+        """Whether `import torch` loads this library, because it is torch's or in a wheel that torch uses."""
         listed = self.runtime.distributions.get(self.distribution) if self.runtime else None
         return self.distribution == TORCH or bool(listed and listed.with_torch)
 
 
 class Providers:
-    """What `resolve` asks about a library that the wheel lacks. This base class knows of none."""
+    """The interface through which `resolve` finds a library that is not in the wheel.
+
+    This base class finds nothing. In both methods, `chain` ends with the binary that needs the library. The
+    earlier ones loaded that binary, so their RPATHs may apply.
+    """
 
     def find(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
-        """Return the library of another distribution that the last binary of `chain` gets for this name."""
+        """Return the library of this name that another distribution supplies, or None if none does."""
         return None
 
     def find_in_toolkit(self, name: str, chain: Sequence[Binary]) -> Binary | None:
@@ -68,14 +72,14 @@ class Providers:
 
 
 class LibraryIndex:
-    """Looks up a library in one named distribution. Each file is read once, and gives one object."""
+    """Looks up libraries in a given distribution. Each file is read once and always gives the same object."""
 
     def __init__(self, environment: Environment, platform: Platform) -> None:
         self._environment = environment
         self._platform = platform
         self._by_path: dict[str, ProvidedLibrary] = {}
         self._read = functools.cache(_read_library)
-        self.for_other_platforms: set[str] = set()  # the distributions in which such a library was met
+        self.for_other_platforms: set[str] = set()  # distributions with a library for another platform
 
     def has(self, library: ProvidedLibrary) -> bool:
         """Tell whether a library came from this index."""
@@ -86,8 +90,8 @@ class LibraryIndex:
     ) -> Iterator[ProvidedLibrary]:
         """Yield an installed distribution's libraries of this name, with an exact file name first.
 
-        The soname and the name without a repair tool's hash count too. If a catalog `entry` is given, any
-        name that it matches does.
+        A library also matches by its soname, or by its file name without a repair tool's hash. If a catalog
+        `entry` is given, these names are compared with the entry and not with `name`.
         """
         stem = name.partition(".so")[0]
         places = [place for place in distribution.libraries if posixpath.basename(place).startswith(stem)]
@@ -136,7 +140,7 @@ class RequiredProviders(Providers):
         rules: Rules,
         installed_here: Callable[[], Mapping[str, Distribution]],
     ) -> None:
-        """`installed_here` is called only if the wheel needs a library that it does not have."""
+        """Set up the lookup. `installed_here` is called only when the requirements have to be searched."""
         self._identity = identity
         self._layout = layout
         self._rules = rules
@@ -150,7 +154,11 @@ class RequiredProviders(Providers):
         return self.find_reachable(name, chain) or next(iter(self.candidates(name)), None)
 
     def find_reachable(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
-        """Return the library that the search path of the last binary of `chain` leads to, if any does."""
+        """Return a required distribution's library of this name if a search path leads to it, or None.
+
+        `chain` ends with the binary that needs the library. The earlier ones loaded that binary, so their
+        RPATHs may apply.
+        """
         layout = self._layout
         entries = (e for b in path_lenders(chain, layout.libc) for e in own_search_path(b, layout.libc))
         for folder in filter(None, (layout.follow(entry, origin) for entry, origin in entries)):
@@ -188,7 +196,7 @@ class RequiredProviders(Providers):
         return sorted(self._required.extras.keys() - self._required.installed.keys())
 
     def why_unread(self, distribution: str) -> str:
-        """Say why an installed distribution was not read, or return an empty string if it is absent."""
+        """Say why an installed distribution was not used. The text is empty if it is not installed."""
         return self._required.passed_over.get(distribution, "")
 
     def has_libraries_below(self, top: str) -> bool:

@@ -25,7 +25,7 @@ class Dependency(NamedTuple):
     target: Binary | None = None  # set for the origins WHEEL, PROVIDER and HOST
     provider: ProvidedLibrary | None = None
     is_on_own_path: bool = False  # the requester's own RPATH or RUNPATH leads to the wheel's copy
-    other_copies: tuple[Binary, ...] = ()  # files of that name that the requester does not get
+    other_copies: tuple[Binary, ...] = ()  # other files of that name, which will not be loaded
 
     @property
     def file_name(self) -> str:
@@ -35,7 +35,7 @@ class Dependency(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    """The dependencies of a wheel's binaries, and of the libraries of this machine that those need."""
+    """The dependencies of a wheel's binaries, and of every library that they need from this machine."""
 
     by_requester: Mapping[Binary, tuple[Dependency, ...]]
     host_libraries: Mapping[Binary, tuple[str, ...]]  # with the names by which each was asked for
@@ -131,7 +131,7 @@ class Resolver:
                     waiting.append(target)
 
     def _resolve(self, requester: Binary, name: str) -> Dependency:
-        """Try each origin in turn. This order is the heart of the model."""
+        """Decide where one library comes from. The first origin that applies wins, so the order matters."""
         file_name, chain = posixpath.basename(name), self._lineage.searchers(requester)
         if found := find_by_own_path(self._layout, requester, name).found:
             return Dependency(requester, name, Origin.WHEEL, found, is_on_own_path=True)
@@ -202,7 +202,7 @@ class Resolver:
     def _last_resort(self, file_name: str) -> Origin:
         """Classify a library that the wheel lacks, when this machine's libraries are not looked at."""
         if self._rules.platform.policies[-1].allows_library(file_name):
-            return Origin.SYSTEM  # but only of a newer tag, which `deps.tags` reports
+            return Origin.SYSTEM  # only a newer tag allows it, which `deps.tags` reports
         return Origin.EXCLUDED if self._rules.excluded.may_match_path_of(file_name) else Origin.MISSING
 
     def _inherited(self, requester: Binary, name: str) -> Binary | None:
@@ -231,7 +231,7 @@ class Resolver:
 
 
 def in_load_order(binaries: Iterable[Binary]) -> list[Binary]:
-    """Sort binaries so that each chain of dependencies is first met where a user's process would start it."""
+    """Sort binaries so that those which start a load come first: entry points, modules, then programs."""
     binaries = list(binaries)
     needed = {name for binary in binaries for name in binary.elf.needed}
     return sorted(

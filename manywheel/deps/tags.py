@@ -1,4 +1,4 @@
-"""Choose the oldest platform tag that is true of a wheel, and name the files and symbols that decide it."""
+"""Choose the oldest platform tag that a wheel satisfies, and name the files and symbols that decide it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Violation(NamedTuple):
 
     @property
     def fix(self) -> str:
-        """What would make the tag true of this binary."""
+        """How to make this binary satisfy the tag."""
         if self.code == "library-not-allowed":
             return f"bundle it with `manywheel repair --plat {self.policy.tag}`"
         if self.code == "symbol-forbidden":
@@ -66,10 +66,10 @@ class Violation(NamedTuple):
 
 
 class TagVerdict(NamedTuple):
-    """The oldest tag that is true of a wheel, and why no older one is."""
+    """The oldest tag that a wheel satisfies, and why it satisfies no older one."""
 
-    policy: Policy | None  # None if no tag is true
-    reasons: tuple[Violation, ...]  # against the next older policy, or against the newest if none is true
+    policy: Policy | None  # None if the wheel satisfies no tag
+    reasons: tuple[Violation, ...]  # against the next older policy, or the newest if `policy` is None
     is_certain: bool  # False if a library is missing, since bundling it may call for a newer tag
 
 

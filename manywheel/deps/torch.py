@@ -1,7 +1,7 @@
 """Decide whether an installed torch is the build that a wheel needs.
 
-repair, check, preflight and build all ask here. The generated preload repeats the rule, because it runs
-on users' machines without manywheel.
+repair, check, preflight and build all use this module. The generated preload module has its own copy of the
+rule, because it runs on users' machines without manywheel.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class TorchBuild(NamedTuple):
         """Describe the torch in a site-packages folder without importing it, which would take seconds."""
         module = Path(site, "torch/version.py")
         facts = dict(_ASSIGNMENT.findall(module.read_text("latin-1"))) if module.is_file() else {}
-        # PyPI allows no label, so there only torch/version.py says which accelerator it is for.
+        # A torch from PyPI has no local version label, so only torch/version.py names its accelerator.
         labels = [text.partition("+")[2] for text in (version, facts.get("__version__", ""))]
         for accelerator in variants.accelerators().values():
             fields = filter(facts.__contains__, accelerator.torch_fields)
@@ -89,6 +89,6 @@ def wheel_variant(label: str, needed: Collection[str], catalog: Catalog) -> Vari
 
 
 def relies_on_torch(project: str, needed: Iterable[str], catalog: Catalog) -> bool:
-    """Tell whether a binary links torch's own libraries. By convention it is loaded after `import torch`."""
+    """Tell whether a binary links torch's own libraries, and so by convention loads after `import torch`."""
     libraries = (catalog.runtimes[TORCH].find(name) for name in needed)
     return project != TORCH and any(library and not library.generic for library in libraries)

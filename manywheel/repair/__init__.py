@@ -1,4 +1,4 @@
-"""`manywheel repair`: write a wheel that loads with no environment set up.
+"""`manywheel repair`: write a wheel that loads without LD_LIBRARY_PATH or any other setup.
 
 `planner` decides everything first, and `write` then carries the plan out and verifies the result.
 """

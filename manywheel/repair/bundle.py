@@ -47,7 +47,10 @@ class Placement(NamedTuple):
 
 
 def place_libraries(context: Context, resolution: Resolution) -> Placement:
-    """Give each bundled library a place in the wheel, and move the scripts that could not reach theirs."""
+    """Give each bundled library a place in the wheel, and move compiled scripts that need libraries.
+
+    A script that needs a library in site-packages moves there too, and a launcher takes its place.
+    """
     return _Placer(context, resolution).place()
 
 
@@ -93,7 +96,11 @@ class _Placer:
         return Placement(self._members, self._sonames, self._aliases, self._files, bundled, self._findings)
 
     def _bundle(self, library: Binary, included: Sequence[IncludedLibrary], folder: str) -> BundledLibrary:
-        """Give a library a hashed name, which cannot collide with another wheel's, unless it is opened."""
+        """Add one library to the wheel, and choose its file name.
+
+        The name normally gets a hash, so that it cannot collide with another wheel's copy. A library that is
+        opened with dlopen, or that `--keep-name` matches, keeps its name.
+        """
         file = PlannedFile(Path(library.name), EXECUTABLE, library.elf)
         sha256 = file.sha256().hex()
         asked_as, names = self._graph.host_libraries[library], self._names(library)

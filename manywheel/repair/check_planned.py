@@ -1,6 +1,7 @@
 """Run check's rules on the wheel that a repair is about to write, without reading its binaries again.
 
-The rules see each binary as its edit will leave it, and `verify_edit` later confirms that it did.
+The rules see each binary as its planned edit will leave it. `verify_edit` later confirms that the real edit
+matches the plan.
 """
 
 from __future__ import annotations
@@ -56,7 +57,7 @@ def check_planned(
 ) -> list[Finding]:
     """Return what check would report on the repaired wheel, except what is already `reported`.
 
-    An error that stops the wheel from loading, or makes its tag untrue, stays an error. Other errors become
+    An error stays an error if the wheel would not load or would not satisfy its tag. Other errors become
     warnings. Of check's warnings, only those about a binary that cannot load are kept.
     """
     checked = {name: _as_written(file) for name, file in files.items()}
@@ -84,7 +85,7 @@ def check_planned(
 
 def _is_fatal(finding: Finding, wheel: CheckedWheel, files: Files, options: RepairOptions) -> bool:
     if finding.code in _NO_LOADER_TAKES_IT and isinstance(files[finding.file].source, Path):
-        return True  # even if no extension module links it, since repair bundled it for a reason
+        return True  # a bundled library is meant to be loaded, even if no extension module links it
     if finding.severity != "error":
         return False
     if finding.code == "missing-library":  # unless the caller chose to leave a provider to the user
@@ -95,7 +96,10 @@ def _is_fatal(finding: Finding, wheel: CheckedWheel, files: Files, options: Repa
 
 
 def _with_sources(finding: Finding, files: Files) -> str:
-    """Say where each bundled library in a finding came from, since the wheel that has it is not written."""
+    """Return a finding's cause, followed by the source path of each bundled library that it names.
+
+    The wheel is not written, so the user cannot look at the bundled copies.
+    """
     text = f"{finding.file} {finding.cause}"
     named = ((name, f.source) for name, f in files.items() if isinstance(f.source, Path) and name in text)
     return "\n".join([finding.cause, *(f"{name} would be a copy of {source}" for name, source in named)])
@@ -111,7 +115,10 @@ def _as_written(file: PlannedFile) -> CheckedFile:
 
 
 def _unreachable(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Require more than check does: every binary, even a test's, must load by its own search path."""
+    """Report each binary, even a test's, that would not load by its own search path.
+
+    This is stricter than `manywheel check`.
+    """
     if wheel.platform is None:
         return
     for failure in wheel.loads.failures.values():

@@ -1,7 +1,7 @@
-"""Resolve everything that the repaired wheel must load, and report what the maintainer should know of it.
+"""Resolve every library that the repaired wheel must load, and report the problems with them.
 
-`deps.graph` does the resolving. This module adds the libraries that nothing links: those of `--include`, and
-those that a bundled GPU runtime opens with dlopen.
+`deps.resolve` does the resolving. This module adds the libraries that nothing links: those of `--include`,
+and those that a bundled GPU runtime opens with dlopen.
 """
 
 from __future__ import annotations
@@ -31,11 +31,11 @@ _LIBRARY_NAME = re.compile(rb"lib[\w.+-]{1,200}\.so[.\d]*(?=\0)")
 
 
 class Resolution(NamedTuple):
-    """Where every library comes from, and what else of this machine goes into the wheel."""
+    """Where every library comes from, and which other files of this machine go into the wheel."""
 
     graph: Graph
     linker: Linker
-    included: Sequence[IncludedLibrary]  # the libraries that must be found under a name of their own
+    included: Sequence[IncludedLibrary]  # the libraries that are opened by name, as with dlopen
     opened: Sequence[Binary]  # the libraries that every caller of dlopen must be able to find
     data: Files  # the files that are not libraries
     lib_dir: str
@@ -129,7 +129,7 @@ def _dependency_findings(
         fix = f"{linker.advice(name)}, or pass --exclude {name} if users get it some other way"
         yield error("missing-library", cause + graph.lineage.reached_by(requester), file=file, fix=fix)
     elif is_dropped(graph, need):
-        cause = f"links {name}, which many interpreters lack; the link is removed"
+        cause = f"links {name}, which many Python installations do not have, so repair removes the link"
         yield warning("libpython", cause, file=file, fix="link without -lpython")
     elif need.origin is Origin.INTERPRETER:
         yield warning(
@@ -142,7 +142,7 @@ def _dependency_findings(
             yield warning("missing-library", cause, file=file, fix=fix)
     elif need.origin is Origin.SYSTEM and need.other_copies:
         cause = f"will get the system's {need.file_name}, not {need.other_copies[0].name}"
-        fix = "if it must have that one, ship it in the wheel and link with an RPATH to it"
+        fix = "if the system's copy will not do, ship yours in the wheel and link with an RPATH to it"
         yield warning("system-copy-used", cause, file=file, fix=fix)
     elif need.origin is Origin.WHEEL and target:
         in_wheel = context.layout.libraries.get(need.file_name, ())
@@ -150,10 +150,12 @@ def _dependency_findings(
             cause = (
                 f"gets the wheel's {target.name}, but was linked against another build of it, {linked.name}"
             )
-            fix = "if it needs that build, take the other out of the wheel"
+            fix = "if it needs the build that it was linked against, take the wheel's copy out of the wheel"
             yield warning("different-library", cause, file=file, fix=fix)
         if others := [copy for copy in need.other_copies if copy in in_wheel]:
-            cause = f"needs {need.file_name}, of which the wheel has {len(others) + 1}; it gets {target.name}"
+            cause = (
+                f"needs {need.file_name}; the wheel has {len(others) + 1} copies, and it gets {target.name}"
+            )
             yield warning("ambiguous-library", cause, file=file, fix="link it with an RPATH to the right one")
     if need.origin is Origin.EXCLUDED and requester not in graph.host_libraries:
         folders = [folder for folder in requester.build_paths if not context.host.is_system_folder(folder)]
@@ -162,15 +164,15 @@ def _dependency_findings(
             fix = "users must have it in a system folder or in LD_LIBRARY_PATH"
             yield note("build-path", cause, file=file, fix=fix)
     if target and (lacking := missing_versions(requester, name, target)):
-        cause = f"needs version {', '.join(lacking)} of {name}, which {target.name} lacks"
-        fix = "put the folder of the library that it was built against first in LD_LIBRARY_PATH"
+        cause = f"needs symbol version {', '.join(lacking)} of {name}, which {target.name} lacks"
+        fix = f"start LD_LIBRARY_PATH with the folder of the {need.file_name} that the build used"
         yield error("library-too-old", cause, file=file, fix=fix)
 
 
 def _dlopen_findings(
     context: Context, graph: Graph, included: Sequence[IncludedLibrary], opened: Sequence[Binary]
 ) -> Iterator[Finding]:
-    """Warn about libraries that are opened at run time, which no table of a binary lists."""
+    """Report libraries that dlopen may not find after the repair. No DT_NEEDED entry lists these."""
     callers = [binary for binary in graph.by_requester if binary.elf.opens_libraries]
     shipped = {*context.layout.libraries, *(library.opened_as for library in included)}
     for caller in (caller for caller in callers if caller not in graph.host_libraries):
@@ -196,7 +198,7 @@ def _opened_from_build_folders(context: Context, caller: Binary, shipped: set[st
     for name in sorted(mentioned - shipped - {*caller.elf.needed, caller.elf.soname}):
         is_users = is_libpython(name) or context.rules.catalog.is_driver(name)
         if not is_users and (library := host.find_in(name, folders)):
-            cause = f"calls dlopen and mentions {name}, which it found in {library.folder} of this machine"
+            cause = f"seems to dlopen {name} from {library.folder}, which repair removes from its RPATH"
             yield warning("dlopen-path-dropped", cause, file=caller.name, fix=f"pass --include {name}")
 
 

@@ -81,7 +81,10 @@ class MemberPreparer:
 
     @contextlib.contextmanager
     def prepare_now(self, name: str, file: PlannedFile) -> Iterator[PreparedMember]:
-        """Prepare the member that the writer has reached. Write it inside the `with`, which compresses it."""
+        """Prepare the member that the writer has reached.
+
+        Write it before the `with` block ends, because it is compressed as it is written.
+        """
         if not file.edit:
             yield self._compressed(windows_of(self._reader, file), file.size)
             return
@@ -211,7 +214,10 @@ def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
 
 @contextlib.contextmanager
 def _keeping_the_trailer_last(path: Path, size: int) -> Iterator[None]:
-    """Repeat a program's appended data after whatever patchelf appends: the program expects it at the end."""
+    """Keep a program's appended data at the end of the file, where the program expects it.
+
+    If patchelf grows the file, the data is appended again after what patchelf added.
+    """
     old_size = path.stat().st_size
     with tempfile.TemporaryFile(dir=path.parent) as trailer:
         with path.open("rb") as file:

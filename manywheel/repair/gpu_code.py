@@ -33,7 +33,7 @@ class GpuCodePlan(NamedTuple):
 
 
 def plan_gpu_code(context: Context, files: Files, uses: Sequence[RuntimeUse]) -> GpuCodePlan:
-    """Plan the trim of the project's own GPU code. Bundled libraries are never trimmed."""
+    """Plan which PTX and cubins to remove from the project's own binaries. Bundled libraries keep theirs."""
     options, codes = context.options, _project_code(context, files)
     findings = coverage_findings(
         codes, parse_cuda_archs(options.cuda_arch), parse_rocm_archs(options.rocm_arch)
@@ -46,8 +46,8 @@ def plan_gpu_code(context: Context, files: Files, uses: Sequence[RuntimeUse]) ->
     }
     plan = _trim(context, files, uses, {name: code for name, code in codes.items() if name not in bundled})
     for name in _trim(context, files, uses, bundled).files:
-        cause = "was bundled and may be a vendor's, so its GPU code is left as it is"
-        fix = "if it is yours, have the build put it in the wheel"
+        cause = "is a bundled library and may come from a GPU vendor, so its GPU code is left as it is"
+        fix = "if it is your own library, have the build put it in the wheel so that repair can trim it"
         findings.append(note("device-code-kept", cause, file=name, fix=fix))
     trimmed = {
         name: replace(files[name], edit=replace(files[name].edit, trim=trim))

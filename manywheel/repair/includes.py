@@ -82,7 +82,7 @@ def read_includes(context: Context) -> IncludeRequests:
 def add_included_libraries(
     context: Context, resolver: Resolver, requests: Iterable[LibraryRequest]
 ) -> Included:
-    """Find each requested library, and have the resolver take in its dependencies too."""
+    """Find each requested library, and resolve its dependencies too."""
     included = Included([], [], [])
     first_destination: dict[Binary, str] = {}
     for name, destination, path in requests:
@@ -97,10 +97,14 @@ def add_included_libraries(
         if library is None:
             library = context.host.open(path, programs=True) if path else resolver.find_for_dlopen(name)
             if library is None:
-                why = context.host.passed_over.get(name) or "is no file, folder or library on this machine"
+                why = (
+                    context.host.passed_over.get(name)
+                    or "is not a file, a folder or a library on this machine"
+                )
                 included.findings.append(_refusal(path or name, why))
                 continue
-            # A second destination becomes an alias. A program cannot have one, nor can one file name twice.
+            # A second destination becomes an alias, except for a program or an equal file name: those
+            # get a full copy.
             first = first_destination.setdefault(library, destination) if destination else ""
             is_same_name = posixpath.basename(first) == posixpath.basename(destination)
             if first != destination and (is_same_name or library.elf.is_program):
@@ -127,7 +131,7 @@ def add_data(files: Files, data: Iterable[tuple[Path, str]]) -> tuple[Files, lis
 
 
 def files_below(folder: Path) -> Iterator[Path]:
-    """Yield every file below a folder, in a fixed order. Links are followed, but not round a loop."""
+    """Yield every file below a folder, in a fixed order. Symbolic links are followed, unless they loop."""
     for path in sorted(folder.iterdir()):
         if path.is_file():
             yield path
@@ -136,7 +140,10 @@ def files_below(folder: Path) -> Iterator[Path]:
 
 
 def _file_destination(name: str, destination: str) -> str:
-    """DEST is a folder, like p/lib, unless it has the file's name or suffix, like p/lib/libx.so."""
+    """Return the name in the wheel for `--include FILE=DEST`, or an empty string if there is no DEST.
+
+    DEST is a folder, like p/lib, unless it has the file's name or suffix, like p/lib/libx.so.
+    """
     if not destination:
         return ""
     last = posixpath.basename(destination)

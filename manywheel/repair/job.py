@@ -94,7 +94,7 @@ def _repair(
             raise (InputError if is_usage else FaultError)(*plan.findings)
         output = options.wheel_dir / str(plan.name)
         if output in made_from:
-            cause = f"would become {output.name}, which {made_from[output]} has already become"
+            cause = f"would be written as {output.name}, replacing the result of {made_from[output]}"
             fix = "repair them separately, each with its own --local-version or -w"
             raise FaultError.of("name-clash", cause, fix=fix)
         size = None

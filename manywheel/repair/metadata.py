@@ -38,7 +38,7 @@ def new_identity(
             metadata = metadata.with_values("Version", [version])
     if _version(metadata.first("Version")) != Version(name.version):
         cause = f"the file name says version {name.version}, but METADATA says {metadata.first('Version')}"
-        fix = "give the file its original name back; --local-version sets a label everywhere"
+        fix = "give the file its original name back; to change its label, pass --local-version"
         findings.append(error("version-mismatch", cause, fix=fix))
     if options.build_tag is not None:
         name = replace(name, build=options.build_tag)
@@ -109,7 +109,7 @@ def under_identity(files: Files, old: Identity, new: Identity) -> dict[str, Plan
 
 
 def final_name(member: str, old: Identity, new: Identity) -> str:
-    """Return a member's name in the repaired wheel. It changes in .dist-info and .data, with the version."""
+    """Return a member's name in the repaired wheel. A new version renames .dist-info and .data."""
     top, _, rest = member.partition("/")
     if top == old.dist_info:
         return f"{new.dist_info}/{rest}"
@@ -127,7 +127,10 @@ def _dropped(options: RepairOptions) -> Globs:
 
 
 def _project_of(requirement: str) -> str:
-    """This does not parse the line, so that --drop-require can remove one that is invalid."""
+    """Return the project name at the start of a Requires-Dist line.
+
+    The line is not parsed, so that --drop-require can remove an invalid one.
+    """
     return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
 
 

@@ -26,7 +26,7 @@ class Normalized(NamedTuple):
     """The input's files, ready for the other steps of planning."""
 
     files: Files
-    aliases: Mapping[str, str]  # each member that is a copy of a library, and that library's member
+    aliases: Mapping[str, str]  # maps each copy of a library to the original, by member name
     findings: Sequence[Finding]
 
 
@@ -71,7 +71,7 @@ def is_damaged(name: str, file: PlannedFile) -> bool:
 
 
 def _without_links(files: _Members) -> tuple[_Members, list[Finding]]:
-    """Installers write a symbolic link as a text file, so replace each with the files that it points to."""
+    """Replace each symbolic link with the files that it points to, since installers write it as text."""
     if not any(file.member.is_symlink for file in files.values()):
         return files, []
     tree = _LinkTree(files)
@@ -87,7 +87,10 @@ def _without_links(files: _Members) -> tuple[_Members, list[Finding]]:
 
 
 def _out_of_purelib(files: _Members) -> tuple[_Members, list[Finding]]:
-    """Some systems keep purelib apart from platlib, and then no $ORIGIN path could join the two."""
+    """Move all of purelib to the wheel's root if it holds a binary.
+
+    Some systems keep purelib apart from platlib, and then no $ORIGIN path could lead from one to the other.
+    """
     binaries = (name for name, file in files.items() if file.elf and split_scheme(name)[0] == "purelib")
     if (binary := next(binaries, None)) is None:
         return files, []
@@ -96,11 +99,16 @@ def _out_of_purelib(files: _Members) -> tuple[_Members, list[Finding]]:
         scheme, path = split_scheme(name)
         moved[path if scheme == "purelib" and path not in files else name] = file
     cause = "is a binary in purelib, so all of purelib moves to the wheel's root"
-    return moved, [warning("binary-in-purelib", cause, file=binary, fix="declare the project as not pure")]
+    return moved, [
+        warning("binary-in-purelib", cause, file=binary, fix="have the build backend install it into platlib")
+    ]
 
 
 def _copies(binaries: _Members) -> dict[str, str]:
-    """Map each copy of a library, or link to it, to the original. Each would have its own globals."""
+    """Map each copy of a library, or link to it, to the original.
+
+    If the copies stayed separate files, each would be loaded with its own global variables.
+    """
     groups: dict[tuple[str, bytes], list[str]] = defaultdict(list)
     for name, file in binaries.items():
         elf = file.elf

@@ -1,4 +1,4 @@
-"""A repair, decided in full before anything is written, and the input that its planning steps share."""
+"""The data of a repair: the plan, which is complete before anything is written, and the planning context."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ EXECUTABLE = 0o755
 
 @dataclass(frozen=True)
 class BinaryEdit:
-    """Everything that happens to one binary. An edit that changes nothing is false."""
+    """All the changes to one binary. `bool(edit)` is False if there are none."""
 
     soname: str = ""
     replace_needed: Mapping[str, str] = field(default_factory=dict)
@@ -149,7 +149,7 @@ class Context:
     identity: Identity  # of the input
     label: str  # the local version that the repaired wheel will have
     files: Files  # the input's, once normalized
-    aliases: Mapping[str, str]  # each member that is a copy of a library, and that library's member
+    aliases: Mapping[str, str]  # maps each copy of a library to the original, by member name
     options: RepairOptions
     rules: Rules
     host: Host
@@ -168,7 +168,7 @@ class Context:
 
     @functools.cached_property
     def project(self) -> Project:
-        """The catalog's rules for repairing this very project. Most projects have none."""
+        """The catalog's special repair rules for this project. Most projects have none."""
         name = canonicalize_name(self.identity.name.distribution)
         return self.options.catalog.project(name) or Project(name)
 

@@ -167,7 +167,10 @@ def _context(
 
 
 def _platform_of(inventory: Inventory, options: RepairOptions) -> Platform | None:
-    """A pure wheel that is given libraries with --include takes the platform of --plat, or this machine's."""
+    """Return the platform to repair for, or None if the wheel has no binaries and gets none.
+
+    A pure wheel that is given libraries with --include takes the platform of --plat, or this machine's.
+    """
     tag = PlatformTag.parse(options.plat)
     binaries = {name: file.elf for name, file in inventory.files.items() if file.elf}
     platform = detect_platform(inventory.identity.name, binaries, tag.libc if tag else None)
@@ -180,7 +183,10 @@ def _platform_of(inventory: Inventory, options: RepairOptions) -> Platform | Non
 
 
 def _excluding_by_name(options: RepairOptions, linked: Iterable[LinkedLibrary]) -> RepairOptions:
-    """Name each library that was left out, since a wheel does not show that its folder was the reason."""
+    """Return the options with each excluded library added to `exclude` by name.
+
+    Check's rules see only the wheel, so they cannot apply a pattern that matched a library's folder.
+    """
     names = [glob.escape(library.name) for library in linked if library.origin == "excluded"]
     return replace(options, exclude=(*options.exclude, *names)) if names else options
 

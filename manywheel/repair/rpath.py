@@ -142,7 +142,7 @@ class _EditPlanner:
         for name, target in wanted.items():
             found = find(self._layout, here, name, [(entry, here.folder) for entry in entries]).found
             if found and found.path != target.path:
-                cause = f"needs {target.name}, but every RPATH that suits it finds {found.name} first"
+                cause = f"needs {target.name}, but the RPATH that it needs would find {found.name} first"
                 self._findings.append(
                     error("unreachable-library", cause, file=here.name, fix="rename one of them")
                 )
@@ -163,8 +163,8 @@ class _EditPlanner:
     def _can_reach(self, here: Binary, target: Binary) -> bool:
         entry = entry_between(here.folder, target.folder)
         if "<version>" in entry:
-            cause = f"needs {target.name}, but the relative path to it differs among the Pythons of its tag"
-            fix = "install both under one scheme, or build a wheel for each Python"
+            cause = f"needs {target.name}, but the relative path to it depends on the user's Python version"
+            fix = "install both files into site-packages, or build a wheel for each Python version"
         elif ":" in entry or "$" in entry[1:]:
             cause = f"needs {target.name}, but an RPATH cannot hold the ':' or '$' in that folder's name"
             fix = "rename the folder"

@@ -63,7 +63,7 @@ def plan_sbom(
     if document != earlier:
         added[name] = PlannedFile(json.dumps(document, indent=2).encode() + b"\n")
     if unlicensed := [library.name for library in bundled if not origins[library.source].licences]:
-        fix = "unless it is your own code, ship the text with --include FILE=FOLDER"
+        fix = "unless it is your own code, add its licence text with --include FILE=FOLDER"
         return added, [
             note("no-licence-text", f"no licence text was found for {', '.join(unlicensed)}", fix=fix)
         ]
@@ -163,7 +163,10 @@ def _parse(name: str, content: bytes) -> dict[str, Any]:
 
 
 def _dpkg(root: str, paths: Sequence[str]) -> dict[str, Provenance]:
-    """Read dpkg's own files, since `dpkg-query --search` takes as long as the rest of a small repair."""
+    """Find the Debian package that owns each path.
+
+    This reads dpkg's own files, since `dpkg-query --search` takes as long as the rest of a small repair.
+    """
     owners = _dpkg_owners(f"{root}/var/lib/dpkg/info", paths)
     status = Path(f"{root}/var/lib/dpkg/status")
     entries = status.read_bytes().split(b"\n\n") if owners and status.is_file() else []
@@ -250,7 +253,10 @@ def _packaged(kind: str, root: str, name: str, version: str, texts: Sequence[Pat
 
 
 def _unpackaged(path: Path, texts_at_top: Callable[[Path], list[Path]]) -> Provenance:
-    """After `make install` the texts are under share/, and an unpacked SDK has them at its top."""
+    """Describe a library that no package manager owns, with the licence texts that are near it.
+
+    After `make install` the texts are under share/, and an unpacked SDK has them in its top folder.
+    """
     name = path.name.partition(".so")[0]
     if not path.parent.name.startswith("lib"):
         return Provenance(name)

@@ -25,7 +25,8 @@ class ChosenTags(NamedTuple):
 def policy_to_repair_for(platform: Platform, plat: str, old_tags: Sequence[str]) -> Policy:
     """Return the policy whose allow-list decides what is bundled: that of `--plat`, or else the newest.
 
-    musl has no symbol versions from which an older tag could be derived, so there the input's tag counts.
+    A musl wheel without `--plat` keeps the policy of its own tag, because musl has no symbol versions from
+    which to work out an older one.
     """
     tag = PlatformTag.parse(plat)
     if tag and tag != PlatformTag(platform.architecture, None) and not platform.policy_for(tag):
@@ -39,18 +40,22 @@ def policy_to_repair_for(platform: Platform, plat: str, old_tags: Sequence[str])
 
 
 def choose_tags(context: Context, graph: Graph) -> ChosenTags:
-    """Choose the best true tag, and the requested one. It is an error if there is no such tag."""
+    """Choose the wheel's tags: the oldest that it satisfies, and the one that `--plat` asks for.
+
+    The input's tags are kept if the wheel satisfies them. If it does not satisfy the policy that it is
+    repaired for, the result holds errors that say why.
+    """
     options, rules, old_tags = context.options, context.rules, context.identity.name.platforms
     verdict = best_tag(graph, rules)
     requested = rules.platform.claimed_policy([options.plat])
     if not graph.by_requester:
         return ChosenTags(old_tags, verdict)
-    if options.plat != "auto" and not requested:  # it is the plain `linux` tag, which is always true
+    if options.plat != "auto" and not requested:  # the plain `linux` tag, which every wheel satisfies
         return ChosenTags(old_tags if options.no_update_tags else (options.plat,), verdict)
     best = verdict.policy
     if not is_true(rules.policy, graph, rules):
         return ChosenTags(old_tags, verdict, list(_explain(context, graph, best)))
-    if options.no_update_tags:  # if one of them is untrue, check's rules refuse the result
+    if options.no_update_tags:  # check's rules refuse the result if it does not satisfy these tags
         return ChosenTags(old_tags, verdict)
     # A requested tag that auditwheel does not list, such as manylinux_2_25, can be older than the best.
     chosen = [policy for policy in (None if requested and options.only_plat else best, requested) if policy]
@@ -64,15 +69,18 @@ def choose_tags(context: Context, graph: Graph) -> ChosenTags:
         if (policy and not violation) or (not policy and _is_true_without_libc(old_tag, context, graph)):
             tags.add(old_tag)
         else:
-            why = (
-                f", because {violation.binary.name} {violation.cause}" if violation else " of these binaries"
+            why = f": {violation.binary.name} {violation.cause}" if violation else ""
+            findings.append(
+                warning("untrue-tag", f"the tag {old_tag} is dropped, as the wheel does not satisfy it{why}")
             )
-            findings.append(warning("untrue-tag", f"the tag {old_tag} is not true{why}; it is dropped"))
     return ChosenTags(tuple(sorted(tags)), verdict, findings)
 
 
 def _is_true_without_libc(tag: str, context: Context, graph: Graph) -> bool:
-    """Static binaries need nothing of the system, so manylinux and musllinux tags are both true of them."""
+    """Tell whether the binaries are all static, and are built for this tag's architecture.
+
+    They then need nothing from the system, so they satisfy both manylinux and musllinux tags.
+    """
     parsed = PlatformTag.parse(tag)
     is_static = not graph.having(Origin.SYSTEM) and not any(
         libc_of(b.name, b.elf) for b in graph.by_requester
@@ -90,9 +98,9 @@ def _explain(context: Context, graph: Graph, best: Policy | None) -> Iterator[Fi
     for violation in violations(policy, graph, context.rules):
         binary, fix = violation.binary, violation.fix
         if binary in graph.host_libraries and violation.version:
-            fix = f"repair in a container that is as old as {policy.tag}, so that its copy is bundled"
+            fix = f"repair in a {policy.tag} image, so that an older build of this library is bundled"
         if best:
-            fix += f", or accept fewer systems with --plat {best.tag}"
+            fix += f", or pass --plat {best.tag}, which installs on fewer systems"
         yield error(
             violation.code, violation.cause + graph.lineage.reached_by(binary), file=binary.name, fix=fix
         )

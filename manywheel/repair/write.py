@@ -1,6 +1,6 @@
 """Write a repair plan as a wheel, and read it back before it gets its final name.
 
-A failure in the read-back is our bug, or a failing disk.
+If the wheel does not read back correctly, the cause is a bug in manywheel or a failing disk.
 """
 
 from __future__ import annotations

@@ -59,7 +59,7 @@ class Graph:
 
     @property
     def refusal(self):
-        """The code with which repair must refuse it, if any."""
+        """The finding code with which repair must refuse this graph, if any."""
         if self.having("missing"):
             return "missing-library"
         calls = [node.system_call for node in self.having("wheel", "host") if node.system_call]
@@ -142,7 +142,10 @@ def _attach(dice, nodes, library):
 
 
 def _add_policy_copy(dice, nodes):
-    """Its name is one that Python has not loaded. With no path to the copy, the system's would be right."""
+    """Maybe add the wheel's own copy of an allow-listed library that Python has not already loaded.
+
+    A search path must lead to the copy, or else the system's library would be the right answer.
+    """
     name, version = dice.choice([("libICE.so.6", ""), ("libstdc++.so.6", "GLIBCXX_3.4.29")])
     copy = Node(name, "wheel", dice.choice(FOLDERS["wheel"]), "own_value", version=version)
     copy.is_policy_copy = True

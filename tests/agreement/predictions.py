@@ -11,7 +11,7 @@ def show(wheel, *flags):
 
 
 def assert_tag_is_predicted(shown, repaired):
-    """`tag` is the oldest of the tags that repair writes, in the spelling of PEP 600."""
+    """Assert that show's `tag` is the oldest of the tags that repair writes, spelled as in PEP 600."""
     if repaired["exit_code"]:
         assert shown["tag"] is None
         return

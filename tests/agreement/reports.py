@@ -8,7 +8,7 @@ def errors(report):
 
 
 def repaired_and_checked(wheel, *, plat=None, only_plat=None, **shared):
-    """Repair's report, once check has accepted its result with the options that both take."""
+    """Repair a wheel, assert that check accepts the result with the same options, and return the report."""
     (repaired,) = api.repair(wheel, plat=plat, only_plat=only_plat, **shared)
     assert repaired.ok, repaired.findings
     (checked,) = api.check(repaired.output, **shared)

@@ -145,5 +145,5 @@ def requester_name(trial, node):
 
 
 def tidy(path):
-    """A path that was found through `$ORIGIN/..` may be spelt that way."""
+    """Normalize a path, since one that was found through `$ORIGIN/..` may keep that spelling."""
     return path and Path(os.path.normpath(path)).as_posix()

@@ -13,7 +13,7 @@ TAG = f"{PYTHON}-{PYTHON}-manylinux_2_28_{ARCH}"
 
 
 def fan_into_a_chain(folder, count, chain_rpath="$ORIGIN", last_needs=""):
-    """`count` libraries that each need the head of one chain of `count`."""
+    """Build `count` libraries that all need the first of `count` others, each of which needs the next."""
     project = Project(folder)
     needed = project.library("libB0000.so")
 

@@ -69,7 +69,7 @@ def test_repair_reports_a_driver_that_the_wheel_ships(project):
     driver = project.files["p/libcuda.so.1"] = project.library("libcuda.so.1")
     project.extension(needs=[driver], rpath="$ORIGIN")
     (repaired,) = api.repair(project.wheel())
-    assert repaired.ok  # it loads and its tag is true, so check's error is a warning here
+    assert repaired.ok  # it loads and satisfies its tag, so check's error is a warning here
     assert errors(*api.check(repaired.output)) == {"bundled-driver"}
     assert ("bundled-driver", "warning") in {(found.code, found.severity) for found in repaired.findings}
 
@@ -81,7 +81,7 @@ def misaligned(project):
 
 
 def relr_without_marker(project):
-    """glibc refuses packed relocations in a file that links libc but does not ask for GLIBC_ABI_DT_RELR."""
+    """Build a library that glibc refuses: it has packed relocations, but no GLIBC_ABI_DT_RELR version."""
     tool("ld.lld")
     code = "#include <unistd.h>\nstatic int one = 1; int *pointers[] = {&one, &one};"
     flags = ["-fuse-ld=lld", "-Wl,--pack-dyn-relocs=relr"]
@@ -92,7 +92,7 @@ def relr_without_marker(project):
 
 @pytest.mark.parametrize("spoil", [misaligned, relr_without_marker])
 def test_the_real_loader_refuses_these_libraries(project, spoil):
-    """So the refusal that the next test asks for is no false alarm."""
+    """This shows that the refusal which the next test expects is not a false alarm."""
     spoil(project)
     built = providers.environment(project.root, project.wheel())
     assert built.run("import p.e", expect=None).returncode != 0

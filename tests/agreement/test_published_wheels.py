@@ -1,4 +1,4 @@
-"""The same agreement on a few wheels of the corpus, repaired again after losing their bundled libraries."""
+"""The commands must agree on a few published wheels, repaired again without their bundled libraries."""
 
 import re
 import shutil

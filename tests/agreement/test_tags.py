@@ -28,7 +28,7 @@ def test_check_promises_no_tag_that_repair_will_not_give(project):
 
 @pytest.fixture
 def musl_module(project):
-    """Only its file name says which libc it is for."""
+    """Build an extension module in which only the file name shows that it is for musl."""
     module = project.extension(f"p/e.cpython-312-{ARCH}-linux-musl.so", "-nostdlib")
     assert dynamic(module, "NEEDED") == []
 

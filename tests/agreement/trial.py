@@ -76,7 +76,7 @@ class Trial:
         return {"LD_LIBRARY_PATH": str(self.users_folder)} if self.users_folder.exists() else {}
 
     def bindings(self):
-        """By the real loader: the file that serves each function of each binary in the installed wheel.
+        """Ask the real loader which file supplies each function to each binary of the installed wheel.
 
         The keys are the binary's path in the build, and the function.
         """
@@ -102,7 +102,7 @@ class Trial:
             self.build_environment = Installed(self.build / "env", *self.providers)
 
     def _compile(self, node):
-        """Its function returns the library's own bit plus its needs' results, but only when first called."""
+        """Compile one binary. On its first call, its function adds its own bit to those of its libraries."""
         flags, code, calls = self._parts(node)
         bit = 1 << self.graph.nodes.index(node)
         source = f"{code}\nint {node.function}(void) {{ static int n; return n++ ? 0 : {bit}{calls}; }}"
@@ -111,7 +111,7 @@ class Trial:
             self._compile_stand_in(node, folder / node.name)
 
     def _stale_folders(self, nodes):
-        """One for each copy, so that an inherited RPATH never leads to a stale library first."""
+        """Return a separate folder for each stale copy, so that an inherited RPATH never finds one first."""
         return [self.build / "stale" / node.function for node in nodes if node.has_stale_copy]
 
     def _compile_stand_in(self, node, path):

@@ -15,7 +15,7 @@ VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 
 @pytest.fixture
 def check(project, capsys):
-    """One wheel's report, held to the schema.
+    """Return a function that checks one wheel, and validates the report against the schema.
 
     `seen` has a `severity code file` line for each finding; notes of unchecked symbols go to `unchecked`.
     """

@@ -90,5 +90,6 @@ def test_a_symbol_of_a_library_that_is_not_linked(project, check, loader):
     assert report["seen"] == [
         "error missing-symbol p/e.so" if loader == "nothing" else "warning load-order p/e.so"
     ]
-    assert "defined only in p/libzed.so" in report["text"]
+    where = "from" if loader == "nothing" else "defined only in"
+    assert f"{where} p/libzed.so, which it does not link" in report["text"]
     assert imports(project) is (loader != "nothing")

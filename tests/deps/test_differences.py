@@ -1,4 +1,4 @@
-"""Where loaders differ from each other or from the simple case. Each verdict is held against the real one."""
+"""Cases where loaders differ from each other or from the usual. Each is compared with the real loader."""
 
 import shutil
 import subprocess

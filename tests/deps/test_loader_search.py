@@ -1,4 +1,4 @@
-"""The model of the loader, held against the real one on generated library graphs."""
+"""The model of the loader, compared with the real one on generated library graphs."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""Whatever goes wrong around a repair: no partial wheel, no changed input, and no litter that we can help."""
+"""When a repair fails or is killed, it leaves no partial wheel, no changed input and no avoidable litter."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Ten times the usual size. `python -m benchmarks.scale` measures the time and memory of the same wheels."""
+"""Repair wheels of ten times the usual size. `python -m benchmarks.scale` measures the same wheels."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ def peak_memory(folder, *arguments):
 
 
 def assert_accepted(folder, wheel, member, size):
-    """By unzip, pip and uv, one at a time to spare the disk."""
+    """Assert that unzip, pip and uv accept the wheel. They run one at a time, to save disk space."""
     run(tool("unzip"), "-tq", wheel)
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", "site", wheel)
     assert (folder / "site" / member).stat().st_size == size

@@ -266,7 +266,7 @@ def test_no_output_replaces_an_input_or_another_output(project, wheel):
     repaired = project.repair(wheel=wheel)["path"]
     assert project.repair(wheel=repaired)["path"] == repaired  # the same bytes, so nothing is lost
     twin = shutil.copy(wheel, project.root)
-    assert f"which {wheel} has already become" in manywheel("repair", wheel, twin, expect=1).stderr
+    assert f"replacing the result of {wheel}" in manywheel("repair", wheel, twin, expect=1).stderr
 
 
 def test_an_unwritable_output_folder(project, wheel):

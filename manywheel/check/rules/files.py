@@ -58,7 +58,9 @@ def size_is_within_budget(wheel: CheckedWheel) -> Iterator[Finding]:
     budget = parse_size(wheel.options.max_size or "")
     if wheel.archive and budget is not None and (size := wheel.archive.reader.size) > budget:
         cause = f"is {size_text(size)}, which is over the budget of {size_text(budget)}"
-        yield error("over-budget", cause, fix="`manywheel check` shows where the bytes go")
+        yield error(
+            "over-budget", cause, fix="`manywheel check` lists the largest files and what a repair could save"
+        )
 
 
 def modules_have_their_entry_point(wheel: CheckedWheel) -> Iterator[Finding]:
@@ -89,7 +91,10 @@ def modules_have_their_entry_point(wheel: CheckedWheel) -> Iterator[Finding]:
 
 
 def binaries_can_load(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report the faults of single binaries. They are errors in those that users import, run or load."""
+    """Report what is wrong with each binary on its own, such as a build path or an executable stack.
+
+    A fault that stops a binary from loading is an error if users import, run or load that binary.
+    """
     for binary in wheel.layout.binaries:
         severity: Severity = "error" if binary in wheel.loads.essential else "warning"
         yield from _build_paths(binary, severity)
@@ -139,10 +144,10 @@ def _build_paths(binary: Binary, severity: Severity) -> Iterator[Finding]:
     if places := [
         entry or "the current folder" for entry in entries if not is_portable(entry, binary.folder)
     ]:
-        cause = f"looks for libraries in {', '.join(places)}, where a user's machine may have anything"
+        cause = f"looks for libraries in {', '.join(places)}, so users may get a wrong library, or none"
         yield warning("build-path", cause, file=binary.name, fix=RUN_REPAIR)
     if elf.is_program and elf.interpreter and not _STANDARD_LOADER.fullmatch(elf.interpreter):
-        cause = f"runs only where there is a loader at {elf.interpreter}"
+        cause = f"runs only on machines that have a dynamic loader at {elf.interpreter}"
         yield Finding("build-path", severity, cause, binary.name, "link it with the system's standard loader")
 
 
@@ -160,13 +165,13 @@ def _refused_by_the_loader(binary: Binary, severity: Severity) -> Iterator[Findi
         )
         fix = "link it again; if it was edited, use patchelf 0.19 or newer, and never strip after patchelf"
         yield Finding("misaligned-segment", severity, cause, binary.name, fix)
-    # glibc makes this test only of files that link it and have symbol versions.
+    # glibc checks this only in files that link libc and have symbol versions.
     if has_unmarked_relr(elf) and elf.version_needs and any(n.startswith("libc.so.") for n in elf.needed):
         cause = "has packed relocations (DT_RELR) without the version GLIBC_ABI_DT_RELR, so no glibc loads it"
         fix = "link it with -z pack-relative-relocs instead of --pack-dyn-relocs=relr, or with neither"
         yield Finding("unloadable", severity, cause, binary.name, fix)
     if name := next(filter(is_libpython, elf.needed), None):
-        cause = f"links {name}, which many interpreters lack"
+        cause = f"links {name}, which many Python installations do not have"
         yield Finding(
             "libpython", severity if binary.is_module else "warning", cause, binary.name, RUN_REPAIR
         )
@@ -180,5 +185,5 @@ def _belongs_to_the_users_machine(
         cause = "is part of a GPU driver, and works only with the kernel module of the same version"
         yield Finding("bundled-driver", severity, cause, binary.name, fix)
     if is_libpython(name):
-        cause = "is a second Python, which crashes the first if both are loaded"
+        cause = "is a copy of the Python interpreter, and loading it into another Python causes crashes"
         yield Finding("libpython", severity, cause, binary.name, fix)

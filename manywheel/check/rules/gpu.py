@@ -36,7 +36,7 @@ class GpuRow(NamedTuple):
 
     runtime: str  # cuda or rocm
     coverage: Coverage
-    size: int  # of the code that this GPU would run
+    size: int  # the bytes of code that this GPU would run
     declared: bool
 
     def to_json(self) -> dict[str, object]:
@@ -50,7 +50,7 @@ class GpuRow(NamedTuple):
 
 
 def declared_gpus_have_code(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report a GPU that is declared, or an accelerator in the label, for which the wheel has no code."""
+    """Report missing GPU code: for a declared GPU, or for the accelerator that the version label names."""
     codes, accelerator = _project_code(wheel), accelerator_name(wheel.label)
     cuda, rocm = parse_cuda_archs(wheel.options.cuda_arch), parse_rocm_archs(wheel.options.rocm_arch)
     if (rocm or accelerator == "rocm") and _has_rocm_code_elsewhere(wheel, codes):
@@ -68,13 +68,13 @@ def declared_gpus_have_data(wheel: CheckedWheel) -> Iterator[Finding]:
         lacking = [gpu for gpu in declared if not any(mentions_arch(name, gpu) for name in names)]
         if names and lacking:
             folder = str(PurePosixPath(names[0].partition(f"/{place}/")[0], place))
-            cause = f"has no data for the declared {', '.join(lacking)}"
-            fix = "repair the original wheel with the full --rocm-arch"
+            cause = f"has no kernel files for the declared {', '.join(lacking)}"
+            fix = "repair the original wheel again, with every declared GPU in --rocm-arch"
             yield error("gpu-data-missing", cause, file=folder, fix=fix)
 
 
 def release_has_no_ptx(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report PTX in a release. A repair that is under way decides about PTX itself."""
+    """Report PTX in a release wheel. This is skipped during a repair, which handles PTX itself."""
     if wheel.archive and is_release(wheel.identity.name.version):
         plan = possible_trim(wheel, "auto")
         yield from (finding for finding in plan.findings if finding.code == "ptx-kept")
@@ -104,7 +104,7 @@ def gpu_rows(wheel: CheckedWheel) -> Iterator[GpuRow]:
 
 
 def possible_trim(wheel: CheckedWheel, ptx: PtxMode, *, prune: bool = False) -> TrimPlan:
-    """Work out which GPU code a repair of this wheel, as a release, would remove."""
+    """Work out which GPU code a repair would remove if this wheel were a release."""
     codes, declared = _project_code(wheel), parse_cuda_archs(wheel.options.cuda_arch)
     return plan_trim(
         {name: code for name, code in codes.items() if not looks_bundled(name)},
@@ -117,7 +117,10 @@ def possible_trim(wheel: CheckedWheel, ptx: PtxMode, *, prune: bool = False) -> 
 
 
 def _project_code(wheel: CheckedWheel) -> dict[str, DeviceCode]:
-    """Leave out the vendors' libraries, which run on every GPU whatever the project was built for."""
+    """Return the GPU code of the project's own binaries.
+
+    Vendors' libraries are left out, since they support every GPU whatever the project was built for.
+    """
     return {
         name: code
         for name, code in wheel.device_code.items()

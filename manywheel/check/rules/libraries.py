@@ -24,7 +24,7 @@ class _Diagnosis(NamedTuple):
 
 
 def libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report each DT_NEEDED entry that the loader will not find, or will find only by luck."""
+    """Report each DT_NEEDED entry that the loader will not find, or finds only in some load orders."""
     for failure in wheel.loads.failures.values():
         load, link, lineage = failure
         code, cause, fix, is_certain = _diagnose(wheel, failure)
@@ -37,17 +37,21 @@ def libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
 
 
 def providers_are_known(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Say what was assumed about other distributions, and report torch if it is linked but not required."""
+    """Note what was assumed about other distributions, and warn if torch is linked but not required."""
     loads = wheel.loads
     for assumption, files in loads.assumed.items():
         yield note("assumed", f"assuming that {assumption.value}, for {first_few(files, 1)}")
     used = [library for binary, library in loads.provided.items() if binary in loads.links]
     if unread := sorted({library.distribution for library in used if not library.installed}):
-        cause = f"no fitting build of {', '.join(unread)} is installed here, so the catalog's list of its"
-        cause += " libraries was used, and the symbols of the binaries that load them were not checked"
+        cause = (
+            f"no build of {', '.join(unread)} that suits this wheel is installed here, so its libraries were"
+            " looked up in the catalog, and the symbols of the binaries that load them were not checked"
+        )
         yield note("provider-not-read", cause, fix=_how_to_read(wheel, unread))
     if any(library.distribution == TORCH for library in used) and not wheel.providers.requires(TORCH):
-        yield warning("missing-requirement", "links torch, but does not require it", fix=RUN_REPAIR)
+        yield warning(
+            "missing-requirement", "links torch, but does not list it in Requires-Dist", fix=RUN_REPAIR
+        )
 
 
 def _diagnose(wheel: CheckedWheel, failure: Failure) -> _Diagnosis:
@@ -59,7 +63,7 @@ def _diagnose(wheel: CheckedWheel, failure: Failure) -> _Diagnosis:
 
 
 def _out_of_reach(wheel: CheckedWheel, failure: Failure, name: str) -> _Diagnosis | None:
-    """Explain a library that is in the wheel or in a provider, but on no search path."""
+    """Explain a library that the wheel or a requirement has, but that no search path leads to."""
     own = wheel.layout.libraries.get(name)
     is_asked = not own or wheel.rules.catalog.matches(name)
     provided = next(iter(wheel.providers.candidates(name)), None) if is_asked else None
@@ -81,12 +85,12 @@ def _out_of_reach(wheel: CheckedWheel, failure: Failure, name: str) -> _Diagnosi
 
 
 def _absent(wheel: CheckedWheel, failure: Failure, name: str) -> _Diagnosis:
-    """Explain a library that neither the wheel nor a known provider has."""
+    """Explain a library that neither the wheel nor any requirement is known to have."""
     for runtime, entry in wheel.rules.catalog.matches(name):
         if entry.distribution and not entry.generic and not _predates_wheels(wheel.label, runtime):
             is_optional = wheel.providers.is_in_an_extra(entry.distribution, runtime)
             lack = "only an extra requires" if is_optional else "the wheel does not require"
-            cause = f"which is in {entry.distribution}, but {lack} that"
+            cause = f"which is in {entry.distribution}, but {lack} that distribution"
             return _Diagnosis("missing-requirement", cause, is_certain=not is_optional)
     if likely := likely_providers(wheel, failure):
         cause = f"which may come from {' or '.join(likely)}"
@@ -103,11 +107,14 @@ def _absent(wheel: CheckedWheel, failure: Failure, name: str) -> _Diagnosis:
 
 
 def _predates_wheels(label: str, runtime: Runtime) -> bool:
-    """ROCm 7.2, for example, never came as wheels, so no requirement would help a wheel built for it."""
+    """Tell whether the label names a version older than the runtime's first wheels, such as ROCm 7.2.
+
+    No requirement could supply the libraries of such a version.
+    """
     labelled = runtime_version(runtime, label)
     return labelled is not None and all(version_key(labelled) < version_key(v) for v in runtime.versions)
 
 
 def _how_to_read(wheel: CheckedWheel, distributions: Sequence[str]) -> str:
     reasons = filter(None, map(wheel.providers.why_unread, distributions))
-    return "; ".join(["name an environment that has the requirements with --python", *reasons])
+    return "; ".join(["pass --python with a Python that has the wheel's requirements installed", *reasons])

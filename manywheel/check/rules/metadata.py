@@ -27,7 +27,7 @@ def versions_agree(wheel: CheckedWheel) -> Iterator[Finding]:
     for place, version in stated.items():
         if not _is_same_version(version, name.version):
             cause = f"the file name says {name.version}, but {place} says {version}"
-            fix = "`manywheel repair --local-version LABEL` sets a label everywhere"
+            fix = "change a label with `manywheel repair --local-version LABEL`, not by renaming the file"
             yield error("metadata-mismatch", cause, fix=fix)
     if (build := identity.wheel.first("Build")) != name.build:
         cause = f"the file name has the build tag '{name.build}', but WHEEL has '{build}'"
@@ -69,7 +69,10 @@ def some_python_can_install(wheel: CheckedWheel) -> Iterator[Finding]:
 
 
 def licence_files_exist(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report a License-File that is not in the wheel. Before metadata 2.4 that field named no fixed place."""
+    """Report a License-File that is not in the wheel.
+
+    Metadata older than 2.4 is skipped, because it does not say where in the wheel such a file must be.
+    """
     identity = wheel.identity
     if identity.metadata.first("Metadata-Version") in _BEFORE_LICENCE_FILES:
         return
@@ -117,7 +120,7 @@ def python_tag(name: WheelName) -> str:
 
 
 def _dependency_lines(identity: Identity) -> set[str]:
-    """Return the lines in one spelling, so that only a difference in meaning counts."""
+    """Return the dependency fields of METADATA, normalized so that only a difference in meaning counts."""
     metadata = identity.metadata
     lines = {f"Provides-Extra: {canonicalize_name(extra)}" for extra in metadata.values("Provides-Extra")}
     lines |= {f"Requires-Python: {_specifiers(text) or text}" for text in metadata.values("Requires-Python")}
@@ -128,7 +131,7 @@ def _dependency_lines(identity: Identity) -> set[str]:
 
 
 def _is_compatible(listed: str, name: WheelName) -> bool:
-    """Tell whether a tag from WHEEL suits the machines that the file name admits."""
+    """Tell whether a tag from WHEEL fits the Python and platform that the file name states."""
     if listed in name.tags:
         return True
     interpreter, _, platform = listed.rpartition("-")

@@ -44,7 +44,7 @@ _NOT_FOUND = _Gap("the symbols of {files} were not checked, since any of them ma
 _DRIVER = _Gap("some symbols of {files} were assumed to be in the driver's {libraries}")
 _NO_SYSTEM = _Gap(
     "some symbols of {files} were not checked, since this machine has no {libraries} for that platform",
-    "name a root folder that has the system's libraries with --sysroot",
+    "pass --sysroot with a root folder that has that platform's system libraries",
 )
 
 
@@ -58,7 +58,7 @@ class _SymbolCheck:
         self._wheel = wheel
         self._loads = loads = wheel.loads
         self._system = _SystemSymbols(wheel.rules, wheel.options.sysroot)
-        self._gaps: dict[_Gap, tuple[set[str], set[str]]] = {}  # with the files and the libraries
+        self._gaps: dict[_Gap, tuple[set[str], set[str]]] = {}  # the files and libraries of each gap
         self._left_after_search: dict[object, list[Import]] = {}
         self._loads_a_provider = loads.loaders_of(loads.provided)
         self._loads_an_unread_provider = loads.loaders_of(
@@ -82,7 +82,7 @@ class _SymbolCheck:
     def _missing_versions(self, load: Load, binaries: Sequence[Binary]) -> Iterator[Finding]:
         for requester, name, library, _ in self._links(binaries):
             if library and (lacking := missing_versions(requester, name, library)):
-                cause = f"needs version {', '.join(lacking)}, which {library.name} lacks"
+                cause = f"needs symbol version {', '.join(lacking)}, which {library.name} lacks"
                 fix = "build against the library that users will have, or require a newer one"
                 yield Finding("missing-version", _severity(load), cause, requester.name, fix)
 
@@ -90,7 +90,7 @@ class _SymbolCheck:
         root = load.root
         if root.is_module or root.is_entry_point:
             is_self_contained = True
-        else:  # a plugin gets symbols from whatever opens it, unless that is the provider that it links
+        else:  # a plugin may use the symbols of whatever opens it, which is known only if it links a provider
             is_self_contained = root in self._loads_a_provider and not root.elf.is_program
         if root in self._loads_an_unread_provider:
             return  # the note provider-not-read says so
@@ -106,7 +106,11 @@ class _SymbolCheck:
             self._gaps[_NOT_FOUND][1].update(unknown)
 
     def _symbols_to_check(self, binary: Binary) -> Iterator[Import]:
-        """Leave out weak symbols and Python's. The tag's rule covers the versioned symbols of the system."""
+        """Yield the symbols that a binary imports and that must be looked up.
+
+        Weak symbols and Python's C API are left out. So are the system's versioned symbols, which
+        `tags.policy_is_followed` checks.
+        """
         found = {link.name: link.found for link in self._loads.links[binary] if link.found}
         for symbol in binary.elf.imports:
             if symbol.weak:
@@ -128,7 +132,11 @@ class _SymbolCheck:
         return missing
 
     def _not_in_indirect_dependencies(self, binary: Binary, symbols: list[Import]) -> list[Import]:
-        """Search breadth first, and stop early, so that many modules on one long chain stay cheap."""
+        """Return the symbols that none of the binary's indirect dependencies defines.
+
+        The search is breadth first and stops early, so it stays cheap when many modules share a long series
+        of dependencies.
+        """
         level = [link.found for link in self._loads.links[binary] if link.found]
         key = (tuple(level), tuple(symbols))
         if symbols and key not in self._left_after_search:
@@ -145,7 +153,7 @@ class _SymbolCheck:
     ) -> tuple[list[Import], list[str]]:
         links = self._links(binaries)
         scope = dict.fromkeys([*binaries, *(link.found for link in links if link.found)])
-        # A program defines the variables that it copies in, but the originals must exist too.
+        # A program defines the variables of its copy relocations, but a library must define them too.
         del scope[user]
         return self._system.look_up(
             _undefined(symbols, scope), {link.name for link in links if not link.found}
@@ -155,7 +163,7 @@ class _SymbolCheck:
         return [link for binary in binaries for link in self._loads.links.get(binary, ())]
 
     def _unknown_libraries(self, binary: Binary) -> list[str]:
-        """List the libraries that a binary needs, and whose symbols there is no way to know."""
+        """List the libraries that a binary needs but whose symbols cannot be known, such as missing ones."""
         known = (Origin.SYSTEM, Origin.DRIVER, Origin.INTERPRETER)
         rules = self._wheel.rules
         return [
@@ -184,7 +192,7 @@ class _SymbolCheck:
         loaded = [library for library in definers if self._may_be_loaded(library, binary, load)]
         if stranded := _undefined(missing, loaded):
             names = first_few(b.name for b in definers if _undefined(stranded, [b]) != stranded)
-            cause = f"uses {_listed(stranded)}, defined only in {names}, which nothing links or loads for it"
+            cause = f"uses {_listed(stranded)} from {names}, which it does not link and nothing loads first"
             yield Finding("missing-symbol", _severity(load), cause, binary.name, "link that library")
         else:
             names = first_few(library.name for library in loaded)
@@ -255,7 +263,7 @@ class _SystemSymbols:
         if self._ignores_sysroot:
             wanted = f"{self._platform.libc} for {self._platform.architecture}"
             cause = f"--sysroot {self._sysroot} has no {wanted}, so it was not used for this wheel"
-            yield note("sysroot-ignored", cause, fix=f"name a root folder that has {wanted}")
+            yield note("sysroot-ignored", cause, fix=f"pass --sysroot a root folder that has {wanted}")
 
     def look_up(self, symbols: list[Import], linked: Collection[str]) -> tuple[list[Import], list[str]]:
         """Return the symbols that the system lacks, and the unreadable libraries that may define others."""
@@ -298,7 +306,10 @@ def _undefined(symbols: list[Import], libraries: Iterable[Binary]) -> list[Impor
 
 
 def _may_define(library: str, symbol: Import) -> bool:
-    """Guess from the names alone. The only C++ symbols that a system has are the language runtime's."""
+    """Guess from the names alone whether a library that cannot be read here defines a symbol.
+
+    The only C++ symbols that a system library has are those of the C++ runtime.
+    """
     if symbol.library:
         return False
     if api := driver_api(library):

@@ -1,4 +1,4 @@
-"""Check that the wheel's platform tag and Python tag are true of its binaries."""
+"""Check that the wheel's binaries satisfy its platform tag and its Python tag."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _VERSIONED_SUFFIX = re.compile(r"\.cpython-(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.so$")
 
 
 def platform_matches(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report a tag that names another architecture or libc than the binaries are built for."""
+    """Report a tag whose architecture or libc differs from that of the binaries."""
     tags, platform, binaries = linux_tags(wheel.identity.name), wheel.rules.platform, wheel.layout.binaries
     elves = {name: file.elf for name, file in wheel.files.items() if file.elf}
     shipped = {elf.architecture for elf in elves.values()}
@@ -40,10 +40,14 @@ def platform_matches(wheel: CheckedWheel) -> Iterator[Finding]:
 
 
 def policy_is_followed(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report what the binaries need of the system beyond what the wheel's oldest tag allows."""
+    """Report each library, symbol or CPU feature that is needed but that the oldest tag does not allow."""
     if policy := wheel.rules.platform.claimed_policy(wheel.identity.name.platforms):
         for violation in violations(policy, wheel.graph, wheel.rules):
-            fix = f"{violation.fix}; as it is, {_retag_advice(wheel)}" if wheel.tag.policy else violation.fix
+            fix = (
+                f"{violation.fix}; without that change, {_retag_advice(wheel)}"
+                if wheel.tag.policy
+                else violation.fix
+            )
             yield error(violation.code, violation.cause, file=violation.binary.name, fix=fix)
 
 

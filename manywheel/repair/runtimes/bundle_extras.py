@@ -32,7 +32,10 @@ class BundledRuntime(NamedTuple):
 def complete_runtime(
     context: Context, use: RuntimeUse, resolver: Resolver, toolkits: Toolkits, gpus: Sequence[str]
 ) -> BundledRuntime:
-    """Add the libraries that a runtime opens to the resolver, and list its data for `gpus`, or for all."""
+    """Add the libraries that a runtime opens with dlopen to the resolver, and list its data files.
+
+    The data is limited to that for `gpus`, unless `gpus` is empty.
+    """
     return _RuntimeBundler(context, use, resolver, toolkits).complete(gpus)
 
 
@@ -142,7 +145,7 @@ class _RuntimeBundler:
         if lacking and data.filter != "all":
             report = error if data.every_gpu and self._context.options.rocm_arch else warning
             cause = f"{entry.name} has no data for {', '.join(lacking)} in {data.source}"
-            fix = "use a toolkit that supports that GPU, or stop declaring it"
+            fix = "use a toolkit that supports that GPU, or drop the GPU from the build and --rocm-arch"
             self._findings.append(report("gpu-data-missing", cause, fix=fix))
 
     def _how_to_supply(self) -> str:

@@ -30,7 +30,7 @@ from manywheel.text import first_few
 
 
 class Linker(Providers):
-    """The providers that a repair may link to, given the runtimes that were selected."""
+    """Finds libraries in the wheels that a repair may link to: torch, GPU runtimes and each `--provider`."""
 
     def __init__(self, context: Context, selection: Selection) -> None:
         self.selection = selection
@@ -48,8 +48,8 @@ class Linker(Providers):
     def find(self, name: str, chain: Sequence[Binary]) -> ProvidedLibrary | None:
         """Take a library from torch, or else from a `--provider`, or else from a linked runtime's wheels.
 
-        Failing those, leave alone a library that the RPATH already finds in a required distribution, unless
-        the wheel was built against another copy of it.
+        If none has it, return the copy that the RPATH already finds in a required distribution, unless the
+        wheel was built against a different copy.
         """
         library = self._offer(name)
         if library and not self._is_another_build(library, name, chain):
@@ -71,7 +71,7 @@ class Linker(Providers):
         return next(filter(None, found), None)
 
     def linked(self, graph: Graph) -> dict[Binary, ProvidedLibrary]:
-        """Return the libraries in the graph that this repair links, and did not only find linked."""
+        """Return the libraries that this repair links, without those that the input's RPATH already found."""
         providers = (dependency.provider for dependency in graph.having(Origin.PROVIDER))
         return {library.binary: library for library in providers if library and self._index.has(library)}
 
@@ -97,7 +97,7 @@ class Linker(Providers):
         return self._closures[library]
 
     def with_dependencies(self, libraries: Iterable[ProvidedLibrary]) -> list[ProvidedLibrary]:
-        """List the closures of several libraries, each library once, in an order that never varies."""
+        """List these libraries and all that they load or open, each once and always in the same order."""
         in_order = sorted(libraries, key=lambda library: library.binary.path)
         return list(dict.fromkeys(other for library in in_order for other in self.closure(library)))
 
@@ -106,14 +106,17 @@ class Linker(Providers):
         return list(dict.fromkeys(other.binary.folder for other in reversed(self.closure(library))))
 
     def rpath_folders(self, library: ProvidedLibrary) -> list[str]:
-        """List the folders that the RPATH of a binary must have because it links this library."""
+        """List the folders that a binary needs in its RPATH when it links this library."""
         if not self._index.has(library):
             return []
         return [library.binary.folder] if self.selection.earlier else self.folders(library)
 
     @functools.cached_property
     def bare_name_aliases(self) -> dict[str, ProvidedLibrary]:
-        """The unversioned names, such as libamdhip64.so, that are opened but are not in any wheel."""
+        """The libraries that need an alias, by the unversioned name that dlopen uses for them.
+
+        For example, libamdhip64.so is opened, but no wheel has a file of that name.
+        """
         return {
             library.entry.opened_as: library
             for use in self._uses.values()
@@ -130,12 +133,15 @@ class Linker(Providers):
             return f"point {homes[0]} at the toolkit"
         advice = "add its folder to LD_LIBRARY_PATH"
         if unread := self._required.unread:
-            how = "install that, or name its environment with --python"
+            how = "install that requirement, or pass --python with a Python that has it"
             return f"if it is part of a requirement ({first_few(unread)}), {how}; otherwise {advice}"
         return advice
 
     def findings(self, graph: Graph) -> Iterator[Finding]:
-        """Report an installed provider that lacks a library, and a `--provider` that was of no use."""
+        """Report each linked library that is missing from the installed distribution that should have it.
+
+        Also report each `--provider` that is not installed or not needed.
+        """
         linked = self.linked(graph).values()
         for library in linked:
             name, installed = library.binary.file_name, self._installed.get(library.distribution)
@@ -143,7 +149,7 @@ class Linker(Providers):
                 cause = (
                     f"needs {name}, which the {installed.name} {installed.version} in {installed.site} lacks"
                 )
-                fix = "name the environment that it was built against with --python"
+                fix = "pass --python with the Python that built the wheel"
                 yield error("wrong-provider", cause, fix=fix)
         used = {other.distribution for library in linked for other in self.closure(library)}
         for name in (name for name in self._named if name not in used):
@@ -151,7 +157,7 @@ class Linker(Providers):
                 cause = f"--provider {name} has no library that this wheel needs"
                 yield warning("pattern-unmatched", cause, fix="correct it, or remove it")
             else:
-                fix = "install it, or name its environment with --python"
+                fix = "install it, or pass --python with a Python that has it"
                 yield error("usage", f"--provider {name} is not installed", fix=fix)
 
     def _offer(self, name: str) -> ProvidedLibrary | None:
@@ -191,7 +197,10 @@ class Linker(Providers):
         return self._index.assumed(entry.distribution, entry.folder, name, runtime, entry)
 
     def _is_another_build(self, library: ProvidedLibrary, name: str, chain: Sequence[Binary]) -> bool:
-        """MPI or OpenMP from somewhere else is not the runtime's, although it has the same name."""
+        """Tell whether the wheel was built against a same-named library that is not the runtime's.
+
+        This happens with general-purpose libraries, such as MPI or OpenMP.
+        """
         if not (library.runtime and library.entry and library.entry.generic) or library.distribution == TORCH:
             return False
         found = self._context.host.find(name, chain)

@@ -32,7 +32,7 @@ _SHARED_NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\(")
 
 
 class PreloadPlan(NamedTuple):
-    """The changes to the wheel's Python files that the preload calls for."""
+    """The Python files that are added, changed or removed to give packages their preload."""
 
     modules: tuple[str, ...] = ()  # the preload modules that are written
     files: Files = MappingProxyType({})  # those, and each __init__.py that now imports one
@@ -42,7 +42,7 @@ class PreloadPlan(NamedTuple):
 
 class _Preload(NamedTuple):
     libraries: Sequence[ProvidedLibrary]  # dependencies first
-    modules: Mapping[str, Collection[str]]  # the file names among them that each extension module links
+    modules: Mapping[str, Collection[str]]  # by extension module, the libraries that it links
     aliases: Sequence[str]  # installed paths
     requirements: Mapping[str, str]
     torch_variant: TorchVariant | None
@@ -91,7 +91,7 @@ def plan_preload(
     if len(runtimes := [use.runtime.title for use in selection.uses if use.runtime.name != TORCH]) > 1:
         # Such a package picks one of its plugins itself, and loading every runtime would harm it.
         importable = {binary for binary in importable if binary.is_module}
-        fix = "build a wheel for each, or --exclude the libraries that users are meant to supply"
+        fix = "build a wheel for each runtime, or --exclude the libraries that users are meant to supply"
         findings.append(
             warning("mixed-runtimes", f"uses {' and '.join(runtimes)}, and needs them all", fix=fix)
         )
@@ -158,7 +158,8 @@ def _add_to_packages(
         if home is None and (user.elf.python_modules or not packages):
             problems[user.name] = "is in no package with an __init__.py, so it can rely only on its RPATH"
     fix = (
-        "it loads if everything is installed in one site-packages; move it into a package to lift that limit"
+        "no change is needed if users install everything into one site-packages;"
+        " otherwise put the binary in a package with a valid __init__.py"
     )
     findings = [warning("no-preload", cause, file=name, fix=fix) for name, cause in problems.items()]
     return PreloadPlan(tuple(modules), changed, stale, findings)

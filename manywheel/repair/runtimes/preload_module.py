@@ -1,4 +1,4 @@
-"""Generate the source of the preload module, read one that an earlier repair left, and import it first."""
+"""Generate the preload module, read one from an earlier repair, and add its import to an __init__.py."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ def plan_requirements(
 
 
 class _RequirementChooser:
-    """Each method that chooses a requirement returns it, and whether it has to be added."""
+    """Chooses the requirements. Each `_for_*` method returns one, and whether it has to be added."""
 
     def __init__(self, context: Context, linker: Linker, groups: _Groups, gpus: Sequence[str]) -> None:
         self._label = context.label
@@ -84,7 +84,7 @@ class _RequirementChooser:
         # `rocm` adds nothing to `rocm[libraries]`.
         added = [r for r in added if not any(r.name == o.name and r.extras < o.extras for o in added)]
         if promoted := [requirement.name for requirement in added if self._was_optional(requirement.name)]:
-            cause = f"now always requires {', '.join(promoted)}, which it had only in an extra"
+            cause = f"now always requires {', '.join(promoted)}, which only an extra required before"
             fix = "to keep one optional, pass --drop-require NAME, then --require with its extra marker"
             self._findings[warning("extra-promoted", cause, fix=fix)] = None
         typed = {name: f"{requirement}".partition(";")[0] for name, requirement in wanted.items()}
@@ -111,20 +111,19 @@ class _RequirementChooser:
         version = torch.installed.version if torch.installed else Version(labelled) if labelled else None
         if version is None:
             if not bounded:
-                cause = "links torch, but none is installed here, so the version that it can load is unknown"
-                fix = "name the build's environment with --python, or pass --require 'torch==X.Y.*'"
+                cause = "links torch, but torch is not installed here, so repair cannot pin its version"
+                fix = "pass --python with the build's Python, or pass --require 'torch==X.Y.*'"
                 self._findings[warning("torch-unpinned", cause, fix=fix)] = None
             return bounded or Requirement(TORCH), not existing
         series = f"{version.major}.{version.minor}"
         self._must_allow(TORCH, SpecifierSet(f"=={version.public}" if torch.installed else f"=={series}.*"))
         if version.is_prerelease:
             pin = Requirement(f"torch=={version.public}")
-        elif _keeps_to_stable_abi(
-            users
-        ):  # later versions work too, and the author knows the oldest that does
+        elif _keeps_to_stable_abi(users):
+            # Later versions work too, and the author knows the oldest that does.
             return bounded or Requirement(f"torch>={series}"), bounded is None
         else:
-            # With a label, every wheel of the variant must say the same, whichever patch release built it.
+            # Wheels with the same label must have the same pin, whichever patch release built them.
             lowest = series if labelled else version.base_version
             pin = Requirement(f"torch>={lowest},<{version.major}.{version.minor + 1}")
         exact = (s.version for r in existing for s in r.specifier if s.operator in ("==", "==="))
@@ -154,7 +153,7 @@ class _RequirementChooser:
         for requirement in _named(specifier, self._declared):
             if not overlap(requirement.specifier, needed):
                 cause = f"requires {requirement}, but its binaries need {requirement.name}{needed}"
-                fix = "correct the requirement, or name the build's environment with --python"
+                fix = "correct the requirement, or pass --python with the Python that built the wheel"
                 self._findings[error("wrong-provider", cause, fix=fix)] = None
 
     def _was_optional(self, name: str) -> bool:
@@ -167,7 +166,7 @@ def _bounds(use: RuntimeUse, group: Sequence[ProvidedLibrary], *, is_loose: bool
     """Return the versions of a runtime's distribution that have the linked libraries."""
     runtime, name, installed = use.runtime, group[0].distribution, group[0].installed
     lowest = runtime.minimum(name, use.version or next(iter(runtime.versions), None))
-    # For the toolkit's own parts the label decides, so that wheels which are repaired apart agree.
+    # For parts of the toolkit the label sets the bound, so that separately repaired wheels agree.
     if installed and not (use.version and runtime.distributions[name].via):
         lowest = f"{installed.version.major}.{installed.version.minor}"
     if not lowest:

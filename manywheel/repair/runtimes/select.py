@@ -31,7 +31,7 @@ from manywheel.repair.runtimes.preload_module import EarlierLinks, read_earlier_
 from manywheel.repair.runtimes.toolkits import Toolkits, toolkit_version
 
 Mode = Literal["link", "torch", "bundle", "bundle-all"]  # "torch" means the copy that torch bundles
-_Needed = Mapping[str, Sequence[Binary]]  # library names, each with a chain of binaries that leads to it
+_Needed = Mapping[str, Sequence[Binary]]  # by library name, the binaries that lead to loading it
 # For each accelerator, the attribute of torch.version that the preload reads.
 _TORCH_VERSION_FIELDS = {"cuda": "cuda", "rocm": "hip"}
 
@@ -43,7 +43,7 @@ class RuntimeUse:
     runtime: Runtime
     mode: Mode
     version: str | None
-    needed: tuple[str, ...] = ()  # the libraries that decided on it
+    needed: tuple[str, ...] = ()  # the needed libraries that showed that the wheel uses it
 
     @property
     def is_bundled(self) -> bool:
@@ -57,10 +57,10 @@ class RuntimeUse:
 
 
 class TorchVariant(NamedTuple):
-    """The build of torch that a wheel with GPU code needs, in the terms that the preload can check."""
+    """The build of torch that a wheel with GPU code needs, as values that the preload can check."""
 
-    name: str  # such as cu130, if the label says
-    field: str  # of torch.version
+    name: str  # such as cu130; empty if the label names no variant
+    field: str  # the attribute of torch.version to compare
     major: str  # empty if unknown
     title: str
 
@@ -100,7 +100,10 @@ def select_runtimes(context: Context, includes: Sequence[LibraryRequest]) -> Sel
 
 
 def _outside_names(context: Context, includes: Sequence[LibraryRequest]) -> _Needed:
-    """Collect the names of the libraries that the wheel lacks, looking through this machine's libraries."""
+    """Collect the names of the libraries that the wheel needs but does not contain.
+
+    The dependencies of libraries found on this machine count too, except those of a runtime's libraries.
+    """
     layout, host, lineage = context.layout, context.host, Lineage()
     included = [
         host.open(request.path, programs=True)
@@ -136,7 +139,7 @@ def _names_a_runtime(context: Context, name: str) -> bool:
 
 
 def _unknown_majors(context: Context, names: Collection[str]) -> Iterator[tuple[str, Finding]]:
-    """Yield each runtime that the wheel uses in a major version which the catalog does not list."""
+    """Yield a name and a warning for each runtime that is used in a major version unknown to the catalog."""
     runtimes, label = context.options.catalog.runtimes.values(), context.label
     for runtime in (runtime for runtime in runtimes if runtime.core):
         family = [other for other in runtimes if other.core == runtime.core]
@@ -145,19 +148,21 @@ def _unknown_majors(context: Context, names: Collection[str]) -> Iterator[tuple[
         is_known = any(runtime_version(other, label) or any(map(other.find, cores)) for other in family)
         if (cores or is_labelled) and not is_known:
             what = cores[0] if cores else label
-            cause = f"the catalog has no {runtime.accelerator} for {what}, so it is bundled"
+            cause = (
+                f"the catalog has no {runtime.accelerator} version for {what}, so its libraries are bundled"
+            )
             fix = "add that version under `runtimes:` in the config"
             yield runtime.name, warning("unknown-runtime", cause, fix=fix)
 
 
 class _Selector:
     def __init__(self, context: Context, needed: _Needed, earlier: EarlierLinks, provided: _Needed) -> None:
-        """`provided` are the libraries whose place on this machine may reveal the build's environment."""
+        """Find the installed distributions. The location of a `provided` library may reveal the build's."""
         self._context = context
         self._options = options = context.options
         self._needed = needed
         self._linked_before = {distribution for _, distribution in earlier.values()}
-        # What the build was really linked against goes before what happens to be installed beside manywheel.
+        # Without --python, the environment that the build linked against goes before manywheel's own.
         found = filter(None, (context.host.find(name, chain) for name, chain in provided.items()))
         one_per_folder = {library.folder: library for library in found}.values()
         built_against = [site for library in one_per_folder if (site := site_holding(library.path))]
@@ -179,7 +184,7 @@ class _Selector:
             possible = self._narrow(settled or candidates[name], name)
             if len(possible) > 1:
                 cause = f"needs {name}, which could be from {' or '.join(r.title for r in possible)}"
-                fix = "say which with a label, as in --local-version cu130"
+                fix = "choose one with a version label, such as --local-version cu130"
                 findings.append(error("ambiguous-runtime", cause, file=self._needed[name][-1].name, fix=fix))
             needed_from.setdefault(possible[-1].name, []).append(name)
         uses = []
@@ -273,7 +278,7 @@ def _torch_findings(
     if needs and not variant.version:
         variant = replace(variant, version=needs.major)
     mismatch = torch_mismatch(variant, TorchBuild.read(str(torch.version), torch.site))
-    fix = "correct the label, or name the build's environment with --python"
+    fix = "correct the label, or pass --python with the Python that built the wheel"
     # A torch for another accelerator will do here if it has the libraries, since only their places are read.
     if mismatch and mismatch.kind == "torch version":
         yield error("wrong-provider", str(mismatch), fix=fix)
@@ -292,18 +297,23 @@ def _option_findings(context: Context, needs_runtime: bool, earlier: EarlierLink
     versions = [(runtime_version(r, old_label), runtime_version(r, context.label)) for r in linked]
     if (linked and mode.startswith("bundle")) or any(old and new and old != new for old, new in versions):
         cause = "is already linked to a runtime's wheels, and this repair would leave its requirements wrong"
-        yield error("already-linked", cause, fix="repair the wheel as its build left it")
+        yield error("already-linked", cause, fix="repair the wheel that the build produced")
     if (
         mode == "bundle-all"
         and not needs_runtime
         and not any(is_gpu_runtime(b.name, catalog) for b in binaries)
     ):
         cause = "links no GPU runtime, so --runtime bundle-all does nothing"
-        yield warning("no-runtime", cause, fix="ship what it opens at run time with --include")
+        yield warning(
+            "no-runtime", cause, fix="pass --include NAME for each library that the wheel opens with dlopen"
+        )
     torchs = {entry.name for entry in catalog.runtimes[TORCH].libraries if not entry.generic}
     needed = (name for binary in binaries for name in binary.elf.needed if name in torchs)
     if context.project.name != TORCH and any(external_origin(name, None, context.rules) for name in needed):
-        cause = "--exclude hides that it links torch, so it gets no pin on torch, and maybe a second libgomp"
+        cause = (
+            "links torch, but --exclude matches torch's libraries, so the wheel gets no pin on torch"
+            " and may bundle a second libgomp"
+        )
         yield warning("torch-excluded", cause, fix="drop those --exclude options: torch is never bundled")
 
 
@@ -314,7 +324,7 @@ def _use_findings(context: Context, uses: Sequence[RuntimeUse], toolkits: Toolki
         runtime, oldest = use.runtime, next(iter(use.runtime.versions), None)
         is_too_old = use.version and oldest and version_key(use.version) < version_key(oldest)
         if use.mode == "link" and runtime.bound == "minor" and is_too_old:
-            cause = f"is for version {use.version}, but {runtime.title} starts at {oldest}"
+            cause = f"is built for version {use.version}, but {runtime.title} starts at {oldest}"
             yield error("wrong-variant", cause, fix="use --runtime bundle")
         for variable in toolkits.mistaken_homes(runtime) if use.is_bundled else ():
             cause = f"{variable} is not a folder, so it is not used"

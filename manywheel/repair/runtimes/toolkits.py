@@ -56,7 +56,7 @@ class Toolkits:
             if found := list(
                 dict.fromkeys(filter(None, (self._host.open(f"{folder}/{name}") for name in names)))
             ):
-                # Of several majors side by side, the unversioned link sorts first, and names the default.
+                # With several major versions, the unversioned link sorts first and points to the default.
                 return found if "*" in library.name else found[:1]
         return []
 

@@ -14,7 +14,10 @@ CU13 = "nvidia/cu13/lib"
 
 
 def needing(project, *names, member="p/e.so", code=""):
-    """The libraries are gone before the repair, so only the catalog or a provider can place them."""
+    """Build an extension that links these libraries, and then delete them.
+
+    Repair can then locate them only through the catalog or an installed distribution.
+    """
     needs = [project.library(name) for name in names]
     project.extension(member, needs=needs, code=code)
     for library in needs:

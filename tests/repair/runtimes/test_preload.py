@@ -1,4 +1,4 @@
-"""The generated module, in the layouts that an RPATH cannot serve."""
+"""The generated preload module, in the install layouts where an RPATH does not work."""
 
 import ast
 import shutil

@@ -9,7 +9,7 @@ CUDA_PARTS = {"torch/lib/libc10_cuda.so": {}}
 
 
 def against(project, torch, *names, more=(), code=""):
-    """Built in an environment that has this torch, which only the extension's RPATH tells of."""
+    """Build an extension against this torch. Only the extension's RPATH shows where the torch is."""
     lib = providers.environment(project.root, torch).site / "torch/lib"
     project.extension(needs=[*(lib / name for name in names or ["libtorch.so"]), *more], code=code)
 

@@ -29,7 +29,7 @@ def find_sccache(workspace: Workspace, findings: list[Finding]) -> str | None:
 
 @contextlib.contextmanager
 def caching(program: str | None, workspace: Workspace) -> Iterator[None]:
-    """Put wrappers that call sccache ahead of the compilers on PATH, and print its statistics afterwards."""
+    """Put wrappers that call sccache ahead of the compilers on PATH, and show cache statistics at the end."""
     if not program:
         yield
         return

@@ -1,4 +1,4 @@
-"""Write a first config for `manywheel init`, from what a project's build files reveal without running."""
+"""Write a first config for `manywheel init`, by reading a project's build files without running them."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def starter_config(source: str, project: str | None) -> str:
         "format: 1",
         f"project: {_scalar(project)}",
         *([f"source: {_scalar(source)}"] if source != "." else []),
-        "# Where the workflows get manywheel. The name on PyPI is another project's.",
+        "# Where the workflows install manywheel from. `manywheel` on PyPI is an unrelated project.",
         f"install_from: {_scalar(install_from)}"
         if install_from
         else "# install_from: git+https://HOST/manywheel@COMMIT",
@@ -92,7 +92,7 @@ def starter_config(source: str, project: str | None) -> str:
 def _read_project(source: Path) -> ProjectTraits:
     texts = {name: _text(source / name) for name in _BUILD_FILES}
     if not ((source / "pyproject.toml").is_file() or (source / "setup.py").is_file()):
-        fix = "run it in the project's root, or name the project's folder with --source"
+        fix = "run this command in the project's root, or name the project's folder with --source"
         raise InputError.of("bad-project", "has no pyproject.toml and no setup.py", file=str(source), fix=fix)
     try:
         pyproject = tomllib.loads(texts["pyproject.toml"])

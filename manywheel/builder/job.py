@@ -63,7 +63,9 @@ def build_wheel(config: Config, build: Build, options: BuildOptions, progress: P
     """Build one wheel of the matrix. It is left in the build's folder, as the backend named it."""
     if platform.machine() != build.lane.arch:
         cause = f"{build.name} must be built on {build.lane.arch}, and this machine is {platform.machine()}"
-        raise UntestableError.of("wrong-architecture", cause, fix=f"run it in {build.lane.image}, under QEMU")
+        raise UntestableError.of(
+            "wrong-architecture", cause, fix=f"run the build in {build.lane.image}, under QEMU"
+        )
     try:
         return _WheelBuild(config, build, options, progress).run()
     except BuildBackendException as problem:
@@ -71,7 +73,7 @@ def build_wheel(config: Config, build: Build, options: BuildOptions, progress: P
             raise problem.exception from None
         raise FaultError.of("build-failed", f"{problem}: {problem.exception}".strip()) from problem
     except (BuildException, InvalidRequirement) as problem:
-        fix = "set `source` in the config to the folder of a valid pyproject.toml or setup.py"
+        fix = "set `source` in the config to a folder that has a valid pyproject.toml or setup.py"
         raise InputError.of("bad-project", str(problem), file=config.source, fix=fix) from problem
 
 
@@ -90,7 +92,7 @@ class _WheelBuild:
         self._workspace = Workspace(build.name, pythons.find(build.python, options.python))
 
     def run(self) -> BuildReport:
-        """Take each step, with the config's hooks before and after the backend."""
+        """Set up the environment, then call the backend between the config's two hooks, and report."""
         workspace = self._workspace
         workspace.variables |= self._config.cache_variables("build")
         workspace.variables |= variables_of(self._build, self._options.stamp)
@@ -181,14 +183,14 @@ class _WheelBuild:
         )
         if self._options.version is not None:
             self._findings.append(
-                warning("version-mismatch", cause, fix="make the project read BUILD_VERSION")
+                warning("version-mismatch", cause, fix="make the project read the variable BUILD_VERSION")
             )
         elif version_file.locate(self._config) is None:
             fix = "name the file that holds the project's version, as `release: {version_file: PATH}`"
             raise FaultError.of("version-mismatch", cause, fix=fix)
 
     def _check_name_and_tags(self, name: WheelName) -> None:
-        """Reject a wheel of another project, a pure wheel, or one for other Pythons than the build's."""
+        """Reject a wheel of another project, a pure wheel, or one whose Python tags do not fit the build."""
         build = self._build
         if not is_same_project(name.distribution, self._config.project):
             cause, fix = f"the config's project is {self._config.project}", "correct `project` or `source`"
@@ -199,7 +201,7 @@ class _WheelBuild:
             return
         elif build.is_abi3:
             cause = f"`abi3` in the config asks for one wheel for Python {build.python} and later"
-            fix = f"make the project tag it cp{build.python.replace('.', '')}-abi3, or remove `abi3`"
+            fix = f"make the project tag its wheel cp{build.python.replace('.', '')}-abi3, or remove `abi3`"
         else:
             cause = f"this build is for Python {build.python} only, so other builds would write the same file"
             fix = "set `abi3: true` in the config, and remove any free-threaded Python, which cannot use abi3"

@@ -39,9 +39,10 @@ def on_this_machine(lane: Lane, workspace: Workspace, findings: list[Finding]) -
         return home
     cause = "; ".join([f"this machine has no {name} toolkit", *others])
     if toolkit.packages:
-        findings.append(note("toolkit-from-wheels", f"{cause}; it is installed from wheels instead"))
+        findings.append(note("toolkit-from-wheels", f"{cause}; the toolkit is installed from wheels instead"))
         return None
-    fix = f"set {lane.accelerator.homes[0]}" + (f", or build in {lane.image}" if lane.image else "")
+    fix = f"set {lane.accelerator.homes[0]} to the toolkit's folder"
+    fix += f", or build in {lane.image}" if lane.image else ""
     raise UntestableError.of("no-toolkit", cause, fix=fix)
 
 
@@ -73,7 +74,7 @@ def activate(home: Path, lane: Lane, workspace: Workspace) -> None:
 
 
 def cupti_requirements(requirements: Iterable[str], lane: Lane, catalog: Catalog) -> list[str]:
-    """Pick the requirements that ask for the lane's CUPTI wheel."""
+    """Return those of the requirements that name the CUPTI wheel for the lane's CUDA version."""
     return [text for text in requirements if name_of(text) in _cupti_distributions(lane, catalog)]
 
 
@@ -83,8 +84,8 @@ def use_cupti_headers(workspace: Workspace, lane: Lane, catalog: Catalog) -> Non
     Users will run that wheel's CUPTI, which can be newer than the toolkit's.
     """
     for wheel in filter(None, map(workspace.distribution, _cupti_distributions(lane, catalog))):
-        # Copy them out, because their folder also has other wheels' headers, which must not hide the
-        # toolkit's.
+        # Copy the headers to a folder of their own. Other wheels put headers in the same folder, and those
+        # must not hide the toolkit's.
         staged = workspace.fresh("cupti-include")
         for file in wheel.files or ():
             if "include" in file.parts:

@@ -57,7 +57,8 @@ class Workspace:
     def isolate(self, requirements: Iterable[str]) -> None:
         """Switch to a virtual environment of this build's own.
 
-        The last build's is reused if it had the same Python and requirements, since torch is slow to install.
+        The environment from the last run of this build is reused if it has the same Python and requirements,
+        because torch is slow to install.
         """
         venv = Venv(Interpreter.ask(self.python), self.folder / "venv", has_pip=True)
         recipe, recipe_file = "\n".join([self.python, *sorted(requirements)]), venv.folder / "recipe.txt"
@@ -83,7 +84,7 @@ class Workspace:
         self._for_repair.update(variables)
 
     def hand_over(self) -> None:
-        """Record the Python and the toolkit's variables, which `handed_over` reads."""
+        """Save the build's Python and toolkit variables, for `repair --build` and `check --build` to use."""
         record = {"python": self.python, "variables": self._for_repair}
         (self.folder / _HANDOVER).write_text(json.dumps(record), encoding="utf-8")
 
@@ -110,13 +111,13 @@ class Workspace:
         more: Mapping[str, str] | None = None,
         fix: str = "",
     ) -> None:
-        """Run a command with the build's variables and `more`. `what` names it in the error if it fails."""
+        """Run a command with the build's variables plus those in `more`. `what` names it in any error."""
         environment = {**self.variables, **(more or {})}
         process.run_in_view(command, what, code="build-failed", env=environment, cwd=cwd, fix=fix)
 
 
 def handed_over(build_name: str) -> tuple[str | None, dict[str, str]]:
-    """Return the Python and the toolkit's variables that a build used, if it has run in this folder."""
+    """Return the Python and toolkit variables that a build saved, or `(None, {})` if it has not run here."""
     try:
         record = json.loads((ROOT / build_name / _HANDOVER).read_text(encoding="utf-8"))
         return record["python"], record["variables"]
@@ -161,13 +162,13 @@ def checked_torch_version(workspace: Workspace, lane: Lane, catalog: Catalog) ->
         built_for = "" if mismatch.kind == "torch version" else f", built for {mismatch.found}"
         cause = f"this build is for {lane.variant}, but its torch is {torch.version}{built_for}"
         index = lane.parts.torch_index(catalog)
-        fix = f"take torch from {index}, and check that pip's settings do not add another source of it"
+        fix = f"install torch from {index}, and check that pip's settings add no other source of torch"
         raise FaultError.of("wrong-torch-variant", cause, fix=fix)
     return torch.version
 
 
 def variables_of(build: Build, stamp: Stamp) -> dict[str, str]:
-    """Return the variables of a build, under the names that PyTorch and its extensions read."""
+    """Return a build's environment variables, under the names that PyTorch and its extensions read."""
     lane, accelerator = build.lane, build.lane.accelerator
     variables = {
         "MANYWHEEL_BUILD": build.name,
@@ -192,7 +193,7 @@ def variables_of(build: Build, stamp: Stamp) -> dict[str, str]:
 
 
 def _for_cmake(gpus: Sequence[str]) -> str:
-    """Write a GPU list as CUDAARCHS. There a bare number includes PTX, and `-real` leaves it out."""
+    """Format a GPU list for CMake's CUDAARCHS, where a bare number includes PTX and `-real` leaves it out."""
     return ";".join(
         f"{arch.gpu}{arch.variant}{'' if arch.ptx else '-real'}" for arch in parse_cuda_archs(gpus)
     )

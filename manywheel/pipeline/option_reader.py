@@ -1,4 +1,4 @@
-"""Gather what a command's options are merged from: its flags, the environment, the config and `--build`.
+"""Read a command's options from its flags, the environment, the config and the build that `--build` names.
 
 The command line and the Python API both get their options here. `options.merge` decides which source wins.
 """
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 
 class OptionReader:
-    """Makes the options for one call of a command. It changes neither the flags nor the environment."""
+    """Reads the options for one call of a command. It changes neither the flags nor the environment."""
 
     def __init__(self, flags: Mapping[str, Any], environment: Mapping[str, str]) -> None:
-        """`flags` is by option name, as argparse collects it. One that is None or absent was not given."""
+        """Take the flags by option name, as argparse gives them. A None or absent flag was not given."""
         self._flags = flags
         self._environment = environment
         self._choice = merge(ConfigChoice, environment=environment, flags=flags).as_options(ConfigChoice)
@@ -71,14 +71,15 @@ class OptionReader:
         return runtimes.load(self.config.runtimes if self.config else None)
 
     def read(self, table: type[Table], lane: Lane | None = None, **fields: Any) -> Table:
-        """Make the options of a command that has no --build.
+        """Return the options of a command that has no --build, as an instance of the class `table`.
 
-        With `lane`, its target's own sections apply. `fields` are the table's fields that are not options.
+        If `lane` is given, the config sections under its target apply too. `fields` gives the values of the
+        fields of `table` that are not options.
         """
         return self._make(table, self._settings(lane), fields)
 
     def repair(self) -> RepairOptions:
-        """Make the options for repair or show."""
+        """Return the options for `repair` or `show`."""
         from manywheel.options.repair import RepairOptions
 
         if not (build := self._build):
@@ -94,7 +95,7 @@ class OptionReader:
         return self._for_build(RepairOptions, build, values, additions)
 
     def overridden_by_build(self) -> list[Finding]:
-        """Warn of each key under `repair` that --build does not use, and no flag replaces."""
+        """Warn about each key under `repair` that --build overrides, unless its flag was also given."""
         if not (build := self._build):
             return []
         settings, fix = self._settings(build.lane), "remove the key, or pass the flag of the same name"
@@ -112,7 +113,7 @@ class OptionReader:
         ]
 
     def check(self) -> CheckOptions:
-        """Make the options for check."""
+        """Return the options for `check`."""
         from manywheel.options.check import CheckOptions
 
         return (
@@ -120,7 +121,7 @@ class OptionReader:
         )
 
     def check_before_publish(self, build: Build | None) -> CheckOptions:
-        """Make the options for publish's check of one build's wheel. They agree with `check --build`."""
+        """Return the options that `publish` checks a build's wheel with. They agree with `check --build`."""
         from manywheel.options.release import PublishCheckOptions
 
         if not build:
@@ -128,7 +129,7 @@ class OptionReader:
         return self._wheel_options(PublishCheckOptions, build.lane, Implied(build.name, build.check_options))
 
     def preflight(self) -> PreflightOptions:
-        """Make the options for preflight."""
+        """Return the options for `preflight`."""
         from manywheel.options.preflight import PreflightOptions
 
         if not self._group_and_python:
@@ -153,7 +154,7 @@ class OptionReader:
         return self._make(PreflightOptions, self._settings(group), fields, implied, flags)
 
     def preflight_after(self, repair: RepairOptions) -> PreflightOptions | None:
-        """Make the options for `repair --preflight`, or return None without that flag."""
+        """Return the preflight options for `repair --preflight`, or None if that flag was not given."""
         if not repair.preflight:
             return None
         from manywheel.options.preflight import PreflightOptions
@@ -185,8 +186,9 @@ class OptionReader:
     def _wheel_name(self, build: Build) -> dict[str, Any]:
         """Return the parts of the wheel's file name that the build decides.
 
-        `manywheel build` has set the build tag already. The label is the config's if it has one, except in a
-        workflow run, whose later jobs find each wheel by its variant.
+        `manywheel build` has already set the build tag. The local version label is the variant, unless the
+        config sets `repair.local_version`. A workflow run always uses the variant, because its later jobs
+        find each wheel by that label.
         """
         from manywheel.matrix.stamp import VERSION_VARIABLE
 
@@ -215,7 +217,7 @@ class OptionReader:
         values: Mapping[str, Any] | None = None,
         additions: Mapping[str, tuple[str, ...]] | None = None,
     ) -> Table:
-        """Make repair's or check's options, with the Python and toolkit that `manywheel build` used here."""
+        """Return the options for `repair` or `check`, with the Python and toolkit of `manywheel build`."""
         from manywheel.builder.workspace import handed_over
 
         python, toolkit = handed_over(build.name)

@@ -113,8 +113,8 @@ def publish_commands(
 ) -> list[list[str]]:
     """Return the manywheel commands, as argument lists, that carry out a run's publishing action.
 
-    `folder` holds the run's wheels. `lane` is set when one lane publishes its own nightly wheels, as each
-    does for an index on S3.
+    `folder` holds the run's wheels. `lane` is set when a lane publishes its own nightly wheels, which every
+    lane does if the index is on S3.
     """
     kind = destination_kind(config)
     pages = [f"--pages={config.publish.get('pages', PAGES_FOLDER)}"] if kind == "github" else []
@@ -129,7 +129,7 @@ def publish_commands(
         return [_publish_command(wheels, run.only, [*pages, "--channel=release"])]
     if run.action != "nightly":
         return []
-    # A nightly publishes the wheels that exist. The job `complete` is the one that fails for missing lanes.
+    # A nightly publishes whichever wheels were built. The job `complete` fails if any lane is missing.
     names = [WheelName.parse(wheel.name) for wheel in wheels]
     arrived = [build.name for build in matrix.builds if any(map(build.accepts, names))]
     publishing = [_publish_command(wheels, arrived, pages)] if lane or kind != "s3" else []
@@ -179,7 +179,7 @@ def _existing_release(version: str, only: Sequence[str]) -> Stamp:
     """Parse the release that a manual run adds builds to. Only pushing a tag can make a new release."""
     release = stamp.parse(version)
     if not (release.is_final and release in stamp.tags()):
-        fix = "give `nightly`, or the tag of a release; to make a candidate or a release, push its tag"
+        fix = "give `nightly` or the tag of an existing release; to make a candidate or release, push its tag"
         raise InputError.of("usage", f"{version} is not the tag of a release", fix=fix)
     if not only:
         cause = f"{version} is already released, so this run can only add builds to it"
@@ -197,12 +197,12 @@ def _last_candidate(final: Stamp) -> str:
         raise FaultError.of("no-candidate", f"{name} has no candidate to promote", fix=fix)
     if commits.get(final) != commits[Stamp(final.version, str(max(numbers)))]:
         cause = f"{name} is not on the same commit as its last candidate, {name}-rc{max(numbers)}"
-        fix = "move the tag to the candidate's commit, or tag a new candidate on this one"
+        fix = "move the tag to the candidate's commit, or tag a new candidate on the release's commit"
         raise FaultError.of("no-candidate", cause, fix=fix)
     return str(max(numbers))
 
 
 def _publish_command(wheels: Sequence[Path], only: Sequence[str], flags: Sequence[str]) -> list[str]:
     if not wheels:
-        raise FaultError.of("wheel-missing", "no lane built a wheel, so there is nothing to publish")
+        raise FaultError.of("wheel-missing", "no build produced a wheel, so there is nothing to publish")
     return ["publish", *map(str, wheels), *(f"--only={glob}" for glob in only), *flags]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RepairResult:
-    """One wheel's repair, and its preflight if one was asked for."""
+    """The report of one wheel's repair, and of its preflight if one was asked for."""
 
     repair: RepairReport
     preflight: PreflightReport | None = None
@@ -38,7 +38,7 @@ class RepairResult:
 
 
 def build(config: Config, build: Build, options: BuildOptions, *, progress: Progress = SILENT) -> BuildReport:
-    """Build one wheel, and give it the run's version and the variant's label, whatever the backend chose."""
+    """Build one wheel, and relabel it with the requested version and with its variant as the local label."""
     from manywheel.builder.job import build_wheel
     from manywheel.repair.relabel import relabel
     from manywheel.wheel.filename import WheelName
@@ -77,7 +77,7 @@ def repair(
 def preflight(
     wheels: Sequence[Path | str], options: PreflightOptions, *, progress: Progress = SILENT
 ) -> Iterator[PreflightReport]:
-    """Test each wheel. With `installed` or `from_index`, a requirement such as "torch" may stand for one."""
+    """Test each wheel. With `installed` or `from_index`, an item may be a requirement such as "torch"."""
     from manywheel.preflight.job import preflight_wheel
 
     files = [Path(wheel) for wheel in wheels]  # one may satisfy another's requirement

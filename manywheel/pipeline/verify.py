@@ -1,4 +1,7 @@
-"""Check that a CI run did everything in its plan. GitHub itself shows a run with skipped jobs as green."""
+"""Check that a CI run did everything in its plan, since GitHub shows a run with skipped jobs as green.
+
+A lane is the group of jobs that builds and tests one variant on one architecture, for each Python version.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,10 @@ def parse_needs(text: str) -> Needs:
 
 
 def verify_lane(run: RunPlan, lane: Lane, needs: Needs, folder: Path) -> list[str]:
-    """Check that a lane's jobs passed and that `folder` has exactly its wheels. Return their Pythons."""
+    """Check that a lane's jobs passed, and that `folder` holds one wheel for each build and no others.
+
+    Return the Python version of each build.
+    """
     required = ["build", "preflight"]
     if lane.device_runner:
         required.append(lane.accelerator.test_job)
@@ -65,7 +71,7 @@ def verify_lane(run: RunPlan, lane: Lane, needs: Needs, folder: Path) -> list[st
                 error("wheel-missing", f"{build.name} produced no wheel of version {run.version}")
             )
     findings += [
-        error("unexpected-wheel", "matches none of this lane's builds", file=str(wheel))
+        error("unexpected-wheel", "matches none of the builds that this job expects", file=str(wheel))
         for wheel in unmatched
     ]
     if findings:

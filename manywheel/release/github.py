@@ -104,7 +104,7 @@ class GitHub(Client):
             detail = super().explain(response)[0]
         status = response.status_code
         if status in (401, 403, 404, 429) and not self.has_token:
-            return detail, "set GITHUB_TOKEN: without it private repositories are hidden and limits are low"
+            return detail, "set GITHUB_TOKEN, to see private repositories and to get a higher rate limit"
         if status == 401:
             return detail, "the token is wrong or has expired: set GITHUB_TOKEN to a valid one"
         if status in (403, 404) and self.rate_limit_wait(response, 1) is None:

@@ -1,4 +1,7 @@
-"""Pin GitHub actions to commits, and keep the newer pins that Dependabot or Renovate wrote into the files."""
+"""Pin GitHub actions to commits, and keep the newer pins that Dependabot or Renovate wrote into the files.
+
+A pin is the commit hash and the version in `uses: NAME@COMMIT # VERSION`.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,10 @@ def reference(pins: Mapping[str, Action], name: str) -> str:
     """
     pin = pins.get("/".join(name.split("/")[:2]))
     if pin is None:
-        raise ValueError(f"there is no pin for the action {name}; add one under `actions` in the config")
+        raise ValueError(
+            f"no commit is known for the action {name}; "
+            "give its commit hash and version under `actions` in the config"
+        )
     return f"{name}@{pin.commit} # {pin.version}"
 
 
@@ -31,7 +37,7 @@ def found_in(texts: Iterable[str]) -> dict[str, Action]:
 
 
 def upgrade(text: str, pins: Mapping[str, Action]) -> str:
-    """Return a workflow's text with each action moved to its pin in `pins`, if that has a higher version.
+    """Return a workflow's text with each action upgraded to the version in `pins`, if that is higher.
 
     A different commit for the same version is ignored, so that `--check` reports it as a manual edit.
     """

@@ -95,7 +95,7 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
     if has_errors(findings):
         raise InputError(*(finding for finding in findings if finding.severity == "error"))
     if conflicts := sorted(wanted.keys() & present.keys() - generated.keys()):
-        cause = "manywheel did not write this file, and needs its name for a generated one"
+        cause = "was not written by manywheel, but has the name of a file that manywheel generates"
         raise FaultError(
             *(error("workflow-conflict", cause, file=str(p), fix="rename it") for p in conflicts)
         )
@@ -106,9 +106,10 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
 
 
 def _with_newer_pins(rendered: Files, generated: Files, pinned: Collection[str], update: bool) -> Files:
-    """Keep the newer action pins in the files on disk, except for actions that the config pins.
+    """Return the rendered files, keeping any newer action versions that the files on disk already use.
 
-    A bot may have updated some files and not others, so each file keeps its own pins.
+    Actions that the config pins are left as rendered. A bot may have updated some files and not others, so
+    each file keeps its own versions.
     """
     anywhere = action_pins.found_in([*rendered.values(), *generated.values()])
     in_use = action_pins.found_in(rendered.values()).keys() - pinned

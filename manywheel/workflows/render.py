@@ -128,7 +128,7 @@ def path_in_repository(path: Path, root: Path) -> Path | None:
 
 
 def quote(value: object) -> str:
-    """Return a value as a YAML string. Other types than strings are written as JSON, for `fromJSON`."""
+    """Return a value as a YAML string. A value that is not a string is written as JSON, for `fromJSON`."""
     if isinstance(value, jinja2.Undefined):
         value = str(value)  # raises an error that names the undefined variable
     text = _escape_expressions(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
@@ -175,7 +175,7 @@ def _environment(paths: Mapping[str, Path], variables: Mapping[str, object]) -> 
     def load(name: str) -> tuple[str, str, Callable[[], bool]] | None:
         return (_read(paths[name]), str(paths[name]), lambda: True) if name in paths else None
 
-    # Jinja's usual delimiters clash with `${{ }}`. These mean nothing in a workflow or a usual script.
+    # Jinja's usual delimiters clash with `${{ }}`. Ours mean nothing in a workflow or a usual script.
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(load),
         variable_start_string="<{",

@@ -15,7 +15,7 @@ from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
 from manywheel.workflows import action_pins, render
 from manywheel.workflows.render import INSTALL_VARIABLE, PAGES_FOLDER, destination_kind, path_in_repository
 
-MAX_LANES = 256  # GitHub's limit on a job matrix. It also lets the run's plan fit in a variable.
+MAX_LANES = 256  # GitHub's limit on a job matrix. It also keeps the run's plan within a variable's size.
 MAX_FILE_BYTES = 500_000
 SELF_HOSTED_MINUTES = 5 * 24 * 60
 
@@ -34,19 +34,19 @@ def check_repository(root: Path) -> Iterator[Finding]:
     if not (root / ".git").exists() and any((folder / ".git").exists() for folder in root.resolve().parents):
         cause = "this folder is not the repository's root, and GitHub reads workflows only there"
         yield warning(
-            "not-at-root", cause, fix="run it in the root, and set `source` to the project's folder"
+            "not-at-root", cause, fix="run this command in the root, and set `source` to the project's folder"
         )
     for path in render.unused_files(root):
         yield warning(
             "template-unused",
-            "is not used by any template",
+            "is neither rendered nor included by a template, so it has no effect",
             file=str(path),
-            fix="name it hooks.j2, or NAME.yml.j2",
+            fix="name it hooks.j2 if it defines hooks, or NAME.yml.j2 if it is a workflow",
         )
 
 
 def check_files(config: Config, files: Mapping[Path, str]) -> Iterator[Finding]:
-    """Report rendered files that are too large for GitHub, and action pins that no file uses."""
+    """Report rendered files that are too large for GitHub, and entries of `actions` that no file uses."""
     for name in sorted(config.actions.keys() - action_pins.found_in(files.values()).keys()):
         yield warning("config-unused", f"no workflow uses the action {name}", file=str(config.path))
     for path, text in files.items():
@@ -85,7 +85,8 @@ def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
         )
     if kind == "folder" and not str(config.publish["to"]).startswith("/"):
         yield warn(
-            "`to` is a folder inside the checkout, which the next job will empty", fix="use an absolute path"
+            "`to` is a folder inside the checkout, so the next job will delete the published wheels",
+            fix="use an absolute path",
         )
     pages = posixpath.normpath(str(config.publish.get("pages", PAGES_FOLDER)))
     if kind == "github" and pages.partition("/")[0] in ("", ".", ".."):
@@ -96,7 +97,7 @@ def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
     for_pypi = [lane for lane in matrix.lanes if lane.variant == variant]
     if variant and not for_pypi:
         known = ", ".join(dict.fromkeys(lane.variant for lane in matrix.lanes))
-        yield refuse(f"pypi: {variant} is not built", fix=f"name one of: {known}")
+        yield refuse(f"pypi: {variant} is not built by any target", fix=f"name one of: {known}")
     for lane in for_pypi:
         if lane.plat.startswith("linux_"):
             yield warn(f"PyPI refuses the tag {lane.plat}, so {lane.name} will not be uploaded there")
@@ -121,14 +122,18 @@ def _check_job_setup(config: Config, root: Path) -> Iterator[Finding]:
         )
     if not path_in_repository(config.path, root):
         cause = f"the config is outside the repository, so the jobs will read {DEFAULT_PATH} instead"
-        yield warn("config-outside", cause, fix="move it there, or run from the repository's root")
+        yield warn(
+            "config-outside",
+            cause,
+            fix=f"move the config to {DEFAULT_PATH}, or run this command from the repository's root",
+        )
 
 
 def _check_overridden_options(config: Config, matrix: Matrix) -> Iterator[Finding]:
     warn = partial(warning, file=str(config.path))
     for key in ("local_version", "build_tag"):
         if any(key in lane.options(config, "repair") for lane in matrix.lanes):
-            fix = "remove it: the workflows take the label from the variant, and the build tag from the run"
+            fix = "remove the key: the label comes from the variant, and the build tag from the run"
             yield warn("config-overridden", f"the workflows override `{key}` under `repair`", fix=fix)
     if any(lane.options(config, "preflight").get("require_device") for lane in matrix.lanes):
         cause = "`require_device` also applies to the preflight job, whose runner may have no device"
@@ -146,5 +151,5 @@ def _check_device_tests(config: Config, matrix: Matrix) -> Iterator[Finding]:
     not_run = [test for test in matrix.tests if not test.runner]
     if names := dict.fromkeys(group.accelerator.name for group in (*untested, *not_run)):
         cause = f'device tests with no runner will report "not run": {", ".join(names)}'
-        fix = "add a runner that has the device under `runners`"
+        fix = "under `runners`, add a runner that has the device"
         yield note("config-no-runner", cause, file=str(config.path), fix=fix)

@@ -107,7 +107,7 @@ def test_what_this_machine_cannot_build_exits_3(plain):
 
 
 def test_the_toolkit_is_found_behind_a_wrapper_script(plain, tmp_path):
-    # It states a version that is in no usual place, so only the compiler on PATH can lead to it.
+    # No usual folder has this toolkit version, so it can be found only through the compiler on PATH.
     home = tmp_path / "cuda"
     script(home / "bin/nvcc", f'echo "nvcc, release 12.1"; echo "#$ TOP={home}/bin/.." >&2')
     script(tmp_path / "local/bin/nvcc", f'exec {home}/bin/nvcc "$@"')

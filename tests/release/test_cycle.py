@@ -49,7 +49,7 @@ class Cycle:
         return self.run("push", f"refs/tags/{name}")
 
     def run(self, event, ref):
-        """In a fresh clone of the remote. Returns that clone."""
+        """Run the workflows' commands in a fresh clone of the remote, and return that clone."""
         self.runs += 1
         clone = self.remote.clone(self.folder / f"run{self.runs}", "--branch", ref.split("/", 2)[2]).path
         with self.monkeypatch.context() as patch:

@@ -15,7 +15,7 @@ from tests.support.tools import REPOSITORY, copy_checkout, manywheel, run, tool
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(WHEELS))
-    monkeypatch.setenv("PIP_NO_COMPILE", "0")  # pip reads this one backwards
+    monkeypatch.setenv("PIP_NO_COMPILE", "0")  # pip inverts this variable: 0 turns compiling off
     return copy_checkout(tmp_path / "manywheel")
 
 

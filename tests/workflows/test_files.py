@@ -45,7 +45,7 @@ def override(name, content):
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_each_example_gives_its_committed_files_and_they_lint(example):
-    """They are the golden files. UPDATE_GOLDEN=1 rewrites them."""
+    """The examples' committed workflows are the golden files. UPDATE_GOLDEN=1 rewrites them."""
     manywheel(
         "workflows", *([] if os.environ.get("UPDATE_GOLDEN") else ["--check"]), cwd=REPOSITORY / example
     )
@@ -133,7 +133,7 @@ def test_a_hand_written_file_is_never_replaced(generate):
     generate()
     (FOLDER / "wheels.yml").write_text("name: mine\n")
     (FOLDER / "_wheel-lane.yml").unlink()
-    assert "wheels.yml: manywheel did not write" in manywheel("workflows", expect=1).stderr
+    assert "wheels.yml: was not written by manywheel" in manywheel("workflows", expect=1).stderr
     assert snapshot() == {"wheels.yml": b"name: mine\n"}
 
 
@@ -172,7 +172,7 @@ def test_templates_are_overridden_file_by_file_in_any_locale(generate):
     [
         ("wheels.yml.j2", "a: 1\nb: <{ nope }>", ":2: 'nope' is undefined"),
         ("wheels.yml.j2", "a: <{ nope | quote }>", ":1: 'nope' is undefined"),
-        ("wheels.yml.j2", "a: <{ action('me/mine') }>", ":1: there is no pin"),
+        ("wheels.yml.j2", "a: <{ action('me/mine') }>", ":1: no commit is known for the action me/mine"),
         ("wheels.yml.j2", "<% include 'gone.j2' %>", ":1: there is no template gone.j2"),
         ("wheels.yml.j2", "a: [", ": its output is not valid YAML"),
         ("wheels.yml.j2", "words", ": its output is not a YAML mapping"),

@@ -23,7 +23,7 @@ def load(name):
 
 
 def set_up(expect=0, found=__version__, **variables):
-    """Returns the calls of docker, and what the script printed."""
+    """Run the script, and return its calls of docker and its output."""
     step = load("actions/manywheel/action.yml")["runs"]["steps"][-1]
     temp = Path("runner temp").resolve()
     (temp / "bin").mkdir(parents=True)

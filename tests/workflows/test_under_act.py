@@ -59,7 +59,7 @@ def test_a_nightly_a_candidate_and_its_release_reach_the_index_and_install_from_
 
 
 def test_a_wheel_that_borrows_a_library_turns_the_run_red(tmp_path):
-    """It is built in a stand-in for a container, which also shows the exact calls of docker."""
+    """The wheel is built in a mock container, so this also checks the exact calls of docker."""
     target = "{accelerator: cpu, image: 'registry.example/builder:1'}"
     library = tmp_path / "libborrowed.so"
     repository = Repository(tmp_path, f"targets: [{target}]\nenv: {{ON_THE_HOST: {library}}}\n{BORROWING}")

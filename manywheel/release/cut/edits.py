@@ -31,10 +31,10 @@ def apply_edits(tree: Tree, config: Config, series: Series) -> Iterator[Finding]
         unused = [_why_unused(tree, glob) for glob in by_glob if not by_glob[glob]]
         if result.generated:
             cause = "this edit would be lost, because the cut regenerates these files:"
-            fix = "narrow `files`, and edit the config or the template in workflows_src/ instead"
+            fix = "leave them out of `files`, and edit the config or the template in workflows_src/ instead"
             yield error("edit-generated", "\n".join([cause, *result.generated]), file=place, fix=fix)
         elif len(result.places) != edit.expect:
-            fix = "correct `files`, `find` or `expect`, and commit that to the base"
+            fix = "correct `files`, `find` or `expect`, and commit the change to the branch that you cut from"
             cause = "\n".join([*_mismatch(edit, find, result), *unused])
             yield error("edit-mismatch", cause, file=place, fix=fix)
         else:

@@ -170,7 +170,7 @@ class Remote:
             raise InputError.of(
                 "no-remote",
                 "the git remote to push to does not exist",
-                fix=f"pass --remote; this clone has: {known}",
+                fix=f"pass --remote with the name of a remote; this clone has: {known}",
             )
         return name if pushes_to == self._git.ask("remote", "get-url", "--", name) else pushes_to
 

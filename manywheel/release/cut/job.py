@@ -2,8 +2,8 @@
 
 Writing a commit changes nothing that a user can see, and all branches are created in one git transaction. If
 git is killed during that transaction, it leaves lock files that would block the next attempt. A journal file
-lists the refs being created, so that the next run removes those locks and no other program's. The journal
-stays locked for as long as this process, or the git that it started, is alive.
+lists the refs being created, so that the next run removes only those locks, and never another program's.
+The journal stays locked for as long as this process, or the git process that it started, is alive.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Pin a release branch's images, GPU lists and requirements, and report what stays unpinned or is lost."""
+"""Pin a release branch's images, GPU lists and requirements, so that later builds of it use the same ones.
+
+This module also warns about whatever stays unpinned, and about GPUs that the release no longer runs on.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +79,7 @@ def resolve_pins(pins: Pins, config: Config, lanes: Sequence[Lane]) -> Pins:
 def unpinned_warnings(pins: Pins, config: Config, was_resolved: bool) -> Iterator[Finding]:
     """Warn about each image and requirement that can still change after the cut."""
     by_hand = "write an exact version in the pins file on the release branch"
-    fix = by_hand if was_resolved else "cut with --resolve; to redo a cut, first delete its branches"
+    fix = by_hand if was_resolved else "cut with --resolve (to redo a cut, first delete its branches)"
     for image in _moving_images(pins):
         yield warning("image-can-move", f"{image} is pinned only by its tag, which can be moved", fix=fix)
     for text in dict.fromkeys(text for texts in pins.requirements.values() for text in texts):
@@ -88,7 +91,7 @@ def unpinned_warnings(pins: Pins, config: Config, was_resolved: bool) -> Iterato
     if "git+" in config.install_from and not re.search(r"@[0-9a-f]{40}", config.install_from):
         moving.append("`install_from`, which names no commit,")
     for text in moving:
-        fix = "make it exact in the config, or with an entry in `release.edits`"
+        fix = "pin it in the config, or pin it for the release only with an entry in `release.edits`"
         yield warning(
             "requirement-can-move", f"{text} can change after the cut", file=str(config.path), fix=fix
         )
@@ -124,7 +127,8 @@ def _exact_requirements(client: Client, config: Config, lanes: Sequence[Lane]) -
         elif wanted.name == TORCH or variant.toolkit.index:  # torch's index need not mirror a toolkit
             names = ", ".join(build.name for build in builds)
             raise FaultError.of(
-                "no-version", f"{without_credentials(index)} has no {wanted} that installs in all of {names}"
+                "no-version",
+                f"{without_credentials(index)} has no {wanted} that all of these builds can install: {names}",
             )
         if newest and wanted.name == TORCH and len(exact) > 1:
             torch_requires = requirements.dependencies(client, newest)
@@ -223,14 +227,17 @@ class LaneGpus:
         return asdict(self)
 
     def findings(self) -> Iterator[Finding]:
-        """Warn if the release loses GPUs, or if `ptx: auto` has to keep PTX in it."""
+        """Warn if the release loses GPUs, or if `ptx: auto` has to keep PTX in the release."""
         if self.lost:
             cause = f"the release of {self.lane} will not run on {', '.join(self.lost)}"
             yield warning("gpus-lost", cause, fix="to keep them, add them to `cuda_arch`, or set `ptx: keep`")
         kept = ", ".join(str(arch) for arch in parse_cuda_archs(self.release) if arch.ptx)
         if kept and self.ptx == "auto":
             cause = f"the release of {self.lane} keeps {kept}, because some GPUs can run only its PTX"
-            fix = "list those GPUs in `cuda_arch`, or set `ptx: keep` or `ptx: strip`"
+            fix = (
+                "list those GPUs in `cuda_arch`; "
+                "or set `ptx: keep` to keep the PTX, or `ptx: strip` to give up those GPUs"
+            )
             yield warning("ptx-kept", cause, fix=fix)
 
 

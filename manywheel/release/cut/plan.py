@@ -119,7 +119,7 @@ class Series(NamedTuple):
         fix = (
             f"write {near[1]}.{near[2]}; its patch releases are tags on the same branch"
             if near
-            else "write X.Y"
+            else "write MAJOR.MINOR"
         )
         raise InputError.of("usage", f"`{text}` is not a release series, such as 2.14", fix=fix)
 
@@ -149,7 +149,7 @@ class Series(NamedTuple):
 
     @property
     def bump_branch(self) -> str:
-        """The branch to merge into main to move its version to this series."""
+        """The branch that, once merged, moves main's version to this series."""
         return f"bump/{self}"
 
 

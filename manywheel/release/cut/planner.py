@@ -109,13 +109,13 @@ def _different_base(base: _BaseCommit, series: Series, done: CutCommit) -> Findi
     is_later = base.git.attempt("merge-base", "--is-ancestor", done.base, base.commit).returncode == 0
     if is_later or base.git.is_shallow:
         return note("cut-done", cause)
-    return error("cut-conflict", cause, fix="to cut again, first delete the branches of that cut")
+    return error("cut-conflict", cause, fix="to cut again, first delete the branches of the earlier cut")
 
 
 def _unmerged_bump(
     base: _BaseCommit, existing: _ExistingBranches, series: Series, following: Series
 ) -> Branch | None:
-    """Return the version bump branch, unless it has been merged: a push must not recreate it then."""
+    """Return the bump branch, or None if it is gone or merged, so that a push does not recreate it."""
     name = following.bump_branch
     if name in existing.remote.branches:
         return Branch(name, existing.remote.branches[name])
@@ -158,7 +158,10 @@ class _BaseCommit:
             state = "is not in" if committed is None else "differs from the copy in"
             cause = f"{state} {self.name}; the cut reads the base commit, not the work tree"
             yield warning(
-                "cut-config-differs", cause, file=str(self.config_path), fix="commit it to the base"
+                "cut-config-differs",
+                cause,
+                file=str(self.config_path),
+                fix="commit it to the branch that you cut from",
             )
         if self.git.ask("rev-list", "--max-count=1", f"{self.commit}..{self.name}@{{upstream}}", "--"):
             yield warning("cut-base-behind", f"{self.name} is behind its upstream branch", fix="pull first")
@@ -186,7 +189,7 @@ def _choose_base(git: Git, options: CutOptions) -> _BaseCommit:
     )
     wanted = _release_settings(git, config_path, options)
     name, remote = options.base or wanted.base or "HEAD", options.remote or wanted.remote or DEFAULT_REMOTE
-    # A clone made by CI has no local branch but the one it checked out.
+    # Try the remote's branch too, because a CI clone has only the local branch that it checked out.
     for candidate in (name, f"{remote}/{name}") if name != "HEAD" else (name,):
         if commit := git.commit(candidate):
             return _BaseCommit(git, candidate, commit, remote, config_path)
@@ -240,7 +243,7 @@ class _ExistingBranches:
         """Check that the orig/release branch, if it exists, points at `base`."""
         for label, tip in self._tips(self._series.origin_branch).items():
             if tip != base:
-                fix = f"delete it, or cut from there with --base {label}"
+                fix = f"delete that branch, or cut from its commit with --base {label}"
                 self._refuse(f"{label} is at {tip[:12]}, but this cut is from {base[:12]}", fix)
 
     def unfinished_bump(self, name: str, base: str) -> str:
@@ -250,7 +253,7 @@ class _ExistingBranches:
             if found := self._cut_commit(label, tip, BUMP_TRAILER):
                 commit = found.commit
                 if found.base != base:
-                    fix = f"delete it, or finish that cut with --base {found.base[:12]}"
+                    fix = f"delete that branch, or finish the earlier cut with --base {found.base[:12]}"
                     self._refuse(
                         f"{label} belongs to a cut from {found.base[:12]}, not from {base[:12]}", fix
                     )
@@ -263,7 +266,7 @@ class _ExistingBranches:
                 if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
                     self._refuse(
                         f"git cannot create {name} while the branch {prefix}{other} exists",
-                        "rename that branch",
+                        "rename the existing branch",
                     )
 
     def _tips(self, name: str) -> dict[str, str]:
@@ -276,7 +279,9 @@ class _ExistingBranches:
             cause = f"{label} exists, but this clone is too shallow to tell whether a cut made it"
             self._refuse(cause, "run `git fetch --unshallow`, then try again")
         elif not found:
-            fix = "rename or delete it; if it is already gone from the remote, run `git fetch --prune`"
+            fix = (
+                "rename or delete that branch; if it is already gone from the remote, run `git fetch --prune`"
+            )
             self._refuse(f"{label} exists, and was not made by a cut of {self._series}", fix)
         return found
 
@@ -313,7 +318,7 @@ def _release_commit(
     try:
         loaded, lanes, edited = project.config(), project.lanes(), project.version()
     except InputError as problem:
-        broken = error("edit-breaks-config", "the edits leave the config or the version file unusable")
+        broken = error("edit-breaks-config", "`release.edits` leaves the config or the version file unusable")
         raise FaultError(broken, *problem.findings) from problem
     version = first_release(stated.text if stated else "0", series)
     if edited:
@@ -335,8 +340,8 @@ def _release_commit(
 def _version_findings(stated: StatedVersion | None, series: Series) -> Iterator[Finding]:
     """Compare the version at the base commit with the series that is being cut."""
     if stated is None:
-        cause = "found no file with the version, so no version is changed and no bump branch is made"
-        yield note("cut-no-version", cause, fix="name that file in `release.version_file`")
+        cause = "found no file that states the version, so the cut changes no version number"
+        yield note("cut-no-version", cause, fix="if there is one, name it in `release.version_file`")
     elif Series.of(stated.text) > series:
         cause = f"the base is at version {stated.text}, which is already past {series}"
         fix = f"cut {Series.of(stated.text)}, or pass an earlier commit as --base"

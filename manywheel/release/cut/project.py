@@ -254,7 +254,7 @@ class Tree:
         return tuple(change for change in found if change.old != change.new)
 
     def load(self, paths: Sequence[str]) -> None:
-        """Read several files with one git command, so that later calls of `read` need none."""
+        """Read several files with one git command, so that `read` does not run git for each."""
         self._originals |= self._fetch([p for p in paths if p in self.entries and p not in self._originals])
 
     def _original(self, path: str) -> bytes:

@@ -77,7 +77,7 @@ def dependencies(client: Client, file: IndexFile) -> list[Requirement] | None:
 
 
 def _installable_by_all(files: Sequence[IndexFile], builds: Sequence[Build]) -> IndexFile | None:
-    """Return one of a version's files, if each build can install at least one of them."""
+    """Return a file of this version if every build can install the version, and otherwise None."""
     if not any(file.tags for file in files):  # there is only an sdist, as with ROCm's meta package
         return files[0]
     found = [next((o for o in files if any(_suits(tag, build) for tag in o.tags)), None) for build in builds]

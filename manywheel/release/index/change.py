@@ -1,4 +1,4 @@
-"""Plan changes to an index before any is made, and upload the files that they add."""
+"""Plan the changes to an index before writing anything, and upload the new files."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ class Step(NamedTuple):
 class ManifestChange:
     """The steps to apply to one manifest.
 
-    It holds steps and not the resulting manifest, so that it can be applied again if another publisher writes
-    first.
+    The steps are kept, and not the resulting manifest, so that they can be applied again if another publisher
+    writes the manifest first.
     """
 
     place: Place
@@ -87,13 +87,13 @@ class IndexPlan:
 
 
 def hashes_by_key(place: Place, file: File) -> dict[str, str]:
-    """Map the store keys of a wheel and of its metadata file, in that order, to their hashes."""
+    """Map the index paths of a wheel and of its metadata file, in that order, to their hashes."""
     key = place.folder + file.name
     return {key: file.sha256, key + METADATA_SUFFIX: file.metadata_sha256}
 
 
 class UploadPlanner:
-    """Works out which files must be uploaded, and collects every reason not to start."""
+    """Works out which files must be uploaded, and collects every problem that would prevent an upload."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -105,7 +105,7 @@ class UploadPlanner:
         return tuple(step for file in files if (step := self._step(manifest, file)))
 
     def findings(self) -> list[Finding]:
-        """Return the findings for the files planned so far, including any that exceed the host's limits."""
+        """Return the findings for the files planned so far, with errors for files over the host's limits."""
         return [*self._findings, *self._store.upload_errors(self._missing)]
 
     def _step(self, manifest: Manifest, file: File) -> Step | None:

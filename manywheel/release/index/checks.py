@@ -1,7 +1,8 @@
 """The checks that must pass before wheels are published or promoted.
 
-Each wheel must pass `manywheel check` and agree with its siblings, every build of the matrix must be present,
-and no new wheel may shadow a published one.
+Each wheel must pass `manywheel check`, and its metadata must match that of its siblings, which are the other
+wheels of the same version and variant. Every build of the matrix must be present, and no new wheel may shadow
+a published one.
 """
 
 from __future__ import annotations
@@ -56,7 +57,8 @@ def metadata_mismatches(
         reference = _published_sibling(store, manifests[wheels[0].place], wheels[0]) or wheels[0].identity
         list(siblings.compare(reference))
         for wheel in wheels:
-            # Siblings compares only wheels with equal build tags, and a wheel added to a release has none.
+            # Use the reference's build tag: `Siblings` compares only wheels with equal build tags, and a
+            # wheel that is added to a release has none.
             identity = replace(wheel.identity, name=replace(wheel.identity.name, build=reference.name.build))
             ignored = options_for(wheel).ignore
             yield from _errors(wheel, (f for f in siblings.compare(identity) if f.code not in ignored))
@@ -120,9 +122,15 @@ class ExpectedBuilds:
         for wheel in wheels if self.builds else ():
             names = self.delivered(wheel.place.variant, [wheel.file])
             if wheel.place.project != self.project:
-                cause, fix = f"is not a wheel of {self.project}", "leave it out, or pass its own --config"
+                cause, fix = (
+                    f"is not a wheel of {self.project}",
+                    "leave it out, or pass its project's config as --config",
+                )
             elif not names:
-                cause, fix = "matches no build in the matrix", "compare with `manywheel matrix`"
+                cause, fix = (
+                    "matches no build in the matrix",
+                    "run `manywheel matrix` to see the expected builds",
+                )
             elif not names & wanted:
                 cause, fix = (
                     f"belongs to {min(names)}, which --only excludes",
@@ -142,7 +150,7 @@ def _matching(builds: Sequence[Build], globs: Sequence[str]) -> tuple[Build, ...
     if not builds:
         raise InputError.of("usage", "--only needs a config with `targets` to choose builds from")
     if unmatched := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in builds)]:
-        fix = f"`manywheel matrix` lists the names, such as {builds[0].name}"
+        fix = f"`manywheel matrix` lists the build names, such as {builds[0].name}"
         raise InputError(
             *(error("pattern-unmatched", f"--only {g} matches no build", fix=fix) for g in unmatched)
         )
@@ -163,8 +171,9 @@ def shadowing_errors(manifest: Manifest, new: File) -> Iterator[Finding]:
 
 
 def can_be_superseded(released: File, successor: Candidate) -> bool:
-    """Tell whether a released wheel is yanked and has a lower build tag than its successor.
+    """Tell whether a new candidate may take the place of a released wheel of the same version.
 
+    The released wheel must be yanked, and must have a lower build tag than the new candidate.
     Yanking alone is not enough: for a pinned version, uv picks the highest build tag even if it is yanked.
     """
     return released.yanked is not None and released.candidate.rank < successor.rank
@@ -173,7 +182,9 @@ def can_be_superseded(released: File, successor: Candidate) -> bool:
 def already_released(released: Candidate, wanted: Candidate, file: str = "") -> Finding:
     """Return the error for releasing a version that was already released from another candidate."""
     cause = f"{released.version} is already released from the candidate {released}, not from {wanted}"
-    fix = "make a patch release, or yank the released candidate and release a higher build tag"
+    fix = (
+        "make a patch release; or yank the released wheels, then release a candidate with a higher build tag"
+    )
     return error("already-released", cause, file=file, fix=fix)
 
 
@@ -189,7 +200,7 @@ def missing_builds(
     files = {m.place.variant: m.of_candidate(candidate) for m in manifests}
     present = {f"{variant}/{file.name}" for variant in files for file in files[variant]}
     missing = {name for expectation in expectations for name in expectation.files} - present
-    fix = "publish them, or make a new candidate"
+    fix = "publish the missing wheels, or make a new candidate"
     if recorded := {name for expectation in expectations for name in expectation.builds}:
         missing |= recorded - {name for expectation in expectations for name in expectation.delivered}
     elif expected.builds:

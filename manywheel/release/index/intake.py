@@ -1,4 +1,4 @@
-"""Read the wheels given to `publish`, and work out each one's folder, manifest entry and install sources."""
+"""Read the wheels given to `publish`, and work out where each one goes and what the manifest records."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def install_sources(wheel: IncomingWheel, catalog: Catalog) -> InstallSources:
 
 
 def name_with_label(file_name: str, variant: str) -> WheelName:
-    """Return a wheel's name with `variant` as its local label, for matching it against the matrix."""
+    """Return a wheel's name with `variant` as its local label, for matching the wheel against the matrix."""
     name = WheelName.parse(file_name)
     return replace(name, version=f"{name.version.partition('+')[0]}+{variant}")
 

@@ -153,7 +153,7 @@ class InstallSources(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Any) -> InstallSources:
-        """Read the value of a `needs` key."""
+        """Parse the JSON that a manifest or the summary stores under `needs`."""
         return cls(
             string_list(fields["indexes"]), string_list(fields["torch"]), typed(fields["torch_index"], str)
         )
@@ -203,7 +203,7 @@ class Manifest:
         )
 
     def sha256_of(self, name: str) -> str | None:
-        """Return the hash that a name was published with, even if pruned since, or None for a new name."""
+        """Return the hash of the published or pruned file with this name, or None if the name is unused."""
         return self.files[name].sha256 if name in self.files else self.pruned.get(name)
 
     def of_version(self, public: Version) -> list[File]:
@@ -215,9 +215,9 @@ class Manifest:
         return [file for file in self.of_version(candidate.version) if file.candidate == candidate]
 
     def siblings_of(self, candidate: Candidate) -> list[File]:
-        """Return the published files that a new wheel of this candidate would join.
+        """Return the published wheels that belong to the same candidate as a new wheel: its siblings.
 
-        In the release channel, a wheel without a build tag joins the candidate that was released.
+        In the release channel, a wheel without a build tag counts as part of the candidate that was released.
         """
         if self.place.channel == RELEASE and not candidate.build:
             released = (file.candidate for file in self.of_version(candidate.version))
@@ -248,9 +248,9 @@ class Manifest:
 
 @contextlib.contextmanager
 def parsing_document(content: bytes, where: str, fix: str) -> Iterator[dict[str, Any]]:
-    """Parse a manifest or the summary, check its format version, and yield it.
+    """Parse a manifest or the index's summary, check its format version, and yield its JSON object.
 
-    A missing key or a wrong type inside the `with` block is reported as a damaged document.
+    A missing key or a wrong type inside the `with` block is reported as a damaged file.
     """
     try:
         document = typed(json.loads(content), dict)
@@ -263,7 +263,7 @@ def parsing_document(content: bytes, where: str, fix: str) -> Iterator[dict[str,
             )
         yield document
     except (KeyError, TypeError, ValueError, RecursionError) as problem:
-        detail = f"it has no {problem}" if isinstance(problem, KeyError) else str(problem)
+        detail = f"it has no key {problem}" if isinstance(problem, KeyError) else str(problem)
         cause = f"is damaged, or was not written by manywheel: {detail}"
         raise InputError.of("index-damaged", cause, file=where, fix=fix) from None
 

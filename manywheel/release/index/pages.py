@@ -137,7 +137,7 @@ def _json(**fields: object) -> bytes:
 
 
 class _PageSection(NamedTuple):
-    """The part of the page for one project, channel and variant."""
+    """The part of the landing page for one project, channel and variant."""
 
     place: Place
     newest: NewestVersion
@@ -148,10 +148,10 @@ class _PageSection(NamedTuple):
 def _install_commands(place: Place, newest: NewestVersion, installer: str, base_url: str) -> list[str]:
     """Return the commands that install one variant, in order, whatever the default index holds.
 
-    Installers take the highest version from all of their indexes together. Only a local label distinguishes
-    our wheel from one of the same name elsewhere, so a package without a label is installed first, alone,
-    from the right index. The version is pinned exactly, which allows a pre-release without --pre. That flag
-    would allow pre-releases of every dependency.
+    Installers take the highest version from all of their indexes together, and only a local label tells our
+    wheel from one of the same name elsewhere. So a package that is required without a label is installed
+    first, on its own, from the right index. The version is pinned exactly, which allows a pre-release without
+    --pre. Passing --pre would allow pre-releases of every dependency too.
     """
     sources = newest.sources
     own_index = f"{base_url or UNKNOWN_URL}/{place.root}"

@@ -1,4 +1,4 @@
-"""`manywheel release promote`: copy the newest candidate, byte for byte, from test to release."""
+"""`manywheel release promote`: copy the newest release candidate, unchanged, to the release channel."""
 
 from __future__ import annotations
 
@@ -68,14 +68,20 @@ def promote(
 def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -> IndexPlan:
     """Plan the copies, or raise one error with every reason not to promote."""
     if version.local:
-        raise InputError.of("usage", "all variants are promoted together", fix=f"promote {version.public}")
+        raise InputError.of(
+            "usage",
+            "the version cannot have a local label, because all variants are promoted together",
+            fix=f"promote {version.public}",
+        )
     site.summary()  # fail before any write if the summary is unreadable
     tested = site.manifests(TEST, project)
     candidate = _newest_candidate(site, tested, project, version)
     if options.candidate and candidate.build != options.candidate:
         cause = f"the newest candidate in the test channel is {candidate}, and not number {options.candidate}"
         raise FaultError.of(
-            "other-candidate", cause, fix="wait until that candidate is published, and run this again"
+            "other-candidate",
+            cause,
+            fix="if the candidate that you named is still being built, run this again once it is published",
         )
     with_candidate = [manifest for manifest in tested if manifest.of_candidate(candidate)]
     variants = [manifest.place.variant for manifest in with_candidate]
@@ -101,7 +107,12 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
         if any(file.yanked is not None for file in target.of_candidate(candidate)):
             cause = f"{candidate} stays yanked in the release channel"
             findings.append(
-                warning("yanked", cause, file=manifest.place.variant, fix="see `release yank --undo`")
+                warning(
+                    "yanked",
+                    cause,
+                    file=manifest.place.variant,
+                    fix="to restore it, run `manywheel release yank --undo`",
+                )
             )
         copies = [file._replace(uploaded=time_text(options.now), url="") for file in files]
         releases = {file.release for file in files}
@@ -122,12 +133,12 @@ def _newest_candidate(site: Site, tested: Sequence[Manifest], project: str, vers
         "no-such-version",
         f"the test channel has no {project} {version}" + (f"; it has {others}" if others else ""),
         file=site.store.describe(""),
-        fix="name the version without its -rcN, once a candidate has been published",
+        fix="publish a release candidate of it first; if there is one, give its version without -rcN",
     )
 
 
 def _already_released(released: Sequence[Manifest], candidate: Candidate) -> Iterator[Finding]:
-    """Reject the candidate if its version was released from another: that would change what users install."""
+    """Reject the candidate if another candidate of the same version has already been released."""
     files = [file for manifest in released for file in manifest.of_version(candidate.version)]
     others = {file.candidate for file in files if not can_be_superseded(file, candidate)} - {candidate}
     is_rerun = any(file.candidate == candidate for file in files)
@@ -139,7 +150,7 @@ def _already_released(released: Sequence[Manifest], candidate: Candidate) -> Ite
 def _candidate_errors(store: Store, place: Place, file: File) -> Iterator[Finding]:
     """Reject a wheel of the candidate that was yanked, or whose stored files are missing or changed."""
     if file.yanked is not None:
-        fix = "make a new candidate, or restore it with `release yank --channel test --undo`"
+        fix = "make a new candidate, or restore this one with `manywheel release yank --channel test --undo`"
         yield error("yanked", "was yanked from the test channel", file=file.name, fix=fix)
     for key, sha256 in hashes_by_key(place, file).items():
         if (stored := store.sha256(key)) != sha256:
@@ -161,7 +172,7 @@ def _damaged(where: str, sha256: str | None) -> Finding:
     cause = (
         "no longer has the hash that it was published with"
         if sha256
-        else "is in the manifest, but missing from the store"
+        else "is listed in manifest.json, but the file is missing from the index"
     )
     return error(
         "candidate-damaged", cause, file=where, fix="put the tested file back, or make a new candidate"

@@ -1,4 +1,4 @@
-"""`manywheel release prune`: remove old nightlies from the manifests, then the pages, then the store."""
+"""`manywheel release prune`: remove old nightlies from the manifests and pages, then delete their files."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def prune(site: Site, project: str, options: PruneOptions) -> IndexPlan:
             warning("no-nightlies", f"has no nightlies of {project}", file=site.store.describe(""))
         )
     if not site.store.pages_are_live and any(change.steps for change in changes):
-        cause = "the next prune deletes these files, because the live pages link to them until you push"
+        cause = (
+            "these files are left for the next prune to delete, "
+            "because the live pages link to them until you push the new pages"
+        )
         findings.append(note("deletion-deferred", cause))
     if before and not options.dry_run:
         site.commit(changes)

@@ -1,4 +1,4 @@
-"""Read and update an index in any store, keeping its pages consistent with its manifests."""
+"""Read and update an index, wherever it is stored, keeping its pages consistent with its manifests."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ _MAX_ATTEMPTS = 100
 
 
 class Site:
-    """A package index in a store. Several processes may update it at the same time."""
+    """A package index, read and written through a `Store`. Several processes may update it at once."""
 
     def __init__(self, store: Store, url: str = "") -> None:
         self.store = store
         self._url = _public_url(url) if url else ""
-        # Documents are reread often to detect other writers. These caches avoid parsing and rendering again.
+        # Manifests are reread often to detect other writers. These caches avoid parsing and rendering again.
         self._parsed: dict[Place, tuple[bytes, Manifest]] = {}
         self._rendered: dict[str, tuple[Manifest, bytes]] = {}
         self._pages_written: dict[Place, Manifest] = {}
@@ -67,7 +67,7 @@ class Site:
             raise InputError.of("usage", "holds no index", file=self.store.describe(""), fix="check --to")
 
     def summary(self) -> Summary:
-        """Read the summary, or return an empty one if there is none."""
+        """Read the index's summary, the index.json at its root, or return an empty one if there is none."""
         return self._parse_summary(self.store.read(JSON_PAGE))
 
     def project(self, named: str) -> str:
@@ -97,7 +97,8 @@ class Site:
                 "foreign-index",
                 f"has no {MANIFEST} beside it, so a new page would drop the files that it lists",
                 file=self.store.describe(page),
-                fix="restore the manifest; or remove the page, and publish its wheels with the new ones",
+                fix="restore the manifest; or remove the page, "
+                "and publish the wheels that it listed together with the new ones",
             )
         return self._reject_pages_only_folder(self._parse(place, document))
 
@@ -110,10 +111,10 @@ class Site:
         return manifest
 
     def commit(self, changes: Sequence[ManifestChange]) -> None:
-        """Apply the changes to the manifests, then update the project pages, the summary and the pages above.
+        """Apply the changes to the manifests, then update everything that is generated from them.
 
-        Each page is compared with what it should hold, so a rerun repairs any that an interrupted run left
-        stale.
+        The order is: project pages, the summary, variant pages, the landing page. Each page is compared with
+        what it should hold, so a rerun repairs any that an interrupted run left stale.
         """
         for change in changes:
             self._update(change.place.folder + MANIFEST, functools.partial(self._changed, change))
@@ -157,7 +158,7 @@ class Site:
         return content
 
     def _update_project_pages(self, place: Place) -> Manifest:
-        """Bring a project's pages up to date, and return a manifest whose files they all list."""
+        """Bring a project's pages up to date, and return a manifest whose files are on all of them."""
         manifest = self.manifest(place)
         if self._pages_written.get(place) is not manifest:
             for key in self._page_keys(place.folder):
@@ -191,11 +192,10 @@ class Site:
         self._update(key, wanted)
 
     def _update(self, key: str, wanted: Callable[[Document | None], bytes | None]) -> None:
-        """Write a document by compare-and-swap until it holds what `wanted` returns.
+        """Write a manifest or page by compare-and-swap until it holds what `wanted` returns.
 
-        The document's token is read before `wanted` reads the manifests, so a slow writer cannot restore an
-        older page. After a write the document is checked again, because the manifests may have changed
-        meanwhile.
+        Its token is read before `wanted` reads the manifests, so a slow writer cannot restore an older page.
+        After a write it is checked again, because the manifests may have changed meanwhile.
         """
         for lost in range(_MAX_ATTEMPTS):
             current = self.store.read(key)
@@ -224,5 +224,5 @@ def _public_url(url: str) -> str:
     if not re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url) or not url.isprintable():
         # The message does not quote the URL, which may contain a password.
         cause = "--url, or `publish.url`, must be a plain address: no space, password, query or fragment"
-        raise InputError.of("usage", cause, fix="write it as in https://example.org/whl")
+        raise InputError.of("usage", cause, fix="write a URL such as https://example.org/whl")
     return url.rstrip("/")

@@ -30,7 +30,7 @@ _PLATFORM_PREFIX = re.compile(r"^(many|musl)?linux(\d+|_\d+_\d+)?_")
 
 
 class NewestVersion(NamedTuple):
-    """The highest version of a project that is not yanked, in one channel and variant."""
+    """A project's highest version in one channel and variant, ignoring yanked versions."""
 
     version: str
     uploaded: str

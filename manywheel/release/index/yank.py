@@ -47,7 +47,7 @@ def _step(file: File, options: YankOptions) -> Step:
 
 
 def _hint(manifests: Sequence[Manifest], version: Version) -> str:
-    """Tell the user which other channels and variants have this version."""
+    """Return a fix that lists the channels and variants that do have this version."""
     roots = [manifest.place.root for manifest in manifests if _files_of(manifest, version)]
     return (
         f"it is in {', '.join(roots)}; choose with --channel and --variant" if roots else "check the version"

@@ -34,12 +34,12 @@ class ActionsResult:
 
     @property
     def passed(self) -> bool:
-        """Whether it succeeded."""
+        """Whether the run or job succeeded."""
         return self.outcome == "success"
 
     @property
     def failed(self) -> bool:
-        """Whether it failed or timed out. A cancelled or skipped job has neither passed nor failed."""
+        """Whether the run or job failed or timed out. A cancelled or skipped one has not passed or failed."""
         return self.outcome in _FAILURES
 
 
@@ -144,7 +144,7 @@ class RunHistory:
 
 
 def streaks(runs: Sequence[WorkflowRun]) -> list[Streak]:
-    """Return each job's streak, longest first, from runs that are ordered newest first."""
+    """Return each job's streak of failures, longest first, from runs that are ordered newest first."""
     found = [_streak(job, [(run, run.jobs.get(job)) for run in runs]) for job in _current_jobs(runs)]
     starts = [(run, ActionsResult("success", run.result.url) if run.jobs else run.result) for run in runs]
     if runs and (workflow := _streak(WHOLE_WORKFLOW, starts)).length:
@@ -231,7 +231,7 @@ def _streak(job: str, history: Sequence[tuple[WorkflowRun, ActionsResult | None]
         if result and result.failed:
             failures.append((run, result))
             is_new = False
-        # If a successful run lacks the job, it was added later. A failed run may have stopped before it.
+        # A job that a successful run lacks was added later. A failed run may have stopped before the job.
         is_new |= result is None and run.result.passed and not _skipped_with_its_group(job, run)
     if not failures:
         return Streak(job, latest, last_pass=last_pass)

@@ -1,4 +1,4 @@
-"""Gather the status report from GitHub Actions and from the package index, and give it as JSON or CSV."""
+"""Gather the status report from GitHub Actions and from the package index, and format it as JSON or CSV."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class StatusOptions(StatusSettings):
 def status(options: StatusOptions, github: GitHub) -> StatusReport:
     """Report on the workflow's recent runs, and on the age of each variant's newest nightly.
 
-    If only one of GitHub and the index can be read, the report has its results and an error for the other.
+    If GitHub or the index cannot be read, the report has an error for it, and still has the other's results.
     """
     now = datetime.now(timezone.utc)
     findings: list[Finding] = []

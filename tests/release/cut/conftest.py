@@ -10,7 +10,7 @@ def git_settings(monkeypatch, tmp_path):
 
 @pytest.fixture
 def repo(neutral_environment, git_settings, monkeypatch, tmp_path):
-    """The current folder. It has no generated workflows until a test commits them."""
+    """A git repository, made the current folder. It has no generated workflows until a test commits them."""
     repository = Repository.create(tmp_path / "a: b")
     repository.commit(FILES)
     monkeypatch.chdir(repository.path)

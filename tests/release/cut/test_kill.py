@@ -26,7 +26,7 @@ def assert_a_rerun_finishes(repo, origin):
 
 
 def test_death_after_each_call_of_git(repo, origin, monkeypatch, tmp_path):
-    """Copies stand for the dead: each is the state after a call that changed anything."""
+    """A copy of the repository, taken after each git call that changed it, stands for a cut killed there."""
     repo.git("remote", "set-url", "origin", "../origin.git")
     states, attempt = [(repo.snapshot(), origin.snapshot())], Git.attempt
 
@@ -50,7 +50,7 @@ def test_death_after_each_call_of_git(repo, origin, monkeypatch, tmp_path):
 
 
 def wrapped_git(tmp_path, verb, script):
-    """A PATH whose git runs `script` in place of that verb."""
+    """Return a PATH on which git runs `script` in place of one subcommand."""
     wrapper = tmp_path / "bin/git"
     wrapper.parent.mkdir()
     wrapper.write_text(

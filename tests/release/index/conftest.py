@@ -27,7 +27,7 @@ def waits(monkeypatch):
 
 @pytest.fixture
 def new_index(request, tmp_path, monkeypatch):
-    """Makes an empty index in a store of the kind that is named, behind a static host."""
+    """A function that makes an empty folder, S3 or GitHub index, served by a static web server."""
     numbers = itertools.count()
 
     def in_folder():

@@ -27,7 +27,7 @@ targets:
 
 
 def wheel(version, *, build="", python="", name="p", content="", metadata=""):
-    """A real wheel with no binary, whose module says which file it came from. Each has its own folder."""
+    """Write a real wheel with no binary, in a folder of its own. Its module says which file it came from."""
     root = Path.cwd() / "built" / str(len(list(Path.cwd().glob("built/*"))))
     root.mkdir(parents=True)
     project = Project(root, name, version)
@@ -39,7 +39,7 @@ def wheel(version, *, build="", python="", name="p", content="", metadata=""):
 
 
 def matrix_wheels(version, build=""):
-    """One for each build of CONFIG: the two of cpu, then the two of xpu."""
+    """Write a wheel for each build of CONFIG: the two for cpu, then the two for xpu."""
     combinations = [(variant, python) for variant in ("cpu", "xpu") for python in ("3.12", "3.13")]
     return [wheel(f"{version}+{variant}", build=build, python=python) for variant, python in combinations]
 
@@ -50,7 +50,7 @@ def write_config(text=CONFIG):
 
 
 def command(*words, expect=0):
-    """The command line, in this process: starting Python would cost more than the command."""
+    """Run the command line in this process, because starting Python would take longer than the command."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
     interval, out, err = sys.getswitchinterval(), io.StringIO(), io.StringIO()
     try:
@@ -93,7 +93,7 @@ class Hosted:
         return command("release", *words, *self.flags, "--json", expect=expect)
 
     def links(self, folder):
-        """By file name: the attributes on the page, each link having been followed and its hashes checked."""
+        """Follow each link on the page, check its hashes, and return its attributes by file name."""
         links = anchors(f"{self.url}/{folder}")
         for name, attributes in links.items():
             url, fragment = urldefrag(attributes["href"])
@@ -103,7 +103,7 @@ class Hosted:
         return links
 
     def crawl(self):
-        """Everything that can be reached from the landing page."""
+        """Return everything that can be reached from the landing page."""
         folders = [
             link["href"].removeprefix(f"{self.url}/") for link in anchors(f"{self.url}/", "href").values()
         ]
@@ -111,7 +111,7 @@ class Hosted:
 
 
 def anchors(url, key=""):
-    """By their text, or by an attribute. A page that is not there has none."""
+    """Return a page's links, keyed by their text or by an attribute. A missing page has none."""
     parser = _Anchors()
     parser.feed((_get(url) or b"").decode())
     return {link[key or "text"]: {**link, "href": urljoin(url, link["href"])} for link in parser.links}

@@ -52,7 +52,7 @@ def publishing(*wheels):
 
 
 def scenario(name):
-    """What the index holds to begin with, and the job."""
+    """Return the wheels that the index starts with, and the job to interrupt."""
     if name == "publish":
         return [wheel("1.dev1+cpu")], publishing(wheel("1.dev2+cpu"), wheel("1.dev2+xpu"))
     if name == "promote":
@@ -66,7 +66,7 @@ def scenario(name):
 
 
 def comparable(index):
-    """Without what differs between two GitHub stand-ins."""
+    """Return the index's contents without the mock GitHub server's address, which varies."""
     address = index.github.url.encode() if index.pages else b"\0"
     return {key: content.replace(address, b"") for key, content in index.contents().items()}
 
@@ -92,7 +92,7 @@ def test_killed_before_any_write_the_index_works_and_a_rerun_finishes(new_index,
     job(undisturbed.site(lambda store: Watched(store, lambda method, _: writes.append(method in WRITES))))
     after = set(undisturbed.crawl())
     if kind == "github":
-        job(undisturbed.site())  # there, files are deleted by the next prune
+        job(undisturbed.site())  # on GitHub, the next prune deletes the files
     assert sum(writes) >= 4
     for number in range(1, sum(writes), 5) if kind == "s3" else range(sum(writes)):  # its server is slow
         index = started()

@@ -33,7 +33,7 @@ class Raw(io.BytesIO):
 
 
 def answer_once(store, operation, status, body=b"", headers=()):
-    """In place of the server. Returns the list that gains each request of this operation."""
+    """Answer an operation once in place of the server. Return a list that collects its requests."""
     seen = []
 
     def intercept(request, **_):
@@ -62,7 +62,7 @@ def test_objects_carry_their_type_and_how_long_to_cache_them(index, s3_server):
 
 
 def with_folder_keys(site):
-    """S3 holds keys that end in a slash, and SeaweedFS does not. So they are given an ending on their way."""
+    """Make SeaweedFS accept keys that end in a slash, as S3 does, by adding a suffix to them in requests."""
 
     def rename(params, **_):
         params.update({"Key": f"{params['Key']}SLASH"} if params.get("Key", "").endswith("/") else {})

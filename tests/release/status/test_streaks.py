@@ -9,7 +9,7 @@ JOB = "cu130-x86_64 / build 3.12"
 
 
 def add_history(actions, history):
-    """Oldest first. `-` is a run that passed without the job, and `x` one that failed without it."""
+    """Add runs, oldest first. `-` is a run that passed without the job, and `x` failed without it."""
     for word in history.split():
         actions.add_run({"other": "F" if word == "x" else "P"} | ({} if word in "-x" else {JOB: word}))
 

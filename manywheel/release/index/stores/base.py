@@ -25,23 +25,27 @@ class Document(NamedTuple):
 
 
 class Store(Protocol):
-    """Storage for an index's documents and files."""
+    """The place where an index is kept: a folder, an S3 bucket or a GitHub repository.
+
+    The methods call manifests and pages "documents", and wheels and their metadata "files". A key is a path
+    from the index's root.
+    """
 
     serves_json: bool
     """Whether the host can be set up to serve PEP 691 JSON to installers."""
     pages_are_live: bool
-    """Whether readers see a document as soon as it is written."""
+    """Whether installers see a page as soon as it is written. GitHub Pages needs a push first."""
 
     def describe(self, key: str) -> str:
         """Return the path or URL of a key, for messages."""
 
     def read(self, key: str) -> Document | None:
-        """Return a document, or None if it does not exist."""
+        """Return a manifest or page, or None if it does not exist."""
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
-        """Write a document atomically, or return False if it has changed since `token` was read.
+        """Write a manifest or page atomically, or return False if it has changed since `token` was read.
 
-        A `token` of None means that the document must not exist yet.
+        A `token` of None means that it must not exist yet.
         """
 
     def page_keys(self, folder: str) -> list[str]:
@@ -60,13 +64,13 @@ class Store(Protocol):
         """Return the warnings and notes about the host that came up while writing to it."""
 
     def sha256(self, key: str) -> str | None:
-        """Return a file's hash, or None if it is missing. This downloads it if the host has no hash."""
+        """Return a file's hash, or None if it is missing. Download it if the host records no hash."""
 
     def add(self, key: str, source: Path, sha256: str) -> None:
         """Store a file atomically. If the key exists, accept the same content and refuse any other."""
 
     def url(self, key: str) -> str:
-        """Return a file's URL, or an empty string if it is served beside the pages."""
+        """Return a file's URL, or an empty string if its project's page can use a relative link."""
 
     def download(self, key: str, target: Path) -> None:
         """Copy a stored file to `target`."""
@@ -81,7 +85,7 @@ def name_taken(where: str) -> Finding:
         "name-taken",
         "a different file already has this name, and a published file is never replaced",
         file=where,
-        fix="build it under a new version or build tag, as with `repair --build-tag N`",
+        fix="give the wheel a new version, or a new build tag with `repair --build-tag N`",
     )
 
 

@@ -36,7 +36,7 @@ class FolderStore:
         return str(self.root / key)
 
     def read(self, key: str) -> Document | None:
-        """Return a document with its hash as the token, or None if it does not exist."""
+        """Return a manifest or page with its hash as the token, or None if it does not exist."""
         try:
             content = (self.root / key).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -44,7 +44,7 @@ class FolderStore:
         return Document(content, hashlib.sha256(content).hexdigest())
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
-        """Write a document under the lock, or return False if its hash is no longer `token`."""
+        """Write a manifest or page atomically, or return False if its hash is no longer `token`."""
         with self._lock():
             if self.sha256(key) != token:
                 return False
@@ -86,7 +86,7 @@ class FolderStore:
             return None
 
     def add(self, key: str, source: Path, sha256: str) -> None:
-        """Copy a file into the index under the lock, verifying its hash on the way."""
+        """Copy a file into the index and verify its hash. Other writers wait until the copy is done."""
         with self._lock():
             if stored := self.sha256(key):
                 base.require_same(self.describe(key), stored, sha256)
@@ -99,7 +99,7 @@ class FolderStore:
                 base.require_unchanged(source, digest.hexdigest(), sha256)
 
     def url(self, key: str) -> str:
-        """Return an empty string, because files are served beside the pages."""
+        """Return an empty string, because a wheel is in the same folder as the page that links to it."""
         return ""
 
     def download(self, key: str, target: Path) -> None:
@@ -125,7 +125,7 @@ class FolderStore:
 
 @contextlib.contextmanager
 def _draft_of(path: Path) -> Iterator[BinaryIO]:
-    """Yield a temporary file that replaces `path` on success, with syncs to survive a power cut."""
+    """Yield a temporary file that replaces `path` on success. It is fsynced, to survive a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(_DRAFT)
     draft.unlink(missing_ok=True)

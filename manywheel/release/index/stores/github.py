@@ -1,4 +1,4 @@
-"""Store an index's wheels as GitHub release assets, and its documents in a folder for GitHub Pages."""
+"""Store an index's wheels as GitHub release assets, and its manifests and pages in a GitHub Pages folder."""
 
 from __future__ import annotations
 
@@ -42,18 +42,18 @@ class GitHubStore:
         self._assets: dict[str, dict[str, _Json]] = {}
 
     def describe(self, key: str) -> str:
-        """Return a github:// address for a release asset, or the local path of a document."""
+        """Return a github:// address for a release asset, or the local path of a manifest or page."""
         is_asset = key.endswith((".whl", METADATA_SUFFIX))
         return (
             f"github://{self.repository}/{tag_of(key)}/{_name(key)}" if is_asset else self.pages.describe(key)
         )
 
     def read(self, key: str) -> Document | None:
-        """Read a document from the pages folder."""
+        """Read a manifest or page from the pages folder."""
         return self.pages.read(key)
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
-        """Write a document to the pages folder, or return False if it has changed since `token`."""
+        """Write a manifest or page to the pages folder, or return False if its hash is no longer `token`."""
         return self.pages.replace(key, content, token)
 
     def page_keys(self, folder: str) -> list[str]:
@@ -79,7 +79,11 @@ class GitHubStore:
             if (total := count + sum(map(_is_uploaded, self._assets_of(tag).values()))) > MAX_ASSETS:
                 cause = f"the release {tag} would have {total} assets, and GitHub allows {MAX_ASSETS}"
                 findings.append(
-                    error("over-host-limit", cause, fix="publish to S3 instead; a wheel takes two assets")
+                    error(
+                        "over-host-limit",
+                        cause,
+                        fix="publish to S3 instead; each wheel and its metadata file count as two assets",
+                    )
                 )
         return findings
 
@@ -199,7 +203,7 @@ class GitHubStore:
 
 
 def tag_of(key: str) -> str:
-    """Return the tag of the release that holds a file. There is one for each channel and candidate.
+    """Return the tag of the GitHub release that holds a file. Each candidate has one release in each channel.
 
     No tag starts with `v`, because such tags trigger builds.
     """
@@ -207,7 +211,7 @@ def tag_of(key: str) -> str:
     wheel = WheelName.parse(name.removesuffix(METADATA_SUFFIX))
     tag = f"wheels-{channel[0] if channel else RELEASE}-{Candidate.of(wheel.version, wheel.build)}"
     label = wheel.version.partition("+")[2] or UNLABELLED_VARIANT
-    # Without the variant in its label, the same file name may be published in another variant.
+    # If the label does not name the variant, another variant may have a file of the same name.
     return tag if canonicalize_name(label) == canonicalize_name(variant) else f"{tag}-{variant}"
 
 

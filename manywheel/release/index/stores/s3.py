@@ -40,7 +40,7 @@ _FIXES = {
     403: "check the credentials: they need s3:GetObject, s3:PutObject, s3:ListBucket, "
     "s3:AbortMultipartUpload and, to prune, s3:DeleteObject",
     404: "check the bucket's name, and create it if it is new",
-    501: "the store must support conditional writes (If-Match and If-None-Match)",
+    501: "the S3 server must support conditional writes (If-Match and If-None-Match)",
 }
 PART_SIZE = 16 << 20
 _MAX_PARTS = 10_000
@@ -48,9 +48,10 @@ _PARTS_AT_ONCE = 4
 _LARGEST_OBJECT = 5 * 1000**4
 _PROBE_KEY, _PROBE = ".manywheel/", b"Shows that a key which ends in a slash can hold content.\n"
 _UNSAFE = (
-    "this store ignores conditional writes, so publishers that run at once can lose each other's entries"
+    "this S3 server ignores conditional writes, so two publishers that run at once "
+    "can drop each other's wheels from the index"
 )
-_UNSAFE_FIX = "run one publisher at a time, or upgrade the store"
+_UNSAFE_FIX = "run one publisher at a time, or upgrade the S3 server"
 
 
 class S3Store:
@@ -71,7 +72,7 @@ class S3Store:
         return f"s3://{self.bucket}/{self.prefix}{key}"
 
     def read(self, key: str) -> Document | None:
-        """Return a document with its ETag as the token, or None if it does not exist."""
+        """Return a manifest or page with its ETag as the token, or None if it does not exist."""
 
         def fetch() -> Document:
             answer = self.client.get_object(**self._at(key))
@@ -86,7 +87,7 @@ class S3Store:
                 raise
 
     def replace(self, key: str, content: bytes, token: str | None) -> bool:
-        """Write a document, or return False if its ETag is no longer `token`."""
+        """Write a manifest or page, or return False if its ETag is no longer `token`."""
         condition = {"IfMatch": token} if token else {"IfNoneMatch": "*"}
         request = {**self._at(key), **condition, "Body": content, "ContentMD5": _content_md5(content)}
         with _reporting_errors(self.describe(key)):
@@ -102,7 +103,7 @@ class S3Store:
         """Return the keys for a folder's page.
 
         A website endpoint serves FOLDER/index.html. The REST endpoint serves the key FOLDER/ itself, so the
-        page is also written there if the store allows that.
+        page is also written there if the S3 server allows that.
         """
         has_own_key = bool(self.prefix + folder) and self._holds_folder_keys
         return [folder + HTML_PAGE, *([folder] if has_own_key else [])]
@@ -123,7 +124,7 @@ class S3Store:
         return base.over_limit(sizes, _LARGEST_OBJECT, "S3")
 
     def remarks(self) -> list[Finding]:
-        """Return warnings about features that the store turned out to lack."""
+        """Return warnings about features that the S3 server turned out to lack."""
         return self._remarks
 
     def sha256(self, key: str) -> str | None:
@@ -147,7 +148,7 @@ class S3Store:
                 raise
 
     def add(self, key: str, source: Path, sha256: str) -> None:
-        """Upload a file unless it exists, and test once whether the store honours conditional writes."""
+        """Upload a file unless it exists, and test once whether the S3 server honours conditional writes."""
         headers = {
             "ContentType": _content_type(key),
             "CacheControl": "max-age=31536000, immutable",
@@ -163,7 +164,7 @@ class S3Store:
                 try:
                     _create_object(self.client, self._at(key), headers, source, sha256)
                     if key.endswith(METADATA_SUFFIX) and not self._conditions_were_tried:
-                        # Upload this small file again. A store that honours conditions refuses it.
+                        # Upload this small file again. A server that honours conditions refuses it.
                         self._conditions_were_tried = True
                         _create_object(self.client, self._at(key), headers, source, sha256)
                         self._remarks.append(
@@ -177,7 +178,7 @@ class S3Store:
         raise FaultError.of("s3-failed", cause, file=self.describe(key), fix="run the same command again")
 
     def url(self, key: str) -> str:
-        """Return an empty string, because files are served beside the pages."""
+        """Return an empty string, because a wheel is in the same folder as the page that links to it."""
         return ""
 
     def download(self, key: str, target: Path) -> None:
@@ -198,7 +199,7 @@ class S3Store:
 
     @functools.cached_property
     def _holds_folder_keys(self) -> bool:
-        """Whether a key that ends in a slash can hold content, which stores on a file system do not allow."""
+        """Whether a key that ends in a slash can hold content. Servers backed by a file system refuse."""
         if self._probe_is_there():
             return True
         with _reporting_errors(self.describe(_PROBE_KEY)):
@@ -212,9 +213,10 @@ class S3Store:
         if self._probe_is_there():
             return True
         cause = (
-            "installers cannot use this store's own URL, because it cannot hold a key that ends in a slash"
+            "installers cannot use this S3 server's own URL, because the server "
+            "cannot store a page under a key that ends in a slash"
         )
-        fix = "give users a website endpoint or a proxy that answers a folder with its index.html"
+        fix = "give users the URL of a website endpoint, or of a proxy, that serves index.html for a folder"
         self._remarks.append(note("needs-website", cause, file=self.describe(""), fix=fix))
         return False
 
@@ -286,7 +288,7 @@ def _connect() -> S3Client:
     """Create the client. boto3 finds the credentials, region and AWS_ENDPOINT_URL, and handles throttling."""
     config = Config(
         retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
-        # Many compatible stores lack the newer checksums. Every upload carries Content-MD5 instead.
+        # Many S3-compatible servers lack the newer checksums. Every upload carries Content-MD5 instead.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
@@ -330,7 +332,7 @@ def _reporting_errors(where: str) -> Iterator[None]:
             fix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or a role"
         cause = masked(str(problem), (os.environ.get(name, "").strip() for name in _SECRET_VARIABLES))
         if "header" in cause.lower() and not isinstance(problem, ClientError):
-            cause = "a header is not valid: look for stray characters in the credentials"
+            cause = "a request header is not valid: look for stray characters in the AWS credentials"
         raise FaultError.of("s3-failed", cause, file=where, fix=fix) from None
 
 

@@ -162,10 +162,15 @@
 - pin: pydantic-core==2.33.2
   platform: musllinux_1_1_x86_64
   tags:
-    ours: musllinux_1_2_x86_64
+    ours: musllinux_1_1_x86_64
     auditwheel: linux_x86_64, by symbols musllinux_1_2_x86_64
     why: libc.so is musl's own name, which its loader answers to with no file
-- {pin: greenlet==3.2.3, platform: musllinux_1_1_x86_64}
+- pin: greenlet==3.2.3
+  platform: musllinux_1_1_x86_64
+  tags:
+    ours: musllinux_1_1_x86_64
+    auditwheel: musllinux_1_2_x86_64
+    why: musl has no symbol versions, so check keeps the wheel's own tag, where auditwheel assumes the newest
 
 # Other processors
 - {pin: shapely==2.1.1, platform: manylinux2014_aarch64}

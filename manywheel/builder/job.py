@@ -63,9 +63,9 @@ def build_wheel(config: Config, build: Build, options: BuildOptions, progress: P
     """Build one wheel of the matrix. It is left in the build's folder, as the backend named it."""
     if platform.machine() != build.lane.arch:
         cause = f"{build.name} must be built on {build.lane.arch}, and this machine is {platform.machine()}"
-        raise UntestableError.of(
-            "wrong-architecture", cause, fix=f"run the build in {build.lane.image}, under QEMU"
-        )
+        image = build.lane.image
+        fix = f"run the build in {image}, under QEMU" if image else "run the build on such a machine"
+        raise UntestableError.of("wrong-architecture", cause, fix=fix)
     try:
         return _WheelBuild(config, build, options, progress).run()
     except BuildBackendException as problem:

@@ -98,7 +98,7 @@ def _explain(context: Context, graph: Graph, best: Policy | None) -> Iterator[Fi
     for violation in violations(policy, graph, context.rules):
         binary, fix = violation.binary, violation.fix
         if binary in graph.host_libraries and violation.version:
-            fix = f"repair in a {policy.tag} image, so that an older build of this library is bundled"
+            fix = f"repair in an image that is as old as {policy.tag}, so that an older copy is bundled"
         if best:
             fix += f", or pass --plat {best.tag}, which installs on fewer systems"
         yield error(

@@ -89,7 +89,7 @@ def test_a_shell_gets_each_value_as_typed():
     [
         (["py3.12-cu130"], "did you mean py3.12-cu130-x86_64?"),
         (["py3.12-xpu-aarch64"], "xpu exists only on x86_64"),
-        (["py3.12-tpu-x86_64"], "builds none"),
+        (["py3.12-tpu-x86_64"], "builds no wheel"),
         (["py3.12-cpu-x86_64", "--version=latest"], "`latest` is not a version"),
     ],
 )

@@ -120,7 +120,7 @@ def test_a_released_version_and_some_builds_are_added_to_that_release():
     tag("v2.13.0")
     with pytest.raises(FaultError) as refusal:
         plan("workflow_dispatch", version="v2.13.0", only=["*"])
-    assert "work on a branch of v2.13.0" in refusal.value.findings[0].fix
+    assert "branch from v2.13.0" in refusal.value.findings[0].fix
 
 
 def wheel(run, python, variant="cu130", version=None):

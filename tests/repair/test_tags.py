@@ -71,7 +71,7 @@ def test_an_unmet_plat_names_the_file_symbol_chain_and_fix(project):
     message = manywheel("repair", project.wheel(), "--plat", "manylinux2014_x86_64", expect=1).stderr
     assert f"{b}: needs getrandom@GLIBC_2.25 from libc.so.6" in message
     assert f"reached by p/e.so -> {project.lib}/liba.so -> {b}" in message
-    assert "repair in a manylinux_2_17_x86_64 image" in message
+    assert "repair in an image that is as old as manylinux_2_17_x86_64" in message
     assert "--plat manylinux_2_26_x86_64" in message
 
 

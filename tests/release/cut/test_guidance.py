@@ -8,7 +8,7 @@ COMMAND = ("release", "cut", "2.14")
 
 def test_each_run_says_what_is_left_to_do(repo, origin):
     assert "(main):" in call(*COMMAND).stdout
-    assert "It is not on origin" in call(*COMMAND).stdout
+    assert "The cut is not on origin" in call(*COMMAND).stdout
     assert "Next, merge bump/2.15, and tag" in call(*COMMAND, "--push").stdout
     assert "--push" not in call(*COMMAND).stdout
     assert call_json(*COMMAND)["already_pushed"] is True

@@ -70,7 +70,7 @@
   tags:
     ours: manylinux_2_17_x86_64
     auditwheel: linux_x86_64, by symbols *
-    why: *left
+    why: only an optional plugin needs the RDMA libraries, which check therefore leaves to the user
 - {pin: nvidia-nvjpeg-cu12==12.4.0.76, platform: manylinux2014_x86_64}
 - pin: torchao==0.11.0
   platform: manylinux_2_28_x86_64

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from manywheel import limits
-from manywheel.elf.image import DamagedElfError, Image, check_names, encode_name, string_at
+from manywheel.elf.image import DamagedElfError, Image, check_names, encode_name, string_at, strings_at
 from manywheel.elf.model import EM_S390, PT_INTERP, SHT_DYNSYM, Import, Section, Segment
 
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
@@ -95,16 +95,14 @@ class Dynamic:
         needed, table = self.needed_versions, self._symbols
         rows = list(itertools.compress(itertools.count(), map(operator.not_, table.sections)))
         if self._has_interpreter:
-            rows += [at for at, index in enumerate(table.versions) if index in needed and table.sections[at]]
-        return tuple(
-            Import(
-                string_at(self._strings, table.names[at]),
-                *needed.get(table.versions[at] & _VERSION_INDEX, ("", "")),
-                table.infos[at] >> 4 == _STB_WEAK,
-            )
-            for at in rows
-            if table.names[at] and table.infos[at] >> 4 != _STB_LOCAL
-        )
+            versioned = itertools.compress(itertools.count(), map(needed.__contains__, table.versions))
+            rows += filter(table.sections.__getitem__, versioned)
+        rows = [at for at in rows if table.names[at] and _IS_NOT_LOCAL[table.infos[at]]]
+        # Built by column for speed: the binaries of torch import 37,000 symbols.
+        names = strings_at(self._strings, [table.names[at] for at in rows])
+        versions = [needed.get(table.versions[at] & _VERSION_INDEX, ("", "")) for at in rows]
+        are_weak = [table.infos[at] >> 4 == _STB_WEAK for at in rows]
+        return tuple(map(Import, names, *zip(*versions, strict=True), are_weak)) if rows else ()
 
     def exports(self) -> Set[str]:
         """Return the symbols that the file defines, as NAME and as NAME@VERSION."""
@@ -132,7 +130,7 @@ class Dynamic:
 
     def _texts(self, offsets: list[int]) -> tuple[str, ...]:
         check_names(self._strings, offsets)
-        return tuple(string_at(self._strings, offset) for offset in offsets)
+        return tuple(strings_at(self._strings, offsets))
 
     def _version_names(self, offsets: dict[int, int]) -> tuple[str, ...]:
         names = self._texts(list(offsets.values()))

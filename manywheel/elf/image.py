@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import struct
@@ -16,6 +17,8 @@ _MOST_PADDING = 1 << 16
 _MOST_SECTIONS = 1 << 18  # only object files come near it
 _MOST_SHARING = 16
 _SECTION_INDEX_ESCAPE = 0xFFFF
+
+_struct = functools.cache(struct.Struct)
 
 
 class DamagedElfError(Exception):
@@ -87,7 +90,7 @@ class Image:
 
     def layout(self, fields: str) -> struct.Struct:
         """Return a struct in this file's byte order. In `fields`, W is a word of 32 or 64 bits."""
-        return struct.Struct(self._order + fields.replace("W", "Q" if self.is_64 else "I"))
+        return _struct(self._order + fields.replace("W", "Q" if self.is_64 else "I"))
 
     def read(self, offset: int, size: int, what: str) -> bytes:
         """Return exactly `size` bytes from `offset`."""
@@ -146,8 +149,9 @@ class Image:
             rows = self.table(fields, self._sections_at, count, "section table")
             names_row = rows[first[6] if self._names_index == _SECTION_INDEX_ESCAPE else self._names_index]
             names = self.read(names_row[4], names_row[5], "section names")
-            check_names(names, [row[0] for row in rows])
-            return tuple(Section(string_at(names, row[0]), *row[1:6]) for row in rows)
+            name_offsets, *columns = zip(*rows, strict=True)
+            check_names(names, name_offsets)
+            return tuple(map(Section, strings_at(names, name_offsets), *columns[:5]))
         except (DamagedElfError, IndexError):
             return ()
 
@@ -163,6 +167,13 @@ def string_at(table: bytes, offset: int) -> str:
     return table[offset:end].decode("utf-8", "surrogateescape")
 
 
+def strings_at(table: bytes, offsets: Sequence[int]) -> list[str]:
+    """Return the names at offsets that `check_names` has accepted, much faster than `string_at` for each."""
+    ends = map(table.find, itertools.repeat(0), offsets)
+    joined = b"\0".join(map(table.__getitem__, map(slice, offsets, ends)))
+    return joined.decode("utf-8", "surrogateescape").split("\0") if offsets else []
+
+
 def encode_name(name: str) -> bytes:
     """Return the bytes that stand for a name in a string table. This is the inverse of `string_at`."""
     return name.encode("utf-8", "surrogateescape")
@@ -176,6 +187,10 @@ def check_names(table: bytes, offsets: Sequence[int]) -> None:
     if offsets and max(offsets) > table.rfind(0):
         raise DamagedElfError("a name lies outside its string table")
     room = _MOST_SHARING * len(table) + (1 << 20)
+    # If every stretch of `step` bytes holds a name's end, no name is twice that long, and all of them fit.
+    step = room // (2 * len(offsets) + 1)
+    if step and all(table.find(0, at, at + step) >= 0 for at in range(0, len(table), step)):
+        return
     for at in range(0, len(offsets), 256):
         starts = offsets[at : at + 256]
         room -= sum(map(table.find, itertools.repeat(0), starts)) - sum(starts)

@@ -119,8 +119,8 @@ def storage_problems(in_order: Iterable[Member], directory_start: int) -> Iterat
 def parent_folders(paths: Iterable[str]) -> set[str]:
     """Return every folder above any of the paths."""
     folders: set[str] = set()
-    for path in paths:
-        folder = path.rpartition("/")[0]
+    for deepest in {path.rpartition("/")[0] for path in paths}:
+        folder = deepest
         while folder and folder not in folders:
             folders.add(folder)
             folder = folder.rpartition("/")[0]

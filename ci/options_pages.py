@@ -10,6 +10,7 @@ from manywheel import cli, limits
 from manywheel.config import schema
 from manywheel.config.model import Key
 from manywheel.config.parser import EDIT_KEYS, KEYS, RELEASE_KEYS, RULE_KEYS, SECTIONS, TARGET_KEYS
+from manywheel.config.source import SOURCE_KEYS
 from manywheel.options.check import CheckOptions
 from manywheel.options.preflight import PreflightOptions
 from manywheel.options.repair import RepairOptions
@@ -128,6 +129,8 @@ def config_page() -> str:
         "## Rules\n\nA rule under `exclude` or `pull_request` selects the builds that match all its keys:\n"
         + ", ".join(f"`{key}`" for key in RULE_KEYS)
         + ". Each takes one value or a list.\n",
+        "## source\n\nTo build another repository's project, `source` may also have these keys:\n",
+        _keys(SOURCE_KEYS),
         "## release\n",
         _keys(RELEASE_KEYS),
         "Each entry of `edits` has these keys:\n",

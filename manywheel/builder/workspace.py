@@ -25,7 +25,7 @@ from manywheel.deps.torch import TorchBuild, torch_mismatch
 from manywheel.environments.pythons import Interpreter
 from manywheel.environments.venv import PackageSources, Venv
 from manywheel.errors import FaultError
-from manywheel.gpucode.architectures import parse_cuda_archs
+from manywheel.gpucode.architectures import fill_in_gpus
 from manywheel.matrix import Build, Lane
 from manywheel.matrix.stamp import Stamp
 
@@ -184,16 +184,10 @@ def variables_of(build: Build, stamp: Stamp) -> dict[str, str]:
     }
     if gpus := lane.gpus_for(stamp.version):
         variables[accelerator.gpu_variable] = accelerator.gpu_separator.join(gpus)
-        if accelerator.has_ptx:
-            variables["CUDAARCHS"] = _for_cmake(gpus)
+        templates = {"CUDAARCHS": "{gpus:80-real;90}"} if accelerator.has_ptx else {}
+        for name, template in {**templates, **lane.gpu_variables}.items():
+            variables[name] = fill_in_gpus(template, gpus, accelerator.gpu_separator)
     if stamp.version:
-        variables |= dict.fromkeys(_VERSION_NAMES, stamp.labelled(lane.variant))
+        variables |= dict.fromkeys(_VERSION_NAMES, lane.labelled(stamp.version))
         variables |= {"PYTORCH_BUILD_NUMBER": "1", "MANYWHEEL_CHANNEL": stamp.channel}
-    return variables | dict(lane.variables)
-
-
-def _for_cmake(gpus: Sequence[str]) -> str:
-    """Format a GPU list for CMake's CUDAARCHS, where a bare number includes PTX and `-real` leaves it out."""
-    return ";".join(
-        f"{arch.gpu}{arch.variant}{'' if arch.ptx else '-real'}" for arch in parse_cuda_archs(gpus)
-    )
+    return variables | {name: text for name, text in lane.variables.items() if name not in lane.gpu_variables}

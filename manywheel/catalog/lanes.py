@@ -121,8 +121,20 @@ class LaneCatalog:
     default_arch: str
     architectures: Mapping[str, Architecture]
     accelerators: Mapping[str, Accelerator]
+    manylinux_images: Mapping[str, str]  # by the minor version of their glibc; {arch} is filled in
     torch: Mapping[str, TorchRelease]  # by MAJOR.MINOR
+    older_torch: Mapping[str, TorchRelease]  # releases that `init` and editors no longer suggest
     actions: Mapping[str, Action]
+
+    def oldest_image_with(self, glibc_minor: int, arch: str) -> str:
+        """Return the manylinux image with the oldest glibc that is at least 2.`glibc_minor`, or ""."""
+        fitting = [minor for minor in map(int, self.manylinux_images) if minor >= glibc_minor]
+        return self.manylinux_images[str(min(fitting))].format(arch=arch) if fitting else ""
+
+    def newest_image_within(self, glibc_minor: int, arch: str) -> str:
+        """Return the manylinux image with the newest glibc that is at most 2.`glibc_minor`, or ""."""
+        fitting = [minor for minor in map(int, self.manylinux_images) if minor <= glibc_minor]
+        return self.manylinux_images[str(max(fitting))].format(arch=arch) if fitting else ""
 
     def device_runner_key(self, accelerator: Accelerator, arch: str) -> str:
         """Return the key under `runners` in the config that names the machine with this device."""
@@ -147,10 +159,11 @@ def parse(text: str) -> LaneCatalog:
             name: _accelerator(name, _lists_as_tuples(entry)) for name, entry in data["accelerators"].items()
         }
         data["actions"] = {name: Action(**entry) for name, entry in data["actions"].items()}
-        data["torch"] = {
-            version: TorchRelease(**{key: tuple(names.split()) for key, names in entry.items()})
-            for version, entry in data["torch"].items()
-        }
+        for table in ("torch", "older_torch"):
+            data[table] = {
+                version: TorchRelease(**{key: tuple(names.split()) for key, names in entry.items()})
+                for version, entry in data[table].items()
+            }
         catalog = LaneCatalog(**data)
         problems = list(_problems(catalog))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from manywheel.catalog import lanes
 
 TORCH = "torch"
+NIGHTLY = "nightly"  # as a torch version, this means the newest one in PyTorch's nightly channel
+LABEL_FIELDS = ("variant", "accelerator", "torch", "torch_dotted")  # the placeholders of a label's template
 # A word may start anywhere but after a letter, so that `pt214cu130` names CUDA 13.0.
 _WORD_START = r"(?<![a-z])"
 
@@ -29,7 +31,7 @@ class Variant:
 
     accelerator: lanes.Accelerator
     version: str = ""
-    torch: str = ""  # MAJOR.MINOR, with or without a patch number
+    torch: str = ""  # such as 2.14, 2.14.1, 2.15.0rc1 or nightly
 
     @property
     def base(self) -> str:
@@ -42,6 +44,27 @@ class Variant:
         return f"{self.base}.torch{series(self.torch)}" if self.torch else self.base
 
     @property
+    def torch_channel(self) -> str:
+        """The channel of PyTorch's index that has this torch: nightly, test, or "" for a release."""
+        return NIGHTLY if self.torch == NIGHTLY else "test" if "rc" in self.torch else ""
+
+    @property
+    def torch_requirement(self) -> str:
+        """The requirement that selects this torch from its index, or "" if there is no torch version."""
+        if self.torch == NIGHTLY:
+            return f"{TORCH}>=0.dev0"  # a bound that is a pre-release makes installers accept those
+        if self.torch_channel:  # PyTorch publishes a candidate under the version of its final release
+            return f"{TORCH}>={self.torch},<={self.torch.partition('rc')[0]}"
+        return self.torch and f"{TORCH}=={self.torch}" + (".*" if self.torch.count(".") == 1 else "")
+
+    def fill_in(self, template: str) -> str:
+        """Return the label that a template such as `pt{torch}{accelerator}` gives this variant."""
+        dotted = series(self.torch)
+        values = (self.label, self.base, dotted.replace(".", ""), dotted)
+        filled = template.format_map(dict(zip(LABEL_FIELDS, values, strict=True)))
+        return ".".join(filter(None, filled.split(".")))
+
+    @property
     def toolkit(self) -> lanes.Toolkit:
         """The catalog's entry for this toolkit version, or an empty entry if the version is not listed."""
         from manywheel.catalog.lanes import Toolkit
@@ -51,7 +74,11 @@ class Variant:
     def torch_index(self, catalog: runtimes.Catalog | None = None) -> str:
         """Return the URL of the index that has torch built for this variant."""
         entry = (catalog or runtimes.load()).runtimes[TORCH].distributions[TORCH]
-        return entry.index.replace("{variant}", self.base)
+        return entry.index.replace("{variant}", self._torch_folder)
+
+    @property
+    def _torch_folder(self) -> str:
+        return f"{self.torch_channel}/{self.base}" if self.torch_channel else self.base
 
     def indexes(self, required: Collection[str], catalog: runtimes.Catalog) -> list[str]:
         """Return the extra indexes that hold the `required` distributions, given by their canonical names."""
@@ -61,7 +88,7 @@ class Variant:
             if entry.index and {entry.name, canonicalize_name(entry.via.partition("[")[0])} & {*required}:
                 # lanes.json has the index for each toolkit version. An index from the user's config wins.
                 index = (entry.index in stock and self.toolkit.index) or entry.index
-                found.append(index.replace("{variant}", self.base))
+                found.append(index.replace("{variant}", self._torch_folder))
         return list(dict.fromkeys(found))
 
 
@@ -89,8 +116,8 @@ def parse(label: str) -> Variant | None:
 
 
 def torch_series(label: str) -> str:
-    """Return the MAJOR.MINOR of the torch that a label names, or an empty string."""
-    found = re.search(rf"{_WORD_START}torch(\d+\.\d+)", label)
+    """Return the MAJOR.MINOR of the torch that a label names, or `nightly`, or an empty string."""
+    found = re.search(rf"{_WORD_START}torch(\d+\.\d+|{NIGHTLY})", label)
     return found[1] if found else ""
 
 

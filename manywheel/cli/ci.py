@@ -137,7 +137,7 @@ def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> i
         if exit_code := main([*command, f"--config={config.path}"]):
             return exit_code
     if plan.pypi:
-        for wheel in wheels_for_pypi(config, arguments.folder):
+        for wheel in wheels_for_pypi(config, matrix, arguments.folder):
             output.say(str(relabel(wheel, _PYPI_FOLDER, plan.version, build_tag="")))
     set_output("done", "true")
     return 0

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from manywheel.catalog import lanes
 from manywheel.config import values
 from manywheel.config.model import Cache
+from manywheel.gpucode.architectures import fill_in_gpus
 from manywheel.options.kinds import BadValue
 from manywheel.options.yaml_fields import Field
 
@@ -60,6 +61,22 @@ def read_env(section: Field) -> Mapping[str, str]:
                 f"${name} would not be expanded, because `env` values are used as written",
                 "write the whole value",
             )
+    return variables
+
+
+def read_gpu_env(section: Field, accelerator: lanes.Accelerator) -> Mapping[str, str]:
+    """Read `gpu_env`: variables that get the lane's GPU list, in the spelling that the project expects."""
+    variables = read_env(section)
+    sample = next(gpus for toolkit in accelerator.toolkits.values() for gpus in [*toolkit.gpus.values(), ()])
+    for name, text in variables.items():
+        field = section.named()[name]
+        if "{gpus" not in text:
+            field.refuse("has no {gpus} to fill in", "add {gpus} to it, or move it to `env`")
+        try:
+            fill_in_gpus(text, sample, accelerator.gpu_separator)
+        except ValueError as problem:
+            fix = "show two GPUs as the project writes them, as in {gpus:80;90} or {gpus:gfx90a gfx942}"
+            field.refuse(str(problem), fix)
     return variables
 
 

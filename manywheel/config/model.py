@@ -13,8 +13,9 @@ from manywheel.options.merge import Setting
 from manywheel.options.table import Source
 
 ON_THE_RUNNER = "none"  # as an image, this means that no container is used
+NO_LABEL = "none"  # as a label, this means that the version has no local part
 Options = Mapping[str, object]
-_OPTION_SECTIONS = ("build", "repair", "check", "preflight", "publish")
+_OPTION_SECTIONS = ("build", "repair", "check", "preflight", "test", "publish")
 
 
 class Key(NamedTuple):
@@ -49,8 +50,12 @@ class Target:
     runner: tuple[str, ...] = ()
     test_runner: tuple[str, ...] = ()
     test_image: str = ""
+    preflight_image: str = ""
     timeout: int | None = None
+    label: str = ""
+    torch_from: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
+    gpu_env: Mapping[str, str] = field(default_factory=dict)  # values that hold {gpus}
     sections: Mapping[str, OptionSection] = field(default_factory=dict)  # override the top-level sections
 
 
@@ -60,6 +65,15 @@ class Rule:
 
     line: int
     axes: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """Another git repository that holds the project, and the patches to apply to it."""
+
+    url: str
+    ref: str = ""  # a branch, a tag or a commit; empty for the default branch
+    patches: tuple[str, ...] = ()  # globs, from the root of the repository that has the config
 
 
 @dataclass(frozen=True)
@@ -97,11 +111,17 @@ class Config:
 
     path: Path
     project: str = ""
-    source: str = "."
+    source: str = "."  # the project's folder, in this repository or in `upstream`
+    upstream: Upstream | None = None
     install_from: str = ""
     pythons: tuple[str, ...] = ()
     torches: tuple[str, ...] = ()
+    torch_from: str = ""
     abi3: bool = False
+    abi3_from: str = ""  # the oldest Python that uses the stable ABI; empty if all of them do
+    py3_none: bool = False
+    label: str = ""
+    sdist: bool = False
     targets: tuple[Target, ...] = ()
     exclusions: tuple[Rule, ...] = ()
     pull_request: tuple[Rule, ...] | None = None  # None means one build for each accelerator
@@ -116,6 +136,7 @@ class Config:
     repair: OptionSection = field(default_factory=OptionSection)
     check: OptionSection = field(default_factory=OptionSection)
     preflight: OptionSection = field(default_factory=OptionSection)
+    test: OptionSection = field(default_factory=OptionSection)
     publish: OptionSection = field(default_factory=OptionSection)
     release: Release = field(default_factory=Release)
     runtimes: Options = field(default_factory=dict)  # additions to the catalog

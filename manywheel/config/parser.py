@@ -13,6 +13,7 @@ from pathlib import Path
 from manywheel.catalog import lanes, runtimes
 from manywheel.config import jobs, pins, values, yaml_file
 from manywheel.config.model import Config, Edit, Key, OptionSection, Release, Rule, Target
+from manywheel.config.source import read_source
 from manywheel.errors import InputError
 from manywheel.options import kinds, release
 from manywheel.options.build import BuildSettings
@@ -39,10 +40,21 @@ EDIT_KEYS = {
     ),
 }
 
+_TORCH_FROM = kinds.Choice("index", "image")
 _GPU_LISTS = {"cuda_arch": cuda_arch, "rocm_arch": rocm_arch}
-TARGET_SECTIONS = ("build", "repair", "check", "preflight")
-_OF_EVERY_TARGET = ("accelerator", "version", "arch", "python", "torch", "image", "runner", "preflight")
-_OF_BUILDS = ("plat", "timeout", "env", "build", "repair", "check")
+TARGET_SECTIONS = ("build", "repair", "check", "preflight", "test")
+_OF_EVERY_TARGET = (
+    "accelerator",
+    "version",
+    "arch",
+    "python",
+    "torch",
+    "image",
+    "runner",
+    "preflight",
+    "test",
+)
+_OF_BUILDS = ("plat", "preflight_image", "label", "torch_from", "timeout", "env", "build", "repair", "check")
 _OF_DEVICES = ("test_runner", "test_image")
 TARGET_KEYS = {
     "accelerator": Key("`cpu`, `cuda`, `rocm`, `xpu` or `tpu`; or a variant, such as `cu130`", "required"),
@@ -62,6 +74,12 @@ TARGET_KEYS = {
         "a manylinux policy, `linux` or `auto`, as for `repair --plat`; each build adds its CPU architecture",
         "`manylinux_2_28`, or `auto` if `image` is set",
     ),
+    "preflight_image": Key(
+        "the container image to install and test the wheels in; `none` tests on the runner itself",
+        "`image` if that is set, else the one with the oldest glibc that the wheel's tag admits",
+    ),
+    "label": Key("the wheels' local version label", "the top-level one"),
+    "torch_from": Key("where torch comes from", "the top-level setting"),
     "runner": Key("the machine that builds, for a target with one CPU architecture", "from `runners`"),
     "test_runner": Key("the machine that tests the wheels on a GPU or other device", "from `runners`"),
     "test_image": Key(
@@ -69,6 +87,9 @@ TARGET_KEYS = {
     ),
     "timeout": Key("the time limit of a build, in minutes; over 360 needs a self-hosted runner", "`360`"),
     "env": Key("environment variables; each replaces the top-level one of the same name"),
+    "gpu_env": Key(
+        "variables in which `{gpus}` stands for the lane's GPUs; `{gpus:80;90}` spells them like that example"
+    ),
     **{name: Key(f"options for `{name}`; each key replaces the top-level one") for name in TARGET_SECTIONS},
 }
 RULE_KEYS = ("python", "accelerator", "version", "arch", "torch")
@@ -101,8 +122,21 @@ KEYS = {
     "python": Key("the Python versions to build for; `t` marks a free-threaded one, as in `3.14t`"),
     "targets": Key("the accelerators and CPU architectures to build for"),
     "torch": Key("the torch versions to build against; every target is built once for each"),
-    "abi3": Key("build one stable-ABI wheel for all the Python versions", "`false`"),
-    "source": Key("the project's folder, relative to the root of the repository", "`.`"),
+    "torch_from": Key("`index` installs torch; `image` uses the one that the image already has", "`index`"),
+    "abi3": Key(
+        "build one stable-ABI wheel for all the Python versions, or for those from a version such as `3.12`",
+        "`false`",
+    ),
+    "py3_none": Key(
+        "build one `py3-none` wheel for all the Python versions, for a project with no extension module",
+        "`false`",
+    ),
+    "label": Key(
+        "the wheels' local version label: `none`, or a template such as `pt{torch}{accelerator}`",
+        "the variant",
+    ),
+    "sdist": Key("also build a source distribution, and prove that a wheel builds from it", "`false`"),
+    "source": Key("the project's folder in this repository, or the URL of another git repository", "`.`"),
     "install_from": Key("the path or URL that the workflows install manywheel from", "a repository variable"),
     "exclude": Key("rules for the builds to leave out"),
     "pull_request": Key(
@@ -124,6 +158,7 @@ KEYS = {
     "runtimes": Key("additions to the lists of runtime libraries, such as a new CUDA version"),
     "release": Key("how `release cut` makes a release branch"),
     **{name: Key(f"options for `manywheel {name}`") for name in SECTIONS},
+    "test": Key("the project's own tests, which run against the installed wheel"),
     "format": Key("the version of this file's format; one that is too new is refused", f"`{FORMAT}`"),
 }
 
@@ -137,14 +172,25 @@ def load(path: Path) -> Config:
     given = Field("", root, mistakes).mapping(KEYS)
     if "format" in given:
         _check_format(given["format"], path)
+    source, upstream = given.read("source", read_source) or (".", None)
+    abi3 = given.value("abi3", values.abi3) or False
+    py3_none = given.value("py3_none", boolean) or False
+    if abi3 and py3_none:
+        given["py3_none"].refuse("a wheel cannot be both abi3 and py3-none", "keep one of the two")
     config = Config(
         path,
         project=given.value("project", kinds.distribution_name) or "",
-        source=given.value("source", values.source) or ".",
+        source=source,
+        upstream=upstream,
         install_from=given.value("install_from", values.install_from) or "",
         pythons=given.words("python", values.python),
         torches=given.words("torch", values.torch),
-        abi3=given.value("abi3", boolean) or False,
+        torch_from=given.value("torch_from", _TORCH_FROM.parse) or "",
+        abi3=bool(abi3),
+        abi3_from=abi3 if isinstance(abi3, str) else "",
+        py3_none=py3_none,
+        label=given.read("label", _label) or "",
+        sdist=given.value("sdist", boolean) or False,
         targets=tuple(filter(None, map(read_target, given.listed("targets")))),
         exclusions=tuple(map(read_rule, given.listed("exclude"))),
         pull_request=given.read("pull_request", read_pull_request),
@@ -159,6 +205,7 @@ def load(path: Path) -> Config:
         repair=given.read("repair", read_section) or OptionSection(),
         check=given.read("check", read_section) or OptionSection(),
         preflight=given.read("preflight", read_section) or OptionSection(),
+        test=given.read("test", read_section) or OptionSection(),
         publish=given.read("publish", read_section) or OptionSection(),
         release=given.read("release", _release) or Release(),
         runtimes=given.read("runtimes", _runtimes) or {},
@@ -185,7 +232,10 @@ def read_target(item: Field) -> Target | None:
         runner=given.read("runner", jobs.read_runner) or (),
         test_runner=given.read("test_runner", jobs.read_runner) or (),
         test_image=given.value("test_image", values.image) or "",
+        preflight_image=given.value("preflight_image", values.image) or "",
         timeout=given.value("timeout", positive),
+        label=given.read("label", _label) or "",
+        torch_from=given.value("torch_from", _TORCH_FROM.parse) or "",
         env=given.read("env", jobs.read_env) or {},
         sections={name: read_section(given[name]) for name in TARGET_SECTIONS if name in given},
     )
@@ -200,7 +250,9 @@ def read_target(item: Field) -> Target | None:
     for key in sorted(given.keys() - _keys_of(entry)):
         given[key].refuse(f"does not apply to {entry.name}", "remove it from this target")
     versions = _versions(item, given, entry, named[1])
-    return replace(target, accelerator=entry.name, versions=versions, gpus=gpu_lists.get(entry.gpu_key, ()))
+    gpu_env = given.read("gpu_env", partial(jobs.read_gpu_env, accelerator=entry)) or {}
+    gpus = gpu_lists.get(entry.gpu_key, ())
+    return replace(target, accelerator=entry.name, versions=versions, gpus=gpus, gpu_env=gpu_env)
 
 
 def read_pull_request(section: Field) -> tuple[Rule, ...]:
@@ -258,6 +310,13 @@ def _check_format(field: Field, path: Path) -> None:
         field.refuse(f"there is no format {number}", f"write `format: {FORMAT}`")
 
 
+def _label(field: Field) -> str:
+    if not field.is_scalar:  # YAML reads `label: {variant}` as a mapping
+        field.refuse("expected text", 'put a template that starts with a brace in quotes: "{variant}"')
+        return ""
+    return field.value(values.label) or ""
+
+
 def _release(section: Field) -> Release:
     given = section.mapping(RELEASE_KEYS)
     return Release(
@@ -296,6 +355,8 @@ def _runtimes(section: Field) -> Mapping[str, object]:
 def _keys_of(entry: lanes.Accelerator) -> set[str]:
     """Return the keys that a target for this accelerator may have."""
     keys = {*_OF_EVERY_TARGET, entry.gpu_key}
+    if entry.gpu_variable:
+        keys.add("gpu_env")
     if entry.has_ptx:
         keys.add("ptx")
     if not entry.tests:

@@ -12,6 +12,7 @@ from manywheel.catalog import lanes
 from manywheel.config import jobs, parser
 from manywheel.config.model import Key
 from manywheel.config.parser import EDIT_KEYS, RELEASE_KEYS, RULE_KEYS, SECTIONS, TARGET_KEYS, TARGET_SECTIONS
+from manywheel.config.source import SOURCE_KEYS
 from manywheel.options.kinds import NUMBER_SCHEMA, SWITCH_SCHEMA, TEXT_SCHEMA, Schema, mapping_of, one_or_more
 from manywheel.options.table import Option
 
@@ -76,6 +77,7 @@ def _target() -> Schema:
         **{name: _ref(name) for name in TARGET_SECTIONS},
         "timeout": NUMBER_SCHEMA,
         "env": mapping_of(_TEXT_OR_NOTHING),
+        "gpu_env": mapping_of(TEXT_SCHEMA),
     }
     return {"anyOf": [{"type": "string"}, _object(TARGET_KEYS, shapes, ["accelerator"])]}
 
@@ -90,7 +92,8 @@ def _top_level() -> Schema:
         **_axes(),
         **{name: _ref(name) for name in SECTIONS},
         "format": {"enum": list(range(1, parser.FORMAT + 1))},
-        "abi3": SWITCH_SCHEMA,
+        "source": {"anyOf": [TEXT_SCHEMA, _object(SOURCE_KEYS, {"patches": _ref("list")}, ["git"])]},
+        **dict.fromkeys(("py3_none", "sdist"), SWITCH_SCHEMA),
         "targets": one_or_more(_ref("target")),
         "exclude": _ref("rules"),
         "pull_request": {"anyOf": [{"enum": ["all", "none", True, False]}, _ref("rules")]},

@@ -9,8 +9,9 @@ import posixpath
 import re
 
 from manywheel.catalog import lanes
-from manywheel.config.model import ON_THE_RUNNER
-from manywheel.options.kinds import BadValue, suggest
+from manywheel.catalog.variants import LABEL_FIELDS, NIGHTLY
+from manywheel.config.model import NO_LABEL, ON_THE_RUNNER
+from manywheel.options.kinds import BadValue, boolean, suggest
 
 _OLDEST_PYTHON_MINOR = 8
 _CRON_RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7))
@@ -46,13 +47,40 @@ def python(text: str) -> str:
     return f"3.{found[1]}{found[2].lower()}"
 
 
+def abi3(text: str) -> bool | str:
+    """Parse `abi3`: true, false, or the first Python version that uses the stable ABI."""
+    if not any(character.isdigit() for character in text):
+        return boolean(text)
+    if (version := python(text)).endswith("t"):
+        raise BadValue("a free-threaded Python has no stable ABI", f"write {version.rstrip('t')}")
+    return version
+
+
+def label(text: str) -> str:
+    """Validate the template of a local version label, or `none`."""
+    if text.lower() in (NO_LABEL, "false"):
+        return NO_LABEL
+    template = text.removeprefix("+")
+    for name in re.findall(r"\{(.*?)\}", template):
+        if name not in LABEL_FIELDS:
+            raise BadValue(f"unknown placeholder {{{name}}}", suggest(name, LABEL_FIELDS))
+    if not _match(r"[a-z0-9]+([._-][a-z0-9]+)*", re.sub(r"\{\w+\}", "x", template)):
+        fix = 'use letters, digits, dots and placeholders, as in "pt{torch}{accelerator}"; or write `none`'
+        raise BadValue(f"`{text}` is not a local version label", fix)
+    return re.sub(r"[-_](?![a-z]*\})", ".", template.lower())  # as installers normalize it
+
+
 def torch(text: str) -> str:
-    """Parse a torch version, so that torch==2.14.* becomes 2.14."""
+    """Parse a torch version, so that torch==2.14.* becomes 2.14. It may be a candidate, or `nightly`."""
+    if text.lower() == NIGHTLY:
+        return NIGHTLY
+    if candidate := _match(r"(?:torch[-=]*|v)?([1-9]\.\d\d?)(\.\d\d?)?[-.]?rc\.?([1-9]\d?)", text):
+        return f"{candidate[1]}{candidate[2] or '.0'}rc{candidate[3]}"
     found = _match(r"(?:torch[-=]*|v)?([1-9]\.(?:0|[1-9]\d?)(?:\.\d{1,2})?)(?:\.[*x])?", text)
     if not found:
         raise BadValue(
             f"`{text}` is not a torch version",
-            "write MAJOR.MINOR, such as 2.14, or an exact release, such as 2.14.1",
+            "write MAJOR.MINOR, such as 2.14; a release, such as 2.14.1 or 2.15.0rc1; or `nightly`",
         )
     return found[1]
 

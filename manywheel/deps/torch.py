@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import TORCH, Variant, series
+from manywheel.catalog.variants import NIGHTLY, TORCH, Variant, series
 from manywheel.deps.names import cuda_version
 
 _ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"]+)['"]""", re.MULTILINE)
@@ -60,7 +60,7 @@ def torch_mismatch(variant: Variant | None, torch: TorchBuild) -> Mismatch | Non
     """
     if variant is None:
         return None
-    if variant.torch and series(variant.torch) != series(torch.version):
+    if variant.torch not in ("", NIGHTLY) and series(variant.torch) != series(torch.version):
         return Mismatch("torch version", series(variant.torch), torch.version)
     if not variant.accelerator.has_device or torch.variant is None:
         return None

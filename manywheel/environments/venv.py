@@ -59,11 +59,14 @@ class Venv:
 
     A test environment has no pip, so that it holds only what the wheel requires; manywheel's own pip or uv
     installs into it. A build environment has its own pip, because build scripts and hooks call pip.
+
+    With `inherits`, the packages of `base` stay visible behind the environment's own.
     """
 
     base: Interpreter
     folder: Path
     has_pip: bool = False
+    inherits: bool = False
 
     @property
     def python(self) -> str:
@@ -75,14 +78,20 @@ class Venv:
         flags = ["--clear"] if self.has_pip else ["--clear", "--without-pip"]
         command, variables = self.base.command(["-B", "-m", "venv", *flags, self.folder], os.environ)
         process.run(command, env=variables, name="venv")
+        if self.inherits:  # --system-site-packages would skip `base` if that is a virtual environment too
+            lines = (f"import site; site.addsitedir({folder!a})\n" for folder in self.base.site_folders)
+            (site_packages(self.base, self.folder) / "inherited.pth").write_text("".join(lines), "utf-8")
 
     def interpreter(self) -> Interpreter:
         """Describe the environment's Python as it is now, with any folders that .pth files have added."""
         return Interpreter.ask(self.python, self.base.emulator, self.base.read_only)
 
     def usable_installer(self, wanted: str) -> str:
-        """Return `wanted`, or pip where uv cannot be used: uv does not support every emulated platform."""
-        return "pip" if self.base.emulator else wanted
+        """Return `wanted`, or pip where uv cannot be used.
+
+        uv does not support every emulated platform, and does not see inherited packages.
+        """
+        return "pip" if self.base.emulator or self.inherits else wanted
 
     def install_command(
         self, requirements: Sequence[str], sources: PackageSources, *flags: str, installer: str = "pip"

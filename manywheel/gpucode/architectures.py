@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
@@ -27,6 +27,9 @@ _IRREGULAR_FAMILIES = {
     "gfx12-generic": "gfx120.",
 }
 _PORTABLE_TARGET = "amdgcnspirv"
+_GPUS_PLACEHOLDER = re.compile(r"\{gpus(?::([^}]*))?\}")
+_TWO_GPUS = re.compile(r"(?P<first>[\w.+-]+)(?P<separator>[ ,;|]+)[\w.+-]+(?:(?P=separator)[\w.+-]+)*")
+_CUDA_SPELLING = re.compile(r"(?P<prefix>[A-Za-z_]*)\d+(?P<dot>\.\d)?[af]?(?:\+PTX)?(?P<real>-real)?")
 
 
 class Support(IntEnum):
@@ -62,6 +65,26 @@ def parse_cuda_archs(text: str | Iterable[str]) -> tuple[CudaArch, ...]:
 def parse_rocm_archs(text: str | Iterable[str]) -> tuple[str, ...]:
     """Parse a list such as "gfx90a;gfx942", dropping repeats. Raise InputError for a bad item."""
     return _parse_list(text, _rocm_arch, "an AMD GPU target", "gfx942, gfx90a:xnack- or gfx11-generic")
+
+
+def fill_in_gpus(text: str, gpus: Sequence[str], separator: str) -> str:
+    """Replace each {gpus} in a text with a list of GPUs. Raise ValueError for an example that is not valid.
+
+    A placeholder may hold an example to imitate, such as {gpus:80;90}, {gpus:sm_80,sm_90} or {gpus:8.0 9.0}.
+    """
+
+    def spelled(placeholder: re.Match[str]) -> str:
+        if placeholder[1] is None:
+            return separator.join(gpus)
+        if not (example := _TWO_GPUS.fullmatch(placeholder[1])):
+            raise ValueError(f"`{placeholder[1]}` does not show two GPUs and what separates them")
+        spelling = _CUDA_SPELLING.fullmatch(example["first"]) if "gfx" not in example["first"] else None
+        if any(bool(_cuda_arch(gpu.lower())) != bool(spelling) for gpu in gpus):
+            raise ValueError(f"`{example['first']}` is not a GPU of this target's kind")
+        items = [_spell_cuda(arch, spelling) for arch in parse_cuda_archs(gpus)] if spelling else gpus
+        return example["separator"].join(dict.fromkeys(items))
+
+    return _GPUS_PLACEHOLDER.sub(spelled, text)
 
 
 def capability(gpu: int) -> str:
@@ -129,6 +152,13 @@ def _parse_list(
         fix = f"write each GPU in a form such as {examples}"
         raise InputError(*(error("bad-gpu-list", f"`{item}` is not {what}", fix=fix) for item in bad))
     return tuple(dict.fromkeys(arch for arch in parsed.values() if arch is not None))
+
+
+def _spell_cuda(arch: CudaArch, like: re.Match[str]) -> str:
+    """Spell a GPU like an example. Only torch's form, 9.0+PTX, and CMake's, 90-real, can ask for PTX."""
+    if like["dot"]:
+        return f"{like['prefix']}{arch}"
+    return f"{like['prefix']}{arch.gpu}{arch.variant}{'-real' if like['real'] and not arch.ptx else ''}"
 
 
 def _cuda_arch(item: str) -> CudaArch | None:

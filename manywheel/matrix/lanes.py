@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 
 from manywheel.catalog import lanes
-from manywheel.catalog.variants import TORCH, Variant
+from manywheel.catalog.variants import Variant
 from manywheel.config import Config, Target, values
-from manywheel.config.model import ON_THE_RUNNER
+from manywheel.config.model import NO_LABEL, ON_THE_RUNNER
+from manywheel.deps.policy import PlatformTag
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix.model import DeviceTest, Lane
 from manywheel.options.kinds import BadValue
@@ -27,6 +28,12 @@ def hosted_architecture(labels: Sequence[str]) -> str | None:
     """Return the CPU architecture of a standard GitHub-hosted runner, or None for any other runner."""
     found = re.fullmatch(r"ubuntu-(?:latest|[\d.]+)(-arm)?", " ".join(labels))
     return found and ("aarch64" if found[1] else "x86_64")
+
+
+def glibc_minor(platform: str) -> int | None:
+    """Return 28 for manylinux_2_28_x86_64, or None for a platform tag that names no glibc."""
+    tag = PlatformTag.parse(platform)
+    return tag.libc_version[1] if tag and tag.libc == "glibc" else None
 
 
 class LaneMaker:
@@ -54,29 +61,48 @@ class LaneMaker:
         if arch.preflight_image and target.image == ON_THE_RUNNER:
             cause = f"`image: none` cannot build for {arch.name}: setup-python has no Python for it"
             self._refuse(target, cause, f"give {arch.name} a target of its own, with an image")
-        image = _image(target.image or accelerator.images[arch.name], variant, arch.name)
+        plat = self._plat(target, accelerator, arch.name)
+        image = _image(
+            target.image or self._catalog_image(target, variant, arch.name, plat), variant, arch.name
+        )
+        torch_in_image = (target.torch_from or self._config.torch_from) == "image"
+        label = target.label or self._config.label or "{variant}"
+        if "{torch" in label and not variant.torch:
+            self._refuse(
+                target, f"the label {label} names a torch version, and this target has none", "add `torch`"
+            )
         # A wheel from the target's own image may need that image's libraries, so it is also tested there.
-        test_image = target.test_image or target.image or accelerator.test_images.get(arch.name) or image
+        own_image = target.image or (image if torch_in_image else "")
+        test_image = target.test_image or own_image or accelerator.test_images.get(arch.name) or image
         device_key = self._catalog.device_runner_key(accelerator, arch.name)
         # The catalog's image may change with manywheel's version, so its pin is keyed by the lane's name.
         pinned_as = image if target.image else f"{variant.base}-{arch.name}"
+        image = image and self._config.pins.images.get(pinned_as, image)
+        preflight_image = target.preflight_image.format(arch=arch.name, version=variant.version)
         return Lane(
             accelerator,
             variant.version,
             variant.torch,
             arch.name,
             pythons,
-            image=image and self._config.pins.images.get(pinned_as, image),
+            image=image,
             runner=runner,
             sections=target.sections,
-            plat=self._plat(target, accelerator, arch.name),
+            plat=plat,
+            plat_is_default=not (target.plat or self._repair_option(target, "plat")),
+            label="" if label == NO_LABEL else variant.fill_in(label),
             pinned_as=pinned_as,
             emulated=emulated,
             gpus=self._gpus(target, variant, arch.name),
             ptx=(target.ptx or self._configured_ptx(target)) if accelerator.has_ptx else "",
             abi3=self._config.abi3,
+            abi3_from=self._config.abi3_from,
+            py3_none=self._config.py3_none,
+            torch_in_image=torch_in_image,
             timeout=target.timeout or HOSTED_MINUTES,
             variables={**self._config.env, **target.env},
+            gpu_variables=target.gpu_env,
+            preflight_image=preflight_image or (own_image and (image or ON_THE_RUNNER)),
             requirements=self._requirements(variant),
             device_runner=target.test_runner or self._config.runners.get(device_key, ()),
             device_image=_image(test_image, variant, arch.name) if accelerator.has_device else "",
@@ -123,6 +149,22 @@ class LaneMaker:
             self._refuse(target, f"plat: {plat} does not fit {arch}, which this target builds for", fix)
         return plat if named or plat == "auto" else f"{plat}_{arch}"
 
+    def _catalog_image(self, target: Target, variant: Variant, arch: str, plat: str) -> str:
+        """Return the accelerator's usual image, or an older one if its glibc is too new for `plat`."""
+        accelerator = variant.accelerator
+        usual, wanted = accelerator.images[arch], glibc_minor(plat)
+        if wanted is None or wanted >= (glibc_minor(f"{accelerator.plat}_{arch}") or 0):
+            return usual
+        if not accelerator.compiler and (older := self._catalog.newest_image_within(wanted, arch)):
+            return older
+        cause = (
+            f"plat: {plat} needs glibc 2.{wanted}, and the catalog's image for {variant.base} is "
+            f"{accelerator.plat}; repair will refuse a wheel that uses anything newer"
+        )
+        fix = "remove `plat`, or set `image` to one that has that glibc"
+        self._findings.append(warning("config-value", cause, file=self._config.place(target.line), fix=fix))
+        return usual
+
     def _gpus(self, target: Target, variant: Variant, arch: str) -> tuple[str, ...]:
         accelerator = variant.accelerator
         configured = self._repair_option(target, accelerator.gpu_key)
@@ -140,7 +182,7 @@ class LaneMaker:
     def _requirements(self, variant: Variant) -> tuple[str, ...]:
         wanted = [package.replace("{version}", variant.version) for package in variant.toolkit.packages]
         if variant.torch:
-            wanted.insert(0, f"{TORCH}=={variant.torch}" + (".*" if variant.torch.count(".") == 1 else ""))
+            wanted.insert(0, variant.torch_requirement)
         pinned = {
             Requirement(text).name: text for text in self._config.pins.requirements.get(variant.label, ())
         }

@@ -9,8 +9,6 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from packaging.version import Version
-
 from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
 from manywheel.catalog.variants import Variant
@@ -107,13 +105,20 @@ class Lane(Group):
     """The builds of one variant on one CPU architecture, which differ only in their Python."""
 
     plat: str  # the platform tag to repair to, or auto
+    plat_is_default: bool  # whether `plat` is only the policy of the catalog's image
+    label: str  # the wheels' local version label; empty if they have none
     pinned_as: str  # the key of this lane's image in the pins file
     emulated: bool  # whether it builds under QEMU
     gpus: tuple[str, ...]  # the GPUs that the wheel must support
     ptx: str  # auto, keep or strip; empty except for CUDA
     abi3: bool
+    abi3_from: str  # the oldest Python that uses the stable ABI; empty if all of them do
+    py3_none: bool
+    torch_in_image: bool  # whether to use the torch that the image has, instead of installing one
     timeout: int  # in minutes
     variables: Mapping[str, str]  # the build's environment variables, from `env` in the config
+    gpu_variables: Mapping[str, str]  # more variables, from `gpu_env`, in which {gpus} is not filled in yet
+    preflight_image: str  # the image to test in, `none` for no container, or empty to go by the wheel's tag
     requirements: tuple[str, ...]  # torch, and the toolkit if it is published as wheels
     device_runner: tuple[str, ...]  # empty if the config names no runner that has the device
     device_image: str
@@ -124,10 +129,21 @@ class Lane(Group):
         return tuple(dict.fromkeys(map(self.build_for, self.pythons)))
 
     def build_for(self, python: str) -> Build:
-        """Return the build that makes the wheel for a Python. An abi3 wheel is built with the oldest one."""
-        if self.abi3 and not python.endswith("t"):
-            return Build(self, min(self.pythons, key=python_order))
-        return Build(self, python)
+        """Return the build that makes the wheel for a Python. A shared wheel is built with the oldest one."""
+        sharing = self.sharing_pythons
+        return Build(self, min(sharing, key=python_order) if python in sharing else python)
+
+    @property
+    def sharing_pythons(self) -> tuple[str, ...]:
+        """The Pythons that share one abi3 or py3-none wheel. Free-threaded ones have no stable ABI."""
+        if not self.abi3:
+            return self.pythons if self.py3_none else ()
+        first = python_order(self.abi3_from or "3.0")
+        return tuple(p for p in self.pythons if not p.endswith("t") and python_order(p) >= first)
+
+    def labelled(self, version: str) -> str:
+        """Return a public version with this lane's local version label, if it has one."""
+        return f"{version}+{self.label}" if self.label else version
 
     @property
     def gpu_list(self) -> str:
@@ -199,15 +215,13 @@ class Build:
 
     @property
     def is_abi3(self) -> bool:
-        """Whether the wheel uses the stable ABI, which free-threaded Pythons do not support."""
-        return self.lane.abi3 and not self.python.endswith("t")
+        """Whether the wheel uses the stable ABI."""
+        return self.lane.abi3 and self.python in self.lane.sharing_pythons
 
     @property
     def serves(self) -> tuple[str, ...]:
         """The Pythons on which the wheel is installed and tested."""
-        if not self.is_abi3:
-            return (self.python,)
-        return tuple(python for python in self.lane.pythons if not python.endswith("t"))
+        return self.lane.sharing_pythons if self.python in self.lane.sharing_pythons else (self.python,)
 
     @property
     def check_options(self) -> Options:
@@ -216,16 +230,20 @@ class Build:
         return {key: self.lane.gpus} if key and self.lane.gpus else {}
 
     def accepts(self, wheel: WheelName) -> bool:
-        """Tell whether a wheel's file name fits this build. A wheel without a local version counts as cpu."""
+        """Tell whether a wheel's file name is the one that this build gives its wheel."""
+        return wheel.label == self.lane.label and self.suits_machine(wheel)
+
+    def suits_machine(self, wheel: WheelName) -> bool:
+        """Tell whether a wheel is for this build's CPU architecture and Python, whatever its label."""
         is_for_arch = any(platform.endswith(f"_{self.lane.arch}") for platform in wheel.platforms)
-        label = Version(wheel.version).local or "cpu"
-        return is_for_arch and label == self.lane.variant and self.suits_python(wheel)
+        return is_for_arch and self.suits_python(wheel)
 
     def suits_python(self, wheel: WheelName) -> bool:
         """Tell whether a wheel's Python and ABI tags are those that this build should produce."""
-        if not self.is_abi3:
+        if self.python not in self.lane.sharing_pythons:
             return wheel.cpython == self.python
-        return wheel.fits_python(self.python) and ("abi3" in wheel.abis or wheel.pythons[-1] == "py3")
+        is_shared = wheel.pythons[-1].startswith("py3") or (self.is_abi3 and "abi3" in wheel.abis)
+        return is_shared and wheel.fits_python(self.python)
 
     def to_json(self) -> dict[str, object]:
         """Return this build's entry in `manywheel matrix --json`."""
@@ -237,6 +255,7 @@ class Build:
         return {
             **lane.combination(self.python).to_json(),
             "lane": lane.name,
+            "label": lane.label,
             "abi3": self.is_abi3,
             "test_pythons": self.serves,
             "image": lane.image,
@@ -263,6 +282,10 @@ class Matrix:
     def builds(self) -> tuple[Build, ...]:
         """The builds of all lanes."""
         return tuple(build for lane in self.lanes for build in lane.builds)
+
+    def variant_of(self, wheel: WheelName) -> str:
+        """Return the variant of the build that writes a wheel of this name, or "" if no build does."""
+        return next((build.lane.variant for build in self.builds if build.accepts(wheel)), "")
 
     def build_named(self, name: str) -> Build:
         """Return the build with this name. With abi3, the names of several Pythons give the same build."""

@@ -5,6 +5,7 @@ A matrix can then be narrowed to the builds of a pull request, or to builds chos
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -12,7 +13,7 @@ from functools import partial
 from itertools import product
 
 from manywheel.catalog import gpus, lanes
-from manywheel.catalog.variants import TORCH, Variant, series
+from manywheel.catalog.variants import NIGHTLY, TORCH, Variant, series
 from manywheel.config import Config, Rule, Target
 from manywheel.config.jobs import PUBLISHER
 from manywheel.errors import InputError
@@ -144,7 +145,9 @@ class _MatrixPlanner:
             if tested := self.tested_lane(variant, arch):
                 self.tests.append(self.maker.device_test(target, variant, pythons, tested))
             else:
-                self.lanes[variant.label, arch] = self.maker.lane(target, variant, arch, pythons)
+                lane = self.maker.lane(target, variant, arch, pythons)
+                self.require_own_file_names(target, lane)
+                self.lanes[variant.label, arch] = lane
         if not has_builds:
             reasons = "; ".join(dict.fromkeys(dropped.reason for dropped in self.dropped[first_dropped:]))
             cause = f"this {accelerator.name} target has no builds: {reasons}"
@@ -158,7 +161,7 @@ class _MatrixPlanner:
             f"excluded on line {rule.line}" for rule in self.config.exclusions if matches(rule, combination)
         )
         reason = next(excluded, "") or self.why_unavailable(target, variant, arch, python)
-        if reason := reason or self.why_torch_unavailable(variant, python):
+        if reason := reason or self.why_torch_unavailable(target, variant, python):
             self.dropped.append(Dropped(combination, reason))
         return not reason
 
@@ -177,12 +180,14 @@ class _MatrixPlanner:
             return f"{accelerator.name} tests the {accelerator.tests} wheel for {arch}, which is not built"
         return ""
 
-    def why_torch_unavailable(self, variant: Variant, python: str) -> str:
+    def why_torch_unavailable(self, target: Target, variant: Variant, python: str) -> str:
         """Return why there is no torch to build a combination against, or an empty string."""
         # The catalog describes only PyTorch's own index, so it is no guide if the config overrides torch.
-        if not variant.torch or variant.accelerator.tests or TORCH in self.config.runtimes:
+        if variant.torch in ("", NIGHTLY) or variant.accelerator.tests or TORCH in self.config.runtimes:
             return ""
-        release = self.catalog.torch.get(series(variant.torch))
+        if (target.torch_from or self.config.torch_from) == "image":
+            return ""
+        release = {**self.catalog.older_torch, **self.catalog.torch}.get(series(variant.torch))
         if release is None:
             cause = (
                 f"the catalog has no torch {variant.torch}, "
@@ -200,6 +205,18 @@ class _MatrixPlanner:
         """Return the lane whose wheels a test-only variant such as tpu tests, or None."""
         tested = self.catalog.accelerators.get(variant.accelerator.tests)
         return self.lanes.get((Variant(tested, "", variant.torch).label, arch)) if tested else None
+
+    def require_own_file_names(self, target: Target, lane: Lane) -> None:
+        """Add an error if `label` gives a wheel of this lane the same file name as one of an earlier lane."""
+        for other in self.lanes.values():
+            if (other.label, other.arch) == (lane.label, lane.arch) and {*other.pythons} & {*lane.pythons}:
+                label = f"the label {lane.label}" if lane.label else "no label"
+                cause = (
+                    f"{other.name} and {lane.name} both have {label}, so their wheels would share a file name"
+                )
+                fix = "put {variant} in `label`, or set `label` on each target"
+                self.add_error(target, "config-duplicate-build", cause, fix)
+                return
 
     def is_first(self, target: Target, variant: Variant, arch: str) -> bool:
         """Tell whether no earlier target has this variant and architecture. If one has, add an error."""
@@ -288,7 +305,7 @@ def _runner_warnings(config: Config) -> Iterator[Finding]:
 
 def _preference(lane: Lane) -> tuple[bool, bool, list[int], list[int]]:
     """Return a sort key that puts the best lane for a pull request last."""
-    version, torch = ([int(part) for part in text.split(".") if part] for text in (lane.version, lane.torch))
+    version, torch = (list(map(int, re.findall(r"\d+", text))) for text in (lane.version, lane.torch))
     return lane.arch == lanes.load().default_arch, not lane.emulated, version, torch
 
 

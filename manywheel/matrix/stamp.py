@@ -40,10 +40,6 @@ class Stamp:
         """Whether this is a final release, and not a release candidate or another pre-release."""
         return bool(self.version) and not self.build_tag and not Version(self.version).is_prerelease
 
-    def labelled(self, variant: str) -> str:
-        """Return the version with a variant as its local label, or an empty string without a version."""
-        return self.version and f"{self.version}+{variant}"
-
 
 def parse(text: str) -> Stamp:
     """Parse a version or a Git tag. The tag v2.14.0-rc2 means version 2.14.0 with the build tag 2."""

@@ -22,6 +22,7 @@ from manywheel.options.table import OptionTable, default_catalog, option
 
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog
+    from manywheel.catalog.variants import Variant
 
 # The headings in --help.
 PLATFORM_TAG, LIBRARIES, GPUS, ARCHIVE = "platform tag", "libraries", "GPUs", "metadata and archive"
@@ -101,6 +102,8 @@ class WheelOptions(OptionTable):
         help="ignore check's findings with this code; with GLOB, only in the files whose paths match",
     )
 
+    # The variant of the build that made the wheel, if that is known. It counts in place of the wheel's label.
+    variant: Variant | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for VIRTUAL_ENV, CUDA_HOME, ...
     catalog: Catalog = field(default_factory=default_catalog, repr=False)
 

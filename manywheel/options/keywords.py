@@ -84,6 +84,8 @@ class PreflightOptions(TypedDict, total=False):
     allow: Words
     split_sites: bool
     sysroot: StrPath
+    image: str
+    engine: Literal["docker", "podman"]
     installed: bool
     from_index: str
     installer: Literal["pip", "uv"]
@@ -97,3 +99,6 @@ class PreflightOptions(TypedDict, total=False):
     pass_env: Words
     expect_fail: Words
     require_device: bool
+    test_command: str
+    test_requires: Words
+    test_extras: Words

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from manywheel.findings import Finding, warning
+from manywheel.options.common import engine_option
 from manywheel.options.kinds import (
     GLOBS,
+    REQUIREMENTS,
     SECONDS,
     SWITCH,
     BadValue,
@@ -21,6 +23,7 @@ from manywheel.options.kinds import (
     Paths,
     PathText,
     Texts,
+    unless_empty,
 )
 from manywheel.options.table import OptionTable, default_catalog, option
 
@@ -28,9 +31,14 @@ if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
     from manywheel.catalog.runtimes import Catalog
+    from manywheel.catalog.variants import Variant
 
 BUILT_IN_SMOKE = {"torch": str(Path(__file__).parents[1] / "preflight" / "smoke_torch.py")}
-_INSTALLING, _SMOKE = "installing", "smoke checks"  # the headings in --help
+_INSTALLING, _SMOKE, _TESTS = (
+    "installing",
+    "smoke checks",
+    "the project's own tests",
+)  # the headings in --help
 
 
 class Expectation(NamedTuple):
@@ -129,6 +137,12 @@ class PreflightOptions(OptionTable):
         key=None,
         help="test under qemu-user, with the Python and libraries of another CPU architecture in this folder",
     )
+    image: str | None = option(
+        Kind("IMAGE", unless_empty),
+        key=None,
+        help="install and test in a container of this image, which needs only a shell and the wheel's Python",
+    )
+    engine: str | None = engine_option()
 
     installed: bool = option(
         SWITCH, False, key=None, group=_INSTALLING, help="install nothing, and test what --python already has"
@@ -184,6 +198,33 @@ class PreflightOptions(OptionTable):
         SWITCH, False, group=_SMOKE, help="fail if this machine has no GPU or other device for the wheel"
     )
 
+    test_command: str | None = option(
+        Kind("CMD"),
+        key="test.command",
+        group=_TESTS,
+        help="a shell command that tests the installed wheel from an empty folder; {project} is the source",
+    )
+    test_device_command: str | None = option(
+        Kind("CMD"),
+        flag=None,
+        key="test.device_command",
+        help="a command that runs in the device test, which is preflight with `--require-device`",
+    )
+    test_requires: tuple[str, ...] = option(
+        REQUIREMENTS, (), key="test.requires", group=_TESTS, help="a package to install for the tests"
+    )
+    test_extras: tuple[str, ...] = option(
+        Names("NAME"),
+        (),
+        key="test.extras",
+        group=_TESTS,
+        help="an extra of the wheel to install for the tests",
+    )
+
+    project_folder: Path = Path()  # what {project} stands for in a test command
+    # The variant of the build that made the wheel, if that is known. It counts in place of the wheel's label.
+    variant: Variant | None = None
+    inherit_packages: bool = False  # keep the Python's own packages visible, for `torch_from: image`
     # Use the variant's own indexes even with `from_index`, or with an index in the installer's settings.
     keep_variant_indexes: bool = False
     # The config's test caches, as variables for the installer and the smoke scripts.

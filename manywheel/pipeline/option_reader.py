@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from manywheel.options.preflight import PreflightOptions
     from manywheel.options.repair import RepairOptions
 
+_NOT_REPEATED_FROM_INDEX = {
+    **dict.fromkeys(("smoke", "pass_env", "expect_fail", "test_requires", "test_extras"), ()),
+    "test_command": None,
+}
+
 
 class OptionReader:
     """Reads the options for one call of a command. It changes neither the flags nor the environment."""
@@ -91,7 +96,8 @@ class OptionReader:
         cuda_code = {"ptx": lane.ptx} if lane.ptx else {"prune_archs": False}
         values = {"plat": lane.plat, **cuda_code, **self._wheel_name(build)}
         # The label names a torch version, so the wheel must require it even if nothing links to torch.
-        additions = {"require": (f"{TORCH}=={series(lane.torch)}.*",)} if lane.torch else {}
+        is_pinned = lane.torch and not lane.parts.torch_channel  # repair pins a pre-release by itself
+        additions = {"require": (f"{TORCH}=={series(lane.torch)}.*",)} if is_pinned else {}
         return self._for_build(RepairOptions, build, values, additions)
 
     def overridden_by_build(self) -> list[Finding]:
@@ -137,17 +143,20 @@ class OptionReader:
         from manywheel.environments import pythons
         from manywheel.options.build import BuildSettings
 
-        group, version = self._group_and_python
+        assert self._build
+        (group, version), lane = self._group_and_python, self._build.lane
         flags = dict(self._flags)
         if not (flags.get("sysroot") or flags.get("installed")):
             # The Python is chosen as `manywheel build` chooses it.
             named = merge(BuildSettings, environment=self._environment, flags=flags).values.get("python")
             flags["python"] = pythons.find(version, named)
-        # A wheel on the index passed its smoke checks before it was published.
-        skipped = ("smoke", "pass_env", "expect_fail") if flags.get("from_index") else ()
-        implied = Implied(self._choice.as_build or "", dict.fromkeys(skipped, ()))
+        # A wheel on the index passed its smoke checks and tests before it was published.
+        skipped = _NOT_REPEATED_FROM_INDEX if flags.get("from_index") else {}
+        implied = Implied(self._choice.as_build or "", skipped)
         fields = {
             "catalog": self.catalog,
+            "variant": lane.parts,
+            "inherit_packages": lane.torch_in_image,
             "keep_variant_indexes": True,
             "cache_variables": self.required_config.cache_variables("test"),
         }
@@ -186,15 +195,15 @@ class OptionReader:
     def _wheel_name(self, build: Build) -> dict[str, Any]:
         """Return the parts of the wheel's file name that the build decides.
 
-        `manywheel build` has already set the build tag. The local version label is the variant, unless the
-        config sets `repair.local_version`. A workflow run always uses the variant, because its later jobs
+        `manywheel build` has already set the build tag. The local version label is the lane's, unless the
+        config sets `repair.local_version`. A workflow run always uses the lane's, because its later jobs
         find each wheel by that label.
         """
         from manywheel.matrix.stamp import VERSION_VARIABLE
 
         is_configured = "repair.local_version" in self._settings(build.lane)
         if not is_configured or self._environment.get(VERSION_VARIABLE):
-            return {"build_tag": None, "local_version": build.lane.variant}
+            return {"build_tag": None, "local_version": build.lane.label}
         if self._flags.get("local_version") is None:
             self._require_own_label(build.lane)
         return {"build_tag": None}
@@ -203,7 +212,7 @@ class OptionReader:
         """Refuse a `repair.local_version` that another lane shares, since one wheel would replace another."""
         setting = self._settings(lane)["repair.local_version"]
         for other in self.matrix.lanes if self.matrix else ():
-            label = other.options(self.required_config, "repair").get("local_version", other.variant)
+            label = other.options(self.required_config, "repair").get("local_version", other.label)
             if other.name != lane.name and (other.arch, label) == (lane.arch, setting.value):
                 cause = f"the wheels of {lane.name} and {other.name} would get the same file name"
                 raise InputError(
@@ -232,7 +241,7 @@ class OptionReader:
         toolkit: Mapping[str, str] | None = None,
     ) -> Table:
         environment = {**self._environment, **(toolkit or {})}
-        fields = {"catalog": self.catalog, "variables": environment}
+        fields = {"catalog": self.catalog, "variables": environment, "variant": lane and lane.parts}
         return self._make(table, self._settings(lane), fields, implied, environment=environment)
 
     def _settings(self, group: Lane | DeviceTest | None) -> Mapping[str, Setting]:
@@ -244,8 +253,8 @@ class OptionReader:
 
         if isinstance(group, Lane):
             return self.config.settings(group.sections)
-        # A device test has its own `preflight` section, and shares the others with the lane that it tests.
-        of_wheels = {name: section for name, section in group.wheels.sections.items() if name != "preflight"}
+        # A device test has its own `preflight` and `test`, and shares the rest with the lane that it tests.
+        of_wheels = {k: v for k, v in group.wheels.sections.items() if k not in ("preflight", "test")}
         return self.config.settings({**of_wheels, **group.sections})
 
     def _make(

@@ -12,7 +12,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
@@ -137,14 +136,14 @@ def publish_commands(
     return [*publishing, *([["release", "prune", *pages]] if prunes else [])]
 
 
-def wheels_for_pypi(config: Config, folder: Path) -> list[Path]:
+def wheels_for_pypi(config: Config, matrix: Matrix, folder: Path) -> list[Path]:
     """Return the wheels of the variant in `publish.pypi`, except those with a plain `linux` tag."""
     variant = config.publish["pypi"]
     names = {wheel: WheelName.parse(wheel.name) for wheel in sorted(folder.glob("*.whl"))}
     chosen = [
         wheel
         for wheel, name in names.items()
-        if Version(name.version).local == variant and not name.platforms[0].startswith("linux_")
+        if matrix.variant_of(name) == variant and not name.platforms[0].startswith("linux_")
     ]
     if not chosen:
         raise FaultError.of("wheel-missing", f"has no {variant} wheel that PyPI accepts", file=str(folder))

@@ -45,7 +45,7 @@ def build(config: Config, build: Build, options: BuildOptions, *, progress: Prog
 
     report = build_wheel(config, build, options, progress)
     version = options.stamp.version or WheelName.parse(report.wheel.name).version.partition("+")[0]
-    labelled = f"{version}+{build.lane.variant}"
+    labelled = build.lane.labelled(version)
     wheel = relabel(report.wheel, options.outdir, labelled, options.stamp.build_tag, progress)
     report.wheel.unlink()
     return replace(report, wheel=wheel)

@@ -62,7 +62,7 @@ def verify_lane(run: RunPlan, lane: Lane, needs: Needs, folder: Path) -> list[st
     unmatched = [WheelName.parse(path.name) for path in sorted(folder.glob("*.whl"))]
     for build in builds:
         of_this_run = [
-            w for w in unmatched if (w.version, w.build) == (f"{run.version}+{lane.variant}", run.build_tag)
+            w for w in unmatched if (w.version, w.build) == (lane.labelled(run.version), run.build_tag)
         ]
         if wheel := next(filter(build.accepts, of_this_run), None):
             unmatched.remove(wheel)
@@ -128,7 +128,7 @@ def _device_test_result(group: Lane | DeviceTest, errors: list[Finding]) -> str:
 def _install_job(config: Config, run: RunPlan, lane: Lane) -> Mapping[str, object]:
     """Return the settings of the job that installs one of a lane's wheels from the published index."""
     python, arch = lane.pythons[0], lanes.load().architectures[lane.arch]
-    version = f"{run.version}+{lane.variant}"
+    version = lane.labelled(run.version)
     return {
         "build": lane.combination(python).name,
         "python": python,

@@ -133,7 +133,7 @@ def _check_overridden_options(config: Config, matrix: Matrix) -> Iterator[Findin
     warn = partial(warning, file=str(config.path))
     for key in ("local_version", "build_tag"):
         if any(key in lane.options(config, "repair") for lane in matrix.lanes):
-            fix = "remove the key: the label comes from the variant, and the build tag from the run"
+            fix = "remove the key: the label comes from `label`, and the build tag from the run"
             yield warn("config-overridden", f"the workflows override `{key}` under `repair`", fix=fix)
     if any(lane.options(config, "preflight").get("require_device") for lane in matrix.lanes):
         cause = "`require_device` also applies to the preflight job, whose runner may have no device"

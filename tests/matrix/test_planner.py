@@ -51,6 +51,7 @@ def test_json_has_a_row_for_each_wheel_and_lists_tests_apart():
         "emulated": False,
         "cuda_arch": "8.0;9.0;10.0;11.0;12.0+PTX",
         "rocm_arch": "",
+        "label": "cu130",
         "ptx": "auto",
         "env": {"TORCH_CUDA_ARCH_LIST": "8.0;9.0;10.0;11.0;12.0+PTX"},
     }

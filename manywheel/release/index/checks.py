@@ -22,7 +22,7 @@ from manywheel.findings import Finding, error
 from manywheel.matrix import Build, Matrix
 from manywheel.options.check import CheckOptions
 from manywheel.progress import Progress
-from manywheel.release.index.intake import IncomingWheel, name_with_label
+from manywheel.release.index.intake import IncomingWheel
 from manywheel.release.index.manifest import METADATA_SUFFIX, RELEASE, Candidate, File, Manifest, Place
 from manywheel.release.index.stores.base import Store
 from manywheel.release.index.summary import architecture_of
@@ -101,7 +101,7 @@ class ExpectedBuilds:
     def builds_of(self, variant: str, file: File) -> list[Build]:
         """Return the builds that a wheel in this variant covers. An abi3 wheel can cover several."""
         in_variant = [build for build in self.builds if build.lane.variant == variant]
-        return [build for build in in_variant if build.accepts(name_with_label(file.name, variant))]
+        return [build for build in in_variant if build.suits_machine(WheelName.parse(file.name))]
 
     def delivered(self, variant: str, files: Iterable[File]) -> set[str]:
         """Return the names of the builds that these wheels cover."""

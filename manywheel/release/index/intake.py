@@ -17,6 +17,7 @@ from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
+from manywheel.matrix import Matrix
 from manywheel.release.index.manifest import (
     NIGHTLY,
     TEST,
@@ -48,16 +49,19 @@ class IncomingWheel:
     file: File
 
 
-def read_wheels(paths: Sequence[Path], channel: str, variant: str, now: datetime) -> list[IncomingWheel]:
+def read_wheels(
+    paths: Sequence[Path], channel: str, variant: str, now: datetime, matrix: Matrix | None
+) -> list[IncomingWheel]:
     """Read the wheels, dropping duplicates, and raise one error that lists every unreadable one.
 
-    An empty `channel` or `variant` is taken from each wheel's version.
+    An empty `channel` is taken from each wheel's version. An empty `variant` is that of the build in the
+    matrix that writes such a wheel, or else the wheel's label.
     """
     wheels: dict[tuple[Place, str], IncomingWheel] = {}
     mistakes: list[Finding] = []
     for path in dict.fromkeys(paths):
         try:
-            wheel = _read(path, channel, variant, now)
+            wheel = _read(path, channel, variant, now, matrix)
         except InputError as problem:
             mistakes += (
                 replace(f, file=": ".join(filter(None, (str(path), f.file)))) for f in problem.findings
@@ -93,18 +97,13 @@ def install_sources(wheel: IncomingWheel, catalog: Catalog) -> InstallSources:
     return InstallSources((index, *runtime_indexes), tuple(map(str, torch)), index)
 
 
-def name_with_label(file_name: str, variant: str) -> WheelName:
-    """Return a wheel's name with `variant` as its local label, for matching the wheel against the matrix."""
-    name = WheelName.parse(file_name)
-    return replace(name, version=f"{name.version.partition('+')[0]}+{variant}")
-
-
-def _read(path: Path, channel: str, variant: str, now: datetime) -> IncomingWheel:
+def _read(path: Path, channel: str, variant: str, now: datetime, matrix: Matrix | None) -> IncomingWheel:
     with ZipReader(path) as reader:
         identity = read_identity(reader)
         metadata = reader.read(next(m for m in reader.members if m.name == f"{identity.dist_info}/METADATA"))
         size = reader.size
     version = version_of(identity.name.version)
+    variant = variant or (matrix.variant_of(identity.name) if matrix else "")
     place = Place(
         channel or (NIGHTLY if version.is_devrelease else TEST),
         require_variant(variant or version.local or UNLABELLED_VARIANT),

@@ -44,7 +44,7 @@ def publish(
     If any check fails, this raises one error with all the reasons, and nothing has been written.
     """
     expected = ExpectedBuilds(options.matrix, options.only)
-    wheels = read_wheels(paths, options.channel, options.variant, options.now)
+    wheels = read_wheels(paths, options.channel, options.variant, options.now, options.matrix)
     plan = _PublishPlanner(site, wheels, expected, options).plan(progress)
     if options.dry_run:
         return plan

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog.runtimes import version_key
-from manywheel.catalog.variants import TORCH, torch_series
+from manywheel.catalog.variants import NIGHTLY, TORCH, torch_series
 from manywheel.deps.names import unhashed
 from manywheel.deps.origins import Origin
 from manywheel.deps.providers import ProvidedLibrary
@@ -107,7 +107,7 @@ class _RequirementChooser:
     def _for_torch(self, torch: ProvidedLibrary, users: Iterable[ElfFile]) -> tuple[Requirement, bool]:
         existing = _named(TORCH, self._declared)
         bounded = next((requirement for requirement in existing[::-1] if requirement.specifier), None)
-        labelled = torch_series(self._label)
+        labelled = torch_series(self._label).removeprefix(NIGHTLY)
         version = torch.installed.version if torch.installed else Version(labelled) if labelled else None
         if version is None:
             if not bounded:

@@ -20,12 +20,9 @@ $(STAMP): pyproject.toml
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
 	touch $@
 
-demo: $(STAMP) ## Build, repair and import examples/saxpy, then write the workflows
-	rm -f dist/saxpy-*.whl wheelhouse/saxpy-*.whl
-	SAXPY_BACKEND=cpu $(BIN)/python -m build --quiet --wheel --no-isolation --outdir dist $(EXAMPLE)
-	$(BIN)/python -m manywheel.repair dist/saxpy-*.whl
-	rm -r $(EXAMPLE)/build  # the repaired wheel now holds the only copy of libsaxpy
-	$(BIN)/manywheel preflight wheelhouse/saxpy-*.whl
+demo: $(STAMP) ## Build, repair and test examples/saxpy without a container, then write the workflows
+	$(BIN)/manywheel run --image none \
+		"py$$($(BIN)/python -c 'import sys; print(*sys.version_info[:2], sep=".")')-cpu-$$(uname -m)"
 	$(BIN)/manywheel workflows
 
 test: $(STAMP) ## Run the tests; if some skip, ci/install-toolchains.sh installs what they need
@@ -82,6 +79,6 @@ corpus: $(STAMP) ## Test check and repair on published wheels; downloads about 4
 	$(BIN)/python -m corpus $(ARGS)
 
 clean: ## Remove what was built; keep .venv and the downloads in .cache
-	rm -rf build dist wheelhouse .cache/raw .cache/bench* $(addprefix $(EXAMPLE)/,build dist wheelhouse *.egg-info)
+	rm -rf build dist wheelhouse .manywheel .cache/raw .cache/bench* $(addprefix $(EXAMPLE)/,build dist wheelhouse *.egg-info)
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find benchmarks ci corpus examples fuzz manywheel tests -name __pycache__ -prune -exec rm -r {} +

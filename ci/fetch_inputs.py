@@ -52,6 +52,8 @@ GROUPS = {
         TORCH_CPU,
         Download((*own_requirements(), "hatchling", "setuptools")),  # to install manywheel offline
         Download(("ninja",)),  # examples/torch-extension builds with it
+        Download(("pytest", "pytest-xdist")),  # for a project's own tests
+        Download(("cmake", "scikit-build-core", "setuptools-scm")),  # for projects that are built otherwise
         Download(("nvidia-cuda-runtime==13.0.*",)),
         Download(("nvidia-cuda-runtime-cu12",)),
         Download(("intel-sycl-rt==2026.1.*",)),

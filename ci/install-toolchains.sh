@@ -46,7 +46,7 @@ install_system_packages() {
   have apt-get || die "this script needs apt-get; elsewhere, tests skip the tools that they cannot find"
   local target native packages=(
     build-essential gdb lld llvm git jq unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm
-    hipcc libamdhip64-dev
+    hipcc libamdhip64-dev podman runc mmdebstrap qemu-user-static
   )
   native="$(dpkg --print-architecture)"
   for target in s390x:s390x aarch64:arm64 i686:i386; do # the compiler's name, then Debian's
@@ -96,6 +96,13 @@ SCRIPT
   install "$scratch/nvcc" "$tools/bin/"
 }
 
+# Installing qemu-user-static does this on a machine that runs systemd, but not in a CI job's sandbox.
+register_s390x() {
+  local handlers=/proc/sys/fs/binfmt_misc
+  [[ -e "$handlers/register" ]] || mount -t binfmt_misc binfmt_misc "$handlers"
+  [[ -e "$handlers/qemu-s390x" ]] || cat /usr/lib/binfmt.d/qemu-s390x.conf >"$handlers/register"
+}
+
 mkdir -p "$tools/bin"
 scratch="$(mktemp -d "$tools/.partial-XXXXXX")"
 trap 'rm -rf "$scratch"' EXIT
@@ -110,4 +117,10 @@ done
 for arch in s390x aarch64; do
   "$(dirname "${BASH_SOURCE[0]}")/make-sysroot.sh" "$arch"
 done
+if ((EUID == 0)) && have micromamba; then
+  register_s390x
+  "$(dirname "${BASH_SOURCE[0]}")/make-images.sh"
+else
+  say "making the container images needs root and micromamba; the tests that use them will skip"
+fi
 say "everything is installed"

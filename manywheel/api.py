@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -91,7 +92,18 @@ def preflight(wheels: StrPath | Iterable[StrPath], **given: Unpack[PreflightOpti
     With `installed` or `from_index`, a requirement such as "torch" may stand for a wheel.
     """
     with _call("preflight", preflight_table.PreflightOptions, given) as reader:
-        return [_report(report.to_json()) for report in steps.preflight(_wheels(wheels), reader.preflight())]
+        options = reader.preflight()
+        if not options.image:
+            return [_report(report.to_json()) for report in steps.preflight(_wheels(wheels), options)]
+        from manywheel.pipeline.in_image import preflight_in_image
+
+        with tempfile.TemporaryFile() as printed:
+            preflight_in_image(_wheels(wheels), options, reader, ["--json", "--quiet"], printed)
+            printed.seek(0)
+            document = json.load(printed)
+        if "wheels" not in document:
+            raise InputError(*(Finding(**finding) for finding in document["findings"]))
+        return list(map(_report, document["wheels"]))
 
 
 def matrix(config: StrPath | None = None) -> dict[str, Any]:

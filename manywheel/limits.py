@@ -80,6 +80,11 @@ def enforce(name: str, found: int, file: str = "", *, at_least: bool = False, al
     raise LimitError(error("over-limit", cause, file=file, fix=fix))
 
 
+def as_variable() -> str:
+    """Return the limits that have been changed, as the value of `VARIABLE` for a child process."""
+    return ",".join(f"{name}={number}" for name, number in _in_force.items() if number != _DEFAULTS[name])
+
+
 def parse(settings: Iterable[str]) -> dict[str, int]:
     """Parse NAME=VALUE entries that are separated by commas or spaces. A later entry wins."""
     values, mistakes = {}, []

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import shlex
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from manywheel.errors import FaultError
 from manywheel.progress import INTERRUPTED
@@ -16,7 +19,8 @@ from manywheel.text import decode
 
 Argument = str | os.PathLike[str]
 _OUTPUT_LINES_SHOWN = 30
-_STDERR = 2
+_SECONDS_TO_STOP = 5
+STDERR = 2
 observers: list[Callable[[str], None]] = []  # called with each command line before it runs
 
 
@@ -42,10 +46,13 @@ def run(
 
 
 def capture(
-    command: Sequence[Argument], env: Mapping[str, str] | None = None
+    command: Sequence[Argument], env: Mapping[str, str] | None = None, text: Callable[[bytes], str] = decode
 ) -> subprocess.CompletedProcess[str]:
-    """Run a program and return its exit status and output, whether it succeeds or fails."""
-    _announce(command)
+    """Run a program and return its exit status and output, whether it succeeds or fails.
+
+    `text` decodes the output. Pass `os.fsdecode` for a program that prints file names.
+    """
+    announce(command)
     pipe = subprocess.PIPE
     try:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env)
@@ -58,7 +65,7 @@ def capture(
             child.kill()
             child.wait()  # otherwise it could still write into a folder that is being removed
             raise
-    return subprocess.CompletedProcess(command, child.returncode, decode(output), decode(errors))
+    return subprocess.CompletedProcess(command, child.returncode, text(output), text(errors))
 
 
 def run_in_view(
@@ -74,10 +81,49 @@ def run_in_view(
 
     The output goes to stderr, because stdout is for our own result. `what` names the task if it fails.
     """
-    _announce(command)
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=_STDERR, cwd=cwd, env=env, check=False)
-    if done.returncode:
-        raise FaultError.of(code, f"{what} {describe_exit(done.returncode)}; its output is above", fix=fix)
+    with started(command, env=env, cwd=cwd, stdout=STDERR) as child:
+        require_success(child.wait(), what, code, fix)
+
+
+def require_success(status: int, what: str, code: str, fix: str = "") -> None:
+    """Raise FaultError if a task failed whose output the user has already seen."""
+    if status:
+        raise FaultError.of(code, f"{what} {describe_exit(status)}; its output is above", fix=fix)
+
+
+@contextlib.contextmanager
+def started(command: Sequence[Argument], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a long task. If the block ends early, as on Ctrl-C, stop the task and all that it has started.
+
+    `options` are those of `subprocess.Popen`.
+    """
+    announce(command)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
+    try:
+        yield child
+    finally:
+        if child.poll() is None:
+            _stop_tree(child)
+
+
+def descendants(pid: int) -> Iterator[int]:
+    """Yield the ids of the processes below a process. One that ends meanwhile is skipped."""
+    for task in glob.glob(f"/proc/{pid}/task/*/children"):
+        with contextlib.suppress(OSError):
+            for child in map(int, Path(task).read_bytes().split()):
+                yield child
+                yield from descendants(child)
+
+
+def _stop_tree(child: subprocess.Popen[bytes]) -> None:
+    """Ask a process and those below it to stop, give it a moment to clean up, and then kill what is left."""
+    tree = [child.pid, *descendants(child.pid)]
+    for number, seconds in ((signal.SIGTERM, _SECONDS_TO_STOP), (signal.SIGKILL, None)):
+        for pid in dict.fromkeys([*tree, *descendants(child.pid)]):
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(seconds)
 
 
 def describe_exit(status: int) -> str:
@@ -93,7 +139,8 @@ def with_output(cause: str, output: str) -> str:
     return "\n".join([f"{cause}:", *lines]) if lines else cause
 
 
-def _announce(command: Sequence[Argument]) -> None:
+def announce(command: Sequence[Argument]) -> None:
+    """Tell the observers, such as -v, that a command is about to run."""
     for observer in observers:
         observer(shlex.join(map(str, command)))
 

@@ -41,7 +41,7 @@ jobs:
           name: unproven-${{ inputs.wheels }}-py${{ matrix.python }}
           path: wheelhouse
       - name: Test on the TPU
-        run: manywheel preflight wheelhouse/*.whl --build "$MANYWHEEL_BUILD" --require-device
+        run: manywheel ci test "$MANYWHEEL_BUILD" wheelhouse --here --require-device
       - if: always() && env.MANYWHEEL_CONTAINER != ''
         run: stop-container
 

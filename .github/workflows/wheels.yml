@@ -30,7 +30,7 @@ jobs:
         run: manywheel ci plan --version "$VERSION" --only "$ONLY"
 
   # A lane is one variant on one CPU architecture. Each has its own job, so that a slow lane delays no other.
-  cpu-x86_64: # Python 3.10 3.12 3.14t | manylinux_2_28_x86_64
+  cpu-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_x86_64
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cpu-x86_64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -38,7 +38,7 @@ jobs:
       plan: ${{ needs.plan.outputs.plan }}
       lane: cpu-x86_64
       image: "quay.io/pypa/manylinux_2_28_x86_64:2026.08.15-1"
-  cpu-aarch64: # Python 3.10 3.12 3.14t | manylinux_2_28_aarch64
+  cpu-aarch64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_aarch64
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cpu-aarch64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -47,7 +47,7 @@ jobs:
       lane: cpu-aarch64
       runner: '["ubuntu-24.04-arm"]'
       image: "quay.io/pypa/manylinux_2_28_aarch64:2026.08.15-1"
-  cpu-s390x: # Python 3.10 3.12 3.14t | manylinux_2_28_s390x
+  cpu-s390x: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_s390x
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cpu-s390x']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -56,8 +56,8 @@ jobs:
       lane: cpu-s390x
       image: "quay.io/pypa/manylinux_2_28_s390x:2026.08.15-1"
       emulate: "linux/s390x"
-      preflight-image: "quay.io/pypa/manylinux_2_34_s390x:2026.08.15-1"
-  cu126-x86_64: # Python 3.10 3.12 3.14t | manylinux_2_28_x86_64 | 5.0;6.0;7.0;7.5;8.0;8.6;9.0 | ptx auto
+      preflight-image: "quay.io/pypa/manylinux_2_28_s390x:2026.08.15-1"
+  cu126-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_x86_64 | 5.0;6.0;7.0;7.5;8.0;8.6;9.0 | ptx auto
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cu126-x86_64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -66,7 +66,7 @@ jobs:
       lane: cu126-x86_64
       image: "docker.io/pytorch/manylinux2_28-builder:cuda12.6"
       device: "cuda"
-  cu126-aarch64: # Python 3.10 3.12 3.14t | manylinux_2_28_aarch64 | 8.0;9.0 | ptx auto
+  cu126-aarch64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_aarch64 | 8.0;9.0 | ptx auto
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cu126-aarch64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -76,7 +76,7 @@ jobs:
       runner: '["ubuntu-24.04-arm"]'
       image: "docker.io/pytorch/manylinuxaarch64-builder:cuda12.6"
       device: "cuda"
-  cu130-x86_64: # Python 3.10 3.12 3.14t | manylinux_2_28_x86_64 | 7.5;8.0;8.6;9.0;10.0;12.0+PTX | ptx auto
+  cu130-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_x86_64 | 7.5;8.0;8.6;9.0;10.0;12.0+PTX | ptx auto
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cu130-x86_64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -85,7 +85,7 @@ jobs:
       lane: cu130-x86_64
       image: "docker.io/pytorch/manylinux2_28-builder:cuda13.0"
       device: "cuda"
-  cu130-aarch64: # Python 3.10 3.12 3.14t | manylinux_2_28_aarch64 | 8.0;9.0;10.0;11.0;12.0+PTX | ptx auto
+  cu130-aarch64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_aarch64 | 8.0;9.0;10.0;11.0;12.0+PTX | ptx auto
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['cu130-aarch64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -95,7 +95,7 @@ jobs:
       runner: '["ubuntu-24.04-arm"]'
       image: "docker.io/pytorch/manylinuxaarch64-builder:cuda13.0"
       device: "cuda"
-  rocm7_2-x86_64: # Python 3.10 3.12 3.14t | manylinux_2_28_x86_64 | gfx900;gfx906;gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1101;gfx1102;gfx1103;gfx1150;gfx1151;gfx1200;gfx1201
+  rocm7_2-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_x86_64 | gfx900;gfx906;gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1101;gfx1102;gfx1103;gfx1150;gfx1151;gfx1200;gfx1201
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['rocm7.2-x86_64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -104,7 +104,7 @@ jobs:
       lane: rocm7.2-x86_64
       image: "docker.io/pytorch/manylinux2_28-builder:rocm7.2"
       device: "rocm"
-  rocm7_14-x86_64: # Python 3.10 3.12 3.14t | manylinux_2_28_x86_64 | gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1101;gfx1102;gfx1103;gfx1150;gfx1151;gfx1200;gfx1201;gfx1250
+  rocm7_14-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_x86_64 | gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1101;gfx1102;gfx1103;gfx1150;gfx1151;gfx1200;gfx1201;gfx1250
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['rocm7.14-x86_64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -113,7 +113,7 @@ jobs:
       lane: rocm7.14-x86_64
       image: "docker.io/pytorch/manylinux2_28-builder:rocm7.14"
       device: "rocm"
-  xpu-x86_64: # Python 3.10 3.12 3.14t | manylinux_2_28_x86_64 | pvc,bmg,dg2,arl-h,mtl-h,lnl-m,ptl-h,ptl-u
+  xpu-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_x86_64 | pvc,bmg,dg2,arl-h,mtl-h,lnl-m,ptl-h,ptl-u
     needs: plan
     if: fromJSON(needs.plan.outputs.plan).lanes['xpu-x86_64']
     uses: ./.github/workflows/_wheel-lane.yml # zizmor: ignore[self-repository]
@@ -122,7 +122,7 @@ jobs:
       lane: xpu-x86_64
       image: "docker.io/pytorch/manylinux2_28-builder:xpu"
       device: "xpu"
-  tpu-x86_64: # Python 3.12 3.14t
+  tpu-x86_64: # Python 3.11 3.12 3.13 3.14 3.14t
     needs: [plan, cpu-x86_64]
     if: fromJSON(needs.plan.outputs.plan).lanes['tpu-x86_64']
     uses: ./.github/workflows/_tpu-test.yml # zizmor: ignore[self-repository]

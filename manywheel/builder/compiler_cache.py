@@ -11,6 +11,7 @@ from pathlib import Path
 from manywheel.builder.workspace import Workspace
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, warning
+from manywheel.matrix import Lane
 
 MISSING = "sccache-missing"
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
@@ -28,8 +29,10 @@ def find_sccache(workspace: Workspace, findings: list[Finding]) -> str | None:
 
 
 @contextlib.contextmanager
-def caching(program: str | None, workspace: Workspace) -> Iterator[None]:
+def caching(program: str | None, workspace: Workspace, lane: Lane) -> Iterator[None]:
     """Put wrappers that call sccache ahead of the compilers on PATH, and show cache statistics at the end."""
+    # Otherwise torch puts any ccache or sccache that it finds in front of the C++ compiler by itself.
+    workspace.variables.setdefault("TORCH_NO_COMPILER_WRAPPER", "1")
     if not program:
         yield
         return
@@ -42,7 +45,8 @@ def caching(program: str | None, workspace: Workspace) -> Iterator[None]:
     workspace.prepend("PATH", folder)
     for variable in ("CMAKE_CUDA_COMPILER_LAUNCHER", "RUSTC_WRAPPER"):
         workspace.variables.setdefault(variable, launcher)
-    if nvcc := shutil.which("nvcc", path=path):
+    # torch compiles HIP sources with PYTORCH_NVCC too.
+    if lane.accelerator.compiler == "nvcc" and (nvcc := shutil.which("nvcc", path=path)):
         workspace.variables.setdefault("PYTORCH_NVCC", shlex.join([launcher, nvcc]))
     workspace.run([launcher, "--zero-stats"], "sccache")
     try:

@@ -1,18 +1,24 @@
-"""Run one build: set up its environment and toolkit, call the project's backend, and check the wheel."""
+"""Run one build: copy the source, set up an environment and a toolkit, and call the project's backend."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import tarfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from build import BuildBackendException, BuildException, ProjectBuilder
 from packaging.requirements import InvalidRequirement
 from packaging.version import Version
 
+from manywheel import source
 from manywheel.builder import toolkit
 from manywheel.builder.compiler_cache import caching, find_sccache
+from manywheel.builder.watch import BackendWatcher
 from manywheel.builder.workspace import (
     Workspace,
     checked_torch_version,
@@ -26,13 +32,15 @@ from manywheel.catalog.variants import TORCH
 from manywheel.config import Config, version_file
 from manywheel.environments import pythons
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
-from manywheel.findings import Finding, warning
+from manywheel.findings import Finding, error, warning
 from manywheel.matrix import Build
 from manywheel.matrix.stamp import Stamp
 from manywheel.options.build import BuildSettings
 from manywheel.progress import Progress
 from manywheel.versions import is_same_project
 from manywheel.wheel.filename import WheelName
+
+SDIST = "sdist"  # stands where the name of a build is expected
 
 
 @dataclass(frozen=True)
@@ -41,11 +49,13 @@ class BuildOptions(BuildSettings):
 
     stamp: Stamp = field(default_factory=Stamp)
     version: str | None = None  # the value of --version; None if the version comes from a git ref
+    source_copy: Path | None = None  # a copy of the repository that the caller has made for this build
+    ignored_codes: Sequence[str] = ()  # the findings that `check` is told to ignore
 
 
 @dataclass(frozen=True)
 class BuildReport:
-    """The wheel that a build wrote, and the Python, toolkit and torch that it used."""
+    """The wheel or sdist that a build wrote, and the Python, toolkit and torch that it used."""
 
     build: str
     wheel: Path
@@ -56,18 +66,56 @@ class BuildReport:
 
     def to_json(self) -> dict[str, object]:
         """Return the fields of `manywheel build --json`."""
-        return {**vars(self), "wheel": str(self.wheel), "findings": [f.to_json() for f in self.findings]}
+        fields = {**vars(self), "findings": [f.to_json() for f in self.findings]}
+        fields[SDIST if self.build == SDIST else "wheel"] = str(fields.pop("wheel"))
+        return fields
+
+
+def require_tools(build: Build, named_python: str | None) -> None:
+    """Raise an error unless this machine has the processor, the Python and the toolkit that a build needs."""
+    if platform.machine() != build.lane.arch:
+        cause = f"{build.name} must be built on {build.lane.arch}, and this machine is {platform.machine()}"
+        fix = "use `manywheel run`, which builds under QEMU" if build.lane.image else "use such a machine"
+        raise UntestableError.of("wrong-architecture", cause, fix=fix)
+    pythons.find(build.python, named_python, with_torch=build.lane.torch_in_image)
+    toolkit.on_this_machine(build.lane, {**os.environ, **build.lane.variables}, [])
 
 
 def build_wheel(config: Config, build: Build, options: BuildOptions, progress: Progress) -> BuildReport:
     """Build one wheel of the matrix. It is left in the build's folder, as the backend named it."""
-    if platform.machine() != build.lane.arch:
-        cause = f"{build.name} must be built on {build.lane.arch}, and this machine is {platform.machine()}"
-        image = build.lane.image
-        fix = f"run the build in {image}, under QEMU" if image else "run the build on such a machine"
-        raise UntestableError.of("wrong-architecture", cause, fix=fix)
+    require_tools(build, options.python)
+    with _backend_errors(config):
+        job = _ProjectBuild(config, build, build.name, options, progress)
+        job.prepare()
+        return job.report(job.make_wheel(job.project))
+
+
+def build_sdist(
+    config: Config, build: Build, options: BuildOptions, progress: Progress, *, prove: bool
+) -> BuildReport:
+    """Build the sdist in the environment of `build`. With `prove`, also build that wheel from the sdist."""
+    require_tools(build, options.python)
+    unlabelled = replace(build, lane=replace(build.lane, label=""))
+    with _backend_errors(config):
+        job = _ProjectBuild(config, unlabelled, SDIST, options, progress)
+        job.prepare()
+        sdist = job.make_sdist()
     try:
-        return _WheelBuild(config, build, options, progress).run()
+        with _backend_errors(config):
+            if prove:
+                job.make_wheel(job.unpack(sdist))
+    except ManywheelError as problem:
+        cause = f"{build.name} cannot be built from {sdist.name}"
+        fix = "if it builds from the checkout, add the missing files to the sdist, as with MANIFEST.in"
+        raise FaultError(*problem.findings, error("sdist-incomplete", cause, fix=fix)) from problem
+    return job.report(sdist)
+
+
+@contextlib.contextmanager
+def _backend_errors(config: Config) -> Iterator[None]:
+    """Turn the exceptions of the `build` library into ours."""
+    try:
+        yield
     except BuildBackendException as problem:
         if isinstance(problem.exception, ManywheelError):
             raise problem.exception from None
@@ -77,55 +125,96 @@ def build_wheel(config: Config, build: Build, options: BuildOptions, progress: P
         raise InputError.of("bad-project", str(problem), file=config.source, fix=fix) from problem
 
 
-class _WheelBuild:
-    """The steps of one build, and the findings that they collect."""
+class _ProjectBuild:
+    """The steps of one build, in the folder `.manywheel/NAME`, and the findings that they collect."""
 
-    def __init__(self, config: Config, build: Build, options: BuildOptions, progress: Progress) -> None:
-        self._config = config
-        self._build = build
-        self._lane = build.lane
-        self._options = options
-        self._progress = progress
+    def __init__(
+        self, config: Config, build: Build, name: str, options: BuildOptions, progress: Progress
+    ) -> None:
+        self._config, self._build, self._lane, self._name = config, build, build.lane, name
+        self._options, self._progress = options, progress
         self._catalog = runtimes.load(config.runtimes)
         self._findings: list[Finding] = []
-        self._declared = ProjectBuilder(config.source).build_system_requires
-        self._workspace = Workspace(build.name, pythons.find(build.python, options.python))
+        self._home: Path | None = None
+        python = pythons.find(build.python, options.python, with_torch=build.lane.torch_in_image)
+        self._workspace = Workspace(name, python)
+        self._copy = options.source_copy or self._copy_source()
+        self.project = source.project_folder(config, self._copy)
 
-    def run(self) -> BuildReport:
-        """Set up the environment, then call the backend between the config's two hooks, and report."""
+    def prepare(self) -> None:
+        """Set up the environment and the toolkit, and run the `before_build` hook."""
+        variables = self._workspace.variables
+        own_flags = variables.get("NVCC_APPEND_FLAGS")
+        variables |= self._config.cache_variables("build") | variables_of(self._build, self._options.stamp)
+        if own_flags and own_flags != variables["NVCC_APPEND_FLAGS"]:  # an image's nvcc may depend on them
+            variables["NVCC_APPEND_FLAGS"] += f" {own_flags}"
+        self._set_up()
+        run_hook(self._config, "before_build", variables, self._copy)
+
+    def make_wheel(self, project: Path) -> Path:
+        """Build the wheel of the project in this folder, check its name, and run the `after_build` hook."""
         workspace = self._workspace
-        workspace.variables |= self._config.cache_variables("build")
-        workspace.variables |= variables_of(self._build, self._options.stamp)
-        home = self._set_up()
-        run_hook(self._config, "before_build", workspace.variables)
         launcher = find_sccache(workspace, self._findings) if self._options.sccache else None
-        with caching(launcher, workspace):
-            wheel = self._call_backend()
+        with caching(launcher, workspace, self._lane):
+            wheel = self._call_backend("wheel", project)
         self._check_name_and_tags(WheelName.parse(wheel.name))
-        self._check_version(WheelName.parse(wheel.name))
-        workspace.variables["MANYWHEEL_WHEEL"] = str(wheel)
-        run_hook(self._config, "after_build", workspace.variables)
-        workspace.hand_over()
-        torch = workspace.distribution(TORCH)
+        self._check_version(WheelName.parse(wheel.name).version)
+        run_hook(
+            self._config, "after_build", workspace.variables | {"MANYWHEEL_WHEEL": str(wheel)}, self._copy
+        )
+        workspace.hand_over(self._copy)
+        return wheel
+
+    def make_sdist(self) -> Path:
+        """Build the sdist. Unlike a wheel, it keeps the version that the project gives it."""
+        sdist = self._call_backend("sdist", self.project)
+        version, decided = sdist.name.removesuffix(".tar.gz").rpartition("-")[2], self._options.stamp.version
+        if decided and version != decided:
+            cause = f"the sdist has the project's own version, {version}, and not {decided} like the wheels"
+            fix = "make the project read the variable BUILD_VERSION"
+            self._findings.append(warning("version-mismatch", cause, fix=fix))
+        return sdist
+
+    def unpack(self, sdist: Path) -> Path:
+        """Unpack the sdist, and return the project's folder in it."""
+        folder = self._workspace.fresh("unpacked")
+        with tarfile.open(sdist) as archive:
+            archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.11.4
+            archive.extractall(folder)
+        return next(folder.iterdir())
+
+    def report(self, result: Path) -> BuildReport:
+        """Describe the finished build."""
+        torch = self._workspace.distribution(TORCH)
         return BuildReport(
-            build=self._build.name,
-            wheel=wheel,
-            python=workspace.python,
-            toolkit=str(home or ""),
+            build=self._name,
+            wheel=result,
+            python=self._workspace.python,
+            toolkit=str(self._home or ""),
             torch=torch.version if torch else "",
-            findings=tuple(self._findings),
+            findings=tuple(dict.fromkeys(self._findings)),
         )
 
-    def _set_up(self) -> Path | None:
-        """Install the build requirements and activate the GPU toolkit. Return the toolkit's folder."""
+    def _copy_source(self) -> Path:
+        # The caller may have just generated files that git ignores, so they count as source here.
+        self._progress.stage("copying the source")
+        destination = self._workspace.folder / "source"
+        copy, warnings = source.copy_repository(self._config, destination, with_ignored=True)
+        self._findings += warnings
+        return copy
+
+    def _set_up(self) -> None:
+        """Install the build requirements and activate the GPU toolkit."""
         workspace, lane = self._workspace, self._lane
-        home = toolkit.on_this_machine(lane, workspace, self._findings)
+        home = toolkit.on_this_machine(lane, workspace.variables, self._findings)
         requirements = [
-            *sorted(self._declared),
+            *sorted(ProjectBuilder(self.project).build_system_requires),
             *self._options.requires,
             *(text for text in lane.requirements if not home or name_of(text) == TORCH),
             *toolkit.cupti_requirements(self._added_by_repair(), lane, self._catalog),
         ]
+        if not any(name_of(text) == TORCH for text in requirements) and not lane.torch_in_image:
+            requirements += toolkit.missing_library_wheels(lane, home, self.project)  # torch brings its own
         self._progress.stage("setting up")
         if self._options.no_isolation:
             if lane.torch and not checked_torch_version(workspace, lane, self._catalog):
@@ -133,13 +222,14 @@ class _WheelBuild:
                     "build-failed", f"--no-isolation needs torch {lane.torch} to be installed"
                 )
         else:
-            workspace.isolate(requirements)
+            workspace.isolate(requirements, inherits=lane.torch_in_image)
         workspace.prepend("PATH", Path(workspace.python).parent)
         self._install(requirements)
-        if home := home or toolkit.in_wheels(lane, workspace):
-            toolkit.activate(home, lane, workspace)
+        self._home = home or toolkit.in_wheels(lane, workspace)
+        if self._home:
+            toolkit.activate(self._home, lane, workspace)
+            toolkit.complete_from_wheels(self._home, lane, workspace)
         toolkit.use_cupti_headers(workspace, lane, self._catalog)
-        return home
 
     def _added_by_repair(self) -> Sequence[str]:
         """Return the requirements that the config's `repair.require` will add to the wheel."""
@@ -150,61 +240,78 @@ class _WheelBuild:
         if requirements and not self._options.no_isolation:
             install_requirements(self._workspace, self._lane, requirements, self._catalog)
 
-    def _call_backend(self) -> Path:
-        workspace, settings = self._workspace, self._options.config_settings
-        # In its usual build folder, setuptools would reuse object files from a build of another variant.
-        extra_config = workspace.folder / "setuptools.cfg"
-        build_base = str(workspace.fresh("setuptools")).replace("%", "%%")
-        extra_config.write_text(f"[build]\nbuild_base = {build_base}\n", encoding="utf-8")
-        workspace.variables.setdefault("DIST_EXTRA_CONFIG", str(extra_config))
-        # Likewise, CMake would reuse the list of GPUs in its cache.
-        workspace.variables.setdefault("SKBUILD_BUILD_DIR", str(workspace.fresh("cmake")))
+    def _call_backend(self, kind: Literal["wheel", "sdist"], project: Path) -> Path:
+        """Have the project's backend build a `wheel` or an `sdist`."""
+        workspace, options = self._workspace, self._options
+        watcher = BackendWatcher(
+            self._lane,
+            self._config.project,
+            project,
+            expects_kernels=options.early_checks and "no-device-code" not in options.ignored_codes,
+            expects_gpus=options.early_checks and "gpu-not-served" not in options.ignored_codes,
+        )
 
         def runner(
             cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
         ) -> None:
-            workspace.run(cmd, "the project's backend", cwd, extra_environ)
+            if "build_wheel" in cmd:
+                watcher.run(cmd, cwd, {**workspace.variables, **(extra_environ or {})})
+            else:
+                workspace.run(cmd, "the project's backend", cwd, extra_environ)
 
-        backend = ProjectBuilder(self._config.source, python_executable=workspace.python, runner=runner)
-        self._install(sorted(backend.get_requires_for_build("wheel", settings)))
-        self._progress.stage("building")
-        return Path(backend.build("wheel", workspace.fresh("wheel"), settings))
+        self._use_empty_build_folders()
+        backend = ProjectBuilder(project, python_executable=workspace.python, runner=runner)
+        self._install(sorted(backend.get_requires_for_build(kind, options.config_settings)))
+        self._progress.stage("building" if kind == "wheel" else "making the sdist")
+        return Path(backend.build(kind, workspace.fresh(kind), options.config_settings))
 
-    def _check_version(self, name: WheelName) -> None:
+    def _use_empty_build_folders(self) -> None:
+        """Keep setuptools and CMake from reusing what a build in the checkout left, and the copy has too."""
+        workspace = self._workspace
+        extra_config = workspace.folder / "setuptools.cfg"
+        build_base = str(workspace.fresh("setuptools")).replace("%", "%%")
+        extra_config.write_text(f"[build]\nbuild_base = {build_base}\n", encoding="utf-8")
+        workspace.variables.setdefault("DIST_EXTRA_CONFIG", str(extra_config))
+        workspace.variables.setdefault("SKBUILD_BUILD_DIR", str(workspace.fresh("cmake")))
+
+    def _check_version(self, version: str) -> None:
         """Compare the version that the backend gave the wheel with the one that this build is for.
 
         A version from a git ref was already compared with the version file, if the project has one.
         """
         decided = self._options.stamp.version
-        if not decided or _release_of(decided) == _release_of(name.version):
+        if not decided or _release_of(decided) == _release_of(version):
             return
-        cause = (
-            f"the project gives itself the version {name.version}, but this build is for version {decided}"
-        )
+        cause = f"the project gives itself the version {version}, but this build is for version {decided}"
         if self._options.version is not None:
             self._findings.append(
                 warning("version-mismatch", cause, fix="make the project read the variable BUILD_VERSION")
             )
-        elif version_file.locate(self._config) is None:
+        elif version_file.locate(self._config, source.source_root(self._config, self._copy)) is None:
             fix = "name the file that holds the project's version, as `release: {version_file: PATH}`"
             raise FaultError.of("version-mismatch", cause, fix=fix)
 
     def _check_name_and_tags(self, name: WheelName) -> None:
         """Reject a wheel of another project, a pure wheel, or one whose Python tags do not fit the build."""
-        build = self._build
+        build, tag = self._build, f"cp{self._build.python.replace('.', '')}"
         if not is_same_project(name.distribution, self._config.project):
             cause, fix = f"the config's project is {self._config.project}", "correct `project` or `source`"
         elif name.platforms == ("any",):
             cause = "that is a pure wheel, which would be the same for every build"
             fix = "check that the project compiles its extension"
-        elif build.suits_python(name):
+        elif build.suits_python(name) or self._lane.py3_none:  # a py3-none wheel gets its tag afterwards
             return
         elif build.is_abi3:
             cause = f"`abi3` in the config asks for one wheel for Python {build.python} and later"
-            fix = f"make the project tag its wheel cp{build.python.replace('.', '')}-abi3, or remove `abi3`"
+            fix = (
+                f"make the project tag its wheel {tag}-abi3, or remove `abi3`; "
+                "if only later Pythons use the stable ABI, name the first, as in `abi3: 3.12`"
+            )
         else:
             cause = f"this build is for Python {build.python} only, so other builds would write the same file"
             fix = "set `abi3: true` in the config, and remove any free-threaded Python, which cannot use abi3"
+            if "none" in name.abis:
+                fix = "set `py3_none: true` in the config"
         raise FaultError.of("unexpected-wheel", f"the backend wrote {name}, but {cause}", fix=fix)
 
 

@@ -5,21 +5,23 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from manywheel import process
+from manywheel.builder.project import hints
 from manywheel.builder.workspace import Workspace, name_of
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import runtime_version, series
 from manywheel.environments.compilers import toolkit_of
+from manywheel.environments.pythons import Interpreter
 from manywheel.errors import FaultError, UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.matrix import Lane
 from manywheel.text import decode
 
 
-def on_this_machine(lane: Lane, workspace: Workspace, findings: list[Finding]) -> Path | None:
+def on_this_machine(lane: Lane, variables: Mapping[str, str], findings: list[Finding]) -> Path | None:
     """Return the folder of an installed toolkit of the lane's version.
 
     Return None if the lane needs no toolkit, or if the toolkit is to be installed from wheels.
@@ -28,7 +30,7 @@ def on_this_machine(lane: Lane, workspace: Workspace, findings: list[Finding]) -
     if not lane.accelerator.compiler or toolkit.packages_only:
         return None
     others = []
-    for home in dict.fromkeys(_candidates(lane, workspace)):
+    for home in dict.fromkeys(_candidates(lane, variables)):
         version = _version_in(home, lane) if lane.version else ""
         if version not in ("", lane.version):
             others.append(f"{home} is {version}")
@@ -73,6 +75,43 @@ def activate(home: Path, lane: Lane, workspace: Workspace) -> None:
     workspace.set_for_repair_too(dict.fromkeys(accelerator.homes, str(home)))
 
 
+def missing_library_wheels(lane: Lane, home: Path | None, project: Path) -> list[str]:
+    """Return a requirement for the CUDA libraries, such as cuBLAS, that the project uses and `home` lacks."""
+    if lane.accelerator.compiler != "nvcc":
+        return []
+    present = " ".join(
+        path.name.lower() for path in _toolkit_files(home, "lib64", "lib", "include", "extras/*/lib64")
+    )
+    missing = sorted(name for name in hints.cuda_libraries(project) if name not in present)
+    return [f"cuda-toolkit[{','.join(missing)}]=={lane.version}.*"] if missing else []
+
+
+def complete_from_wheels(home: Path, lane: Lane, workspace: Workspace) -> None:
+    """Let the build find the headers and libraries that NVIDIA's installed wheels have and the toolkit lacks.
+
+    A toolkit may be little more than nvcc, while torch's headers include those of cuSPARSE and cuBLAS.
+    """
+    if lane.accelerator.compiler != "nvcc":
+        return
+    staged = workspace.fresh("cuda-extras")
+    packages = [
+        path
+        for site in Interpreter.ask(workspace.python).site_folders
+        for path in Path(site).glob("nvidia/*")
+    ]
+    for kind, in_toolkit in (("include", ["include"]), ("lib", ["lib64", "lib"])):
+        taken = {path.name.partition(".so")[0] for path in _toolkit_files(home, *in_toolkit)}
+        (staged / kind).mkdir()
+        for path in (path for package in packages for path in sorted(package.glob(f"{kind}/*"))):
+            link = staged / kind / path.name
+            if path.name.partition(".so")[0] not in taken and path.name[0] != "_" and not link.exists():
+                link.symlink_to(path)
+    if any(staged.glob("*/*")):
+        _add_links(staged)
+        for variable, folder in (("CPATH", "include"), ("LIBRARY_PATH", "lib"), ("CMAKE_PREFIX_PATH", "")):
+            workspace.prepend(variable, staged / folder)
+
+
 def cupti_requirements(requirements: Iterable[str], lane: Lane, catalog: Catalog) -> list[str]:
     """Return those of the requirements that name the CUPTI wheel for the lane's CUDA version."""
     return [text for text in requirements if name_of(text) in _cupti_distributions(lane, catalog)]
@@ -97,14 +136,18 @@ def use_cupti_headers(workspace: Workspace, lane: Lane, catalog: Catalog) -> Non
         workspace.prepend("CMAKE_INCLUDE_PATH", staged)
 
 
-def _candidates(lane: Lane, workspace: Workspace) -> Iterator[Path]:
+def _candidates(lane: Lane, variables: Mapping[str, str]) -> Iterator[Path]:
     accelerator = lane.accelerator
-    homes = [workspace.variables.get(name, "") for name in accelerator.homes]
+    homes = [variables.get(name, "") for name in accelerator.homes]
     homes += [home.replace("{version}", lane.version) for home in accelerator.usual_homes]
-    if on_path := toolkit_of(accelerator.compiler, workspace.variables):
+    if on_path := toolkit_of(accelerator.compiler, variables):
         homes.append(str(on_path))
     landmark = accelerator.setup_script or f"bin/{accelerator.compiler}"
     return (Path(home).resolve() for home in homes if home and Path(home, landmark).is_file())
+
+
+def _toolkit_files(home: Path | None, *folders: str) -> Iterator[Path]:
+    return (path for folder in folders for path in (home.glob(f"{folder}/*") if home else ()))
 
 
 def _version_in(home: Path, lane: Lane) -> str:

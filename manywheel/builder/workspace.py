@@ -2,17 +2,18 @@
 
 The variables tell the project's build which variant, GPUs and version to make. The folder, .manywheel/BUILD,
 stays after the build. The next build reuses its environment, and `repair --build` reads it to find the same
-torch and toolkit.
+torch, toolkit and copy of the source.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import shutil
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -28,40 +29,45 @@ from manywheel.errors import FaultError
 from manywheel.gpucode.architectures import fill_in_gpus
 from manywheel.matrix import Build, Lane
 from manywheel.matrix.stamp import Stamp
+from manywheel.source import WORK_FOLDER, project_folder, remove, work_folder
 
-ROOT = Path(".manywheel")
 _HANDOVER = "handover.json"
 
-_VERSION_NAMES = (
-    "BUILD_VERSION",
-    "PYTORCH_BUILD_VERSION",
-    "OVERRIDE_PACKAGE_VERSION",
-    "SETUPTOOLS_SCM_PRETEND_VERSION",
-)
+_SCM_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"
+_VERSION_NAMES = ("BUILD_VERSION", "PYTORCH_BUILD_VERSION", "OVERRIDE_PACKAGE_VERSION", _SCM_VERSION)
+
+
+class Handover(NamedTuple):
+    """What a build used, so that `repair --build` and `check --build` can use it too."""
+
+    python: str | None
+    variables: Mapping[str, str]  # those of the toolkit
+    source_copy: str | None = None
 
 
 class Workspace:
     """The folder of one build, the Python that runs its backend, and the variables that its commands get."""
 
     def __init__(self, build_name: str, python: str) -> None:
-        self.folder = (ROOT / build_name).absolute()
+        self.folder = work_folder(build_name)
         self.python = python
         # Either variable would let the backend import something that is not in its environment.
         self.variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
         self._venv: Venv | None = None
         self._for_repair: dict[str, str] = {}
-        self.folder.mkdir(parents=True, exist_ok=True)
-        (ROOT / ".gitignore").write_text("*\n", encoding="utf-8")
+        # A copy of the source that is no repository must not be taken for a part of the checkout.
+        self.variables["GIT_CEILING_DIRECTORIES"] = str(self.folder)
         (self.folder / _HANDOVER).unlink(missing_ok=True)
 
-    def isolate(self, requirements: Iterable[str]) -> None:
+    def isolate(self, requirements: Iterable[str], *, inherits: bool) -> None:
         """Switch to a virtual environment of this build's own.
 
         The environment from the last run of this build is reused if it has the same Python and requirements,
-        because torch is slow to install.
+        because torch is slow to install. With `inherits`, the Python's own packages stay visible.
         """
-        venv = Venv(Interpreter.ask(self.python), self.folder / "venv", has_pip=True)
-        recipe, recipe_file = "\n".join([self.python, *sorted(requirements)]), venv.folder / "recipe.txt"
+        venv = Venv(Interpreter.ask(self.python), self.folder / "venv", has_pip=True, inherits=inherits)
+        recipe = "\n".join([self.python, *["inherits"] * inherits, *sorted(requirements)])
+        recipe_file = venv.folder / "recipe.txt"
         if not (recipe_file.is_file() and recipe_file.read_text(encoding="utf-8") == recipe):
             venv.create()
             recipe_file.write_text(recipe, encoding="utf-8")
@@ -70,7 +76,7 @@ class Workspace:
 
     def fresh(self, name: str) -> Path:
         """Return an empty subfolder, deleting what an earlier build left in it."""
-        shutil.rmtree(self.folder / name, ignore_errors=True)
+        remove(self.folder / name)
         (self.folder / name).mkdir()
         return self.folder / name
 
@@ -83,9 +89,9 @@ class Workspace:
         self.variables.update(variables)
         self._for_repair.update(variables)
 
-    def hand_over(self) -> None:
-        """Save the build's Python and toolkit variables, for `repair --build` and `check --build` to use."""
-        record = {"python": self.python, "variables": self._for_repair}
+    def hand_over(self, source_copy: Path) -> None:
+        """Save what this build used, for `repair --build` and `check --build`."""
+        record = Handover(self.python, self._for_repair, str(source_copy))._asdict()
         (self.folder / _HANDOVER).write_text(json.dumps(record), encoding="utf-8")
 
     def distribution(self, name: str) -> metadata.Distribution | None:
@@ -101,7 +107,10 @@ class Workspace:
         """Install into the environment that `isolate` made, with all of the user's pip settings."""
         assert self._venv, "the user's own environment is never installed into"
         command = self._venv.install_command(requirements, sources, *flags)
-        self.run(command, f"installing {', '.join(requirements)}", fix=fix)
+        # A requirement that is built from its sdist must not take the project's version for its own.
+        variables = {name: value for name, value in self.variables.items() if name not in _VERSION_NAMES}
+        what = f"installing {', '.join(requirements)}"
+        process.run_in_view(command, what, code="build-failed", env=variables, fix=fix)
 
     def run(
         self,
@@ -116,20 +125,25 @@ class Workspace:
         process.run_in_view(command, what, code="build-failed", env=environment, cwd=cwd, fix=fix)
 
 
-def handed_over(build_name: str) -> tuple[str | None, dict[str, str]]:
-    """Return the Python and toolkit variables that a build saved, or `(None, {})` if it has not run here."""
+def handed_over(build_name: str) -> Handover:
+    """Return what a build saved. It is empty if the build has not run here."""
     try:
-        record = json.loads((ROOT / build_name / _HANDOVER).read_text(encoding="utf-8"))
-        return record["python"], record["variables"]
-    except (OSError, ValueError, KeyError):
-        return None, {}
+        return Handover(**json.loads((WORK_FOLDER / build_name / _HANDOVER).read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
+        return Handover(None, {})
 
 
-def run_hook(config: Config, name: str, variables: Mapping[str, str]) -> None:
-    """Run the script that the config gives under `hooks` for this name, if there is one."""
-    if script := config.hooks.get(name):
-        command = ["bash", "-euo", "pipefail", "-c", "--", script]
-        process.run_in_view(command, f"the {name} hook", code="hook-failed", env=variables)
+def run_hook(config: Config, name: str, variables: Mapping[str, str], source_copy: Path | None) -> None:
+    """Run the script that the config gives under `hooks` for this name, at the root of the source's copy."""
+    if not (script := config.hooks.get(name)):
+        return
+    project = project_folder(config, source_copy).absolute()
+    variables = {**variables, "MANYWHEEL_CHECKOUT": os.getcwd(), "MANYWHEEL_PROJECT": str(project)}
+    if version := variables.pop(_SCM_VERSION, ""):  # a hook may install other projects from their source
+        variables[f"{_SCM_VERSION}_FOR_{re.sub(r'[-_.]+', '_', config.project).upper()}"] = version
+    command = ["bash", "-euo", "pipefail", "-c", "--", script]
+    folder = str(source_copy) if source_copy else None
+    process.run_in_view(command, f"the {name} hook", code="hook-failed", env=variables, cwd=folder)
 
 
 def name_of(requirement: str) -> str:
@@ -142,7 +156,9 @@ def install_requirements(
 ) -> None:
     """Install build requirements. torch comes from the variant's own index, and is then pinned."""
     indexes = [lane.parts.toolkit.index] if lane.parts.toolkit.index else []
-    if torch_requirements := [text for text in requirements if name_of(text) == TORCH]:
+    if lane.torch_in_image:
+        requirements = [text for text in requirements if name_of(text) != TORCH]
+    elif torch_requirements := [text for text in requirements if name_of(text) == TORCH]:
         # If pip could see the default index too, it would take the newest torch, whatever its variant.
         index = lane.parts.torch_index(catalog)
         fix = f"check that {index} has this torch for this Python"
@@ -163,6 +179,8 @@ def checked_torch_version(workspace: Workspace, lane: Lane, catalog: Catalog) ->
         cause = f"this build is for {lane.variant}, but its torch is {torch.version}{built_for}"
         index = lane.parts.torch_index(catalog)
         fix = f"install torch from {index}, and check that pip's settings add no other source of torch"
+        if lane.torch_in_image:
+            fix = "make the target's `version` and `torch` match the image's torch"
         raise FaultError.of("wrong-torch-variant", cause, fix=fix)
     return torch.version
 

@@ -26,6 +26,7 @@ from manywheel.progress import INTERRUPTED
 from manywheel.text import masked
 
 COMMANDS = {
+    "run": "build, repair, check and test the wheels of ci/manywheel.yml on this machine, into wheelhouse/",
     "repair": "bundle the libraries that a wheel needs, and give it a manylinux or musllinux tag",
     "check": "report what will break for a wheel's users, without running or changing it",
     "show": "print a wheel's libraries with their origins, and the platform tag that repair would give it",
@@ -34,7 +35,7 @@ COMMANDS = {
     "init": "write a first ci/manywheel.yml for the project in this folder",
     "matrix": "list the builds in ci/manywheel.yml, and the combinations that were dropped",
     "env": "print a build's environment variables as shell export lines",
-    "build": "build one wheel of the matrix into dist/",
+    "build": "build one wheel of the matrix, or the sdist, into dist/",
     "workflows": "write the GitHub workflows for the matrix, or check that they are up to date",
     "publish": "add wheels to a static package index",
     "release": "cut a release branch, or promote, yank or prune published wheels",
@@ -43,9 +44,10 @@ COMMANDS = {
 }
 _EXAMPLES = """\
 examples:
+  manywheel init && manywheel run
   manywheel repair dist/*.whl --preflight
   manywheel check wheelhouse/*.whl --json
-  manywheel init && manywheel workflows
+  manywheel workflows
 
 Options go after the command. See `manywheel COMMAND --help`.
 """
@@ -57,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     command = next((word for word in words if not word.startswith("-")), None)
     output.escape_unencodable_output()
+    output.printed_findings.clear()
     _stop_cleanly_on_signals()
     # The threads that decompress need the GIL only briefly, and by default would wait 5 ms each time.
     sys.setswitchinterval(0.0002)
@@ -82,6 +85,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     _print_failure_as_json(words, command, failure.exit_code, failure.findings)
     output.print_findings(failure.findings)
     return failure.exit_code
+
+
+def main_for_parent(report: str, argv: Sequence[str]) -> int:
+    """Run one command for another manywheel process, and write its findings to a file for that process."""
+    import json
+
+    exit_code = main(argv)
+    with open(report, "w", encoding="utf-8") as file:
+        json.dump([finding.to_json() for finding in output.printed_findings], file)
+    return exit_code
 
 
 def build_parser(command: str | None) -> argparse.ArgumentParser:

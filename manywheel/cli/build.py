@@ -1,21 +1,25 @@
-"""`manywheel build`: build one wheel of the matrix."""
+"""`manywheel build`: build one wheel of the matrix, or the source distribution."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import platform
 import sys
 from collections.abc import Iterable
 
 from manywheel.cli import env, output
 from manywheel.cli.arguments import add_options, option_reader
-from manywheel.errors import ManywheelError
+from manywheel.errors import InputError, ManywheelError
 from manywheel.findings import Finding
 from manywheel.options.build import BuildSettings
+from manywheel.pipeline.option_reader import OptionReader
 
 _EXAMPLES = """\
 examples:
   manywheel build py3.12-cpu-x86_64
   manywheel build py3.12-cu130-x86_64 --version v2.14.0-rc2
+  manywheel build sdist --prove
   manywheel repair dist/*.whl --build py3.12-cu130-x86_64
 """
 
@@ -25,19 +29,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     env.add_build_arguments(parser)
     add_options(parser, BuildSettings)
+    add = parser.add_argument_group("if BUILD is `sdist`").add_argument
+    add(
+        "--prove",
+        action="store_true",
+        help="also build a wheel from the sdist, and fail if that does not work",
+    )
+    summary = "use this build's Python, torch and toolkit; default: the cheapest that this machine can build"
+    add("--with", dest="prover", metavar="BUILD", help=summary)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Build the wheel, and print its path."""
-    from manywheel.builder.job import BuildOptions
+    """Build the wheel or the sdist, and print its path."""
+    from manywheel.builder.job import SDIST, BuildOptions
     from manywheel.pipeline import steps
 
     reader = option_reader(arguments)
     config = reader.required_config
-    build, stamp = env.chosen_build(arguments, config)
-    options = reader.read(BuildOptions, build.lane, stamp=stamp, version=arguments.version)
+    is_sdist = arguments.build == SDIST
+    if not is_sdist and (arguments.prove or arguments.prover):
+        raise InputError.of("usage", "--prove and --with are only for `manywheel build sdist`")
+    name = (arguments.prover or _build_for_sdist(reader)) if is_sdist else arguments.build
+    build, stamp = env.chosen_build(name, arguments, config)
+    ignored = build.lane.options(config, "check").get("ignore")
+    options = reader.read(
+        BuildOptions,
+        build.lane,
+        stamp=stamp,
+        version=arguments.version,
+        source_copy=reader.source_copy,
+        ignored_codes=[item.partition(":")[0] for item in ignored] if isinstance(ignored, tuple) else [],
+    )
     try:
-        report = steps.build(config, build, options)
+        if is_sdist:
+            report = steps.build_sdist(config, build, options, prove=arguments.prove)
+        else:
+            report = steps.build(config, build, options, reader.for_build(build.name).repair)
     except ManywheelError as problem:
         _annotate(problem.findings)
         raise
@@ -48,6 +75,20 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         output.say(str(report.wheel))
     return 0
+
+
+def _build_for_sdist(reader: OptionReader) -> str:
+    """Return the name of the cheapest build that this machine has the tools for."""
+    from manywheel import matrix
+    from manywheel.builder.job import require_tools
+
+    planned, python = matrix.plan(reader.required_config), reader.read(BuildSettings).python
+    builds = planned.builds_for_sdist(platform.machine()) or planned.builds
+    for build in builds:
+        with contextlib.suppress(ManywheelError):
+            require_tools(build, python)
+            return build.name
+    return builds[0].name  # building it will say what is missing
 
 
 def _is_annotated(finding: Finding) -> bool:

@@ -10,17 +10,25 @@ import argparse
 import json
 import os
 import shlex
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.cli.github_actions import report, set_output
-from manywheel.errors import FaultError, InputError
+from manywheel.config.model import ON_THE_RUNNER
+from manywheel.errors import FaultError, InputError, ManywheelError
+from manywheel.findings import note
+from manywheel.options.build import BuildSettings
 
 if TYPE_CHECKING:
     from manywheel.config import Config
     from manywheel.matrix import Matrix
+    from manywheel.pipeline.lane import LaneRunner
+    from manywheel.pipeline.machines import Outcome
 
 _PYPI_FOLDER = Path("pypi")
 
@@ -34,6 +42,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     step.add_argument("--version", default="", help="`nightly`, or a released version to add builds to")
     step.add_argument("--only", default="", metavar="GLOBS", help="plan only the builds whose names match")
     step.set_defaults(step=_plan)
+
+    step = steps.add_parser("build", help="build, repair and check one wheel here, or prove the sdist")
+    step.add_argument("build_name", metavar="BUILD")
+    step.add_argument("folder", type=Path)
+    step.add_argument("--sdist", action="store_true", help="make the sdist, and build this wheel from it")
+    step.set_defaults(step=_build)
+
+    step = steps.add_parser("test", help="test the wheel in a folder, in the lane's test image")
+    step.add_argument("build_name", metavar="BUILD")
+    step.add_argument("folder", type=Path)
+    step.add_argument("--here", action="store_true", help="start no container, because the job is in one")
+    step.add_argument("--require-device", action="store_true")
+    step.set_defaults(step=_test)
+
+    step = steps.add_parser("probe", help="report the builds whose Python or toolkit is missing here")
+    step.add_argument("build_names", nargs="+", metavar="BUILD")
+    step.set_defaults(step=_probe)
 
     step = steps.add_parser("hook", help="run one of the config's hooks")
     step.add_argument("name")
@@ -89,12 +114,77 @@ def _plan(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
     return 0
 
 
+def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.builder.job import SDIST
+
+    build = matrix.build_named(arguments.build_name)
+    if arguments.sdist:
+        return _run_lane(config, lambda runner: runner.make_sdist(build, arguments.folder), SDIST)
+    return _run_lane(config, lambda runner: runner.make_wheel(build, arguments.folder), build.name)
+
+
+def _test(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    group, python = matrix.group_named(arguments.build_name)
+    wheels, on_device = sorted(arguments.folder.glob("*.whl")), arguments.require_device
+    if len(wheels) != 1:
+        raise FaultError.of("wheel-missing", f"has {len(wheels)} wheels, not one", file=str(arguments.folder))
+    return _run_lane(
+        config,
+        lambda runner: runner.test(group, python, wheels[0], on_device=on_device),
+        arguments.build_name,
+        ["--require-device"] * on_device,
+        here=arguments.here,
+    )
+
+
+def _run_lane(
+    config: Config,
+    work: Callable[[LaneRunner], Outcome],
+    name: str,
+    flags: Sequence[str] = (),
+    here: bool = True,
+) -> int:
+    """Run steps that `manywheel run` runs too. If they fail, print the command that repeats them."""
+    from manywheel.matrix import stamp
+    from manywheel.pipeline.lane import LaneRunner, command_to_reproduce
+    from manywheel.pipeline.machines import machines
+
+    chosen = stamp.choose(config, None, None, os.environ)
+    engine = os.environ.get("MANYWHEEL_ENGINE")
+    with (
+        output.meter(quiet=False) as progress,
+        machines(engine, "set `preflight_image: none` on the target", progress) as places,
+    ):
+        progress.start_wheel(name)
+        image = ON_THE_RUNNER if here else None
+        outcome = work(LaneRunner(config, places, progress, image, stamp=chosen, in_workflow=True))
+    output.print_findings(outcome.unprinted)
+    if outcome.exit_code:
+        command = command_to_reproduce(config, name, chosen, *flags)
+        output.say(f"To repeat this job on your own machine, run: {command}", sys.stderr)
+        report(name, "FAILED", [note("reproduce", f"to repeat this job, run: {command}")], [])
+    return outcome.exit_code
+
+
+def _probe(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.builder.job import require_tools
+
+    python = option_reader(arguments).read(BuildSettings).python
+    for name in arguments.build_names:
+        try:
+            require_tools(matrix.build_named(name), python)
+        except ManywheelError as problem:
+            output.print_findings(replace(f, cause=str(f), file=name) for f in problem.findings)
+    return 0
+
+
 def _hook(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
     from manywheel.builder.workspace import run_hook
 
     group, _ = matrix.group_named(arguments.build_name)
     own = {"MANYWHEEL_BUILD": arguments.build_name, "MANYWHEEL_VARIANT": group.variant}
-    run_hook(config, arguments.name, {**os.environ, **config.cache_variables("test"), **own})
+    variables = {**os.environ, **config.cache_variables("test"), **own}
+    run_hook(config, arguments.name, variables, option_reader(arguments).source_copy)
     return 0
 
 

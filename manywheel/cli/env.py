@@ -41,12 +41,12 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_flag(parser)
 
 
-def chosen_build(arguments: argparse.Namespace, config: Config) -> tuple[Build, Stamp]:
-    """Return the build that the arguments name, and the version to give its wheel."""
+def chosen_build(name: str, arguments: argparse.Namespace, config: Config) -> tuple[Build, Stamp]:
+    """Return the build of this name, and the version that the arguments give its wheel."""
     from manywheel import matrix
     from manywheel.matrix import stamp
 
-    build = matrix.plan(config).build_named(arguments.build)
+    build = matrix.plan(config).build_named(name)
     return build, stamp.choose(config, arguments.version, arguments.ref, os.environ)
 
 
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Print the build's variables."""
     from manywheel.builder.workspace import variables_of
 
-    build, stamp = chosen_build(arguments, option_reader(arguments).required_config)
+    build, stamp = chosen_build(arguments.build, arguments, option_reader(arguments).required_config)
     variables = variables_of(build, stamp)
     if arguments.json:
         output.print_json("env", 0, build=build.name, channel=stamp.channel, **vars(stamp), env=variables)

@@ -27,6 +27,7 @@ _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
 # Control characters, and the markers ##[ and :: that turn a line of a GitHub Actions log into a command.
 _UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|(?<=#)#(?=\[)")
 _COMMAND_MARKER = re.compile(r"^(\s*):(?=:)")
+printed_findings: list[Finding] = []  # all that this process has reported, for a parent that asks
 
 
 class _Verbosity:
@@ -115,6 +116,8 @@ def print_findings(findings: Iterable[Finding], default_file: str = "") -> None:
 
     `default_file` is shown for a finding that names no file of its own.
     """
+    findings = list(findings)
+    printed_findings.extend(findings)
     for group in grouped(f for f in findings if f.severity != "note" or not _Verbosity.quiet):
         severity, code = group[0].severity, group[0].code
         # Each mistake in the arguments or the config needs its own correction, so all of them are shown.
@@ -140,10 +143,13 @@ def _coloured(text: str, colour: str) -> str:
 
 
 @contextlib.contextmanager
-def meter(quiet: bool) -> Iterator[Progress]:
-    """Show progress on stderr: a live bar on a terminal, or one line for each stage in a log."""
+def meter(quiet: bool, *, named: bool = False) -> Iterator[Progress]:
+    """Show progress on stderr: a live bar on a terminal, or one line for each stage in a log.
+
+    With `named`, the bar too says what each stage works on.
+    """
     is_live = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
-    progress = SILENT if quiet else _Bar() if is_live else _Lines()
+    progress = SILENT if quiet else _Bar(named) if is_live else _Lines()
     try:
         yield progress
     finally:
@@ -167,8 +173,16 @@ class _Bar(Progress):
     """Progress for a terminal."""
 
     _display: rich.progress.Progress | None = None
+    _prefix = ""
+
+    def __init__(self, named: bool) -> None:
+        self._named = named
+
+    def start_wheel(self, name: str) -> None:
+        self._prefix = f"{name}: " if self._named else ""
 
     def stage(self, description: str, total_bytes: int | None = None) -> None:
+        description = self._prefix + description
         if self._display:
             self._display.remove_task(self._task)
         elif total_bytes is not None and total_bytes < _SMALLEST_STAGE_WITH_BAR:

@@ -17,17 +17,20 @@ if TYPE_CHECKING:
     from manywheel.preflight.imports import ImportResult
     from manywheel.preflight.job import PreflightReport
     from manywheel.preflight.origins import LoadedLibrary
+    from manywheel.preflight.project_tests import ProjectTests
     from manywheel.preflight.system import SystemInfo
 
 _EXAMPLES = """\
 examples:
   manywheel preflight wheelhouse/*.whl
   manywheel preflight wheelhouse/*cp313*.whl --python python3.13 --import mypackage.ops
+  manywheel preflight wheelhouse/*.whl --image python:3.12-slim
   manywheel preflight wheelhouse/*s390x.whl --sysroot sysroots/s390x
   manywheel preflight --installed torch --smoke torch --require-device
 """
 _VERDICTS = {0: "passed", 1: "FAILED", 2: "not tested", 3: "not tested"}
 _IMPORTS_LISTED, _LIBRARIES_LISTED = 8, 3
+_COMMAND_WIDTH = 60
 _ALWAYS_LISTED = ("borrowed", "stub")
 Row = tuple[str, str, str]
 
@@ -45,7 +48,14 @@ def run(arguments: argparse.Namespace) -> int:
     """Install and import each wheel, and print the results."""
     from manywheel.pipeline import steps
 
-    options = option_reader(arguments).preflight()
+    reader = option_reader(arguments)
+    options = reader.preflight()
+    if options.image:
+        from manywheel.pipeline.in_image import preflight_in_image
+
+        flags = [f"--{name}" for name in ("json", "quiet", "verbose") if getattr(arguments, name)]
+        with meter(arguments.quiet) as progress:
+            return preflight_in_image(arguments.wheels, options, reader, flags, progress=progress)
     reports = []
     with meter(arguments.quiet) as progress:
         for report in steps.preflight(arguments.wheels, options, progress=progress):
@@ -66,6 +76,7 @@ def show(report: PreflightReport, findings_only: bool, verbose: bool = False) ->
         for check in report.smoke:
             took = f" in {check.seconds:.1f} s" if check.status == "passed" else ""
             rows.append(("smoke", check.name, check.status + took))
+        rows += [_tests_row(report.tests)] if report.tests else []
         output.print_table(rows, indent="  ")
     output.print_findings(report.findings, report.input.name)
     if not findings_only:
@@ -96,12 +107,21 @@ def _import_rows(imports: Sequence[ImportResult], verbose: bool) -> Iterator[Row
 def _library_rows(libraries: Sequence[LoadedLibrary], verbose: bool) -> Iterator[Row]:
     groups: dict[tuple[str, str], list[str]] = {}
     for library in libraries:
-        groups.setdefault((library.origin, library.distribution), []).append(library.shown_path)
+        groups.setdefault((library.origin, library.distribution or library.borrower), []).append(
+            library.shown_path
+        )
     for (origin, distribution), paths in groups.items():
         if verbose or origin in _ALWAYS_LISTED or len(paths) <= _LIBRARIES_LISTED:
             yield from ((origin, path, distribution) for path in paths)
         else:
             yield origin, f"{len(paths)} libraries", distribution
+
+
+def _tests_row(tests: ProjectTests) -> Row:
+    first, *rest = tests.command.splitlines()
+    command = first[:_COMMAND_WIDTH] + (" ..." if rest or len(first) > _COMMAND_WIDTH else "")
+    how = f": {tests.detail}" if tests.status == "not run" else f" in {tests.seconds:.1f} s"
+    return "tests", command, tests.status + how
 
 
 def _system_rows(system: SystemInfo) -> list[tuple[str, str]]:

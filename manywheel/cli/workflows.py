@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         workflows.apply(plan)
     drift = plan.drift() if arguments.check else []
     findings = [*plan.findings, *drift]
-    if not Path(config.source).is_dir():
+    if not (config.upstream or Path(config.source).is_dir()):
         findings.append(
             warning("config-value", f"source: there is no folder {config.source}", file=str(config.path))
         )

@@ -91,16 +91,23 @@ class Interpreter:
         return in_sysroot if self.sysroot and path.startswith("/") and os.path.exists(in_sysroot) else path
 
 
-def find(version: str, named: str | None = None) -> str:
+def find(version: str, named: str | None = None, *, with_torch: bool = False) -> str:
     """Return the path of the Python for a build. `version` has the form 3.12 or 3.14t.
 
     `named` is the user's own choice, if any. It must have that version, and no other Python is looked for.
+    With `with_torch`, only a Python that has torch installed will do.
     """
     if named:
         if (found := _version_of(named)) != version:
             cause = f"is Python {found}, and this build is for {version}" if found else "is not a Python"
             raise InputError.of("wrong-python", cause, file=named)
         return os.path.abspath(shutil.which(named) or named)
+    if with_torch:
+        fitting = (path for path in _candidates(version) if _version_of(path) == version)
+        if path := next(filter(_has_torch, fitting), None):
+            return path
+        cause = f"`torch_from: image` needs a Python {version} that has torch installed, and there is none"
+        raise UntestableError.of("no-python", cause, fix="list the image's own Python version under `python`")
     if path := search(version):
         return path
     cause = f"Python {version} is not on this machine"
@@ -157,9 +164,13 @@ def _candidates(version: str) -> Iterator[str]:
     abi = f"cp{version.replace('.', '')}"
     yield f"/opt/python/{abi.rstrip('t')}-{abi}/bin/python"
     yield sys.executable
-    yield from filter(None, [shutil.which(f"python{version}")])
+    yield from filter(None, map(shutil.which, (f"python{version}", "python3")))
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     yield from map(str, sorted(pyenv.glob(f"versions/{version.rstrip('t')}.*/bin/python"), reverse=True))
+
+
+def _has_torch(executable: str) -> bool:
+    return any(Path(site, "torch/version.py").is_file() for site in Interpreter.ask(executable).site_folders)
 
 
 def _version_of(executable: str) -> str:

@@ -102,7 +102,8 @@ class Venv:
             sources = _offline_like_pip(sources)
         elif self.has_pip:
             # Without --upgrade, the old setuptools that some Pythons put into a new environment would stay.
-            command = [self.python, "-m", "pip", "install", "--upgrade", "--disable-pip-version-check"]
+            upgrade = [] if self.inherits else ["--upgrade"]
+            command = [self.python, "-m", "pip", "install", *upgrade, "--disable-pip-version-check"]
         else:
             command = [*pip_command("install", self.base, self.python), "--no-compile"]
             if not _can_run_pip(self.base):
@@ -147,9 +148,12 @@ def installer_variables(pip_command: str = "install") -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in _VARIABLES_DROPPED and not name.startswith("PIP_")
     }
-    for key, value in pip_settings(pip_command).items():
-        variables[f"PIP_{key.upper().replace('-', '_')}"] = value
-    return variables | {"PIP_CONFIG_FILE": os.devnull, "UV_NO_WRAP": "1"}
+    return variables | pip_variables(pip_command) | {"PIP_CONFIG_FILE": os.devnull, "UV_NO_WRAP": "1"}
+
+
+def pip_variables(pip_command: str = "install") -> dict[str, str]:
+    """Return the user's pip settings that say where packages come from, as PIP_* variables."""
+    return {f"PIP_{key.upper().replace('-', '_')}": value for key, value in pip_settings(pip_command).items()}
 
 
 def pip_settings(pip_command: str = "install") -> dict[str, str]:
@@ -201,9 +205,16 @@ def _offline_like_pip(sources: PackageSources) -> PackageSources:
     return replace(sources, no_index=True, find_links=places)
 
 
+def search_uv() -> str | None:
+    """Look for uv beside manywheel's Python, on PATH, and where a container gets the user's own."""
+    packed = Path(__file__).parents[3] / "bin"
+    return shutil.which(
+        "uv", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path(), str(packed)])
+    )
+
+
 def _find_uv() -> str:
-    uv = shutil.which("uv", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]))
-    if uv is None:
+    if (uv := search_uv()) is None:
         raise InputError.of("usage", "--installer uv needs uv, which is not installed", fix="pip install uv")
     return uv
 

@@ -230,8 +230,8 @@ class Build:
         return {key: self.lane.gpus} if key and self.lane.gpus else {}
 
     def accepts(self, wheel: WheelName) -> bool:
-        """Tell whether a wheel's file name is the one that this build gives its wheel."""
-        return wheel.label == self.lane.label and self.suits_machine(wheel)
+        """Tell whether a wheel's file name fits this build. A wheel without a label also counts as cpu."""
+        return self.lane.label in (wheel.label, wheel.label or "cpu") and self.suits_machine(wheel)
 
     def suits_machine(self, wheel: WheelName) -> bool:
         """Tell whether a wheel is for this build's CPU architecture and Python, whatever its label."""
@@ -285,7 +285,13 @@ class Matrix:
 
     def variant_of(self, wheel: WheelName) -> str:
         """Return the variant of the build that writes a wheel of this name, or "" if no build does."""
-        return next((build.lane.variant for build in self.builds if build.accepts(wheel)), "")
+        named = (b for b in self.builds if b.lane.label == wheel.label and b.suits_machine(wheel))
+        return next((build.lane.variant for build in named), "")
+
+    def builds_for_sdist(self, arch: str) -> list[Build]:
+        """Return the builds that could prove the sdist on a machine of this architecture, cheapest first."""
+        native = (build for build in self.builds if build.lane.arch == arch)
+        return sorted(native, key=lambda build: (build.lane.accelerator.has_device, len(build.lane.gpus)))
 
     def build_named(self, name: str) -> Build:
         """Return the build with this name. With abi3, the names of several Pythons give the same build."""

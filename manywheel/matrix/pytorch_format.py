@@ -8,6 +8,7 @@ from manywheel.catalog import lanes
 from manywheel.config import Config, version_file
 from manywheel.errors import InputError
 from manywheel.matrix.model import Build, Matrix
+from manywheel.source import source_root
 
 # test-infra's format has no place for other CPU architectures.
 ARCHITECTURES = ("x86_64", "aarch64")
@@ -27,7 +28,7 @@ def rows(matrix: Matrix, config: Config, channel: str) -> list[dict[str, str]]:
             accelerators.index(build.lane.accelerator.name),
         )
     )
-    path = version_file.locate(config)
+    path = version_file.locate(config, source_root(config))
     version = version_file.read(path).base_version if path else ""
     has_cuda = any(build.lane.accelerator.name == "cuda" for build in builds)
     return [

@@ -15,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 from manywheel import process
 from manywheel.config import Config, version_file
 from manywheel.errors import FaultError, InputError
+from manywheel.source import source_root
 
 VERSION_VARIABLE = "MANYWHEEL_VERSION"
 BUILD_TAG_VARIABLE = "MANYWHEEL_BUILD_TAG"
@@ -69,17 +70,22 @@ def is_version_tag(ref: str) -> bool:
     return bool(re.match(r"(refs/tags/)?(v\d|\d+\.\d)", ref))
 
 
-def for_ref(config: Config, ref: str, root: Path = Path()) -> Stamp:
+def for_ref(config: Config, ref: str, root: Path | None = None) -> Stamp:
     """Return the version and build tag for a Git ref.
 
     A version tag gives its own version, which must agree with the project's source. Any other ref gives
     today's dev version of the next release.
     """
+    root = root or source_root(config)
     path = version_file.locate(config, root)
     stated = version_file.read(path) if path else None
+    if not is_version_tag(ref) and not stated and config.upstream and is_version_tag(config.upstream.ref):
+        stated = Version(parse(config.upstream.ref).version)
     if not is_version_tag(ref):
         today = datetime.now(timezone.utc)
-        return Stamp(f"{_next_release(stated, tags(root))}.dev{today:%Y%m%d}")
+        # An upstream project's tags say nothing about what this repository has released.
+        released = tags() if config.upstream and stated else tags(root)
+        return Stamp(f"{_next_release(stated, released)}.dev{today:%Y%m%d}")
     stamp = parse(ref)
     if stated and Version(stated.base_version) != Version(Version(stamp.version).base_version):
         cause = f"has version {stated}, but the tag is for {stamp.version}"

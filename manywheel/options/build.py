@@ -35,4 +35,10 @@ class BuildSettings(OptionTable):
     config_settings: Mapping[str, str | list[str]] = option(
         ConfigSettings(), {}, flag=None, help="settings for the build backend, as with `pip wheel -C`"
     )
+    early_checks: bool = option(
+        SWITCH,
+        True,
+        flag=None,
+        help="stop a GPU build at its start if it is set to compile no kernels, or to miss a declared GPU",
+    )
     sccache: bool = option(SWITCH, True, flag=None, help="compile through sccache, if it is installed")

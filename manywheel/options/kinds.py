@@ -340,6 +340,13 @@ def distribution_name(text: str) -> str:
     return text
 
 
+def image_name(text: str) -> str | None:
+    """Validate the name of a container image, or `none`. An empty flag counts as not given."""
+    if text and not re.fullmatch(r"[a-z0-9][\w./:@-]*", text, re.ASCII | re.IGNORECASE):
+        raise BadValue(f"`{text}` is not a container image", "write NAME:TAG; for no container, write `none`")
+    return text.lower() if text.lower() == "none" else text or None
+
+
 def cuda_arch(text: str) -> str:
     """Parse one NVIDIA compute capability, so that sm_80 becomes 8.0."""
     from manywheel.gpucode.architectures import parse_cuda_archs
@@ -361,6 +368,7 @@ def split_words(text: str) -> list[str]:
 
 SWITCH = Switch()
 GLOBS = Names("GLOB")
+IMAGE = Kind("IMAGE", image_name)
 SIZE = Kind("SIZE", size)
 SECONDS = Number("SECONDS", partial(duration, unit="seconds"))
 REQUIREMENTS = Texts("SPEC", requirement)

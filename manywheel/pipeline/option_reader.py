@@ -5,7 +5,7 @@ The command line and the Python API both get their options here. `options.merge`
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from manywheel.errors import InputError
 from manywheel.findings import Finding, warning
 from manywheel.options.common import ConfigChoice, default_config
 from manywheel.options.merge import Implied, Setting, Table, merge
+from manywheel.options.table import OptionTable
 
 if TYPE_CHECKING:
     from manywheel.catalog.runtimes import Catalog
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from manywheel.options.preflight import PreflightOptions
     from manywheel.options.repair import RepairOptions
 
+_PATHS_IN_THE_SOURCE = ("repair.include", "repair.ldpaths", "preflight.smoke", "preflight.device_smoke")
 _NOT_REPEATED_FROM_INDEX = {
     **dict.fromkeys(("smoke", "pass_env", "expect_fail", "test_requires", "test_extras"), ()),
     "test_command": None,
@@ -37,6 +39,26 @@ class OptionReader:
         self._flags = flags
         self._environment = environment
         self._choice = merge(ConfigChoice, environment=environment, flags=flags).as_options(ConfigChoice)
+
+    def for_build(self, name: str) -> OptionReader:
+        """Return a reader for a command that is given only this config and `--build NAME`."""
+        return OptionReader({"config": self.named_config, "as_build": name}, self._environment)
+
+    def as_arguments(self, table: type[OptionTable], leaving_out: Collection[str]) -> list[str]:
+        """Return the flags that were given for a table's options and for the config, to pass them on."""
+        declared = {**table.declared(), **ConfigChoice.declared()}
+        words = []
+        for name, option in declared.items():
+            given = self._flags.get(name)
+            if option.flag and name not in leaving_out and given not in (None, False):
+                values = given if isinstance(given, list) else [given]
+                words += [option.flag if value is True else f"{option.flag}={value}" for value in values]
+        return words
+
+    @property
+    def source_copy(self) -> Path | None:
+        """The copy of the repository that `run` or a workflow has made for this command, if any."""
+        return self._choice.source_copy
 
     @property
     def named_config(self) -> Path | None:
@@ -139,17 +161,17 @@ class OptionReader:
         from manywheel.options.preflight import PreflightOptions
 
         if not self._group_and_python:
-            return self.read(PreflightOptions, catalog=self.catalog)
+            return self.read(PreflightOptions, None, catalog=self.catalog, **self._project_folder(None))
         from manywheel.environments import pythons
         from manywheel.options.build import BuildSettings
 
         assert self._build
         (group, version), lane = self._group_and_python, self._build.lane
         flags = dict(self._flags)
-        if not (flags.get("sysroot") or flags.get("installed")):
+        if not any(map(flags.get, ("sysroot", "installed", "image"))):
             # The Python is chosen as `manywheel build` chooses it.
             named = merge(BuildSettings, environment=self._environment, flags=flags).values.get("python")
-            flags["python"] = pythons.find(version, named)
+            flags["python"] = pythons.find(version, named, with_torch=lane.torch_in_image)
         # A wheel on the index passed its smoke checks and tests before it was published.
         skipped = _NOT_REPEATED_FROM_INDEX if flags.get("from_index") else {}
         implied = Implied(self._choice.as_build or "", skipped)
@@ -159,8 +181,10 @@ class OptionReader:
             "inherit_packages": lane.torch_in_image,
             "keep_variant_indexes": True,
             "cache_variables": self.required_config.cache_variables("test"),
+            **self._project_folder(group),
         }
-        return self._make(PreflightOptions, self._settings(group), fields, implied, flags)
+        settings = _in_copy(self._settings(group), self.source_copy)
+        return self._make(PreflightOptions, settings, fields, implied, flags)
 
     def preflight_after(self, repair: RepairOptions) -> PreflightOptions | None:
         """Return the preflight options for `repair --preflight`, or None if that flag was not given."""
@@ -171,7 +195,19 @@ class OptionReader:
         group = self._group_and_python[0] if self._group_and_python else None
         implied = Implied(additions={"allow": repair.exclude})
         flags = {"python": repair.python, "sysroot": repair.sysroot or None}
-        return self._make(PreflightOptions, self._settings(group), {"catalog": self.catalog}, implied, flags)
+        fields = {"catalog": self.catalog, "variant": repair.variant, **self._project_folder(group)}
+        return self._make(PreflightOptions, self._settings(group), fields, implied, flags)
+
+    def _project_folder(self, group: Lane | DeviceTest | None) -> dict[str, Path]:
+        """Return the field that says what {project} stands for, if there is a config and a test to use it."""
+        has_tests = self._flags.get("test_command") or any(
+            k.startswith("test.") for k in self._settings(group)
+        )
+        if not (self.config and has_tests):
+            return {}
+        from manywheel.source import project_folder
+
+        return {"project_folder": project_folder(self.config, self.source_copy)}
 
     @cached_property
     def _group_and_python(self) -> tuple[Lane | DeviceTest, str] | None:
@@ -229,9 +265,10 @@ class OptionReader:
         """Return the options for `repair` or `check`, with the Python and toolkit of `manywheel build`."""
         from manywheel.builder.workspace import handed_over
 
-        python, toolkit = handed_over(build.name)
-        values = {**({"python": python} if python else {}), **build.check_options, **(values or {})}
-        return self._wheel_options(table, build.lane, Implied(build.name, values, additions or {}), toolkit)
+        used = handed_over(build.name)
+        values = {**({"python": used.python} if used.python else {}), **build.check_options, **(values or {})}
+        implied = Implied(build.name, values, additions or {})
+        return self._wheel_options(table, build.lane, implied, used.variables, used.source_copy)
 
     def _wheel_options(
         self,
@@ -239,10 +276,12 @@ class OptionReader:
         lane: Lane | None = None,
         implied: Implied | None = None,
         toolkit: Mapping[str, str] | None = None,
+        source_copy: str | None = None,
     ) -> Table:
         environment = {**self._environment, **(toolkit or {})}
         fields = {"catalog": self.catalog, "variables": environment, "variant": lane and lane.parts}
-        return self._make(table, self._settings(lane), fields, implied, environment=environment)
+        settings = _in_copy(self._settings(lane), source_copy)
+        return self._make(table, settings, fields, implied, environment=environment)
 
     def _settings(self, group: Lane | DeviceTest | None) -> Mapping[str, Setting]:
         if not self.config:
@@ -274,3 +313,20 @@ class OptionReader:
             flags=flags or self._flags,
         )
         return merged.as_options(table, **fields)
+
+
+def _in_copy(settings: Mapping[str, Setting], copy: str | Path | None) -> Mapping[str, Setting]:
+    """Point the config's relative paths into the source's copy, where a build or a hook may have written."""
+    changed = dict(settings)
+    for key in _PATHS_IN_THE_SOURCE if copy else ():
+        if (setting := settings.get(key)) and copy:
+            paths = ((item, Path(copy, item.partition("=")[0])) for item in setting.value)
+            moved = (
+                f"{copy}/{item}" if path.exists() and _is_relative(item) else item for item, path in paths
+            )
+            changed[key] = setting._replace(value=tuple(moved))
+    return changed
+
+
+def _is_relative(item: str) -> bool:
+    return not item.startswith("/") and item != "torch"  # that smoke script is built in

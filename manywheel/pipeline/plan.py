@@ -6,7 +6,7 @@ import json
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
@@ -40,6 +40,9 @@ class RunPlan:
     only: Sequence[str]  # globs for the builds that a manual run is limited to
     # For each lane, the Pythons to build with (`builds`) and to test with (`pythons`).
     lanes: Mapping[str, Mapping[str, Sequence[str]]]
+    # For each lane, the Python that builds the wheel of each Python, where an abi3 or py3-none one is shared.
+    built_with: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    sdist: bool = False
 
     def dumps(self) -> str:
         """Return the plan as one line of JSON, for a job's output."""
@@ -103,7 +106,13 @@ def plan_run(
     is_for_pypi = any(lane.variant == config.publish.get("pypi") for lane in matrix.lanes)
     pypi = channel == "release" and is_for_pypi
     return RunPlan(
-        run_stamp.version, run_stamp.build_tag, channel, is_nightly, action, candidate, pypi, only, built
+        *(run_stamp.version, run_stamp.build_tag, channel, is_nightly, action, candidate, pypi, only, built),
+        built_with={
+            lane.name: {python: lane.build_for(python).python for python in lane.pythons}
+            for lane in matrix.lanes
+            if lane.sharing_pythons
+        },
+        sdist=config.sdist and bool(built) and not only,
     )
 
 

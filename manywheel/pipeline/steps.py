@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from manywheel.errors import InputError
 from manywheel.progress import SILENT, Progress
 
 if TYPE_CHECKING:
@@ -37,18 +38,63 @@ class RepairResult:
         return {**self.repair.to_json(), "exit_code": self.exit_code, "preflight": tested}
 
 
-def build(config: Config, build: Build, options: BuildOptions, *, progress: Progress = SILENT) -> BuildReport:
-    """Build one wheel, and relabel it with the requested version and with its variant as the local label."""
+def build(
+    config: Config,
+    build: Build,
+    options: BuildOptions,
+    repair_options: Callable[[], RepairOptions],
+    *,
+    progress: Progress = SILENT,
+) -> BuildReport:
+    """Build one wheel, and give it the requested version and its lane's label.
+
+    `repair_options` gives the options of `repair --build`, which are known only once the wheel is built.
+    """
     from manywheel.builder.job import build_wheel
     from manywheel.repair.relabel import relabel
     from manywheel.wheel.filename import WheelName
 
     report = build_wheel(config, build, options, progress)
+    if build.check_options and "no-device-code" not in options.ignored_codes:
+        _require_kernels(config, build, report.wheel, repair_options)
     version = options.stamp.version or WheelName.parse(report.wheel.name).version.partition("+")[0]
-    labelled = build.lane.labelled(version)
-    wheel = relabel(report.wheel, options.outdir, labelled, options.stamp.build_tag, progress)
+    labelled, tag = build.lane.labelled(version), options.stamp.build_tag
+    wheel = relabel(report.wheel, options.outdir, labelled, tag, progress, py3_none=build.lane.py3_none)
     report.wheel.unlink()
     return replace(report, wheel=wheel)
+
+
+def build_sdist(
+    config: Config, build: Build, options: BuildOptions, *, prove: bool, progress: Progress = SILENT
+) -> BuildReport:
+    """Build the sdist into the output folder. With `prove`, it gets there only if a wheel builds from it."""
+    import shutil
+
+    from manywheel.builder import job
+
+    report = job.build_sdist(config, build, options, progress, prove=prove)
+    options.outdir.mkdir(parents=True, exist_ok=True)
+    return replace(report, wheel=Path(shutil.move(report.wheel, options.outdir / report.wheel.name)))
+
+
+def _require_kernels(
+    config: Config, build: Build, wheel: Path, repair_options: Callable[[], RepairOptions]
+) -> None:
+    """Refuse a GPU wheel without GPU code. Its repair is planned, since a bundled library may hold it."""
+    from manywheel.builder.watch import no_kernels
+    from manywheel.builder.workspace import handed_over, variables_of
+    from manywheel.matrix.stamp import Stamp
+    from manywheel.repair.job import repair_wheels
+    from manywheel.source import project_folder
+
+    try:
+        options = replace(repair_options(), dry_run=True, plat="auto")
+    except InputError:  # `repair` itself will say what is wrong with its options
+        return
+    (planned,) = repair_wheels([wheel], options)
+    if any(finding.code == "no-device-code" for finding in planned.findings):
+        project = project_folder(config, Path(handed_over(build.name).source_copy or ""))
+        raise no_kernels(build.lane, project, variables_of(build, Stamp()), "the finished wheel holds none")
 
 
 def repair(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from manywheel.builder.job import SDIST
 from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
@@ -101,6 +102,10 @@ def verify_run(config: Config, matrix: Matrix, needs: Needs) -> RunResult:
                 group.name, "FAILED" if errors else "passed", count, _device_test_result(group, errors)
             )
         )
+    if run.sdist:
+        errors = list(_require_success(SDIST, needs))
+        findings += errors
+        rows.append(LaneResult(SDIST, "FAILED" if errors else "passed", "", ""))
     if run.action == "promote":
         passed_lanes = list(matrix.lanes)
     installs = [_install_job(config, run, lane) for lane in passed_lanes if "url" in config.publish]

@@ -21,6 +21,7 @@ from manywheel import __version__
 from manywheel.catalog import lanes
 from manywheel.config import DEFAULT_PATH, Config
 from manywheel.config.jobs import PUBLISHER
+from manywheel.config.model import ON_THE_RUNNER
 from manywheel.errors import InputError
 from manywheel.findings import Finding
 from manywheel.matrix import DeviceTest, Lane, Matrix
@@ -94,6 +95,8 @@ def template_variables(
         "action": partial(action_pins.reference, pins),
         "docker_options": _docker_options,
         "summary": _summary,
+        "labels": _labels_expression,
+        "job_image": _preflight_job_image,
     }
 
 
@@ -254,10 +257,22 @@ def _docker_options(accelerator: lanes.Accelerator) -> str:
     return " ".join([*accelerator.docker_options, *(f"--group-add={g}" for g in accelerator.host_groups)])
 
 
+def _preflight_job_image(lane: Lane) -> str:
+    """Return the image that a lane's whole preflight job runs in, if setup-python has no Python for it."""
+    usual = lanes.load().architectures[lane.arch].preflight_image
+    return usual and (usual if lane.preflight_image in ("", ON_THE_RUNNER) else lane.preflight_image)
+
+
 def _summary(group: Lane | DeviceTest) -> str:
     """Describe a lane for the comment on its job, so that a change to the config shows in the workflow."""
     parts = [f"Python {' '.join(group.pythons)}"]
     if isinstance(group, Lane):
-        parts += ["abi3" * group.abi3, group.plat, group.gpu_list, group.ptx and f"ptx {group.ptx}"]
+        parts += [
+            "abi3" * group.abi3,
+            "py3-none" * group.py3_none,
+            group.plat,
+            group.gpu_list,
+            group.ptx and f"ptx {group.ptx}",
+        ]
         parts += [f"torch {group.torch}"] * (group.torch.count(".") > 1)
     return " | ".join(filter(None, parts))

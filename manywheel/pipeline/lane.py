@@ -1,0 +1,251 @@
+"""Take one build from its source to a tested wheel. `manywheel run` and the generated workflows share this.
+
+The wheel is built, repaired and checked in one container. It is then tested in fresh ones, so that nothing
+that the build installed can stand in for what the wheel lacks.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from manywheel import source
+from manywheel.builder.job import SDIST
+from manywheel.catalog import lanes, runtimes
+from manywheel.config import Config
+from manywheel.config.model import ON_THE_RUNNER
+from manywheel.environments.containers import ContainerSpec, device_options
+from manywheel.environments.portable import local_folders
+from manywheel.errors import ManywheelError
+from manywheel.findings import warning
+from manywheel.matrix import Build, DeviceTest, Lane
+from manywheel.matrix.lanes import glibc_minor
+from manywheel.matrix.stamp import BUILD_TAG_VARIABLE, VERSION_VARIABLE, Stamp
+from manywheel.options.common import SOURCE_COPY_VARIABLE, default_config
+from manywheel.pipeline.machines import Machine, Machines, Outcome
+from manywheel.progress import Progress
+from manywheel.wheel.filename import WheelName
+
+_PASSED_ON = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "SOURCE_DATE_EPOCH", "SCCACHE_")
+# With these findings, a test image cannot test the wheel at all, so they say nothing against the wheel.
+_UNFIT_IMAGE = frozenset({"no-python", "hook-failed", "import-not-tested"})
+_UNFIT_OLD_IMAGE = _UNFIT_IMAGE | {"no-image", "install-failed"}
+
+
+class _TestPlace(NamedTuple):
+    """An image to test in, or "" for this machine. After a finding in `excuses`, the next one is tried."""
+
+    image: str
+    excuses: frozenset[str] = frozenset()
+    variables: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True)
+class LaneRunner:
+    """Runs the steps of a config's builds."""
+
+    config: Config
+    machines: Machines
+    progress: Progress
+    image: str | None = None  # the value of --image: an image or `none`, in place of each lane's own
+    version: str | None = None  # the value of --version
+    stamp: Stamp = field(default_factory=Stamp)
+    # A workflow's job has a fresh checkout and a machine that may be changed. So the files that git ignores
+    # were made by the user's own steps, and a test that cannot run in any container may use the machine.
+    in_workflow: bool = False
+    log: IO[bytes] | None = None  # by default, the commands print where we do
+
+    def build_image(self, lane: Lane) -> str:
+        """Return the image that a lane is built in, or "" for this machine."""
+        return self._chosen(lane.image)
+
+    def probe(self, builds: Sequence[Build]) -> Outcome:
+        """Look for the Pythons and toolkits of builds that share an image. Each error names its build."""
+        lane = builds[0].lane
+        with self.machines.open(self._spec(self.build_image(lane), lane, [])) as machine:
+            return self._run(machine, ["ci", "probe", *(build.name for build in builds)], {})
+
+    def make_wheel(self, build: Build, wheel_dir: Path) -> Outcome:
+        """Build, repair and check a wheel, and leave it in `wheel_dir`."""
+        lane, folder = build.lane, source.work_folder(build.name)
+        built = folder / "dist"
+        source.remove(built)
+        wheel_dir.mkdir(parents=True, exist_ok=True)
+        # The catalog's policy is that of the catalog's image. Elsewhere, the wheel gets the tag that fits.
+        is_moved = lane.plat_is_default and self.build_image(lane) != lane.image and not self.in_workflow
+        as_build, plat = f"--build={build.name}", ["--plat=auto"] * is_moved
+        variables, outcome = self._copy_source(folder)
+        with self.machines.open(self._spec(self.build_image(lane), lane, [folder, wheel_dir])) as machine:
+            for stage, command, inputs in (
+                ("building", ["build", build.name, f"--outdir={built}", *self._version_flag()], None),
+                ("repairing", ["repair", as_build, f"--wheel-dir={wheel_dir}", *plat], built),
+                ("checking", ["check", as_build], wheel_dir),
+            ):
+                self.progress.stage(stage)
+                wheels = sorted(map(str, inputs.absolute().glob("*.whl"))) if inputs else []
+                if (outcome := outcome.then(self._run(machine, [*command, *wheels], variables))).exit_code:
+                    break
+        return outcome
+
+    def make_sdist(self, build: Build, outdir: Path) -> Outcome:
+        """Build the sdist into `outdir`, and prove that this build's wheel can be built from it."""
+        folder = source.work_folder(SDIST)
+        outdir.mkdir(parents=True, exist_ok=True)
+        variables, outcome = self._copy_source(folder)
+        command = [
+            "build",
+            SDIST,
+            "--prove",
+            f"--with={build.name}",
+            f"--outdir={outdir}",
+            *self._version_flag(),
+        ]
+        with self.machines.open(
+            self._spec(self.build_image(build.lane), build.lane, [folder, outdir])
+        ) as machine:
+            self.progress.stage("building the sdist, and a wheel from it")
+            return outcome.then(self._run(machine, command, variables))
+
+    def test(self, group: Lane | DeviceTest, python: str, wheel: Path, *, on_device: bool = False) -> Outcome:
+        """Run the `before_test` hook and preflight, which includes the project's own tests."""
+        name = group.combination(python).name
+        folder = source.work_folder(f"{name}/test")
+        places = self._test_places(group, WheelName.parse(wheel.name), on_device)
+        outcome = Outcome()
+        for place in places:
+            self.progress.stage(f"testing {'on the device ' * on_device}with Python {python}")
+            attempt = self._test_in(place, group, name, folder, wheel, on_device)
+            reason = next((f for f in attempt.findings if f.code in place.excuses), None)
+            if not (attempt.exit_code and reason):
+                return outcome.then(attempt)
+            cause = f"could not be tested in {place.image}: {reason.cause.splitlines()[0].rstrip(':')}"
+            fix = "set the target's `preflight_image` to the oldest system that your users have"
+            outcome = outcome.then(Outcome(0, (warning("test-image-unfit", cause, fix=fix),)))
+        raise AssertionError("the last place has no excuses")
+
+    def _test_in(
+        self,
+        place: _TestPlace,
+        group: Lane | DeviceTest,
+        name: str,
+        folder: Path,
+        wheel: Path,
+        on_device: bool,
+    ) -> Outcome:
+        has_hook = "before_test" in self.config.hooks
+        needs_source = has_hook or group.options(self.config, "test")
+        variables = {**(self._copy_source(folder)[0] if needs_source else {}), **place.variables}
+        spec = self._spec(place.image, group, [folder])
+        options = device_options(group.accelerator) if on_device else []
+        commands = [["ci", "hook", "before_test", name]] * has_hook
+        commands += [
+            ["preflight", str(wheel.absolute()), f"--build={name}", *["--require-device"] * on_device]
+        ]
+        outcome = Outcome()
+        try:
+            with self.machines.open(
+                replace(spec, readable=[*spec.readable, wheel], options=options)
+            ) as machine:
+                for command in commands:
+                    if (outcome := outcome.then(self._run(machine, command, variables))).exit_code:
+                        break
+        except ManywheelError as problem:
+            return Outcome(problem.exit_code, problem.findings)
+        return outcome
+
+    def _test_places(self, group: Lane | DeviceTest, wheel: WheelName, on_device: bool) -> list[_TestPlace]:
+        """List where to test a wheel, in the order to try: as a rule, on the oldest glibc that it admits."""
+        if isinstance(group, DeviceTest):
+            return [_TestPlace(self._chosen(group.image))]
+        if on_device:
+            return [_TestPlace(self._chosen(group.device_image))]
+        is_named = group.preflight_image not in ("", group.image or ON_THE_RUNNER)
+        if is_named and self.image != ON_THE_RUNNER:
+            return [_TestPlace("" if group.preflight_image == ON_THE_RUNNER else group.preflight_image)]
+        if self.image or group.preflight_image:
+            places = [_TestPlace(self.build_image(group))]
+        else:
+            places = list(_manylinux_places(group, wheel))
+        if self.in_workflow and places[-1].image and not group.emulated:
+            places[-1:] = [places[-1]._replace(excuses=_UNFIT_IMAGE), _TestPlace("")]
+        return places
+
+    def _chosen(self, image: str) -> str:
+        return "" if self.image == ON_THE_RUNNER else self.image or image
+
+    def _copy_source(self, folder: Path) -> tuple[dict[str, str], Outcome]:
+        """Copy the source into a folder. Return the variable that tells commands so, and any warnings."""
+        self.progress.stage("copying the source")
+        copy, warnings = source.copy_repository(self.config, folder / "source", with_ignored=self.in_workflow)
+        return {SOURCE_COPY_VARIABLE: str(copy)}, Outcome(0, tuple(warnings))
+
+    def _spec(self, image: str, group: Lane | DeviceTest, writable: Sequence[Path]) -> ContainerSpec:
+        """Describe a container that can read the checkout, and write only to the given folders and caches."""
+        if not image:
+            return ContainerSpec("")
+        config, settings = self.config, group.options(self.config, "preflight")
+        caches = [Path(cache.folder) for stage in config.caches.values() for cache in stage if writable]
+        named = (settings.get(key, ()) for key in ("index_url", "extra_index_url", "find_links", "smoke"))
+        places = [place for value in named for place in (value if isinstance(value, tuple) else [value])]
+        places.append(group.parts.torch_index(runtimes.load(config.runtimes)))
+        return ContainerSpec(
+            image,
+            group.arch,
+            readable=[Path.cwd(), config.path.parent, *local_folders(map(str, places))],
+            writable=[path.absolute() for path in (*writable, *filter(Path.is_dir, caches))],
+            downloads=source.work_folder("downloads"),
+        )
+
+    def _run(self, machine: Machine, command: Sequence[str], variables: Mapping[str, str]) -> Outcome:
+        if self.log:
+            where = " (in a container)" if machine.container else ""
+            self.log.write(os.fsencode(f"\n+ manywheel {shlex.join(command)}{where}\n"))
+            self.log.flush()
+        own = {"MANYWHEEL_CONFIG": str(self.config.path.absolute()), "PYTHONUNBUFFERED": "1"}
+        own |= {VERSION_VARIABLE: self.stamp.version, BUILD_TAG_VARIABLE: self.stamp.build_tag}
+        return machine.manywheel(
+            command, {**dict(self._users_variables()), **own, **variables}, self.log, self.log
+        )
+
+    def _users_variables(self) -> Iterator[tuple[str, str]]:
+        """Yield those of the user's variables that a container gets, besides the settings for installers."""
+        sections = [self.config.section("preflight", target.sections) for target in self.config.targets]
+        named = {*self.config.secrets, *(n for s in sections for n in _as_tuple(s.get("pass_env")))}
+        prefixes = (*_PASSED_ON, *(["AWS_"] if "SCCACHE_BUCKET" in os.environ else []))
+        prefixes += ("CI", "GITHUB_") if self.in_workflow else ()
+        return (item for item in os.environ.items() if item[0] in named or item[0].startswith(prefixes))
+
+    def _version_flag(self) -> list[str]:
+        return [] if self.version is None else [f"--version={self.version}"]
+
+
+def command_to_reproduce(config: Config, name: str, stamp: Stamp, *flags: str) -> str:
+    """Return the `manywheel run` command that repeats a workflow's job on another machine."""
+    is_candidate = stamp.build_tag and stamp.channel == "test"
+    version = f"v{stamp.version}-rc{stamp.build_tag}" if is_candidate else stamp.version
+    words = ["manywheel", "run", name, *([f"--version={version}"] if version else []), *flags]
+    path = Path(os.path.relpath(config.path))
+    return shlex.join([*words, *([f"--config={path}"] if path != default_config() else [])])
+
+
+def _manylinux_places(lane: Lane, wheel: WheelName) -> Iterator[_TestPlace]:
+    """Yield the image with the oldest glibc that a wheel's tags admit, and then that of its lane's policy.
+
+    The wheel's dependencies may have no wheels for the older one. torch has none.
+    """
+    catalog = lanes.load()
+    admitted = min((minor for tag in wheel.platforms if (minor := glibc_minor(tag))), default=None)
+    policy = glibc_minor(lane.plat) or glibc_minor(f"{lane.accelerator.plat}_{lane.arch}") or 0
+    usual = catalog.oldest_image_with(max(policy, admitted or 0), lane.arch)
+    oldest = catalog.oldest_image_with(admitted, lane.arch) if admitted and not lane.torch else usual
+    if usual and oldest != usual:
+        yield _TestPlace(oldest, _UNFIT_OLD_IMAGE, {"PIP_ONLY_BINARY": ":all:"})
+    yield _TestPlace(usual or lane.image)
+
+
+def _as_tuple(value: object) -> tuple[str, ...]:
+    return value if isinstance(value, tuple) else ()

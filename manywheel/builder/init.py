@@ -1,211 +1,159 @@
-"""Write a first config for `manywheel init`, by reading a project's build files without running them."""
+"""Draft a first config for `manywheel init`, by reading a project's build files without running them."""
 
 from __future__ import annotations
 
-import ast
 import json
-import os
 import re
-import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from manywheel.builder.project.cibuildwheel import OWN_FILES, USUAL_ARCHITECTURES, Cibuildwheel
+from manywheel.builder.project.draft import Line, count_comments, flow, note, render, section
+from manywheel.builder.project.files import PYPROJECT, ProjectFiles
+from manywheel.builder.project.setup_py import SETUP_PY, parse_python
+from manywheel.builder.project.switches import BuildScripts
+from manywheel.builder.project.targets import TargetDrafter
+from manywheel.builder.project.testsuite import suggested_tests
+from manywheel.builder.project.traits import ProjectTraits, names_of
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, series
 from manywheel.config import values
+from manywheel.config.model import NO_LABEL
 from manywheel.errors import InputError
 from manywheel.options.kinds import BadValue, distribution_name
-from manywheel.text import decode
-from manywheel.wheel.scan import parse_requirement
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 SCHEMA_FILE = "manywheel.schema.json"
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt", "meson.build", "Cargo.toml")
-# GPU sources in these folders do not show that the project itself is built for a GPU.
-_SKIPPED_FOLDERS = (
-    *("build", "dist", "third_party", "third-party", "vendor", "external", "node_modules"),
-    *("examples", "doc", "docs", "test", "tests", "benchmarks", "samples"),
+_HEADER = (
+    f"# yaml-language-server: $schema={SCHEMA_FILE}",
+    "# After an edit, run `manywheel workflows`. `manywheel matrix` lists the builds.",
+    "# A line with no space after its # is a suggestion. Delete the # to use it.",
 )
-_SUFFIXES = {".cu": "cuda", ".hip": "rocm", ".sycl": "xpu"}
-_WORDS = {"cuda": r"CUDAExtension|LANGUAGES[^)\n]*\bCUDA\b|enable_language\(CUDA", "xpu": "SyclExtension"}
-_USES_TORCH = r"torch\.utils(\.| import )cpp_extension|find_package\(Torch"
-# These set the wheel's abi3 tag. Extension(py_limited_api=True) alone does not.
-_LIMITED_API = r"""py[_-]limited[_-]api["']?\s*[=:]\s*f?["']?cp3|py-api\s*=\s*["'](cp|py)3|["/]abi3"""
 
 
-@dataclass(frozen=True)
-class ProjectTraits:
-    """What a project's files reveal about how it is built."""
+class StarterConfig(NamedTuple):
+    """The text of a first config, and the number of its comments that are worth a look."""
 
-    name: str
-    requires_python: SpecifierSet
-    accelerators: tuple[str, ...]  # the accelerators that it has source code for
-    uses_torch: bool
-    requires_torch: SpecifierSet
-    uses_limited_api: bool
+    text: str
+    comments: int
 
 
-def starter_config(source: str, project: str | None) -> str:
-    """Return the text of a config for the project in `source`. `project` overrides its name."""
+def starter_config(source: str, project: str | None) -> StarterConfig:
+    """Draft a config for the project in `source`. `project` overrides its name."""
     try:
         source = values.source(source)
-        found = _read_project(Path(source))
-        if not (project or found.name):
+        scripts = BuildScripts(_open_project(Path(source)))
+        traits = ProjectTraits(scripts)
+        if not (project or traits.name):
             cause = "the project's name cannot be read without running its setup.py"
             raise InputError.of("bad-project", cause, file=source, fix="give it with --project")
-        project = distribution_name(project or found.name)
+        project = distribution_name(project or traits.name)
     except BadValue as problem:
         raise InputError.of("usage", str(problem), fix=problem.fix) from None
-    install_from = _install_source()
+    origin = _install_source()
+    why = "Where the workflows install manywheel from. `manywheel` on PyPI is an unrelated project."
     lines = [
-        f"# yaml-language-server: $schema={SCHEMA_FILE}",
-        "# After an edit, run `manywheel workflows`. `manywheel matrix` lists the builds.",
-        "format: 1",
-        f"project: {_scalar(project)}",
-        *([f"source: {_scalar(source)}"] if source != "." else []),
-        "# Where the workflows install manywheel from. `manywheel` on PyPI is an unrelated project.",
-        f"install_from: {_scalar(install_from)}"
-        if install_from
-        else "# install_from: git+https://HOST/manywheel@COMMIT",
-        f"python: [{', '.join(_pythons(found))}]",
-        *(["abi3: true"] if found.uses_limited_api else []),
-        *([f"torch: [{_torch(found)}]"] if found.uses_torch else []),
-        "targets:",
-        *(f"  - {target}" for target in _targets(found)),
-        "build: {sccache: false} # true caches compilations, once sccache is installed",
+        Line("format", "1"),
+        Line("project", project),
+        *([Line("source", source)] if source != "." else []),
+        Line("install_from", origin or "git+https://HOST/manywheel@COMMIT", why, is_sure=bool(origin)),
+        *_build_lines(scripts, traits, Cibuildwheel(scripts.files, source)),
     ]
-    return "\n".join(lines) + "\n"
+    return StarterConfig("\n".join([*_HEADER, *render(lines)]) + "\n", count_comments(lines))
 
 
-def _read_project(source: Path) -> ProjectTraits:
-    texts = {name: _text(source / name) for name in _BUILD_FILES}
-    if not ((source / "pyproject.toml").is_file() or (source / "setup.py").is_file()):
+def _open_project(source: Path) -> ProjectFiles:
+    files = ProjectFiles(source)
+    if not (files.has(PYPROJECT) or files.has(SETUP_PY)):
         fix = "run this command in the project's root, or name the project's folder with --source"
         raise InputError.of("bad-project", "has no pyproject.toml and no setup.py", file=str(source), fix=fix)
-    try:
-        pyproject = tomllib.loads(texts["pyproject.toml"])
-    except tomllib.TOMLDecodeError as problem:
-        raise InputError.of("bad-project", str(problem), file=str(source / "pyproject.toml")) from problem
-    project = _table(pyproject, "project")
-    everything = re.sub(r"(?m)(^|\s)#.*", "", "\n".join(texts.values()))
-    name = project.get("name") or _table(pyproject, "tool", "poetry").get("name") or _setting(texts, "name")
-    build_torch = _torch_among(_table(pyproject, "build-system").get("requires", ()))
-    torch = [*build_torch, *_torch_among(project.get("dependencies", ()))]
-    accelerators = {_SUFFIXES[suffix] for suffix in _suffixes(source) if suffix in _SUFFIXES}
-    accelerators |= {name for name, words in _WORDS.items() if re.search(words, everything)}
-    return ProjectTraits(
-        name=str(name),
-        requires_python=_specifiers(
-            str(project.get("requires-python") or _setting(texts, "python_requires"))
+    for name in (PYPROJECT, *OWN_FILES):
+        files.toml(name)
+    files.text(SETUP_PY)
+    for name, cause in files.errors.items():
+        raise InputError.of("bad-project", cause, file=str(source / name))
+    return files
+
+
+def _build_lines(scripts: BuildScripts, traits: ProjectTraits, cibuildwheel: Cibuildwheel) -> list[Line]:
+    """Return the lines that say what to build, and how."""
+    torch = _torch(traits) if traits.torch_in_build else ""
+    architectures = cibuildwheel.architectures() or USUAL_ARCHITECTURES
+    supported = _pythons(traits, _torch(traits) if torch or TORCH in names_of(traits.dependencies) else "")
+    selected = [name for name in supported if any(cibuildwheel.builds(name, arch) for arch in architectures)]
+    usual = [name for name in supported if not name.endswith("t")]
+    pythons = selected or usual
+    cibuildwheel.apply_overrides(pythons, architectures)
+    drafter = TargetDrafter(scripts, cibuildwheel, torch)
+    accelerators = [target.accelerator for target in drafter.targets]
+    traces = [scripts.trace(target.scenario) for target in drafter.targets if not target.doubt]
+
+    lines = []
+    if parse_python(scripts.files.text(SETUP_PY)) is None:
+        lines.append(note("This Python cannot parse setup.py, so its switches are missing here."))
+    lines.append(Line("python", pythons, "as cibuildwheel's settings select" if pythons != usual else ""))
+    lines += traits.wheel_kind(pythons[0], traces[0], cibuildwheel.py_api())
+    if torch:
+        why = f"{traits.torch_in_build} builds against torch. List each version that you support."
+        lines += [note(why), Line("torch", [torch])]
+    elif accelerators == ["cpu"]:
+        lines.append(Line("label", NO_LABEL, "PyPI refuses a version with a label, such as 1.0+cpu"))
+    lines += [
+        Line(
+            "sdist", True, "Also build a source distribution, and prove that a wheel builds from it.", False
         ),
-        accelerators=tuple(sorted(accelerators)),
-        uses_torch=bool(build_torch or re.search(_USES_TORCH, everything)),
-        requires_torch=SpecifierSet(",".join(str(requirement.specifier) for requirement in torch)),
-        uses_limited_api=bool(re.search(_LIMITED_API, everything)),
+        Line("targets", children=drafter.target_lines()),
+        *drafter.shared_lines(),
+        *section("hooks", cibuildwheel.hooks()),
+    ]
+    sccache = Line("sccache", False, "true caches compilations, once sccache is installed")
+    lines += section(
+        "build", [*traits.missing_build_requirements(traces), *cibuildwheel.config_settings(), sccache]
     )
+    lines += section(
+        "repair", [*traits.strip(" ".join(cibuildwheel.variables().values())), *cibuildwheel.excluded()]
+    )
+    on_gpu = accelerators != ["cpu"]
+    suite = suggested_tests(scripts.files, traits, on_cpu="cpu" in accelerators, on_gpu=on_gpu)
+    return [*lines, *_test_lines(cibuildwheel.test(), suite), *cibuildwheel.untranslated()]
 
 
-def _torch_among(texts: Iterable[object]) -> list[Requirement]:
-    parsed = (parse_requirement(str(text)) for text in texts)
-    return [requirement for requirement in parsed if requirement and requirement.name.lower() == TORCH]
+def _test_lines(configured: list[Line], suite: list[Line]) -> list[Line]:
+    """Return `test`: cibuildwheel's command if it has one, and otherwise the suggested test suite."""
+    if not any(line.key for line in configured):
+        return [*configured, *suite]
+    others = [
+        note(f"{line.why} To run them, replace this section with: {flow(line.value)}") for line in suite
+    ]
+    return section("test", [*configured, *others])
 
 
-def _text(path: Path) -> str:
-    return decode(path.read_bytes()) if path.is_file() else ""
-
-
-def _table(document: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document if isinstance(document, dict) else {}
-
-
-def _setting(texts: dict[str, str], key: str) -> str:
-    """Read a setting from setup.cfg, or from the setup() call, where it may be a module-level constant."""
-    if found := re.search(rf"^{key} *[=:] *(.+?)\s*$", texts["setup.cfg"], re.MULTILINE):
-        return found[1]
-    try:
-        tree = ast.parse(texts["setup.py"])
-    except (SyntaxError, ValueError):
-        return ""
-    assignments = (node for node in tree.body if isinstance(node, ast.Assign))
-    constants = {ast.unparse(node.targets[0]): node.value for node in assignments}
-    calls = (n for n in ast.walk(tree) if isinstance(n, ast.Call) and ast.unparse(n.func).endswith("setup"))
-    for value in (keyword.value for call in calls for keyword in call.keywords if keyword.arg == key):
-        given = constants.get(ast.unparse(value), value)
-        if isinstance(given, ast.Constant) and isinstance(given.value, str):
-            return given.value
-    return ""
-
-
-def _specifiers(text: str) -> SpecifierSet:
-    try:
-        return SpecifierSet(text)
-    except InvalidSpecifier:
-        return SpecifierSet()
-
-
-def _suffixes(source: Path) -> Iterator[str]:
-    for folder, subfolders, files in os.walk(source):
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not (
-                name.startswith(".") or name in _SKIPPED_FOLDERS or Path(folder, name, "pyvenv.cfg").exists()
-            )
-        ]
-        yield from (os.path.splitext(file)[1] for file in files)
-
-
-def _pythons(found: ProjectTraits) -> list[str]:
+def _pythons(traits: ProjectTraits, torch: str) -> list[str]:
     catalog = lanes.load()
-    torch = catalog.torch.get(series(_torch(found))) if found.uses_torch else None
-    usual = [python for python in (torch or catalog).pythons if not python.endswith("t")]
+    release = {**catalog.older_torch, **catalog.torch}.get(series(torch))
+    known = [python for python in (release or catalog).pythons if python in catalog.pythons]
+    allowed = traits.requires_python
     # Any release of that series will do: >=3.10.2 does not rule out 3.10.
-    fitting = [python for python in usual if any(f"{python}.{n}" in found.requires_python for n in (0, 99))]
+    fitting = [python for python in known if any(f"{python.rstrip('t')}.{n}" in allowed for n in (0, 99))]
     if not fitting:
-        cause = f"the project requires Python {found.requires_python}, and manywheel knows {', '.join(usual)}"
-        raise InputError.of("bad-project", cause)
+        usual = ", ".join(python for python in known if not python.endswith("t"))
+        raise InputError.of(
+            "bad-project", f"the project requires Python {allowed}, and manywheel knows {usual}"
+        )
     return fitting
 
 
-def _torch(found: ProjectTraits) -> str:
+def _torch(traits: ProjectTraits) -> str:
     """Return the newest torch that the project allows, with a patch number if the project pins one."""
-    for specifier in found.requires_torch:
+    allowed, catalog = traits.requires_torch, lanes.load()
+    for specifier in allowed:
         if specifier.operator == "==" and re.fullmatch(r"\d+\.\d+(\.\d+|\.\*)?", specifier.version):
             return specifier.version.removesuffix(".*")
-    known = sorted(lanes.load().torch, key=Version, reverse=True)
-    return next((v for v in known if any(f"{v}.{n}" in found.requires_torch for n in (0, 99))), known[0])
-
-
-def _targets(found: ProjectTraits) -> list[str]:
-    """List one target for each accelerator that the project has code for, or else a CPU target.
-
-    A project with GPU code gets no CPU target, because it may not build without a GPU toolkit.
-    """
-    catalog = lanes.load()
-    targets = []
-    for accelerator in (catalog.accelerators[name] for name in found.accelerators):
-        usual = catalog.torch.get(
-            series(_torch(found)), catalog.torch[max(catalog.torch, key=Version)]
-        ).variants
-        versions = [version for version in accelerator.toolkits if accelerator.label(version) in usual]
-        oldest_of_each_major = {version.partition(".")[0]: version for version in reversed(versions)}
-        listed = f", version: [{', '.join(reversed(oldest_of_each_major.values()))}]" * accelerator.versioned
-        targets.append(f"{{accelerator: {accelerator.name}{listed}}}")
-    return targets or ["{accelerator: cpu, arch: [x86_64, aarch64]}"]
+    known = sorted({*catalog.older_torch, *catalog.torch}, key=Version, reverse=True)
+    return next((v for v in known if any(f"{v}.{n}" in allowed for n in (0, 99))), known[0])
 
 
 def _install_source() -> str:
@@ -219,9 +167,3 @@ def _install_source() -> str:
         return ""
     vcs = origin.get("vcs_info")
     return f"{vcs['vcs']}+{url.geturl()}@{vcs['commit_id']}" if vcs else str(url.geturl())
-
-
-def _scalar(text: str) -> str:
-    """Return text as a YAML scalar, quoted if it has to be."""
-    is_plain = re.fullmatch(r"\w([\w./+:@-]*\w)?", text, re.ASCII) and text.lower() != "null"
-    return text if is_plain else json.dumps(text, ensure_ascii=False)

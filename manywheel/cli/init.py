@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import os
 import platform
 import sys
+from pathlib import Path
 
 from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, option_reader
@@ -38,11 +40,10 @@ def run(arguments: argparse.Namespace) -> int:
     if path.exists() and not (arguments.force or arguments.dry_run):
         fix = "edit it, or replace it with --force"
         raise FaultError.of("config-exists", "this config exists already", file=str(path), fix=fix)
-    text = starter_config(arguments.source, arguments.project)
+    text, comments = starter_config(arguments.source, arguments.project)
     if not arguments.dry_run:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_name(SCHEMA_FILE).write_text(schema.dumps(), encoding="utf-8")
-        path.write_text(text, encoding="utf-8")
+        _write_all({path.with_name(SCHEMA_FILE): schema.dumps(), path: text})
     if arguments.json:
         output.print_json("init", 0, path=str(path), written=not arguments.dry_run, config=text)
     elif arguments.dry_run:
@@ -50,11 +51,35 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         builds = matrix.plan(config.load(path)).builds
         here = (platform.machine(), f"{sys.version_info.major}.{sys.version_info.minor}")
-        # Suggest the newest toolkit, which is the likeliest to be installed or to be available as wheels.
+        fitting = [b for b in reversed(builds) for python in b.serves if (b.lane.arch, python) == here]
+        # The CPU is the quickest to try. After it, the newest toolkit is the likeliest to be available.
+        order = ("cpu", "cuda")
         first = next(
-            (b for b in reversed(builds) for python in b.serves if (b.lane.arch, python) == here), builds[0]
+            (b for name in order for b in fitting if b.lane.accelerator.name == name), [*fitting, *builds][0]
         )
-        output.say(f"wrote {path}, which gives {output.count(len(builds), 'wheel')}. Next:")
-        for command in ("workflows", f"build {first.name}", "repair dist/*.whl --preflight"):
-            output.say(f"  manywheel {command}")
+        output.say(f"wrote {path}, which gives {output.count(len(builds), 'wheel')}")
+        output.say(f"It has {output.count(comments, 'comment')} worth a look. Next:")
+        steps = {
+            f"run {first.name}": "build and test one wheel",
+            f"run {first.name} --image none": "the same, without a container",
+            "workflows": "write the GitHub workflows",
+        }
+        for command, effect in steps.items():
+            output.say(f"  manywheel {command:{max(map(len, steps))}}  # {effect}")
     return 0
+
+
+def _write_all(texts: dict[Path, str]) -> None:
+    """Write files under temporary names, and rename them once all are whole."""
+    targets = {path.resolve(): text for path, text in texts.items()}  # a link stays a link
+    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in targets}
+    try:
+        for path, text in targets.items():
+            drafts[path].write_text(text, encoding="utf-8")
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as problem:
+        raise OSError(problem.errno, problem.strerror, str(path)) from None  # not the temporary name
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

@@ -24,6 +24,8 @@ _SKIPPED_FOLDERS = VENDORED_FOLDERS | {
     *("build", "dist", "wheelhouse", "node_modules"),
     *("examples", "doc", "docs", "test", "tests", "benchmarks", "samples"),
 }
+SOURCE_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd")
+INCLUDES_END_BY = 64 << 10  # in bytes; reading no further keeps a large tree quick
 _LARGEST_TEXT = 4 << 20  # build scripts and handwritten sources are far smaller
 
 
@@ -42,7 +44,7 @@ class ProjectFiles:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.toml_errors: dict[str, str] = {}  # by file name, for the files that `toml` could not parse
+        self.errors: dict[str, str] = {}  # why a file could not be read or parsed, by its name
 
     def has(self, name: str) -> bool:
         """Tell whether a regular file of this name exists."""
@@ -55,15 +57,16 @@ class ProjectFiles:
         try:
             with (self.root / name).open("rb") as file:
                 return decode(file.read(limit)).replace("\r\n", "\n")
-        except OSError:
+        except OSError as problem:
+            self.errors[name] = f"cannot be read: {problem.strerror}"
             return ""
 
     def toml(self, name: str) -> dict[str, Any]:
-        """Parse a TOML file. One that is not valid is empty, and is noted in `toml_errors`."""
+        """Parse a TOML file. One that is not valid is empty, and is noted in `errors`."""
         try:
             return tomllib.loads(self.text(name))
         except (tomllib.TOMLDecodeError, RecursionError) as problem:
-            self.toml_errors[name] = str(problem)
+            self.errors[name] = str(problem)
             return {}
 
     @cached_property
@@ -74,10 +77,16 @@ class ProjectFiles:
     def find(self, pattern: str, *names: str) -> Place | None:
         """Return the first line of these files that matches a pattern outside a `#` comment."""
         for name in names:
-            for number, line in enumerate(self.text(name).split("\n"), start=1):
-                if re.search(pattern, re.split(r"(?:^|\s)#(?![a-z])", line, maxsplit=1)[0]):
-                    return Place(name, number)
+            if re.search(pattern, self.text(name), re.MULTILINE):
+                for place, line in self.lines(name):
+                    if re.search(pattern, line):
+                        return place
         return None
+
+    def lines(self, name: str) -> Iterator[tuple[Place, str]]:
+        """Yield each line of a file without its `#` comment."""
+        for number, line in enumerate(self.text(name).split("\n"), start=1):
+            yield Place(name, number), re.split(r"(?:^|\s)#", line, maxsplit=1)[0]
 
     @cached_property
     def sources(self) -> tuple[str, ...]:

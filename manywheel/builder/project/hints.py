@@ -12,13 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from manywheel.builder.project.cmake import CMAKE_LISTS
-from manywheel.builder.project.files import ProjectFiles
+from manywheel.builder.project.files import INCLUDES_END_BY, SOURCE_SUFFIXES, ProjectFiles
 from manywheel.builder.project.switches import CMAKE_ARGS, BuildScripts, Setting, as_variables, changed
 from manywheel.builder.project.trace import CMAKE_OPTION, GPU_PRESENT, Sign
 from manywheel.catalog import lanes
 
-_SOURCE_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd")
-_INCLUDES_END_BY = 64 << 10  # in bytes; reading no further keeps a large tree quick
 # The extras of NVIDIA's cuda-toolkit package. Headers and CMake targets start with the same words.
 _EXTRAS = "cublas|cusparse|cusolver|cufft|curand|nvrtc|nvjitlink|npp|nvjpeg|cufile|cupti|nvtx|nvtoolsext"
 _INCLUDE = re.compile(rf'include[ \t]*[<"]({_EXTRAS})', re.IGNORECASE)
@@ -77,8 +75,8 @@ def cuda_libraries(project: Path) -> set[str]:
     """Return the extras of NVIDIA's cuda-toolkit package that the sources include or CMake links."""
     files, found = ProjectFiles(project), set()
     for path in files.sources:
-        if path.endswith(_SOURCE_SUFFIXES):
-            found.update(_INCLUDE.findall(files.text(path, _INCLUDES_END_BY)))
+        if path.endswith(SOURCE_SUFFIXES):
+            found.update(_INCLUDE.findall(files.text(path, INCLUDES_END_BY)))
         elif path.endswith((CMAKE_LISTS, ".cmake")):
             found.update(_LINK.findall(re.sub(r'#.*|"[^"\n]* [^"\n]*"', "", files.text(path))))
     return {name.lower().replace("nvtoolsext", "nvtx") for name in found}

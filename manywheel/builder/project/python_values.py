@@ -82,8 +82,7 @@ def compared(left: Value, comparison: ast.cmpop, right: Value, scenario: Scenari
     elif right.known is None and isinstance(left.known, Present):
         operands = True, None
     elif isinstance(comparison, ast.Lt | ast.LtE | ast.Gt | ast.GtE) and is_plain(right):
-        versions = toolkit_version(right.known, scenario)
-        operands = versions if versions else None
+        operands = toolkit_version(right.known, scenario)
     with suppress(TypeError):
         return _COMPARISONS[type(comparison)](*operands) if operands else None
     return None
@@ -93,7 +92,7 @@ def called(name: str, owner: Value | None, arguments: list[Value]) -> Any:
     """Return the result of a harmless built-in function, or of a method of the text `owner`, or UNKNOWN."""
     if name == "bool" and len(arguments) == 1 and isinstance(arguments[0].known, Present):
         return True
-    if not all(map(is_plain, arguments)):
+    if not all(is_plain(value) and len(str(value.known)) <= LONGEST_VALUE for value in arguments):
         return UNKNOWN
     known = [argument.known for argument in arguments]
     with suppress(AttributeError, OverflowError, TypeError, ValueError):

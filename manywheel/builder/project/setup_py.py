@@ -30,12 +30,9 @@ SETUP_PY = "setup.py"
 _SIGNS_BY_NAME = {"CUDAExtension": Sign.GPU_EXTENSION, "SyclExtension": Sign.XPU}
 _GPU_QUERIES = ("torch.cuda.is_available", "torch.cuda.device_count")
 _DOWNLOADS = ("urlretrieve", "urlopen", "requests.get")
-_STEPS = 200_000  # bounds one trace, since functions that call each other twice take exponential time
+# Functions that each call the next one twice take exponential time, so calls are followed for so many steps.
+_STEPS_TO_START, _STEPS_FOR_EACH_LINE = 20_000, 100
 _DEEPEST_CALL = 8
-
-
-class _OutOfSteps(Exception):
-    pass
 
 
 @dataclass
@@ -44,6 +41,7 @@ class _Frame:
 
     file: str
     scope: Scope
+    function: ast.FunctionDef | None = None
     returned: list[Value] = field(default_factory=list)
 
 
@@ -54,12 +52,12 @@ class _Function:
     instance: Value | None = None  # for a method, the value of `self`
 
 
-def parse_python(text: str) -> ast.Module:
-    """Parse Python source. A file that this Python cannot parse is empty."""
+def parse_python(text: str) -> ast.Module | None:
+    """Parse Python source, or return None if this Python cannot."""
     with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         warnings.simplefilter("ignore")  # such as for "\d", which is the project's own business
         return ast.parse(text)
-    return ast.Module([], [])
+    return None
 
 
 class SetupScript:
@@ -72,12 +70,12 @@ class SetupScript:
     def tree(self, file: str) -> ast.Module:
         """Return the syntax tree of one of the project's files."""
         if file not in self._trees:
-            self._trees[file] = parse_python(self.files.text(file))
+            self._trees[file] = parse_python(self.files.text(file)) or ast.Module([], [])
         return self._trees[file]
 
     def follow(self, trace: Trace) -> None:
         """Add what setup.py consults and does to a trace."""
-        with suppress(_OutOfSteps, RecursionError):
+        with suppress(RecursionError):
             _Reader(self, trace).read()
         trace.certain = True
 
@@ -91,11 +89,12 @@ class _Reader:
         self.modules: dict[str, Scope] = {}
         self.commands: list[tuple[_Function, bool]] = []  # with whether its class makes the wheel
         self.in_wheel_command = False
-        self.open_tries = 0
-        self.steps = 0
+        self.open_tries = 0  # while there are any, an import counts as optional
+        self.steps_left = _STEPS_TO_START
 
     def read(self) -> None:
         self.module(SETUP_PY)
+        self.open_tries = 1  # a command may never run, and setup_requires can supply what it imports
         for method, makes_wheel in list(self.commands):  # setuptools calls these after setup() has started
             self.in_wheel_command = makes_wheel
             self.enter(method, [], {})
@@ -104,7 +103,9 @@ class _Reader:
         if file not in self.modules:
             scope = self.modules[file] = Scope()
             scope.names["__name__"] = Value("__main__" if file == SETUP_PY else file)
-            self.run(_Frame(file, scope), self.script.tree(file).body)
+            body = self.script.tree(file).body
+            self.steps_left += _STEPS_FOR_EACH_LINE * ((body[-1].end_lineno or 0) if body else 0)
+            self.run(_Frame(file, scope), body)
         return self.modules[file]
 
     def run(self, frame: _Frame, body: list[ast.stmt]) -> bool:
@@ -246,9 +247,7 @@ class _Reader:
         return [self.value(node) for node in nodes if isinstance(node, ast.expr)]
 
     def value(self, node: ast.expr) -> Value:
-        self.steps += 1
-        if self.steps > _STEPS:
-            raise _OutOfSteps
+        self.steps_left -= 1
         match node:
             case ast.Constant(str(text)):
                 self.note_text(text, node)
@@ -343,8 +342,14 @@ class _Reader:
         decides = truth(value) == stop_at and not isinstance(value.known, str | tuple)
         return Value(stop_at if decides else UNKNOWN, switches_of([*undecided, value]))
 
+    def operand(self, node: ast.expr) -> Value:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            self.trace.mark_text(node.value, self.place(node), is_compared=True)
+            return Value(node.value, place=self.place(node))
+        return self.value(node)
+
     def comparison(self, node: ast.Compare) -> Value:
-        operands = self.values([node.left, *node.comparators])
+        operands = [self.operand(operand) for operand in (node.left, *node.comparators)]
         if operands[1].known == Imported("os.environ"):
             operands[:2] = self.variable(operands[0], Value(None), node), Value(None)
             is_unset = compared(operands[0], ast.Is(), operands[1], self.trace.scenario)
@@ -394,7 +399,8 @@ class _Reader:
 
     def enter(self, function: _Function, given: list[Value], named: dict[str, Value]) -> Value:
         """Follow a call of one of the project's own functions."""
-        if len(self.frames) > _DEEPEST_CALL:
+        is_recursive = any(frame.function is function.node for frame in self.frames)
+        if self.frames and (is_recursive or self.steps_left < 0 or len(self.frames) > _DEEPEST_CALL):
             return Value()
         signature = function.node.args
         positional = [parameter.arg for parameter in signature.posonlyargs + signature.args]
@@ -403,7 +409,7 @@ class _Reader:
             *zip(reversed(positional), reversed(signature.defaults), strict=False),
             *zip(keyword_only, signature.kw_defaults, strict=True),
         ]
-        frame = _Frame(function.defined_in.file, Scope(function.defined_in.scope))
+        frame = _Frame(function.defined_in.file, Scope(function.defined_in.scope), function.node)
         names = frame.scope.names
         names.update(dict.fromkeys(positional + keyword_only, Value()))
         names.update({key: Value(node.value) for key, node in defaults if isinstance(node, ast.Constant)})

@@ -96,6 +96,8 @@ class BuildScripts:
     def gpu_switches(self, scenario: Scenario) -> list[Setting]:
         """Return the settings that each make a build compile more for its GPU, likeliest first."""
         signs = self.gpu_signs(scenario.accelerator)
+        if not self.everything.found(*signs):
+            return []
         before = self.trace(scenario).weight(*signs)
         ranked = []
         for setting, trace in self._trials(scenario):

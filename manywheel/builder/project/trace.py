@@ -33,6 +33,7 @@ class Sign(Enum):
     NAMED_GPU = auto()  # a GPU such as 9.0a or gfx942, which the script treats specially
     WHEEL_DOWNLOAD = auto()
     IMPORT = auto()  # of a module that is not the project's own, with no fallback
+    ABI3_TAG = auto()
     OPENMP = auto()
     DEBUG_INFO = auto()
     HOST_CPU_ONLY = auto()
@@ -43,12 +44,14 @@ _SIGNS_IN_TEXT = {
     Sign.ROCM: r"\S*\.hip|(\S*/)?hipcc|--offload-arch=\S*|-D\w*(HIP|ROCM)(:BOOL)?=(ON|TRUE|1)",
     Sign.XPU: r"\S*\.sycl|(\S*/)?icpx|-fsycl",
     Sign.NAMED_GPU: r"\d\d?\.\d[af]|gfx\d{2,3}[0-9a-f]",
+    Sign.ABI3_TAG: r"cp3\d*|abi3",
     Sign.OPENMP: r"-fopenmp",
     Sign.DEBUG_INFO: r"-lineinfo|--generate-line-info|--device-debug",
     Sign.HOST_CPU_ONLY: r"-m(arch|cpu)=native",
 }
 _SIGN_IN_TEXT = re.compile("|".join(f"(?P<{sign.name}>{text})" for sign, text in _SIGNS_IN_TEXT.items()))
-_GPU_IN_FLAG = re.compile(r"(?:code=[\[\\\"]{0,3}|-arch[= ]|\d[af]?,)(sm|compute)_(\d{2,3}[af]?)\b")
+_GPU_FLAG = re.compile(r"(?:code=|-arch[= ])(\S+)")
+_GPU_IN_FLAG = re.compile(r"\b(sm|compute)_(\d{2,3}[af]?)\b")
 
 
 class Value(NamedTuple):
@@ -117,13 +120,18 @@ class Trace:
         mark = Mark(sign, place, text)
         self.marks[mark] = self.certain or self.marks.get(mark, False)
 
-    def mark_text(self, text: str, place: Place) -> None:
-        """Note the signs in a string that the script spells out, such as a file name or a compiler flag."""
+    def mark_text(self, text: str, place: Place, is_compared: bool = False) -> None:
+        """Note the signs in a string that the script spells out, such as a file name or a compiler flag.
+
+        A flag that is only compared with something is not passed to a compiler.
+        """
         if len(text) > LONGEST_VALUE:
             return
-        if found := _SIGN_IN_TEXT.fullmatch(text):
+        found = _SIGN_IN_TEXT.fullmatch(text)
+        if found and (found.lastgroup == Sign.NAMED_GPU.name or not is_compared):
             self.mark(Sign[str(found.lastgroup)], place, text)
-        for kind, gpu in _GPU_IN_FLAG.findall(text):
+        targets = "" if is_compared else " ".join(_GPU_FLAG.findall(text.replace("arch=compute", "")))
+        for kind, gpu in _GPU_IN_FLAG.findall(targets):
             self.mark(Sign.CUDA_ARCH, place, gpu + "+PTX" * (kind == "compute"))
 
     def found(self, *signs: Sign) -> list[Mark]:

@@ -74,6 +74,19 @@ def torch_mismatch(variant: Variant | None, torch: TorchBuild) -> Mismatch | Non
     return None
 
 
+def variant_label(label: str, built_as: Variant | None) -> str:
+    """Return the label that tells a wheel's accelerator and torch: its build's variant, or else its own.
+
+    A build may give its wheel any label, or none. But a wheel whose own label names another accelerator, or
+    another version of it, is not that build's, and is judged by what it claims to be.
+    """
+    if built_as is None:
+        return label
+    accelerator, version = variants.accelerator_name(label), variants.accelerator_version(label)
+    is_same_version = not version or f"{built_as.version}.".startswith(f"{version}.")
+    return built_as.label if accelerator in ("", built_as.accelerator.name) and is_same_version else label
+
+
 def wheel_variant(label: str, needed: Collection[str], catalog: Catalog) -> Variant:
     """Work out a wheel's variant from its label, or else from the GPU libraries that it needs."""
     accelerators, torch = variants.accelerators(), variants.torch_series(label)

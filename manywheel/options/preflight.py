@@ -13,6 +13,7 @@ from manywheel.findings import Finding, warning
 from manywheel.options.common import engine_option
 from manywheel.options.kinds import (
     GLOBS,
+    LIST_SCHEMA,
     REQUIREMENTS,
     SECONDS,
     SWITCH,
@@ -32,13 +33,22 @@ if TYPE_CHECKING:
 
     from manywheel.catalog.runtimes import Catalog
     from manywheel.catalog.variants import Variant
+    from manywheel.options.yaml_fields import Field
 
 BUILT_IN_SMOKE = {"torch": str(Path(__file__).parents[1] / "preflight" / "smoke_torch.py")}
-_INSTALLING, _SMOKE, _TESTS = (
-    "installing",
-    "smoke checks",
-    "the project's own tests",
-)  # the headings in --help
+# The headings in --help.
+_INSTALLING, _SMOKE, _TESTS = "installing", "smoke checks", "the project's own tests"
+
+
+class _Script(Kind):
+    """A shell script, which the config may also give as a list of its lines."""
+
+    description = "shell script, or a list of its lines"
+    schema = LIST_SCHEMA
+
+    def from_yaml(self, field: Field) -> str:
+        """Read the lines exactly as typed."""
+        return "\n".join(item.verbatim() for item in field.required_items()).strip()
 
 
 class Expectation(NamedTuple):
@@ -186,7 +196,10 @@ class PreflightOptions(OptionTable):
         SECONDS, 1800, group=_SMOKE, help="the time limit for each script, in seconds"
     )
     pass_env: tuple[str, ...] = option(
-        Names("NAME", _variable_name), (), group=_SMOKE, help="pass this environment variable to the scripts"
+        Names("NAME", _variable_name),
+        (),
+        group=_SMOKE,
+        help="pass this environment variable to the scripts and the tests",
     )
     expect_fail: tuple[str, ...] = option(
         Texts("GLOB[:SPEC]", _expectation),
@@ -199,16 +212,16 @@ class PreflightOptions(OptionTable):
     )
 
     test_command: str | None = option(
-        Kind("CMD"),
+        _Script("CMD"),
         key="test.command",
         group=_TESTS,
         help="a shell command that tests the installed wheel from an empty folder; {project} is the source",
     )
     test_device_command: str | None = option(
-        Kind("CMD"),
+        _Script("CMD"),
         flag=None,
         key="test.device_command",
-        help="a command that runs in the device test, which is preflight with `--require-device`",
+        help="the command to run instead in the device test, which is preflight with `--require-device`",
     )
     test_requires: tuple[str, ...] = option(
         REQUIREMENTS, (), key="test.requires", group=_TESTS, help="a package to install for the tests"
@@ -220,6 +233,9 @@ class PreflightOptions(OptionTable):
         group=_TESTS,
         help="an extra of the wheel to install for the tests",
     )
+    test_timeout: float = option(
+        SECONDS, 7200, key="test.timeout", group=_TESTS, help="the time limit for the tests, in seconds"
+    )
 
     project_folder: Path = Path()  # what {project} stands for in a test command
     # The variant of the build that made the wheel, if that is known. It counts in place of the wheel's label.
@@ -227,7 +243,7 @@ class PreflightOptions(OptionTable):
     inherit_packages: bool = False  # keep the Python's own packages visible, for `torch_from: image`
     # Use the variant's own indexes even with `from_index`, or with an index in the installer's settings.
     keep_variant_indexes: bool = False
-    # The config's test caches, as variables for the installer and the smoke scripts.
+    # The config's test caches, as variables for the installer, the smoke scripts and the tests.
     cache_variables: Mapping[str, str] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=default_catalog, repr=False)
 
@@ -236,19 +252,32 @@ class PreflightOptions(OptionTable):
         if self.require_device:  # from here on, `smoke` lists every script to run
             object.__setattr__(self, "smoke", tuple(dict.fromkeys((*self.smoke, *self.device_smoke))))
 
+    @property
+    def command_to_run(self) -> str:
+        """The test command for this run, or an empty string if there is none."""
+        return ((self.require_device and self.test_device_command) or self.test_command or "").strip()
+
     @classmethod
     def superseded(cls, flags: Mapping[str, Any], configured: Mapping[str, Any]) -> Collection[str]:
-        """Let --smoke replace both of the config's lists of scripts."""
-        return ("device_smoke",) if flags.get("smoke") is not None else ()
+        """Let --smoke replace both of the config's lists of scripts, and --test-command both commands."""
+        for_devices = {"smoke": "device_smoke", "test_command": "test_device_command"}
+        return [name for flag, name in for_devices.items() if flags.get(flag) is not None]
 
     def unused(self) -> Iterator[Finding]:
-        """Warn about options that have no effect without --smoke.
+        """Warn about options that have no effect without --smoke or --test-command.
 
         They are not errors, because a config may set them for other runs.
         """
-        for flag, values in (("--expect-fail", self.expect_fail), ("--pass-env", self.pass_env)):
-            if values and not self.smoke:
-                yield warning("option-unused", f"{flag} has no effect without --smoke")
+        has_tests = bool(self.test_command or self.test_device_command)
+        needs = (
+            ("--expect-fail", self.expect_fail, self.smoke, "--smoke"),
+            ("--pass-env", self.pass_env, self.smoke or has_tests, "--smoke or --test-command"),
+            ("--test-requires", self.test_requires, has_tests, "--test-command"),
+            ("--test-extras", self.test_extras, has_tests, "--test-command"),
+        )
+        for flag, values, is_used, needed in needs:
+            if values and not is_used:
+                yield warning("option-unused", f"{flag} has no effect without {needed}")
 
     def _mistakes(self) -> Iterator[Finding]:
         if self.installed and self.from_index:

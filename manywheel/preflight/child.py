@@ -1,4 +1,4 @@
-"""Run the Python that is being tested as a child process, and find the loader's errors in its output."""
+"""Run the Python that is being tested, or a test command, and find the loader's errors in its output."""
 
 from __future__ import annotations
 
@@ -7,19 +7,22 @@ import marshal
 import mmap
 import os
 import re
+import select
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
+from typing import IO, NamedTuple
 
 from manywheel.environments.pythons import Interpreter
 from manywheel.environments.standalone import PROBE, REAPER
 from manywheel.errors import FaultError
-from manywheel.process import Argument, with_output
+from manywheel.process import STDERR, Argument, announce, with_output
+from manywheel.progress import INTERRUPTED
 from manywheel.text import decode
 
 LOADER_ERROR = re.compile(
@@ -32,7 +35,8 @@ _MISSING_LIBRARY = re.compile(
 )
 _PROBE_FRAMES = re.compile(rf'  File "{re.escape(str(PROBE))}".*\n(    .*\n)*')
 _BYTES_AROUND_AN_ERROR = 500
-_OUTPUT_BYTES_KEPT = 1 << 16
+_OUTPUT_BYTES_KEPT = _PIPE_BYTES = 1 << 16
+_POLL_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -72,28 +76,61 @@ def run_probe(
     killed too.
     """
     command, variables = interpreter.command(["-u", "-X", "faulthandler", PROBE, *arguments], variables)
+    stop = stop or Event()
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
-        empty, output = Path(scratch, "empty"), Path(scratch, "output")
-        empty.mkdir()
-        started = time.monotonic()
+        output = Path(scratch, "output")
         with output.open("wb") as sink:
-            reaper = subprocess.Popen(
-                [sys.executable, "-IS", REAPER],
-                cwd=empty,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=sink,
-                start_new_session=True,
+            ending = _supervise(
+                command, variables, Path(scratch), sink, timeout, lambda: stop.wait(_POLL_SECONDS)
             )
-        job = marshal.dumps(([os.fspath(word) for word in command], variables))
-        has_ended, answer = _supervise(reaper, job, started + timeout, stop or Event())
-        seconds, tail = time.monotonic() - started, decode(read_if_written(output, _OUTPUT_BYTES_KEPT))
-        if not answer:
-            raise FaultError.of("tool-failed", with_output(f"cannot run {command[0]}", tail))
-        pid, status = map(int, answer.split())
-        if not has_ended:  # it may have been printing in a loop, so its output is not searched
-            return ChildResult(pid, None, seconds, tail, ())
-        return ChildResult(pid, status, seconds, tail, loader_errors_in(output))
+        result = ending.with_tail(read_if_written(output, _OUTPUT_BYTES_KEPT))
+        # A child that ran out of time may have been printing in a loop, so its output is not searched.
+        return result if result.status is None else replace(result, loader_errors=loader_errors_in(output))
+
+
+def run_shell(
+    script: str,
+    variables: Mapping[str, str],
+    timeout: float,
+    scratch: Path,
+    log: Path,
+    read_log: Callable[[bytes], None],
+) -> ChildResult:
+    """Run a shell script as `run_probe` runs probe.py, and copy its output to stderr as it comes.
+
+    `log` is created as a named pipe, and `read_log` gets what is written to it. Neither that nor the output
+    takes up disk space.
+    """
+    tail = bytearray()
+
+    def show(piece: bytes) -> None:
+        tail.extend(piece)
+        del tail[:-_OUTPUT_BYTES_KEPT]
+        with contextlib.suppress(OSError), open(STDERR, "wb", closefd=False) as stderr:
+            stderr.write(piece)
+
+    command = ["/bin/sh", "-ec", script]
+    announce(command)
+    os.mkfifo(log)
+    output_end, input_end = os.pipe()
+    # Both pipes are also open for writing here, so neither reports an end while the script runs.
+    with open(output_end, "rb", 0) as output, open(input_end, "wb", 0) as sink, log.open("r+b", 0) as logged:
+        readers = {output.fileno(): show, logged.fileno(): read_log}
+
+        def read_pipes(seconds: float) -> bool:
+            ready = select.select(readers, [], [], seconds)[0]
+            for descriptor in ready:
+                readers[descriptor](os.read(descriptor, _PIPE_BYTES))
+            return bool(ready)
+
+        def wait() -> bool:
+            read_pipes(10 * _POLL_SECONDS)
+            return INTERRUPTED.is_set()
+
+        ending = _supervise(command, variables, scratch, sink, timeout, wait)
+        while read_pipes(0):
+            pass
+    return ending.with_tail(bytes(tail))
 
 
 def read_if_written(path: Path, tail: int | None = None) -> bytes:
@@ -125,21 +162,49 @@ def missing_libraries(output: str) -> list[str]:
     return [found[1] or found[2] for line in output.splitlines() if (found := _MISSING_LIBRARY.search(line))]
 
 
-def _supervise(
-    reaper: subprocess.Popen[bytes], job: bytes, deadline: float, stop: Event
-) -> tuple[bool, bytes]:
-    """Send the command to reaper.py, and wait until it ends, the deadline passes or `stop` is set.
+class _Ending(NamedTuple):
+    program: str
+    answer: bytes  # what reaper.py printed: the child's id and status, or nothing if it could not start it
+    was_killed: bool
+    seconds: float
 
-    Return whether the child ended by itself, and what reaper.py printed.
+    def with_tail(self, tail: bytes) -> ChildResult:
+        if not self.answer:
+            raise FaultError.of("tool-failed", with_output(f"cannot run {self.program}", decode(tail)))
+        pid, status = map(int, self.answer.split())
+        return ChildResult(pid, None if self.was_killed else status, self.seconds, decode(tail), ())
+
+
+def _supervise(
+    command: Sequence[Argument],
+    variables: Mapping[str, str],
+    scratch: Path,
+    sink: IO[bytes],
+    timeout: float,
+    wait: Callable[[], bool],
+) -> _Ending:
+    """Run a command through reaper.py, in a new folder under `scratch` and with its output going to `sink`.
+
+    `wait` is called until the command ends. It pauses briefly, and returns whether to kill the command.
     """
+    (empty := scratch / "empty").mkdir()
+    started = time.monotonic()
+    reaper = subprocess.Popen(
+        [sys.executable, "-IS", REAPER],
+        cwd=empty,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=sink,
+        start_new_session=True,
+    )
     assert reaper.stdin
     try:
         with contextlib.suppress(BrokenPipeError):
-            reaper.stdin.write(job)
+            reaper.stdin.write(marshal.dumps(([os.fspath(word) for word in command], dict(variables))))
             reaper.stdin.flush()
-        while reaper.poll() is None and time.monotonic() < deadline and not stop.wait(0.005):
+        while reaper.poll() is None and time.monotonic() < started + timeout and not wait():
             pass
-        has_ended = reaper.returncode is not None
+        was_killed = reaper.returncode is None
     finally:
         answer = reaper.communicate()[0]  # this closes its stdin, which tells it to kill the child
-    return has_ended, answer
+    return _Ending(os.fspath(command[0]), answer, was_killed, time.monotonic() - started)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from packaging.utils import canonicalize_name
 
 from manywheel.deps.installed import installed_distributions
+from manywheel.deps.layout import is_within
 from manywheel.deps.names import is_library_file
 from manywheel.elf.image import MAGIC, DamagedElfError
 from manywheel.elf.model import ElfFile
@@ -20,9 +22,14 @@ _NOT_IMPORTED = ("test", "tests", "doc", "docs", "example", "examples", "benchma
 
 
 class Contents:
-    """The distributions that a Python has installed. `project` is the one being tested."""
+    """The distributions that a Python has installed. `project` is the one being tested.
 
-    def __init__(self, interpreter: Interpreter, project: str) -> None:
+    `inherited` are the site folders that the environment shares with the Python that it was made from.
+    """
+
+    def __init__(self, interpreter: Interpreter, project: str, inherited: Collection[str] = ()) -> None:
+        self.inherited = inherited
+        self.mentions = functools.cache(_mentions)
         self.project: str = canonicalize_name(project)
         self.elf = functools.cache(_read_elf)
         self.distributions = installed_distributions(interpreter.site_folders)
@@ -38,7 +45,21 @@ class Contents:
 
     def owner_of(self, real_path: str) -> str:
         """Return the name of the distribution that installed a file, or an empty string if none did."""
-        return self._owners.get(real_path) or self._owners.get(self.links.get(real_path, ""), "")
+        if owner := self._owners.get(real_path) or self._owners.get(self.links.get(real_path, "")):
+            return owner
+        # An image may have packages with no RECORD, as `setup.py install` and Debian leave them.
+        site = next((folder for folder in self.inherited if is_within(real_path, folder)), None)
+        top = os.path.relpath(real_path, site).partition("/")[0].partition(".")[0] if site else ""
+        return "" if canonicalize_name(top) == self.project else top
+
+    def is_inherited(self, name: str) -> bool:
+        """Tell whether a distribution is the base Python's, and was not installed for this test."""
+        found = self.distributions.get(name)
+        return str(found.site) in self.inherited if found else bool(self.inherited)
+
+    def own_sources(self) -> list[str]:
+        """List the paths of the project's Python files."""
+        return [path for name, path in self._own_files.items() if name.endswith(".py")]
 
     def own_binaries(self) -> dict[str, str]:
         """Map the name in RECORD of each of the project's libraries and programs to its real path."""
@@ -107,6 +128,17 @@ def parents(module: str) -> Iterator[str]:
 def _is_elf(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         return file.read(len(MAGIC)) == MAGIC
+    return False
+
+
+def _mentions(path: str, text: str) -> bool:
+    """Tell whether a file holds this text, without reading all of it into memory."""
+    with (
+        contextlib.suppress(OSError, ValueError),  # an empty file cannot be mapped
+        open(path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return content.find(os.fsencode(text)) >= 0
     return False
 
 

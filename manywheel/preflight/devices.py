@@ -35,13 +35,20 @@ def expose_real_drivers(folder: Path, is_driver: Callable[[str], bool]) -> list[
     Return the folders for the child's LD_LIBRARY_PATH: `folder`, or none if no driver was found. Some
     containers offer the driver only through that variable, and the child must get no other library from it.
     """
-    for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep):
-        if os.path.isabs(entry) and os.path.basename(os.path.realpath(entry)) != "stubs":
-            for library in map(Path, glob.glob(f"{glob.escape(entry)}/lib*.so*")):
-                if is_driver(library.name) and library.exists() and not (folder / library.name).exists():
-                    folder.mkdir(exist_ok=True)
-                    (folder / library.name).symlink_to(library)
+    for entry in own_library_path():
+        for library in map(Path, glob.glob(f"{glob.escape(str(entry))}/lib*.so*")):
+            if is_driver(library.name) and library.exists() and not (folder / library.name).exists():
+                folder.mkdir(exist_ok=True)
+                (folder / library.name).symlink_to(library)
     return [folder] if folder.exists() else []
+
+
+def own_library_path() -> list[Path]:
+    """List the absolute folders on manywheel's own LD_LIBRARY_PATH, except a toolkit's folder of stubs."""
+    entries = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return [
+        entry for entry in entries if entry.is_absolute() and Path(os.path.realpath(entry)).name != "stubs"
+    ]
 
 
 class DriverStubs:

@@ -6,7 +6,7 @@ import ast
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,24 +23,18 @@ from manywheel.options.preflight import PreflightOptions
 from manywheel.preflight.child import LOADER_ERROR, ChildResult, missing_libraries, read_if_written, run_probe
 from manywheel.preflight.contents import Contents, parents
 from manywheel.preflight.devices import DriverStubs
+from manywheel.preflight.trace import Trace, TraceLog
 from manywheel.text import first_few
 from manywheel.threads import run_all, usable_cores
 
 NOT_TESTED = "import-not-tested"
 _LOADER_ERRORS_SHOWN = 5
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '?([\w.]+)")
-# Lines of the log that glibc's loader writes with LD_DEBUG=files.
-_OPENED = re.compile(r"opening file=(.+) \[\d+\]; direct_opencount")
-_OPENED_BY = re.compile(r"file=(.+) \[\d+\];  dynamically loaded by (.+) \[\d+\]")
-_INITIALISED = re.compile(r"calling init: (.+)")
 
 
 @dataclass(frozen=True)
 class ImportResult:
-    """What happened when one module was imported in a new process.
-
-    Paths are spelled as the loader spells them, except that those in a sysroot start with the sysroot.
-    """
+    """What happened when one module was imported in a new process."""
 
     module: str
     assumed: tuple[str, ...]  # the modules that were imported first, such as torch
@@ -48,9 +42,7 @@ class ImportResult:
     failure: Finding | None
     missing: tuple[str, ...]  # the libraries that the loader reported as not found
     modules: frozenset[str]  # sys.modules afterwards
-    loaded: frozenset[str]  # every mapped file, library or not, and libraries that were closed again
-    opened: frozenset[str]  # the libraries opened with dlopen, even if they were loaded already
-    opener: Mapping[str, str]  # for each file name given to dlopen, the first binary that asked for it
+    trace: Trace
     stubs: frozenset[str] = frozenset()  # the driver stubs that were on the library path
     split_sites: bool = False  # whether this is the repeat import of --split-sites
 
@@ -72,12 +64,12 @@ class Importer:
         interpreter: Interpreter,
         contents: Contents,
         users_supply: Callable[[str], bool],
-        real_drivers: Sequence[Path],
+        library_path: Sequence[Path],
         stubs: DriverStubs,
         options: PreflightOptions,
     ) -> None:
         self._interpreter, self._contents, self._users_supply = interpreter, contents, users_supply
-        self._real_drivers, self._stubs, self._options = real_drivers, stubs, options
+        self._library_path, self._stubs, self._options = library_path, stubs, options
         self._extensions = contents.extension_modules()
         self._stop = Event()
 
@@ -113,7 +105,7 @@ class Importer:
         modules = [*self._prerequisites(module), module]
         stubs: list[Path] = []
         while True:
-            run = self._import_once(modules, [*self._real_drivers, *(stub.parent for stub in stubs)])
+            run = self._import_once(modules, [*self._library_path, *(stub.parent for stub in stubs)])
             missing = run.missing[-1] if run.failure and run.missing else ""
             stub = self._stubs.get(missing) if self._options.catalog.is_driver(missing) else None
             if stub is None or stub in stubs:
@@ -128,29 +120,25 @@ class Importer:
         return [TORCH] if relies_on_torch(self._contents.project, needed, self._options.catalog) else []
 
     def _import_once(self, modules: Sequence[str], library_path: Sequence[Path]) -> ImportResult:
-        timeout, on_host = self._options.timeout, self._interpreter.on_host
+        timeout, log = self._options.timeout, TraceLog(self._interpreter.on_host)
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
-            maps = Path(scratch, "maps")
+            result = Path(scratch, "result")
             # These make glibc log which binary opened which library. They do not affect the library search.
             variables = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{scratch}/loader"}
             if library_path:
                 variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_path))
-            child = run_probe(self._interpreter, ["import", maps, *modules], variables, timeout, self._stop)
-            log = os.fsdecode(read_if_written(Path(scratch, f"loader.{child.pid}")))
-            imported, _, lines = os.fsdecode(read_if_written(maps)).partition("\n")
-            finished = maps.exists()
-        mapped = {fields[5] for line in lines.splitlines() if len(fields := line.split(None, 5)) == 6}
-        openers = reversed(_OPENED_BY.findall(log))
+            child = run_probe(self._interpreter, ["import", result, *modules], variables, timeout, self._stop)
+            log.feed(read_if_written(Path(scratch, f"loader.{child.pid}")))
+            imported = read_if_written(result)
+        finished = imported.endswith(b"\n")
         return ImportResult(
             module=modules[-1],
             assumed=tuple(modules[:-1]),
             seconds=child.seconds,
             failure=self._failure(modules[-1], child, finished),
             missing=tuple(missing_libraries(child.output)),
-            modules=frozenset(ast.literal_eval(imported) if lines else ()),
-            loaded=frozenset({*mapped, *map(on_host, _INITIALISED.findall(log))}),
-            opened=frozenset(map(on_host, _OPENED.findall(log))),
-            opener={os.path.basename(name): on_host(caller) for name, caller in openers},
+            modules=frozenset(ast.literal_eval(imported.decode()) if finished else ()),
+            trace=log.as_one_trace(),
         )
 
     def _failure(self, module: str, child: ChildResult, finished: bool) -> Finding | None:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import filecmp
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from manywheel import process
 from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import TORCH
-from manywheel.deps.installed import Distribution
+from manywheel.catalog.variants import TORCH, Variant
+from manywheel.deps.installed import Distribution, installed_distributions
 from manywheel.deps.layout import is_within
+from manywheel.deps.torch import variant_label
 from manywheel.environments.pythons import Interpreter
 from manywheel.environments.venv import (
     PackageSources,
@@ -35,6 +37,7 @@ from manywheel.preflight.contents import Contents
 from manywheel.preflight.wheel_info import (
     WheelInfo,
     choose_interpreter,
+    extras_for_tests,
     find_installed,
     parse_requirement,
     require_python,
@@ -66,6 +69,7 @@ class Installation:
         self.contents: Contents | None = None
         self.indexes: list[str] = []  # the extra indexes that preflight added
         self.notes: list[Finding] = []
+        self._constraints: dict[str, str] = {}  # by project; each applies only if something requires it
 
     def run(self, given: str, scratch: Path) -> tuple[WheelInfo, Interpreter, Contents]:
         """Install a wheel file or a requirement under `scratch`. With `--installed`, only find it.
@@ -91,8 +95,33 @@ class Installation:
             self.indexes.append(options.from_index)
         wheel = wanted if isinstance(wanted, WheelInfo) else WheelInfo.of_file(path)
         require_python(wheel, base)
-        extras = f"[{','.join(wanted.extras)}]" if isinstance(wanted, Requirement) and wanted.extras else ""
-        return wheel, *self._install(wheel, f"{path.absolute()}{extras}", Venv(base, scratch / "env"))
+        extras_for_tests(wheel, options)  # so that a mistake is reported before anything is installed
+        self._path, self._extras = (
+            path.absolute(),
+            wanted.extras if isinstance(wanted, Requirement) else set(),
+        )
+        self._venv = Venv(base, scratch / "env", inherits=options.inherit_packages)
+        return wheel, *self._install(wheel)
+
+    def add_test_requirements(self, wheel: WheelInfo, contents: Contents) -> Contents:
+        """Install what the project's tests need, keeping the wheel and its torch. Return the new contents."""
+        options, extras = self._options, extras_for_tests(wheel, self._options)
+        if options.installed:
+            return contents
+        required = list(options.test_requires)
+        if torch := contents.distributions.get(TORCH):
+            if "@" not in self._constraints.get(TORCH, ""):  # a sibling wheel is held by its path already
+                self._constraints[TORCH] = f"{TORCH}=={torch.version_text}"
+        elif TORCH in self._constraints:  # the build has a torch version, but the wheel does not require it
+            required.append(self._constraints[TORCH])
+        if not (required or extras):
+            return contents
+        self._progress.stage("installing the tests' requirements")
+        names = {canonicalize_name(Requirement(text).name) for text in required}
+        self._add_variant_indexes(wheel, {*names, *wheel.required_by(extras)})
+        # Naming the wheel again keeps the installer from replacing it, or breaking what it requires.
+        self._run_installer([self._requirement(extras), *required], "the tests' requirements")
+        return Contents(self._venv.interpreter(), wheel.project, contents.inherited)
 
     def _download(
         self, wanted: WheelInfo | Requirement, given: Path, index: str, base: Interpreter, folder: Path
@@ -105,21 +134,31 @@ class Installation:
         _require_same(given, downloaded, index)
         return downloaded
 
-    def _install(self, wheel: WheelInfo, requirement: str, venv: Venv) -> tuple[Interpreter, Contents]:
-        options = self._options
+    def _install(self, wheel: WheelInfo) -> tuple[Interpreter, Contents]:
+        options, venv = self._options, self._venv
         # Users of a published wheel do not have our local files.
         siblings = {} if options.from_index else required_siblings(wheel, self._others, venv.base)
-        self._add_variant_indexes(wheel, list(siblings.values()))
+        self._add_variant_indexes(wheel, {name for sibling in siblings.values() for name in sibling.requires})
         if venv.usable_installer(options.installer) != options.installer:
-            cause = "pip was used in place of uv, which does not support every --sysroot"
-            self.notes.append(note("installer-changed", f"{cause}; uv's settings did not apply"))
+            lack = "see the image's own packages" if venv.inherits else "support every --sysroot"
+            cause = f"pip was used in place of uv, which does not {lack}; uv's settings did not apply"
+            self.notes.append(note("installer-changed", cause))
         self._progress.stage("installing")
+        # The other wheels of this command are constraints, so each is installed only if it is required.
         files = {sibling.project: path for path, sibling in siblings.items()}
+        if torch := self._torch_constraint(wheel):
+            self._constraints[TORCH] = torch
+        self._constraints |= {name: f"{name} @ {path.resolve().as_uri()}" for name, path in files.items()}
         venv.create()
-        self._run_installer(venv, requirement, files)
+        if venv.inherits:  # otherwise pip would be content with the base Python's copies of these versions
+            self._run_installer(
+                list(map(str, [self._path, *files.values()])), "it", "--no-deps", "--ignore-installed"
+            )
+        self._run_installer([self._requirement()], "it")
         interpreter = venv.interpreter()
-        self.contents = contents = Contents(interpreter, wheel.project)
-        if wheel.project not in contents.distributions:
+        inherited = venv.base.site_folders if venv.inherits else ()
+        self.contents = contents = Contents(interpreter, wheel.project, inherited)
+        if wheel.project not in contents.distributions or contents.is_inherited(wheel.project):
             fix = "take `target` and `prefix` out of uv's configuration, or use --installer pip"
             raise InputError.of("usage", "was installed outside the fresh environment", fix=fix)
         if used := [path.name for project, path in files.items() if project in contents.distributions]:
@@ -127,55 +166,76 @@ class Installation:
             self.notes.append(note("sibling-wheel", cause))
         return interpreter, contents
 
-    def _add_variant_indexes(self, wheel: WheelInfo, siblings: Sequence[WheelInfo]) -> None:
+    def _requirement(self, more_extras: Sequence[str] = ()) -> str:
+        extras = ",".join(sorted({*self._extras, *more_extras}))
+        return f"{self._path}[{extras}]" if extras else str(self._path)
+
+    def _torch_constraint(self, wheel: WheelInfo) -> str:
+        """Return the torch that the environment must get: the image's own, or else that of the build."""
+        if wheel.project == TORCH:
+            return ""
+        if self._venv.inherits:
+            torch = installed_distributions(self._venv.base.site_folders).get(TORCH)
+            return f"{TORCH}=={torch.version_text}" if torch else ""
+        built_as = self._options.variant
+        return built_as.torch_requirement if built_as and _variant_of(wheel, built_as) is built_as else ""
+
+    def _add_variant_indexes(self, wheel: WheelInfo, also_required: Collection[str]) -> None:
         options = self._options
-        indexes = variant_indexes(wheel, options.catalog, siblings)
-        is_offline_uv = options.installer == "uv" and uv_is_offline()
-        if not indexes or options.no_index or is_offline_uv or pip_is_offline():
+        indexes = variant_indexes(wheel, options.catalog, also_required, options.variant)
+        indexes = [index for index in indexes if index not in self.indexes]
+        is_offline = options.no_index or (options.installer == "uv" and uv_is_offline()) or pip_is_offline()
+        if not indexes or is_offline or options.inherit_packages:  # an image has its torch and runtime
             return
         if setting := index_named_by(options):
             cause = f"{setting} names an index, so the variant's own index was not used: {', '.join(indexes)}"
             fix = "if a dependency is missing or of the wrong variant, "
             fix += "pass the variant's index as --extra-index-url"
-            self.notes.append(note("variant-index-unused", cause, fix=fix))
+            if (unused := note("variant-index-unused", cause, fix=fix)) not in self.notes:
+                self.notes.append(unused)
         else:
             self.indexes += indexes
 
-    def _run_installer(self, venv: Venv, requirement: str, siblings: Mapping[str, Path]) -> None:
-        """Run pip or uv to install the requirement.
-
-        `siblings` are other wheels from the same command line. They are passed as constraints, so each is
-        installed only if it is required.
-        """
-        options = self._options
+    def _run_installer(self, requirements: Sequence[str], what: str, *flags: str) -> None:
+        """Run pip or uv with these flags. `what` names the requirements if they cannot be installed."""
+        options, venv = self._options, self._venv
         installer = venv.usable_installer(options.installer)
         variables = {**installer_variables(), **options.cache_variables}
-        if siblings:
-            constraints = venv.folder / "siblings.txt"
-            lines = (f"{project} @ {path.resolve().as_uri()}\n" for project, path in siblings.items())
-            constraints.write_text("".join(lines), encoding="utf-8")
+        if self._constraints:
+            constraints = venv.folder / "constraints.txt"
+            constraints.write_text("".join(f"{line}\n" for line in self._constraints.values()), "utf-8")
             name = f"{installer.upper()}_CONSTRAINT"  # the flag would replace the user's own constraints
             variables[name] = f"{variables.get(name, '')} {constraints.as_uri()}".strip()
         extra_indexes = (*options.extra_index_url, *self.indexes)
         sources = PackageSources(
             options.index_url, extra_indexes, options.find_links, options.no_index, options.pre
         )
-        done = process.capture(venv.install_command([requirement], sources, installer=installer), variables)
-        if done.returncode:
-            cause = process.with_output(f"{installer} could not install it", done.stderr or done.stdout)
+        command = venv.install_command(requirements, sources, *flags, installer=installer)
+        if (done := process.capture(command, variables)).returncode:
+            cause = process.with_output(f"{installer} could not install {what}", done.stderr or done.stdout)
             if any(phrase in cause for phrase in _UNSUPPORTED_TAG):
                 fix = "run preflight on a system that supports the wheel's tags"
                 raise UntestableError.of("wrong-machine", cause, fix=fix)
-            raise FaultError.of("install-failed", cause)
+            torch = self._constraints.get(TORCH) if TORCH in cause else None
+            fix = f"torch is held to {torch} for this test, so every requirement must allow that"
+            raise FaultError.of("install-failed", cause, fix=fix if torch else "")
 
 
-def variant_indexes(wheel: WheelInfo, catalog: Catalog, siblings: Sequence[WheelInfo] = ()) -> list[str]:
-    """List the indexes that the wheel's label implies for its dependencies, such as PyTorch's for cu130."""
-    requires = wheel.requires.union(*(sibling.requires for sibling in siblings))
-    variant = variants.parse(wheel.label)
+def variant_indexes(
+    wheel: WheelInfo, catalog: Catalog, also_required: Collection[str] = (), built_as: Variant | None = None
+) -> list[str]:
+    """List the indexes that the wheel's variant implies for its dependencies, such as PyTorch's for cu130."""
+    requires = wheel.requires.union(also_required)
+    variant = _variant_of(wheel, built_as)
     if variant and variant.torch:  # torch may come through another requirement
         requires |= {TORCH}
     return variant.indexes(requires, catalog) if variant else []
+
+
+def _variant_of(wheel: WheelInfo, built_as: Variant | None) -> Variant | None:
+    """Return the build's variant, which knows more about torch than a label can say, or else the label's."""
+    label = variant_label(wheel.label, built_as)
+    return built_as if built_as and label == built_as.label else variants.parse(label)
 
 
 def index_named_by(options: PreflightOptions) -> str:

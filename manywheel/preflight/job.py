@@ -1,4 +1,4 @@
-"""Run the preflight of one wheel: install it, import it, judge what was loaded, and run the smoke scripts."""
+"""Run the preflight of one wheel: install it, import it, judge what was loaded, and run its tests."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from pathlib import Path
 from manywheel.catalog import lanes, variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
+from manywheel.deps.layout import is_within
 from manywheel.deps.names import Globs, is_gpu_runtime
 from manywheel.deps.origins import Origin, Rules
 from manywheel.deps.policy import Platform
-from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, wheel_variant
+from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, variant_label, wheel_variant
 from manywheel.environments.pythons import Interpreter
 from manywheel.errors import FaultError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, has_errors
@@ -25,6 +26,7 @@ from manywheel.preflight.contents import Contents
 from manywheel.preflight.imports import NOT_TESTED, Importer, ImportResult, skipped_imports
 from manywheel.preflight.install import Installation, split_sites
 from manywheel.preflight.origins import LoadedLibrary
+from manywheel.preflight.project_tests import ProjectTests, run_tests
 from manywheel.preflight.smoke import SmokeCheck
 from manywheel.preflight.system import SystemInfo, describe_system
 from manywheel.preflight.wheel_info import WheelInfo
@@ -34,7 +36,7 @@ from manywheel.text import masked
 
 @dataclass(frozen=True)
 class PreflightReport:
-    """What was imported, which libraries were loaded, and how the smoke checks went."""
+    """What was imported, which libraries were loaded, and how the smoke checks and the tests went."""
 
     input: Path
     exit_code: int
@@ -46,6 +48,7 @@ class PreflightReport:
     smoke: tuple[SmokeCheck, ...] = ()
     system: SystemInfo | None = None
     is_about_devices: bool = False  # whether a bug report needs the GPUs and their driver
+    tests: ProjectTests | None = None  # None if there is no test command
 
     def to_json(self) -> dict[str, object]:
         """Return this wheel's entry in the output of `--json`."""
@@ -70,6 +73,7 @@ class PreflightReport:
                     "origin": library.origin,
                     "distribution": library.distribution or None,
                     "wanted_by": library.wanted_by or None,
+                    "borrowed_by": library.borrower or None,
                 }
                 for library in self.libraries
             ],
@@ -84,6 +88,7 @@ class PreflightReport:
                 }
                 for check in self.smoke
             ],
+            "tests": self.tests and {**asdict(self.tests), "seconds": round(self.tests.seconds, 3)},
             "system": asdict(self.system) if self.system else None,
             "findings": [finding.to_json() for finding in self.findings],
         }
@@ -119,38 +124,56 @@ class _Preflight:
     ) -> None:
         self._given, self._options, self._progress = given, options, progress
         self._installation = Installation(options, others, progress)
-        self._real_drivers: list[Path] = []
+        self._library_path: list[Path] = []
         self._findings = list(options.unused())
         self._imports: list[ImportResult] = []
         self._libraries: list[LoadedLibrary] = []
         self._checks: list[SmokeCheck] = []
+        command = options.command_to_run
+        self._tests = ProjectTests(command, smoke.NOT_RUN, "an earlier step failed") if command else None
 
     def run(self, scratch: Path) -> None:
         """Take each step, using `scratch` for the environment and the driver stubs."""
         options = self._options
         wheel, interpreter, contents = self._installation.run(self._given, scratch)
         self._progress.stage("importing")
-        self._real_drivers = devices.expose_real_drivers(scratch / "drivers", options.catalog.is_driver)
+        self._library_path = devices.expose_real_drivers(scratch / "drivers", options.catalog.is_driver)
+        if options.inherit_packages:  # an image's torch may find its libraries only through that variable
+            self._library_path += devices.own_library_path()
         self._imports, processes = self._import(wheel, interpreter, contents, scratch / "stubs")
-        self._libraries = origins.worst_of_each(processes)
+        self._libraries = origins.worst_of_each(processes, contents.project)
         self._findings += [run.failure for run in self._imports if run.failure]
         imports_work = not has_errors(self._findings)
         self._findings += self._judge_libraries(processes, contents)
         torch = self._torch_in_use(wheel, contents)
-        self._findings += _wrong_torch(wheel, contents, torch, options.catalog) if torch else ()
+        label = variant_label(wheel.label, options.variant)
+        self._findings += _wrong_torch(label, contents, torch, options.catalog) if torch else ()
         if options.split_sites and imports_work:
             self._progress.stage("importing from separate folders")
             self._import_split(wheel, split_sites(interpreter, contents, scratch / "split"), scratch)
-        variables = smoke.smoke_variables(interpreter, wheel.label, self._real_drivers, options)
+        variables = smoke.smoke_variables(interpreter, wheel.label, self._library_path, options)
+        obstacle = "" if imports_work else "an import failed"
         if options.require_device:
             self._progress.stage("looking for the device")
-            accelerators = self._accelerators(wheel, torch)
-            self._findings += devices.require_device(accelerators, interpreter, variables, options.timeout)
+            accelerators = self._accelerators(label, torch)
+            found = list(devices.require_device(accelerators, interpreter, variables, options.timeout))
+            self._findings += found
+            obstacle = obstacle or ("no device was found" if has_errors(found) else "")
+        if imports_work and (options.smoke or self._tests):
+            self._findings += smoke.unset_variables(options)
         if options.smoke and imports_work:
             self._run_smoke(interpreter, contents, variables)
         else:
             names = map(smoke.script_name, options.smoke)
             self._checks = [SmokeCheck(name, name, smoke.NOT_RUN, "an import failed") for name in names]
+        if self._tests and obstacle:
+            self._tests = replace(self._tests, detail=obstacle)
+        elif (
+            self._tests
+        ):  # they come last, so that what they require cannot hide a fault from the other steps
+            self._run_tests(wheel, interpreter, contents, variables, scratch / "tests")
+        if all(run.passed for run in self._imports if not run.split_sites):
+            self._findings += origins.never_loaded(self._imports, self._libraries, contents)
 
     def report(self, problem: ManywheelError | None = None) -> PreflightReport:
         """Report the results so far, with credentials masked. `problem` is the error that ended the run."""
@@ -177,31 +200,35 @@ class _Preflight:
             smoke=tuple(replace(check, detail=masked(check.detail)) for check in self._checks),
             system=describe_system(known.base, known.contents, self._options.catalog) if known.base else None,
             is_about_devices=self._is_about_devices(),
+            tests=self._tests and replace(self._tests, command=masked(self._tests.command)),
         )
 
     def _import(
         self, wheel: WheelInfo, interpreter: Interpreter, contents: Contents, stub_folder: Path
     ) -> tuple[list[ImportResult], list[list[LoadedLibrary]]]:
         """Import the wheel's modules. Return each import's result, and the libraries that each loaded."""
-        options = self._options
+        options, rules = self._options, self._rules(wheel, interpreter)
+        users_supply = partial(origins.users_supply, rules=rules)
+        stubs = devices.DriverStubs(stub_folder, contents, rules.platform.target)
+        runs = Importer(interpreter, contents, users_supply, self._library_path, stubs, options).import_all()
+        loaded = [
+            origins.loaded_libraries(run.trace, interpreter, contents, rules, run.stubs) for run in runs
+        ]
+        return runs, loaded
+
+    def _rules(self, wheel: WheelInfo, interpreter: Interpreter) -> Rules:
         platform = Platform(interpreter.machine, "glibc" if interpreter.glibc else "musl")
         policy = platform.policy_for_tags(wheel.name.platforms)
-        rules = Rules(platform, policy, options.catalog, Globs("--allow", options.allow))
-        users_supply = partial(origins.users_supply, rules=rules)
-        stubs = devices.DriverStubs(stub_folder, contents, platform.target)
-        runs = Importer(interpreter, contents, users_supply, self._real_drivers, stubs, options).import_all()
-        return runs, [origins.loaded_libraries(run, interpreter, contents, rules) for run in runs]
+        return Rules(platform, policy, self._options.catalog, Globs("--allow", self._options.allow))
 
     def _judge_libraries(self, processes: list[list[LoadedLibrary]], contents: Contents) -> Iterator[Finding]:
-        yield from origins.host_libraries(self._libraries)
+        yield from origins.host_libraries(self._libraries, contents)
         yield from origins.duplicate_runtimes(processes, contents)
         yield from origins.stubs_used(self._imports)
         if self._options.installed:
             yield from origins.symlinked_install(contents)
         if self._options.skip_import:
             yield from skipped_imports(contents, self._options)
-        if all(run.passed for run in self._imports):
-            yield from origins.never_loaded(self._imports, self._libraries, contents)
 
     def _torch_in_use(self, wheel: WheelInfo, contents: Contents) -> TorchBuild | None:
         """Describe the installed torch, if the wheel requires or imports it."""
@@ -215,16 +242,18 @@ class _Preflight:
         runs, processes = self._import(wheel, interpreter, contents, scratch / "split" / "stubs")
         failed_before = {run.module for run in self._imports if run.failure}
         known = {library.path for library in self._libraries if library.source is Origin.HOST}
-        libraries = origins.worst_of_each(processes)
+        libraries = origins.worst_of_each(processes, contents.project)
         from_host = [lib for lib in libraries if lib.source is Origin.HOST and lib.path not in known]
         failures = [run.failure for run in runs if run.failure and run.module not in failed_before]
-        self._findings += map(_as_split_sites_finding, [*failures, *origins.host_libraries(from_host)])
+        self._findings += map(
+            _as_split_sites_finding, [*failures, *origins.host_libraries(from_host, contents)]
+        )
         self._imports += [replace(run, split_sites=True) for run in runs]
         self._libraries += from_host
 
-    def _accelerators(self, wheel: WheelInfo, torch: TorchBuild | None) -> list[str]:
+    def _accelerators(self, label: str, torch: TorchBuild | None) -> list[str]:
         of_torch = torch.variant.accelerator.name if torch and torch.variant else ""
-        named = variants.accelerator_name(wheel.label) or of_torch
+        named = variants.accelerator_name(label) or of_torch
         return devices.accelerators_for(named, [library.name for library in self._libraries])
 
     def _run_smoke(self, interpreter: Interpreter, contents: Contents, variables: dict[str, str]) -> None:
@@ -235,31 +264,58 @@ class _Preflight:
         self._checks, findings = smoke.judge_checks(checks, contents, self._options)
         self._findings += findings
 
+    def _run_tests(
+        self,
+        wheel: WheelInfo,
+        interpreter: Interpreter,
+        contents: Contents,
+        variables: dict[str, str],
+        scratch: Path,
+    ) -> None:
+        """Run the project's tests, and report the libraries that the wheel borrows only during them."""
+        contents = self._installation.add_test_requirements(wheel, contents)
+        self._progress.stage("running the tests")
+        self._progress.pause()
+        self._tests, findings, traces = run_tests(interpreter, contents, variables, scratch, self._options)
+        project, rules = contents.project, self._rules(wheel, interpreter)
+        processes = (origins.loaded_libraries(trace, interpreter, contents, rules) for trace in traces)
+        of_wheel = [
+            library
+            for libraries in processes
+            for library in libraries
+            # A library in the tests' own scratch folder was compiled by them, as users' machines would.
+            if project in (library.distribution, library.borrower)
+            and not is_within(library.path, str(scratch))
+        ]
+        reported = {library.path for library in self._libraries if library.counts_against(project)}
+        new = origins.worst_of_each([[lib for lib in of_wheel if lib.path not in reported]], project)
+        self._findings += [*findings, *origins.host_libraries(new, contents, " during the tests")]
+        self._libraries = origins.worst_of_each([self._libraries, new], project)
+
     def _is_about_devices(self) -> bool:
         # The label comes from the argument, because the wheel may have been unreadable.
-        named = variants.accelerator_name(os.path.basename(self._given).partition("+")[2])
+        label = os.path.basename(self._given).partition("+")[2]
+        named = variants.accelerator_name(variant_label(label, self._options.variant))
         is_labelled = bool(named) and lanes.load().accelerators[named].has_device
         loads = any(is_gpu_runtime(library.name, self._options.catalog) for library in self._libraries)
         return self._options.require_device or is_labelled or loads
 
 
-def _wrong_torch(
-    wheel: WheelInfo, contents: Contents, torch: TorchBuild, catalog: Catalog
-) -> Iterator[Finding]:
+def _wrong_torch(label: str, contents: Contents, torch: TorchBuild, catalog: Catalog) -> Iterator[Finding]:
     elves = filter(None, map(contents.elf, contents.own_binaries().values()))
     needed = sorted({name for elf in elves for name in elf.needed})
     variant = wheel_variant(
-        wheel.label, needed if relies_on_torch(wheel.project, needed, catalog) else (), catalog
+        label, needed if relies_on_torch(contents.project, needed, catalog) else (), catalog
     )
     mismatch = torch_mismatch(variant, torch)
     # Without a label, GPU code may be an optional part of a wheel that also works beside a CPU torch.
-    if mismatch and (mismatch.kind != "accelerator" or variants.accelerator_name(wheel.label)):
+    if mismatch and (mismatch.kind != "accelerator" or variants.accelerator_name(label)):
         if mismatch.kind == "torch version":
             fix = f"pin the torch version with `manywheel repair --require 'torch=={variant.torch}.*'`"
         else:
             index = (
                 variant.torch_index(catalog)
-                if variants.parse(wheel.label)
+                if variants.parse(label)
                 else "the index for the wheel's accelerator"
             )
             fix = f"take torch from {index}, and require a version that exists there"

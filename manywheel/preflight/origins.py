@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.layout import is_within
 from manywheel.deps.origins import Origin, Rules, external_origin
@@ -20,6 +21,7 @@ from manywheel.environments.pythons import Interpreter
 from manywheel.findings import Finding, error, note, warning
 from manywheel.preflight.contents import Contents
 from manywheel.preflight.imports import ImportResult
+from manywheel.preflight.trace import Trace, library_stem
 from manywheel.text import first_few
 
 # What the report and its JSON call each origin. The order is from best to worst.
@@ -36,8 +38,6 @@ _REPORTED_AS: dict[Origin, str] = {
 _RANK = {origin: rank for rank, origin in enumerate(_REPORTED_AS)}
 # A library's dependencies inherit these origins from it. If several apply, the first in this order wins.
 _INHERITED = (Origin.SYSTEM, Origin.DRIVER, Origin.EXCLUDED, Origin.HOST, Origin.INTERPRETER)
-# When a package's Python code calls dlopen, the loader names one of these binaries as the caller.
-_PYTHONS_DLOPEN_CALLERS = ("_ctypes", "libffi", "python", "libpython")
 # Each of these runtimes keeps state that must exist once in a process. A repair may add a hash to the name.
 _SINGLE_RUNTIMES = {
     title: re.compile(rf"lib({names})([-.][0-9a-f]{{6,}})*\.so(\..*)?")
@@ -47,7 +47,7 @@ _SINGLE_RUNTIMES = {
 
 @dataclass(frozen=True)
 class LoadedLibrary:
-    """A shared library that an import loaded."""
+    """A shared library that an import or a test loaded."""
 
     name: str
     path: str
@@ -55,24 +55,29 @@ class LoadedLibrary:
     source: Origin
     distribution: str = ""
     wanted_by: str = ""
+    borrower: str = ""  # the distribution that took it from this machine, if that is known
 
     @property
     def origin(self) -> str:
         """The name of its origin in the report, such as `dependency`."""
         return _REPORTED_AS[self.source]
 
+    def counts_against(self, project: str) -> bool:
+        """Tell whether it was borrowed from this machine, and no other distribution is to blame for that."""
+        return self.source is Origin.HOST and self.borrower in ("", project)
+
 
 def loaded_libraries(
-    run: ImportResult, interpreter: Interpreter, contents: Contents, rules: Rules
+    trace: Trace, interpreter: Interpreter, contents: Contents, rules: Rules, stubs: Collection[str] = ()
 ) -> list[LoadedLibrary]:
-    """List the libraries that one import loaded, each with its origin."""
-    return _ProcessMap(run, interpreter, contents, rules).libraries()
+    """List the libraries that one process loaded, each with its origin. `stubs` are its driver stubs."""
+    return _ProcessMap(trace, stubs, interpreter, contents, rules).libraries()
 
 
-def worst_of_each(processes: Iterable[Iterable[LoadedLibrary]]) -> list[LoadedLibrary]:
-    """Merge the library lists of several imports. If a library's origin differs, keep the worst."""
+def worst_of_each(processes: Iterable[Iterable[LoadedLibrary]], project: str) -> list[LoadedLibrary]:
+    """Merge the library lists of several processes. If a library's origin differs, keep the worst."""
     seen = (library for libraries in processes for library in libraries)
-    ranked = sorted(seen, key=lambda library: (_RANK[library.source], library.shown_path))
+    ranked = sorted(seen, key=lambda lib: (_RANK[lib.source], lib.counts_against(project), lib.shown_path))
     worst = {library.path: library for library in ranked}
     return [library for library in ranked if worst[library.path] is library]
 
@@ -82,18 +87,33 @@ def users_supply(name: str, rules: Rules) -> bool:
     return external_origin(name, None, _without_allow_list(rules)) in (Origin.DRIVER, Origin.EXCLUDED)
 
 
-def host_libraries(libraries: Iterable[LoadedLibrary]) -> Iterator[Finding]:
-    """Report an error for each library that loaded only because this machine happens to have it."""
+def host_libraries(
+    libraries: Iterable[LoadedLibrary], contents: Contents, when: str = ""
+) -> Iterator[Finding]:
+    """Report the libraries that loaded only because this machine happens to have them.
+
+    Each is an error, unless only another distribution needs it. `when` is added to an error's cause.
+    """
+    by_others: dict[str, list[str]] = {}
     for library in libraries:
-        if library.source is Origin.HOST:
+        if library.counts_against(contents.project):
             wanted = f", for {library.wanted_by}" if library.wanted_by else ""
             yield error(
                 "borrowed-library",
-                f"{library.name} was loaded from this machine ({library.path}){wanted}; "
+                f"{library.name} was loaded from this machine ({library.path}){when}{wanted}; "
                 "users may not have it",
                 fix="run `manywheel repair`, with --include NAME for a library that is opened by dlopen; "
                 "or pass --allow NAME if users are meant to supply it",
             )
+        elif library.source is Origin.HOST:
+            by_others.setdefault(library.borrower, []).append(library.name)
+    for name, borrowed in by_others.items():
+        cause = f"{name} loaded {first_few(borrowed)} from this machine"
+        if contents.is_inherited(name):
+            yield note("dependency-borrows", f"{cause}, where it was already installed")
+        else:
+            fix = f"tell users to install what {name} needs, and then pass --allow NAME for each library"
+            yield warning("dependency-borrows", f"{cause}, so it needs the same on users' machines", fix=fix)
 
 
 def duplicate_runtimes(processes: Iterable[Sequence[LoadedLibrary]], contents: Contents) -> Iterator[Finding]:
@@ -157,11 +177,13 @@ def symlinked_install(contents: Contents) -> Iterator[Finding]:
 class _ProcessMap:
     """The ELF files that one process mapped, by real path, and which file linked or opened which."""
 
-    def __init__(self, run: ImportResult, interpreter: Interpreter, contents: Contents, rules: Rules) -> None:
+    def __init__(
+        self, trace: Trace, stubs: Collection[str], interpreter: Interpreter, contents: Contents, rules: Rules
+    ) -> None:
         self._interpreter, self._contents, self._rules = interpreter, contents, rules
         self._host = Host(rules.platform, SearchSettings(sysroot=interpreter.sysroot))
-        self._stubs = run.stubs
-        real_paths = {path: os.path.realpath(path) for path in sorted(run.loaded) if path.startswith("/")}
+        self._stubs = stubs
+        real_paths = {path: os.path.realpath(path) for path in sorted(trace.loaded) if path.startswith("/")}
         self._elves = {real: elf for real in real_paths.values() if (elf := contents.elf(real))}
         self._owners = {real: owner for real in self._elves if (owner := contents.owner_of(real))}
         # Each file's SONAME, followed by the paths under which it was loaded.
@@ -174,12 +196,16 @@ class _ProcessMap:
             for real in (*self._elves, *self._owners)
             for name in self._names[real]
         }
-        # For each library opened with dlopen, the binary that opened it, if the loader's log names it.
-        self._opened = {
-            real: os.path.realpath(run.opener[name]) if name in run.opener else ""
-            for path in run.opened
-            if (real := os.path.realpath(path)) in self._elves and (name := os.path.basename(path))
-        }
+        self._opened = set(map(os.path.realpath, trace.opened)) & self._elves.keys()
+        self._anonymous = set(map(os.path.realpath, trace.anonymous)) & self._opened
+        # For each binary or Python file that called dlopen, the libraries that it got.
+        self._opened_by: dict[str, list[str]] = {}
+        by_stem = {library_stem(name): real for real in sorted(self._opened) for name in self._names[real]}
+        for name, caller in sorted(trace.requests):
+            by_name = self._by_name.get(name) or by_stem.get(library_stem(name), "")
+            if (real := os.path.realpath(name) if "/" in name else by_name) in self._elves:
+                self._opened_by.setdefault(self._installed_or_real(caller), []).append(real)
+        self._owners.update({path: owner for path in self._opened_by if (owner := contents.owner_of(path))})
 
     def libraries(self) -> list[LoadedLibrary]:
         """List the libraries with their origins, leaving out programs and the standard library's modules."""
@@ -198,6 +224,10 @@ class _ProcessMap:
                 for child in (child for child in self._dependencies(parent) if child not in origins):
                     origins[child], wanted_by[child] = origin, self._shown(parent)
                     waiting.append(child)
+        borrowers = self._borrowers(
+            {path for path in self._elves if origins.get(path, Origin.HOST) is Origin.HOST}
+        )
+        wanted_by.update({path: self._shown(parent) for path, (_, parent) in borrowers.items()})
         return [
             LoadedLibrary(
                 self._names[path][0],
@@ -206,6 +236,7 @@ class _ProcessMap:
                 origins.get(path, Origin.HOST),
                 self._owners.get(path, ""),
                 wanted_by.get(path, ""),
+                borrowers[path][0] if path in borrowers else "",
             )
             for path, elf in self._elves.items()
             if not elf.is_program and not self._is_standard_module(path)
@@ -233,10 +264,52 @@ class _ProcessMap:
         wanted_by = {}
         for path in self._owners:
             wanted_by.update(dict.fromkeys(self._dependencies(path), self._shown(path)))
-        for path, opener in self._opened.items():
-            if not opener or os.path.basename(opener).startswith(_PYTHONS_DLOPEN_CALLERS):
-                wanted_by.setdefault(path, "a call of dlopen")
+        native = (
+            caller for caller in self._opened_by if caller in self._elves and not self._is_python(caller)
+        )
+        for path in self._opened.difference(*(self._opened_by[caller] for caller in native)):
+            wanted_by.setdefault(path, "a call of dlopen")
         return wanted_by
+
+    def _borrowers(self, borrowed: Collection[str]) -> dict[str, tuple[str, str]]:
+        """For each borrowed library, find the distribution that is to blame, and the file that wanted it.
+
+        The wheel is to blame for all that it needs itself, even if another distribution needs it too. The
+        exception is a torch that came with this machine: what that loads is there for all of its users.
+        """
+        contents, project = self._contents, self._contents.project
+        first = [TORCH, project] if contents.is_inherited(TORCH) else [project]
+        found: dict[str, tuple[str, str]] = {}
+        for name in dict.fromkeys([*first, *sorted(self._owners.values())]):
+            files = [path for path, owner in self._owners.items() if owner == name]
+            waiting = [(path, child) for path in files for child in self._dependencies(path)]
+            if name == project:
+                waiting += self._anonymous_opens(files, borrowed)
+            while waiting:
+                parent, path = waiting.pop()
+                if path in borrowed and path not in found:
+                    found[path] = name, parent
+                    waiting += ((path, child) for child in self._dependencies(path))
+        return found
+
+    def _anonymous_opens(self, files: Iterable[str], borrowed: Collection[str]) -> Iterator[tuple[str, str]]:
+        """Pair each library that an unknown caller opened with one of the wheel's files that has its name.
+
+        The caller is unknown if native code opens a library that is loaded already, and if cffi opens one.
+        """
+        suspects = [path for path in files if path in self._elves and self._elves[path].opens_libraries]
+        if any(name.startswith("_cffi_backend") for name in self._by_name):
+            suspects += self._contents.own_sources()
+        for path in sorted(self._anonymous.intersection(borrowed)):
+            name = f"{library_stem(self._names[path][0])}.so"
+            if caller := next((file for file in suspects if self._contents.mentions(file, name)), None):
+                yield caller, path
+
+    def _installed_or_real(self, path: str) -> str:
+        """Resolve links, except for an installed Python file, which may be a link into uv's cache."""
+        real = os.path.realpath(path)
+        in_real_folder = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        return in_real_folder if real not in self._elves and self._contents.owner_of(in_real_folder) else real
 
     def _is_in_build_folder(self, path: str) -> bool:
         """Tell whether a file is in a non-system folder that an installed binary's absolute RPATH names.
@@ -244,7 +317,8 @@ class _ProcessMap:
         Such a file is a private copy, even if it has the name of a system library.
         """
         folder = os.path.dirname(path)
-        entries = (entry for owned in self._owners for entry in self._elves[owned].search_path)
+        binaries = (self._elves[path] for path in self._owners if path in self._elves)
+        entries = (entry for binary in binaries for entry in binary.search_path)
         named = (self._interpreter.on_host(entry) for entry in entries if entry.startswith("/"))
         return folder in map(os.path.realpath, named) and not self._host.is_system_folder(folder)
 
@@ -257,16 +331,16 @@ class _ProcessMap:
         return self._elves[path].is_program or is_libpython(path)
 
     def _dependencies(self, parent: str) -> list[str]:
-        names = map(os.path.basename, self._elves[parent].needed)
+        names = map(os.path.basename, self._elves[parent].needed if parent in self._elves else ())
         needed = [self._by_name[name] for name in names if name in self._by_name]
-        return [*needed, *(path for path, opener in self._opened.items() if opener == parent)]
+        return [*needed, *self._opened_by.get(parent, ())]
 
     def _shown(self, path: str) -> str:
         if path in self._stubs:
             return os.path.basename(path)
         installed_as = self._contents.links.get(path, path)
         for folder in (*self._interpreter.site_folders, self._interpreter.prefix):
-            if path in self._owners and is_within(installed_as, folder):
+            if self._contents.owner_of(path) and is_within(installed_as, folder):
                 return os.path.relpath(installed_as, folder)
         return path
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from manywheel import process
 from manywheel.catalog import lanes, variants
+from manywheel.deps.torch import variant_label
 from manywheel.environments.pythons import Interpreter
 from manywheel.findings import Finding, error, note, warning
 from manywheel.options.preflight import BUILT_IN_SMOKE, Expectation, PreflightOptions
@@ -46,13 +47,14 @@ class SmokeCheck:
 
 
 def smoke_variables(
-    interpreter: Interpreter, label: str, real_drivers: Sequence[Path], options: PreflightOptions
+    interpreter: Interpreter, label: str, library_path: Sequence[Path], options: PreflightOptions
 ) -> dict[str, str]:
-    """Return the environment variables for a smoke script.
+    """Return the environment variables for a smoke script or the project's tests.
 
     These are PATH, the path to the driver, the variables that select a device, those of `--pass-env` and of
-    the test caches, and MANYWHEEL_* variables that describe the wheel's label.
+    the test caches, and MANYWHEEL_* variables that describe the wheel's label and variant.
     """
+    variant = variant_label(label, options.variant)
     docker_options = (
         option for entry in lanes.load().accelerators.values() for option in entry.docker_options
     )
@@ -60,7 +62,7 @@ def smoke_variables(
     patterns = (*_DEVICE_VARIABLES, *for_containers)
     return {
         "PATH": os.pathsep.join([os.path.dirname(interpreter.executable), *os.get_exec_path()]),
-        **({"LD_LIBRARY_PATH": os.pathsep.join(map(str, real_drivers))} if real_drivers else {}),
+        **({"LD_LIBRARY_PATH": os.pathsep.join(map(str, library_path))} if library_path else {}),
         **{
             name: value
             for name, value in os.environ.items()
@@ -68,9 +70,25 @@ def smoke_variables(
         },
         **options.cache_variables,
         "MANYWHEEL_LABEL": label,
-        "MANYWHEEL_ACCELERATOR": variants.accelerator_name(label),
-        "MANYWHEEL_ACCELERATOR_VERSION": variants.accelerator_version(label),
+        "MANYWHEEL_VARIANT": variant,
+        "MANYWHEEL_ACCELERATOR": variants.accelerator_name(variant),
+        "MANYWHEEL_ACCELERATOR_VERSION": variants.accelerator_version(variant),
     }
+
+
+def private_folders(scratch: Path) -> dict[str, str]:
+    """Create an empty HOME and TMPDIR, since a cache from an earlier run could hide a broken compiler."""
+    folders = {"HOME": scratch / "home", "TMPDIR": scratch / "tmp"}
+    for folder in folders.values():
+        folder.mkdir()
+    return {name: str(folder) for name, folder in folders.items()}
+
+
+def unset_variables(options: PreflightOptions) -> Iterator[Finding]:
+    """Warn about each `--pass-env` variable that has no value to pass on."""
+    for name in options.pass_env:
+        if name not in os.environ:
+            yield warning("pass-env-unset", f"--pass-env {name} names a variable that is not set")
 
 
 def script_name(script: str) -> str:
@@ -84,12 +102,9 @@ def run_script(
     """Run one `--smoke` script, given by its path or by a built-in name, and return its checks."""
     path = BUILT_IN_SMOKE.get(script) or os.path.abspath(script)
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
-        home, temporary, results, end = (Path(scratch, name) for name in ("home", "tmp", "results", "end"))
-        home.mkdir()
-        temporary.mkdir()  # a compiler's cache from an earlier run would hide a broken compiler
+        results, end = Path(scratch, "results"), Path(scratch, "end")
         results.touch()
-        own = {"HOME": str(home), "TMPDIR": str(temporary)}
-        variables = {**own, **variables, "MANYWHEEL_SMOKE_RESULTS": str(results)}
+        variables = {**private_folders(Path(scratch)), **variables, "MANYWHEEL_SMOKE_RESULTS": str(results)}
         child = run_probe(interpreter, ["script", end, path], variables, options.smoke_timeout)
         lines = [line for line in decode(read_if_written(results)).split("\n") if line.strip()]
         ended_by = decode(read_if_written(end))
@@ -130,10 +145,8 @@ def judge_checks(
         if not any(expectation.covers(check.name) for check in checks):
             cause = f"--expect-fail '{expectation.text}' matches no smoke check"
             findings.append(warning("expect-fail-unmatched", cause, fix="correct the pattern, or remove it"))
-    for name in options.pass_env:
-        if name not in os.environ:
-            findings.append(warning("pass-env-unset", f"--pass-env {name} names a variable that is not set"))
-    if options.require_device and all(_device(check.name) == _CPU for check in checks):
+    is_cpu_only = all(_device(check.name) == _CPU for check in checks) and not options.test_device_command
+    if options.require_device and is_cpu_only:
         findings.append(
             error("device-required", "no smoke check used a device; all were for the CPU", fix=DEVICE_FIX)
         )

@@ -114,13 +114,18 @@ def own_label() -> str:
 
 
 def label() -> str:
-    """Return the label of the wheel that is being tested, or else torch's own."""
-    return os.environ.get("MANYWHEEL_LABEL") or own_label()
+    """Return the variant or the label of the wheel that is being tested, or else torch's own label."""
+    return given_label() or own_label()
+
+
+def given_label() -> str:
+    """Return the label that preflight passed, which may be empty."""
+    return os.environ.get("MANYWHEEL_VARIANT") or os.environ.get("MANYWHEEL_LABEL", "")
 
 
 def is_label_parsed() -> bool:
     """Tell whether preflight passed the label's accelerator and version. A run by hand has neither."""
-    return bool(os.environ.get("MANYWHEEL_LABEL")) and "MANYWHEEL_ACCELERATOR" in os.environ
+    return bool(given_label()) and "MANYWHEEL_ACCELERATOR" in os.environ
 
 
 def labelled_backend() -> str:

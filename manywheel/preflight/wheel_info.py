@@ -19,6 +19,7 @@ from manywheel.deps.policy import linux_tags
 from manywheel.environments import pythons
 from manywheel.environments.pythons import Interpreter, find_emulated_python
 from manywheel.errors import InputError, ManywheelError, UntestableError
+from manywheel.options.kinds import suggest
 from manywheel.options.preflight import PreflightOptions
 from manywheel.preflight.contents import Contents
 from manywheel.wheel import scan
@@ -77,6 +78,15 @@ class WheelInfo:
         needed = (each for each in self.requirements if "extra ==" not in str(each.marker))
         return frozenset(canonicalize_name(each.name) for each in needed)
 
+    def required_by(self, extras: Sequence[str]) -> frozenset[str]:
+        """Return the names of the distributions that these extras add."""
+        optional = (each for each in self.requirements if "extra ==" in str(each.marker))
+        return frozenset(
+            canonicalize_name(each.name)
+            for each in optional
+            if any(f'extra == "{canonicalize_name(extra)}"' in str(each.marker) for extra in extras)
+        )
+
 
 def parse_requirement(text: str) -> Requirement:
     """Parse the requirement that `--installed` and `--from-index` take in place of a wheel file."""
@@ -125,6 +135,17 @@ def require_python(wheel: WheelInfo, interpreter: Interpreter) -> None:
             raise UntestableError.of(
                 "wrong-python", cause, fix="use --python to name a Python of the required version"
             )
+
+
+def extras_for_tests(wheel: WheelInfo, options: PreflightOptions) -> list[str]:
+    """Return each `--test-extras` as the wheel spells it. Refuse an unknown one: pip would only warn."""
+    declared = {str(canonicalize_name(name)): name for name in wheel.metadata.values("Provides-Extra")}
+    wanted = options.test_extras if options.command_to_run else ()
+    for extra in wanted:
+        if canonicalize_name(extra) not in declared:
+            fix = suggest(extra, declared) if declared else "it has none; name packages with --test-requires"
+            raise InputError(options.source("test_extras").error(f"the wheel has no extra `{extra}`", fix))
+    return [declared[canonicalize_name(extra)] for extra in wanted]
 
 
 def find_installed(wanted: WheelInfo | Requirement, contents: Contents, python: Interpreter) -> WheelInfo:

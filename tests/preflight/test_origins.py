@@ -118,3 +118,20 @@ def test_an_alias_of_a_runtime_is_no_second_copy(project):
     project.files["p/libgomp.so"] = alias_library("libgomp.so", real.name, "$ORIGIN", target)
     project.files["p/__init__.py"] = "import ctypes; ctypes.CDLL(__path__[0] + '/libgomp.so')"
     assert preflight(project.wheel())["findings"] == []
+
+
+@pytest.mark.parametrize("wheel_too", ["", "links", "ctypes"])
+def test_what_only_a_dependency_borrows_is_a_warning_that_names_it(project, wheel_too):
+    linked = project.library("liba.so", needs=[project.library("libb.so")])
+    dependency = Project(project.root, "q")
+    dependency.extension(needs=[linked], code=CONSTRUCTOR.format('dlopen("libb.so", RTLD_NOW);'))
+    dependency.files["q/__init__.py"] = f"import ctypes; ctypes.CDLL('{project.library('libd.so')}')"
+    opens = "; ctypes.CDLL('liba.so')" if wheel_too == "ctypes" else ""
+    project.files["p/__init__.py"] = f"import ctypes, q.e{opens}"
+    project.extension(needs=[linked] if wheel_too == "links" else [])
+    wheel = project.wheel(metadata="Requires-Dist: q\n")
+    report = preflight(wheel, "-f", dependency.wheel().parent, expect=int(bool(wheel_too)))
+    blamed = {row["name"]: row["borrowed_by"] for row in report["libraries"] if row["origin"] == "borrowed"}
+    assert blamed == {**dict.fromkeys(("liba.so", "libb.so"), "p" if wheel_too else "q"), "libd.so": "q"}
+    (finding,) = (finding for finding in report["findings"] if finding["severity"] == "warning")
+    assert (finding["code"], finding["cause"][:9]) == ("dependency-borrows", "q loaded ")

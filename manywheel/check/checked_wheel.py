@@ -19,6 +19,7 @@ from manywheel.deps.policy import Platform
 from manywheel.deps.providers import RequiredProviders
 from manywheel.deps.resolve import Graph, resolve
 from manywheel.deps.tags import TagVerdict, best_tag
+from manywheel.deps.torch import variant_label
 from manywheel.elf.model import ElfFile
 from manywheel.gpucode.model import DeviceCode
 from manywheel.wheel.scan import Identity, Inventory
@@ -69,8 +70,8 @@ class CheckedWheel:
 
     @property
     def label(self) -> str:
-        """The local version label, such as `cu130`."""
-        return self.identity.name.label
+        """The label that tells the wheel's variant, such as `cu130`. With `--build`, it is the build's."""
+        return variant_label(self.identity.name.label, self.options.variant)
 
     @functools.cached_property
     def environment(self) -> Environment:
@@ -105,7 +106,9 @@ class CheckedWheel:
     @functools.cached_property
     def providers(self) -> RequiredProviders:
         """The distributions that the wheel requires, which may supply libraries that it does not contain."""
-        return RequiredProviders(self.identity, self.layout, self.rules, self._installed_here)
+        return RequiredProviders(
+            self.identity, self.layout, self.rules, self._installed_here, self.options.variant
+        )
 
     @functools.cached_property
     def graph(self) -> Graph:

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from manywheel.check.checked_wheel import Archive, CheckedFile, CheckedWheel
 from manywheel.check.rules import is_ignored_by, run_rules
+from manywheel.check.rules.files import bytes_to_strip
 from manywheel.check.rules.gpu import GpuRow, gpu_rows, possible_trim
 from manywheel.check.rules.metadata import Siblings
+from manywheel.codes import all_codes
 from manywheel.deps.names import Globs
 from manywheel.deps.policy import detect_platform
 from manywheel.errors import FaultError, ManywheelError, report_each
@@ -104,10 +106,15 @@ def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) ->
     """Warn about each `ignore` entry and `exclude` glob that had no effect on any of these wheels."""
     ignored = [finding for report in reports for finding in report.ignored]
     needed = {name for report in reports for name in report.needed}
+    # repair reads the config's `check.ignore` too.
+    of_repair_alone = (
+        {row.code for row in all_codes() if "check" not in row.commands} if options.ignore else ()
+    )
     causes = [
         f"ignoring {entry} changes nothing in these wheels"
         for entry in options.ignore
         if not any(is_ignored_by(entry, finding) for finding in ignored)
+        and entry.partition(":")[0].strip() not in of_repair_alone
     ]
     for pattern in options.exclude:
         glob = Globs("--exclude", (pattern,))
@@ -151,11 +158,8 @@ def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progres
 
 def _weigh(wheel: CheckedWheel, reader: ZipReader) -> Weight:
     binaries = wheel.layout.binaries if wheel.platform else ()
-    sections = (section for b in binaries if not b.elf.was_rearranged for section in b.elf.sections)
     savings = {
-        "--strip": sum(
-            s.size for s in sections if s.name in (".symtab", ".strtab") or s.name.startswith(".debug_")
-        ),
+        "--strip": bytes_to_strip(binary.elf for binary in binaries),
         "--ptx strip": possible_trim(wheel, "strip").ptx_bytes,
         "--prune-archs": possible_trim(wheel, "keep", prune=True).pruned_bytes,
     }

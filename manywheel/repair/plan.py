@@ -147,7 +147,7 @@ class Context:
     """What every planning step reads. No step changes it: each returns its own result."""
 
     identity: Identity  # of the input
-    label: str  # the local version that the repaired wheel will have
+    label: str  # tells the variant: that of the build, or else the repaired wheel's local version
     files: Files  # the input's, once normalized
     aliases: Mapping[str, str]  # maps each copy of a library to the original, by member name
     options: RepairOptions

@@ -23,6 +23,7 @@ from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform, PlatformTag, detect_platform
 from manywheel.deps.resolve import Graph
 from manywheel.deps.tags import TagVerdict
+from manywheel.deps.torch import variant_label
 from manywheel.elf.read import read_elf_file
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.gpucode.trim import TrimPlan
@@ -74,6 +75,8 @@ def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) ->
 
     `stream` yields the content of a file, for the few whose content matters.
     """
+    if (source := options.sources.get("local_version")) and source.name == "--local-version":
+        options = replace(options, variant=None)  # a flag wins over what --build implies
     old, read = inventory.identity, _bounded_reader(stream)
     platform = _platform_of(inventory, options)
     excluded = Globs("--exclude", options.exclude)
@@ -162,7 +165,7 @@ def _context(
     rules = Rules(platform, policy, options.catalog, excluded, not options.disable_isa_ext_check)
     library_path = options.library_path + (options.ld_library_path if options.ldpaths is None else ())
     host = Host(platform, SearchSettings(library_path, options.ldpaths, options.sysroot))
-    label = Version(metadata.new_version(identity, options)).local or ""
+    label = variant_label(Version(metadata.new_version(identity, options)).local or "", options.variant)
     return Context(identity, label, wheel.files, wheel.aliases, options, rules, host, read)
 
 

@@ -6,10 +6,12 @@ Afterwards a binary finds its libraries by its own search path, whatever was loa
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from manywheel.check.rules import is_ignored_by
+from manywheel.check.rules.files import bytes_to_strip, why_not_strippable
 from manywheel.deps.layout import (
     Binary,
     Layout,
@@ -27,6 +29,9 @@ from manywheel.findings import Finding, error, warning
 from manywheel.repair.bundle import Placement
 from manywheel.repair.dependencies import Resolution, is_dropped
 from manywheel.repair.plan import EXECUTABLE, BinaryEdit, Context, Files, PlannedFile
+from manywheel.text import size_text
+
+_BYTES_WORTH_STRIPPING, _SHARE_WORTH_STRIPPING = 2_000_000, 1 / 3
 
 
 class Edits(NamedTuple):
@@ -70,7 +75,25 @@ class _EditPlanner:
             if name not in self._context.layout.libraries:
                 alias = f"{self._resolution.lib_dir}/{name}"
                 files[alias] = self._alias(alias, provided.binary, linker.folders(provided))
-        return Edits(files, self._findings)
+        return Edits(files, [*self._findings, *self._advise_stripping(members.values())])
+
+    def _advise_stripping(self, members: Iterable[str]) -> Iterator[Finding]:
+        """Warn if stripping would save much. After this repair's edits, it may no longer be possible."""
+        options = self._context.options
+        saved = 0 if options.strip else bytes_to_strip(filter(None, (self._files[m].elf for m in members)))
+        if saved < _BYTES_WORTH_STRIPPING:
+            return
+        total = sum(file.size for file in self._files.values())
+        cause = (
+            f"debug information and symbol tables take {size_text(saved)} of its {size_text(total)} unpacked"
+        )
+        fix = "repair the original wheel with --strip, or set `repair: {strip: true}` in the config; "
+        fix += "to keep them, pass --ignore unstripped"
+        finding = warning("unstripped", cause, fix=fix)
+        if saved >= total * _SHARE_WORTH_STRIPPING and not any(
+            is_ignored_by(e, finding) for e in options.ignore
+        ):
+            yield finding
 
     def _alias(self, member: str, real: Binary, folders: Sequence[str]) -> PlannedFile:
         folder, name = posixpath.split(self._context.environment.path_of(member))
@@ -176,14 +199,13 @@ class _EditPlanner:
     def _strips(self, binary: Binary) -> bool:
         if not self._context.options.strip or binary.elf.is_stripped:
             return False
-        if binary.elf.trailer_size:
-            reason = "it has data appended, which strip would delete"
-        elif binary.elf.was_rearranged:
-            reason = "an earlier edit moved its tables, and strip can break such a file"
-        else:
+        if not (reason := why_not_strippable(binary.elf)):
             return True
+        fix = "strip it in the build"
+        if not binary.elf.trailer_size:
+            fix += "; or, if an earlier repair edited it, repair the original wheel with --strip"
         cause = f"is not stripped, because {reason}"
-        self._findings.append(warning("not-stripped", cause, file=binary.name, fix="strip it in the build"))
+        self._findings.append(warning("not-stripped", cause, file=binary.name, fix=fix))
         return False
 
     def _clears_stack(self, binary: Binary) -> bool:

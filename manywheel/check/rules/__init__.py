@@ -38,6 +38,7 @@ RULES_FOR_BINARIES: tuple[Rule, ...] = (
     files.binaries_can_load,
     files.libraries_are_shipped_once,
     files.binaries_are_not_in_purelib,
+    gpu.cpu_wheel_has_no_gpu_code,
 )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.codes import RUN_REPAIR
@@ -12,6 +12,7 @@ from manywheel.deps.layout import Binary, install_conflicts, is_portable, is_tes
 from manywheel.deps.names import Globs, unhashed
 from manywheel.deps.policy import is_libpython
 from manywheel.deps.tags import has_unmarked_relr
+from manywheel.elf.model import ElfFile
 from manywheel.findings import Finding, Severity, error, warning
 from manywheel.text import first_few, parse_size, size_text
 from manywheel.wheel.scan import WheelFile, damage_of
@@ -61,6 +62,19 @@ def size_is_within_budget(wheel: CheckedWheel) -> Iterator[Finding]:
         yield error(
             "over-budget", cause, fix="`manywheel check` lists the largest files and what a repair could save"
         )
+
+
+def why_not_strippable(elf: ElfFile) -> str:
+    """Return the reason that stripping a binary is not safe, or an empty string if it is safe."""
+    if elf.trailer_size:
+        return "it has data appended, which strip would delete"
+    return "an earlier edit moved its tables, and strip can break such a file" if elf.was_rearranged else ""
+
+
+def bytes_to_strip(binaries: Iterable[ElfFile]) -> int:
+    """Return how many unpacked bytes `repair --strip` would remove from these binaries."""
+    sections = (section for elf in binaries if not why_not_strippable(elf) for section in elf.sections)
+    return sum(s.size for s in sections if s.name in (".symtab", ".strtab") or s.name.startswith(".debug_"))
 
 
 def modules_have_their_entry_point(wheel: CheckedWheel) -> Iterator[Finding]:

@@ -8,9 +8,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from manywheel.catalog.gpus import cuda_gpus
-from manywheel.catalog.variants import accelerator_name
+from manywheel.catalog.runtimes import Catalog
+from manywheel.catalog.variants import accelerator_name, accelerators
 from manywheel.check.checked_wheel import CheckedWheel
-from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
+from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled, unhashed
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import (
     Support,
@@ -56,6 +57,23 @@ def declared_gpus_have_code(wheel: CheckedWheel) -> Iterator[Finding]:
     if (rocm or accelerator == "rocm") and _has_rocm_code_elsewhere(wheel, codes):
         accelerator, rocm = "" if accelerator == "rocm" else accelerator, ()
     yield from coverage_findings(codes, cuda, rocm, label=wheel.label, accelerator=accelerator)
+
+
+def cpu_wheel_has_no_gpu_code(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report each binary of a CPU wheel that holds CUDA or HIP code, or links a GPU's runtime or driver."""
+    if accelerator_name(wheel.label) != "cpu":
+        return
+    catalog = wheel.options.catalog
+    fix = "correct the label, or build from a clean source folder: a GPU build may have left this file there"
+    for binary in (binary for binary in wheel.layout.binaries if not is_gpu_runtime(binary.name, catalog)):
+        code = wheel.device_code.get(binary.name) or DeviceCode()
+        if code.containers or code.bundles or code.in_kpack:
+            fault = f"holds {'CUDA' if code.containers else 'HIP'} code"
+        elif linked := [name for name in binary.elf.needed if _is_only_for_a_gpu(unhashed(name), catalog)]:
+            fault = f"links the GPU library {linked[0]}"
+        else:
+            continue
+        yield error("wrong-variant", f"{fault}, but the wheel is for the CPU", file=binary.name, fix=fix)
 
 
 def declared_gpus_have_data(wheel: CheckedWheel) -> Iterator[Finding]:
@@ -126,6 +144,17 @@ def _project_code(wheel: CheckedWheel) -> dict[str, DeviceCode]:
         for name, code in wheel.device_code.items()
         if not is_gpu_runtime(name, wheel.options.catalog)
     }
+
+
+def _is_only_for_a_gpu(name: str, catalog: Catalog) -> bool:
+    """Tell whether only a GPU build needs a library. CPU wheels use MKL and libtpu too."""
+    for runtime in catalog.runtimes.values():
+        library = runtime.find(name)
+        if (library and not library.generic) or (runtime.core and name.startswith(f"{runtime.core}.so")):
+            accelerator = accelerators().get((library and library.accelerator) or runtime.accelerator)
+            if accelerator and accelerator.has_device and not accelerator.tests:
+                return True
+    return False
 
 
 def _known_cuda_gpus(wheel: CheckedWheel, codes: dict[str, DeviceCode]) -> tuple[str, ...]:

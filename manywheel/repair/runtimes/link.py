@@ -41,7 +41,11 @@ class Linker(Providers):
         self._named = [str(name) for name in dict.fromkeys(map(canonicalize_name, context.options.provider))]
         metadata = with_requested_requirements(context.identity.metadata, context.options)
         self._required = RequiredProviders(
-            replace(context.identity, metadata=metadata), context.layout, context.rules, self._installed_here
+            replace(context.identity, metadata=metadata),
+            context.layout,
+            context.rules,
+            self._installed_here,
+            context.options.variant,
         )
         self._closures: dict[ProvidedLibrary, list[ProvidedLibrary]] = {}
 

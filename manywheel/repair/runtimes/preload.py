@@ -6,6 +6,7 @@ where an RPATH cannot, as when there are several site-packages folders.
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 import shlex
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
+from manywheel.catalog import runtimes
 from manywheel.catalog.runtimes import version_key
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.layout import PRELOAD_MODULE, Binary, Environment
@@ -62,11 +64,11 @@ class _Preload(NamedTuple):
 
     def _install_command(self, library: ProvidedLibrary) -> str:
         requirement = shlex.quote(self.requirements[library.distribution])
-        index = library.runtime.distributions[library.distribution].index if library.runtime else ""
         if library.distribution != TORCH:
+            index = _public_index(library.distribution)
             return f"pip install {requirement}" + (f" --extra-index-url {index}" if index else "")
-        variant = self.torch_variant.name if self.torch_variant else ""
-        where = f" --index-url {index.format(variant=variant)}" if index and variant else ""
+        variant = self.torch_variant and self.torch_variant.labelled
+        where = f" --index-url {variant.torch_index(_stock_catalog())}" if variant else ""
         return f"pip install --force-reinstall {requirement}{where}"
 
     def _torch(self) -> tuple[object, ...] | None:
@@ -88,12 +90,12 @@ def plan_preload(
         binary for binary in context.layout.binaries if not binary.elf.is_program and not _is_alias(binary)
     }
     findings = []
-    if len(runtimes := [use.runtime.title for use in selection.uses if use.runtime.name != TORCH]) > 1:
+    if len(titles := [use.runtime.title for use in selection.uses if use.runtime.name != TORCH]) > 1:
         # Such a package picks one of its plugins itself, and loading every runtime would harm it.
         importable = {binary for binary in importable if binary.is_module}
         fix = "build a wheel for each runtime, or --exclude the libraries that users are meant to supply"
         findings.append(
-            warning("mixed-runtimes", f"uses {' and '.join(runtimes)}, and needs them all", fix=fix)
+            warning("mixed-runtimes", f"uses {' and '.join(titles)}, and needs them all", fix=fix)
         )
     modules: dict[str, set[str]] = {}
     needed = list(linker.bare_name_aliases.values())
@@ -163,6 +165,17 @@ def _add_to_packages(
     )
     findings = [warning("no-preload", cause, file=name, fix=fix) for name, cause in problems.items()]
     return PreloadPlan(tuple(modules), changed, stale, findings)
+
+
+@functools.cache
+def _stock_catalog() -> runtimes.Catalog:
+    """Load the catalog without the config's changes. An index named there may be private, or hold a token."""
+    return runtimes.load()
+
+
+def _public_index(distribution: str) -> str:
+    listed = (runtime.distributions.get(distribution) for runtime in _stock_catalog().runtimes.values())
+    return next((entry.index for entry in listed if entry), "")
 
 
 def _package_around(folder: str, packages: Iterable[str]) -> str | None:

@@ -59,7 +59,7 @@ class RuntimeUse:
 class TorchVariant(NamedTuple):
     """The build of torch that a wheel with GPU code needs, as values that the preload can check."""
 
-    name: str  # such as cu130; empty if the label names no variant
+    labelled: variants.Variant | None  # None if the label names no variant
     field: str  # the attribute of torch.version to compare
     major: str  # empty if unknown
     title: str
@@ -262,8 +262,8 @@ def _torch_variant(context: Context, uses: Sequence[RuntimeUse]) -> TorchVariant
     field = _TORCH_VERSION_FIELDS.get(runtime.accelerator, "")
     majors = {version_key(version)[0] for version in ([use.version] if use.version else runtime.versions)}
     major = str(*majors) if field and len(majors) == 1 else ""
-    name = variant.base if variant and variant.accelerator.name == runtime.accelerator else ""
-    return TorchVariant(name, field, major, f"{runtime.title.split()[0]} {major}")
+    named = variant if variant and variant.accelerator.name == runtime.accelerator else None
+    return TorchVariant(named, field, major, f"{runtime.title.split()[0]} {major}")
 
 
 def _torch_findings(
@@ -332,10 +332,6 @@ def _use_findings(context: Context, uses: Sequence[RuntimeUse], toolkits: Toolki
         if use.is_bundled and links_torch:
             cause = f"bundles {runtime.title}, although torch will load a copy of its own"
             yield warning("second-runtime", cause, fix="use --runtime link")
-        if runtime.name != TORCH and accelerator_name(label) == "cpu":
-            yield warning(
-                "wrong-variant", f"is labelled cpu, but needs {runtime.title}", fix="correct the label"
-            )
     named = [
         runtime for runtime in context.options.catalog.runtimes.values() if runtime_version(runtime, label)
     ]

@@ -8,7 +8,7 @@ STAMP := .venv/.installed
 LOWEST := .cache/lowest
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench scale fuzz corpus clean
+.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench scale fuzz corpus adopt clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -78,7 +78,10 @@ fuzz: $(STAMP) ## Fuzz each parser with atheris for a minute, as in ARGS="elf --
 corpus: $(STAMP) ## Test check and repair on published wheels; downloads about 400 MB
 	$(BIN)/python -m corpus $(ARGS)
 
+adopt: $(STAMP) ## Take four real projects from `init` to tested wheels, in the images of ci/make-images.sh
+	$(BIN)/python -m adopt $(ARGS)
+
 clean: ## Remove what was built; keep .venv and the downloads in .cache
 	rm -rf build dist wheelhouse .manywheel .cache/raw .cache/bench* $(addprefix $(EXAMPLE)/,build dist wheelhouse *.egg-info)
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
-	find benchmarks ci corpus examples fuzz manywheel tests -name __pycache__ -prune -exec rm -r {} +
+	find adopt benchmarks ci corpus examples fuzz manywheel tests -name __pycache__ -prune -exec rm -r {} +

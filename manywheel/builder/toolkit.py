@@ -94,13 +94,11 @@ def complete_from_wheels(home: Path, lane: Lane, workspace: Workspace) -> None:
     if lane.accelerator.compiler != "nvcc":
         return
     staged = workspace.fresh("cuda-extras")
-    packages = [
-        path
-        for site in Interpreter.ask(workspace.python).site_folders
-        for path in Path(site).glob("nvidia/*")
-    ]
-    for kind, in_toolkit in (("include", ["include"]), ("lib", ["lib64", "lib"])):
-        taken = {path.name.partition(".so")[0] for path in _toolkit_files(home, *in_toolkit)}
+    sites = Interpreter.ask(workspace.python).site_folders
+    # The toolkit may be one of those wheels itself, and then has no lib64, where nvcc looks for libraries.
+    packages = [home, *(path for site in sites for path in sorted(Path(site).glob("nvidia/*")))]
+    for kind, in_toolkit in (("include", "include"), ("lib", "lib64")):
+        taken = {path.name.partition(".so")[0] for path in _toolkit_files(home, in_toolkit)}
         (staged / kind).mkdir()
         for path in (path for package in packages for path in sorted(package.glob(f"{kind}/*"))):
             link = staged / kind / path.name

@@ -160,7 +160,9 @@ class BackendWatcher:
                 f"`{accelerator.gpu_key}` declares {', '.join(missed)}, "
                 f"but the project's compiler flags are only for {first_few(targets, 12)}"
             )
-            settings = hints.gpu_list_settings(self._project, accelerator.name)[:_HINTS_SHOWN]
+            settings = hints.gpu_list_settings(self._project, accelerator.name, self._lane.version)[
+                :_HINTS_SHOWN
+            ]
             fix = (
                 "pass the list to the project with `gpu_env`, or declare only what it builds; "
                 "if other files are compiled for the rest, set `build: {early_checks: false}`"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -25,8 +26,11 @@ examples:
   manywheel run --image none
   manywheel run --dry-run
 """
-_LOG_LINES_SHOWN = 30
+_LOG_LINES_SHOWN = 40
 _LOG_BYTES_READ = 1 << 16
+_TRACEBACK_FRAME = re.compile(
+    r'^  File ".*\n(    .*\n)*', re.MULTILINE
+)  # these would hide the compiler's error
 # These errors say that their reason is in the output above them.
 _EXPLAINED_BY_THE_LOG = ("build-failed", "hook-failed", "tool-failed")
 
@@ -89,7 +93,7 @@ def _show_findings(result: JobResult) -> None:
         with result.log.open("rb") as log:
             log.seek(max(0, result.log.stat().st_size - _LOG_BYTES_READ))
             text = decode(log.read())
-        text = text.rpartition("\nerror[")[0] or text
+        text = _TRACEBACK_FRAME.sub("", text.rpartition("\nerror[")[0] or text)
         output.say(f"{result.job.name}: the end of {result.log}:", sys.stderr)
         for line in text.splitlines()[-_LOG_LINES_SHOWN:]:
             output.say(f"    {masked(line)}", sys.stderr)

@@ -102,8 +102,7 @@ class Venv:
             sources = _offline_like_pip(sources)
         elif self.has_pip:
             # Without --upgrade, the old setuptools that some Pythons put into a new environment would stay.
-            upgrade = [] if self.inherits else ["--upgrade"]
-            command = [self.python, "-m", "pip", "install", *upgrade, "--disable-pip-version-check"]
+            command = [self.python, "-m", "pip", "install", "--upgrade", "--disable-pip-version-check"]
         else:
             command = [*pip_command("install", self.base, self.python), "--no-compile"]
             if not _can_run_pip(self.base):

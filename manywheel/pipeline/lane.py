@@ -36,7 +36,7 @@ _UNFIT_IMAGE = frozenset({"no-python", "hook-failed", "import-not-tested"})
 _UNFIT_OLD_IMAGE = _UNFIT_IMAGE | {"no-image", "install-failed"}
 
 
-class _TestPlace(NamedTuple):
+class TestPlace(NamedTuple):
     """An image to test in, or "" for this machine. After a finding in `excuses`, the next one is tried."""
 
     image: str
@@ -114,7 +114,7 @@ class LaneRunner:
         """Run the `before_test` hook and preflight, which includes the project's own tests."""
         name = group.combination(python).name
         folder = source.work_folder(f"{name}/test")
-        places = self._test_places(group, WheelName.parse(wheel.name), on_device)
+        places = self.test_places(group, WheelName.parse(wheel.name), on_device)
         outcome = Outcome()
         for place in places:
             self.progress.stage(f"testing {'on the device ' * on_device}with Python {python}")
@@ -129,7 +129,7 @@ class LaneRunner:
 
     def _test_in(
         self,
-        place: _TestPlace,
+        place: TestPlace,
         group: Lane | DeviceTest,
         name: str,
         folder: Path,
@@ -157,21 +157,23 @@ class LaneRunner:
             return Outcome(problem.exit_code, problem.findings)
         return outcome
 
-    def _test_places(self, group: Lane | DeviceTest, wheel: WheelName, on_device: bool) -> list[_TestPlace]:
+    def test_places(
+        self, group: Lane | DeviceTest, wheel: WheelName, on_device: bool = False
+    ) -> list[TestPlace]:
         """List where to test a wheel, in the order to try: as a rule, on the oldest glibc that it admits."""
         if isinstance(group, DeviceTest):
-            return [_TestPlace(self._chosen(group.image))]
+            return [TestPlace(self._chosen(group.image))]
         if on_device:
-            return [_TestPlace(self._chosen(group.device_image))]
+            return [TestPlace(self._chosen(group.device_image))]
         is_named = group.preflight_image not in ("", group.image or ON_THE_RUNNER)
         if is_named and self.image != ON_THE_RUNNER:
-            return [_TestPlace("" if group.preflight_image == ON_THE_RUNNER else group.preflight_image)]
+            return [TestPlace("" if group.preflight_image == ON_THE_RUNNER else group.preflight_image)]
         if self.image or group.preflight_image:
-            places = [_TestPlace(self.build_image(group))]
+            places = [TestPlace(self.build_image(group))]
         else:
             places = list(_manylinux_places(group, wheel))
         if self.in_workflow and places[-1].image and not group.emulated:
-            places[-1:] = [places[-1]._replace(excuses=_UNFIT_IMAGE), _TestPlace("")]
+            places[-1:] = [places[-1]._replace(excuses=_UNFIT_IMAGE), TestPlace("")]
         return places
 
     def _chosen(self, image: str) -> str:
@@ -232,7 +234,7 @@ def command_to_reproduce(config: Config, name: str, stamp: Stamp, *flags: str) -
     return shlex.join([*words, *([f"--config={path}"] if path != default_config() else [])])
 
 
-def _manylinux_places(lane: Lane, wheel: WheelName) -> Iterator[_TestPlace]:
+def _manylinux_places(lane: Lane, wheel: WheelName) -> Iterator[TestPlace]:
     """Yield the image with the oldest glibc that a wheel's tags admit, and then that of its lane's policy.
 
     The wheel's dependencies may have no wheels for the older one. torch has none.
@@ -243,8 +245,8 @@ def _manylinux_places(lane: Lane, wheel: WheelName) -> Iterator[_TestPlace]:
     usual = catalog.oldest_image_with(max(policy, admitted or 0), lane.arch)
     oldest = catalog.oldest_image_with(admitted, lane.arch) if admitted and not lane.torch else usual
     if usual and oldest != usual:
-        yield _TestPlace(oldest, _UNFIT_OLD_IMAGE, {"PIP_ONLY_BINARY": ":all:"})
-    yield _TestPlace(usual or lane.image)
+        yield TestPlace(oldest, _UNFIT_OLD_IMAGE, {"PIP_ONLY_BINARY": ":all:"})
+    yield TestPlace(usual or lane.image)
 
 
 def _as_tuple(value: object) -> tuple[str, ...]:

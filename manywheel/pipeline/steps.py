@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.errors import InputError
+from manywheel.findings import has_errors
 from manywheel.progress import SILENT, Progress
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def _require_kernels(
     except InputError:  # `repair` itself will say what is wrong with its options
         return
     (planned,) = repair_wheels([wheel], options)
-    if any(finding.code == "no-device-code" for finding in planned.findings):
+    if has_errors(finding for finding in planned.findings if finding.code == "no-device-code"):
         project = project_folder(config, Path(handed_over(build.name).source_copy or ""))
         raise no_kernels(build.lane, project, variables_of(build, Stamp()), "the finished wheel holds none")
 

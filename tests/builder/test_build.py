@@ -10,17 +10,30 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.guides import write
 from tests.support.inputs import published
 from tests.support.loopback_index import serve_indexes
 from tests.support.project import Project
 from tests.support.toolchains import cuda_home
 from tests.support.tools import manywheel, manywheel_json, run, tool
 
+SCM_PROJECT = """\
+[build-system]
+requires = ["setuptools", "setuptools-scm"]
+[project]
+name = "{}"
+dynamic = ["version"]
+[tool.setuptools]
+py-modules = []
+[tool.setuptools_scm]
+"""
 HERE = ("--no-isolation", f"--python={sys.executable}")  # saves making an environment
+WITHOUT_KERNELS = "build: {sccache: no}\ncheck: {ignore: no-device-code}"  # for plain C on a GPU lane
 
 
 def seen():
-    return json.loads(Path("seen.json").read_text())
+    (record,) = Path(".manywheel").glob("*/source/seen.json")
+    return json.loads(record.read_text())
 
 
 def stand_in(folder, name, version, files, metadata=""):
@@ -64,10 +77,9 @@ def test_one_variants_objects_do_not_reach_the_next_wheel(plain):
 
 
 def test_hooks_run_around_the_backend_and_can_stop_it(plain):
-    hooks = (
-        """hooks: {before_build: ['test ! -e seen.json', 'echo "$DESIRED_CUDA" > said'], after_build: %s}"""
-    )
-    name = plain(rest=hooks % """'test -f "$MANYWHEEL_WHEEL" && exit 7'""")
+    before = """['test ! -e seen.json', 'echo "$DESIRED_CUDA" > "$MANYWHEEL_CHECKOUT/said"']"""
+    after = """'test -f "$MANYWHEEL_WHEEL" -a -f seen.json && exit 7'"""
+    name = plain(rest=f"hooks: {{before_build: {before}, after_build: {after}}}")
     assert "the after_build hook exited with status 7" in manywheel("build", name, *HERE, expect=1).stderr
     assert (Path("said").read_text(), Path("dist").exists()) == ("cpu\n", False)
 
@@ -123,7 +135,7 @@ def indexes(tmp_path, monkeypatch):
         monkeypatch.delenv("PIP_NO_INDEX")
         monkeypatch.setenv("PIP_INDEX_URL", served.publish("default", torch(tmp_path, "2.14.9", "12.6")))
         index = f"{{torch: {{distributions: {{torch: {{index: '{served.url}/{{variant}}'}}}}}}}}"
-        served.config = f"torch: 2.14\nbuild: {{sccache: no}}\nruntimes: {index}\n"
+        served.config = f"torch: 2.14\n{WITHOUT_KERNELS}\nruntimes: {index}\n"
         yield served
 
 
@@ -146,6 +158,88 @@ def test_a_torch_of_another_variant_is_refused(plain, indexes, tmp_path):
     assert "its torch is 2.14.7, built for cu126" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("wanted", "channel", "version", "variant"),
+    [
+        ("nightly", "nightly", "2.16.0.dev20261001+cpu", "cpu.torchnightly"),
+        ("2.15.0rc1", "test", "2.15.0+cpu", "cpu.torch2.15"),
+    ],
+)
+def test_a_nightly_or_a_candidate_of_torch_comes_from_its_channel(
+    plain, indexes, tmp_path, wanted, channel, version, variant
+):
+    indexes.publish("cpu", torch(tmp_path, "2.14.7+cpu", None))
+    indexes.publish(f"{channel}/cpu", torch(tmp_path, version, None))
+    name = plain("cpu", indexes.config.replace("2.14", wanted), variant)
+    assert manywheel_json("build", name)["torch"] == version
+
+
+def test_the_images_own_torch_is_used_and_nothing_replaces_it(plain, tmp_path):
+    """The image's Python is itself a virtual environment here, as it often is."""
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    (site,) = Path("env").glob("lib/*/site-packages")
+    zipfile.ZipFile(torch(tmp_path, "2.14.0a0+abc.nv26.10", None)).extractall(site)
+    Path("pyproject.toml").write_text('[build-system]\nrequires = ["setuptools", "torch>=2.4"]')
+    Path("setup.py").write_text(f"import torch.version\n{Path('setup.py').read_text()}")
+    name = plain(rest="torch: 2.14\ntorch_from: image\nbuild: {sccache: no}", variant="cpu.torch2.14")
+    assert "has torch installed" in manywheel("build", name, expect=3).stderr
+    path = {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}"}
+    assert manywheel_json("build", name, env=path)["torch"] == "2.14.0a0+abc.nv26.10"
+    assert not list(Path(".manywheel").glob("*/venv/lib/*/site-packages/torch*"))
+
+
+def test_only_the_project_gets_the_runs_version(plain, tmp_path):
+    """A build requirement that comes as an sdist would otherwise take it from setuptools-scm's variable."""
+    published("setuptools_scm-*")
+    helper = {
+        "PKG-INFO": "Metadata-Version: 2.1\nName: helper\nVersion: 7.0\n",
+        "pyproject.toml": SCM_PROJECT.format("helper"),
+    }
+    write(tmp_path / "links/helper-7.0", helper)
+    shutil.make_archive("links/helper-7.0", "gztar", "links", "helper-7.0")
+    Path("pyproject.toml").write_text(SCM_PROJECT.format("plain"))
+    Path("setup.py").write_text(Path("setup.py").read_text().replace('version="1.0", ', ""))
+    hook = "hooks: {before_build: pip install --force-reinstall --no-cache-dir helper}"
+    name = plain(rest=f"build: {{sccache: no, requires: helper==7.0}}\n{hook}")
+    links = {"PIP_FIND_LINKS": f"{os.environ['PIP_FIND_LINKS']} {tmp_path / 'links'}"}
+    report = manywheel_json("build", name, "--version=3.1", env=links)
+    assert (Path(report["wheel"]).name.split("-")[1], report["findings"]) == ("3.1+cpu", [])
+
+
+def test_headers_and_libraries_that_the_toolkit_lacks_come_from_nvidias_wheels(plain, tmp_path):
+    assert not (cuda_home() / "include/nvjpeg.h").exists()
+    write(
+        tmp_path, {"kernel.cu": "#include <nvjpeg.h>\n__global__ void k() {}\nauto f = nvjpegCreateSimple;"}
+    )
+    hook = "hooks: {before_build: nvcc -shared -Xcompiler=-fPIC -cudart=none kernel.cu -lnvjpeg -o k.so}"
+    report = manywheel_json(
+        "build", plain("cu130", f"{WITHOUT_KERNELS}\n{hook}"), env={"CUDA_HOME": cuda_home()}
+    )
+    assert report["toolkit"] == str(cuda_home().resolve())
+    assert "libnvjpeg.so.13" in run("readelf", "-d", *Path(".manywheel").glob("*/source/k.so")).stdout
+
+
+def test_nvcc_compresses_kernels_whatever_starts_it(plain, tmp_path):
+    functions = "".join(f"__global__ void k{n}(float *x) {{ *x = sinf(*x) + {n}; }}\n" for n in range(30))
+    write(tmp_path, {"kernel.cu": functions})
+    compiling = "nvcc -arch=sm_90 -fatbin kernel.cu -o"
+    hook = f"hooks: {{before_build: ['{compiling} small', 'NVCC_APPEND_FLAGS= {compiling} large']}}"
+    manywheel("build", plain("cu130", f"{WITHOUT_KERNELS}\n{hook}"), *HERE, env={"CUDA_HOME": cuda_home()})
+    (copy,) = Path(".manywheel").glob("*/source")
+    assert (copy / "small").stat().st_size < (copy / "large").stat().st_size / 2
+
+
+def test_a_wheel_without_extension_modules_can_be_built_once_for_every_python(plain):
+    name = plain(rest="py3-none: true\nlabel: none\nbuild: {sccache: no}")
+    assert "has extension modules for one Python" in manywheel("build", name, *HERE, expect=1).stderr
+    Path("plain.c").write_text("int answer(void) { return 42; }")
+    wheel = Path(manywheel_json("build", name, *HERE)["wheel"])
+    assert wheel.name == "plain-1.0-py3-none-linux_x86_64.whl"
+    assert re.findall(rb"Tag: .*", zipfile.ZipFile(wheel).read("plain-1.0.dist-info/WHEEL")) == [
+        b"Tag: py3-none-linux_x86_64"
+    ]
+
+
 def test_without_isolation_a_torch_with_egg_info_counts(plain):
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     (site,) = Path("env").glob("lib/*/site-packages")
@@ -162,7 +256,7 @@ def test_therock_comes_from_its_wheels_and_says_where_it_is(plain, tmp_path):
     files = {"rocm_sdk.py": module, "rocm-7.14.0.dist-info/entry_points.txt": entry_points}
     wheel = stand_in(tmp_path, "rocm", "7.14.0", files, "Provides-Extra: libraries\nProvides-Extra: devel\n")
     links = f"{os.environ['PIP_FIND_LINKS']} {wheel.parent}"
-    name = plain("rocm7.14")
+    name = plain("rocm7.14", WITHOUT_KERNELS)
     manywheel("build", name, env={"PIP_FIND_LINKS": links, "ROCM_HOME": "/usr"})
     assert (seen()["ROCM_HOME"], seen()["ROCM_PATH"], seen()["USE_ROCM"]) == (
         str(tmp_path),
@@ -183,9 +277,34 @@ def test_a_missing_sccache_is_an_error_only_with_a_bucket(plain, tmp_path):
     bare = {"PATH": tmp_path / "bin", "CC": "gcc", "LDSHARED": "gcc -shared"}
     failed = manywheel("build", plain(rest=""), *HERE, env={**bare, "SCCACHE_BUCKET": "b"}, expect=1)
     assert re.search("^::error::SCCACHE_BUCKET is set", failed.stderr, re.MULTILINE)
-    assert not Path("seen.json").exists()
+    assert not list(Path().rglob("seen.json"))
     passed = manywheel("build", plain(rest=""), *HERE, env=bare)
     assert re.search("^::warning::sccache is not installed", passed.stderr, re.MULTILINE)
+
+
+def test_with_sccache_off_torch_does_not_wrap_the_compiler(plain, tmp_path):
+    """The function that decides this is taken from the real torch, and asked."""
+    manywheel("build", plain(), *HERE)
+    helper = zipfile.ZipFile(published("torch-2.13.0+cpu-*")).read("torch/utils/cpp_extension.py").decode()
+    wrapping = re.search(r"^def _wrap_compiler.*?(?=^\S)", helper, re.MULTILINE | re.DOTALL)[0]
+    code = "import os, shutil; from unittest.mock import Mock; logger = torch = Mock(version=Mock(hip=None))"
+    code += f"\nIS_WINDOWS = IS_HIP_EXTENSION = False\n{wrapping}\nprint(_wrap_compiler('c++'))"
+    bare = {"PATH": Path(tool("sccache")).parent}
+    assert "sccache" in run(sys.executable, "-c", code, env=bare).stdout
+    assert "sccache" not in run(sys.executable, "-c", code, env=seen() | bare).stdout
+
+
+@pytest.mark.parametrize(("variant", "names_nvcc"), [("cu130", True), ("rocm7.2", False)])
+def test_only_a_cuda_lane_tells_torch_which_nvcc_to_use(plain, tmp_path, variant, names_nvcc):
+    script(tmp_path / "bin/sccache", 'case "$1" in --*) ;; *) exec "$@" ;; esac')
+    script(tmp_path / "rocm/bin/hipcc", "")
+    variables = {
+        "PATH": f"{tmp_path}/bin:{cuda_home()}/bin:{os.environ['PATH']}",
+        "ROCM_HOME": tmp_path / "rocm",
+    }
+    name = plain(variant, "check: {ignore: no-device-code}")
+    manywheel("build", name, *HERE, env=variables | {"CUDA_HOME": cuda_home()})
+    assert ("PYTORCH_NVCC" in seen()) is names_nvcc
 
 
 def test_a_second_build_hits_sccache_and_the_statistics_say_so(plain, tmp_path, unused_port):

@@ -1,0 +1,1 @@
+"""Take other people's projects from `manywheel init` to tested wheels. Run it with `make adopt`."""

@@ -168,9 +168,7 @@ class _Preflight:
             self._checks = [SmokeCheck(name, name, smoke.NOT_RUN, "an import failed") for name in names]
         if self._tests and obstacle:
             self._tests = replace(self._tests, detail=obstacle)
-        elif (
-            self._tests
-        ):  # they come last, so that what they require cannot hide a fault from the other steps
+        elif self._tests:  # last, so that what they require cannot hide a fault from the other steps
             self._run_tests(wheel, interpreter, contents, variables, scratch / "tests")
         if all(run.passed for run in self._imports if not run.split_sites):
             self._findings += origins.never_loaded(self._imports, self._libraries, contents)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.host import Host, SearchSettings
-from manywheel.deps.layout import is_within
+from manywheel.deps.layout import is_test, is_within
 from manywheel.deps.origins import Origin, Rules, external_origin
 from manywheel.deps.policy import is_libpython
 from manywheel.elf.model import PF_X
@@ -274,14 +274,15 @@ class _ProcessMap:
     def _borrowers(self, borrowed: Collection[str]) -> dict[str, tuple[str, str]]:
         """For each borrowed library, find the distribution that is to blame, and the file that wanted it.
 
-        The wheel is to blame for all that it needs itself, even if another distribution needs it too. The
-        exception is a torch that came with this machine: what that loads is there for all of its users.
+        The wheel is to blame for all that it needs outside its tests, even if another distribution needs it
+        too. The exception is a torch that came with this machine: what that loads is there for all its users.
         """
         contents, project = self._contents, self._contents.project
         first = [TORCH, project] if contents.is_inherited(TORCH) else [project]
         found: dict[str, tuple[str, str]] = {}
         for name in dict.fromkeys([*first, *sorted(self._owners.values())]):
-            files = [path for path, owner in self._owners.items() if owner == name]
+            owned = (path for path, owner in self._owners.items() if owner == name)
+            files = [path for path in owned if name != project or not is_test(self._shown(path))]
             waiting = [(path, child) for path in files for child in self._dependencies(path)]
             if name == project:
                 waiting += self._anonymous_opens(files, borrowed)
@@ -299,7 +300,7 @@ class _ProcessMap:
         """
         suspects = [path for path in files if path in self._elves and self._elves[path].opens_libraries]
         if any(name.startswith("_cffi_backend") for name in self._by_name):
-            suspects += self._contents.own_sources()
+            suspects += (path for path in self._contents.own_sources() if not is_test(self._shown(path)))
         for path in sorted(self._anonymous.intersection(borrowed)):
             name = f"{library_stem(self._names[path][0])}.so"
             if caller := next((file for file in suspects if self._contents.mentions(file, name)), None):

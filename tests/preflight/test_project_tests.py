@@ -87,11 +87,12 @@ def test_what_the_wheel_borrows_is_found_in_every_process_and_nothing_else_count
     project.extension(code=OPENS.format(lib["native"]), value="opens()")
     project.extension("p/late.so", code=OPENS.format(lib["shared"]), value="opens()")
     project.files["p/__init__.py"] = "import ctypes\ndef load(path): ctypes.CDLL(path)"
+    project.files["p/tests/shipped.py"] = f"import ctypes; ctypes.CDLL('{lib['test']}')"
     other = Project(project.root, "q")
     other.extension(needs=[lib["dependency"]])
     program = other.program("q/tool", needs=[lib["program"]])
     tests = f"""
-import ctypes, os, subprocess, sys, p.e, p.late, q.e
+import ctypes, os, subprocess, sys, p.e, p.late, p.tests.shipped, q.e
 def test_the_wheel():
     assert p.e.value()
     p.load("{lib["ctypes"]}")

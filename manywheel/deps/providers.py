@@ -16,14 +16,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog.runtimes import Catalog, Library, Runtime
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.variants import TORCH, Variant
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Binary, Environment, WheelLayout
 from manywheel.deps.loader_search import own_search_path, path_lenders
 from manywheel.deps.names import unhashed
 from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform
-from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, wheel_variant
+from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, variant_label, wheel_variant
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.model import ElfFile
 from manywheel.elf.read import read_elf_file
@@ -139,8 +139,13 @@ class RequiredProviders(Providers):
         layout: WheelLayout,
         rules: Rules,
         installed_here: Callable[[], Mapping[str, Distribution]],
+        built_as: Variant | None = None,
     ) -> None:
-        """Set up the lookup. `installed_here` is called only when the requirements have to be searched."""
+        """Set up the lookup. `installed_here` is called only when the requirements have to be searched.
+
+        `built_as` is the variant of the build that made the wheel, if that is known.
+        """
+        self._built_as = built_as
         self._identity = identity
         self._layout = layout
         self._rules = rules
@@ -242,7 +247,8 @@ class RequiredProviders(Providers):
             return f"{found.name}{requirement.specifier} is required"
         if found.name != TORCH:
             return ""
-        variant = wheel_variant(self._identity.name.label, needed, self._catalog)
+        label = variant_label(self._identity.name.label, self._built_as)
+        variant = wheel_variant(label, needed, self._catalog)
         return str(torch_mismatch(variant, TorchBuild.read(str(found.version), found.site)) or "")
 
     def _applies(self, requirement: Requirement, extras: set[str]) -> bool:

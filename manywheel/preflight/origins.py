@@ -38,6 +38,7 @@ _REPORTED_AS: dict[Origin, str] = {
 _RANK = {origin: rank for rank, origin in enumerate(_REPORTED_AS)}
 # A library's dependencies inherit these origins from it. If several apply, the first in this order wins.
 _INHERITED = (Origin.SYSTEM, Origin.DRIVER, Origin.EXCLUDED, Origin.HOST, Origin.INTERPRETER)
+_BY_PYTHON_CODE = "a call of dlopen"
 # Each of these runtimes keeps state that must exist once in a process. A repair may add a hash to the name.
 _SINGLE_RUNTIMES = {
     title: re.compile(rf"lib({names})([-.][0-9a-f]{{6,}})*\.so(\..*)?")
@@ -261,14 +262,17 @@ class _ProcessMap:
 
     def _wanted_by_packages(self) -> dict[str, str]:
         """Map each library that an installed package links or opens to the binary or call that wanted it."""
-        wanted_by = {}
+        wanted_by: dict[str, str] = {}
         for path in self._owners:
-            wanted_by.update(dict.fromkeys(self._dependencies(path), self._shown(path)))
+            if path in self._elves:
+                wanted_by.update(dict.fromkeys(self._dependencies(path), self._shown(path)))
+            else:
+                wanted_by = dict.fromkeys(self._dependencies(path), _BY_PYTHON_CODE) | wanted_by
         native = (
             caller for caller in self._opened_by if caller in self._elves and not self._is_python(caller)
         )
         for path in self._opened.difference(*(self._opened_by[caller] for caller in native)):
-            wanted_by.setdefault(path, "a call of dlopen")
+            wanted_by.setdefault(path, _BY_PYTHON_CODE)
         return wanted_by
 
     def _borrowers(self, borrowed: Collection[str]) -> dict[str, tuple[str, str]]:
@@ -283,9 +287,9 @@ class _ProcessMap:
         for name in dict.fromkeys([*first, *sorted(self._owners.values())]):
             owned = (path for path, owner in self._owners.items() if owner == name)
             files = [path for path in owned if name != project or not is_test(self._shown(path))]
-            waiting = [(path, child) for path in files for child in self._dependencies(path)]
-            if name == project:
-                waiting += self._anonymous_opens(files, borrowed)
+            # The last pair is taken first, so a binary is named before a Python file, and a guess comes last.
+            waiting = list(self._anonymous_opens(files, borrowed)) if name == project else []
+            waiting += [(path, child) for path in reversed(files) for child in self._dependencies(path)]
             while waiting:
                 parent, path = waiting.pop()
                 if path in borrowed and path not in found:

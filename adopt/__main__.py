@@ -75,9 +75,10 @@ def changed(config: str, changes: dict[str, str]) -> str:
         raise SystemExit(f"{len(changes)} changes are more than {MOST_CHANGES}")
     for start, new in changes.items():
         found = [at for at, line in enumerate(lines) if line.lstrip().startswith(start)]
-        if len(found) != 1 or not ("#" in lines[found[0]] or lines[found[0] - 1].lstrip().startswith("#")):
-            raise SystemExit(f"init does not point to exactly one line that starts with {start}")
-        lines[found[0]] = lines[found[0]].partition(start)[0] + new
+        at = found[-1] if found else 0  # of several targets, the last is for the newest toolkit
+        if not (found and ("#" in lines[at] or lines[at - 1].lstrip().startswith("#"))):
+            raise SystemExit(f"init points to no line that starts with {start}")
+        lines[at] = lines[at].partition(start)[0] + new
     return "\n".join(lines) + "\n"
 
 

@@ -3,7 +3,7 @@
 pyzmq:
   sdist: 27.3.0
   changes: # Use Debian's libzmq, instead of downloading its source.
-    "ZMQ_PREFIX:": "ZMQ_PREFIX: /usr"
+    "ZMQ_PREFIX:": "ZMQ_PREFIX: auto"
     '- "bash tools/install_libzmq.sh"': "- apt-get update && apt-get install -y --no-install-recommends libzmq3-dev"
   runs: {py3.11-cpu-x86_64: builder}
 
@@ -27,5 +27,6 @@ causal-conv1d:
   sdist: 1.7.0
   changes:
     "cuda_arch: [7.5, 8.0, 8.7, 9.0, 10.0": "cuda_arch: [9.0]"
+    "#build: {prune_archs": "build: {prune_archs: true}"
     "#test:": "test: {requires: [einops, pytest], device_command: 'python -m pytest {project}/tests'}"
   runs: {py3.11-cu130.torch2.14-x86_64: cuda}

@@ -1,9 +1,11 @@
-"""Small text helpers: decoding, byte counts, short lists of names, and masking credentials in URLs."""
+"""Small text helpers: decoding, writing files, byte counts, short lists of names and masked URLs."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 _PREFIXES = "kMGT"
 
@@ -18,6 +20,22 @@ _CLOSING = "'\"`)>.,:;"
 def decode(data: bytes) -> str:
     """Turn bytes into text that is shown or searched. Bytes that are not UTF-8 become U+FFFD."""
     return data.decode("utf-8-sig", "replace")
+
+
+def write_whole(texts: Mapping[Path, str]) -> None:
+    """Write files under temporary names, and rename them once all are whole."""
+    targets = {path.resolve(): text for path, text in texts.items()}  # a link stays a link
+    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in targets}
+    try:
+        for path, text in targets.items():
+            drafts[path].write_text(text, encoding="utf-8")
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as problem:
+        raise OSError(problem.errno, problem.strerror, str(path)) from None  # not the temporary name
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
 
 
 def parse_size(text: str) -> int | None:

@@ -8,6 +8,7 @@ import platform
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +35,7 @@ from manywheel.environments import pythons
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, warning
 from manywheel.matrix import Build
+from manywheel.matrix.model import python_order
 from manywheel.matrix.stamp import Stamp
 from manywheel.options.build import BuildSettings
 from manywheel.progress import Progress
@@ -77,7 +79,7 @@ def require_tools(build: Build, named_python: str | None) -> None:
         cause = f"{build.name} must be built on {build.lane.arch}, and this machine is {platform.machine()}"
         fix = "use `manywheel run`, which builds under QEMU" if build.lane.image else "use such a machine"
         raise UntestableError.of("wrong-architecture", cause, fix=fix)
-    pythons.find(build.python, named_python, with_torch=build.lane.torch_in_image)
+    _python_for(build, named_python)
     toolkit.on_this_machine(build.lane, {**os.environ, **build.lane.variables}, [])
 
 
@@ -111,6 +113,15 @@ def build_sdist(
     return job.report(sdist)
 
 
+def _python_for(build: Build, named: str | None) -> str:
+    """Return the path of the Python to build with. Any of the Pythons that share a py3-none wheel will do."""
+    find = partial(pythons.find, named=named, with_torch=build.lane.torch_in_image)
+    for version in sorted(build.serves, key=python_order) if build.lane.py3_none else ():
+        with contextlib.suppress(ManywheelError):
+            return find(version)
+    return find(build.python)
+
+
 @contextlib.contextmanager
 def _backend_errors(config: Config) -> Iterator[None]:
     """Turn the exceptions of the `build` library into ours."""
@@ -136,7 +147,7 @@ class _ProjectBuild:
         self._catalog = runtimes.load(config.runtimes)
         self._findings: list[Finding] = []
         self._home: Path | None = None
-        python = pythons.find(build.python, options.python, with_torch=build.lane.torch_in_image)
+        python = _python_for(build, options.python)
         self._workspace = Workspace(name, python)
         self._copy = options.source_copy or self._copy_source()
         self.project = source.project_folder(config, self._copy)
@@ -249,6 +260,7 @@ class _ProjectBuild:
             project,
             expects_kernels=options.early_checks and "no-device-code" not in options.ignored_codes,
             expects_gpus=options.early_checks and "gpu-not-served" not in options.ignored_codes,
+            prunes=options.prune_archs,
         )
 
         def runner(

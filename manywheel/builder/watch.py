@@ -21,7 +21,7 @@ from manywheel import process
 from manywheel.builder.project import hints
 from manywheel.environments.standalone import WATCHED_HOOK
 from manywheel.errors import FaultError
-from manywheel.gpucode.flags import missed_gpus
+from manywheel.gpucode.flags import missed_gpus, without_unneeded_gencodes
 from manywheel.matrix import Lane
 from manywheel.text import decode, first_few, masked
 from manywheel.versions import is_same_project
@@ -57,16 +57,18 @@ def no_kernels(lane: Lane, project: Path, variables: Mapping[str, str], evidence
 class BackendWatcher:
     """Runs the hook that builds a wheel, and judges each thing that the backend is about to do.
 
-    `expects_kernels` and `expects_gpus` turn the two checks of a GPU build on.
+    `expects_kernels` and `expects_gpus` turn on the two checks of a GPU build.
+    `prunes` is the config's `build.prune_archs`.
     """
 
     def __init__(
-        self, lane: Lane, name: str, project: Path, *, expects_kernels: bool, expects_gpus: bool
+        self, lane: Lane, name: str, project: Path, *, expects_kernels: bool, expects_gpus: bool, prunes: bool
     ) -> None:
         self._lane, self._name, self._project = lane, name, project
         has_gpu_list = bool(lane.accelerator.gpu_key and lane.gpus)
         self._doubts_kernels = expects_kernels and has_gpu_list
         self._doubts_gpus = expects_gpus and has_gpu_list
+        self._prunes = prunes and has_gpu_list and lane.accelerator.has_ptx
         self._variables: Mapping[str, str] = {}
         self._backend = ""
         self._downloaded = ""  # the URL of the project's wheel, until a compiler runs after all
@@ -79,15 +81,16 @@ class BackendWatcher:
         theirs = (their_events, their_answers)
         watched = [command[0], str(WATCHED_HOOK), *map(str, theirs), *command[1:]]
         with contextlib.ExitStack() as stack:
-            for descriptor in (answers, *theirs):
+            for descriptor in theirs:
                 stack.callback(os.close, descriptor)
             lines = stack.enter_context(open(events, "rb"))
+            replies = stack.enter_context(open(answers, "w", encoding="ascii"))
             options = {"env": variables, "cwd": folder, "stdout": process.STDERR, "pass_fds": theirs}
             child = stack.enter_context(process.started(watched, **options))
             while child.poll() is None:
                 if select.select([lines], [], [], _POLL_SECONDS)[0]:
-                    self._judge(json.loads(lines.readline()))
-                    os.write(answers, b"\n")
+                    self._judge(event := json.loads(lines.readline()))
+                    print(json.dumps(self._pruned_flags(event)), file=replies, flush=True)
                 elif self._doubts_gpus:  # make and shell scripts start compilers without telling us
                     for line in _command_lines(child.pid):
                         self._judge_compiler(line)
@@ -114,6 +117,14 @@ class BackendWatcher:
                 plan := _plan_of(event["words"], event["folder"])
             ):
                 self._judge_plan(plan)
+
+    def _pruned_flags(self, event: Mapping[str, Any]) -> list[tuple[int, list[str]]]:
+        """Return the position of each extension whose flags `prune_archs` changes, and its new flags."""
+        if not self._prunes or event["kind"] != "setuptools":
+            return []
+        own = [each["own_flags"] for each in event["extensions"]]
+        pruned = (without_unneeded_gencodes(flags, self._lane.gpus) for flags in own)
+        return [(at, flags) for at, flags in enumerate(pruned) if flags != own[at]]
 
     def _note_download(self, text: str) -> None:
         for found in filter(None, map(_WHEEL_URL.match, unquote(text).split())):

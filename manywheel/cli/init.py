@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 import platform
 import sys
-from pathlib import Path
 
 from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.errors import FaultError
+from manywheel.text import write_whole
 
 _EXAMPLES = """\
 examples:
@@ -43,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     text, comments = starter_config(arguments.source, arguments.project)
     if not arguments.dry_run:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _write_all({path.with_name(SCHEMA_FILE): schema.dumps(), path: text})
+        write_whole({path.with_name(SCHEMA_FILE): schema.dumps(), path: text})
     if arguments.json:
         output.print_json("init", 0, path=str(path), written=not arguments.dry_run, config=text)
     elif arguments.dry_run:
@@ -67,19 +66,3 @@ def run(arguments: argparse.Namespace) -> int:
         for command, effect in steps.items():
             output.say(f"  manywheel {command:{max(map(len, steps))}}  # {effect}")
     return 0
-
-
-def _write_all(texts: dict[Path, str]) -> None:
-    """Write files under temporary names, and rename them once all are whole."""
-    targets = {path.resolve(): text for path, text in texts.items()}  # a link stays a link
-    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in targets}
-    try:
-        for path, text in targets.items():
-            drafts[path].write_text(text, encoding="utf-8")
-        for path, draft in drafts.items():
-            draft.replace(path)
-    except OSError as problem:
-        raise OSError(problem.errno, problem.strerror, str(path)) from None  # not the temporary name
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)

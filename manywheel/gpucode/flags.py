@@ -9,6 +9,7 @@ from manywheel.gpucode.architectures import (
     Support,
     capability,
     cuda_support,
+    entry_support,
     parse_cuda_archs,
     rocm_support,
 )
@@ -37,10 +38,36 @@ def missed_gpus(flags: str, declared: Sequence[str]) -> tuple[list[str], list[st
     codes = [*(value.partition("code=")[2] for value in _GENCODE.findall(flags)), *_CODE.findall(flags)]
     if not _CODE.search(flags):  # on its own, -arch=sm_90 asks for both a cubin and PTX
         codes += [*archs, *(arch.replace("sm_", "compute_") for arch in archs)]
-    entries = [
-        Entry("ptx" if kind == "compute" else "cubin", int(number), variant, 0)
-        for kind, number, variant in dict.fromkeys(_CUDA_TARGET.findall(" ".join(codes)))
-    ]
+    entries = _entries(" ".join(codes))
     gpus = dict.fromkeys(arch.gpu for arch in parse_cuda_archs(declared))
     missed = [capability(gpu) for gpu in gpus if cuda_support(entries, gpu) is Support.NONE]
     return (missed, [entry.name for entry in entries]) if entries else None
+
+
+def without_unneeded_gencodes(flags: Sequence[str], declared: Sequence[str]) -> list[str]:
+    """Return nvcc's flags without each -gencode that is not the best code for some declared GPU.
+
+    Flags that serve no declared GPU at all are left as they are, since nvcc would then choose a GPU itself.
+    """
+    made: dict[tuple[int, ...], list[Entry]] = {}  # by the positions of the one or two words of the flag
+    for at, flag in enumerate(flags):
+        words = (at, at + 1) if flag in ("-gencode", "--generate-code") else (at,)
+        if found := _GENCODE.match(" ".join(flags[at : words[-1] + 1])):
+            made[words] = _entries(found[1].partition("code=")[2])
+    everything = [entry for entries in made.values() for entry in entries]
+    needed: set[Entry] = set()
+    for arch in parse_cuda_archs(declared):
+        usable = [entry for entry in everything if entry_support(entry, arch.gpu)]
+        best = max(((entry_support(entry, arch.gpu), entry.arch) for entry in usable), default=None)
+        needed.update(entry for entry in usable if (entry_support(entry, arch.gpu), entry.arch) == best)
+        needed.update(entry for entry in usable if arch.ptx and entry.kind == "ptx")
+    dropped = {at for words, entries in made.items() if needed and needed.isdisjoint(entries) for at in words}
+    return [flag for at, flag in enumerate(flags) if at not in dropped]
+
+
+def _entries(targets: str) -> list[Entry]:
+    """Return the code that targets such as sm_90 and compute_90 stand for."""
+    return [
+        Entry("ptx" if kind == "compute" else "cubin", int(number), variant, 0)
+        for kind, number, variant in dict.fromkeys(_CUDA_TARGET.findall(targets))
+    ]

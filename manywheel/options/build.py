@@ -41,4 +41,10 @@ class BuildSettings(OptionTable):
         flag=None,
         help="stop a GPU build at its start if it is set to compile no kernels, or to miss a declared GPU",
     )
+    prune_archs: bool = option(
+        SWITCH,
+        False,
+        flag=None,
+        help="drop a setuptools extension's own -gencode flags that no GPU in `cuda_arch` needs",
+    )
     sccache: bool = option(SWITCH, True, flag=None, help="compile through sccache, if it is installed")

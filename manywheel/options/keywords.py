@@ -102,3 +102,4 @@ class PreflightOptions(TypedDict, total=False):
     test_command: str
     test_requires: Words
     test_extras: Words
+    test_timeout: float

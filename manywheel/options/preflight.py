@@ -24,7 +24,7 @@ from manywheel.options.kinds import (
     Paths,
     PathText,
     Texts,
-    unless_empty,
+    image_name,
 )
 from manywheel.options.table import OptionTable, default_catalog, option
 
@@ -108,6 +108,10 @@ def _module_name(text: str) -> str:
     return text
 
 
+def _image(text: str) -> str | None:
+    return None if text.lower() == "none" else image_name(text)
+
+
 def _variable_name(text: str) -> str:
     if "=" in text:  # the value may be a secret, so the message leaves it out
         raise BadValue(f"takes only a name, such as {text.partition('=')[0]}, and no value")
@@ -148,7 +152,7 @@ class PreflightOptions(OptionTable):
         help="test under qemu-user, with the Python and libraries of another CPU architecture in this folder",
     )
     image: str | None = option(
-        Kind("IMAGE", unless_empty),
+        Kind("IMAGE", _image),
         key=None,
         help="install and test in a container of this image, which needs only a shell and the wheel's Python",
     )

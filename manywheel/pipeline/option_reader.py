@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _PATHS_IN_THE_SOURCE = ("repair.include", "repair.ldpaths", "preflight.smoke", "preflight.device_smoke")
 _NOT_REPEATED_FROM_INDEX = {
     **dict.fromkeys(("smoke", "pass_env", "expect_fail", "test_requires", "test_extras"), ()),
-    "test_command": None,
+    **dict.fromkeys(("test_command", "test_device_command")),
 }
 
 

@@ -163,15 +163,22 @@ def _run_job(runner: LaneRunner, job: Job, options: RunOptions) -> JobResult:
 def _test(runner: LaneRunner, job: Job, wheel: Path, options: RunOptions) -> Outcome:
     """Test a wheel with each Python that it is for, and then on the device if that was asked for."""
     lane, outcome = job.build.lane, Outcome()
+    tested: list[str] = []
+    absent: list[str] = []
     for python in job.build.serves:
-        tested = runner.test(lane, python, wheel)
-        if python != job.build.python and any(finding.code == "no-python" for finding in tested.findings):
-            cause = f"was not tested with Python {python}, which is not there"
-            tested = Outcome(0, (warning("python-not-tested", cause, file=wheel.name),))
-        if (outcome := outcome.then(tested)).exit_code:
+        attempt = runner.test(lane, python, wheel)
+        is_last_chance = python == job.build.serves[-1] and not tested
+        if not is_last_chance and any(finding.code == "no-python" for finding in attempt.findings):
+            absent.append(python)
+        elif (outcome := outcome.then(attempt)).exit_code:
             return outcome
+        else:
+            tested.append(python)
+    if absent:
+        cause = f"was tested with Python {', '.join(tested)}, but not with the missing {', '.join(absent)}"
+        outcome = outcome.then(Outcome(0, (warning("python-not-tested", cause),)))
     on_device = options.require_device and lane.accelerator.has_device
-    tests: list[tuple[Lane | DeviceTest, str]] = [(lane, job.build.python)] if on_device else []
+    tests: list[tuple[Lane | DeviceTest, str]] = [(lane, tested[0])] if on_device else []
     for group, python in [*tests, *job.device_tests]:
         if (outcome := outcome.then(runner.test(group, python, wheel, on_device=True))).exit_code:
             return outcome
@@ -290,9 +297,19 @@ def _probe(runner: LaneRunner, builds: Sequence[Build], dry_run: bool) -> dict[B
                 )
                 raise UntestableError.of("no-image", cause)
         for build in (build for build in group if build.name in by_name):
-            cause = by_name[build.name].cause
-            lacking[build] = replace(
-                by_name[build.name], cause=cause.replace("this machine", image or "this machine")
-            )
+            lacking[build] = _for_run(by_name[build.name], image)
     runner.progress.pause()
     return lacking
+
+
+def _for_run(lack: Finding, image: str) -> Finding:
+    """Reword what `build` says about a missing Python or toolkit for someone who has typed `run`."""
+    cause = lack.cause.replace("on this machine", "in this machine").replace(
+        "this machine", f"the image {image}"
+    )
+    fix = "install it, or leave this build out by naming the others" if "--python" in lack.fix else lack.fix
+    if image:
+        return replace(
+            lack, cause=cause, fix="use an image that has it, or leave this build out by naming the others"
+        )
+    return replace(lack, fix=fix)

@@ -43,6 +43,8 @@ _TAG_IS_UNTRUE = frozenset(
         "wrong-python",
     }
 )
+# The planner reports these itself, and it also reads the GPU code of the libraries that it bundles.
+_ALREADY_JUDGED = frozenset({"no-device-code", "gpu-not-served"})
 _NO_LOADER_TAKES_IT = frozenset({"misaligned-segment", "unloadable"})
 
 
@@ -68,6 +70,8 @@ def check_planned(
     findings = []
     for finding in dict.fromkeys([*_unreachable(wheel), *run_rules(wheel)]):
         if any(is_ignored_by(entry, finding) for entry in options.ignore):
+            continue
+        if finding.code in _ALREADY_JUDGED:
             continue
         if _is_fatal(finding, wheel, files, options):
             entry = ":".join(filter(None, [finding.code, finding.file]))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from manywheel.catalog.gpus import cuda_gpus
+from manywheel.check.rules import is_ignored_by
 from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
 from manywheel.elf.image import FileSource
 from manywheel.findings import Finding, note
@@ -35,9 +36,8 @@ class GpuCodePlan(NamedTuple):
 def plan_gpu_code(context: Context, files: Files, uses: Sequence[RuntimeUse]) -> GpuCodePlan:
     """Plan which PTX and cubins to remove from the project's own binaries. Bundled libraries keep theirs."""
     options, codes = context.options, _project_code(context, files)
-    findings = coverage_findings(
-        codes, parse_cuda_archs(options.cuda_arch), parse_rocm_archs(options.rocm_arch)
-    )
+    gaps = coverage_findings(codes, parse_cuda_archs(options.cuda_arch), parse_rocm_archs(options.rocm_arch))
+    findings = [gap for gap in gaps if not any(is_ignored_by(entry, gap) for entry in options.ignore)]
     earlier = bundled_before(files, context.identity, context.read)
     bundled = {
         name: code

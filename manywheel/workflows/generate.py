@@ -17,7 +17,7 @@ from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors
-from manywheel.text import decode
+from manywheel.text import decode, write_whole
 from manywheel.workflows import action_pins, render, validate
 
 _OUTPUT_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".github/actions/*/action.yml")
@@ -129,19 +129,9 @@ def apply(planned: WorkflowPlan) -> None:
             path.unlink()
         elif change.state != "current":
             path.parent.mkdir(parents=True, exist_ok=True)
-            _write(path, change.new)
+            write_whole({path: change.new})  # a partial file could lack the header, and look hand-written
 
 
 def _read(path: Path) -> str:
     # A checkout with CRLF line ends is not out of date.
     return decode(path.read_bytes()).replace("\r\n", "\n") if path.is_file() else ""
-
-
-def _write(path: Path, text: str) -> None:
-    """Write a file atomically. A partial file could lack the header, and would then look hand-written."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        scratch.write_bytes(text.encode())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)

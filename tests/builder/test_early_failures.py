@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from manywheel.gpucode.flags import missed_gpus
+from manywheel.gpucode.flags import missed_gpus, without_unneeded_gencodes
 from tests.support.guides import write
 from tests.support.inputs import published
 from tests.support.plain import MODULE
 from tests.support.served import serve_folder
-from tests.support.toolchains import cuda_home
+from tests.support.toolchains import cuda_home, cuobjdump
 from tests.support.tools import manywheel, run
 
 HERE = ("--no-isolation", f"--python={sys.executable}")
@@ -114,6 +114,43 @@ def test_kernels_in_a_library_that_repair_will_bundle_count(plain):
     write(Path(), {"setup.py": Path("setup.py").read_text().replace('["plain.c"]', f'["plain.c"], {links}')})
     name = plain(CUDA, f"build: {{sccache: no}}\nhooks: {{before_build: {hook}}}", "cu130")
     assert build(name, *HERE, expect=0)[0] == ""
+    repaired = manywheel("repair", *Path("dist").iterdir(), f"--build={name}", "--plat=auto")
+    assert "no-device-code" not in repaired.stderr
+
+
+def test_prune_archs_keeps_nvcc_from_compiling_for_undeclared_gpus(plain):
+    flags = ["-gencode", "arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"]
+    setup = CUSTOM.format(command="").replace(
+        "''", f"' '.join([{NVCC!r}, *extension.extra_compile_args['nvcc']])"
+    )
+    setup = setup.replace('["plain.c"])', f'["plain.c"], extra_compile_args={{"nvcc": {flags}}})')
+    setup = setup.replace("        super()", "        extension.extra_compile_args = []\n        super()")
+    write(Path(), {"setup.py": setup, "kernel.cu": KERNEL})
+    target = "{accelerator: cu130, cuda_arch: 9.0}"
+    build(
+        plain(target, "env: {PLAIN_GPU: 1}\nbuild: {sccache: no, prune_archs: yes}", "cu130"), *HERE, expect=0
+    )
+    listed = run(cuobjdump(), "--list-elf", *Path(".manywheel").glob("*/source/kernel.o")).stdout
+    assert ("sm_90" in listed, "sm_80" in listed) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("declared", "kept"),
+    [
+        (["8.6"], "sm_80"),
+        (["9.0"], "sm_90 sm_90a"),
+        (["12.0"], "compute_90"),
+        (["8.0", "9.0+PTX"], ""),
+        (["7.5"], ""),
+    ],
+)
+def test_pruning_keeps_the_best_code_for_each_declared_gpu(declared, kept):
+    everything = "sm_80 sm_90 sm_90a compute_90"
+
+    def flags(codes):
+        return ["-O3", *(f"-gencode=arch=compute_80,code={code}" for code in codes.split())]
+
+    assert without_unneeded_gencodes(flags(everything), declared) == flags(kept or everything)
 
 
 @pytest.mark.parametrize("through", ["", "make", "each GPU in turn"])

@@ -89,8 +89,8 @@ def test_a_missing_image_python_or_toolkit_stops_the_run_before_any_build(checko
         python="3.11, 3.12",
     )
     said = manywheel("run", expect=3).stderr
-    assert f"py3.12-cpu-x86_64: Python 3.12 is not on {builder}" in said.replace(" in ", " on ")
-    assert f"py3.11-cu126-x86_64: {builder} has no cuda 12.6 toolkit" in said
+    assert f"py3.12-cpu-x86_64: Python 3.12 is not in the image {builder}" in said
+    assert f"py3.11-cu126-x86_64: the image {builder} has no cuda 12.6 toolkit" in said
     checkout(targets=f"{{accelerator: cpu, image: {image('s390x')}}}")
     assert "is for linux/s390x, not linux/amd64" in manywheel("run", expect=3).stderr
     assert not Path(".manywheel", CPU).exists()

@@ -52,11 +52,11 @@ def test_from_init_to_a_proven_wheel(tmp_path, source):
     def installed(*arguments):
         return run(tools.folder / "bin/manywheel", *arguments, cwd=user, env=env | {"PIP_FIND_LINKS": WHEELS})
 
-    name = re.search(r"manywheel build (\S+)", installed("init").stdout)[1]
+    name = re.search(r"manywheel run (\S+)", installed("init").stdout)[1]
     installed("workflows")
     installed("workflows", "--check")
     assert "plain wheels" in (user / ".github/workflows/wheels.yml").read_text()
     installed("build", name)
     run(tools.python, "-m", "manywheel.repair", *user.glob("dist/*.whl"), cwd=user, env=env)
-    (wheel,) = user.glob("wheelhouse/plain-1.0+cpu-*manylinux*.whl")
+    (wheel,) = user.glob("wheelhouse/plain-1.0-*manylinux*.whl")
     assert "preflight passed" in installed("preflight", wheel).stdout

@@ -185,6 +185,12 @@ class TargetDrafter:
         if fixed and fixed.is_sure:
             if self._scripts.gpu_list(entry.name):
                 yield note(f"{fixed.place} has flags for these GPUs only. Fewer of them build faster.")
+            elif fixed.place.file.endswith(".py"):
+                why = "To build faster, list fewer, and let `prune_archs` drop the other flags."
+                yield note(f"{fixed.place} has flags for these GPUs. {why}")
+                yield Line(entry.gpu_key, fixed.value.split())
+                yield Line("build", {"prune_archs": True}, is_sure=False)
+                return
             else:
                 yield note(f"{fixed.place} compiles for these GPUs, even if `{entry.gpu_key}` lists fewer.")
             yield Line(entry.gpu_key, fixed.value.split())

@@ -40,8 +40,8 @@ class Sign(Enum):
 
 
 _SIGNS_IN_TEXT = {
-    Sign.CUDA: r"\S*\.cu|(\S*/)?nvcc|-D\w*CUDA(:BOOL)?=(ON|TRUE|1)",
-    Sign.ROCM: r"\S*\.hip|(\S*/)?hipcc|--offload-arch=\S*|-D\w*(HIP|ROCM)(:BOOL)?=(ON|TRUE|1)",
+    Sign.CUDA: r"\S*\.cu|(\S*/)?nvcc( -.*| \S+\.cu\b.*)?|-D\w*CUDA(:BOOL)?=(ON|TRUE|1)",
+    Sign.ROCM: r"\S*\.hip|(\S*/)?hipcc( -.*)?|--offload-arch=\S*|-D\w*(HIP|ROCM)(:BOOL)?=(ON|TRUE|1)",
     Sign.XPU: r"\S*\.sycl|(\S*/)?icpx|-fsycl",
     Sign.NAMED_GPU: r"\d\d?\.\d[af]|gfx\d{2,3}[0-9a-f]",
     Sign.ABI3_TAG: r"cp3\d*|abi3",

@@ -132,8 +132,11 @@ class ProjectTraits:
                 notes.append(
                     note(f"{imports[module]} imports {module}. Add its package to `build.requires`.")
                 )
-        why = f"imported at {', '.join(map(str, known.values()))}"
-        return [*notes, *([Line("requires", list(known), why)] if known else [])]
+        reasons = [f"imported at {', '.join(map(str, known.values()))}"] if known else []
+        if "ninja" not in {*have, *known} and (place := self._files.find(r"\bBuildExtension\b", SETUP_PY)):
+            known[canonicalize_name("ninja")] = place
+            reasons.append("without ninja, torch compiles one file at a time")
+        return [*notes, *([Line("requires", list(known), "; ".join(reasons))] if known else [])]
 
     def foreign_modules(self, modules: Iterable[str]) -> list[str]:
         """Return those modules that are neither the project's own nor in the standard library, sorted."""

@@ -22,7 +22,10 @@ def main() -> None:
     command, variables = marshal.load(sys.stdin.buffer)
     _adopt_orphans()
     streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
-    child = os.posix_spawn(command[0], command, variables, file_actions=streams, setpgroup=0)
+    ignored = [signal.SIGPIPE]  # by Python, but a shell's pipelines rely on it
+    child = os.posix_spawn(
+        command[0], command, variables, file_actions=streams, setpgroup=0, setsigdef=ignored
+    )
     threading.Thread(target=_kill_group_when_stdin_closes, args=[child], daemon=True).start()
     while (ended := os.wait())[0] != child:
         pass

@@ -2,15 +2,17 @@
 
     watched_hook.py EVENTS_FD ANSWERS_FD SCRIPT ARGUMENT...
 
-Each event is one line of JSON. The backend then waits for one byte in reply, so that manywheel can stop a
-doomed build before its compilers start. Nothing that the backend does is changed.
+Each event is one line of JSON. The backend then waits for a line in reply, so that manywheel can stop a
+doomed build before its compilers start. Only `build.prune_archs` makes a reply change what the backend does.
 """
 
+import importlib
 import json
 import os
 import runpy
 import sys
 import threading
+from typing import Any
 
 _BUILD_METHODS = ("run", "build_extension", "build_extensions")
 _STOCK_PACKAGES = ("builtins", "distutils", "setuptools", "wheel", "torch", "abc")
@@ -22,18 +24,19 @@ class Reporter:
     def __init__(self, events: int, answers: int) -> None:
         os.set_inheritable(events, False)
         os.set_inheritable(answers, False)
-        self._events, self._answers = os.fdopen(events, "w"), answers
+        self._events, self._answers = os.fdopen(events, "w"), os.fdopen(answers)
         self._pid, self._lock = os.getpid(), threading.Lock()
 
-    def send(self, kind: str, **fields: object) -> None:
-        """Report an event, and wait until manywheel has judged it."""
-        if os.getpid() == self._pid:
-            with self._lock:
-                self._events.write(json.dumps({"kind": kind, **fields}, default=str) + "\n")
-                self._events.flush()
-                os.read(self._answers, 1)
+    def send(self, kind: str, **fields: object) -> Any:
+        """Report an event, and return manywheel's reply."""
+        if os.getpid() != self._pid:
+            return None
+        with self._lock:
+            self._events.write(json.dumps({"kind": kind, **fields}, default=str) + "\n")
+            self._events.flush()
+            return json.loads(self._answers.readline())
 
-    def audit(self, event: str, arguments: tuple) -> None:  # type: ignore[type-arg]
+    def audit(self, event: str, arguments: Any) -> None:
         """Report the programs that the backend starts, and the URLs that it opens."""
         if event == "subprocess.Popen":
             words = [arguments[1]] if isinstance(arguments[1], (str, bytes)) else arguments[1]
@@ -49,19 +52,24 @@ class Reporter:
 
 def watch_setuptools(reporter: Reporter) -> None:
     """Report each setuptools command, with the extensions that the project has declared."""
-    from setuptools import Distribution  # type: ignore[import-untyped,unused-ignore]
+    distribution = importlib.import_module("setuptools").Distribution  # the backend is about to import it
+    run_command = distribution.run_command
 
-    run_command = Distribution.run_command
-
-    def reporting(self: Distribution, command: str) -> None:
+    def reporting(self: Any, command: str) -> None:
         if command in ("bdist_wheel", "build", "build_ext"):
-            extensions = [describe(each) for each in self.ext_modules or () if getattr(each, "sources", None)]
+            compiled = [each for each in self.ext_modules or () if getattr(each, "sources", None)]
+            extensions = list(map(describe, compiled))
             classes = [self.cmdclass[name] for name in self.cmdclass if name.startswith("build")]
             is_stock = all(map(is_stock_command, classes)) and not self.libraries
-            reporter.send("setuptools", command=command, extensions=extensions, is_stock=is_stock)
+            pruned = reporter.send("setuptools", command=command, extensions=extensions, is_stock=is_stock)
+            for at, flags in pruned or ():
+                given = compiled[at].extra_compile_args  # other extensions may share this object
+                compiled[at].extra_compile_args = (
+                    {**given, "nvcc": flags} if isinstance(given, dict) else flags
+                )
         run_command(self, command)
 
-    Distribution.run_command = reporting  # type: ignore[method-assign,unused-ignore]
+    distribution.run_command = reporting
 
 
 def is_stock_command(command: type) -> bool:
@@ -74,7 +82,8 @@ def describe(extension: object) -> "dict[str, object]":
     """List an extension's inputs, and the flags that its GPU code will be compiled with."""
     fields = vars(extension)
     flags = fields.get("extra_compile_args") or []
-    flags = list(flags.get("nvcc", []) if isinstance(flags, dict) else flags)
+    own = [str(flag) for flag in (flags.get("nvcc", []) if isinstance(flags, dict) else flags)]
+    flags = list(own)
     sources, problem = [str(source) for source in fields["sources"]], ""
     # torch adds flags for TORCH_CUDA_ARCH_LIST, unless the project gives its own.
     helper = sys.modules.get("torch.utils.cpp_extension")
@@ -88,7 +97,7 @@ def describe(extension: object) -> "dict[str, object]":
         except Exception:  # if torch cannot tell now, the compiler's own command line will
             flags = []
     links = [*fields.get("libraries", []), *fields.get("extra_objects", [])]
-    return {"sources": sources, "flags": flags, "links": links, "problem": problem}
+    return {"sources": sources, "own_flags": own, "flags": flags, "links": links, "problem": problem}
 
 
 if __name__ == "__main__":

@@ -244,6 +244,7 @@ class PreflightOptions(OptionTable):
     project_folder: Path = Path()  # what {project} stands for in a test command
     # The variant of the build that made the wheel, if that is known. It counts in place of the wheel's label.
     variant: Variant | None = None
+    device: str = ""  # the accelerator that a test of another lane's wheel is for, such as tpu
     inherit_packages: bool = False  # keep the Python's own packages visible, for `torch_from: image`
     # Use the variant's own indexes even with `from_index`, or with an index in the installer's settings.
     keep_variant_indexes: bool = False

@@ -78,6 +78,7 @@ class LaneRunner:
         # The catalog's policy is that of the catalog's image. Elsewhere, the wheel gets the tag that fits.
         is_moved = lane.plat_is_default and self.build_image(lane) != lane.image and not self.in_workflow
         as_build, plat = f"--build={build.name}", ["--plat=auto"] * is_moved
+        self.progress.stage("copying the source")
         variables, outcome = self._copy_source(folder)
         with self.machines.open(self._spec(self.build_image(lane), lane, [folder, wheel_dir])) as machine:
             for stage, command, inputs in (
@@ -117,7 +118,14 @@ class LaneRunner:
         places = self.test_places(group, WheelName.parse(wheel.name), on_device)
         outcome = Outcome()
         for place in places:
-            self.progress.stage(f"testing {'on the device ' * on_device}with Python {python}")
+            where = (
+                " on the device"
+                if on_device
+                else f" in {place.image}"
+                if len(places) > 1 and place.image
+                else ""
+            )
+            self.progress.stage(f"testing with Python {python}{where}")
             attempt = self._test_in(place, group, name, folder, wheel, on_device)
             reason = next((f for f in attempt.findings if f.code in place.excuses), None)
             if not (attempt.exit_code and reason):
@@ -181,7 +189,6 @@ class LaneRunner:
 
     def _copy_source(self, folder: Path) -> tuple[dict[str, str], Outcome]:
         """Copy the source into a folder. Return the variable that tells commands so, and any warnings."""
-        self.progress.stage("copying the source")
         copy, warnings = source.copy_repository(self.config, folder / "source", with_ignored=self.in_workflow)
         return {SOURCE_COPY_VARIABLE: str(copy)}, Outcome(0, tuple(warnings))
 

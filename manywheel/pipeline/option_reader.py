@@ -178,6 +178,7 @@ class OptionReader:
         fields = {
             "catalog": self.catalog,
             "variant": lane.parts,
+            "device": group.accelerator.name if group.accelerator.tests else "",
             "inherit_packages": lane.torch_in_image,
             "keep_variant_indexes": True,
             "cache_variables": self.required_config.cache_variables("test"),

@@ -251,7 +251,7 @@ class _Preflight:
 
     def _accelerators(self, label: str, torch: TorchBuild | None) -> list[str]:
         of_torch = torch.variant.accelerator.name if torch and torch.variant else ""
-        named = variants.accelerator_name(label) or of_torch
+        named = self._options.device or variants.accelerator_name(label) or of_torch
         return devices.accelerators_for(named, [library.name for library in self._libraries])
 
     def _run_smoke(self, interpreter: Interpreter, contents: Contents, variables: dict[str, str]) -> None:

@@ -6,12 +6,15 @@ import shutil
 import sys
 import sysconfig
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
 from manywheel import __version__
 from manywheel.catalog import lanes
-from tests.support.inputs import WHEELS
+from tests.support.containers import docker_service
+from tests.support.inputs import WHEELS, published
+from tests.support.loopback_index import serve_indexes
 from tests.support.project import Project
 from tests.support.saxpy import EXAMPLE
 from tests.support.toolchains import cuda_home
@@ -23,6 +26,7 @@ _STAND_INS = {
         "python-version allow-prereleases update-environment",
         'echo "python-path=$HOST_PYTHON" >> "$GITHUB_OUTPUT"',
     ),
+    "docker/setup-qemu-action": ("platforms", "true"),
     "actions/upload-artifact": (
         "name path if-no-files-found overwrite retention-days",
         'mkdir -p "$ARTIFACTS/$name" && cp $path "$ARTIFACTS/$name"',
@@ -33,19 +37,6 @@ _STAND_INS = {
         'for file in "$ARTIFACTS"/${pattern:-.}/*.whl; do [ ! -e "$file" ] || cp "$file" "$path"; done',
     ),
 }
-# It writes down its arguments, and runs on this machine what it is asked to run in the image's Python.
-_DOCKER = """\
-import json, os, sys
-words = sys.argv[1:]
-with open(os.environ["DOCKER_CALLS"], "a") as calls:
-    print(json.dumps(words), file=calls)
-command = words[words.index("c0ffee") + 1 :] if words[0] == "exec" else []
-if words[0] == "run":
-    print("c0ffee")
-elif command and command[0].startswith("/"):
-    program = os.environ["HOST_PYTHON"] if command[0].startswith("/opt/python") else command[0]
-    os.execv(program, [program, *command[1:]])
-"""
 
 
 def git(*arguments, **options):
@@ -53,22 +44,21 @@ def git(*arguments, **options):
     return run("git", *identity, *arguments, **options).stdout.strip()
 
 
-def stand_in_docker(folder):
+def recording_docker(folder):
+    """The real client. It writes down how each container is started, and lets it reach a loopback index."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "docker").write_text(f"#!{sys.executable} -S\n{_DOCKER}")
+    network = 'case "$*" in *--network=*) ;; *) set -- --network=host "$@" ;; esac'
+    starting = f'echo "$*" >> {folder}/started; shift; {network}; set -- run "$@"'
+    script = f'#!/bin/sh\nif [ "$1" = run ]; then {starting}; fi\nexec {tool("docker")} "$@"\n'
+    (folder / "docker").write_text(script)
     (folder / "docker").chmod(0o755)
-    return {"DOCKER_CALLS": str(folder / "calls"), "HOST_PYTHON": sys.executable}
-
-
-def docker_calls(folder):
-    return [json.loads(line) for line in (folder / "calls").read_text().splitlines()]
 
 
 def linked_manywheel(folder):
     """A wheel that only points at this checkout and its dependencies, so that each job is set up quickly."""
-    project = Project(folder, "manywheel", __version__)
+    project = Project(folder, "manywheel_link", __version__)
     project.files = {"manywheel.pth": f"{REPOSITORY}\n{sysconfig.get_path('purelib')}\n"}
-    entry_points = f"manywheel-{__version__}.dist-info/entry_points.txt"
+    entry_points = f"manywheel_link-{__version__}.dist-info/entry_points.txt"
     project.files[entry_points] = "[console_scripts]\nmanywheel = manywheel.cli:main\n"
     return project.wheel("py3-none-any", purelib=True)
 
@@ -122,14 +112,15 @@ class Repository:
         git("add", "--all", cwd=self.root)
         git("commit", "--message=Change", cwd=self.root, expect=None)  # there may be none
 
-    def act(self, event="push", ref="refs/heads/main", env=None):
+    def act(self, event="push", ref="refs/heads/main", env=None, more=()):
         self.commit()
         if ref.startswith("refs/tags/"):
             git("update-ref", ref, "HEAD", cwd=self.root)
         shutil.rmtree(self.artifacts, ignore_errors=True)
+        self.artifacts.mkdir()
         (self.folder / "event.json").write_text(json.dumps({"ref": ref}))
         variables = {
-            **stand_in_docker(self.folder / "bin"),
+            "HOST_PYTHON": sys.executable,
             "ARTIFACTS": self.artifacts,
             "CUDA_HOME": cuda_home(),
             "PIP_FIND_LINKS": WHEELS,
@@ -137,7 +128,26 @@ class Repository:
         }
         options = [f"--eventpath={self.folder / 'event.json'}", *self._stand_ins()]
         options += [f"--env={name}={value}" for name, value in variables.items()]
-        return act_on_host(self.root, self.folder, event, *options)
+        return act_on_host(self.root, self.folder, event, *options, *more)
+
+    def act_with_containers(self, **options):
+        """Jobs start on this machine, as on a runner. Their `docker` and `container:` then reach podman."""
+        recording_docker(self.folder / "bin")
+        (self.folder / "cache").mkdir()
+        # The linked manywheel, the stand-ins' artifacts, and act's files, which are not in RUNNER_TEMP.
+        volumes = [f"{folder}:{folder}:ro" for folder in (REPOSITORY, sysconfig.get_path("purelib"))]
+        volumes += [f"{folder}:{folder}" for folder in (self.artifacts, self.folder / "cache")]
+        more = ["--pull=false", "--container-daemon-socket=-", "--network=host"]
+        with serve_indexes(self.folder / "indexes") as served, docker_service(volumes) as service:
+            index = served.publish(
+                "simple", published("setuptools-*"), published("nvidia_cuda_runtime-13.0*")
+            )
+            variables = {**service, "PIP_INDEX_URL": index, "PIP_NO_INDEX": "0", "CUDA_HOME": ""}
+            with mock.patch.dict(os.environ, service):
+                return self.act(env=variables, more=[*more, "--platform=device=-self-hosted"], **options)
+
+    def started_containers(self):
+        return (self.folder / "bin/started").read_text()
 
     def _stand_ins(self):
         for name, (inputs, script) in _STAND_INS.items():

@@ -1,6 +1,7 @@
 """Real containers, from the images that ci/make-images.sh makes."""
 
 import contextlib
+import json
 import os
 import subprocess
 import tempfile
@@ -37,12 +38,19 @@ def containers_of(folder):
 
 
 @contextlib.contextmanager
-def docker_service():
-    """Serve Docker's API from podman on a private socket, and yield the variable that names it."""
+def docker_service(volumes=()):
+    """Serve Docker's API from podman on a private socket, and yield the variable that names it.
+
+    Every container that it starts gets the `volumes`, each as FOLDER:FOLDER[:ro].
+    """
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         socket = Path(folder, "podman.sock")
         command = [tool("podman"), "system", "service", "--time=0", f"unix://{socket}"]
-        service = subprocess.Popen(command, env=os.environ | SETTINGS, stderr=subprocess.DEVNULL)
+        settings = Path(SETTINGS["CONTAINERS_CONF"]).read_text()
+        settings = settings.replace("[containers]", f"[containers]\nvolumes = {json.dumps(list(volumes))}")
+        Path(folder, "containers.conf").write_text(settings)
+        variables = os.environ | {"CONTAINERS_CONF": f"{folder}/containers.conf"}
+        service = subprocess.Popen(command, env=variables, stderr=subprocess.DEVNULL)
         try:
             while not socket.exists():
                 assert service.poll() is None

@@ -80,14 +80,13 @@ def test_the_tpu_container_gets_the_host_and_its_variables(generate):
     generate("[cpu, tpu]", RUNNERS)
     steps = load("workflows/_tpu-test.yml")["jobs"]["test"]["steps"]
     options = options_of(set_up(OPTIONS=steps[1]["with"]["docker-options"])[0][0])
-    assert options[:5] == [
+    assert options[:4] == [
         "--privileged",
         "--network=host",
         "--ipc=host",
-        "--shm-size=1g",
         "--env=PJRT_DEVICE=TPU",
     ]
-    assert (len(options), options[-1]) == (18, "--env=TPU_WORKER_HOSTNAMES")
+    assert (len(options), options[-1]) == (17, "--env=TPU_WORKER_HOSTNAMES")
     assert any(step.get("run", "").endswith("--require-device") for step in steps)
 
 
@@ -115,6 +114,19 @@ def test_config_text_arrives_as_typed(generate, text):
     (install,) = (call for call in set_up()[0] if "install" in call)
     assert install[-2:] == ["--", text]
     assert not Path("owned").exists()
+
+
+def test_the_users_index_proxy_and_certificate_reach_the_container(generate):
+    generate()
+    Path("ca.pem").write_text("ours")
+    settings = {
+        "PIP_INDEX_URL": "https://mirror.example",
+        "https_proxy": "proxy.example",
+        "PIP_CERT": "ca.pem",
+    }
+    *names, certificate = options_of(set_up(**settings)[0][0])
+    assert sorted(names) == ["--env=PIP_INDEX_URL", "--env=https_proxy"]
+    assert Path(certificate.removeprefix("--env=PIP_CERT=")).read_text() == "ours"
 
 
 def test_without_a_source_for_manywheel_nothing_is_installed(generate):

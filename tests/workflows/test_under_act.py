@@ -1,17 +1,24 @@
 """Whole runs of the generated workflows."""
 
+import compileall
 import os
 import re
+import shlex
 
 import pytest
 
-from tests.support.act import PYTHON, Repository, docker_calls
+from tests.support.act import PYTHON, Repository
+from tests.support.containers import containers_of, image, podman
+from tests.support.inputs import WHEELS
 from tests.support.served import serve_folder
-from tests.support.tools import REPOSITORY, manywheel_json
+from tests.support.tools import REPOSITORY, manywheel, manywheel_json, run
 
 CPU = "{accelerator: cpu, image: none, plat: auto}"
-CUDA = "{accelerator: cu130, image: none, plat: auto, cuda_arch: [9.0, 12.0+PTX]}"
-TPU = ", tpu" if PYTHON != "3.10" else ""  # libtpu starts at 3.11
+TESTS = """\
+test:
+  command: python -c 'import os, saxpy; print("tested on", os.confstr("CS_GNU_LIBC_VERSION"))'
+  device_command: python -c 'import saxpy' && test -e /usr/lib/libcuda.so.1 && echo tested in a job container
+"""
 BORROWING = """\
 hooks:
   before_build: |
@@ -27,20 +34,70 @@ def publishing(tmp_path):
         yield f"\npublish: {{to: {tmp_path / 'index'}, url: '{host.url}'}}"
 
 
-def test_the_cpu_and_cuda_lanes_go_from_checkout_to_proven_wheels(tmp_path):
-    repository = Repository(tmp_path, f"targets: [{CPU}, {CUDA}{TPU}]")
-    status, results, log = repository.act(ref="refs/tags/v1.0.0-rc2")
+@pytest.fixture
+def image_with_a_driver(tmp_path):
+    """The builder image, plus a libcuda.so.1 that reports one device and does nothing else."""
+    source = "int cuInit(int flags) { return 0; } int cuDeviceGetCount(int *count) { *count = 1; return 0; }"
+    run("cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1", input=source)
+    name, container = f"localhost/manywheel-test/driver:{os.getpid()}", f"manywheel-test-{os.getpid()}"
+    podman("create", f"--name={container}", image("builder"), "true")
+    podman("cp", tmp_path / "libcuda.so.1", f"{container}:/usr/lib/libcuda.so.1")
+    podman("commit", container, name)
+    podman("rm", container)
+    yield name
+    podman("rmi", "--force", name)
+
+
+def test_the_cpu_and_cuda_lanes_go_from_checkout_to_proven_wheels_in_containers(
+    tmp_path, image_with_a_driver
+):
+    cpu = f"{{accelerator: cpu, image: {image('builder')}, preflight_image: {image('glibc228')}}}"
+    cuda = f"accelerator: cu130, cuda_arch: [9.0, 12.0+PTX], image: {image('cuda')}"
+    cuda = f"{{{cuda}, preflight_image: {image('builder')}, test_image: {image_with_a_driver}}}"
+    repository = Repository(
+        tmp_path, f"targets: [{cpu}, {cuda}]\nsdist: true\nrunners: {{cuda: device}}\n{TESTS}"
+    )
+    status, results, log = repository.act_with_containers(ref="refs/tags/v1.0.0-rc2")
     assert status == 0, log
     chains = [f"{lane}-x86_64/{job}" for lane in ("cpu", "cu130") for job in ("build", "preflight", "upload")]
-    assert [job for job in ["plan", *chains, "complete"] if results[job] != "success"] == []
+    jobs = ["plan", *chains, "cu130-x86_64/cuda-test", "sdist", "complete"]
+    assert [job for job in jobs if results[job] != "success"] == []
     cpu, cuda = repository.wheels()
     assert cpu.name.startswith("saxpy-1.0.0+cpu-2-cp3")
     assert cuda.name.startswith("saxpy-1.0.0+cu130-2-cp3")
+    assert (repository.artifacts / "sdist/saxpy-1.0.0.tar.gz").exists()
     assert "-gencode=arch=compute_120,code=sm_120" in log
     assert "code=compute_120" not in log  # a candidate gets no PTX
-    assert log.count("preflight passed") == 2
-    assert re.search(r"cu130-x86_64 +passed +1 of 1 +not run", log)
+    assert re.search(r"cpu-x86_64/.*preflight.*: tested on glibc 2.28", log)
+    assert re.search(r"device test.*: tested in a job container", log)
+    assert re.search(r"cu130-x86_64 +passed +1 of 1 +passed", log)
     assert manywheel_json("check", cuda, "--cuda-arch", "9.0;12.0")["exit_code"] == 0
+    assert containers_of(tmp_path) == []
+
+
+def test_the_s390x_lane_builds_and_tests_under_qemu(tmp_path):
+    compileall.compile_dir(REPOSITORY / "manywheel", quiet=1)  # which would take long under QEMU
+    repository = Repository(
+        tmp_path, f"targets: [{{accelerator: cpu, arch: s390x, image: {image('s390x')}}}]"
+    )
+    status, _, log = repository.act_with_containers()
+    assert status == 0, log
+    assert [wheel.name.endswith("_s390x.whl") for wheel in repository.wheels()] == [True]
+    assert repository.started_containers().count("--platform=linux/s390x") == 2
+    assert re.search(r"preflight passed\n.*OS .*s390x", log)
+
+
+def test_the_tpu_test_runs_in_its_container_and_fails_for_lack_of_a_tpu(tmp_path):
+    targets = f"[{CPU}, {{accelerator: tpu, image: {image('builder')}}}]"
+    repository = Repository(tmp_path, f"targets: {targets}\nrunners: {{tpu: device}}")
+    status, results, log = repository.act_with_containers()
+    assert (status, results["cpu-x86_64/upload"], results["tpu-x86_64/test"]) == (1, "success", "failure"), (
+        log
+    )
+    assert "--privileged" in repository.started_containers()
+    assert re.search(r"import +saxpy[\s\S]*error\[device-required\].*(?i:tpu)", log), log
+    assert re.search(rf"run: manywheel run py{PYTHON}-tpu-x86_64 --version=\S+ --require-device", log)
+    assert containers_of(tmp_path) == []
 
 
 @pytest.mark.large
@@ -58,11 +115,9 @@ def test_a_nightly_a_candidate_and_its_release_reach_the_index_and_install_from_
         assert (results.get("cpu-x86_64/build") == "success") is (folder != "cpu")
 
 
-def test_a_wheel_that_borrows_a_library_turns_the_run_red(tmp_path):
-    """The wheel is built in a mock container, so this also checks the exact calls of docker."""
-    target = "{accelerator: cpu, image: 'registry.example/builder:1'}"
+def test_a_wheel_that_borrows_a_library_turns_the_run_red_and_one_command_repeats_that(tmp_path):
     library = tmp_path / "libborrowed.so"
-    repository = Repository(tmp_path, f"targets: [{target}]\nenv: {{ON_THE_HOST: {library}}}\n{BORROWING}")
+    repository = Repository(tmp_path, f"targets: [{CPU}]\nenv: {{ON_THE_HOST: {library}}}\n{BORROWING}")
     status, results, log = repository.act()
     assert status == 1
     assert results["cpu-x86_64/build"] == "success", log
@@ -70,20 +125,9 @@ def test_a_wheel_that_borrows_a_library_turns_the_run_red(tmp_path):
     assert re.search(r"error\[borrowed[\w-]*\].*libborrowed.so", log)
     assert repository.wheels() == []
 
-    start, *inside, owner, stop = docker_calls(tmp_path / "bin")
-    checkout, temp = start[4].partition(":")[0], start[6].partition(":")[0]
-    mounts = ["--volume", f"{checkout}:{checkout}", "--volume", f"{temp}:{temp}", "--workdir", checkout]
-    image = "registry.example/builder:1"
-    assert start == ["run", "--detach", "--rm", *mounts, "--entrypoint", "sleep", image, "5d"]
-    build, repair, check = (call[call.index("c0ffee") + 1 :] for call in inside[-3:])
-    name = f"py{PYTHON}-cpu-x86_64"
-    assert build == [f"{temp}/manywheel/venv/bin/manywheel", "build", name, "--outdir", ".manywheel/dist"]
-    assert re.fullmatch(r"\.manywheel/dist/saxpy-1\.0\.0\.dev\d{8}\+cpu-cp.*\.whl", repair.pop(2))
-    assert repair[1:] == ["repair", "--build", name, "--wheel-dir", "wheelhouse"]
-    assert (check[1], check[3:]) == ("check", ["--build", name])
-    assert "--env=MANYWHEEL_VERSION" in inside[-1]
-    assert owner == ["exec", "c0ffee", "chown", "-R", f"{os.getuid()}:{os.getgid()}", ".", temp]
-    assert stop == ["rm", "--force", "c0ffee"]
+    printed = re.search(r"on your own machine, run: manywheel (.*)", log)[1]
+    again = manywheel(*shlex.split(printed), cwd=repository.root, env={"PIP_FIND_LINKS": WHEELS}, expect=1)
+    assert re.search(r"error\[borrowed[\w-]*\].*libborrowed.so", again.stderr)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ inputs:
   python: {description: "The wheel's Python version, which is installed if there is no image", default: ""}
   image: {description: "The image to run in", default: ""}
   emulate: {description: "Docker platform to emulate with QEMU, if any", default: ""}
+  in-container: {description: "Set this if the job has a `container:`, whose own Pythons are then used", default: ""}
   docker-options: {description: "Extra options for docker run", default: ""}
 runs:
   using: composite
@@ -13,11 +14,11 @@ runs:
       uses: docker/setup-qemu-action@96fe6ef7f33517b61c61be40b68a1882f3264fb8 # v4.2.0
       with: {platforms: "${{ inputs.emulate }}"}
     - id: python
-      if: inputs.python != '' && inputs.image == '' && !job.container.id
+      if: inputs.python != '' && inputs.image == '' && inputs.in-container == '' && !job.container.id
       uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
       with: {python-version: "${{ inputs.python }}", allow-prereleases: true, update-environment: false}
     - id: tools
-      if: inputs.image == '' && !job.container.id
+      if: inputs.image == '' && inputs.in-container == '' && !job.container.id
       uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
       with: {python-version: "3.12", allow-prereleases: true, update-environment: false}
     - name: Install manywheel

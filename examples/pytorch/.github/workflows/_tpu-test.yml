@@ -31,7 +31,7 @@ jobs:
           python: ${{ matrix.python }}
           image: ${{ inputs.image }}
           docker-options: >-
-            --privileged --network=host --ipc=host --shm-size=1g --env=PJRT_DEVICE=TPU --env=TPU_SKIP_MDS_QUERY
+            --privileged --network=host --ipc=host --env=PJRT_DEVICE=TPU --env=TPU_SKIP_MDS_QUERY
             --env=TPU_TOPOLOGY --env=TPU_WORKER_ID --env=TPU_TOPOLOGY_WRAP --env=TPU_CHIPS_PER_HOST_BOUNDS
             --env=TPU_ACCELERATOR_TYPE --env=TPU_RUNTIME_METRICS_PORTS --env=TPU_TOPOLOGY_ALT --env=HOST_BOUNDS
             --env=TPU_HOST_BOUNDS --env=VBAR_CONTROL_SERVICE_URL --env=CHIPS_PER_HOST_BOUNDS
@@ -41,7 +41,7 @@ jobs:
           name: unproven-${{ inputs.wheels }}-py${{ matrix.python }}
           path: wheelhouse
       - name: Test on the TPU
-        run: manywheel preflight wheelhouse/*.whl --build "$MANYWHEEL_BUILD" --require-device
+        run: manywheel ci test "$MANYWHEEL_BUILD" wheelhouse --here --require-device
       - if: always() && env.MANYWHEEL_CONTAINER != ''
         run: stop-container
 

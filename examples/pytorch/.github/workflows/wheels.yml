@@ -61,7 +61,7 @@ jobs:
       lane: cpu-s390x
       runner: '["linux.s390x"]'
       image: "docker.io/pytorch/manylinuxs390x-builder:cpu-s390x"
-      preflight-image: "quay.io/pypa/manylinux_2_34_s390x:2026.08.15-1"
+      preflight-image: "docker.io/pytorch/manylinuxs390x-builder:cpu-s390x"
       timeout: 420
   cu126-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t 3.15 3.15t | manylinux_2_28_x86_64 | 5.0;6.0;7.0;7.5;8.0;8.6;9.0 | ptx auto
     needs: plan

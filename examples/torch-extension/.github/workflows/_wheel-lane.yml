@@ -9,7 +9,7 @@ on:
       image: {type: string, default: "", description: "Image to build in; empty to build on the runner"}
       timeout: {type: number, default: 360, description: "Minutes that a build may take"}
       emulate: {type: string, default: "", description: "Docker platform to emulate with QEMU, if any"}
-      preflight-image: {type: string, default: "", description: "Image to test in; empty to test on the runner"}
+      preflight-image: {type: string, default: "", description: "Image for the whole preflight job, if its runner has no Python"}
       device: {type: string, default: "", description: "The lane's accelerator; empty for a CPU lane"}
       device-runner: {type: string, default: "", description: "Labels of a runner that has the device, as a JSON list"}
     outputs:
@@ -39,9 +39,8 @@ jobs:
         with: {persist-credentials: false, submodules: recursive}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
         with: {python: "${{ matrix.python }}", image: "${{ inputs.image }}", emulate: "${{ inputs.emulate }}"}
-      - run: manywheel build "$MANYWHEEL_BUILD" --outdir .manywheel/dist
-      - run: manywheel repair .manywheel/dist/*.whl --build "$MANYWHEEL_BUILD" --wheel-dir wheelhouse
-      - run: manywheel check wheelhouse/*.whl --build "$MANYWHEEL_BUILD"
+      - name: Build, repair and check the wheel
+        run: manywheel ci build "$MANYWHEEL_BUILD" wheelhouse
       - if: always() && env.MANYWHEEL_CONTAINER != ''
         run: stop-container
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -52,7 +51,7 @@ jobs:
           overwrite: true
           retention-days: 7
 
-  # This runs outside the build image, so that the toolkit cannot supply a library that the wheel lacks.
+  # This tests in a fresh container with the oldest glibc that the wheel's tag admits, and with no toolkit.
   preflight:
     name: preflight ${{ matrix.python }}
     needs: build
@@ -77,7 +76,7 @@ jobs:
           name: unproven-${{ inputs.lane }}-py${{ matrix.python }}
           path: wheelhouse
       - name: Preflight
-        run: manywheel preflight wheelhouse/*.whl --build "$MANYWHEEL_BUILD"
+        run: manywheel ci test "$MANYWHEEL_BUILD" wheelhouse ${MANYWHEEL_CONTAINER:+--here}
       - if: always() && env.MANYWHEEL_CONTAINER != ''
         run: stop-container
 

@@ -51,7 +51,6 @@ def wheels_in(folder):
 
 
 def test_torch_extension(tmp_path, repository, indexes):
-    tool("jq")
     for torch, cuda in (("2.13.0", "13.0"), ("2.14.1", "13.0"), ("2.14.1", "13.2"), ("2.15.0", "13.2")):
         wheel = guide_projects.torch_for_building(tmp_path, torch, cuda)
         indexes.publish(f"cu{cuda.replace('.', '')}", wheel)

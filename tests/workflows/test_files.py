@@ -204,7 +204,7 @@ def test_own_steps_land_in_their_jobs(generate):
     generate()
     steps = yaml.safe_load(snapshot()["_wheel-lane.yml"])["jobs"]["build"]["steps"]
     assert steps[2] == {"run": "echo mine", "env": {"A": "b"}}
-    assert steps[3]["run"].startswith("manywheel build")
+    assert steps[3]["run"].startswith("manywheel ci build")
 
 
 def test_caches_are_read_by_all_and_written_by_nightlies(generate):

@@ -10,7 +10,7 @@ import functools
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from manywheel import process
@@ -22,9 +22,20 @@ from manywheel.text import masked, without_credentials
 
 WORK_FOLDER = Path(".manywheel")
 _UPSTREAM = WORK_FOLDER / "upstream"
-# A folder that holds one of these files is an environment, a cache or a build tree, and is not source.
-_SIGNS_OF_OUTPUT = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "meson-private")
+# A folder is an environment or a cache if it holds one of the first, and a build tree with one of the second.
+_SIGNS_OF_ENVIRONMENT = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_SIGNS_OF_BUILD_TREE = ("CMakeCache.txt", "meson-private")
 _OUTPUT_FOLDERS = ("dist", "wheelhouse")
+# git sets these for its hooks. They would send a git command to the user's repository, wherever it runs.
+_GIT_LOCATION = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
+)
+
+
+def without_git_location(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment in which git works on the repository that it finds from its folder."""
+    return {name: value for name, value in variables.items() if name not in _GIT_LOCATION}
 
 
 def work_folder(name: str) -> Path:
@@ -46,16 +57,19 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def copy_repository(config: Config, destination: Path, *, with_ignored: bool) -> tuple[Path, list[Finding]]:
+def copy_repository(
+    config: Config, destination: Path, *, with_ignored: bool, outputs: Collection[Path] = ()
+) -> tuple[Path, list[Finding]]:
     """Copy the repository as it is now, with its uncommitted changes, its submodules and its git history.
 
     Return the folder that stands for the current one in the copy, and any warnings. The files that git
-    ignores are copied only if `with_ignored` is set. An upstream project is put inside the copy.
+    ignores are there only if `with_ignored` is set. `outputs` are folders of finished wheels, to leave out.
+    An upstream project is put inside the copy.
     """
     here = Path.cwd()
     top = _repository_around(here)
     remove(destination)
-    copier = _Copier(top, here, with_ignored)
+    copier = _Copier(top, [here / path for path in (*map(Path, _OUTPUT_FOLDERS), *outputs)], with_ignored)
     copier.copy(top, destination)
     root = destination / here.relative_to(top)
     root.mkdir(parents=True, exist_ok=True)
@@ -63,10 +77,11 @@ def copy_repository(config: Config, destination: Path, *, with_ignored: bool) ->
         fetched = _fetched(config.upstream, here)
         (root / _UPSTREAM).parent.mkdir(exist_ok=True)
         (root / WORK_FOLDER / ".gitignore").write_text("*\n", encoding="utf-8")
-        _Copier(fetched, fetched, with_ignored=True).copy(fetched, root / _UPSTREAM)
-    for cache in {Path(cache.folder) for caches in config.caches.values() for cache in caches}:
-        cache.mkdir(parents=True, exist_ok=True)  # hooks may name a cache by its relative path
-        if not (link := root / cache).is_symlink():
+        _Copier(fetched, [], with_ignored=True).copy(fetched, root / _UPSTREAM)
+    # Hooks may name a cache by its relative path.
+    for cache in sorted({Path(cache.folder) for caches in config.caches.values() for cache in caches}):
+        cache.mkdir(parents=True, exist_ok=True)
+        if (link := root / cache).resolve() == root.resolve() / cache:  # no link leads out of the copy yet
             remove(link)
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(cache.absolute())
@@ -88,8 +103,9 @@ def source_root(config: Config, copy: Path | None = None) -> Path:
 class _Copier:
     """Copies a folder and the repositories in it, without what earlier builds have left there."""
 
-    def __init__(self, top: Path, here: Path, with_ignored: bool) -> None:
-        self._top, self._here, self._with_ignored = top, here, with_ignored
+    def __init__(self, top: Path, outputs: Collection[Path], with_ignored: bool) -> None:
+        self._top, self._with_ignored = top, with_ignored
+        self._outputs = {Path(os.path.normpath(path)) for path in outputs} - {Path.cwd(), top}
         self._tracked: set[Path] = set()  # files, and the folders above them
         self._ignored: set[Path] = set()
         self._submodules: set[Path] = set()
@@ -105,6 +121,8 @@ class _Copier:
         for path in (path for path in sorted(folder.iterdir()) if self._is_source(path)):
             if path.is_symlink():
                 (destination / path.name).symlink_to(self._link_target(path))
+            elif self._is_environment(path):  # it may be large, and works only where it was made
+                (destination / path.name).symlink_to(path)
             elif path.is_dir():
                 self.copy(path, destination / path.name)
             elif path.is_file():
@@ -131,10 +149,15 @@ class _Copier:
             return False
         if path in self._tracked:
             return True
-        if path in self._ignored and (not self._with_ignored or (path.name[0] == "." and path.is_dir())):
+        # Without its cache file, a build tree still has a dependency's results, but is configured afresh.
+        if path in self._outputs or path.name in ("__pycache__", *_SIGNS_OF_BUILD_TREE):
             return False
-        is_output = path.name == "__pycache__" or (path.parent == self._here and path.name in _OUTPUT_FOLDERS)
-        return not (is_output or any(os.path.exists(path / sign) for sign in _SIGNS_OF_OUTPUT))
+        is_leftover = path in self._ignored or _holds(path, (*_SIGNS_OF_ENVIRONMENT, *_SIGNS_OF_BUILD_TREE))
+        return self._with_ignored or not is_leftover
+
+    def _is_environment(self, path: Path) -> bool:
+        is_hidden = path in self._ignored and path.name.startswith(".") and path.is_dir()
+        return path not in self._tracked and (is_hidden or _holds(path, _SIGNS_OF_ENVIRONMENT))
 
     def _link_target(self, link: Path) -> str:
         """Return a link's target in the copy. No link may lead back into the checkout, or dangle anew."""
@@ -143,6 +166,10 @@ class _Copier:
         if not target.is_relative_to(self._top):
             return str(target)
         return os.path.relpath(target, link.parent) if os.path.isabs(written) else written
+
+
+def _holds(folder: Path, names: Collection[str]) -> bool:
+    return any(os.path.exists(folder / name) for name in names)
 
 
 def _repository_around(here: Path) -> Path:
@@ -186,7 +213,7 @@ def _ask_git(folder: Path, *arguments: str) -> str | None:
     """Return what a git command prints, or None if it fails or git is not installed."""
     if not shutil.which("git"):
         return None
-    done = process.capture(["git", "-C", folder, *arguments], text=os.fsdecode)
+    done = process.capture(["git", "-C", folder, *arguments], without_git_location(os.environ), os.fsdecode)
     return None if done.returncode else done.stdout
 
 
@@ -200,7 +227,7 @@ def _fetched(upstream: Upstream, here: Path) -> Path:
     address = without_credentials(upstream.url)
 
     def git(what: str, *arguments: str | Path, fix: str = "") -> None:
-        done = process.capture(["git", "-C", folder, *arguments])
+        done = process.capture(["git", "-C", folder, *arguments], without_git_location(os.environ))
         if done.returncode:
             cause = masked(process.with_output(f"git could not {what}", done.stderr))
             raise FaultError.of("source-unavailable", cause, fix=fix)

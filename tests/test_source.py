@@ -103,9 +103,36 @@ def test_no_link_leads_back_into_the_checkout_or_starts_to_dangle(tmp_path, monk
     assert (Path("src/a.c").read_text(), (copy / "outside").exists()) == ("original", True)
 
 
-def test_a_cache_folder_is_shared_with_the_checkout():
-    (copied("caches: {build: .cache/deps}")[0] / ".cache/deps/kept").touch()
-    assert Path(".cache/deps/kept").exists()
+@pytest.mark.parametrize(
+    "caches", ["{build: .cache/deps}", "{build: .cache/deps, test: .cache}", "elsewhere"]
+)
+def test_a_cache_folder_is_shared_with_the_checkout_and_never_emptied(tmp_path, monkeypatch, caches):
+    write(tmp_path, {"disk/deps/old": "", "checkout/a.c": ""})
+    monkeypatch.chdir(tmp_path / "checkout")
+    if caches == "elsewhere":
+        Path(".cache").symlink_to(tmp_path / "disk")
+    else:
+        (tmp_path / "disk").rename(".cache")
+    (copied(f"caches: {caches.replace('elsewhere', '{build: .cache/deps}')}")[0] / ".cache/deps/new").touch()
+    assert sorted(os.listdir(".cache/deps")) == ["new", "old"]
+
+
+def test_what_earlier_steps_have_built_is_kept_for_build_and_the_workflows(tmp_path):
+    repository(tmp_path, {".gitignore": ".deps\nbuild\ntarget"})
+    made = {"dep/build/f.o": "", "dep/build/CMakeCache.txt": "", ".deps/x.h": "", "target/CACHEDIR.TAG": ""}
+    write(tmp_path, made)
+    copy, _ = copied(with_ignored=True)
+    assert [name for name in made if not (copy / name).exists()] == ["dep/build/CMakeCache.txt"]
+
+
+def test_the_variables_of_a_git_hook_do_not_lead_git_into_the_users_repository(tmp_path, monkeypatch):
+    upstream, mine = (repository(tmp_path / name, {name: ""}) for name in ("upstream", "mine"))
+    monkeypatch.chdir(mine)
+    monkeypatch.setenv("GIT_DIR", str(mine / ".git"))
+    before = git("rev-parse", "HEAD"), git("remote"), git("ls-files")
+    text = f"source: {upstream.as_uri()}"
+    assert (source.project_folder(load(text), copied(text)[0]) / "upstream").exists()
+    assert (git("rev-parse", "HEAD"), git("remote"), git("ls-files")) == before
 
 
 @pytest.mark.parametrize("ref", ["v1.0", "main", "commit", "short commit", ""])

@@ -210,7 +210,9 @@ class _ProjectBuild:
         # The caller may have just generated files that git ignores, so they count as source here.
         self._progress.stage("copying the source")
         destination = self._workspace.folder / "source"
-        copy, warnings = source.copy_repository(self._config, destination, with_ignored=True)
+        copy, warnings = source.copy_repository(
+            self._config, destination, with_ignored=True, outputs=[self._options.outdir]
+        )
         self._findings += warnings
         return copy
 

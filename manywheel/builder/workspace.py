@@ -29,7 +29,7 @@ from manywheel.errors import FaultError
 from manywheel.gpucode.architectures import fill_in_gpus
 from manywheel.matrix import Build, Lane
 from manywheel.matrix.stamp import Stamp
-from manywheel.source import WORK_FOLDER, project_folder, remove, work_folder
+from manywheel.source import WORK_FOLDER, project_folder, remove, without_git_location, work_folder
 
 _HANDOVER = "handover.json"
 
@@ -52,7 +52,9 @@ class Workspace:
         self.folder = work_folder(build_name)
         self.python = python
         # Either variable would let the backend import something that is not in its environment.
-        self.variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+        self.variables = {
+            k: v for k, v in without_git_location(os.environ).items() if k not in ("PYTHONPATH", "PYTHONHOME")
+        }
         self._venv: Venv | None = None
         self._for_repair: dict[str, str] = {}
         # A copy of the source that is no repository must not be taken for a part of the checkout.
@@ -138,7 +140,11 @@ def run_hook(config: Config, name: str, variables: Mapping[str, str], source_cop
     if not (script := config.hooks.get(name)):
         return
     project = project_folder(config, source_copy).absolute()
-    variables = {**variables, "MANYWHEEL_CHECKOUT": os.getcwd(), "MANYWHEEL_PROJECT": str(project)}
+    variables = {
+        **without_git_location(variables),
+        "MANYWHEEL_CHECKOUT": os.getcwd(),
+        "MANYWHEEL_PROJECT": str(project),
+    }
     if version := variables.pop(_SCM_VERSION, ""):  # a hook may install other projects from their source
         variables[f"{_SCM_VERSION}_FOR_{re.sub(r'[-_.]+', '_', config.project).upper()}"] = version
     command = ["bash", "-euo", "pipefail", "-c", "--", script]

@@ -168,11 +168,16 @@ def _run_lane(
 
 def _probe(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
     from manywheel.builder.job import require_tools
+    from manywheel.environments import pythons
 
     python = option_reader(arguments).read(BuildSettings).python
     for name in arguments.build_names:
         try:
-            require_tools(matrix.build_named(name), python)
+            build = matrix.build_named(name.removeprefix("test:"))
+            if not name.startswith("test:"):
+                require_tools(build, python)
+            elif not any(map(pythons.search, build.serves)):
+                pythons.find(build.python)
         except ManywheelError as problem:
             output.print_findings(replace(f, cause=str(f), file=name) for f in problem.findings)
     return 0

@@ -62,7 +62,9 @@ def run(arguments: argparse.Namespace) -> int:
         output.meter(arguments.quiet, named=True) as progress,
         machines(options.engine, "build on this machine with `--image none`", progress) as places,
     ):
-        runner = LaneRunner(config, places, progress, options.image, options.version, chosen)
+        runner = LaneRunner(
+            config, places, progress, options.image, options.version, chosen, outputs=[options.wheel_dir]
+        )
         jobs = plan_jobs(runner, planned, arguments.globs, options)
         if options.dry_run:
             results = list(map(JobResult, jobs))

@@ -34,7 +34,7 @@ _PIP_CACHE = Path("/var/cache/manywheel-pip")
 _SECONDS_TO_GIVE_BACK = 120
 _NO_PYTHON = 96
 # The engine's own client reads these, so it must not get the values that are meant for the container.
-_HIDDEN = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_HIDDEN = ("SSL_CERT_FILE", "SSL_CERT_DIR", "PATH", "HOME", "LD_LIBRARY_PATH", "TMPDIR")
 # Takes the Pythons to try, then `--`, then the arguments for the first one that is new enough.
 _START_PYTHON = f"""\
 for python; do

@@ -209,7 +209,8 @@ class _MatrixPlanner:
     def require_own_file_names(self, target: Target, lane: Lane) -> None:
         """Add an error if `label` gives a wheel of this lane the same file name as one of an earlier lane."""
         for other in self.lanes.values():
-            if (other.label, other.arch) == (lane.label, lane.arch) and {*other.pythons} & {*lane.pythons}:
+            shares_tag = lane.py3_none or {*other.pythons} & {*lane.pythons}
+            if (other.label, other.arch) == (lane.label, lane.arch) and shares_tag:
                 label = f"the label {lane.label}" if lane.label else "no label"
                 cause = (
                     f"{other.name} and {lane.name} both have {label}, so their wheels would share a file name"

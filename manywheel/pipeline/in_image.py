@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
+from manywheel import source
 from manywheel.catalog import variants
 from manywheel.deps.policy import linux_tags
 from manywheel.environments.containers import ContainerSpec, device_options
 from manywheel.environments.portable import local_folders
 from manywheel.errors import FaultError
+from manywheel.options.common import SOURCE_COPY_VARIABLE
 from manywheel.options.preflight import PreflightOptions
 from manywheel.pipeline.machines import machines
 from manywheel.pipeline.option_reader import OptionReader
@@ -51,6 +53,11 @@ def preflight_in_image(
     )
     variables = {name: os.environ[name] for name in options.pass_env if name in os.environ}
     variables |= {"MANYWHEEL_CONFIG": str(reader.named_config)} if reader.named_config else {}
+    if (config := reader.config) and config.upstream and options.command_to_run:  # it cannot be fetched there
+        folder = source.work_folder("tests/in-image")
+        variables[SOURCE_COPY_VARIABLE] = str(
+            source.copy_repository(config, folder / "source", with_ignored=True)[0]
+        )
     arguments = ["preflight", *reader.as_arguments(PreflightOptions, leaving_out=("image", "engine")), *flags]
     progress.start_wheel(options.image)
     with machines(options.engine, "leave out --image", progress) as opener, opener.open(spec) as machine:

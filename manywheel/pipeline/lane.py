@@ -7,6 +7,7 @@ that the build installed can stand in for what the wheel lacks.
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,7 @@ from manywheel.pipeline.machines import Machine, Machines, Outcome
 from manywheel.progress import Progress
 from manywheel.wheel.filename import WheelName
 
+TESTS_FOLDER = "tests"  # under .manywheel, with a folder for each test
 _PASSED_ON = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "SOURCE_DATE_EPOCH", "SCCACHE_")
 # With these findings, a test image cannot test the wheel at all, so they say nothing against the wheel.
 _UNFIT_IMAGE = frozenset({"no-python", "hook-failed", "import-not-tested"})
@@ -42,6 +44,24 @@ class TestPlace(NamedTuple):
     image: str
     excuses: frozenset[str] = frozenset()
     variables: Mapping[str, str] = {}
+
+
+class _StepExports:
+    """The files through which a hook passes variables on to the tests, as a step of GitHub Actions does."""
+
+    def __init__(self, folder: Path) -> None:
+        self.files = {name: str(folder / name) for name in ("GITHUB_ENV", "GITHUB_PATH")}
+        for file in self.files.values():
+            Path(file).write_bytes(b"")
+
+    def variables(self, is_this_machine: bool) -> dict[str, str]:
+        """Return what the hook has written. A container's PATH is not known here, so it is left alone."""
+        settings, folders = (os.fsdecode(Path(file).read_bytes()) for file in self.files.values())
+        entries = re.findall(r"^(\w+)(?:=([^\n]*)|<<(\S+)\n(.*?)\n\3)$", settings, re.MULTILINE | re.DOTALL)
+        found = {name: line or lines for name, line, _, lines in entries}
+        if is_this_machine and folders:
+            found["PATH"] = os.pathsep.join([*reversed(folders.splitlines()), *os.get_exec_path()])
+        return found
 
 
 @dataclass(frozen=True)
@@ -57,17 +77,20 @@ class LaneRunner:
     # A workflow's job has a fresh checkout and a machine that may be changed. So the files that git ignores
     # were made by the user's own steps, and a test that cannot run in any container may use the machine.
     in_workflow: bool = False
+    outputs: Sequence[Path] = ()  # folders of finished wheels, which are not part of the source
     log: IO[bytes] | None = None  # by default, the commands print where we do
 
     def build_image(self, lane: Lane) -> str:
         """Return the image that a lane is built in, or "" for this machine."""
         return self._chosen(lane.image)
 
-    def probe(self, builds: Sequence[Build]) -> Outcome:
-        """Look for the Pythons and toolkits of builds that share an image. Each error names its build."""
-        lane = builds[0].lane
-        with self.machines.open(self._spec(self.build_image(lane), lane, [])) as machine:
-            return self._run(machine, ["ci", "probe", *(build.name for build in builds)], {})
+    def probe(self, image: str, lane: Lane, names: Sequence[str]) -> Outcome:
+        """Look in an image for the Pythons and toolkits of some builds. Each error names its build.
+
+        A name that starts with `test:` needs only one of the Pythons that its wheel is for.
+        """
+        with self.machines.open(self._spec(image, lane, [])) as machine:
+            return self._run(machine, ["ci", "probe", *names], {})
 
     def make_wheel(self, build: Build, wheel_dir: Path) -> Outcome:
         """Build, repair and check a wheel, and leave it in `wheel_dir`."""
@@ -97,73 +120,54 @@ class LaneRunner:
         folder = source.work_folder(SDIST)
         outdir.mkdir(parents=True, exist_ok=True)
         variables, outcome = self._copy_source(folder)
-        command = [
-            "build",
-            SDIST,
-            "--prove",
-            f"--with={build.name}",
-            f"--outdir={outdir}",
-            *self._version_flag(),
-        ]
-        with self.machines.open(
-            self._spec(self.build_image(build.lane), build.lane, [folder, outdir])
-        ) as machine:
+        command = ["build", SDIST, "--prove", f"--with={build.name}", f"--outdir={outdir}"]
+        spec = self._spec(self.build_image(build.lane), build.lane, [folder, outdir])
+        with self.machines.open(spec) as machine:
             self.progress.stage("building the sdist, and a wheel from it")
-            return outcome.then(self._run(machine, command, variables))
+            return outcome.then(self._run(machine, [*command, *self._version_flag()], variables))
 
     def test(self, group: Lane | DeviceTest, python: str, wheel: Path, *, on_device: bool = False) -> Outcome:
         """Run the `before_test` hook and preflight, which includes the project's own tests."""
-        name = group.combination(python).name
-        folder = source.work_folder(f"{name}/test")
         places = self.test_places(group, WheelName.parse(wheel.name), on_device)
         outcome = Outcome()
         for place in places:
-            where = (
-                " on the device"
-                if on_device
-                else f" in {place.image}"
-                if len(places) > 1 and place.image
-                else ""
-            )
+            where = " on the device" * on_device + f" in {place.image}" * bool(place.image)
             self.progress.stage(f"testing with Python {python}{where}")
-            attempt = self._test_in(place, group, name, folder, wheel, on_device)
-            reason = next((f for f in attempt.findings if f.code in place.excuses), None)
-            if not (attempt.exit_code and reason):
+            attempt = self._test_in(place, group, group.combination(python).name, wheel, on_device)
+            # If there is an error, only errors count: a real failure must not hide behind an excuse.
+            errors = [finding for finding in attempt.findings if finding.severity == "error"]
+            reasons = errors or [finding for finding in attempt.findings if finding.code in place.excuses]
+            if not (attempt.exit_code and reasons and all(f.code in place.excuses for f in reasons)):
                 return outcome.then(attempt)
-            cause = f"could not be tested in {place.image}: {reason.cause.splitlines()[0].rstrip(':')}"
+            cause = f"could not be tested in {place.image}: {reasons[0].cause.splitlines()[0].rstrip(':')}"
             fix = "set the target's `preflight_image` to the oldest system that your users have"
             outcome = outcome.then(Outcome(0, (warning("test-image-unfit", cause, fix=fix),)))
         raise AssertionError("the last place has no excuses")
 
     def _test_in(
-        self,
-        place: TestPlace,
-        group: Lane | DeviceTest,
-        name: str,
-        folder: Path,
-        wheel: Path,
-        on_device: bool,
+        self, place: TestPlace, group: Lane | DeviceTest, name: str, wheel: Path, on_device: bool
     ) -> Outcome:
-        has_hook = "before_test" in self.config.hooks
+        folder, has_hook = source.work_folder(f"{TESTS_FOLDER}/{name}"), "before_test" in self.config.hooks
         needs_source = has_hook or group.options(self.config, "test")
-        variables = {**(self._copy_source(folder)[0] if needs_source else {}), **place.variables}
+        variables, outcome = self._copy_source(folder) if needs_source else ({}, Outcome())
+        variables |= place.variables
         spec = self._spec(place.image, group, [folder])
         options = device_options(group.accelerator) if on_device else []
-        commands = [["ci", "hook", "before_test", name]] * has_hook
-        commands += [
-            ["preflight", str(wheel.absolute()), f"--build={name}", *["--require-device"] * on_device]
-        ]
-        outcome = Outcome()
+        preflight = ["preflight", str(wheel.absolute()), f"--build={name}", *["--require-device"] * on_device]
         try:
             with self.machines.open(
                 replace(spec, readable=[*spec.readable, wheel], options=options)
             ) as machine:
-                for command in commands:
-                    if (outcome := outcome.then(self._run(machine, command, variables))).exit_code:
-                        break
+                if has_hook:
+                    exports = _StepExports(folder)
+                    hook = ["ci", "hook", "before_test", name]
+                    outcome = outcome.then(self._run(machine, hook, variables | exports.files))
+                    variables |= exports.variables(is_this_machine=not place.image)
+                return (
+                    outcome if outcome.exit_code else outcome.then(self._run(machine, preflight, variables))
+                )
         except ManywheelError as problem:
             return Outcome(problem.exit_code, problem.findings)
-        return outcome
 
     def test_places(
         self, group: Lane | DeviceTest, wheel: WheelName, on_device: bool = False
@@ -189,7 +193,9 @@ class LaneRunner:
 
     def _copy_source(self, folder: Path) -> tuple[dict[str, str], Outcome]:
         """Copy the source into a folder. Return the variable that tells commands so, and any warnings."""
-        copy, warnings = source.copy_repository(self.config, folder / "source", with_ignored=self.in_workflow)
+        copy, warnings = source.copy_repository(
+            self.config, folder / "source", with_ignored=self.in_workflow, outputs=self.outputs
+        )
         return {SOURCE_COPY_VARIABLE: str(copy)}, Outcome(0, tuple(warnings))
 
     def _spec(self, image: str, group: Lane | DeviceTest, writable: Sequence[Path]) -> ContainerSpec:
@@ -205,7 +211,7 @@ class LaneRunner:
             image,
             group.arch,
             readable=[Path.cwd(), config.path.parent, *local_folders(map(str, places))],
-            writable=[path.absolute() for path in (*writable, *filter(Path.is_dir, caches))],
+            writable=[path.resolve() for path in (*writable, *filter(Path.is_dir, caches))],
             downloads=source.work_folder("downloads"),
         )
 
@@ -225,8 +231,12 @@ class LaneRunner:
         sections = [self.config.section("preflight", target.sections) for target in self.config.targets]
         named = {*self.config.secrets, *(n for s in sections for n in _as_tuple(s.get("pass_env")))}
         prefixes = (*_PASSED_ON, *(["AWS_"] if "SCCACHE_BUCKET" in os.environ else []))
-        prefixes += ("CI", "GITHUB_") if self.in_workflow else ()
-        return (item for item in os.environ.items() if item[0] in named or item[0].startswith(prefixes))
+        if self.in_workflow:  # as in the containers that the set-up action starts
+            named.add("CI")
+            prefixes += ("GITHUB_", "AWS_", "MANYWHEEL_")
+        for name, value in os.environ.items():
+            if name != "MANYWHEEL_PYTHON" and (name in named or name.startswith(prefixes)):
+                yield name, value
 
     def _version_flag(self) -> list[str]:
         return [] if self.version is None else [f"--version={self.version}"]

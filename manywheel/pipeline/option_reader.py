@@ -24,7 +24,13 @@ if TYPE_CHECKING:
     from manywheel.options.preflight import PreflightOptions
     from manywheel.options.repair import RepairOptions
 
-_PATHS_IN_THE_SOURCE = ("repair.include", "repair.ldpaths", "preflight.smoke", "preflight.device_smoke")
+_PATHS_IN_THE_SOURCE = (
+    "repair.include",
+    "repair.ldpaths",
+    "preflight.smoke",
+    "preflight.device_smoke",
+    "preflight.find_links",
+)
 _NOT_REPEATED_FROM_INDEX = {
     **dict.fromkeys(("smoke", "pass_env", "expect_fail", "test_requires", "test_extras"), ()),
     **dict.fromkeys(("test_command", "test_device_command")),

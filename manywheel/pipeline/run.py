@@ -24,11 +24,13 @@ from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Build, DeviceTest, Lane, Matrix
 from manywheel.options.kinds import did_you_mean
 from manywheel.options.run import RunOptions
-from manywheel.pipeline.lane import LaneRunner
+from manywheel.pipeline.lane import TESTS_FOLDER, LaneRunner
 from manywheel.pipeline.machines import Outcome
-from manywheel.text import decode
+from manywheel.text import decode, first_few
+from manywheel.wheel.filename import WheelName
 
 PASSED, FAILED, NOT_TESTED, SKIPPED, PLANNED = "passed", "failed", "not tested", "skipped", "planned"
+_ASIDE = ".during-tests"
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def plan_jobs(runner: LaneRunner, matrix: Matrix, globs: Sequence[str], options:
     reasons = {
         build: _why_not_on_this_processor(build, runner.build_image(build.lane)) for build in candidates
     }
-    lacking = _probe(runner, [build for build in candidates if not reasons[build]], options.dry_run)
+    lacking = _probe(runner, [build for build in candidates if not reasons[build]], options)
     # Without globs, a place that the user chose simply builds what it can.
     is_optional = not globs and (options.image is not None or not any(b.lane.image for b in lacking))
     if problems := [lacking[build] for build in builds if build in lacking and not is_optional]:
@@ -142,13 +144,14 @@ def _run_job(runner: LaneRunner, job: Job, options: RunOptions) -> JobResult:
     started, file = time.monotonic(), None
     try:
         with _open_log(job.name) as log:
+            _tidy_up(job)
             folder = source.work_folder(job.name)
-            source.remove(folder)
             runner, made = replace(runner, log=log), folder / "finished"
             if job.name == SDIST:
                 outcome = runner.make_sdist(job.build, made)
             elif not (outcome := runner.make_wheel(job.build, made)).exit_code:
-                outcome = outcome.then(_test(runner, job, next(made.iterdir()), options))
+                with _moved_aside(folder) as aside:
+                    outcome = outcome.then(_test(runner, job, next(aside.glob("finished/*")), options))
             if not outcome.exit_code:
                 file = _deliver(next(made.iterdir()), options.wheel_dir)
                 _tidy_up(job)
@@ -156,6 +159,11 @@ def _run_job(runner: LaneRunner, job: Job, options: RunOptions) -> JobResult:
         outcome = Outcome(FaultError.exit_code, FaultError.from_os_error(problem).findings)
     except ManywheelError as problem:
         outcome = Outcome(problem.exit_code, problem.findings)
+    if outcome.exit_code and (stale := _earlier_wheels(job, options.wheel_dir)):
+        cause = f"{options.wheel_dir} still holds {first_few(stale)} from an earlier run"
+        outcome = replace(
+            outcome, findings=(warning("stale-wheel", cause, fix="delete it"), *outcome.findings)
+        )
     size = file.stat().st_size if file else None
     return JobResult(job, outcome, file, size, time.monotonic() - started, log_of(job.name))
 
@@ -190,6 +198,24 @@ def _test(runner: LaneRunner, job: Job, wheel: Path, options: RunOptions) -> Out
 
 
 @contextlib.contextmanager
+def _moved_aside(folder: Path) -> Iterator[Path]:
+    """Rename a build's folder for a while, so that a path compiled into the wheel leads nowhere."""
+    aside = folder.rename(f"{folder}{_ASIDE}")
+    try:
+        yield aside
+    finally:
+        aside.rename(folder)
+
+
+def _earlier_wheels(job: Job, wheel_dir: Path) -> list[str]:
+    names = []
+    for wheel in sorted(wheel_dir.glob("*.whl")) if job.name != SDIST else ():
+        with contextlib.suppress(InputError):
+            names += [wheel.name] * job.build.accepts(WheelName.parse(wheel.name))
+    return names
+
+
+@contextlib.contextmanager
 def _open_log(name: str) -> Iterator[IO[bytes]]:
     """Start a job's log. Holding it locked keeps a second run away from the job's folder."""
     source.work_folder("logs")
@@ -215,12 +241,12 @@ def _deliver(file: Path, folder: Path) -> Path:
 
 
 def _tidy_up(job: Job) -> None:
-    """Delete the folders of a job that passed. With torch, a build's environment takes gigabytes."""
+    """Delete a job's folders. With torch, a build's environment takes gigabytes."""
     tested = [(job.build.lane, python) for python in job.build.serves] if job.name != SDIST else []
-    for name in {
-        job.name,
-        *(group.combination(python).name for group, python in [*tested, *job.device_tests]),
-    }:
+    tests = (
+        f"{TESTS_FOLDER}/{group.combination(python).name}" for group, python in [*tested, *job.device_tests]
+    )
+    for name in (job.name, f"{job.name}{_ASIDE}", *tests):
         source.remove(source.WORK_FOLDER / name)
 
 
@@ -276,28 +302,34 @@ def _why_not_on_this_processor(build: Build, image: str) -> str:
     )
 
 
-def _probe(runner: LaneRunner, builds: Sequence[Build], dry_run: bool) -> dict[Build, Finding]:
+def _probe(runner: LaneRunner, builds: Sequence[Build], options: RunOptions) -> dict[Build, Finding]:
     """Get each image, and return an error for each build that lacks its Python or toolkit there."""
-    groups: dict[tuple[str, str], list[Build]] = {}
+    questions: dict[tuple[str, str], dict[str, Build]] = {}
     for build in builds:
-        groups.setdefault((runner.build_image(build.lane), build.lane.arch), []).append(build)
+        lane, image = build.lane, runner.build_image(build.lane)
+        questions.setdefault((image, lane.arch), {})[build.name] = build
+        # An older image may be tried first, but the test does not depend on it.
+        tag = WheelName("p", "0", "", ("py3",), ("none",), (lane.plat,))
+        devices = (False, True) if options.require_device and lane.accelerator.has_device else (False,)
+        for tested_in in {runner.test_places(lane, tag, on_device)[-1].image for on_device in devices} - {
+            image
+        }:
+            questions.setdefault((tested_in, lane.arch), {})[f"test:{build.name}"] = build
     lacking: dict[Build, Finding] = {}
-    for (image, _), group in groups.items():
-        if image and dry_run:
+    for (image, _), named in questions.items():
+        if image and options.dry_run:
             continue
         runner.progress.start_wheel(image or "this machine")
         runner.progress.stage("looking for the Pythons and toolkits")
         with tempfile.TemporaryFile() as log:
-            outcome = replace(runner, log=log).probe(group)
-            by_name = {finding.file: finding for finding in outcome.findings if finding.severity == "error"}
-            if by_name.keys() - {build.name for build in group}:
+            outcome = replace(runner, log=log).probe(image, next(iter(named.values())).lane, list(named))
+            if outcome.exit_code:
                 log.seek(0)
-                cause = process.with_output(
-                    f"manywheel does not run in {image or 'a child process'}", decode(log.read())
-                )
-                raise UntestableError.of("no-image", cause)
-        for build in (build for build in group if build.name in by_name):
-            lacking[build] = _for_run(by_name[build.name], image)
+                cause = f"manywheel does not run in {image or 'a child process'}"
+                raise UntestableError.of("no-image", process.with_output(cause, decode(log.read())))
+        for finding in outcome.findings:
+            build = named[finding.file]
+            lacking.setdefault(build, _for_run(replace(finding, file=build.name), image))
     runner.progress.pause()
     return lacking
 

@@ -95,6 +95,8 @@ def template_variables(
         "action": partial(action_pins.reference, pins),
         "docker_options": _docker_options,
         "summary": _summary,
+        "tests_use_source": "before_test" in config.hooks
+        or any(g.options(config, "test") for g in (*matrix.lanes, *matrix.tests)),
         "labels": _labels_expression,
         "job_image": _preflight_job_image,
     }

@@ -157,7 +157,7 @@ def test_fixed_flags_give_the_list_for_the_toolkit():
     folder = project({"setup.py": setup})
     assert "`cuda_arch: [8.0]`" in hints.gpu_list_settings(folder, "cuda", "12.6")[0]
     assert "`cuda_arch: [8.0, 12.0+PTX]`" in hints.gpu_list_settings(folder, "cuda", "13.0")[0]
-    project({"setup.py": "", "CMakeLists.txt": "\nset(CMAKE_CUDA_ARCHITECTURES 75-real 86)"})
+    project({"setup.py": "import skbuild", "CMakeLists.txt": "\nset(CMAKE_CUDA_ARCHITECTURES 75-real 86)"})
     (hint,) = hints.gpu_list_settings(folder, "cuda")
     assert hint.startswith("CMakeLists.txt:2 ")
     assert "[7.5, 8.6+PTX]" in hint

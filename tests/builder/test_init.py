@@ -403,3 +403,19 @@ def test_settings_of_the_wrong_shape_still_give_a_valid_config(value):
         "[tool.cibuildwheel]\n" + "".join(f"{key} = {value}\n" for key in keys.split())
     )
     assert loaded.project == "p"
+
+
+def test_a_loop_over_backends_is_followed_and_unused_cmake_files_are_not():
+    """A switch that leaves out every extension must not be taken for the way to a CPU build."""
+    setup = """\
+import itertools, os
+from torch.utils.cpp_extension import CppExtension, CUDAExtension
+kinds = ["cuda", "cpu"] if os.getenv("FORCE_CUDA", "0") == "1" else ["cpu"]
+def extensions():
+    for name, kind in itertools.product(os.listdir("src"), kinds):
+        yield (CppExtension if kind == "cpu" else CUDAExtension)(name)
+setup(name="p", ext_modules=[] if os.getenv("DOCS") == "1" else extensions())
+"""
+    cmake = "project(p LANGUAGES CXX CUDA)\nadd_library(p SHARED a.cpp)"
+    loaded, _ = init({"setup.py": setup, "CMakeLists.txt": cmake, "src/a.cu": ""})
+    assert [(target.accelerator, target.env) for target in loaded.targets] == [("cpu", {}), ("cuda", {})]

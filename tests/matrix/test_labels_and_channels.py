@@ -38,6 +38,10 @@ def test_the_label_is_filled_in_and_the_variant_stays(label, version):
     [
         ("targets: [cpu, cu130]\nlabel: none", "both have no label"),
         ("targets: cu130\ntorch: [2.13, 2.14]\nlabel: '{accelerator}'", "both have the label cu130"),
+        (
+            "targets: [cpu, {accelerator: xpu, python: 3.13}]\nlabel: none\npy3_none: true",
+            "both have no label",
+        ),
         ("targets: cpu\nlabel: pt{torch}", "this target has none"),
         ("targets: cpu\nlabel: '{cuda}'", "unknown placeholder"),
         ("targets: cpu\nlabel: {variant}", "expected text"),

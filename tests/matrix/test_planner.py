@@ -25,7 +25,7 @@ def dropped(planned):
 def test_json_has_a_row_for_each_wheel_and_lists_tests_apart():
     document = manywheel_json("matrix", cwd=REPOSITORY)
     rows = {row["name"]: row for row in document["include"]}
-    assert len(rows) == len(document["include"]) == 30
+    assert len(rows) == len(document["include"]) == 60
     assert {row["variant"] for row in rows.values()} == {
         "cpu",
         "cu126",

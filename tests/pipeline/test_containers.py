@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from manywheel import api, config, matrix
+from manywheel.catalog import lanes
 from manywheel.environments import containers
 from manywheel.pipeline.lane import LaneRunner
+from manywheel.pipeline.machines import machines
 from manywheel.progress import SILENT
 from manywheel.wheel.filename import WheelName
 from tests.support.containers import SETTINGS, containers_of, docker_service, image, podman
@@ -93,7 +95,33 @@ def test_a_missing_image_python_or_toolkit_stops_the_run_before_any_build(checko
     assert f"py3.11-cu126-x86_64: the image {builder} has no cuda 12.6 toolkit" in said
     checkout(targets=f"{{accelerator: cpu, image: {image('s390x')}}}")
     assert "is for linux/s390x, not linux/amd64" in manywheel("run", expect=3).stderr
+    checkout(targets=f"{{accelerator: cpu, image: {builder}, preflight_image: localhost/absent}}")
+    assert "localhost/absent is not on this machine" in manywheel("run", expect=3).stderr
     assert not Path(".manywheel", CPU).exists()
+
+
+@pytest.mark.parametrize("trouble", ["a dependency", "the wheel"])
+def test_a_newer_glibc_is_used_if_a_dependency_needs_it_but_not_if_the_wheel_fails(
+    checkout, tmp_path, monkeypatch, trouble
+):
+    """The two test images stand in for the catalog's."""
+    images = lanes.load().manylinux_images
+    monkeypatch.setitem(images, "17", image("glibc228"))
+    monkeypatch.setitem(images, "28", image("builder"))
+    dependency = Project(tmp_path / "dependency", "d")
+    dependency.files = {"d.py": ""}
+    monkeypatch.setenv("PIP_FIND_LINKS", str(dependency.wheel("py3-none-manylinux_2_34_x86_64").parent))
+    project = Project(tmp_path / "project", "plain")
+    project.files = {"plain.py": "import os; assert os.confstr('CS_GNU_LIBC_VERSION') != 'glibc 2.28'"}
+    wheel = project.wheel(
+        "py3-none-manylinux_2_17_x86_64", "Requires-Dist: d\n" * (trouble == "a dependency")
+    )
+    checkout()
+    loaded = config.load(config.DEFAULT_PATH)
+    with machines(None, "", SILENT) as places:
+        outcome = LaneRunner(loaded, places, SILENT).test(matrix.plan(loaded).lanes[0], "3.11", wheel)
+    expected = (0, "test-image-unfit") if trouble == "a dependency" else (1, "import-failed")
+    assert (outcome.exit_code, outcome.findings[0].code) == expected
 
 
 def test_an_image_is_pulled_from_its_registry(checkout, tmp_path):

@@ -60,7 +60,7 @@ def test_nothing_passes_between_variants_or_into_the_checkout(checkout, monkeypa
     assert [name for name in members(cpu) if name.startswith("p/lib")] == []
     log = re.search(rf"^{CPU} +passed +[\d.]+ kB +\d+:\d\d +(\S+)$", done.stdout, re.MULTILINE)[1]
     assert "1 passed" in Path(log).read_text()
-    assert sorted(path.name for path in Path(".manywheel").iterdir()) == [".gitignore", "logs"]
+    assert sorted(path.name for path in Path(".manywheel").iterdir()) == [".gitignore", "logs", "tests"]
 
 
 def test_only_what_passes_is_kept_and_one_failure_does_not_stop_the_rest(checkout):
@@ -149,6 +149,44 @@ def test_files_that_the_build_writes_can_be_bundled_by_their_relative_paths(chec
     hook = "hooks: {before_build: 'mkdir out; echo \"int x;\" | cc -shared -xc - -o out/libplugin.so'}"
     checkout(f"{hook}\nrepair: {{include: out/libplugin.so}}")
     assert any("libplugin" in name for name in members(run()[CPU]["file"]))
+
+
+def test_a_wheel_that_needs_its_build_folder_fails_and_an_earlier_one_is_pointed_out(checkout):
+    checkout("hooks: {before_build: 'test ! -e out'}")
+    run("-w", "out")
+    opening = (
+        'PyInit_plain(void) { if (!fopen(SOURCE "/plain.c", "r")) return PyErr_SetFromErrno(PyExc_OSError);'
+    )
+    write(Path(), {"plain.c": Path("plain.c").read_text().replace("PyInit_plain(void) {", opening)})
+    macro = '["plain.c"], define_macros=[("SOURCE", json.dumps(os.getcwd()))]'
+    write(Path(), {"setup.py": Path("setup.py").read_text().replace('["plain.c"]', macro)})
+    findings = run("-w", "out", expect=1)[CPU]["findings"]
+    assert [finding["code"] for finding in findings] == ["stale-wheel", "import-failed"]
+    assert Path(".manywheel", CPU, "source/plain.c").exists()
+
+
+def test_a_shared_wheel_is_built_and_tested_with_the_pythons_that_are_there(checkout):
+    hook = "hooks: {before_test: 'echo GREETING=hello >> $GITHUB_ENV'}\npreflight: {pass_env: GREETING}"
+    rest = f"py3_none: true\n{hook}\ntest: {{command: test $GREETING = hello}}"
+    checkout(rest, "{accelerator: cpu, image: none}", python=f"{PYTHON}, 3.99")
+    write(Path(), {"plain.c": "int answer;", "p.py": ""})
+    write(
+        Path(),
+        {"setup.py": Path("setup.py").read_text().replace("ext_modules", "py_modules=['p'], ext_modules")},
+    )
+    (row,) = run().values()
+    assert "-py3-none-manylinux" in row["file"]
+    assert f"was tested with Python {PYTHON}, but not with the missing 3.99" in str(row["findings"])
+
+
+@pytest.mark.skipif(PYTHON == "3.10", reason="libtpu starts at Python 3.11")
+def test_a_device_test_runs_only_when_it_is_asked_for(checkout):
+    checkout(targets="{accelerator: xpu}, cpu, tpu")
+    write(Path(), {"oneapi/setvars.sh": ""})
+    names = [f"py{PYTHON}-{variant}-x86_64" for variant in ("xpu", "tpu")]
+    rows = run(*names, "--require-device", env={"ONEAPI_ROOT": Path("oneapi").absolute()}, expect=1)
+    causes = [row["findings"][-1]["cause"].partition(":")[0] for row in rows.values()]
+    assert causes == ["no xpu device", "no tpu device"]
 
 
 def test_an_interrupt_stops_the_build_and_a_second_run_is_kept_out_meanwhile(checkout):

@@ -117,7 +117,7 @@ class Project:
         csv.writer(record).writerows([*rows, (f"{info}/RECORD", "", "")])
         files |= {f"{info}/RECORD": record.getvalue(), **(after_record or {})}
         path = self.root / "dist" / f"{self.name}-{self.version}-{tag}.whl"
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(path, "w") as archive:
             for name, content in files.items():
                 member = zipfile.ZipInfo(name, (2024, 2, 3, 4, 5, 6))

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice, product
 
 from manywheel.builder.project.files import Place, ProjectFiles
 from manywheel.builder.project.python_values import Imported, called, compared, fact, is_plain, joined, truth
@@ -27,6 +28,7 @@ from manywheel.builder.project.trace import (
 )
 
 SETUP_PY = "setup.py"
+_MOST_ROUNDS = 8  # of a loop that are followed one by one
 _SIGNS_BY_NAME = {"CUDAExtension": Sign.GPU_EXTENSION, "SyclExtension": Sign.XPU}
 _GPU_QUERIES = ("torch.cuda.is_available", "torch.cuda.device_count")
 _DOWNLOADS = ("urlretrieve", "urlopen", "requests.get")
@@ -145,8 +147,7 @@ class _Reader:
                 self.open_tries -= bool(node.handlers)
                 return goes_on and self.block(node.orelse + node.finalbody)
             case ast.For():
-                self.forget(node.target, self.value(node.iter).switches)
-                return self.either(node.body, [])
+                return self.loop(node)
             case ast.While():
                 return self.either(node.body, [])
             case ast.Match():
@@ -166,6 +167,24 @@ class _Reader:
                 self.forget(node.target, self.value(node.value).switches)
             case ast.Expr() if not isinstance(node.value, ast.Constant):
                 self.value(node.value)
+        return True
+
+    def loop(self, node: ast.For) -> bool:
+        """Follow a loop's body once for each item of a short list that is known, or else just once."""
+        targets, sequences = [node.target], [node.iter]
+        match node:
+            case ast.For(ast.Tuple(names), ast.Call(function, given)) if len(names) == len(given):
+                if ast.unparse(function).rpartition(".")[2] in ("product", "zip"):
+                    targets, sequences = names, given
+        choices = []
+        for target, value in zip(targets, map(self.value, sequences), strict=True):
+            self.forget(target, value.switches)
+            if isinstance(target, ast.Name) and type(value.known) is tuple and self.steps_left > 0:
+                choices.append([(target.id, Value(item, value.switches)) for item in value.known])
+        rounds = list(islice(product(*choices), _MOST_ROUNDS + 1))
+        for bound in rounds if len(rounds) <= _MOST_ROUNDS else [()]:
+            self.scope.names.update(bound)
+            self.either(node.body, [])
         return True
 
     def either(self, *blocks: list[ast.stmt]) -> bool:

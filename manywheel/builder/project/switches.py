@@ -10,8 +10,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from manywheel.builder.project.cmake import CMakeScript
-from manywheel.builder.project.files import Place, ProjectFiles, strings, table
-from manywheel.builder.project.setup_py import SetupScript
+from manywheel.builder.project.files import PYPROJECT, Place, ProjectFiles, strings, table
+from manywheel.builder.project.setup_py import SETUP_PY, SetupScript
 from manywheel.builder.project.trace import CMAKE_OPTION, GPU_PRESENT, Mark, Scenario, Sign, Switch, Trace
 from manywheel.catalog import lanes
 from manywheel.errors import InputError
@@ -56,6 +56,14 @@ class BuildScripts:
         is_scikit_build = any(re.match(r"scikit[-_]build", text, re.IGNORECASE) for text in requirements)
         return is_scikit_build or CMAKE_ARGS in self.everything.switches
 
+    @cached_property
+    def _runs_cmake(self) -> bool:
+        """Whether CMake takes part in the wheel. A project may have CMake files only for its C++ library."""
+        settings = (self.files.text(name) for name in (SETUP_PY, PYPROJECT, "setup.cfg"))
+        return not self.files.has(SETUP_PY) or bool(
+            re.search(r"(?i)cmake|s(ci)?k(it[-_])?build", "".join(settings))
+        )
+
     def scenario(self, accelerator: str, variables: Mapping[str, str] | None = None) -> Scenario:
         """Describe a build with these variables, or by default with those that the builder sets."""
         entry = lanes.load().accelerators.get(accelerator)
@@ -81,7 +89,8 @@ class BuildScripts:
         if key not in self._traces:
             trace = self._traces[key] = Trace(scenario)
             self._setup.follow(trace)
-            self._cmake.follow(trace)
+            if self._runs_cmake:
+                self._cmake.follow(trace)
         return self._traces[key]
 
     def gpu_signs(self, accelerator: str) -> tuple[Sign, ...]:

@@ -235,6 +235,7 @@ def _fetched(upstream: Upstream, here: Path) -> Path:
     with open(folder.with_suffix(".lock"), "w", encoding="utf-8") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         git("make a repository", "init", "--quiet")
+        (folder / ".git/index").unlink(missing_ok=True)  # it hides the patches of the last time
         git("set the remote", "config", "remote.origin.url", upstream.url)
         fetch, commit = ("fetch", "--quiet", "--force", "--tags", "origin"), "FETCH_HEAD"
         if (
@@ -250,6 +251,9 @@ def _fetched(upstream: Upstream, here: Path) -> Path:
         for patch in patches:
             fix = f"make the patch again against {upstream.ref or 'the default branch'}"
             git(f"apply {patch.relative_to(here)}", "apply", "--ignore-whitespace", patch, fix=fix)
+        # setuptools-scm would give a changed checkout of v1.0 a version that was never released.
+        if changed := (_ask_git(folder, "diff", "--name-only", "-z") or "").split("\0")[:-1]:
+            git("hide the patches", "update-index", "--assume-unchanged", "--", *changed)
     return folder
 
 

@@ -11,6 +11,7 @@ from manywheel.matrix import stamp
 from tests.support.act import git
 from tests.support.guides import write
 from tests.support.repository import neutral_git
+from tests.support.tools import manywheel
 
 PATCH = "--- a/lib/version.txt\n+++ b/lib/version.txt\n@@ -1 +1 @@\n-1.0\n+1.5\n"
 
@@ -146,12 +147,15 @@ def test_an_upstream_project_is_fetched_at_its_ref_and_patched(tmp_path, monkeyp
     write(tmp_path, {"mine/patches/1.patch": PATCH})
     monkeypatch.chdir(tmp_path / "mine")
     url = f"git+{upstream.as_uri()}{'@' * bool(ref)}{ref}#subdirectory=lib"
-    text = f"source: {{git: '{url}', patches: patches/*.patch}}"
+    text = f"source: {{git: '{url}', patches: patches/*.patch}}\nproject: p\npython: 3.12\ntargets: cpu"
     project = source.project_folder(load(text), copied(text)[0])
     assert ((project / "version.txt").read_text(), (project / "../vendor/lib.c").exists()) == ("1.5\n", True)
     assert git("rev-parse", "HEAD", cwd=project) == commit
+    assert git("describe", "--tags", "--dirty", cwd=project) == "v1.0"
     assert stamp.for_ref(load(text), "refs/heads/nightly").version.startswith("1.5.dev")
     assert (upstream / "lib/version.txt").read_text() == "1.0\n"
+    write(Path(), {"patches/1.patch": PATCH.replace("1.5", "1.6")})
+    assert "1.6.dev" in manywheel("env", "py3.12-cpu-x86_64", "--ref=nightly").stdout
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,15 @@ def caching(program: str | None, workspace: Workspace, lane: Lane) -> Iterator[N
             workspace.run([launcher, "--show-stats"], "sccache")
 
 
+def hide_caches(workspace: Workspace) -> None:
+    """Make `sccache` and `ccache` just run the compiler. Meson uses either one if it is on PATH."""
+    folder = workspace.fresh("no-cache")
+    for name in ("sccache", "ccache"):
+        (folder / name).write_text('#!/bin/sh\ncase "$1" in -*) ;; *) exec "$@" ;; esac\n')
+        (folder / name).chmod(0o755)
+    workspace.prepend("PATH", folder)
+
+
 def _write_wrapper(file: Path, path: str, *command: str) -> str:
     # The wrapper restores PATH, because nvcc calls gcc, and sccache must not run inside itself.
     file.write_text(f'#!/bin/sh\nPATH={shlex.quote(path)} exec {shlex.join(command)} "$@"\n')

@@ -18,7 +18,7 @@ from packaging.version import Version
 
 from manywheel import source
 from manywheel.builder import toolkit
-from manywheel.builder.compiler_cache import caching, find_sccache
+from manywheel.builder.compiler_cache import caching, find_sccache, hide_caches
 from manywheel.builder.watch import BackendWatcher
 from manywheel.builder.workspace import (
     Workspace,
@@ -166,6 +166,8 @@ class _ProjectBuild:
         """Build the wheel of the project in this folder, check its name, and run the `after_build` hook."""
         workspace = self._workspace
         launcher = find_sccache(workspace, self._findings) if self._options.sccache else None
+        if not self._options.sccache and (project / "meson.build").is_file():
+            hide_caches(workspace)
         with caching(launcher, workspace, self._lane):
             wheel = self._call_backend("wheel", project)
         self._check_name_and_tags(WheelName.parse(wheel.name))
@@ -277,7 +279,9 @@ class _ProjectBuild:
         backend = ProjectBuilder(project, python_executable=workspace.python, runner=runner)
         self._install(sorted(backend.get_requires_for_build(kind, options.config_settings)))
         self._progress.stage("building" if kind == "wheel" else "making the sdist")
-        return Path(backend.build(kind, workspace.fresh(kind), options.config_settings))
+        built = Path(backend.build(kind, workspace.fresh(kind), options.config_settings))
+        self._findings += watcher.warnings
+        return built
 
     def _use_empty_build_folders(self) -> None:
         """Keep setuptools and CMake from reusing what a build in the checkout left, and the copy has too."""

@@ -21,6 +21,7 @@ from manywheel import process
 from manywheel.builder.project import hints
 from manywheel.environments.standalone import WATCHED_HOOK
 from manywheel.errors import FaultError
+from manywheel.findings import Finding, warning
 from manywheel.gpucode.flags import missed_gpus, without_unneeded_gencodes
 from manywheel.matrix import Lane
 from manywheel.text import decode, first_few, masked
@@ -36,6 +37,8 @@ _BUILD_TOOL = re.compile(
 )
 # A plan that mentions none of these is for the CPU alone. `-stamp` marks a CMake project that builds others.
 _MAY_USE_A_GPU = re.compile(r"\.(cu|hip|o|a)$|\.(cu|hip)\b|nvcc|hipcc|offload-arch|cudart|amdhip64|-stamp\b")
+# A step of a plan that hands over to a script or another build tool may compile anything.
+_OPAQUE_STEP = re.compile(r"(COMMAND =|&&) \S*\b(g?make|ninja|(ba)?sh|cargo|\w+\.sh)(\s|$)")
 _PREBUILT_SUFFIXES = (".so", ".a", ".cubin", ".fatbin", ".hsaco")
 # These commands only try the compiler out, or compile a file that is meant for one kind of GPU.
 _NOT_TYPICAL = re.compile(r"CMakeFiles|cmTC_|sanitycheck|conftest|(sm|gfx)_?\d\d\w*\.(cu|hip|o)\b")
@@ -43,14 +46,17 @@ _NOT_TYPICAL = re.compile(r"CMakeFiles|cmTC_|sanitycheck|conftest|(sm|gfx)_?\d\d
 _BACKENDS_WITH_ONE_PLAN = ("scikit_build_core", "mesonpy")
 
 
-def no_kernels(lane: Lane, project: Path, variables: Mapping[str, str], evidence: str) -> FaultError:
+def no_kernels(
+    lane: Lane, project: Path, variables: Mapping[str, str], evidence: str, *, is_early: bool = False
+) -> FaultError:
     """Return the error for a GPU build without GPU code, with what in the project is the likely cause."""
     gates = hints.gpu_gates(project, lane.accelerator.name, variables)[:_HINTS_SHOWN]
     cause = f"this {lane.parts.base} build compiles no GPU kernels: {evidence}"
     fix = (
-        "set the project's own switch under `env`, since a build machine has no GPU to detect; "
+        "set the project's own switch under `env` or `build.config_settings`; "
         "if the wheel is not meant to hold kernels, set `check: {ignore: no-device-code}`"
     )
+    fix += "; if a later step compiles them, set `build: {early_checks: false}`" * is_early
     return FaultError.of("no-kernels", _with_hints(cause, gates), fix=fix)
 
 
@@ -73,6 +79,7 @@ class BackendWatcher:
         self._backend = ""
         self._downloaded = ""  # the URL of the project's wheel, until a compiler runs after all
         self._has_unbuilt_extensions = False
+        self.warnings: list[Finding] = []
 
     def run(self, command: Sequence[str], folder: str | None, variables: Mapping[str, str]) -> None:
         """Run the backend's hook. Raise FaultError if it fails, or if it had to be stopped."""
@@ -147,7 +154,8 @@ class BackendWatcher:
         self._doubts_kernels = False
 
     def _judge_plan(self, plan: str) -> None:
-        if self._backend.startswith(_BACKENDS_WITH_ONE_PLAN) and not _MAY_USE_A_GPU.search(plan):
+        is_whole = self._backend.startswith(_BACKENDS_WITH_ONE_PLAN) and not _OPAQUE_STEP.search(plan)
+        if is_whole and not _MAY_USE_A_GPU.search(plan):
             self._stop_without_kernels("the project was configured without any .cu or .hip file")
         self._doubts_kernels = False
         self._judge_flags(plan)
@@ -164,27 +172,26 @@ class BackendWatcher:
         if not verdict:
             return
         self._doubts_gpus = False
-        missed, targets = verdict
-        if missed:
-            accelerator = self._lane.accelerator
-            cause = (
-                f"`{accelerator.gpu_key}` declares {', '.join(missed)}, "
-                f"but the project's compiler flags are only for {first_few(targets, 12)}"
-            )
-            settings = hints.gpu_list_settings(self._project, accelerator.name, self._lane.version)[
-                :_HINTS_SHOWN
-            ]
-            fix = (
-                "pass the list to the project with `gpu_env`, or declare only what it builds; "
-                "if other files are compiled for the rest, set `build: {early_checks: false}`"
-            )
+        if not (verdict.missed or verdict.ptx_only):
+            return
+        lane = self._lane
+        cause = (
+            f"`{lane.accelerator.gpu_key}` declares {', '.join(verdict.missed or verdict.ptx_only)}, "
+            f"but the project's compiler flags are only for {first_few(verdict.targets, 12)}"
+        )
+        settings = hints.gpu_list_settings(self._project, lane.accelerator.name, lane.version)[:_HINTS_SHOWN]
+        fix = "pass the list to the project with `gpu_env`, or declare only what it builds"
+        if verdict.missed:
+            fix += "; if other files are compiled for the rest, set `build: {early_checks: false}`"
             raise FaultError.of("gpu-flags-missing", _with_hints(cause, settings), fix=fix)
+        cause = _with_hints(f"{cause}, so users' drivers will have to compile the PTX", settings)
+        self.warnings.append(warning("gpu-flags-missing", cause, fix=fix))
 
     def _stop_without_kernels(self, evidence: str) -> None:
         # A hook may have compiled the kernels already.
         files = (name for _, _, names in os.walk(self._project) for name in names)
         if self._doubts_kernels and not any(name.endswith(_PREBUILT_SUFFIXES) for name in files):
-            raise no_kernels(self._lane, self._project, self._variables, evidence)
+            raise no_kernels(self._lane, self._project, self._variables, evidence, is_early=True)
 
     def _not_built(self, succeeded: bool) -> FaultError:
         if not self._downloaded:

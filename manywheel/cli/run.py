@@ -71,9 +71,14 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             if not arguments.quiet:
                 output.say(f"each build's output goes to {log_of('BUILD')}", sys.stderr)
-            for result in run_jobs(runner, jobs, options):
-                results.append(result)
-                _show_findings(result)
+            try:
+                for result in run_jobs(runner, jobs, options):
+                    results.append(result)
+                    _show_findings(result)
+            except KeyboardInterrupt:
+                if results and not arguments.json:  # what has finished is kept
+                    _show_table(results, options.wheel_dir)
+                raise
     exit_code = output.worst([0, *(result.outcome.exit_code for result in results if result.outcome)])
     if arguments.json:
         builds, found = [result.to_json() for result in results], [f.to_json() for f in planned.findings]

@@ -169,7 +169,7 @@ def load(path: Path) -> Config:
     if root is None:
         return Config(path)
     mistakes = Mistakes(path)
-    given = Field("", root, mistakes).mapping(KEYS)
+    given = Field("", root, mistakes).mapping(KEYS, dict.fromkeys(TARGET_KEYS, "put it on a target"))
     if "format" in given:
         _check_format(given["format"], path)
     source, upstream = given.read("source", read_source) or (".", None)

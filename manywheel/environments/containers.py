@@ -115,10 +115,11 @@ class Engine:
         )
         if (found := self._architecture_of(image) or found) == wanted:
             return
-        cause = f"the image {image} is for {found}, not {wanted}"
-        if not found:
-            cause = f"the image {image} is not on this machine"
-            cause = process.with_output(f"{cause}, and cannot be pulled", done.stderr) if done else cause
+        if found:
+            cause = f"the image {image} is for {found}, not {wanted}"
+            raise UntestableError.of("no-image", cause, fix=f"name an image for {arch}")
+        cause = f"the image {image} is not on this machine"
+        cause = process.with_output(f"{cause}, and cannot be pulled", done.stderr) if done else cause
         fix = f"check the name, and `{self.program} login` if its registry is private; or name another image"
         raise UntestableError.of("no-image", cause, fix=fix)
 

@@ -143,7 +143,7 @@ def _no_code(runtime: str, declared: Sequence[Coverage], label: str) -> Iterator
 def _judge(coverage: Coverage, *, certain: bool) -> Iterator[Finding]:
     """Report a declared GPU with missing or PTX-only code. `certain` is false if some code was unreadable."""
     gpu, total = coverage.gpu, coverage.total
-    rebuild = f"add {gpu} to the build's arch list"
+    rebuild = f"add {gpu} to the arch list that the project's compiler gets"
     if not coverage.with_code:
         fix = f"{rebuild}, or stop declaring it"
         if certain:

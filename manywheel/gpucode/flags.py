@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from manywheel.gpucode.architectures import (
     Support,
@@ -23,8 +24,16 @@ _CUDA_TARGET = re.compile(r"(sm|compute|lto)_(\d+)([af]?)")
 _ROCM_TARGET = re.compile(r"gfx[\w-]+(?::[a-z]+[+-])*|amdgcnspirv")
 
 
-def missed_gpus(flags: str, declared: Sequence[str]) -> tuple[list[str], list[str]] | None:
-    """Return the declared GPUs that code compiled with these flags cannot run on, and the flags' targets.
+class FlagsVerdict(NamedTuple):
+    """How code that is compiled with some flags serves the declared GPUs."""
+
+    targets: list[str]  # what the flags compile for, such as sm_80
+    missed: list[str]  # the declared GPUs that it cannot run on
+    ptx_only: list[str]  # those that get only PTX
+
+
+def missed_gpus(flags: str, declared: Sequence[str]) -> FlagsVerdict | None:
+    """Compare the GPUs that some flags compile for with the declared ones.
 
     `flags` may hold any number of command lines. The result is None if they name no particular GPU.
     """
@@ -34,14 +43,17 @@ def missed_gpus(flags: str, declared: Sequence[str]) -> tuple[list[str], list[st
     if declared[0].startswith("gfx"):
         objects = [CodeObject(target, 0) for target in dict.fromkeys(_ROCM_TARGET.findall(" ".join(archs)))]
         missed = [gpu for gpu in declared if rocm_support(objects, gpu) is Support.NONE]
-        return (missed, [each.target for each in objects]) if objects else None
+        return FlagsVerdict([each.target for each in objects], missed, []) if objects else None
     codes = [*(value.partition("code=")[2] for value in _GENCODE.findall(flags)), *_CODE.findall(flags)]
     if not _CODE.search(flags):  # on its own, -arch=sm_90 asks for both a cubin and PTX
         codes += [*archs, *(arch.replace("sm_", "compute_") for arch in archs)]
     entries = _entries(" ".join(codes))
     gpus = dict.fromkeys(arch.gpu for arch in parse_cuda_archs(declared))
-    missed = [capability(gpu) for gpu in gpus if cuda_support(entries, gpu) is Support.NONE]
-    return (missed, [entry.name for entry in entries]) if entries else None
+    missed, ptx_only = (
+        [capability(gpu) for gpu in gpus if cuda_support(entries, gpu) is level]
+        for level in (Support.NONE, Support.PTX_ONLY)
+    )
+    return FlagsVerdict([entry.name for entry in entries], missed, ptx_only) if entries else None
 
 
 def without_unneeded_gencodes(flags: Sequence[str], declared: Sequence[str]) -> list[str]:

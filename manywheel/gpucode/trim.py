@@ -281,14 +281,19 @@ def _findings(file: str, decisions: Sequence[_Decision], mode: PtxMode, gpus: _G
     if kept_for:
         cause = f"PTX stays in this release, because it is the only code for {_named(kept_for)}"
         fix = "build cubins for those GPUs too; "
-        fix += "or, to drop them, pass a --cuda-arch list that has neither those GPUs nor +PTX"
+        fix += "or, to drop them, declare neither those GPUs nor +PTX, in --cuda-arch or `cuda_arch`"
         yield warning("ptx-kept", cause, file=file, fix=fix)
     elif mode == "auto" and only_ptx:
         cause = f"PTX stays in this release, because {nothing_else}"
         yield warning("ptx-kept", cause, file=file, fix="build cubins as well")
     if lost:
         cause = f"after trimming, some or all of its device code no longer runs on {_named(lost)}"
-        yield warning("gpus-lost", cause, file=file, fix="to keep a GPU's code, declare it with --cuda-arch")
+        yield warning(
+            "gpus-lost",
+            cause,
+            file=file,
+            fix="to keep a GPU's code, declare it in --cuda-arch or `cuda_arch`",
+        )
 
 
 def _named(gpus: Iterable[int]) -> str:

@@ -64,10 +64,11 @@ class JobResult:
 
     def to_json(self) -> dict[str, object]:
         """Return this job's entry in `run --json`."""
+        errors = (f for f in self.outcome.findings if f.severity == "error") if self.outcome else ()
         return {
             "name": self.job.name,
             "result": self.result,
-            "reason": self.job.skipped or None,
+            "reason": self.job.skipped or next((f.cause for f in errors), None),
             "image": self.job.image or None,
             "exit_code": self.outcome and self.outcome.exit_code,
             "file": self.file and str(self.file),
@@ -85,6 +86,10 @@ def plan_jobs(runner: LaneRunner, matrix: Matrix, globs: Sequence[str], options:
     container, so it cannot tell what an image lacks.
     """
     config = runner.config
+    if not (config.upstream or Path(config.source).is_dir()):
+        raise InputError.of(
+            "bad-project", f"source: there is no folder {config.source}", file=str(config.path)
+        )
     builds, wants_sdist = _matching(config, matrix, globs)
     provers = matrix.builds_for_sdist(platform.machine()) if wants_sdist else []
     # The sdist is proved with an image that the run needs anyway, or else with the cheapest one.
@@ -178,7 +183,7 @@ def _test(runner: LaneRunner, job: Job, wheel: Path, options: RunOptions) -> Out
         is_last_chance = python == job.build.serves[-1] and not tested
         if not is_last_chance and any(finding.code == "no-python" for finding in attempt.findings):
             absent.append(python)
-        elif (outcome := outcome.then(attempt)).exit_code:
+        elif (outcome := outcome.then(_with_python(attempt, python, job))).exit_code:
             return outcome
         else:
             tested.append(python)
@@ -195,6 +200,15 @@ def _test(runner: LaneRunner, job: Job, wheel: Path, options: RunOptions) -> Out
         fix = "pass --require-device on a machine that has the device"
         return outcome.then(Outcome(0, (note("device-not-tested", "`device_command` was not run", fix=fix),)))
     return outcome
+
+
+def _with_python(outcome: Outcome, python: str, job: Job) -> Outcome:
+    """Say in each error which Python a shared wheel failed with, since the build's name may give another."""
+    named = (
+        replace(each, cause=f"with Python {python}, {each.cause}") if each.severity == "error" else each
+        for each in outcome.findings
+    )
+    return replace(outcome, findings=tuple(named)) if job.build.serves[1:] else outcome
 
 
 @contextlib.contextmanager
@@ -316,10 +330,16 @@ def _probe(runner: LaneRunner, builds: Sequence[Build], options: RunOptions) -> 
         }:
             questions.setdefault((tested_in, lane.arch), {})[f"test:{build.name}"] = build
     lacking: dict[Build, Finding] = {}
-    for (image, _), named in questions.items():
+    for (image, arch), named in questions.items():
         if image and options.dry_run:
             continue
         runner.progress.start_wheel(image or "this machine")
+        if image == options.image and arch != platform.machine():  # one image is rarely for every processor
+            try:
+                runner.machines.engine.require_image(image, arch, runner.progress)
+            except UntestableError as problem:
+                lacking |= {build: replace(problem.findings[0], file=build.name) for build in named.values()}
+                continue
         runner.progress.stage("looking for the Pythons and toolkits")
         with tempfile.TemporaryFile() as log:
             outcome = replace(runner, log=log).probe(image, next(iter(named.values())).lane, list(named))

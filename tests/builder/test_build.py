@@ -294,6 +294,14 @@ def test_with_sccache_off_torch_does_not_wrap_the_compiler(plain, tmp_path):
     assert "sccache" not in run(sys.executable, "-c", code, env=seen() | bare).stdout
 
 
+def test_with_sccache_off_meson_finds_none_that_caches(plain):
+    """Meson takes whatever `sccache` is first on PATH."""
+    tool("sccache")
+    Path("meson.build").touch()
+    manywheel("build", plain(), *HERE)
+    assert run("sccache", "echo", "not a compiler", env=seen()).stdout == "not a compiler\n"
+
+
 @pytest.mark.parametrize(("variant", "names_nvcc"), [("cu130", True), ("rocm7.2", False)])
 def test_only_a_cuda_lane_tells_torch_which_nvcc_to_use(plain, tmp_path, variant, names_nvcc):
     script(tmp_path / "bin/sccache", 'case "$1" in --*) ;; *) exec "$@" ;; esac')

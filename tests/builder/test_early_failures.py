@@ -187,6 +187,24 @@ def test_a_cmake_project_is_judged_as_soon_as_it_is_configured(plain, env, expec
     assert "#error" not in output
 
 
+def test_a_cmake_project_that_hands_its_kernels_to_make_is_not_stopped(plain):
+    published("scikit_build_core-*")
+    Path("setup.py").unlink()
+    cmake = (
+        "cmake_minimum_required(VERSION 3.22)\nproject(plain NONE)\ninstall(FILES libk.so DESTINATION p)\n"
+    )
+    cmake += "add_custom_target(k ALL COMMAND make -C ${CMAKE_SOURCE_DIR})"
+    recipe = "all:\n\tnvcc -shared -Xcompiler=-fPIC -arch=sm_80 kernel.cu -o libk.so\n"
+    write(Path(), {**CMAKE, "CMakeLists.txt": cmake, "Makefile": recipe, "kernel.cu": KERNEL})
+    assert build(plain(CUDA, variant="cu130"), expect=0)[0] == ""
+
+
+def test_a_declared_gpu_that_gets_only_ptx_is_a_warning_that_names_the_cure(plain):
+    write(Path(), {"setup.py": CUSTOM.format(command=f"{NVCC} -arch=sm_80"), "kernel.cu": KERNEL})
+    _, output = build(plain(CUDA, "env: {PLAIN_GPU: 1}\nbuild: {sccache: no}", "cu130"), *HERE, expect=0)
+    assert "warning[gpu-flags-missing] `cuda_arch` declares 9.0" in output and "`gpu_env`" in output
+
+
 def test_a_gpu_that_torch_does_not_know_stops_the_build_before_it_compiles(plain):
     """The real torch decides. Its CPU build is enough to work out nvcc's flags."""
     run(sys.executable, "-m", "venv", "--without-pip", "env")
@@ -242,4 +260,4 @@ def test_a_downloaded_wheel_is_refused_and_a_missed_download_is_not(plain, tmp_p
 )
 def test_compiler_flags_are_read_as_the_compiler_reads_them(flags, declared, missed):
     verdict = missed_gpus(flags, declared)
-    assert (verdict and verdict[0]) == missed
+    assert (verdict and verdict.missed) == missed

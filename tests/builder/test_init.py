@@ -83,9 +83,19 @@ def test_a_torch_cuda_extension_gets_both_axes():
     assert (loaded.label, [target.env for target in loaded.targets]) == ("", [{}, {}])
 
 
+def test_a_gpu_source_that_no_build_file_mentions_is_only_a_suggestion():
+    _, variants = init({"setup.py": "setup(name='p')", "tools/k.cu": ""})
+    assert variants == {"cpu"}
+    assert "# tools/k.cu is cuda code, but no build file mentions it" in config.DEFAULT_PATH.read_text()
+
+
 def test_the_limited_api_and_hip_sources_are_noticed():
     loaded, variants = init(
-        {"setup.py": "setup(name='p', options={'py_limited_api': 'cp310'})", "src/a.hip": ""}
+        {
+            "setup.py": "setup(name='p', options={'py_limited_api': 'cp310'})",
+            "src/a.hip": "",
+            "src/Makefile": "CXX = hipcc",
+        }
     )
     assert (loaded.abi3, variants) == (True, {"rocm7.2"})
 

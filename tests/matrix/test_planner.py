@@ -55,7 +55,9 @@ def test_json_has_a_row_for_each_wheel_and_lists_tests_apart():
         "ptx": "auto",
         "env": {"TORCH_CUDA_ARCH_LIST": "8.0;9.0;10.0;11.0;12.0+PTX"},
     }
-    assert [test["builds"] for test in document["tests"]] == [["py3.12-cpu-x86_64", "py3.14t-cpu-x86_64"]]
+    assert [test["builds"] for test in document["tests"]] == [
+        [f"py{python}-cpu-x86_64" for python in ("3.11", "3.12", "3.13", "3.14", "3.14t")]
+    ]
     assert [row["name"] for row in document["dropped"]] == ["py3.10-tpu-x86_64"]
 
 

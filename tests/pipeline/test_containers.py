@@ -137,6 +137,14 @@ def test_an_image_is_pulled_from_its_registry(checkout, tmp_path):
     assert f"pulling {registry}/present:1" in said and "did not start" in said
 
 
+def test_an_image_that_is_given_for_all_builds_skips_those_of_another_processor(checkout):
+    image("s390x")
+    checkout(targets="{accelerator: cpu, arch: [x86_64, s390x]}")
+    rows = manywheel_json("run", f"--image={image('builder')}")["builds"]
+    assert [row["result"] for row in rows] == ["passed", "skipped"]
+    assert "not linux/s390x" in rows[1]["reason"]
+
+
 def test_a_foreign_architecture_is_skipped_without_qemu(tmp_path, monkeypatch):
     monkeypatch.setattr(containers, "_BINFMT", tmp_path)
     assert "no QEMU registered for s390x" in containers.why_cannot_run("s390x")

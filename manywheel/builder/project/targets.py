@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,7 @@ from packaging.version import Version
 
 from manywheel.builder.project.cibuildwheel import USUAL_ARCHITECTURES, Cibuildwheel
 from manywheel.builder.project.draft import ITEM, Line, note, section
+from manywheel.builder.project.files import PYPROJECT
 from manywheel.builder.project.switches import CMAKE_ARGS, SIGNS, BuildScripts, Setting, as_variables, changed
 from manywheel.builder.project.trace import CMAKE_OPTION, GPU_PRESENT, Scenario, Sign
 from manywheel.catalog import lanes
@@ -19,6 +21,10 @@ from manywheel.gpucode.architectures import parse_cuda_archs, parse_rocm_archs
 from manywheel.text import first_few
 
 _SUFFIXES = {".cu": "cuda", ".hip": "rocm", ".sycl": "xpu"}
+_GPU_WORDS = r"(?i)\.(cu|hip|sycl)\b|cuda|nvcc|hipcc|rocm|sycl"
+_BUILD_FILE = re.compile(
+    r"(^|/)(meson\.\w+|Makefile|CMakeLists\.txt|Cargo\.toml|(setup|\w*build\w*)\.(py|rs))$"
+)
 _ONE_GPU = {"cuda": "9.0", "rocm": "gfx942"}  # which every toolkit in the catalog can compile for
 
 
@@ -30,6 +36,10 @@ class Target:
     scenario: Scenario  # with the settings that are sure
     settings: list[tuple[Setting, str]]  # each with what it does
     doubt: str = ""  # if it is not empty, the target is only suggested
+
+
+def _build_files(scripts: BuildScripts) -> list[str]:
+    return [PYPROJECT, *filter(_BUILD_FILE.search, scripts.files.sources)]
 
 
 class TargetDrafter:
@@ -83,7 +93,9 @@ class TargetDrafter:
         signs["cuda"] += scripts.everything.found(Sign.GPU_EXTENSION)
         found = [name for name in SIGNS if signs[name] or name in with_sources]
         targets = []
-        if not found:
+        # Where the scripts show no GPU build, a source file is only a sign if some build file speaks of one.
+        is_stray = not (any(signs.values()) or scripts.files.find(_GPU_WORDS, *_build_files(scripts)))
+        if is_stray or not found:
             targets.append(self._target("cpu", []))
         elif (settings := scripts.cpu_build(self._scenario("cpu"))) is not None:
             targets.append(
@@ -96,7 +108,10 @@ class TargetDrafter:
             more = scripts.gpu_switches(changed(self._scenario(name), *first))[:3]
             settings = first + [setting._replace(is_sure=False) for setting in more]
             target = self._target(name, [(setting, "compiles the GPU code") for setting in settings])
-            if name not in with_sources and name != found[0]:
+            if is_stray:
+                file = next(p for p in scripts.files.sources if _SUFFIXES.get(os.path.splitext(p)[1]) == name)
+                target.doubt = f"{file} is {name} code, but no build file mentions it."
+            elif name not in with_sources and name != found[0]:
                 target.doubt = f"{signs[name][0].place} can also build for {name}."
             targets.append(target)
         return targets

@@ -8,7 +8,7 @@ STAMP := .venv/.installed
 LOWEST := .cache/lowest
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench scale fuzz corpus adopt clean
+.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench bench-build scale fuzz corpus adopt clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -67,6 +67,9 @@ branch-cut: $(STAMP) ## Cut a release branch, as in `make branch-cut VERSION=2.1
 bench: $(STAMP) ## Time a repair of torch beside auditwheel, and check the speed targets
 	$(BIN)/python ci/fetch_inputs.py bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-build: $(STAMP) ## Time a CUDA lane of four Pythons beside a plain loop and cibuildwheel; takes over an hour
+	$(BIN)/python -m benchmarks.lanes $(ARGS)
 
 scale: $(STAMP) ## Measure how time and memory grow with a wheel's size; needs 20 GB of disk
 	$(BIN)/python -m benchmarks.scale $(ARGS)

@@ -54,7 +54,10 @@ GROUPS = {
         Download(("ninja",)),  # examples/torch-extension builds with it
         Download(("pytest", "pytest-xdist")),  # for a project's own tests
         Download(("cmake", "scikit-build-core", "setuptools-scm")),  # for projects that are built otherwise
+        Download(("meson-python", "sccache==0.16.*")),
+        Download(("exceptiongroup", "tomli==2.0.*")),  # for those backends on Python 3.10
         Download(("nvidia-cuda-runtime==13.0.*",)),
+        Download(("nvidia-cuda-runtime==13.2.*",), alone=True),  # a wheel for all of CUDA 13 must accept both
         Download(("nvidia-cuda-runtime-cu12",)),
         Download(("intel-sycl-rt==2026.1.*",)),
         # The runtime catalog is tested against these, and against the larger wheels in `large`.

@@ -96,6 +96,18 @@ SCRIPT
   install "$scratch/nvcc" "$tools/bin/"
 }
 
+# The tests of the compiler cache need several Pythons whose own compiler flags differ.
+install_pythons() {
+  local version spec
+  for version in 3.10 3.13 3.13t; do
+    [[ ! -x "$tools/pythons/$version/bin/python" ]] || continue
+    say "installing Python $version"
+    spec="python=$version"
+    [[ "$version" != *t ]] || spec="python-freethreading=${version%t}"
+    micromamba create --quiet --yes --prefix "$tools/pythons/$version" --override-channels -c conda-forge "$spec"
+  done
+}
+
 # Installing qemu-user-static does this on a machine that runs systemd, but not in a CI job's sandbox.
 register_s390x() {
   local handlers=/proc/sys/fs/binfmt_misc
@@ -117,6 +129,9 @@ done
 for arch in s390x aarch64; do
   "$(dirname "${BASH_SOURCE[0]}")/make-sysroot.sh" "$arch"
 done
+if have micromamba; then
+  install_pythons
+fi
 if ((EUID == 0)) && have micromamba; then
   register_s390x
   "$(dirname "${BASH_SOURCE[0]}")/make-images.sh"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import glob
 import os
 import shlex
@@ -39,6 +40,8 @@ def run(
     finding, and `name` replaces the program's name there.
     """
     done = capture(command, env)
+    if done.returncode and code == "tool-failed" and (full := os.strerror(errno.ENOSPC)) in done.stderr:
+        raise FaultError.from_os_error(OSError(errno.ENOSPC, full))
     if done.returncode:
         cause = f"{name or os.path.basename(command[0])} {describe_exit(done.returncode)}"
         raise FaultError.of(code, with_output(cause, done.stdout + done.stderr), file=file, fix=fix)

@@ -55,6 +55,11 @@ def size_text(byte_count: int) -> str:
     return f"{byte_count} bytes"
 
 
+def count(number: int, singular: str, plural: str = "") -> str:
+    """Return a number with its noun, as in "1 wheel" or "2 wheels"."""
+    return f"{number} {singular if number == 1 else plural or singular + 's'}"
+
+
 def first_few(names: Iterable[str], shown: int = 3) -> str:
     """Join the first few names and count the rest, as in "a, b, c and 4 more"."""
     names = list(names)

@@ -62,7 +62,6 @@ def test_torch_extension(tmp_path, repository, indexes):
         offline = {
             "[3.12, 3.13]": "[3.12]",
             "3.12": VERSION,
-            "cp312": PYTHON,
             "\nrunners:": f"\n{mirror}\nrunners:",
             "https://download.pytorch.org/whl": indexes.url,
             "https://wheels.example/whl": host.url,

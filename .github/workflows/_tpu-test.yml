@@ -38,7 +38,8 @@ jobs:
             --env=TPU_WORKER_HOSTNAMES
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: unproven-${{ inputs.wheels }}-py${{ matrix.python }}
+          pattern: unproven-${{ inputs.wheels }}-py*${{ matrix.python }}*
+          merge-multiple: true
           path: wheelhouse
       - name: Test on the TPU
         run: manywheel ci test "$MANYWHEEL_BUILD" wheelhouse --here --require-device

@@ -21,46 +21,139 @@ env:
   MANYWHEEL_BUILD_TAG: ${{ fromJSON(inputs.plan).build_tag }}
 
 jobs:
+  # A job builds its Pythons one after another, and they share all that does not depend on Python.
   build:
     name: build ${{ matrix.python }}
     runs-on: ${{ fromJSON(inputs.runner) }}
     timeout-minutes: ${{ inputs.timeout }}
+    outputs: {unfinished: "${{ steps.build.outputs.unfinished }}"}
     strategy:
       fail-fast: false
       matrix:
-        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].builds }}
+        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
     env:
       MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
-    steps:
+      CONTINUATION: 0
+      NEXT: 1
+    steps: &build
+      - name: Start the clock
+        run: echo "JOB_STARTED=$(date +%s)" >> "$GITHUB_ENV" # zizmor: ignore[github-env] It is only the time.
       - name: Free disk space
         if: inputs.device != '' && inputs.image != '' && runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /opt/hostedtoolcache/CodeQL
+      - name: Add swap
+        if: runner.environment == 'github-hosted'
+        continue-on-error: true
+        run: | # 10 GB, or a fifth of the free disk
+          sudo fallocate --length "$(df --output=avail /mnt | awk 'END {print ($1 > 5e7 ? 1e7 : int($1 / 5))}')KiB" /mnt/manywheel.swap
+          sudo chmod 600 /mnt/manywheel.swap && sudo mkswap /mnt/manywheel.swap && sudo swapon /mnt/manywheel.swap
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false, submodules: recursive}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
-        with: {python: "${{ matrix.python }}", image: "${{ inputs.image }}", emulate: "${{ inputs.emulate }}"}
-      - name: Build, repair and check the wheel
-        run: manywheel ci build "$MANYWHEEL_BUILD" wheelhouse
+        with:
+          python: ${{ inputs.image == '' && matrix.python || '' }}
+          image: ${{ inputs.preflight-image && inputs.image }}
+          emulate: ${{ inputs.emulate }}
+      - name: Restore the compiler cache
+        if: env.CONTINUATION == '0' && fromJSON(inputs.plan).channel == 'nightly'
+        uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: .manywheel/cache/${{ inputs.lane }}
+          key: compiled-${{ inputs.lane }}-py${{ matrix.python }}-
+          restore-keys: compiled-${{ inputs.lane }}-
+      - if: env.CONTINUATION != '0'
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: unfinished-${{ env.CONTINUATION }}-${{ inputs.lane }}-py${{ matrix.python }}
+          merge-multiple: true
+          path: ${{ runner.temp }}/unfinished
+      - id: build
+        name: Build, repair and check the wheels
+        run: manywheel ci build "$MANYWHEEL_BUILD" wheelhouse ${MANYWHEEL_CONTAINER:+--here}
       - if: always() && env.MANYWHEEL_CONTAINER != ''
         run: stop-container
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: steps.build.outputs.finished
         with:
           name: unproven-${{ inputs.lane }}-py${{ matrix.python }}
           path: wheelhouse/*.whl
           if-no-files-found: error
           overwrite: true
           retention-days: 7
+      - if: steps.build.outputs.unfinished
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: unfinished-${{ env.NEXT }}-${{ inputs.lane }}-py${{ matrix.python }}
+          path: ${{ runner.temp }}/unfinished/handover.tar
+          if-no-files-found: error
+          overwrite: true
+          retention-days: 7
+      - name: Save the compiler cache
+        if: ${{ !cancelled() && fromJSON(inputs.plan).saves_cache && steps.build.outputs.cached && !steps.build.outputs.unfinished }}
+        uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: .manywheel/cache/${{ inputs.lane }}
+          key: compiled-${{ inputs.lane }}-py${{ matrix.python }}-${{ github.run_id }}-${{ github.run_attempt }}
 
-  # This tests in a fresh container with the oldest glibc that the wheel's tag admits, and with no toolkit.
-  preflight:
-    name: preflight ${{ matrix.python }}
+  # A build that nears the time limit stops, and continues from its compiler cache in the next of these jobs.
+  build-2:
+    name: build-2 ${{ matrix.python }}
     needs: build
+    if: needs.build.outputs.unfinished
     runs-on: ${{ fromJSON(inputs.runner) }}
-    timeout-minutes: 120
+    timeout-minutes: ${{ inputs.timeout }}
+    outputs: {unfinished: "${{ steps.build.outputs.unfinished }}"}
     strategy:
       fail-fast: false
       matrix:
-        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].pythons }}
+        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
+    env:
+      MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
+      CONTINUATION: 1
+      NEXT: 2
+    steps: *build
+  build-3:
+    name: build-3 ${{ matrix.python }}
+    needs: build-2
+    if: needs.build-2.outputs.unfinished
+    runs-on: ${{ fromJSON(inputs.runner) }}
+    timeout-minutes: ${{ inputs.timeout }}
+    outputs: {unfinished: "${{ steps.build.outputs.unfinished }}"}
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
+    env:
+      MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
+      CONTINUATION: 2
+      NEXT: 3
+    steps: *build
+  build-4:
+    name: build-4 ${{ matrix.python }}
+    needs: build-3
+    if: needs.build-3.outputs.unfinished
+    runs-on: ${{ fromJSON(inputs.runner) }}
+    timeout-minutes: ${{ inputs.timeout }}
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
+    env:
+      MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
+      CONTINUATION: 3
+    steps: *build
+
+  # This tests in fresh containers with the oldest glibc that the wheel's tag admits, and with no toolkit.
+  preflight:
+    name: preflight ${{ matrix.python }}
+    needs: [build, build-2, build-3, build-4]
+    if: ${{ !cancelled() && needs.build.result == 'success' && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    runs-on: ${{ fromJSON(inputs.runner) }}
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].test_jobs }}
     env:
       MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
     steps:
@@ -72,9 +165,7 @@ jobs:
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
         with: {python: "${{ matrix.python }}", image: "${{ inputs.preflight-image }}", emulate: "${{ inputs.emulate }}"}
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          name: unproven-${{ inputs.lane }}-py${{ matrix.python }}
-          path: wheelhouse
+        with: {pattern: "unproven-${{ inputs.lane }}-py*", merge-multiple: true, path: wheelhouse}
       - name: Preflight
         run: manywheel ci test "$MANYWHEEL_BUILD" wheelhouse ${MANYWHEEL_CONTAINER:+--here}
       - if: always() && env.MANYWHEEL_CONTAINER != ''

@@ -1,72 +1,271 @@
-"""Route a build's compilers through sccache, whichever build backend the project uses."""
+"""Route a build's compilers through sccache, so that the Pythons of a lane share what they compile.
+
+Each compiler command goes to `standalone/compiler_launcher.py`, which decides what is safe to cache. The
+build has an sccache server of its own, since a shared one would mix up statistics, folders and containers.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import json
+import os
+import re
 import shlex
 import shutil
-from collections.abc import Iterator
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from manywheel import process
+from manywheel.builder import python_flags
 from manywheel.builder.workspace import Workspace
+from manywheel.catalog.runtimes import version_key
+from manywheel.catalog.variants import TORCH
+from manywheel.environments.pythons import Interpreter
+from manywheel.environments.standalone import COMPILER_LAUNCHER
+from manywheel.environments.venv import PackageSources
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, warning
 from manywheel.matrix import Lane
+from manywheel.text import count, decode
 
 MISSING = "sccache-missing"
+# `run` and the workflows set these: the cache's folder, and whether to ignore any remote cache.
+FOLDER_VARIABLE, OWN_CACHE_ONLY_VARIABLE = "MANYWHEEL_CACHE_FOLDER", "MANYWHEEL_OWN_CACHE_ONLY"
+# Older releases cannot follow CUDA 13's nvcc, and some overlook a change to a CUDA file's host code.
+TESTED_VERSION = "0.16"
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
+_NVCC_STEPS = ("PTX", "CUBIN", "CUDA (Device code)")  # sccache counts these besides the file itself
+_STATISTICS = "compiler-cache.json"
+_SECONDS_TO_START = 30
 
 
-def find_sccache(workspace: Workspace, findings: list[Finding]) -> str | None:
-    """Return the path of sccache. If it is missing, warn, or fail if a shared cache is configured."""
-    if program := shutil.which("sccache", path=workspace.variables.get("PATH")):
-        return program
-    fix = "install sccache, or set `build: {sccache: false}`"
-    if workspace.variables.get("SCCACHE_BUCKET"):
-        raise FaultError.of(MISSING, "SCCACHE_BUCKET is set, but sccache is not installed", fix=fix)
-    findings.append(warning(MISSING, "sccache is not installed, so no compilation is cached", fix=fix))
-    return None
+class CacheUse(NamedTuple):
+    """How many of a build's source files came from the cache, and how many had to be compiled."""
+
+    hits: int = 0
+    misses: int = 0
+    writes: int = 0  # the entries that were stored, including those for the steps of an unfinished file
+
+    def __str__(self) -> str:
+        return f"{count(self.hits, 'hit')}, {count(self.misses, 'miss', 'misses')}"
+
+    def to_json(self) -> dict[str, int]:
+        """Return the value of `cache` in `build --json` and `run --json`."""
+        return {"hits": self.hits, "misses": self.misses}
+
+    @classmethod
+    def read(cls, build_folder: Path) -> CacheUse | None:
+        """Return what the last build in a folder recorded, or None if it used no cache."""
+        file = build_folder / _STATISTICS
+        return cls(*json.loads(file.read_bytes())) if file.exists() else None
 
 
-@contextlib.contextmanager
-def caching(program: str | None, workspace: Workspace, lane: Lane) -> Iterator[None]:
-    """Put wrappers that call sccache ahead of the compilers on PATH, and show cache statistics at the end."""
-    # Otherwise torch puts any ccache or sccache that it finds in front of the C++ compiler by itself.
-    workspace.variables.setdefault("TORCH_NO_COMPILER_WRAPPER", "1")
-    if not program:
-        yield
-        return
-    path = workspace.variables.get("PATH", "")
-    folder = workspace.fresh("sccache")
-    for name in _COMPILERS:
-        if compiler := shutil.which(name, path=path):
-            _write_wrapper(folder / name, path, program, compiler)
-    launcher = _write_wrapper(folder / "sccache", path, program)
-    workspace.prepend("PATH", folder)
-    for variable in ("CMAKE_CUDA_COMPILER_LAUNCHER", "RUSTC_WRAPPER"):
-        workspace.variables.setdefault(variable, launcher)
-    # torch compiles HIP sources with PYTORCH_NVCC too.
-    if lane.accelerator.compiler == "nvcc" and (nvcc := shutil.which("nvcc", path=path)):
-        workspace.variables.setdefault("PYTORCH_NVCC", shlex.join([launcher, nvcc]))
-    workspace.run([launcher, "--zero-stats"], "sccache")
-    try:
-        yield
-    finally:
-        with contextlib.suppress(FaultError):  # the build's own result matters more
-            workspace.run([launcher, "--show-stats"], "sccache")
+class CompilerCache:
+    """The compiler cache of one build. After `enabled`, `use` says how it went."""
+
+    def __init__(self, workspace: Workspace, lane: Lane, findings: list[Finding]) -> None:
+        self._workspace, self._lane, self._findings = workspace, lane, findings
+        self.use: CacheUse | None = None
+        # For each GPU source that includes Python.h: that source, and the headers that lead to it.
+        self._python_routes: list[list[str]] = []
+        (workspace.folder / _STATISTICS).unlink(missing_ok=True)
+        # Otherwise torch puts any ccache or sccache that it finds in front of the C++ compiler by itself.
+        workspace.variables.setdefault("TORCH_NO_COMPILER_WRAPPER", "1")
+
+    def hide_from_meson(self) -> None:
+        """Make `sccache` and `ccache` just run the compiler. Meson uses either one if it is on PATH."""
+        folder = self._workspace.fresh("no-cache")
+        for name in ("sccache", "ccache"):
+            _write_script(folder / name, 'case "$1" in -*) ;; *) exec "$@" ;; esac')
+        self._workspace.prepend("PATH", folder)
+
+    @contextlib.contextmanager
+    def enabled(self, *, may_install: bool, uses_meson: bool) -> Iterator[None]:
+        """Cache what the build's commands compile during the block."""
+        workspace = self._workspace
+        flags = python_flags.equivalent_settings(workspace.python)
+        workspace.variables["MANYWHEEL_SYSCONFIG"] = json.dumps(flags)
+        if not (program := self._find_program(may_install)):
+            yield
+            return
+        log = workspace.fresh("launcher") / "python-routes"
+        with self._server(program) as is_serving:
+            torch = workspace.distribution(TORCH)
+            settings = {
+                "sccache": program,
+                "is_serving": is_serving,
+                "caches_gpu_code": _is_recent(program),
+                "torch": torch.version if torch else "",
+                "paths": self._link_site_packages(),
+                "log": str(log),
+            }
+            self._wrap_compilers(log.with_name("settings.json"), settings, flags, uses_meson)
+            try:
+                yield
+            finally:
+                if is_serving:
+                    self._record_use(program)
+        routes = map(json.loads, log.read_bytes().splitlines()) if log.exists() else ()
+        self._python_routes = list(routes)
+
+    def headers_that_bring_python(self, project: Path) -> list[str]:
+        """List the project's includes that make a GPU source depend on Python, as "FILE includes HEADER"."""
+        found = []
+        for route in self._python_routes:
+            outside = (at for at, path in enumerate(route) if at and not Path(path).is_relative_to(project))
+            at = next(outside, len(route) - 1)
+            header = re.sub(r".*/include/(python[\d.]+t?/)?", "", route[at])
+            found.append(f"{os.path.relpath(route[at - 1], project)} includes {header}")
+        return sorted(set(found))
+
+    def _find_program(self, may_install: bool) -> str | None:
+        """Return a recent sccache, installing it if need be. An older one will do for C and C++."""
+        workspace = self._workspace
+        tools = workspace.shared_folder / "sccache"
+        own, installed = shutil.which("sccache", path=workspace.variables.get("PATH")), tools / "bin/sccache"
+        if own and _is_recent(own):
+            return own
+        lack = f"{own} is older than {TESTED_VERSION}" if own else "sccache is not installed"
+        if may_install and not installed.exists():
+            flags = (f"--target={tools}", "--only-binary=:all:", "--retries=1")
+            command = workspace.install_command([f"sccache=={TESTED_VERSION}.*"], PackageSources(), *flags)
+            if process.capture(command, workspace.variables).returncode:
+                lack += ", and pip could not install it"
+        if installed.exists():
+            return str(installed)
+        fix = f"install sccache {TESTED_VERSION} or later, or set `build: {{sccache: false}}`"
+        if not own and workspace.variables.get("SCCACHE_BUCKET"):
+            raise FaultError.of(MISSING, f"SCCACHE_BUCKET is set, but {lack}", fix=fix)
+        if not own or self._lane.accelerator.gpu_key:
+            what = "GPU code" if own else "compilation"
+            self._findings.append(warning(MISSING, f"{lack}, so no {what} is cached", fix=fix))
+        return own
+
+    @contextlib.contextmanager
+    def _server(self, program: str) -> Iterator[bool]:
+        """Run the server during the block, and yield whether it started. Stopping it stops its compilers."""
+        variables = self._workspace.variables
+        if variables.pop(OWN_CACHE_ONLY_VARIABLE, ""):
+            for name in [name for name in variables if name.startswith("SCCACHE_")]:
+                del variables[name]
+            variables["SCCACHE_CONF"] = os.devnull
+        if lanes_own := variables.pop(FOLDER_VARIABLE, ""):
+            variables["SCCACHE_DIR"] = lanes_own
+        with tempfile.TemporaryDirectory(prefix="sccache-") as folder, tempfile.TemporaryFile() as errors:
+            with socket.create_server(("127.0.0.1", 0)) as listener:  # for an sccache without Unix sockets
+                port = listener.getsockname()[1]
+            path = f"{folder}/socket"
+            # Its direct mode goes by the headers that a file had last time, and so can miss a new one.
+            variables |= {"SCCACHE_SERVER_UDS": path, "SCCACHE_SERVER_PORT": str(port), "SCCACHE_DIRECT": "0"}
+            own = {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1", "SCCACHE_IDLE_TIMEOUT": "86400"}
+            options = {"env": {**variables, **own}, "stdout": errors, "stderr": errors}
+            with process.started([program], **options) as server:
+                if not (is_serving := _wait_until_listening(server, path, port)):
+                    errors.seek(0)
+                    cause = "sccache did not start, so no compilation is cached"
+                    fix = "check the cache's folder, and the SCCACHE_ variables"
+                    cause = process.with_output(cause, decode(errors.read()))
+                    self._findings.append(warning("cache-unusable", cause, fix=fix))
+                yield is_serving
+
+    def _link_site_packages(self) -> dict[str, str]:
+        """Make a link for each site-packages folder, and return the link's path by the folder's.
+
+        A link's path is kept short, because gcc replaces a system header's path if its real one is shorter.
+        """
+        links = self._workspace.fresh("site")
+        folders = dict.fromkeys(Interpreter.ask(self._workspace.python).site_folders)
+        for number, folder in enumerate(folders):
+            (links / str(number)).symlink_to(folder)
+        # The build may know a folder by a path with links in it, such as a virtual environment's lib64.
+        work = self._workspace.folder
+        return {
+            f"{path.replace('/lib/python', f'/{lib}/python')}/": f"{links}/{number}/"
+            for number, folder in enumerate(folders)
+            for path in (folder, folder.replace(str(work.resolve()), str(work)))
+            for lib in ("lib", "lib64")
+        }
+
+    def _wrap_compilers(
+        self, file: Path, settings: Mapping[str, object], flags: Mapping[str, str], uses_meson: bool
+    ) -> None:
+        """Put the launcher in front of the compilers, in each of the ways that a build system finds them."""
+        workspace, variables = self._workspace, self._workspace.variables
+        path, wrappers = variables.get("PATH", ""), workspace.fresh("launcher/bin")
+        start = shlex.join([sys.executable, "-IS", str(COMPILER_LAUNCHER), str(file)])
+        wrapped = {}
+
+        def wrap(wrapper: Path, *compiler: str) -> str:
+            _write_script(wrapper, f'exec {start} {shlex.join(compiler)} "$@"')
+            wrapped.update({str(wrapper): name for name in compiler})
+            return str(wrapper)
+
+        names = set(_COMPILERS)
+        for variable in ("CC", "CXX"):
+            compiler, *rest = (variables.get(variable) or flags[variable]).split() or [""]
+            if os.path.isabs(compiler) and variable in variables:
+                wrapper = workspace.fresh(f"launcher/{variable}") / os.path.basename(compiler)
+                variables[variable] = " ".join([shlex.quote(wrap(wrapper, compiler)), *rest])
+            elif re.search(r"(cc|\+\+|clang|icp?x)(-[\d.]+)?$", compiler) and "/" not in compiler:
+                names.add(compiler)
+        for name in (name for name in names if shutil.which(name, path=path)):
+            wrap(wrappers / name, name)
+        launcher = wrap(wrappers / "sccache")
+        if uses_meson:  # it puts whichever of the two it finds in front of every compiler, including nvcc
+            wrap(wrappers / "ccache")
+        workspace.prepend("PATH", wrappers)
+        for variable in ("CMAKE_CUDA_COMPILER_LAUNCHER", "CMAKE_HIP_COMPILER_LAUNCHER", "RUSTC_WRAPPER"):
+            variables.setdefault(variable, launcher)
+        variables["MANYWHEEL_LAUNCHER"] = launcher  # for a setup.py that starts nvcc or hipcc by its path
+        # torch compiles HIP sources with PYTORCH_NVCC too.
+        accelerator = self._lane.accelerator
+        if accelerator.gpu_key and (found := shutil.which(accelerator.compiler, path=path)):
+            variables.setdefault("PYTORCH_NVCC", shlex.join([launcher, found]))
+        # Every build starts in an empty folder, so listing a file's headers would only cost time.
+        variables.setdefault("TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES", "1")
+        file.write_text(json.dumps({**settings, "wrappers": str(wrappers), "wrapped": wrapped}), "ascii")
+
+    def _record_use(self, program: str) -> None:
+        """Save the server's statistics. If it has none to give, the build's own result matters more."""
+        with contextlib.suppress(FaultError, ValueError, KeyError):
+            command = [program, "--show-stats", "--stats-format=json"]
+            found = json.loads(process.run(command, env=self._workspace.variables))["stats"]
+            hits, misses = (
+                sum(number for kind, number in found[key]["counts"].items() if kind not in _NVCC_STEPS)
+                for key in ("cache_hits", "cache_misses")
+            )
+            self.use = CacheUse(hits, misses, found["cache_writes"])
+            (self._workspace.folder / _STATISTICS).write_text(json.dumps(self.use), "ascii")
+            if found["cache_write_errors"]:
+                cause = "the compiler cache could not be written to, so the next build will compile again"
+                fix = "check that its disk has room, and that its folder or bucket is writable"
+                self._findings.append(warning("cache-unusable", cause, fix=fix))
 
 
-def hide_caches(workspace: Workspace) -> None:
-    """Make `sccache` and `ccache` just run the compiler. Meson uses either one if it is on PATH."""
-    folder = workspace.fresh("no-cache")
-    for name in ("sccache", "ccache"):
-        (folder / name).write_text('#!/bin/sh\ncase "$1" in -*) ;; *) exec "$@" ;; esac\n')
-        (folder / name).chmod(0o755)
-    workspace.prepend("PATH", folder)
+def _is_recent(program: str) -> bool:
+    with contextlib.suppress(FaultError):
+        found = re.search(r"sccache (\d+\.\d+)", process.capture([program, "--version"]).stdout)
+        return bool(found and version_key(found[1]) >= version_key(TESTED_VERSION))
+    return False
 
 
-def _write_wrapper(file: Path, path: str, *command: str) -> str:
-    # The wrapper restores PATH, because nvcc calls gcc, and sccache must not run inside itself.
-    file.write_text(f'#!/bin/sh\nPATH={shlex.quote(path)} exec {shlex.join(command)} "$@"\n')
+def _wait_until_listening(server: subprocess.Popen[bytes], path: str, port: int) -> bool:
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while server.poll() is None and time.monotonic() < deadline:
+        for family, address in ((socket.AF_UNIX, path), (socket.AF_INET, ("127.0.0.1", port))):
+            with socket.socket(family) as client, contextlib.suppress(OSError):
+                client.connect(address)
+                return True
+        time.sleep(0.02)
+    return False
+
+
+def _write_script(file: Path, line: str) -> None:
+    file.write_bytes(os.fsencode(f"#!/bin/sh\n{line}\n"))
     file.chmod(0o755)
-    return str(file)

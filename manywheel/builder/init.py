@@ -109,9 +109,13 @@ def _build_lines(scripts: BuildScripts, traits: ProjectTraits, cibuildwheel: Cib
         *drafter.shared_lines(),
         *section("hooks", cibuildwheel.hooks()),
     ]
-    sccache = Line("sccache", False, "true caches compilations, once sccache is installed")
+    is_one_wheel = any(
+        line.key in ("abi3", "py3_none") and line.value is True and line.is_sure for line in lines
+    )
+    has_several = pythons[1:] and not is_one_wheel and accelerators != ["cpu"]
+    jobs = traits.job_per_python() if has_several else []
     lines += section(
-        "build", [*traits.missing_build_requirements(traces), *cibuildwheel.config_settings(), sccache]
+        "build", [*traits.missing_build_requirements(traces), *cibuildwheel.config_settings(), *jobs]
     )
     lines += section(
         "repair", [*traits.strip(" ".join(cibuildwheel.variables().values())), *cibuildwheel.excluded()]

@@ -17,8 +17,9 @@ from packaging.requirements import InvalidRequirement
 from packaging.version import Version
 
 from manywheel import source
-from manywheel.builder import toolkit
-from manywheel.builder.compiler_cache import caching, find_sccache, hide_caches
+from manywheel.builder import resources, toolkit
+from manywheel.builder.compiler_cache import CacheUse, CompilerCache
+from manywheel.builder.project.files import ProjectFiles, table
 from manywheel.builder.watch import BackendWatcher
 from manywheel.builder.workspace import (
     Workspace,
@@ -33,12 +34,13 @@ from manywheel.catalog.variants import TORCH
 from manywheel.config import Config, version_file
 from manywheel.environments import pythons
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
-from manywheel.findings import Finding, error, warning
+from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Build
 from manywheel.matrix.model import python_order
 from manywheel.matrix.stamp import Stamp
 from manywheel.options.build import BuildSettings
 from manywheel.progress import Progress
+from manywheel.text import first_few, parse_size
 from manywheel.versions import is_same_project
 from manywheel.wheel.filename import WheelName
 
@@ -65,10 +67,12 @@ class BuildReport:
     toolkit: str
     torch: str
     findings: tuple[Finding, ...]
+    cache: CacheUse | None = None
 
     def to_json(self) -> dict[str, object]:
         """Return the fields of `manywheel build --json`."""
         fields = {**vars(self), "findings": [f.to_json() for f in self.findings]}
+        fields["cache"] = self.cache and self.cache.to_json()
         fields[SDIST if self.build == SDIST else "wheel"] = str(fields.pop("wheel"))
         return fields
 
@@ -86,7 +90,7 @@ def require_tools(build: Build, named_python: str | None) -> None:
 def build_wheel(config: Config, build: Build, options: BuildOptions, progress: Progress) -> BuildReport:
     """Build one wheel of the matrix. It is left in the build's folder, as the backend named it."""
     require_tools(build, options.python)
-    with _backend_errors(config):
+    with _backend_errors(config), resources.until_the_deadline():
         job = _ProjectBuild(config, build, build.name, options, progress)
         job.prepare()
         return job.report(job.make_wheel(job.project))
@@ -147,8 +151,11 @@ class _ProjectBuild:
         self._catalog = runtimes.load(config.runtimes)
         self._findings: list[Finding] = []
         self._home: Path | None = None
+        self._jobs = "1"
+        self._installed: set[str] = set()
         python = _python_for(build, options.python)
         self._workspace = Workspace(name, python)
+        self._cache = CompilerCache(self._workspace, self._lane, self._findings)
         self._copy = options.source_copy or self._copy_source()
         self.project = source.project_folder(config, self._copy)
 
@@ -159,17 +166,26 @@ class _ProjectBuild:
         variables |= self._config.cache_variables("build") | variables_of(self._build, self._options.stamp)
         if own_flags and own_flags != variables["NVCC_APPEND_FLAGS"]:  # an image's nvcc may depend on them
             variables["NVCC_APPEND_FLAGS"] += f" {own_flags}"
+        per_job = self._options.memory_per_job or ("4GB" if self._lane.accelerator.compiler else "2GB")
+        self._jobs = resources.parallel_jobs(variables, parse_size(per_job) or 0)
+        for name in (*resources.JOB_VARIABLES, "CARGO_BUILD_JOBS"):
+            variables.setdefault(name, self._jobs)
         self._set_up()
         run_hook(self._config, "before_build", variables, self._copy)
 
     def make_wheel(self, project: Path) -> Path:
         """Build the wheel of the project in this folder, check its name, and run the `after_build` hook."""
-        workspace = self._workspace
-        launcher = find_sccache(workspace, self._findings) if self._options.sccache else None
-        if not self._options.sccache and (project / "meson.build").is_file():
-            hide_caches(workspace)
-        with caching(launcher, workspace, self._lane):
-            wheel = self._call_backend("wheel", project)
+        workspace, uses_meson = self._workspace, (project / "meson.build").is_file()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(resources.explaining_kills(self._jobs))
+            if self._options.sccache:
+                may_install = not self._options.no_isolation
+                stack.enter_context(self._cache.enabled(may_install=may_install, uses_meson=uses_meson))
+            elif uses_meson:
+                self._cache.hide_from_meson()
+            with _backend_errors(self._config):
+                wheel = self._call_backend("wheel", project)
+        self._findings += self._python_in_kernels(project)
         self._check_name_and_tags(WheelName.parse(wheel.name))
         self._check_version(WheelName.parse(wheel.name).version)
         run_hook(
@@ -206,7 +222,25 @@ class _ProjectBuild:
             toolkit=str(self._home or ""),
             torch=torch.version if torch else "",
             findings=tuple(dict.fromkeys(self._findings)),
+            cache=self._cache.use,
         )
+
+    def _python_in_kernels(self, project: Path) -> Iterator[Finding]:
+        """Name the headers that keep the lane's Pythons from sharing their GPU code."""
+        includes = self._cache.headers_that_bring_python(project)
+        if not includes or not self._lane.builds[1:]:
+            return
+        cause = (
+            f"GPU code is compiled again for each of {len(self._lane.builds)} Pythons, "
+            f"because it depends on Python.h: {first_few(includes)}"
+        )
+        fix = "keep the Python bindings in a .cpp file"
+        fix += ", and include <torch/all.h> in the kernels instead" * ("torch/" in " ".join(includes))
+        if self._lane.options(self._config, "build").get("job_per_python"):
+            yield note("kernels-include-python", cause, fix=f"{fix}; then remove `build.job_per_python`")
+        else:
+            fix += "; or set `build: {job_per_python: true}`, so that the workflows compile side by side"
+            yield warning("kernels-include-python", cause, fix=fix)
 
     def _copy_source(self) -> Path:
         # The caller may have just generated files that git ignores, so they count as source here.
@@ -252,8 +286,9 @@ class _ProjectBuild:
         return required if isinstance(required, tuple) else ()
 
     def _install(self, requirements: Sequence[str]) -> None:
-        if requirements and not self._options.no_isolation:
+        if {*requirements} - self._installed and not self._options.no_isolation:
             install_requirements(self._workspace, self._lane, requirements, self._catalog)
+            self._installed.update(requirements)
 
     def _call_backend(self, kind: Literal["wheel", "sdist"], project: Path) -> Path:
         """Have the project's backend build a `wheel` or an `sdist`."""
@@ -277,9 +312,10 @@ class _ProjectBuild:
 
         self._use_empty_build_folders()
         backend = ProjectBuilder(project, python_executable=workspace.python, runner=runner)
-        self._install(sorted(backend.get_requires_for_build(kind, options.config_settings)))
+        settings = {**self._settings_for_meson(project, kind), **options.config_settings}
+        self._install(sorted(backend.get_requires_for_build(kind, settings)))
         self._progress.stage("building" if kind == "wheel" else "making the sdist")
-        built = Path(backend.build(kind, workspace.fresh(kind), options.config_settings))
+        built = Path(backend.build(kind, workspace.fresh(kind), settings))
         self._findings += watcher.warnings
         return built
 
@@ -287,10 +323,23 @@ class _ProjectBuild:
         """Keep setuptools and CMake from reusing what a build in the checkout left, and the copy has too."""
         workspace = self._workspace
         extra_config = workspace.folder / "setuptools.cfg"
-        build_base = str(workspace.fresh("setuptools")).replace("%", "%%")
-        extra_config.write_text(f"[build]\nbuild_base = {build_base}\n", encoding="utf-8")
+        base = str(workspace.fresh("setuptools")).replace("%", "%%")
+        # The usual name of the folder for objects has the Python version in it, and compilers run there.
+        extra_config.write_text(f"[build]\nbuild_base = {base}\nbuild_temp = {base}/temp\n", encoding="utf-8")
         workspace.variables.setdefault("DIST_EXTRA_CONFIG", str(extra_config))
         workspace.variables.setdefault("SKBUILD_BUILD_DIR", str(workspace.fresh("cmake")))
+
+    def _settings_for_meson(self, project: Path, kind: str) -> dict[str, str]:
+        """Give meson-python a build folder with a fixed name, and the job count. It reads no variables."""
+        pyproject = ProjectFiles(project).pyproject
+        if kind != "wheel" or table(pyproject, "build-system").get("build-backend") != "mesonpy":
+            return {}
+        settings = {"build-dir": str(self._workspace.fresh("meson"))}
+        if "builddir" in self._options.config_settings:  # the older name of that setting
+            settings.clear()
+        if "compile" not in table(pyproject, "tool", "meson-python", "args"):
+            settings["compile-args"] = f"-j{self._jobs}"
+        return settings
 
     def _check_version(self, version: str) -> None:
         """Compare the version that the backend gave the wheel with the one that this build is for.

@@ -26,16 +26,17 @@ def on_this_machine(lane: Lane, variables: Mapping[str, str], findings: list[Fin
 
     Return None if the lane needs no toolkit, or if the toolkit is to be installed from wheels.
     """
-    toolkit, name = lane.parts.toolkit, f"{lane.accelerator.name} {lane.version}".strip()
+    toolkit, wanted = lane.parts.toolkit, lane.parts.toolkit_version
+    name = f"{lane.accelerator.name} {wanted}".strip()
     if not lane.accelerator.compiler or toolkit.packages_only:
         return None
     others = []
     for home in dict.fromkeys(_candidates(lane, variables)):
-        version = _version_in(home, lane) if lane.version else ""
-        if version not in ("", lane.version):
+        version = _version_in(home, lane) if wanted else ""
+        if version not in ("", wanted):
             others.append(f"{home} is {version}")
             continue
-        if version != lane.version:
+        if version != wanted:
             cause = f"does not report its version, so it is assumed to be {name}"
             findings.append(warning("toolkit-unverified", cause, file=str(home)))
         return home
@@ -83,7 +84,7 @@ def missing_library_wheels(lane: Lane, home: Path | None, project: Path) -> list
         path.name.lower() for path in _toolkit_files(home, "lib64", "lib", "include", "extras/*/lib64")
     )
     missing = sorted(name for name in hints.cuda_libraries(project) if name not in present)
-    return [f"cuda-toolkit[{','.join(missing)}]=={lane.version}.*"] if missing else []
+    return [f"cuda-toolkit[{','.join(missing)}]=={lane.parts.toolkit_version}.*"] if missing else []
 
 
 def complete_from_wheels(home: Path, lane: Lane, workspace: Workspace) -> None:
@@ -137,7 +138,7 @@ def use_cupti_headers(workspace: Workspace, lane: Lane, catalog: Catalog) -> Non
 def _candidates(lane: Lane, variables: Mapping[str, str]) -> Iterator[Path]:
     accelerator = lane.accelerator
     homes = [variables.get(name, "") for name in accelerator.homes]
-    homes += [home.replace("{version}", lane.version) for home in accelerator.usual_homes]
+    homes += [home.replace("{version}", lane.parts.toolkit_version) for home in accelerator.usual_homes]
     if on_path := toolkit_of(accelerator.compiler, variables):
         homes.append(str(on_path))
     landmark = accelerator.setup_script or f"bin/{accelerator.compiler}"
@@ -151,7 +152,9 @@ def _toolkit_files(home: Path | None, *folders: str) -> Iterator[Path]:
 def _version_in(home: Path, lane: Lane) -> str:
     if (file := home / ".info/version").is_file():
         return series(decode(file.read_bytes()).strip())
-    output = process.capture([home / "bin" / lane.accelerator.compiler, "--version"]).stdout
+    # Left to guess, hipcc hands the question to nvcc on a machine that has both.
+    command = [home / "bin" / lane.accelerator.compiler, "--version"]
+    output = process.capture(command, {**os.environ, **lane.accelerator.variables}).stdout
     found = re.search(r", release (\d+\.\d+)", output)
     return found[1] if found else ""
 

@@ -179,7 +179,8 @@ class BackendWatcher:
             f"`{lane.accelerator.gpu_key}` declares {', '.join(verdict.missed or verdict.ptx_only)}, "
             f"but the project's compiler flags are only for {first_few(verdict.targets, 12)}"
         )
-        settings = hints.gpu_list_settings(self._project, lane.accelerator.name, lane.version)[:_HINTS_SHOWN]
+        toolkit = lane.parts.toolkit_version
+        settings = hints.gpu_list_settings(self._project, lane.accelerator.name, toolkit)[:_HINTS_SHOWN]
         fix = "pass the list to the project with `gpu_env`, or declare only what it builds"
         if verdict.missed:
             fix += "; if other files are compiled for the rest, set `build: {early_checks: false}`"

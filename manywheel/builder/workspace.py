@@ -3,6 +3,9 @@
 The variables tell the project's build which variant, GPUs and version to make. The folder, .manywheel/BUILD,
 stays after the build. The next build reuses its environment, and `repair --build` reads it to find the same
 torch, toolkit and copy of the source.
+
+`run` and the workflows instead give each Python of a lane the same folder, .manywheel/LANE/build, in turn.
+Paths end up in objects, so the compiler cache can share only what was compiled at the same ones.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +26,7 @@ from manywheel import process
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
 from manywheel.config import Config
+from manywheel.deps.shared_packages import SharedPackages
 from manywheel.deps.torch import TorchBuild, torch_mismatch
 from manywheel.environments.pythons import Interpreter
 from manywheel.environments.venv import PackageSources, Venv
@@ -31,6 +36,7 @@ from manywheel.matrix import Build, Lane
 from manywheel.matrix.stamp import Stamp
 from manywheel.source import WORK_FOLDER, project_folder, remove, without_git_location, work_folder
 
+BUILD_FOLDER_VARIABLE = "MANYWHEEL_BUILD_FOLDER"  # the folder to use in place of .manywheel/BUILD
 _HANDOVER = "handover.json"
 
 _SCM_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"
@@ -49,12 +55,13 @@ class Workspace:
     """The folder of one build, the Python that runs its backend, and the variables that its commands get."""
 
     def __init__(self, build_name: str, python: str) -> None:
-        self.folder = work_folder(build_name)
+        in_lane = os.environ.get(BUILD_FOLDER_VARIABLE)
+        self.folder = Path(in_lane) if in_lane else work_folder(build_name)
+        self.shared_folder = self.folder.parent if in_lane else self.folder  # it outlasts this build
         self.python = python
-        # Either variable would let the backend import something that is not in its environment.
-        self.variables = {
-            k: v for k, v in without_git_location(os.environ).items() if k not in ("PYTHONPATH", "PYTHONHOME")
-        }
+        # The first two would let the backend import something that is not in its environment.
+        dropped = ("PYTHONPATH", "PYTHONHOME", BUILD_FOLDER_VARIABLE)
+        self.variables = {k: v for k, v in without_git_location(os.environ).items() if k not in dropped}
         self._venv: Venv | None = None
         self._for_repair: dict[str, str] = {}
         # A copy of the source that is no repository must not be taken for a part of the checkout.
@@ -108,11 +115,22 @@ class Workspace:
     ) -> None:
         """Install into the environment that `isolate` made, with all of the user's pip settings."""
         assert self._venv, "the user's own environment is never installed into"
-        command = self._venv.install_command(requirements, sources, *flags)
         # A requirement that is built from its sdist must not take the project's version for its own.
         variables = {name: value for name, value in self.variables.items() if name not in _VERSION_NAMES}
         what = f"installing {', '.join(requirements)}"
-        process.run_in_view(command, what, code="build-failed", env=variables, fix=fix)
+        sharing: AbstractContextManager[list[str]] = nullcontext([])
+        if self.shared_folder != self.folder and not (self._venv.inherits or "--no-deps" in flags):
+            shared = SharedPackages(self.shared_folder / "packages", sources)
+            sharing = shared.installing(self._venv, list(map(Requirement, requirements)))
+        with sharing as more_flags:
+            # Compiling all of torch's modules takes longer than the few that a build imports.
+            command = self.install_command(requirements, sources, "--no-compile", *flags, *more_flags)
+            process.run_in_view(command, what, code="build-failed", env=variables, fix=fix)
+
+    def install_command(self, requirements: Sequence[str], sources: PackageSources, *flags: str) -> list[str]:
+        """Return the command with which the environment that `isolate` made installs packages."""
+        assert self._venv, "the user's own environment is never installed into"
+        return self._venv.install_command(requirements, sources, *flags)
 
     def run(
         self,
@@ -129,8 +147,9 @@ class Workspace:
 
 def handed_over(build_name: str) -> Handover:
     """Return what a build saved. It is empty if the build has not run here."""
+    folder = Path(os.environ.get(BUILD_FOLDER_VARIABLE) or WORK_FOLDER / build_name)
     try:
-        return Handover(**json.loads((WORK_FOLDER / build_name / _HANDOVER).read_text(encoding="utf-8")))
+        return Handover(**json.loads((folder / _HANDOVER).read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError):
         return Handover(None, {})
 
@@ -199,8 +218,8 @@ def variables_of(build: Build, stamp: Stamp) -> dict[str, str]:
         "MANYWHEEL_VARIANT": lane.variant,
         "PACKAGE_TYPE": "manywheel",
         "DESIRED_PYTHON": build.python,
-        "DESIRED_CUDA": lane.parts.base,
-        "CU_VERSION": lane.parts.base,
+        "DESIRED_CUDA": lane.parts.torch_base,
+        "CU_VERSION": lane.parts.torch_base,
         "GPU_ARCH_TYPE": lane.gpu_arch_type,
         "GPU_ARCH_VERSION": lane.gpu_arch_version,
         **accelerator.variables,

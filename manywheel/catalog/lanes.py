@@ -58,6 +58,7 @@ class Accelerator:
     gpu_variable: str = ""  # the environment variable that gives that list to the build
     gpu_separator: str = ";"
     has_ptx: bool = False
+    compatible_minors: bool = False  # one wheel can serve every minor version of a major version
     tests: str = ""  # if it has no wheels of its own, the accelerator whose wheels it tests
     variables: Mapping[str, str] = field(default_factory=dict)  # set in a build to enable this accelerator
     compiler: str = ""
@@ -77,6 +78,12 @@ class Accelerator:
         return "" not in self.toolkits
 
     @property
+    def majors(self) -> tuple[str, ...]:
+        """The major versions, such as 13, that a build can name without a minor version."""
+        versions = self.toolkits if self.compatible_minors else ()
+        return tuple(dict.fromkeys(version.partition(".")[0] for version in versions))
+
+    @property
     def has_device(self) -> bool:
         """Whether a full test needs special hardware, as every accelerator but the CPU does."""
         return bool(self.docker_options)
@@ -91,7 +98,7 @@ class Accelerator:
         return f"{self.name}-test" if self.job_container else "device-test"
 
     def label(self, version: str) -> str:
-        """Return the local version label for a toolkit version, such as `cu130` for CUDA 13.0."""
+        """Return the local version label for a toolkit version, such as `cu130` for 13.0 or `cu13` for 13."""
         major, _, minor = version.partition(".")
         return self.variant.format(major=major, minor=minor)
 

@@ -30,8 +30,40 @@ class Variant:
     """An accelerator, its version if it has versions, and the torch version if the wheel is tied to one."""
 
     accelerator: lanes.Accelerator
-    version: str = ""
+    version: str = ""  # such as 13.0, or 13 for a wheel that serves every CUDA 13.x
     torch: str = ""  # such as 2.14, 2.14.1, 2.15.0rc1 or nightly
+    newer_toolkit: str = ""  # the toolkit version to compile with, if it is not `oldest_version`
+
+    @property
+    def oldest_version(self) -> str:
+        """The oldest MAJOR.MINOR that the wheel must run on.
+
+        For a major version alone, that is the oldest minor version for which torch was built. Without a torch
+        version, every current release of torch counts. A torch that is too new for the catalog is taken to be
+        like the newest one there.
+        """
+        if self.version not in self.accelerator.majors:
+            return self.version
+        from manywheel.catalog import lanes
+
+        catalog = lanes.load()
+        releases = list(catalog.torch.values())
+        if self.torch:
+            releases = [{**catalog.older_torch, **catalog.torch}.get(series(self.torch), releases[-1])]
+        labels = (label for release in releases for label in release.variants)
+        in_use = [accelerator_version(label) for label in labels if label.startswith(self.base)]
+        listed = [version for version in self.accelerator.toolkits if version.startswith(f"{self.version}.")]
+        return min(in_use or listed, key=runtimes.version_key)
+
+    @property
+    def toolkit_version(self) -> str:
+        """The MAJOR.MINOR to compile with. A newer toolkit can need symbols that an older runtime lacks."""
+        return self.newer_toolkit or self.oldest_version
+
+    @property
+    def torch_base(self) -> str:
+        """The variant of the torch to build and test with, such as `cu130`, which is never a major alone."""
+        return self.accelerator.label(self.oldest_version)
 
     @property
     def base(self) -> str:
@@ -69,7 +101,7 @@ class Variant:
         """The catalog's entry for this toolkit version, or an empty entry if the version is not listed."""
         from manywheel.catalog.lanes import Toolkit
 
-        return self.accelerator.toolkits.get(self.version, Toolkit())
+        return self.accelerator.toolkits.get(self.toolkit_version, Toolkit())
 
     def torch_index(self, catalog: runtimes.Catalog | None = None) -> str:
         """Return the URL of the index that has torch built for this variant."""
@@ -78,7 +110,7 @@ class Variant:
 
     @property
     def _torch_folder(self) -> str:
-        return f"{self.torch_channel}/{self.base}" if self.torch_channel else self.base
+        return f"{self.torch_channel}/{self.torch_base}" if self.torch_channel else self.torch_base
 
     def indexes(self, required: Collection[str], catalog: runtimes.Catalog) -> list[str]:
         """Return the extra indexes that hold the `required` distributions, given by their canonical names."""
@@ -112,6 +144,9 @@ def parse(label: str) -> Variant | None:
         form = form.replace(r"\{major\}", r"(\d+)").replace(r"\{minor\}", r"(\d+)")
         if not accelerator.tests and (found := re.search(_WORD_START + form, label)):
             return Variant(accelerator, ".".join(found.groups()), torch_series(label))
+        for major in accelerator.majors:
+            if re.search(rf"{_WORD_START}{accelerator.label(major)}(?!\d|\.\d)", label):
+                return Variant(accelerator, major, torch_series(label))
     return None
 
 
@@ -124,7 +159,7 @@ def torch_series(label: str) -> str:
 def accelerator_name(label: str) -> str:
     """Return the accelerator that a label names, such as `cuda`, or an empty string.
 
-    Unlike `parse`, this accepts a label with an incomplete version, such as `cu13`, `cuda12` or `rocm7`.
+    Unlike `parse`, this accepts a label with an incomplete version, such as `cuda12` or `rocm7`.
     """
     if variant := parse(label):
         return variant.accelerator.name
@@ -147,7 +182,12 @@ def accelerator_version(label: str) -> str:
 
 
 def runtime_version(runtime: runtimes.Runtime, label: str) -> str | None:
-    """Return the MAJOR.MINOR that a label gives for this runtime, or None if the label is not for it."""
+    """Return the version that a label gives for this runtime, or None if the label is not for it.
+
+    That is MAJOR.MINOR, or the major version alone for a label such as `cu13`.
+    """
     variant = parse(label)
+    if variant and variant.version in variant.accelerator.majors:
+        return variant.version if runtime.version_in(variant.torch_base) else None
     # A runtime that the user's config adds may have a label of its own, which no accelerator has.
     return runtime.version_in(label) or (runtime.version_in(variant.base) if variant else None)

@@ -70,6 +70,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise
     _annotate(report.findings)
     output.print_findings(finding for finding in report.findings if not _is_annotated(finding))
+    if report.cache:
+        output.say(f"compiler cache: {report.cache}", sys.stderr)
     if arguments.json:
         output.print_json("build", 0, **report.to_json())
     else:

@@ -11,7 +11,7 @@ from manywheel.cli import github_actions, output
 from manywheel.cli.arguments import add_config_and_build_flags, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.options.check import CheckOptions
-from manywheel.text import size_text
+from manywheel.text import count, size_text
 
 if TYPE_CHECKING:
     from manywheel.check.job import CheckReport
@@ -92,7 +92,7 @@ def _verdict(report: CheckReport) -> str:
     if report.weight is None:
         return "not checked"
     severities = Counter(finding.severity for finding in report.findings)
-    counts = [output.count(severities[kind], kind) for kind in ("error", "warning") if severities[kind]]
+    counts = [count(severities[kind], kind) for kind in ("error", "warning") if severities[kind]]
     counts += [f"{len(report.ignored)} ignored"] if report.ignored else []
     return ("check FAILED" if report.exit_code else "check passed") + (
         f" ({', '.join(counts)})" if counts else ""

@@ -7,11 +7,13 @@ Only `plan` must stay compatible, because it checks that the two versions match.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import shlex
+import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +25,7 @@ from manywheel.config.model import ON_THE_RUNNER
 from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import note
 from manywheel.options.build import BuildSettings
+from manywheel.source import WORK_FOLDER
 
 if TYPE_CHECKING:
     from manywheel.config import Config
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from manywheel.pipeline.machines import Outcome
 
 _PYPI_FOLDER = Path("pypi")
+_SHOWN_IN_THE_SUMMARY = ("kernels-include-python", "cache-unusable", "out-of-memory")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,18 +47,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     step.add_argument("--only", default="", metavar="GLOBS", help="plan only the builds whose names match")
     step.set_defaults(step=_plan)
 
-    step = steps.add_parser("build", help="build, repair and check one wheel here, or prove the sdist")
-    step.add_argument("build_name", metavar="BUILD")
-    step.add_argument("folder", type=Path)
-    step.add_argument("--sdist", action="store_true", help="make the sdist, and build this wheel from it")
-    step.set_defaults(step=_build)
-
-    step = steps.add_parser("test", help="test the wheel in a folder, in the lane's test image")
-    step.add_argument("build_name", metavar="BUILD")
-    step.add_argument("folder", type=Path)
-    step.add_argument("--here", action="store_true", help="start no container, because the job is in one")
+    for name, run_step, summary in (
+        ("build", _build, "build, repair and check the wheels of one job, such as py3.12+3.13-cpu-x86_64"),
+        ("sdist", _sdist, "make the sdist, and build one wheel from it"),
+        ("test", _test, "test the wheels in a folder with each Python of one job"),
+    ):
+        step = steps.add_parser(name, help=summary)
+        step.add_argument("job", metavar="BUILD")
+        step.add_argument("folder", type=Path)
+        step.add_argument("--here", action="store_true", help="start no container, because the job is in one")
+        step.set_defaults(step=run_step)
     step.add_argument("--require-device", action="store_true")
-    step.set_defaults(step=_test)
 
     step = steps.add_parser("probe", help="report the builds whose Python or toolkit is missing here")
     step.add_argument("build_names", nargs="+", metavar="BUILD")
@@ -115,52 +118,95 @@ def _plan(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
 
 
 def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.builder.job import SDIST
+    from manywheel.matrix.jobs import names_in
+    from manywheel.options.workflows import WorkflowBuildOptions
+    from manywheel.pipeline.build_job import BuildJob, is_out_of_time
 
-    build = matrix.build_named(arguments.build_name)
-    if arguments.sdist:
-        return _run_lane(config, lambda runner: runner.make_sdist(build, arguments.folder), SDIST)
-    return _run_lane(config, lambda runner: runner.make_wheel(build, arguments.folder), build.name)
+    builds = list(dict.fromkeys(map(matrix.build_named, names_in(arguments.job))))
+    options = option_reader(arguments).read(WorkflowBuildOptions, builds[0].lane)
+    continuation = int(os.environ.get("CONTINUATION") or 0)
+    handover = Path(os.environ.get("RUNNER_TEMP") or WORK_FOLDER, "unfinished/handover.tar")
+    if continuation and not handover.exists():  # this job runs for the sake of another Python's
+        output.say(f"{arguments.job} was finished by an earlier job")
+        return 0
+    with _lane_runner(config, arguments) as runner:
+        job = BuildJob(runner, builds, options, arguments.folder, handover, continuation)
+        job.run(os.environ)
+    rows = [("BUILD", "RESULT", "COMPILER CACHE")]
+    for name, outcome in job.outcomes.items():
+        result = "FAILED" if name in job.failures else "unfinished" if is_out_of_time(outcome) else "built"
+        rows.append((name, result, str(outcome.cache or "")))
+        _explain(runner, name, replace(outcome, exit_code=int(name in job.failures)))
+    problems = [job.problem] if job.problem else []
+    verdict = "FAILED" if job.exit_code else "continues in the next job" if job.is_unfinished else "built"
+    output.print_table(rows)
+    output.print_findings(problems)
+    output.say(f"{arguments.job}: {verdict}")
+    advice = (f for each in job.outcomes.values() for f in each.findings if f.code in _SHOWN_IN_THE_SUMMARY)
+    report(arguments.job, verdict, [*problems, *dict.fromkeys(advice)], rows)
+    if job.has_cached_more or continuation:
+        job.trim_cache(matrix)
+        set_output("cached", "true")
+    if not job.exit_code:
+        set_output("unfinished" if job.is_unfinished else "finished", "true")
+    return job.exit_code
+
+
+def _sdist(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
+    from manywheel.builder.job import SDIST
+    from manywheel.pipeline.lane import FINISHED
+
+    with _lane_runner(config, arguments) as runner:
+        runner.progress.start_wheel(SDIST)
+        outcome = runner.make_sdist(matrix.build_named(arguments.job))
+    if not outcome.exit_code:
+        shutil.copytree(WORK_FOLDER / SDIST / FINISHED, arguments.folder, dirs_exist_ok=True)
+    return _explain(runner, SDIST, outcome)
 
 
 def _test(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    group, python = matrix.group_named(arguments.build_name)
-    wheels, on_device = sorted(arguments.folder.glob("*.whl")), arguments.require_device
-    if len(wheels) != 1:
-        raise FaultError.of("wheel-missing", f"has {len(wheels)} wheels, not one", file=str(arguments.folder))
-    return _run_lane(
-        config,
-        lambda runner: runner.test(group, python, wheels[0], on_device=on_device),
-        arguments.build_name,
-        ["--require-device"] * on_device,
-        here=arguments.here,
-    )
+    from manywheel.matrix import Lane
+    from manywheel.matrix.jobs import names_in
+    from manywheel.wheel.filename import WheelName
+
+    on_device, exit_codes = arguments.require_device, [0]
+    with _lane_runner(config, arguments) as runner:
+        for name in names_in(arguments.job):
+            group, python = matrix.group_named(name)
+            build = (group if isinstance(group, Lane) else group.wheels).build_for(python)
+            wheels = [w for w in arguments.folder.glob("*.whl") if build.accepts(WheelName.parse(w.name))]
+            if len(wheels) != 1:
+                cause = f"has {len(wheels)} wheels of {build.name}, not one"
+                raise FaultError.of("wheel-missing", cause, file=str(arguments.folder))
+            runner.progress.start_wheel(name)
+            outcome = runner.test(group, python, wheels[0], on_device=on_device)
+            exit_codes.append(_explain(runner, name, outcome, *["--require-device"] * on_device))
+    return output.worst(exit_codes)
 
 
-def _run_lane(
-    config: Config,
-    work: Callable[[LaneRunner], Outcome],
-    name: str,
-    flags: Sequence[str] = (),
-    here: bool = True,
-) -> int:
-    """Run steps that `manywheel run` runs too. If they fail, print the command that repeats them."""
+@contextlib.contextmanager
+def _lane_runner(config: Config, arguments: argparse.Namespace) -> Iterator[LaneRunner]:
+    """Provide the runner of the steps that `manywheel run` runs too."""
     from manywheel.matrix import stamp
-    from manywheel.pipeline.lane import LaneRunner, command_to_reproduce
+    from manywheel.pipeline.lane import LaneRunner
     from manywheel.pipeline.machines import machines
 
-    chosen = stamp.choose(config, None, None, os.environ)
-    engine = os.environ.get("MANYWHEEL_ENGINE")
+    chosen, image = stamp.choose(config, None, None, os.environ), ON_THE_RUNNER if arguments.here else None
+    key = "preflight_image" if arguments.step is _test else "image"
     with (
         output.meter(quiet=False) as progress,
-        machines(engine, "set `preflight_image: none` on the target", progress) as places,
+        machines(os.environ.get("MANYWHEEL_ENGINE"), f"set `{key}: none` on the target", progress) as places,
     ):
-        progress.start_wheel(name)
-        image = ON_THE_RUNNER if here else None
-        outcome = work(LaneRunner(config, places, progress, image, stamp=chosen, in_workflow=True))
+        yield LaneRunner(config, places, progress, image, stamp=chosen, in_workflow=True)
+
+
+def _explain(runner: LaneRunner, name: str, outcome: Outcome, *flags: str) -> int:
+    """Print a build's or test's findings, and if it failed, the command that repeats it. Return its code."""
+    from manywheel.pipeline.lane import command_to_reproduce
+
     output.print_findings(outcome.unprinted)
     if outcome.exit_code:
-        command = command_to_reproduce(config, name, chosen, *flags)
+        command = command_to_reproduce(runner.config, name, runner.stamp, *flags)
         output.say(f"To repeat this job on your own machine, run: {command}", sys.stderr)
         report(name, "FAILED", [note("reproduce", f"to repeat this job, run: {command}")], [])
     return outcome.exit_code

@@ -9,7 +9,7 @@ import sys
 from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.errors import FaultError
-from manywheel.text import write_whole
+from manywheel.text import count, write_whole
 
 _EXAMPLES = """\
 examples:
@@ -56,8 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
         first = next(
             (b for name in order for b in fitting if b.lane.accelerator.name == name), [*fitting, *builds][0]
         )
-        output.say(f"wrote {path}, which gives {output.count(len(builds), 'wheel')}")
-        output.say(f"It has {output.count(comments, 'comment')} worth a look. Next:")
+        output.say(f"wrote {path}, which gives {count(len(builds), 'wheel')}")
+        output.say(f"It has {count(comments, 'comment')} worth a look. Next:")
         steps = {
             f"run {first.name}": "build and test one wheel",
             f"run {first.name} --image none": "the same, without a container",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, option_reader
+from manywheel.text import count
 
 if TYPE_CHECKING:
     from manywheel.matrix import Matrix
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Print the chosen builds, or the config's schema."""
     from manywheel import matrix
     from manywheel.config import schema
-    from manywheel.matrix import planner, pytorch_format
+    from manywheel.matrix import jobs, planner, pytorch_format
 
     if arguments.schema:
         print(schema.dumps(), end="")
@@ -60,19 +61,20 @@ def run(arguments: argparse.Namespace) -> int:
         planned = planner.by_name(planned, [f"*-{arguments.arch}"])
     if arguments.pull_request:
         planned = planner.for_pull_request(planned, config)
+    compilations = jobs.compilations(config, planned)
     if arguments.format == "test-infra":
         print(json.dumps({"include": pytorch_format.rows(planned, config, arguments.channel)}))
     elif arguments.json or arguments.format == "json":
-        output.print_json("matrix", 0, **planned.to_json())
+        output.print_json("matrix", 0, **planned.to_json(), compilations=compilations)
     else:
-        _print(planned)
+        _print(planned, compilations)
     output.print_findings(planned.findings)
     return 0
 
 
-def _print(planned: Matrix) -> None:
+def _print(planned: Matrix, compilations: int) -> None:
     builds = planned.builds
-    output.say(f"{planned.project}: {output.count(len(builds), 'wheel')}")
+    output.say(f"{planned.project}: {count(len(builds), 'wheel')}, from {count(compilations, 'compilation')}")
     rows = [
         (b.name, b.lane.plat, _runner(b.lane.runner, b.lane.emulated), b.lane.image or "none") for b in builds
     ]

@@ -88,11 +88,6 @@ def print_json(command: str, exit_code: int, **fields: object) -> None:
     print(json.dumps(document, indent=2).replace("##[", "#\\u0023["))
 
 
-def count(number: int, singular: str, plural: str = "") -> str:
-    """Return a number with its noun, as in "1 wheel" or "2 wheels"."""
-    return f"{number} {singular if number == 1 else plural or singular + 's'}"
-
-
 def sentence(phrase: str) -> str:
     """Give a phrase a capital letter and a full stop."""
     return f"{phrase[0].upper()}{phrase[1:]}."

@@ -12,6 +12,7 @@ from manywheel.cli import output
 from manywheel.cli.arguments import add_config_and_build_flags, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.options.preflight import PreflightOptions
+from manywheel.text import count
 
 if TYPE_CHECKING:
     from manywheel.preflight.imports import ImportResult
@@ -81,7 +82,7 @@ def show(report: PreflightReport, findings_only: bool, verbose: bool = False) ->
     output.print_findings(report.findings, report.input.name)
     if not findings_only:
         not_run = sum(check.status == "not run" for check in report.smoke)
-        caveat = f"; {output.count(not_run, 'smoke check')} not run" if not_run else ""
+        caveat = f"; {count(not_run, 'smoke check')} not run" if not_run else ""
         output.say(f"{report.input}: preflight {_VERDICTS[report.exit_code]}{caveat}")
         if system := report.system:
             with_devices = verbose or report.is_about_devices or system.runtime_wheels

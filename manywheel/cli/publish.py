@@ -19,6 +19,7 @@ from manywheel.options.release import (
     PublishCheckOptions,
     PublishSettings,
 )
+from manywheel.text import count
 
 if TYPE_CHECKING:
     from manywheel.release.index.change import IndexPlan
@@ -103,5 +104,5 @@ def _print_steps(plan: IndexPlan, dry_run: bool) -> None:
     words = {action: f"would {action}" for action in _DONE} if dry_run else _DONE
     output.print_table([(words[action], place.folder + file.name) for place, (action, file) in plan.steps()])
     totals = Counter(step.action for _, step in plan.steps())
-    summary = ", ".join(f"{output.count(total, 'wheel')} {_DONE[action]}" for action, total in totals.items())
+    summary = ", ".join(f"{count(total, 'wheel')} {_DONE[action]}" for action, total in totals.items())
     output.say("dry run: nothing was changed" if dry_run and totals else summary or "nothing to do")

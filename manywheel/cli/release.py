@@ -11,6 +11,7 @@ from manywheel.cli.arguments import add_config_flag, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.cli.publish import open_site, print_result
 from manywheel.options.release import IndexOptions, PromoteSettings, PruneOptions, YankOptions
+from manywheel.text import count
 
 if TYPE_CHECKING:
     from manywheel.pipeline.option_reader import OptionReader
@@ -217,4 +218,4 @@ def _state(branch: Branch, plan: CutPlan, options: CutOptions) -> str:
 
 
 def _files(branch: Branch) -> str:
-    return f"({output.count(len(branch.changes), 'file')})" if branch.message else ""
+    return f"({count(len(branch.changes), 'file')})" if branch.message else ""

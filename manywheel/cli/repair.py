@@ -10,7 +10,7 @@ from manywheel.cli import output
 from manywheel.cli.arguments import add_config_and_build_flags, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.options.repair import RepairOptions
-from manywheel.text import size_text
+from manywheel.text import count, size_text
 
 if TYPE_CHECKING:
     from manywheel.repair.job import RepairReport
@@ -75,7 +75,7 @@ def _show(report: RepairReport, findings_only: bool) -> None:
     if report.size is None:
         rows += [("edit", f"{name}: {_describe(edit)}") for name, edit in report.edits.items()]
     elif report.edits:
-        rows.append(("edited", output.count(len(report.edits), "binary", "binaries")))
+        rows.append(("edited", count(len(report.edits), "binary", "binaries")))
     rows += [("requires", requirement) for requirement in plan.requirements]
     rows += [("preload", module) for module in plan.preloads]
     if plan.trim and plan.trim.files:

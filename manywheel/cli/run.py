@@ -108,12 +108,15 @@ def _show_findings(result: JobResult) -> None:
 
 
 def _show_table(results: Sequence[JobResult], wheel_dir: Path) -> None:
-    rows = [("BUILD", "RESULT", "SIZE", "TIME", "LOG")]
+    rows = [("BUILD", "RESULT", "SIZE", "TIME", "CACHE", "LOG")]
     for result in results:
         size = "" if result.size is None else size_text(result.size)
         time = "" if result.seconds is None else "{}:{:02}".format(*divmod(round(result.seconds), 60))
-        rows.append((result.job.name, result.result, size, time, str(result.log or result.job.skipped)))
-    output.print_table(rows)
+        cache = str((result.outcome and result.outcome.cache) or "")
+        log = str(result.log or result.job.skipped)
+        rows.append((result.job.name, result.result, size, time, cache, log))
+    has_cache = any(row[4] for row in rows[1:])
+    output.print_table([row if has_cache else (*row[:4], row[5]) for row in rows])
     totals = ", ".join(f"{n} {word}" for word, n in Counter(result.result for result in results).items())
     has_files = any(result.file for result in results)
     output.say(f"{totals}; what passed is in {wheel_dir}/" if has_files else totals)

@@ -11,6 +11,7 @@ from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, add_options, option_reader
 from manywheel.errors import InputError
 from manywheel.options.release import StatusSettings
+from manywheel.text import count
 
 if TYPE_CHECKING:
     from manywheel.release.status import StatusOptions, StatusReport
@@ -76,8 +77,8 @@ def _print_jobs(report: StatusReport) -> None:
     rows = report.job_rows
     failing = [row for row in rows if row["state"] == "failing"]
     output.say(
-        f"{report.repository} {report.workflow}, last {output.count(report.runs, 'run')}: "
-        f"{len(failing)} of {output.count(len(rows), 'job')} failing"
+        f"{report.repository} {report.workflow}, last {count(report.runs, 'run')}: "
+        f"{len(failing)} of {count(len(rows), 'job')} failing"
     )
     if failing:
         table = [("JOB", "STREAK", "COMMIT", "DATE", "PULL REQUEST", "TITLE")]
@@ -98,7 +99,7 @@ def _print_variants(report: StatusReport) -> None:
     if rows := report.variant_rows:
         stale = sum(row["state"] == "stale" for row in rows)
         output.say()
-        output.say(f"Nightlies: {stale} of {output.count(len(rows), 'variant')} stale")
+        output.say(f"Nightlies: {stale} of {count(len(rows), 'variant')} stale")
         table = [("VARIANT", "STATE", "NEWEST", "AGE")]
         for row in rows:
             age = "" if row["age_days"] is None else f"{row['age_days']} days"

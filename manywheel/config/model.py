@@ -40,6 +40,7 @@ class Target:
     line: int
     accelerator: str
     versions: tuple[str, ...] = ()
+    toolkits: tuple[str, ...] = ()  # newer toolkits to compile with, at most one for each major version
     architectures: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()  # cuda_arch or rocm_arch, whichever this accelerator takes
     ptx: str = ""

@@ -22,6 +22,7 @@ from manywheel.options.kinds import BadValue, boolean, cuda_arch, integer, posit
 from manywheel.options.preflight import PreflightOptions
 from manywheel.options.repair import RepairOptions
 from manywheel.options.table import Option, OptionTable
+from manywheel.options.workflows import WorkflowBuildOptions, WorkflowPreflightOptions
 from manywheel.options.yaml_fields import Entries, Field, Mistakes, is_null
 
 FORMAT = 1
@@ -58,7 +59,14 @@ _OF_BUILDS = ("plat", "preflight_image", "label", "torch_from", "timeout", "env"
 _OF_DEVICES = ("test_runner", "test_image")
 TARGET_KEYS = {
     "accelerator": Key("`cpu`, `cuda`, `rocm`, `xpu` or `tpu`; or a variant, such as `cu130`", "required"),
-    "version": Key("the toolkit versions, as MAJOR.MINOR", "required for `cuda` and `rocm`"),
+    "version": Key(
+        "the toolkit versions, as MAJOR.MINOR; a CUDA major, such as `13`, gives one wheel for all of it",
+        "required for `cuda` and `rocm`",
+    ),
+    "toolkit": Key(
+        "a newer CUDA toolkit to compile with than torch's own, such as `12.8`; one for each major version",
+        "the one in `version`; for a major alone, the oldest that torch was built with",
+    ),
     "arch": Key("the CPU architectures", "`x86_64`"),
     "python": Key("the Python versions", "the top-level list"),
     "torch": Key("the torch versions", "the top-level list"),
@@ -99,6 +107,8 @@ _TABLES: tuple[type[OptionTable], ...] = (
     RepairOptions,
     CheckOptions,
     PreflightOptions,
+    WorkflowBuildOptions,
+    WorkflowPreflightOptions,
     release.IndexOptions,
     release.PublishCheckOptions,
     release.PruneOptions,
@@ -252,6 +262,8 @@ def read_target(item: Field) -> Target | None:
     versions = _versions(item, given, entry, named[1])
     gpu_env = given.read("gpu_env", partial(jobs.read_gpu_env, accelerator=entry)) or {}
     gpus = gpu_lists.get(entry.gpu_key, ())
+    if entry.compatible_minors and "toolkit" in given:
+        target = replace(target, toolkits=_toolkits(given["toolkit"], entry, versions))
     return replace(target, accelerator=entry.name, versions=versions, gpus=gpus, gpu_env=gpu_env)
 
 
@@ -359,6 +371,8 @@ def _keys_of(entry: lanes.Accelerator) -> set[str]:
         keys.add("gpu_env")
     if entry.has_ptx:
         keys.add("ptx")
+    if entry.compatible_minors:
+        keys.add("toolkit")
     if not entry.tests:
         keys.update(_OF_BUILDS, _OF_DEVICES if entry.has_device else ())
     return keys
@@ -381,10 +395,24 @@ def _versions(
             f"this {entry.name} target has no `version`", f"add one of: {known}", "config-missing-key"
         )
     for version in versions:
-        if version not in entry.toolkits and "image" not in given:
+        if version not in (*entry.toolkits, *entry.majors) and not given.keys() & {"image", "toolkit"}:
             fix = f"use one of {known}, or give this target an `image` that has version {version}"
             given.get("version", item).refuse(f"the catalog has no {entry.name} {version}", fix)
     return versions
+
+
+def _toolkits(field: Field, entry: lanes.Accelerator, versions: tuple[str, ...]) -> tuple[str, ...]:
+    toolkits = field.words(partial(values.version, entry=entry))
+    unclaimed = {version.partition(".")[0] for version in versions}
+    for toolkit in toolkits:
+        major, _, minor = toolkit.partition(".")
+        if not minor:
+            field.refuse(f"`{toolkit}` is not one toolkit", f"write MAJOR.MINOR, such as {major}.8")
+        elif versions and major not in unclaimed:
+            fix = "give at most one toolkit for each major version in `version`"
+            field.refuse(f"no build of this target would be compiled with {toolkit}", fix)
+        unclaimed.discard(major)
+    return toolkits
 
 
 def _accelerator_or_variant(text: str) -> str:

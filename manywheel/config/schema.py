@@ -73,7 +73,7 @@ def _target() -> Schema:
     shapes = {
         **_axes(),
         "accelerator": {"type": "string", "examples": list(lanes.load().accelerators)},
-        **dict.fromkeys(("cuda_arch", "rocm_arch", "runner", "test_runner"), _ref("list")),
+        **dict.fromkeys(("toolkit", "cuda_arch", "rocm_arch", "runner", "test_runner"), _ref("list")),
         **{name: _ref(name) for name in TARGET_SECTIONS},
         "timeout": NUMBER_SCHEMA,
         "env": mapping_of(_TEXT_OR_NOTHING),

@@ -105,15 +105,17 @@ def accelerator(text: str) -> tuple[str, str]:
 
 
 def version(text: str, entry: lanes.Accelerator) -> str:
-    """Parse a version of this accelerator's toolkit, so that cu130 becomes 13.0."""
+    """Parse a version of this accelerator's toolkit, so that cu130 becomes 13.0, and cu13 becomes 13."""
     if not entry.versioned:
         raise BadValue(f"{entry.name} has no versions", "leave the version out")
     prefix = f"(?:{'|'.join((entry.name, *entry.aliases, 'v'))})?-?"
+    if (found := _match(prefix + r"(\d+)", text)) and found[1] in entry.majors:
+        return found[1]
     found = _match(prefix + r"([1-9]\d?)\.(0|[1-9]\d?)", text)
     if not found and "." not in entry.variant:
         found = _match(prefix + r"([1-9]\d)(0|[1-9]\d?)", text)
     if not found:
-        fix = f"write MAJOR.MINOR; the catalog has {', '.join(entry.toolkits)}"
+        fix = f"write MAJOR.MINOR; the catalog has {', '.join([*entry.toolkits, *entry.majors])}"
         raise BadValue(f"`{text}` is not a {entry.name} version", fix)
     return f"{found[1]}.{found[2]}"
 

@@ -52,7 +52,7 @@ def is_gpu_runtime(path: str, catalog: Catalog) -> bool:
 
 
 def cuda_version(catalog: Catalog, label: str, needed: Iterable[str]) -> str | None:
-    """Return a wheel's CUDA version: MAJOR.MINOR from its label, or else the major of its libraries."""
+    """Return a wheel's CUDA version: the one in its label, or else the major of its libraries."""
     runtimes = [runtime for runtime in catalog.runtimes.values() if runtime.accelerator == "cuda"]
     if labelled := next(filter(None, (runtime_version(runtime, label) for runtime in runtimes)), None):
         return labelled

@@ -67,7 +67,7 @@ def torch_mismatch(variant: Variant | None, torch: TorchBuild) -> Mismatch | Non
     wanted = variant.base if variant.version else variant.accelerator.name
     if variant.accelerator.name != torch.variant.accelerator.name:
         return Mismatch("accelerator", wanted, torch.variant.base)
-    significant = 1 if variant.accelerator.name == "cuda" else 2
+    significant = 1 if variant.accelerator.compatible_minors else 2
     ours, theirs = (version.split(".")[:significant] for version in (variant.version, torch.variant.version))
     if variant.version and ours != theirs[: len(ours)]:
         return Mismatch("accelerator version", wanted, torch.variant.base)

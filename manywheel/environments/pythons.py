@@ -164,6 +164,9 @@ def _candidates(version: str) -> Iterator[str]:
     abi = f"cp{version.replace('.', '')}"
     yield f"/opt/python/{abi.rstrip('t')}-{abi}/bin/python"
     yield sys.executable
+    if tool_cache := os.environ.get("RUNNER_TOOL_CACHE"):  # where GitHub's setup-python installs
+        installed = Path(tool_cache).glob(f"Python/{version.rstrip('t')}.*/*/bin/python")
+        yield from map(str, sorted(installed, reverse=True))
     yield from filter(None, map(shutil.which, (f"python{version}", "python3")))
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     yield from map(str, sorted(pyenv.glob(f"versions/{version.rstrip('t')}.*/bin/python"), reverse=True))

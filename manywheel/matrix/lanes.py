@@ -76,9 +76,9 @@ class LaneMaker:
         test_image = target.test_image or own_image or accelerator.test_images.get(arch.name) or image
         device_key = self._catalog.device_runner_key(accelerator, arch.name)
         # The catalog's image may change with manywheel's version, so its pin is keyed by the lane's name.
-        pinned_as = image if target.image else f"{variant.base}-{arch.name}"
+        pinned_as = image if target.image else f"{accelerator.label(variant.toolkit_version)}-{arch.name}"
         image = image and self._config.pins.images.get(pinned_as, image)
-        preflight_image = target.preflight_image.format(arch=arch.name, version=variant.version)
+        preflight_image = target.preflight_image.format(arch=arch.name, version=variant.toolkit_version)
         return Lane(
             accelerator,
             variant.version,
@@ -88,6 +88,7 @@ class LaneMaker:
             image=image,
             runner=runner,
             sections=target.sections,
+            newer_toolkit=variant.newer_toolkit,
             plat=plat,
             plat_is_default=not (target.plat or self._repair_option(target, "plat")),
             label="" if label == NO_LABEL else variant.fill_in(label),
@@ -170,7 +171,7 @@ class LaneMaker:
         configured = self._repair_option(target, accelerator.gpu_key)
         pinned = self._config.pins.gpus.get(f"{variant.label}-{arch}")
         gpus = target.gpus or (configured if isinstance(configured, tuple) else ()) or pinned
-        gpus = gpus or variant.toolkit.gpus.get(arch, ())
+        gpus = gpus or _usual_gpus(variant, arch)
         if accelerator.gpu_variable and not gpus:
             cause = (
                 f"the catalog has no GPU list for {variant.base}, so {accelerator.gpu_variable} is not set"
@@ -180,7 +181,9 @@ class LaneMaker:
         return gpus
 
     def _requirements(self, variant: Variant) -> tuple[str, ...]:
-        wanted = [package.replace("{version}", variant.version) for package in variant.toolkit.packages]
+        wanted = [
+            package.replace("{version}", variant.toolkit_version) for package in variant.toolkit.packages
+        ]
         if variant.torch:
             wanted.insert(0, variant.torch_requirement)
         pinned = {
@@ -189,5 +192,13 @@ class LaneMaker:
         return tuple(pinned.get(Requirement(text).name, text) for text in wanted)
 
 
+def _usual_gpus(variant: Variant, arch: str) -> tuple[str, ...]:
+    """Return the catalog's GPUs. In a wheel for a whole major, PTX serves those that later minors added."""
+    gpus = variant.toolkit.gpus.get(arch, ())
+    if gpus and variant.version in variant.accelerator.majors:
+        return (*gpus[:-1], f"{gpus[-1].removesuffix('+PTX')}+PTX")
+    return gpus
+
+
 def _image(pattern: str, variant: Variant, arch: str) -> str:
-    return "" if pattern == ON_THE_RUNNER else pattern.format(arch=arch, version=variant.version)
+    return "" if pattern == ON_THE_RUNNER else pattern.format(arch=arch, version=variant.toolkit_version)

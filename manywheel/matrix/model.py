@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
@@ -63,18 +63,19 @@ class Group:
     """The base of Lane and DeviceTest: one variant on one CPU architecture, for several Pythons."""
 
     accelerator: Accelerator
-    version: str  # the accelerator's version, such as 13.0
+    version: str  # the accelerator's version, such as 13.0, or 13 for all of that major
     torch: str
     arch: str
     pythons: tuple[str, ...]
     image: str  # empty if the job runs directly on the runner
     runner: tuple[str, ...]
     sections: Mapping[str, OptionSection]  # the target's own `repair`, `check` and similar sections
+    newer_toolkit: str = field(default="", kw_only=True)  # from `toolkit` in the config
 
     @property
     def parts(self) -> Variant:
         """The variant as an object, with its accelerator, version and torch version."""
-        return Variant(self.accelerator, self.version, self.torch)
+        return Variant(self.accelerator, self.version, self.torch, self.newer_toolkit)
 
     @property
     def variant(self) -> str:
@@ -158,7 +159,7 @@ class Lane(Group):
     @property
     def gpu_arch_version(self) -> str:
         """The accelerator's version as PyTorch's scripts spell it, such as 13.0 or 13.0-aarch64."""
-        return self.version and self.version + self._arch_suffix
+        return self.version and self.parts.oldest_version + self._arch_suffix
 
     @property
     def _arch_suffix(self) -> str:
@@ -259,6 +260,7 @@ class Build:
             "abi3": self.is_abi3,
             "test_pythons": self.serves,
             "image": lane.image,
+            "toolkit": lane.parts.toolkit_version,
             "plat": lane.plat,
             "runner": lane.runner,
             "emulated": lane.emulated,

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import product
 
 from manywheel.catalog import gpus, lanes
+from manywheel.catalog.runtimes import version_key
 from manywheel.catalog.variants import NIGHTLY, TORCH, Variant, series
 from manywheel.config import Config, Rule, Target
 from manywheel.config.jobs import PUBLISHER
@@ -35,7 +36,7 @@ def matches(rule: Rule, combination: Combination) -> bool:
         "python": [combination.python],
         # `accelerator: cu130` matches one CUDA version, and `accelerator: cuda` matches all.
         "accelerator": [combination.accelerator, combination.variant.partition(".torch")[0]],
-        "version": [combination.version],
+        "version": [combination.version, combination.version.partition(".")[0]],
         "arch": [combination.arch],
         "torch": [combination.torch, series(combination.torch)],
     }
@@ -136,7 +137,9 @@ class _MatrixPlanner:
             target.torches or self.config.torches or [""],
             target.architectures or [self.catalog.default_arch],
         ):
-            variant = Variant(accelerator, version, torch)
+            major = version.partition(".")[0]
+            toolkit = next((each for each in target.toolkits if each.startswith(f"{major}.")), "")
+            variant = Variant(accelerator, version, torch, toolkit)
             wanted = target.pythons or self.config.pythons
             pythons = tuple(python for python in wanted if self.keep(target, variant, arch, python))
             has_builds = has_builds or bool(pythons)
@@ -145,6 +148,7 @@ class _MatrixPlanner:
             if tested := self.tested_lane(variant, arch):
                 self.tests.append(self.maker.device_test(target, variant, pythons, tested))
             else:
+                self.require_usable_toolkit(target, variant)
                 lane = self.maker.lane(target, variant, arch, pythons)
                 self.require_own_file_names(target, lane)
                 self.lanes[variant.label, arch] = lane
@@ -195,7 +199,7 @@ class _MatrixPlanner:
             )
             fix = "`exclude` the variants and Pythons that this torch was not built for"
             self.findings.append(note("config-unknown-torch", cause, file=str(self.config.path), fix=fix))
-        elif variant.base not in release.variants:
+        elif variant.torch_base not in release.variants:
             return f"torch {variant.torch} has no {variant.base} build"
         elif python in self.catalog.pythons and python not in release.pythons:
             return f"torch {variant.torch} has no build for Python {python}"
@@ -205,6 +209,20 @@ class _MatrixPlanner:
         """Return the lane whose wheels a test-only variant such as tpu tests, or None."""
         tested = self.catalog.accelerators.get(variant.accelerator.tests)
         return self.lanes.get((Variant(tested, "", variant.torch).label, arch)) if tested else None
+
+    def require_usable_toolkit(self, target: Target, variant: Variant) -> None:
+        """Add an error if a lane's toolkit is older than its torch's, or is in no known image."""
+        accelerator, toolkit, oldest = variant.accelerator, variant.toolkit_version, variant.oldest_version
+        if variant.newer_toolkit and not variant.torch:
+            cause = "`toolkit` needs `torch`, whose own runtime proves that the newer toolkit's code loads"
+            self.add_error(target, "config-value", cause, f"add `torch`, or write `version: {toolkit}`")
+        elif toolkit and version_key(toolkit) < version_key(oldest):
+            cause = f"the toolkit {toolkit} is older than the {oldest} that {variant.label} is built for"
+            self.add_error(target, "config-value", cause, f"give {oldest} a target without `toolkit`")
+        elif toolkit not in accelerator.toolkits and not target.image:
+            cause = f"{variant.label} needs {accelerator.name} {toolkit}, which the catalog has no image for"
+            fix = f"set `toolkit` to one of {', '.join(accelerator.toolkits)}, or give this target an `image`"
+            self.add_error(target, "config-value", cause, fix)
 
     def require_own_file_names(self, target: Target, lane: Lane) -> None:
         """Add an error if `label` gives a wheel of this lane the same file name as one of an earlier lane."""
@@ -276,16 +294,16 @@ def _lane_warnings(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterat
     if named and lane.arch not in named:
         cause = f"the image {lane.image} seems to be for {named[0]}, but is used for {lane.name}"
         yield warning("config-value", cause, file=place, fix="use the placeholder {arch} in the image's name")
-    if lane.accelerator.has_ptx and lane.version in lane.accelerator.toolkits:
+    if lane.accelerator.has_ptx and (toolkit := lane.parts.toolkit_version) in lane.accelerator.toolkits:
         # Only the range is checked, because nvcc also supports Jetson boards that the catalog does not list.
         known = [
             arch.gpu
             for cpu in ("x86_64", "aarch64")
-            for arch in parse_cuda_archs(gpus.cuda_gpus(lane.version, cpu))
+            for arch in parse_cuda_archs(gpus.cuda_gpus(toolkit, cpu))
         ]
         for arch in parse_cuda_archs(lane.gpus):
             if not min(known) <= arch.gpu <= max(known):
-                cause = f"CUDA {lane.version} cannot compile for {capability(arch.gpu)}"
+                cause = f"CUDA {toolkit} cannot compile for {capability(arch.gpu)}"
                 yield warning(
                     "config-value",
                     cause,

@@ -51,7 +51,7 @@ def _row(build: Build) -> dict[str, str]:
         "python_version": build.python,
         "gpu_arch_type": lane.gpu_arch_type,
         "gpu_arch_version": lane.gpu_arch_version,
-        "desired_cuda": lane.parts.base,
+        "desired_cuda": lane.parts.torch_base,
         "container_image": lane.image.removeprefix("docker.io/"),
         "package_type": package_type,
         "build_name": name.replace(".", "_"),

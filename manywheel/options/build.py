@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from manywheel.options.kinds import REQUIREMENTS, SWITCH, ConfigSettings, PathText, PathValue, unless_empty
+from manywheel.options.kinds import (
+    REQUIREMENTS,
+    SIZE,
+    SWITCH,
+    ConfigSettings,
+    PathText,
+    PathValue,
+    unless_empty,
+)
 from manywheel.options.table import OptionTable, option
 
 
@@ -47,4 +55,12 @@ class BuildSettings(OptionTable):
         flag=None,
         help="drop a setuptools extension's own -gencode flags that no GPU in `cuda_arch` needs",
     )
-    sccache: bool = option(SWITCH, True, flag=None, help="compile through sccache, if it is installed")
+    sccache: bool = option(
+        SWITCH, True, flag=None, help="compile through sccache, so that a lane's Pythons share their objects"
+    )
+    memory_per_job: str | None = option(
+        SIZE,
+        flag=None,
+        help="the memory to allow for each compiler that runs at once, unless `MAX_JOBS` is set",
+        default_help="4GB for a GPU lane, otherwise 2GB",
+    )

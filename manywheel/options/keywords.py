@@ -94,6 +94,7 @@ class PreflightOptions(TypedDict, total=False):
     find_links: Paths
     no_index: bool
     pre: bool
+    share_packages: StrPath
     smoke: Paths
     smoke_timeout: float
     pass_env: Words

@@ -186,6 +186,13 @@ class PreflightOptions(OptionTable):
     )
     no_index: bool = option(SWITCH, False, group=_INSTALLING, help="use no package index at all")
     pre: bool = option(SWITCH, False, group=_INSTALLING, help="allow pre-releases of dependencies")
+    share_packages: str | None = option(
+        PathText("DIR"),
+        key=None,
+        group=_INSTALLING,
+        help="keep dependencies that suit every Python, such as NVIDIA's, here for later preflights",
+        default_help="they are shared among this command's wheels",
+    )
 
     smoke: tuple[str, ...] = option(
         Paths("FILE|torch"),

@@ -44,11 +44,14 @@ def preflight_in_image(
     accelerator = (
         options.variant.accelerator if options.variant else variants.accelerators().get(next(labelled, ""))
     )
+    if shared := options.share_packages:
+        os.makedirs(shared, exist_ok=True)
+    kept = [*options.cache_variables.values(), *filter(None, [shared])]
     spec = ContainerSpec(
         options.image,
         platform.machine() if options.sysroot else next(iter(architectures), platform.machine()),
         readable=[Path.cwd(), *local_folders(places)],
-        writable=list(filter(Path.is_dir, map(Path, options.cache_variables.values()))),
+        writable=[Path(folder).resolve() for folder in kept if os.path.isdir(folder)],
         options=device_options(accelerator) if accelerator and options.require_device else [],
     )
     variables = {name: os.environ[name] for name in options.pass_env if name in os.environ}

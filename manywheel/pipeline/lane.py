@@ -6,16 +6,22 @@ that the build installed can stand in for what the wheel lacks.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from manywheel import source
+from manywheel.builder import compiler_cache
+from manywheel.builder.compiler_cache import CacheUse
 from manywheel.builder.job import SDIST
+from manywheel.builder.resources import DEADLINE_VARIABLE, JOB_VARIABLES
+from manywheel.builder.workspace import BUILD_FOLDER_VARIABLE
 from manywheel.catalog import lanes, runtimes
 from manywheel.config import Config
 from manywheel.config.model import ON_THE_RUNNER
@@ -31,8 +37,10 @@ from manywheel.pipeline.machines import Machine, Machines, Outcome
 from manywheel.progress import Progress
 from manywheel.wheel.filename import WheelName
 
-TESTS_FOLDER = "tests"  # under .manywheel, with a folder for each test
-_PASSED_ON = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "SOURCE_DATE_EPOCH", "SCCACHE_")
+TESTS_FOLDER = "tests"  # under .manywheel, with a folder for each test, and one that each lane's tests share
+CACHE_FOLDER = "cache"  # under .manywheel, with the compiler cache of each lane
+FINISHED = "finished"  # under a build's folder, with its repaired wheel or its sdist
+_PASSED_ON = (*JOB_VARIABLES, "SOURCE_DATE_EPOCH", "SCCACHE_")
 # With these findings, a test image cannot test the wheel at all, so they say nothing against the wheel.
 _UNFIT_IMAGE = frozenset({"no-python", "hook-failed", "import-not-tested"})
 _UNFIT_OLD_IMAGE = _UNFIT_IMAGE | {"no-image", "install-failed"}
@@ -79,6 +87,8 @@ class LaneRunner:
     in_workflow: bool = False
     outputs: Sequence[Path] = ()  # folders of finished wheels, which are not part of the source
     log: IO[bytes] | None = None  # by default, the commands print where we do
+    deadline: float | None = None  # when to stop a build, in seconds since the epoch
+    uses_own_cache_only: bool = False  # ignore any remote compiler cache that the user has set up
 
     def build_image(self, lane: Lane) -> str:
         """Return the image that a lane is built in, or "" for this machine."""
@@ -92,39 +102,72 @@ class LaneRunner:
         with self.machines.open(self._spec(image, lane, [])) as machine:
             return self._run(machine, ["ci", "probe", *names], {})
 
-    def make_wheel(self, build: Build, wheel_dir: Path) -> Outcome:
-        """Build, repair and check a wheel, and leave it in `wheel_dir`."""
-        lane, folder = build.lane, source.work_folder(build.name)
-        built = folder / "dist"
-        source.remove(built)
-        wheel_dir.mkdir(parents=True, exist_ok=True)
+    def make_wheel(self, build: Build) -> Outcome:
+        """Build, repair and check a wheel, and leave it in .manywheel/BUILD/finished."""
+        lane = build.lane
         # The catalog's policy is that of the catalog's image. Elsewhere, the wheel gets the tag that fits.
         is_moved = lane.plat_is_default and self.build_image(lane) != lane.image and not self.in_workflow
         as_build, plat = f"--build={build.name}", ["--plat=auto"] * is_moved
-        self.progress.stage("copying the source")
-        variables, outcome = self._copy_source(folder)
-        with self.machines.open(self._spec(self.build_image(lane), lane, [folder, wheel_dir])) as machine:
+        with self._building(lane, build.name, self.cache_folder(lane)) as (folder, run, outcome):
+            built, finished = folder / "dist", folder / FINISHED
             for stage, command, inputs in (
                 ("building", ["build", build.name, f"--outdir={built}", *self._version_flag()], None),
-                ("repairing", ["repair", as_build, f"--wheel-dir={wheel_dir}", *plat], built),
-                ("checking", ["check", as_build], wheel_dir),
+                ("repairing", ["repair", as_build, f"--wheel-dir={finished}", *plat], built),
+                ("checking", ["check", as_build], finished),
             ):
                 self.progress.stage(stage)
-                wheels = sorted(map(str, inputs.absolute().glob("*.whl"))) if inputs else []
-                if (outcome := outcome.then(self._run(machine, [*command, *wheels], variables))).exit_code:
+                wheels = sorted(map(str, inputs.glob("*.whl"))) if inputs else []
+                if (outcome := outcome.then(run([*command, *wheels]))).exit_code:
                     break
-        return outcome
+            return replace(outcome, cache=CacheUse.read(folder))
 
-    def make_sdist(self, build: Build, outdir: Path) -> Outcome:
-        """Build the sdist into `outdir`, and prove that this build's wheel can be built from it."""
-        folder = source.work_folder(SDIST)
-        outdir.mkdir(parents=True, exist_ok=True)
-        variables, outcome = self._copy_source(folder)
-        command = ["build", SDIST, "--prove", f"--with={build.name}", f"--outdir={outdir}"]
-        spec = self._spec(self.build_image(build.lane), build.lane, [folder, outdir])
-        with self.machines.open(spec) as machine:
+    def make_sdist(self, build: Build) -> Outcome:
+        """Build the sdist into .manywheel/sdist/finished, and prove that this wheel builds from it."""
+        with self._building(build.lane, SDIST, None) as (folder, run, outcome):
             self.progress.stage("building the sdist, and a wheel from it")
-            return outcome.then(self._run(machine, [*command, *self._version_flag()], variables))
+            command = ["build", SDIST, "--prove", f"--with={build.name}", f"--outdir={folder / FINISHED}"]
+            return outcome.then(run([*command, *self._version_flag()]))
+
+    def cache_folder(self, lane: Lane) -> Path:
+        """Return the folder of a lane's compiler cache. The workflows keep only the usual one."""
+        variables = {**os.environ, **self.config.cache_variables("build"), **lane.variables}
+        named = "" if self.in_workflow else variables.get("SCCACHE_DIR")
+        return Path(named or source.WORK_FOLDER / CACHE_FOLDER / lane.name).absolute()
+
+    @contextlib.contextmanager
+    def _building(
+        self, lane: Lane, name: str, cache: Path | None
+    ) -> Iterator[tuple[Path, Callable[[Sequence[str]], Outcome], Outcome]]:
+        """Yield a clean build folder, a way to run commands on it in the lane's image, and any warnings.
+
+        Every build of the lane gets the same path. Afterwards the folder is renamed to .manywheel/NAME, so a
+        path that was compiled into the wheel leads nowhere during its tests, as on a user's machine.
+        """
+        shared = source.work_folder(lane.name)
+        folder = shared / "build"
+        for old in (folder, source.WORK_FOLDER / name):
+            source.remove(old)
+        folder.mkdir()
+        try:
+            self.progress.stage("copying the source")
+            variables, outcome = self._copy_source(folder)
+            variables |= {
+                BUILD_FOLDER_VARIABLE: str(folder),
+                DEADLINE_VARIABLE: str(self.deadline or ""),
+                compiler_cache.FOLDER_VARIABLE: str(cache or folder / "cache"),
+                compiler_cache.OWN_CACHE_ONLY_VARIABLE: "1" * (self.uses_own_cache_only or not cache),
+            }
+            writable = [shared]
+            if cache and lane.options(self.config, "build").get("sccache", True):
+                with contextlib.suppress(OSError):  # the build says so if it cannot use its cache
+                    cache.mkdir(parents=True, exist_ok=True)
+                    writable.append(cache)
+            if self.in_workflow:  # a hook may leave files for later steps, or write to $GITHUB_ENV
+                writable += [Path.cwd(), *map(Path, filter(None, [os.environ.get("RUNNER_TEMP")]))]
+            with self.machines.open(self._spec(self.build_image(lane), lane, writable)) as machine:
+                yield folder, partial(self._run, machine, variables=variables), outcome
+        finally:
+            folder.rename(source.WORK_FOLDER / name)
 
     def test(self, group: Lane | DeviceTest, python: str, wheel: Path, *, on_device: bool = False) -> Outcome:
         """Run the `before_test` hook and preflight, which includes the project's own tests."""
@@ -151,9 +194,11 @@ class LaneRunner:
         needs_source = has_hook or group.options(self.config, "test")
         variables, outcome = self._copy_source(folder) if needs_source else ({}, Outcome())
         variables |= place.variables
-        spec = self._spec(place.image, group, [folder])
+        shared = [source.work_folder(f"{TESTS_FOLDER}/{group.name}")] if group.pythons[1:] else []
+        spec = self._spec(place.image, group, [folder, *shared])
         options = device_options(group.accelerator) if on_device else []
         preflight = ["preflight", str(wheel.absolute()), f"--build={name}", *["--require-device"] * on_device]
+        preflight += [f"--share-packages={each}" for each in shared]
         try:
             with self.machines.open(
                 replace(spec, readable=[*spec.readable, wheel], options=options)

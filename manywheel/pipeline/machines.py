@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from manywheel import limits, process
+from manywheel.builder.compiler_cache import CacheUse
 from manywheel.environments import portable
 from manywheel.environments.containers import Container, ContainerSpec, Engine
 from manywheel.errors import FaultError, InputError, UntestableError
@@ -38,6 +39,7 @@ class Outcome:
     exit_code: int = 0
     findings: tuple[Finding, ...] = ()
     printed: tuple[Finding, ...] = ()  # those of the findings that are in the commands' own output
+    cache: CacheUse | None = None
 
     @property
     def unprinted(self) -> list[Finding]:
@@ -47,7 +49,7 @@ class Outcome:
     def then(self, later: Outcome) -> Outcome:
         """Return the outcome of this step followed by another."""
         findings = tuple(dict.fromkeys((*self.findings, *later.findings)))
-        return Outcome(later.exit_code, findings, (*self.printed, *later.printed))
+        return Outcome(later.exit_code, findings, (*self.printed, *later.printed), later.cache or self.cache)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.http import Client
 from manywheel.matrix import Lane, Matrix, planner, stamp
+from manywheel.matrix.jobs import jobs_of
 from manywheel.matrix.model import python_order
 from manywheel.matrix.stamp import Stamp
 from manywheel.wheel.filename import WheelName
@@ -38,11 +39,13 @@ class RunPlan:
     candidate: str  # the number of the release candidate to promote
     pypi: bool  # the run also uploads one variant to PyPI
     only: Sequence[str]  # globs for the builds that a manual run is limited to
-    # For each lane, the Pythons to build with (`builds`) and to test with (`pythons`).
+    # For each lane, the Pythons to build with (`builds`) and to test with (`pythons`), and the same grouped
+    # into jobs (`build_jobs` and `test_jobs`).
     lanes: Mapping[str, Mapping[str, Sequence[str]]]
     # For each lane, the Python that builds the wheel of each Python, where an abi3 or py3-none one is shared.
     built_with: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     sdist: bool = False
+    saves_cache: bool = False  # whether later runs may start from this run's compiler caches
 
     def dumps(self) -> str:
         """Return the plan as one line of JSON, for a job's output."""
@@ -97,6 +100,8 @@ def plan_run(
         lane.name: {
             "builds": sorted((b.python for b in lane.builds), key=python_order),
             "pythons": lane.pythons,
+            "build_jobs": jobs_of(config, lane).builds,
+            "test_jobs": jobs_of(config, lane).preflights,
         }
         for lane in matrix.lanes
     }
@@ -113,6 +118,8 @@ def plan_run(
             if lane.sharing_pythons
         },
         sdist=config.sdist and bool(built) and not only,
+        # GitHub would show a tag's caches to no other run.
+        saves_cache=not (is_pull_request or is_tag),
     )
 
 

@@ -24,13 +24,12 @@ from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Build, DeviceTest, Lane, Matrix
 from manywheel.options.kinds import did_you_mean
 from manywheel.options.run import RunOptions
-from manywheel.pipeline.lane import TESTS_FOLDER, LaneRunner
+from manywheel.pipeline.lane import FINISHED, TESTS_FOLDER, LaneRunner
 from manywheel.pipeline.machines import Outcome
 from manywheel.text import decode, first_few
 from manywheel.wheel.filename import WheelName
 
 PASSED, FAILED, NOT_TESTED, SKIPPED, PLANNED = "passed", "failed", "not tested", "skipped", "planned"
-_ASIDE = ".during-tests"
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,7 @@ class JobResult:
             "file": self.file and str(self.file),
             "size": self.size,
             "seconds": self.seconds and round(self.seconds, 1),
+            "cache": self.outcome and self.outcome.cache and self.outcome.cache.to_json(),
             "log": self.log and str(self.log),
             "findings": [finding.to_json() for finding in self.outcome.findings] if self.outcome else [],
         }
@@ -134,7 +134,8 @@ def run_jobs(runner: LaneRunner, jobs: Sequence[Job], options: RunOptions) -> It
             continue
         runner.progress.start_wheel(f"[{runnable.index(job) + 1}/{len(runnable)}] {job.name}")
         try:
-            result = _run_job(runner, job, options)
+            last = next(each for each in reversed(runnable) if each.build.lane is job.build.lane)
+            result = _run_job(runner, job, options, is_last_of_lane=job is last)
         finally:
             runner.progress.pause()
         yield result
@@ -145,18 +146,16 @@ def log_of(name: str) -> Path:
     return source.WORK_FOLDER / "logs" / f"{name}.log"
 
 
-def _run_job(runner: LaneRunner, job: Job, options: RunOptions) -> JobResult:
+def _run_job(runner: LaneRunner, job: Job, options: RunOptions, is_last_of_lane: bool) -> JobResult:
     started, file = time.monotonic(), None
     try:
-        with _open_log(job.name) as log:
+        with _holding(job.build.lane, tidies_up=is_last_of_lane), _new_log(job.name) as log:
             _tidy_up(job)
-            folder = source.work_folder(job.name)
-            runner, made = replace(runner, log=log), folder / "finished"
+            runner, made = replace(runner, log=log), source.WORK_FOLDER / job.name / FINISHED
             if job.name == SDIST:
-                outcome = runner.make_sdist(job.build, made)
-            elif not (outcome := runner.make_wheel(job.build, made)).exit_code:
-                with _moved_aside(folder) as aside:
-                    outcome = outcome.then(_test(runner, job, next(aside.glob("finished/*")), options))
+                outcome = runner.make_sdist(job.build)
+            elif not (outcome := runner.make_wheel(job.build)).exit_code:
+                outcome = outcome.then(_test(runner, job, next(made.iterdir()).absolute(), options))
             if not outcome.exit_code:
                 file = _deliver(next(made.iterdir()), options.wheel_dir)
                 _tidy_up(job)
@@ -211,16 +210,6 @@ def _with_python(outcome: Outcome, python: str, job: Job) -> Outcome:
     return replace(outcome, findings=tuple(named)) if job.build.serves[1:] else outcome
 
 
-@contextlib.contextmanager
-def _moved_aside(folder: Path) -> Iterator[Path]:
-    """Rename a build's folder for a while, so that a path compiled into the wheel leads nowhere."""
-    aside = folder.rename(f"{folder}{_ASIDE}")
-    try:
-        yield aside
-    finally:
-        aside.rename(folder)
-
-
 def _earlier_wheels(job: Job, wheel_dir: Path) -> list[str]:
     names = []
     for wheel in sorted(wheel_dir.glob("*.whl")) if job.name != SDIST else ():
@@ -230,17 +219,27 @@ def _earlier_wheels(job: Job, wheel_dir: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def _open_log(name: str) -> Iterator[IO[bytes]]:
-    """Start a job's log. Holding it locked keeps a second run away from the job's folder."""
-    source.work_folder("logs")
-    with open(log_of(name), "ab") as log:
+def _holding(lane: Lane, *, tidies_up: bool) -> Iterator[None]:
+    """Keep a second run away from a lane's folders. With `tidies_up`, then delete what its builds shared."""
+    with open(source.work_folder("logs") / f"{lane.name}.lock", "ab") as lock:
         try:
-            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            cause = f"another `manywheel run` is building {name} in this folder"
+            cause = f"another `manywheel run` is building {lane.name} in this folder"
             raise FaultError.of("build-in-progress", cause, fix="wait for it to end") from None
-        log.truncate(0)
-        yield log
+        try:
+            yield
+        except KeyboardInterrupt:
+            tidies_up = True
+            raise
+        finally:
+            for name in (lane.name, f"{TESTS_FOLDER}/{lane.name}") if tidies_up else ():
+                source.remove(source.WORK_FOLDER / name)
+
+
+def _new_log(name: str) -> IO[bytes]:
+    log_of(name).unlink(missing_ok=True)
+    return open(log_of(name), "ab")  # several processes write to it
 
 
 def _deliver(file: Path, folder: Path) -> Path:
@@ -260,7 +259,7 @@ def _tidy_up(job: Job) -> None:
     tests = (
         f"{TESTS_FOLDER}/{group.combination(python).name}" for group, python in [*tested, *job.device_tests]
     )
-    for name in (job.name, f"{job.name}{_ASIDE}", *tests):
+    for name in (job.name, *tests, *(f"{TESTS_FOLDER}/{test.name}" for test, _ in job.device_tests)):
         source.remove(source.WORK_FOLDER / name)
 
 

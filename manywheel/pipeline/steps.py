@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -116,9 +117,10 @@ def repair(
 
     reports = list(repaired)  # repair them all first, since one wheel may require another
     outputs = [report.output for report in reports if report.output]
-    for report in reports:
-        tested = preflight_wheel(report.output, preflight, progress, outputs) if report.output else None
-        yield RepairResult(report, tested)
+    with _sharing_packages(preflight, len(outputs)) as shared:
+        for report in reports:
+            tested = preflight_wheel(report.output, shared, progress, outputs) if report.output else None
+            yield RepairResult(report, tested)
 
 
 def preflight(
@@ -128,4 +130,17 @@ def preflight(
     from manywheel.preflight.job import preflight_wheel
 
     files = [Path(wheel) for wheel in wheels]  # one may satisfy another's requirement
-    return (preflight_wheel(wheel, options, progress, files) for wheel in dict.fromkeys(wheels))
+    with _sharing_packages(options, len(wheels)) as shared:
+        yield from (preflight_wheel(wheel, shared, progress, files) for wheel in dict.fromkeys(wheels))
+
+
+@contextlib.contextmanager
+def _sharing_packages(options: PreflightOptions, wheels: int) -> Iterator[PreflightOptions]:
+    """Give several wheels' preflights a temporary folder of shared packages. uv has a cache of its own."""
+    import tempfile
+
+    if wheels < 2 or options.share_packages or options.installer == "uv":
+        yield options
+        return
+    with tempfile.TemporaryDirectory(prefix="manywheel-") as folder:
+        yield replace(options, share_packages=folder)

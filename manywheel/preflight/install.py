@@ -6,6 +6,7 @@ import filecmp
 import os
 import re
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -17,6 +18,7 @@ from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH, Variant
 from manywheel.deps.installed import Distribution, installed_distributions
 from manywheel.deps.layout import is_within
+from manywheel.deps.shared_packages import SharedPackages
 from manywheel.deps.torch import variant_label
 from manywheel.environments.pythons import Interpreter
 from manywheel.environments.venv import (
@@ -26,6 +28,7 @@ from manywheel.environments.venv import (
     main_index_setting,
     pip_command,
     pip_is_offline,
+    pip_settings,
     site_packages,
     uv_is_offline,
 )
@@ -120,7 +123,7 @@ class Installation:
         names = {canonicalize_name(Requirement(text).name) for text in required}
         self._add_variant_indexes(wheel, {*names, *wheel.required_by(extras)})
         # Naming the wheel again keeps the installer from replacing it, or breaking what it requires.
-        self._run_installer([self._requirement(extras), *required], "the tests' requirements")
+        self._install_with_dependencies(wheel, extras, required, "the tests' requirements")
         return Contents(self._venv.interpreter(), wheel.project, contents.inherited)
 
     def _download(
@@ -154,7 +157,7 @@ class Installation:
             self._run_installer(
                 list(map(str, [self._path, *files.values()])), "it", "--no-deps", "--ignore-installed"
             )
-        self._run_installer([self._requirement()], "it")
+        self._install_with_dependencies(wheel, (), (), "it")
         interpreter = venv.interpreter()
         inherited = venv.base.site_folders if venv.inherits else ()
         self.contents = contents = Contents(interpreter, wheel.project, inherited)
@@ -166,9 +169,30 @@ class Installation:
             self.notes.append(note("sibling-wheel", cause))
         return interpreter, contents
 
-    def _requirement(self, more_extras: Sequence[str] = ()) -> str:
-        extras = ",".join(sorted({*self._extras, *more_extras}))
-        return f"{self._path}[{extras}]" if extras else str(self._path)
+    def _install_with_dependencies(
+        self, wheel: WheelInfo, extras: Sequence[str], others: Sequence[str], what: str
+    ) -> None:
+        """Install the wheel and other requirements, taking from the shared packages what they have."""
+        options, venv = self._options, self._venv
+        listed = ",".join(sorted({*self._extras, *extras}))
+        brackets = f"[{listed}]" if listed else ""
+        sharing: AbstractContextManager[list[str]] = nullcontext([])
+        if (
+            options.share_packages
+            and options.installer == "pip"
+            and not (venv.inherits or venv.base.emulator)
+        ):
+            shared = SharedPackages(Path(options.share_packages), (self._sources(), pip_settings()))
+            sharing = shared.installing(venv, list(map(Requirement, [wheel.project + brackets, *others])))
+        with sharing as flags:
+            self._run_installer([f"{self._path}{brackets}", *others], what, *flags)
+
+    def _sources(self) -> PackageSources:
+        options = self._options
+        extra_indexes = (*options.extra_index_url, *self.indexes)
+        return PackageSources(
+            options.index_url, extra_indexes, options.find_links, options.no_index, options.pre
+        )
 
     def _torch_constraint(self, wheel: WheelInfo) -> str:
         """Return the torch that the environment must get: the image's own, or else that of the build."""
@@ -206,11 +230,9 @@ class Installation:
             constraints.write_text("".join(f"{line}\n" for line in self._constraints.values()), "utf-8")
             name = f"{installer.upper()}_CONSTRAINT"  # the flag would replace the user's own constraints
             variables[name] = f"{variables.get(name, '')} {constraints.as_uri()}".strip()
-        extra_indexes = (*options.extra_index_url, *self.indexes)
-        sources = PackageSources(
-            options.index_url, extra_indexes, options.find_links, options.no_index, options.pre
-        )
-        command = venv.install_command(requirements, sources, *flags, installer=installer)
+        if options.share_packages:  # uv shares what it has unpacked by itself
+            variables.setdefault("UV_CACHE_DIR", os.path.abspath(f"{options.share_packages}/uv"))
+        command = venv.install_command(requirements, self._sources(), *flags, installer=installer)
         if (done := process.capture(command, variables)).returncode:
             cause = process.with_output(f"{installer} could not install {what}", done.stderr or done.stdout)
             if any(phrase in cause for phrase in _UNSUPPORTED_TAG):

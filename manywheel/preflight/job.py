@@ -105,8 +105,16 @@ def preflight_wheel(
     progress.start_wheel(os.path.basename(masked(str(given))))
     job = _Preflight(str(given), options, others, progress)
     try:
-        with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
-            job.run(Path(scratch).resolve())
+        if options.share_packages:
+            os.makedirs(options.share_packages, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(prefix="manywheel-") as scratch,
+            # A hard link to a shared package cannot leave its mount, so the environment goes beside those.
+            tempfile.TemporaryDirectory(
+                prefix="manywheel-", dir=options.share_packages or scratch
+            ) as packages,
+        ):
+            job.run(Path(scratch).resolve(), Path(packages).resolve())
         return job.report()
     except OSError as problem:
         return job.report(FaultError.from_os_error(problem))
@@ -132,10 +140,10 @@ class _Preflight:
         command = options.command_to_run
         self._tests = ProjectTests(command, smoke.NOT_RUN, "an earlier step failed") if command else None
 
-    def run(self, scratch: Path) -> None:
-        """Take each step, using `scratch` for the environment and the driver stubs."""
+    def run(self, scratch: Path, packages: Path) -> None:
+        """Take each step. The environments go into `packages`, and all else into `scratch`."""
         options = self._options
-        wheel, interpreter, contents = self._installation.run(self._given, scratch)
+        wheel, interpreter, contents = self._installation.run(self._given, packages)
         self._progress.stage("importing")
         self._library_path = devices.expose_real_drivers(scratch / "drivers", options.catalog.is_driver)
         if options.inherit_packages:  # an image's torch may find its libraries only through that variable
@@ -150,7 +158,7 @@ class _Preflight:
         self._findings += _wrong_torch(label, contents, torch, options.catalog) if torch else ()
         if options.split_sites and imports_work:
             self._progress.stage("importing from separate folders")
-            self._import_split(wheel, split_sites(interpreter, contents, scratch / "split"), scratch)
+            self._import_split(wheel, split_sites(interpreter, contents, packages / "split"), scratch)
         variables = smoke.smoke_variables(interpreter, wheel.label, self._library_path, options)
         obstacle = "" if imports_work else "an import failed"
         if options.require_device:

@@ -72,7 +72,9 @@ def _trim(
     options, architecture = context.options, context.rules.platform.architecture
     toolkit = next((use.version for use in uses if use.runtime.accelerator == "cuda" and use.version), None)
     needed = {name for file in files.values() if file.elf for name in file.elf.needed}
-    known = cuda_gpus(toolkit or cuda_version(options.catalog, context.label, needed), architecture)
+    # The label goes first: a cu12 wheel must also serve the GPUs that later toolkits of CUDA 12 added.
+    version = cuda_version(options.catalog, context.label, ()) or toolkit
+    known = cuda_gpus(version or cuda_version(options.catalog, "", needed), architecture)
     return plan_trim(
         codes,
         ptx=options.ptx,

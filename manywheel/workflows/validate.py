@@ -135,6 +135,11 @@ def _check_overridden_options(config: Config, matrix: Matrix) -> Iterator[Findin
         if any(key in lane.options(config, "repair") for lane in matrix.lanes):
             fix = "remove the key: the label comes from `label`, and the build tag from the run"
             yield warn("config-overridden", f"the workflows override `{key}` under `repair`", fix=fix)
+    if any(cache.variable == "SCCACHE_DIR" for cache in config.caches.get("build", ())):
+        cause = (
+            "the workflows keep each lane's compiler cache by themselves, and do not use SCCACHE_DIR for it"
+        )
+        yield warn("config-overridden", cause, fix="remove it from `caches`, unless a hook runs sccache")
     if any(lane.options(config, "preflight").get("require_device") for lane in matrix.lanes):
         cause = "`require_device` also applies to the preflight job, whose runner may have no device"
         yield warn("config-overridden", cause, fix="remove it: the device test job always requires a device")

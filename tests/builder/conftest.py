@@ -1,4 +1,3 @@
-import socket
 import sys
 from pathlib import Path
 
@@ -24,9 +23,3 @@ def plain(monkeypatch):
         return f"py{PYTHON}-{variant or target}-x86_64"
 
     return configure
-
-
-@pytest.fixture
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

@@ -15,7 +15,7 @@ from tests.support.inputs import published
 from tests.support.loopback_index import serve_indexes
 from tests.support.project import Project
 from tests.support.toolchains import cuda_home
-from tests.support.tools import manywheel, manywheel_json, run, tool
+from tests.support.tools import manywheel, manywheel_json, run
 
 SCM_PROJECT = """\
 [build-system]
@@ -269,60 +269,3 @@ def test_oneapis_script_is_sourced(plain, tmp_path):
     script(tmp_path / "oneapi/setvars.sh", "echo chatter; export CMPLR_ROOT='a b'")
     manywheel("build", plain("xpu"), *HERE, env={"ONEAPI_ROOT": tmp_path / "oneapi"})
     assert seen()["CMPLR_ROOT"] == "a b"
-
-
-def test_a_missing_sccache_is_an_error_only_with_a_bucket(plain, tmp_path):
-    for name in ("gcc", "as", "ld", "uname"):
-        script(tmp_path / "bin" / name, f'exec {shutil.which(name)} "$@"')
-    bare = {"PATH": tmp_path / "bin", "CC": "gcc", "LDSHARED": "gcc -shared"}
-    failed = manywheel("build", plain(rest=""), *HERE, env={**bare, "SCCACHE_BUCKET": "b"}, expect=1)
-    assert re.search("^::error::SCCACHE_BUCKET is set", failed.stderr, re.MULTILINE)
-    assert not list(Path().rglob("seen.json"))
-    passed = manywheel("build", plain(rest=""), *HERE, env=bare)
-    assert re.search("^::warning::sccache is not installed", passed.stderr, re.MULTILINE)
-
-
-def test_with_sccache_off_torch_does_not_wrap_the_compiler(plain, tmp_path):
-    """The function that decides this is taken from the real torch, and asked."""
-    manywheel("build", plain(), *HERE)
-    helper = zipfile.ZipFile(published("torch-2.13.0+cpu-*")).read("torch/utils/cpp_extension.py").decode()
-    wrapping = re.search(r"^def _wrap_compiler.*?(?=^\S)", helper, re.MULTILINE | re.DOTALL)[0]
-    code = "import os, shutil; from unittest.mock import Mock; logger = torch = Mock(version=Mock(hip=None))"
-    code += f"\nIS_WINDOWS = IS_HIP_EXTENSION = False\n{wrapping}\nprint(_wrap_compiler('c++'))"
-    bare = {"PATH": Path(tool("sccache")).parent}
-    assert "sccache" in run(sys.executable, "-c", code, env=bare).stdout
-    assert "sccache" not in run(sys.executable, "-c", code, env=seen() | bare).stdout
-
-
-def test_with_sccache_off_meson_finds_none_that_caches(plain):
-    """Meson takes whatever `sccache` is first on PATH."""
-    tool("sccache")
-    Path("meson.build").touch()
-    manywheel("build", plain(), *HERE)
-    assert run("sccache", "echo", "not a compiler", env=seen()).stdout == "not a compiler\n"
-
-
-@pytest.mark.parametrize(("variant", "names_nvcc"), [("cu130", True), ("rocm7.2", False)])
-def test_only_a_cuda_lane_tells_torch_which_nvcc_to_use(plain, tmp_path, variant, names_nvcc):
-    script(tmp_path / "bin/sccache", 'case "$1" in --*) ;; *) exec "$@" ;; esac')
-    script(tmp_path / "rocm/bin/hipcc", "")
-    variables = {
-        "PATH": f"{tmp_path}/bin:{cuda_home()}/bin:{os.environ['PATH']}",
-        "ROCM_HOME": tmp_path / "rocm",
-    }
-    name = plain(variant, "check: {ignore: no-device-code}")
-    manywheel("build", name, *HERE, env=variables | {"CUDA_HOME": cuda_home()})
-    assert ("PYTORCH_NVCC" in seen()) is names_nvcc
-
-
-def test_a_second_build_hits_sccache_and_the_statistics_say_so(plain, tmp_path, unused_port):
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("SCCACHE_")}
-    variables |= {"SCCACHE_SERVER_PORT": str(unused_port), "SCCACHE_CONF": os.devnull, "CC": "gcc"}
-    sccache, name = tool("sccache"), plain(rest="caches: {build: {SCCACHE_DIR: cached}}")
-    try:
-        first, second = (manywheel("build", name, *HERE, env=variables).stderr for _ in range(2))
-    finally:
-        run(sccache, "--stop-server", env=variables, expect=None)
-    assert re.search(r"Cache misses +1\n", first)
-    assert re.search(r"Cache hits +1\n", second)
-    assert any((tmp_path / "cached").iterdir())

@@ -429,3 +429,18 @@ setup(name="p", ext_modules=[] if os.getenv("DOCS") == "1" else extensions())
     cmake = "project(p LANGUAGES CXX CUDA)\nadd_library(p SHARED a.cpp)"
     loaded, _ = init({"setup.py": setup, "CMakeLists.txt": cmake, "src/a.cu": ""})
     assert [(target.accelerator, target.env) for target in loaded.targets] == [("cpu", {}), ("cuda", {})]
+
+
+@pytest.mark.parametrize(
+    ("header", "is_split"), [("torch/extension.h", True), ("c10/cuda/CUDAStream.h", False)]
+)
+def test_kernels_that_include_python_keep_a_job_for_each(header, is_split):
+    files = {
+        "setup.py": TORCH + 'CUDAExtension("p._C", ["csrc/bind.cpp", "csrc/gpu/k.cu"])',
+        "csrc/bind.cpp": "#include <torch/extension.h>",
+        "csrc/gpu/k.cu": '#include "../common.h"',
+        "csrc/common.h": f"// #include <Python.h>\n#include <{header}>",
+    }
+    loaded, _ = init(files)
+    assert (loaded.build.get("job_per_python", False), loaded.build.get("sccache")) == (is_split, None)
+    assert ("csrc/common.h:2 includes torch/extension.h" in comments()) is is_split

@@ -43,6 +43,7 @@ def test_json_has_a_row_for_each_wheel_and_lists_tests_apart():
         "variant": "cu130",
         "torch": "",
         "lane": "cu130-aarch64",
+        "toolkit": "13.0",
         "abi3": False,
         "test_pythons": ["3.10"],
         "image": "docker.io/pytorch/manylinuxaarch64-builder:cuda13.0",

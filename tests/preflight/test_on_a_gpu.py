@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.guides import write
 from tests.support.inputs import published
-from tests.support.project import Installed
-from tests.support.saxpy import build_saxpy
+from tests.support.kernels import path_with
+from tests.support.project import Installed, extract
+from tests.support.saxpy import EXAMPLE, build_saxpy
+from tests.support.toolchains import cuobjdump
 from tests.support.tools import manywheel_json, run, tool
 
 pytestmark = pytest.mark.gpu
@@ -78,3 +81,25 @@ def test_a_pruned_wheel_runs(tmp_path, gpu):
     report, installed, _ = repaired(tmp_path, gpu, "--prune-archs")
     assert "sm_75" in report["device_code"]["files"][0]["dropped_entries"]
     installed.run(COMPUTE)
+
+
+def test_a_wheel_from_a_warm_cache_has_the_same_kernels_and_results_as_a_cold_one(tmp_path, gpu):
+    shutil.copytree(EXAMPLE, "checkout", ignore=shutil.ignore_patterns("build", "*.egg-info"))
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    target = f"{{accelerator: cu13, cuda_arch: {gpu}}}"
+    write(Path("checkout"), {"ci/manywheel.yml": f"project: saxpy\npython: {python}\ntargets: [{target}]"})
+    variables = {"PATH": path_with(tmp_path / "bin", sccache=True), "SCCACHE_DIR": tmp_path / "cache"}
+    name, hits, kernels, results = f"py{python}-cu13-x86_64", [], [], []
+    for state in ("cold", "warm"):
+        built = manywheel_json("build", name, "--no-isolation", cwd="checkout", env=variables)
+        flags = ("--build", name, "--plat=auto", "-w", tmp_path / state)
+        (report,) = manywheel_json("repair", built["wheel"], *flags, cwd="checkout")["wheels"]
+        installed = Installed(tmp_path / state / "env", report["output"])
+        provide_runtime(installed)
+        hits.append(built["cache"]["hits"])
+        kernels.append(run(cuobjdump(), "-sass", extract(Path(report["output"]), "_saxpy*.so")).stdout)
+        code = f"{COMPUTE}; print(saxpy.saxpy(0.1, [n / 7 for n in range(999)], [n / 3 for n in range(999)]))"
+        results.append(installed.run(code).stdout)
+    assert hits == [0, 3]
+    assert "FFMA" in kernels[0]
+    assert (kernels[0], results[0]) == (kernels[1], results[1])

@@ -24,7 +24,8 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _STAND_INS = {
     "actions/setup-python": (
         "python-version allow-prereleases update-environment",
-        'echo "python-path=$HOST_PYTHON" >> "$GITHUB_OUTPUT"',
+        '[ "$python_version" = 3.12 ] && path=$TOOL_PYTHON_PATH || path=$WHEEL_PYTHON_PATH\n'
+        'echo "python-path=$path" >> "$GITHUB_OUTPUT"',
     ),
     "docker/setup-qemu-action": ("platforms", "true"),
     "actions/upload-artifact": (
@@ -34,7 +35,15 @@ _STAND_INS = {
     "actions/download-artifact": (
         "name pattern merge-multiple path",
         'mkdir -p "$path"; [ -n "$pattern" ] || cp "$ARTIFACTS/$name"/* "$path"\n'
-        'for file in "$ARTIFACTS"/${pattern:-.}/*.whl; do [ ! -e "$file" ] || cp "$file" "$path"; done',
+        'for file in "$ARTIFACTS"/${pattern:-none}/*; do [ ! -e "$file" ] || cp "$file" "$path"; done',
+    ),
+    "actions/cache/restore": (
+        "path key restore-keys",
+        'for saved in "$ARTIFACTS/../caches/$key"*; do [ ! -e "$saved" ] || tar -xf "$saved"; done',
+    ),
+    "actions/cache/save": (
+        "path key",
+        'mkdir -p "$ARTIFACTS/../caches"; tar -cf "$ARTIFACTS/../caches/$key" "$path"',
     ),
 }
 
@@ -93,16 +102,15 @@ def act_on_host(root, scratch, *arguments):
 class Repository:
     """examples/saxpy in a git repository of its own, with a config and its generated workflows."""
 
-    def __init__(self, folder, config):
+    def __init__(self, folder, config, python=PYTHON, build="{sccache: false}", host_python=sys.executable):
+        self.host_python = host_python
         self.folder, self.root = folder, folder / "repository"
         self.artifacts = folder / "artifacts"
         shutil.copytree(EXAMPLE, self.root, ignore=shutil.ignore_patterns("build", "*.egg-info"))
         (folder / "tool").mkdir()
         (self.root / "ci").mkdir()
         shutil.copy(wheel := linked_manywheel(folder / "tool"), self.root / "ci")
-        head = (
-            f"project: saxpy\ninstall_from: ./ci/{wheel.name}\npython: {PYTHON}\nbuild: {{sccache: false}}\n"
-        )
+        head = f"project: saxpy\ninstall_from: ./ci/{wheel.name}\npython: {python}\nbuild: {build}\n"
         (self.root / "ci/manywheel.yml").write_text(head + config)
         git("init", "--initial-branch=main", cwd=self.root)
         git("remote", "add", "origin", "http://127.0.0.1/example/saxpy", cwd=self.root)
@@ -120,7 +128,8 @@ class Repository:
         self.artifacts.mkdir()
         (self.folder / "event.json").write_text(json.dumps({"ref": ref}))
         variables = {
-            "HOST_PYTHON": sys.executable,
+            "TOOL_PYTHON_PATH": sys.executable,
+            "WHEEL_PYTHON_PATH": self.host_python,
             "ARTIFACTS": self.artifacts,
             "CUDA_HOME": cuda_home(),
             "PIP_FIND_LINKS": WHEELS,
@@ -140,7 +149,7 @@ class Repository:
         more = ["--pull=false", "--container-daemon-socket=-", "--network=host"]
         with serve_indexes(self.folder / "indexes") as served, docker_service(volumes) as service:
             index = served.publish(
-                "simple", published("setuptools-*"), published("nvidia_cuda_runtime-13.0*")
+                "simple", *map(published, ("setuptools-*", "sccache-*", "nvidia_cuda_runtime-13.0*"))
             )
             variables = {**service, "PIP_INDEX_URL": index, "PIP_NO_INDEX": "0", "CUDA_HOME": ""}
             with mock.patch.dict(os.environ, service):
@@ -152,7 +161,7 @@ class Repository:
     def _stand_ins(self):
         for name, (inputs, script) in _STAND_INS.items():
             step = {"id": "only", "shell": "bash", "run": script}
-            step["env"] = {key: f"${{{{ inputs.{key} }}}}" for key in inputs.split() if "-" not in key}
+            step["env"] = {key.replace("-", "_"): f"${{{{ inputs.{key} }}}}" for key in inputs.split()}
             action = {
                 "name": name,
                 "description": "A stand-in",
@@ -165,7 +174,9 @@ class Repository:
             folder = self.folder / name
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "action.yml").write_text(yaml.safe_dump(action))
-            yield f"--local-repository={name}@{lanes.load().actions[name].commit}={folder}"
+            repository = "/".join(name.split("/")[:2])
+            commit = lanes.load().actions[repository].commit
+            yield f"--local-repository={repository}@{commit}={self.folder / repository}"
 
     def wheels(self, artifacts="wheels-*"):
         return sorted(self.artifacts.glob(f"{artifacts}/*.whl"), key=lambda path: Path(path).name)

@@ -7,9 +7,9 @@ from tests.support.tools import unavailable
 __all__ = ["WHEELS", "published", "raw_torch"]
 
 
-def published(glob):
+def published(glob, folder=WHEELS):
     """The newest downloaded wheel whose file name matches, such as "nvidia_cuda_runtime-13.*"."""
-    return find(glob) or unavailable(f"{glob} in {WHEELS} (see ci/fetch_inputs.py)")
+    return find(glob, folder) or unavailable(f"{glob} in {WHEELS} (see ci/fetch_inputs.py)")
 
 
 def raw_torch(variant="cpu"):

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 class _Quiet(SimpleHTTPRequestHandler):
     def do_GET(self):
+        self.server.requested.append(self.path)
         if self.path.startswith("/private"):
             self.send_error(403)
         else:
@@ -23,8 +24,8 @@ class _Quiet(SimpleHTTPRequestHandler):
 class Indexes:
     """A folder listing is all that an installer needs of an index."""
 
-    def __init__(self, folder, url):
-        self.folder, self.url = folder, url
+    def __init__(self, folder, url, requested):
+        self.folder, self.url, self.requested = folder, url, requested
 
     def publish(self, index, *wheels):
         """Returns that index's URL."""
@@ -39,8 +40,9 @@ class Indexes:
 def serve_indexes(folder):
     folder.mkdir()
     with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Quiet, directory=folder)) as server:
+        server.requested = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield Indexes(folder, f"http://127.0.0.1:{server.server_port}")
+            yield Indexes(folder, f"http://127.0.0.1:{server.server_port}", server.requested)
         finally:
             server.shutdown()

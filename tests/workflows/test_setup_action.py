@@ -100,11 +100,11 @@ def test_cuda_is_tested_in_a_job_container_and_only_where_a_runner_has_that_proc
 
 
 @pytest.mark.parametrize(("rest", "emulate"), [("", "linux/s390x"), ("runners: {s390x: z}", None)])
-def test_s390x_is_built_and_tested_in_two_images(generate, rest, emulate):
+def test_s390x_is_built_and_tested_in_containers(generate, rest, emulate):
     generate("{accelerator: cpu, arch: s390x}", rest)
     given = load("workflows/wheels.yml")["jobs"]["cpu-s390x"]["with"]
     assert given.get("emulate") == emulate
-    assert given["image"] != given["preflight-image"]
+    assert "manylinux_2_28_s390x" in given["image"] == given["preflight-image"]
     assert ("setup-qemu" in Path(".github/actions/manywheel/action.yml").read_text()) is bool(emulate)
 
 

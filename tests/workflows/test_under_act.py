@@ -55,7 +55,7 @@ def test_the_cpu_and_cuda_lanes_go_from_checkout_to_proven_wheels_in_containers(
     cuda = f"accelerator: cu130, cuda_arch: [9.0, 12.0+PTX], image: {image('cuda')}"
     cuda = f"{{{cuda}, preflight_image: {image('builder')}, test_image: {image_with_a_driver}}}"
     repository = Repository(
-        tmp_path, f"targets: [{cpu}, {cuda}]\nsdist: true\nrunners: {{cuda: device}}\n{TESTS}"
+        tmp_path, f"targets: [{cpu}, {cuda}]\nsdist: true\nrunners: {{cuda: device}}\n{TESTS}", build="{}"
     )
     status, results, log = repository.act_with_containers(ref="refs/tags/v1.0.0-rc2")
     assert status == 0, log
@@ -72,6 +72,7 @@ def test_the_cpu_and_cuda_lanes_go_from_checkout_to_proven_wheels_in_containers(
     assert re.search(r"device test.*: tested in a job container", log)
     assert re.search(r"cu130-x86_64 +passed +1 of 1 +passed", log)
     assert manywheel_json("check", cuda, "--cuda-arch", "9.0;12.0")["exit_code"] == 0
+    assert re.search(r"cu130-x86_64 +built +0 hits, 3 misses", log)
     assert containers_of(tmp_path) == []
 
 

@@ -4,7 +4,6 @@ python: [3.10, 3.11, 3.12, 3.13, 3.14]
 torch: [2.12, 2.13, 2.14]
 targets:
   - {accelerator: cuda, version: [12.6, 13.0]}
-build: {sccache: false}
 preflight: {smoke: ci/smoke.py}
 publish:
   to: github://example/fused-saxpy

@@ -29,6 +29,7 @@ _ABI3_TAG = re.compile(r"""py[_-]limited[_-]api["']?\]?\s*[=:]\s*f?["']?cp3(\d*)
 _PYTHON_HEADER = re.compile(
     r'include\s*[<"](Python\.h|pybind11/|nanobind/|boost/python|torch/(extension|python))'
 )
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.MULTILINE)
 _PYTHON_IN_CMAKE = (
     r"(?i)python\w*_add_|pybind11|nanobind|swig|cython|Python\w*::|Development|Python\w*_INCLUDE"
 )
@@ -116,6 +117,34 @@ class ProjectTraits:
         if place := self._plain_library():
             return [Line("py3_none", True, f"{place} builds a library that does not use Python")]
         return []
+
+    def job_per_python(self) -> list[Line]:
+        """Return `build.job_per_python` if most GPU sources include Python.h, and so cannot be shared."""
+        by_name: dict[str, list[str]] = {}
+        for path in self._files.sources:
+            by_name.setdefault(posixpath.basename(path), []).append(path)
+        included_by: dict[str, list[str]] = {}
+        causes: dict[str, str] = {}  # why each file depends on Python
+        for path in (path for path in self._files.sources if path.endswith((*SOURCE_SUFFIXES, ".hip"))):
+            for found in _INCLUDE.finditer(text := self._files.text(path, INCLUDES_END_BY)):
+                if _PYTHON_HEADER.search(found[0]):
+                    line = text.count("\n", 0, found.start()) + 1
+                    causes.setdefault(path, f"{Place(path, line)} includes {found[1]}")
+                for header in by_name.get(posixpath.basename(found[1]), ()):
+                    if f"/{header}".endswith(f"/{found[1].rpartition('../')[2].removeprefix('./')}"):
+                        included_by.setdefault(header, []).append(path)
+        waiting = list(causes)
+        for header in waiting:
+            for path in (path for path in included_by.get(header, ()) if path not in causes):
+                causes[path] = causes[header]
+                waiting.append(path)
+        kernels = [path for path in self._files.sources if path.endswith((".cu", ".hip"))]
+        dependent = [path for path in kernels if path in causes]
+        if not dependent or 2 * len(dependent) < len(kernels):
+            return []
+        return [
+            Line("job_per_python", True, f"{causes[dependent[0]]}, so each Python compiles its own kernels")
+        ]
 
     def missing_build_requirements(self, traces: Iterable[Trace]) -> list[Line]:
         """Return `build.requires`, for the modules that setup.py imports and pyproject.toml lacks."""

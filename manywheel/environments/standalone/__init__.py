@@ -10,5 +10,6 @@ from pathlib import Path
 PROBE = Path(__file__).with_name("probe.py")
 REAPER = Path(__file__).with_name("reaper.py")
 WATCHED_HOOK = Path(__file__).with_name("watched_hook.py")
+COMPILER_LAUNCHER = Path(__file__).with_name("compiler_launcher.py")
 KEEPER = Path(__file__).with_name("keeper.py")
 PIP_FOR_TARGET = Path(__file__).with_name("pip_for_target.py")

@@ -4,13 +4,17 @@
 
 Each event is one line of JSON. The backend then waits for a line in reply, so that manywheel can stop a
 doomed build before its compilers start. Only `build.prune_archs` makes a reply change what the backend does.
+
+It also makes the two changes for the compiler cache that no environment variable can.
 """
 
 import importlib
 import json
 import os
 import runpy
+import subprocess
 import sys
+import sysconfig
 import threading
 from typing import Any
 
@@ -72,6 +76,19 @@ def watch_setuptools(reporter: Reporter) -> None:
     distribution.run_command = reporting
 
 
+def launch_gpu_compilers_with(launcher: str) -> None:
+    """Put the launcher in front of each nvcc or hipcc that the backend starts by itself."""
+    start = subprocess.Popen.__init__
+
+    def starting(self: Any, args: Any, *more: Any, **options: Any) -> None:
+        is_plain = isinstance(args, (list, tuple)) and args and not (more or options.get("executable"))
+        if is_plain and os.path.basename(os.fsdecode(args[0])) in ("nvcc", "hipcc") and len(args) > 2:
+            args = [launcher, *args]
+        start(self, args, *more, **options)
+
+    subprocess.Popen.__init__ = starting  # type: ignore[method-assign]
+
+
 def is_stock_command(command: type) -> bool:
     """Tell whether a command class compiles only what setuptools or torch would."""
     own = [base for base in command.__mro__ if base.__module__.partition(".")[0] not in _STOCK_PACKAGES]
@@ -106,6 +123,10 @@ if __name__ == "__main__":
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(os.path.realpath(__file__))]
     backend = os.environ.get("_PYPROJECT_HOOKS_BUILD_BACKEND") or os.environ.get("PEP517_BUILD_BACKEND", "")
     manywheel.send("backend", name=backend)
+    # Both are removed, because a build that this one starts may be for another Python.
+    sysconfig.get_config_vars().update(json.loads(os.environ.pop("MANYWHEEL_SYSCONFIG", "{}")))
+    if "MANYWHEEL_LAUNCHER" in os.environ:
+        launch_gpu_compilers_with(os.environ.pop("MANYWHEEL_LAUNCHER"))
     if "setuptools" in backend:
         watch_setuptools(manywheel)
     sys.addaudithook(manywheel.audit)

@@ -21,8 +21,9 @@ from manywheel import config, matrix, workflows
 from manywheel.config import Config, pins, version_file
 from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import Finding, note
+from manywheel.matrix.jobs import TEMPLATE_FOLDER
 from manywheel.release.cut.git import Git
-from manywheel.workflows.render import MARKER, TEMPLATE_FOLDER
+from manywheel.workflows.render import MARKER
 
 _PLAIN, _LINK, _SUBMODULE = "100644", "120000", "160000"
 _FILES_PER_READ = 1000

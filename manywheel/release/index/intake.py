@@ -93,7 +93,7 @@ def install_sources(wheel: IncomingWheel, catalog: Catalog) -> InstallSources:
         runtime_indexes = [variant.toolkit.index]
     # Development versions of torch are in its nightly index.
     if any(".dev" in bound.version and bound.operator != "<" for r in torch for bound in r.specifier):
-        index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.base)}/?)$", rf"/{NIGHTLY}\2", index)
+        index = re.sub(rf"(/{NIGHTLY})?(/{re.escape(variant.torch_base)}/?)$", rf"/{NIGHTLY}\2", index)
     return InstallSources((index, *runtime_indexes), tuple(map(str, torch)), index)
 
 

@@ -192,7 +192,8 @@ class _Selector:
             runtime = catalog.runtimes[runtime_name]
             found = filter(None, (self._on_disk(runtime, name) for name in names))
             version = runtime_version(runtime, self._context.label)
-            version = version or next(filter(None, (toolkit_version(runtime, f) for f in found)), None)
+            if not version or "." not in version:  # only the toolkit can tell the minor version
+                version = next(filter(None, (toolkit_version(runtime, f) for f in found)), None)
             uses.append(RuntimeUse(runtime, self._mode(runtime, TORCH in needed_from), version, tuple(names)))
         return uses, findings
 
@@ -295,7 +296,8 @@ def _option_findings(context: Context, needs_runtime: bool, earlier: EarlierLink
     ]
     old_label = context.identity.name.label
     versions = [(runtime_version(r, old_label), runtime_version(r, context.label)) for r in linked]
-    if (linked and mode.startswith("bundle")) or any(old and new and old != new for old, new in versions):
+    is_moved = any(old and new and "." in old and "." in new and old != new for old, new in versions)
+    if (linked and mode.startswith("bundle")) or is_moved:
         cause = "is already linked to a runtime's wheels, and this repair would leave its requirements wrong"
         yield error("already-linked", cause, fix="repair the wheel that the build produced")
     if (

@@ -2,7 +2,7 @@
 name: Set up manywheel
 description: Puts manywheel on PATH. If an image is given, every manywheel command runs in a container of it.
 inputs:
-  python: {description: "The wheel's Python version, which is installed if there is no image", default: ""}
+  python: {description: "The wheels' Python versions, as in 3.12+3.13, which are installed if there is no image", default: ""}
   image: {description: "The image to run in", default: ""}
   emulate: {description: "Docker platform to emulate with QEMU, if any", default: ""}
   in-container: {description: "Set this if the job has a `container:`, whose own Pythons are then used", default: ""}
@@ -10,10 +10,15 @@ inputs:
 runs:
   using: composite
   steps:
+    - id: versions
+      if: inputs.python != ''
+      shell: bash
+      env: {PYTHONS: "${{ inputs.python }}"}
+      run: printf '%s\n' 'lines<<END' "${PYTHONS//+/$'\n'}" END >> "$GITHUB_OUTPUT"
     - id: python
       if: inputs.python != '' && inputs.image == '' && inputs.in-container == '' && !job.container.id
       uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
-      with: {python-version: "${{ inputs.python }}", allow-prereleases: true, update-environment: false}
+      with: {python-version: "${{ steps.versions.outputs.lines }}", allow-prereleases: true, update-environment: false}
     - id: tools
       if: inputs.image == '' && inputs.in-container == '' && !job.container.id
       uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
@@ -24,7 +29,7 @@ runs:
         INSTALL_FROM: "git+https://git.example/manywheel@v0.3.0"
         IMAGE: ${{ inputs.image }}
         OPTIONS: ${{ inputs.emulate && format('--platform={0}', inputs.emulate) }} ${{ inputs.docker-options }}
-        PYTHON: ${{ steps.python.outputs.python-path }}
+        PYTHON: ${{ !contains(inputs.python, '+') && steps.python.outputs.python-path || '' }}
         TOOL_PYTHON: ${{ steps.tools.outputs.python-path || '/opt/python/cp312-cp312/bin/python' }}
       run: | # zizmor: ignore[github-env] Every value that it writes comes from this repository's config.
         work="$RUNNER_TEMP/manywheel" inside=()

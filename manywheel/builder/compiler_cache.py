@@ -24,7 +24,6 @@ from typing import NamedTuple
 from manywheel import process
 from manywheel.builder import python_flags
 from manywheel.builder.workspace import Workspace
-from manywheel.catalog.runtimes import version_key
 from manywheel.catalog.variants import TORCH
 from manywheel.environments.pythons import Interpreter
 from manywheel.environments.standalone import COMPILER_LAUNCHER
@@ -37,10 +36,10 @@ from manywheel.text import count, decode
 MISSING = "sccache-missing"
 # `run` and the workflows set these: the cache's folder, and whether to ignore any remote cache.
 FOLDER_VARIABLE, OWN_CACHE_ONLY_VARIABLE = "MANYWHEEL_CACHE_FOLDER", "MANYWHEEL_OWN_CACHE_ONLY"
-# Older releases cannot follow CUDA 13's nvcc, and some overlook a change to a CUDA file's host code.
-TESTED_VERSION = "0.16"
+_REQUIREMENT = "sccache==0.16.*"  # its makers publish it on PyPI
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-_NVCC_STEPS = ("PTX", "CUBIN", "CUDA (Device code)")  # sccache counts these besides the file itself
+# sccache takes this for a C compiler. It only ever sees an empty source, and stores what the command writes.
+_STAND_IN = 'case " $* " in *" -E "*) exec cc "$@" ;; esac; exec sh -c "$MANYWHEEL_COMPILE"'
 _STATISTICS = "compiler-cache.json"
 _SECONDS_TO_START = 30
 
@@ -50,7 +49,7 @@ class CacheUse(NamedTuple):
 
     hits: int = 0
     misses: int = 0
-    writes: int = 0  # the entries that were stored, including those for the steps of an unfinished file
+    writes: int = 0  # the misses whose objects were stored
 
     def __str__(self) -> str:
         return f"{count(self.hits, 'hit')}, {count(self.misses, 'miss', 'misses')}"
@@ -95,12 +94,14 @@ class CompilerCache:
             yield
             return
         log = workspace.fresh("launcher") / "python-routes"
+        _write_script(stand_in := log.with_name("stand-in"), _STAND_IN)
+        log.with_name("stand-in.c").touch()
         with self._server(program) as is_serving:
             torch = workspace.distribution(TORCH)
             settings = {
                 "sccache": program,
                 "is_serving": is_serving,
-                "caches_gpu_code": _is_recent(program),
+                "stand_in": str(stand_in),
                 "torch": torch.version if torch else "",
                 "paths": self._link_site_packages(),
                 "log": str(log),
@@ -125,27 +126,23 @@ class CompilerCache:
         return sorted(set(found))
 
     def _find_program(self, may_install: bool) -> str | None:
-        """Return a recent sccache, installing it if need be. An older one will do for C and C++."""
+        """Return the sccache on PATH, or else install one for the lane."""
         workspace = self._workspace
-        tools = workspace.shared_folder / "sccache"
-        own, installed = shutil.which("sccache", path=workspace.variables.get("PATH")), tools / "bin/sccache"
-        if own and _is_recent(own):
+        if own := shutil.which("sccache", path=workspace.variables.get("PATH")):
             return own
-        lack = f"{own} is older than {TESTED_VERSION}" if own else "sccache is not installed"
-        if may_install and not installed.exists():
+        tools, lack = workspace.shared_folder / "sccache", "sccache is not installed"
+        if may_install and not (tools / "bin/sccache").exists():
             flags = (f"--target={tools}", "--only-binary=:all:", "--retries=1")
-            command = workspace.install_command([f"sccache=={TESTED_VERSION}.*"], PackageSources(), *flags)
+            command = workspace.install_command([_REQUIREMENT], PackageSources(), *flags)
             if process.capture(command, workspace.variables).returncode:
-                lack += ", and pip could not install it"
-        if installed.exists():
-            return str(installed)
-        fix = f"install sccache {TESTED_VERSION} or later, or set `build: {{sccache: false}}`"
-        if not own and workspace.variables.get("SCCACHE_BUCKET"):
+                lack += f", and pip could not install {_REQUIREMENT}"
+        if (tools / "bin/sccache").exists():
+            return str(tools / "bin/sccache")
+        fix = "install sccache, or set `build: {sccache: false}`"
+        if workspace.variables.get("SCCACHE_BUCKET"):
             raise FaultError.of(MISSING, f"SCCACHE_BUCKET is set, but {lack}", fix=fix)
-        if not own or self._lane.accelerator.gpu_key:
-            what = "GPU code" if own else "compilation"
-            self._findings.append(warning(MISSING, f"{lack}, so no {what} is cached", fix=fix))
-        return own
+        self._findings.append(warning(MISSING, f"{lack}, so no compilation is cached", fix=fix))
+        return None
 
     @contextlib.contextmanager
     def _server(self, program: str) -> Iterator[bool]:
@@ -236,23 +233,13 @@ class CompilerCache:
         with contextlib.suppress(FaultError, ValueError, KeyError):
             command = [program, "--show-stats", "--stats-format=json"]
             found = json.loads(process.run(command, env=self._workspace.variables))["stats"]
-            hits, misses = (
-                sum(number for kind, number in found[key]["counts"].items() if kind not in _NVCC_STEPS)
-                for key in ("cache_hits", "cache_misses")
-            )
+            hits, misses = (sum(found[key]["counts"].values()) for key in ("cache_hits", "cache_misses"))
             self.use = CacheUse(hits, misses, found["cache_writes"])
             (self._workspace.folder / _STATISTICS).write_text(json.dumps(self.use), "ascii")
             if found["cache_write_errors"]:
                 cause = "the compiler cache could not be written to, so the next build will compile again"
                 fix = "check that its disk has room, and that its folder or bucket is writable"
                 self._findings.append(warning("cache-unusable", cause, fix=fix))
-
-
-def _is_recent(program: str) -> bool:
-    with contextlib.suppress(FaultError):
-        found = re.search(r"sccache (\d+\.\d+)", process.capture([program, "--version"]).stdout)
-        return bool(found and version_key(found[1]) >= version_key(TESTED_VERSION))
-    return False
 
 
 def _wait_until_listening(server: subprocess.Popen[bytes], path: str, port: int) -> bool:

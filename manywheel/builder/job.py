@@ -77,19 +77,20 @@ class BuildReport:
         return fields
 
 
-def require_tools(build: Build, named_python: str | None) -> None:
-    """Raise an error unless this machine has the processor, the Python and the toolkit that a build needs."""
+def require_tools(build: Build, named_python: str | None) -> str:
+    """Return a build's Python. Raise an error unless this machine has it, the processor and the toolkit."""
     if platform.machine() != build.lane.arch:
         cause = f"{build.name} must be built on {build.lane.arch}, and this machine is {platform.machine()}"
         fix = "use `manywheel run`, which builds under QEMU" if build.lane.image else "use such a machine"
         raise UntestableError.of("wrong-architecture", cause, fix=fix)
-    _python_for(build, named_python)
+    python = _python_for(build, named_python)
     toolkit.on_this_machine(build.lane, {**os.environ, **build.lane.variables}, [])
+    return python
 
 
 def build_wheel(config: Config, build: Build, options: BuildOptions, progress: Progress) -> BuildReport:
     """Build one wheel of the matrix. It is left in the build's folder, as the backend named it."""
-    require_tools(build, options.python)
+    options = replace(options, python=require_tools(build, options.python))
     with _backend_errors(config), resources.until_the_deadline():
         job = _ProjectBuild(config, build, build.name, options, progress)
         job.prepare()
@@ -100,7 +101,7 @@ def build_sdist(
     config: Config, build: Build, options: BuildOptions, progress: Progress, *, prove: bool
 ) -> BuildReport:
     """Build the sdist in the environment of `build`. With `prove`, also build that wheel from the sdist."""
-    require_tools(build, options.python)
+    options = replace(options, python=require_tools(build, options.python))
     unlabelled = replace(build, lane=replace(build.lane, label=""))
     with _backend_errors(config):
         job = _ProjectBuild(config, unlabelled, SDIST, options, progress)
@@ -153,8 +154,8 @@ class _ProjectBuild:
         self._home: Path | None = None
         self._jobs = "1"
         self._installed: set[str] = set()
-        python = _python_for(build, options.python)
-        self._workspace = Workspace(name, python)
+        assert options.python
+        self._workspace = Workspace(name, options.python)
         self._cache = CompilerCache(self._workspace, self._lane, self._findings)
         self._copy = options.source_copy or self._copy_source()
         self.project = source.project_folder(config, self._copy)

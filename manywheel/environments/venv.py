@@ -75,12 +75,24 @@ class Venv:
 
     def create(self) -> None:
         """Create the environment, replacing whatever its folder holds."""
-        flags = ["--clear"] if self.has_pip else ["--clear", "--without-pip"]
+        copies_pip = self.has_pip and _can_run_pip(self.base)
+        flags = ["--clear"] if self.has_pip and not copies_pip else ["--clear", "--without-pip"]
         command, variables = self.base.command(["-B", "-m", "venv", *flags, self.folder], os.environ)
         process.run(command, env=variables, name="venv")
+        if copies_pip:
+            self._copy_own_pip()
         if self.inherits:  # --system-site-packages would skip `base` if that is a virtual environment too
             lines = (f"import site; site.addsitedir({folder!a})\n" for folder in self.base.site_folders)
             (site_packages(self.base, self.folder) / "inherited.pth").write_text("".join(lines), "utf-8")
+
+    def _copy_own_pip(self) -> None:
+        """Give the environment manywheel's pip. The ensurepip module would take five seconds."""
+        site, pip = site_packages(self.base, self.folder), _own_pip()
+        for folder in (pip, *pip.parent.glob("pip-*.dist-info")):
+            shutil.copytree(folder, site / folder.name)
+        for name in ("pip", "pip3", f"pip{self.base.version.rstrip('t')}"):
+            (self.folder / "bin" / name).write_text('#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n')
+            (self.folder / "bin" / name).chmod(0o755)
 
     def interpreter(self) -> Interpreter:
         """Describe the environment's Python as it is now, with any folders that .pth files have added."""
@@ -121,12 +133,7 @@ def pip_command(action: str, base: Interpreter, python: str) -> list[str]:
     `action` is `install` or `download`. If that Python is emulated or too old, pip runs in manywheel's Python
     instead, and picks wheels by the tags of `base`.
     """
-    spec = importlib.util.find_spec("pip")
-    if not (spec and spec.origin):
-        raise InputError.of(
-            "usage", "pip is not installed in the environment that manywheel runs in", fix="install pip there"
-        )
-    pip = Path(spec.origin).parent  # run by its path, because PYTHONPATH is not passed on
+    pip = _own_pip()  # run by its path, because PYTHONPATH is not passed on
     quiet = ["--quiet", "--no-input", "--disable-pip-version-check"]
     if _can_run_pip(base):
         return [sys.executable, str(pip), "--python", python, action, *quiet]
@@ -189,6 +196,15 @@ def main_index_setting() -> str:
     if pip.get("index-url") or pip.get("pypi-url"):
         return "pip's index-url setting"
     return next((name for name in _UV_INDEX_VARIABLES if os.environ.get(name)), "")
+
+
+def _own_pip() -> Path:
+    spec = importlib.util.find_spec("pip")
+    if not (spec and spec.origin):
+        raise InputError.of(
+            "usage", "pip is not installed in the environment that manywheel runs in", fix="install pip there"
+        )
+    return Path(spec.origin).parent
 
 
 def _can_run_pip(base: Interpreter) -> bool:

@@ -145,12 +145,14 @@ def test_a_compiler_named_by_its_path_is_cached_and_its_errors_are_shown_once(bu
     assert len(re.findall(r"error: .undeclared_name. undeclared", said)) == 1
 
 
-def test_an_old_sccache_that_cannot_be_replaced_still_caches_c(build, tmp_path):
+def test_the_machines_own_sccache_is_used_whatever_its_age(build, tmp_path):
     (tmp_path / ".bin/sccache").unlink()
-    if not re.search(r"sccache 0\.\d\.", run(tool("sccache"), "--version").stdout):
-        pytest.skip("this machine's sccache is recent")
+    tool("sccache")
     cuda = {"target": CUDA, "variant": "cu130", "CUDA_HOME": cuda_home()}
-    assert ([build(**cuda) for _ in range(2)], build.codes) == ([(0, 2), (2, 0)], ["sccache-missing"])
+    assert ([build(**cuda) for _ in range(2)], build.codes) == ([(0, 3), (3, 0)], [])
+    cold = build.value("on_host")
+    damage(build.cache, "one bit")
+    assert (build(**cuda)[0], build.value("on_host")) == (0, cold)
 
 
 def test_pythons_of_one_family_get_one_set_of_flags_that_keeps_their_optimisation():

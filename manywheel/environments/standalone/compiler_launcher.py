@@ -4,8 +4,13 @@
 
 It gives the build requirements' headers a path that names no Python version. It adds to the cache key what
 sccache leaves out. And if sccache fails in any way, it runs the compiler itself.
+
+For nvcc and hipcc, the whole key is made here, and sccache is given a stand-in for the compiler that runs the
+real command. sccache would otherwise replay nvcc's inner steps one by one, which makes a hit several times
+slower and breaks with each new toolkit. It would also compile hipcc's .cpp files for the host alone.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -16,18 +21,31 @@ import subprocess
 import sys
 from typing import Any, NoReturn
 
+_GPU_COMPILERS = ("nvcc", "hipcc")
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|c\+\+|C|cu|hip)")
 _COMPILES = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
-_WRITES_DEPENDENCIES = re.compile(r"-M(M?D|P|[FTQ].+)|--generate-(nonsystem-)?dependencies-with-compile")
-_NAMES_AN_OUTPUT = {"-o", "--output-file", "-MF", "-MT", "-MQ", "--dependency-output"}
+_OBJECT, _DEPENDENCY_FILE = ("-o", "--output-file"), ("-MF", "--dependency-output")
+_NAMES_AN_OUTPUT = (*_OBJECT, *_DEPENDENCY_FILE, "-MT", "-MQ", "--dependency-target-name")
+_LISTS_DEPENDENCIES = re.compile(r"-M(M?D|P|[FTQ].+)|--generate-(nonsystem-)?dependencies-with-compile")
+_INCLUDE_FOLDER = ("-I", "-isystem", "-iquote", "--include-path", "--system-include")
+# With these, a GPU compiler writes or reads more than its object and its sources.
+_HAS_SIDE_EFFECTS = re.compile(
+    r"-(keep|save-temps|time\b|fdump)|profile|coverage|split-dwarf|[,=]-M|-fmodule"
+)
+_KEEPS_ITS_FOLDER = re.compile(r"-g|-G|--debug|--device-debug|-lineinfo|--generate-line-info")
 # Build systems try the compiler out in folders with random names, so these would never be found again.
-_TRIAL = re.compile(r"CMakeScratch|CMakeTmp|CompilerId|CMakeCUDACompiler|meson-private|conftest\.")
+_TRIAL = re.compile(r"CMakeScratch|CMakeTmp|CompilerId|meson-private|conftest\.")
 # The assembler reads these files, so the preprocessed text does not change when they do.
-_ASSEMBLER_INPUT = re.compile(rb'\.incbin\b|\.include\s*\\"')
-_LINE_MARKER = re.compile(rb'^# \d+ "(.*)" ([12])', re.MULTILINE)
-_STEERS_ANY_COMPILER = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "SCCACHE_C_")
-_STEERS_A_GPU_COMPILER = ("HIPCC_", "HIP_", "HCC_", "NVCC_", "PTXAS_", "CUDAFE_", "OCG_")
+_ASSEMBLER_INPUT = re.compile(rb'\.inc(?:bin\b|lude\s*\\")')
+_ONLY_SEEN_EXPANDED = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__", b"incbin", b'.include \\"')
+_LINE_MARKER = re.compile(rb'\n# \d+ "(.*)" ([12])')
+_STEERS_ANY_COMPILER = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS", "SCCACHE_C_")
+_STEERS_A_GPU_COMPILER = ("HIPCC_", "HIP_", "HCC_", "NVCC_", "PTXAS_", "CUDAFE_", "OCG_", "NVVM")
 _INSIDE = "MANYWHEEL_IN_LAUNCHER"
+
+
+class UncacheableError(Exception):
+    """The command must run without the cache. If it is wrong, the compiler will say so itself."""
 
 
 def main(settings: "dict[str, Any]", command: "list[str]") -> NoReturn:
@@ -38,83 +56,145 @@ def main(settings: "dict[str, Any]", command: "list[str]") -> NoReturn:
     os.environ["PATH"] = os.pathsep.join(p for p in os.get_exec_path() if p != settings["wrappers"])
     command = [settings["wrapped"].get(word, word) for word in command]
     command[0] = shutil.which(command[0]) or command[0]
-    name = os.path.basename(command[0])
-    if name == "rustc":
+    if os.path.basename(command[0]) == "rustc":
         become([settings["sccache"], *command] if settings["is_serving"] else command)
     words = with_option_files(command)
-    sources = [word for word in words[1:] if _SOURCE.fullmatch(word)]
+    sources = [word for word in without(words, _NAMES_AN_OUTPUT)[1:] if _SOURCE.fullmatch(word)]
     is_trial = _TRIAL.search(" ".join([os.getcwd(), *sources]))
     if _INSIDE in os.environ or _COMPILES.isdisjoint(words) or len(sources) != 1 or is_trial:
         become(command)
 
     words = [stable(word, settings["paths"]) for word in words]
-    os.environ.update({key: stable(value, settings["paths"]) for key, value in os.environ.items()})
+    os.environ.update({name: stable(value, settings["paths"]) for name, value in os.environ.items()})
     os.environ[_INSIDE] = "1"
-    is_cxx_as_hip = os.environ.get("HIP_COMPILE_CXX_AS_HIP") != "0" or sources[0].endswith(".cu")
-    if name == "hipcc" and is_cxx_as_hip and not sources[0].endswith(".c"):
-        words[1:1] = [] if any(word.startswith("-x") for word in words) else ["-x", "hip"]  # as hipcc assumes
-    is_for_gpu = name in ("nvcc", "hipcc") or "hip" in words or sources[0].endswith((".cu", ".hip"))
-    if settings["is_serving"] and (settings["caches_gpu_code"] or not is_for_gpu):
-        try_the_cache(settings, words, sources[0], is_for_gpu)
+    if settings["is_serving"]:
+        with contextlib.suppress(UncacheableError, OSError):
+            Compilation(settings, words, stable(sources[0], settings["paths"])).run_through_the_cache()
+            sys.exit(0)
     become(words)
 
 
-def try_the_cache(settings: "dict[str, Any]", words: "list[str]", source: str, is_for_gpu: bool) -> None:
-    """Exit if sccache produces the object. Otherwise return, and leave any error to the compiler itself."""
-    preprocessed = subprocess.run(preprocessing(words), capture_output=True, check=False)
-    if preprocessed.returncode:
-        return
-    if is_for_gpu and (chain := route_to_python(preprocessed.stdout)):
-        with open(settings["log"], "a", encoding="ascii") as log:
-            log.write(json.dumps([os.path.abspath(path) for path in (source, *chain)]) + "\n")
-    with open(source, "rb") as file:  # nvcc's preprocessed text lacks the code that is only for the host
-        if _ASSEMBLER_INPUT.search(preprocessed.stdout) or _ASSEMBLER_INPUT.search(file.read()):
-            return
-    key = key_for(settings["torch"], words, is_for_gpu, preprocessed.stdout)
-    variables = {**os.environ, "SCCACHE_C_CUSTOM_CACHE_BUSTER": key}
-    cached = subprocess.run([settings["sccache"], *words], capture_output=True, env=variables, check=False)
-    if not cached.returncode:
-        sys.stdout.buffer.write(cached.stdout)
-        sys.stderr.buffer.write(cached.stderr)
-        sys.exit(0)
+class Compilation:
+    """A command that compiles one source file into one object."""
+
+    def __init__(self, settings: "dict[str, Any]", words: "list[str]", source: str) -> None:
+        self._settings, self._words, self._source = settings, words, source
+        self._name = os.path.basename(words[0])
+        self._is_for_gpu = self._name in _GPU_COMPILERS or source.endswith((".cu", ".hip")) or "hip" in words
+        self._key = hashlib.sha256()
+        self._headers: dict[str, None] = {}
+
+    def run_through_the_cache(self) -> None:
+        """Produce the object, or raise UncacheableError."""
+        words, variables = self._words, dict(os.environ)
+        is_stood_in_for = self._name in _GPU_COMPILERS
+        self._hash_preprocessed_source()
+        self._hash_surroundings()
+        if is_stood_in_for:
+            self._hash_command()
+            variables["MANYWHEEL_COMPILE"] = " ".join(map(shlex.quote, words))
+            stand_in = self._settings["stand_in"]
+            words = [stand_in, "-c", f"{stand_in}.c", "-o", self._value_of(_OBJECT)]
+        variables["SCCACHE_C_CUSTOM_CACHE_BUSTER"] = self._key.hexdigest()
+        done = run([self._settings["sccache"], *words], variables)
+        if is_stood_in_for and any(map(_LISTS_DEPENDENCIES.fullmatch, self._words)):
+            self._write_dependency_file()
+        sys.stdout.buffer.write(done.stdout)
+        sys.stderr.buffer.write(done.stderr)
+
+    def _hash_preprocessed_source(self) -> None:
+        """Hash it with its line numbers, which sccache drops although they are in the debug information."""
+        route: list[str] = []
+        for command in self._preprocessor_commands():
+            text = preprocess(command)
+            self._key.update(text)
+            if self._is_for_gpu:
+                markers = [(os.fsdecode(path), flag) for path, flag in _LINE_MARKER.findall(text)]
+                self._headers.update((path, None) for path, _ in markers if path[:1] != "<")
+                route = route or route_to_python(markers)
+            if _ASSEMBLER_INPUT.search(text):
+                raise UncacheableError
+        if route:
+            with open(self._settings["log"], "a", encoding="ascii") as log:
+                log.write(json.dumps([os.path.abspath(path) for path in (self._source, *route)]) + "\n")
+
+    def _preprocessor_commands(self) -> "list[list[str]]":
+        """List the commands that print all that the compiler will see."""
+        words = [w for w in without(self._words, _NAMES_AN_OUTPUT) if not _LISTS_DEPENDENCIES.fullmatch(w)]
+        if self._name != "nvcc":
+            return [[*(word for word in words if word not in _COMPILES), "-E"]]
+        # `nvcc -E` shows the code for one GPU alone. Its plan has a pass for the host and one for each GPU.
+        plan = os.fsdecode(run([*words, "--dryrun"]).stderr)
+        passes = [without(shlex.split(line), _OBJECT) for line in re.findall(r"(?m)^#\$ (.* -E .*)$", plan)]
+        if not passes:  # a C++ file, which nvcc only hands on
+            raise UncacheableError
+        self._hash(run([passes[0][0], "--version"]).stdout)
+        for folder in re.findall(r"(?m)^#\$ (?:_HERE_|CICC_PATH)=(.*)$", plan):  # they can be upgraded apart
+            tools = (os.path.join(folder, name) for name in ("cicc", "ptxas", "cudafe++", "fatbinary"))
+            self._hash([os.path.getsize(tool) for tool in tools if os.path.exists(tool)])
+        return passes
+
+    def _hash_surroundings(self) -> None:
+        """Hash what else can change an object, and is not in sccache's own key."""
+        steering = _STEERS_ANY_COMPILER + _STEERS_A_GPU_COMPILER * self._is_for_gpu
+        variables = sorted(item for item in os.environ.items() if item[0].startswith(steering))
+        self._hash([self._settings["torch"], variables])
+        if "=native" in ascii([self._words, variables]):
+            if self._name in _GPU_COMPILERS:  # it may mean the GPUs of this machine
+                raise UncacheableError
+            with open("/proc/cpuinfo", "rb") as file:
+                self._hash(
+                    sorted(set(re.findall(rb"(?mi)^(?:model|flags|features|cpu part).*", file.read())))
+                )
+
+    def _hash_command(self) -> None:
+        """Hash a GPU compiler, its flags, and each file that they name. The source shows its headers."""
+        kept = without(self._words, (*_NAMES_AN_OUTPUT, *_INCLUDE_FOLDER))
+        kept = [w for w in kept if not (w.startswith(_INCLUDE_FOLDER) or _LISTS_DEPENDENCIES.fullmatch(w))]
+        added = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+        flags = [w for w in (*kept[1:], *" ".join(added).split()) if w != self._source and w[:2] != "-D"]
+        if any(map(_HAS_SIDE_EFFECTS.search, flags)):
+            raise UncacheableError
+        version = run([kept[0], "--version"]).stdout
+        folder = os.getcwd() if any(map(_KEEPS_ITS_FOLDER.match, flags)) else ""
+        self._hash([kept, version, os.path.abspath(self._source), folder])
+        for path in filter(os.path.isfile, re.split(r"[=,@\0]", "\0".join(flags))):
+            with open(path, "rb") as file:
+                self._key.update(file.read())
+
+    def _hash(self, facts: object) -> None:
+        self._key.update(ascii(facts).encode())
+
+    def _value_of(self, flags: "tuple[str, ...]", default: str = "") -> str:
+        values = [self._words[at + 1] for at, word in enumerate(self._words[:-1]) if word in flags]
+        if not (values or default):
+            raise UncacheableError
+        return values[-1] if values else default
+
+    def _write_dependency_file(self) -> None:
+        """Write the list of headers that the compiler writes, unless its object comes from the cache."""
+        target = self._value_of(_OBJECT)
+        names = [re.sub(r"([ #])", r"\\\1", path) for path in (target, self._source, *self._headers)]
+        with open(self._value_of(_DEPENDENCY_FILE, f"{os.path.splitext(target)[0]}.d"), "wb") as file:
+            file.write(os.fsencode(f"{names[0]}: {' '.join(names[1:])}\n"))
 
 
-def key_for(torch: str, words: "list[str]", is_for_gpu: bool, preprocessed: bytes) -> str:
-    """Hash what can change an object and is not in sccache's own key.
-
-    sccache drops the line numbers from the preprocessed text, although they end up in the debug information.
-    """
-    steering = _STEERS_ANY_COMPILER + _STEERS_A_GPU_COMPILER * is_for_gpu
-    facts = [
-        torch,
-        *sorted(f"{name}={text}" for name, text in os.environ.items() if name.startswith(steering)),
-    ]
-    if any(re.search(r"=native\b", word) for word in words):
-        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
-            facts += sorted(set(re.findall(r"(?mi)^(?:model|flags|features|cpu part).*", file.read())))
-    return hashlib.sha256(ascii(facts).encode() + preprocessed).hexdigest()
+def preprocess(command: "list[str]") -> bytes:
+    """Run a preprocessor. gcc is four times as fast if it only follows the directives."""
+    if re.search(r"(^|-)(g?cc|[cg]\+\+)(-[\d.]+)?$", os.path.basename(command[0])):
+        with contextlib.suppress(UncacheableError):
+            text = run([*command, "-fdirectives-only"]).stdout
+            if not any(word in text for word in _ONLY_SEEN_EXPANDED):
+                return text
+    return run(command).stdout
 
 
-def preprocessing(words: "list[str]") -> "list[str]":
-    """Turn a compiler command into one that prints the preprocessed source, and writes no file."""
-    kept, rest = [], iter(words)
-    for word in rest:
-        if word in _NAMES_AN_OUTPUT:
-            next(rest, None)
-        elif not (word in _COMPILES or _WRITES_DEPENDENCIES.fullmatch(word)):
-            kept.append(word)
-    return [*kept, "-E"]
-
-
-def route_to_python(preprocessed: bytes) -> "list[str]":
+def route_to_python(markers: "list[tuple[str, bytes]]") -> "list[str]":
     """Return the headers through which a source includes Python.h, outermost first, or else nothing."""
     stack: list[str] = []
-    for path, flag in _LINE_MARKER.findall(preprocessed) if b'/Python.h"' in preprocessed else ():
-        if flag == b"2":
-            del stack[-1:]
-            continue
-        stack.append(os.fsdecode(path))
-        if path.endswith(b"/Python.h"):
+    for path, flag in markers:
+        stack = [*stack, path] if flag == b"1" else stack[:-1]
+        if path.endswith("/Python.h"):
             return stack
     return []
 
@@ -132,11 +212,26 @@ def with_option_files(command: "list[str]") -> "list[str]":
     return words
 
 
+def without(words: "list[str]", flags: "tuple[str, ...]") -> "list[str]":
+    """Drop each of these flags, and the value that follows it."""
+    return [word for word, last in zip(words, ["", *words]) if word not in flags and last not in flags]  # noqa: B905
+
+
 def stable(text: str, paths: "dict[str, str]") -> str:
     """Replace each folder whose path names a Python version by the link that stands for it."""
     for real, link in paths.items():
         text = text.replace(real, link)
     return text
+
+
+def run(
+    command: "list[str]", variables: "dict[str, str] | None" = None
+) -> "subprocess.CompletedProcess[bytes]":
+    """Run a command and keep its output. Raise UncacheableError if it fails."""
+    done = subprocess.run(command, capture_output=True, env=variables, check=False)
+    if done.returncode:
+        raise UncacheableError
+    return done
 
 
 def become(command: "list[str]") -> NoReturn:

@@ -162,7 +162,10 @@ class CompilerCache:
             variables |= {"SCCACHE_SERVER_UDS": path, "SCCACHE_SERVER_PORT": str(port), "SCCACHE_DIRECT": "0"}
             own = {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1", "SCCACHE_IDLE_TIMEOUT": "86400"}
             options = {"env": {**variables, **own}, "stdout": errors, "stderr": errors}
-            with process.started([program], **options) as server:
+            with contextlib.ExitStack() as stack:
+                # If ours is killed, the next command starts another, which would outlive the build.
+                stack.callback(process.capture, [program, "--stop-server"], variables)
+                server = stack.enter_context(process.started([program], **options))
                 if not (is_serving := _wait_until_listening(server, path, port)):
                     errors.seek(0)
                     cause = "sccache did not start, so no compilation is cached"

@@ -32,15 +32,13 @@ def applies(
 ) -> bool:
     """Return whether a requirement's marker is true on Linux for this architecture and Python.
 
-    `python` is a version such as 3.14t, or None for the running Python. A marker that cannot be evaluated
-    counts as true.
+    `python` is a version such as 3.14t or 3.14.1, or None for the running Python. A marker that cannot be
+    evaluated counts as true.
     """
     environment = {"platform_machine": architecture, "platform_system": "Linux", "sys_platform": "linux"}
     if python:
-        environment |= {
-            "python_version": python.rstrip("t"),
-            "python_full_version": f"{python.rstrip('t')}.0",
-        }
+        numbers = [*python.rstrip("t").split("."), "0"]
+        environment |= {"python_version": ".".join(numbers[:2]), "python_full_version": ".".join(numbers[:3])}
     marker = requirement.marker
     try:
         return not marker or any(marker.evaluate({**environment, "extra": extra}) for extra in extras)

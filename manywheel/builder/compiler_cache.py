@@ -38,7 +38,7 @@ MISSING = "sccache-missing"
 FOLDER_VARIABLE, OWN_CACHE_ONLY_VARIABLE = "MANYWHEEL_CACHE_FOLDER", "MANYWHEEL_OWN_CACHE_ONLY"
 _REQUIREMENT = "sccache==0.16.*"  # its makers publish it on PyPI
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-# sccache takes this for a C compiler. It only ever sees an empty source, and stores what the command writes.
+# sccache takes this for a C compiler. Its source holds only the key, and it runs the real command.
 _STAND_IN = 'case " $* " in *" -E "*) exec cc "$@" ;; esac; exec sh -c "$MANYWHEEL_COMPILE"'
 _STATISTICS = "compiler-cache.json"
 _SECONDS_TO_START = 30
@@ -95,7 +95,6 @@ class CompilerCache:
             return
         log = workspace.fresh("launcher") / "python-routes"
         _write_script(stand_in := log.with_name("stand-in"), _STAND_IN)
-        log.with_name("stand-in.c").touch()
         with self._server(program) as is_serving:
             torch = workspace.distribution(TORCH)
             settings = {
@@ -206,23 +205,20 @@ class CompilerCache:
             wrapped.update({str(wrapper): name for name in compiler})
             return str(wrapper)
 
-        names = set(_COMPILERS)
-        for variable in ("CC", "CXX"):
-            compiler, *rest = (variables.get(variable) or flags[variable]).split() or [""]
-            if os.path.isabs(compiler) and variable in variables:
-                wrapper = workspace.fresh(f"launcher/{variable}") / os.path.basename(compiler)
-                variables[variable] = " ".join([shlex.quote(wrap(wrapper, compiler)), *rest])
-            elif re.search(r"(cc|\+\+|clang|icp?x)(-[\d.]+)?$", compiler) and "/" not in compiler:
-                names.add(compiler)
+        # A compiler that is named by its path keeps that name, because CMake looks for its tools beside it.
+        chosen = [(variables.get(name) or flags[name]).partition(" ")[0] for name in ("CC", "CXX")]
+        names = {*_COMPILERS, *filter(re.compile(r"[^/]*(cc|\+\+|clang|icp?x)(-[\d.]+)?").fullmatch, chosen)}
         for name in (name for name in names if shutil.which(name, path=path)):
             wrap(wrappers / name, name)
         launcher = wrap(wrappers / "sccache")
         if uses_meson:  # it puts whichever of the two it finds in front of every compiler, including nvcc
             wrap(wrappers / "ccache")
         workspace.prepend("PATH", wrappers)
-        for variable in ("CMAKE_CUDA_COMPILER_LAUNCHER", "CMAKE_HIP_COMPILER_LAUNCHER", "RUSTC_WRAPPER"):
-            variables.setdefault(variable, launcher)
-        variables["MANYWHEEL_LAUNCHER"] = launcher  # for a setup.py that starts nvcc or hipcc by its path
+        for language in ("C", "CXX", "CUDA", "HIP"):
+            variables.setdefault(f"CMAKE_{language}_COMPILER_LAUNCHER", launcher)
+        variables.setdefault("RUSTC_WRAPPER", launcher)
+        # For the compilers that setup.py starts by their paths.
+        variables["MANYWHEEL_LAUNCHER"] = json.dumps([launcher, *filter(os.path.isabs, chosen)])
         # torch compiles HIP sources with PYTORCH_NVCC too.
         accelerator = self._lane.accelerator
         if accelerator.gpu_key and (found := shutil.which(accelerator.compiler, path=path)):

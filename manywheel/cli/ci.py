@@ -118,7 +118,7 @@ def _plan(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
 
 
 def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.matrix.jobs import names_in
+    from manywheel.matrix.jobs import jobs_of, names_in
     from manywheel.options.workflows import WorkflowBuildOptions
     from manywheel.pipeline.build_job import BuildJob, is_out_of_time
 
@@ -126,8 +126,10 @@ def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int
     options = option_reader(arguments).read(WorkflowBuildOptions, builds[0].lane)
     continuation = int(os.environ.get("CONTINUATION") or 0)
     handover = Path(os.environ.get("RUNNER_TEMP") or WORK_FOLDER, "unfinished/handover.tar")
-    if continuation and not handover.exists():  # this job runs for the sake of another Python's
+    has_other_jobs = len(jobs_of(config, builds[0].lane).builds) > 1
+    if continuation and has_other_jobs and not handover.exists():  # this job runs for the sake of those
         output.say(f"{arguments.job} was finished by an earlier job")
+        set_output("elsewhere", "true")
         return 0
     with _lane_runner(config, arguments) as runner:
         job = BuildJob(runner, builds, options, arguments.folder, handover, continuation)
@@ -149,6 +151,7 @@ def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int
         set_output("cached", "true")
     if not job.exit_code:
         set_output("unfinished" if job.is_unfinished else "finished", "true")
+        set_output("elsewhere", "true" if job.is_unfinished else "")  # the user's `after_build` steps wait
     return job.exit_code
 
 

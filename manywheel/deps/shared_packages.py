@@ -12,6 +12,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from manywheel.catalog.variants import TORCH
 from manywheel.deps.installed import Distribution, installed_distributions
 from manywheel.environments.venv import Venv, site_packages
 from manywheel.versions import applies
@@ -45,7 +47,9 @@ class SharedPackages:
             shutil.copytree(kept.dist_info, site / kept.dist_info.name)
         needed: set[str] = set()
         try:
-            yield ["--upgrade", "--upgrade-strategy=eager"] if offered else []
+            # Later on, that would also upgrade what an earlier install has chosen. torch is always pinned.
+            is_first = before.keys() <= {"pip", TORCH}
+            yield ["--upgrade", "--upgrade-strategy=eager"] if offered and is_first else []
             installed = installed_distributions([str(site)])
             needed = _required_by(requirements, installed, venv)
             for new in (installed[name] for name in needed - before.keys()):
@@ -61,7 +65,7 @@ class SharedPackages:
     def _usable(self, venv: Venv) -> dict[str, Distribution]:
         """Return the kept packages that this Python could install. Delete any that a test has changed."""
         usable = {}
-        for entry in sorted(self._folder.glob("*")):
+        for entry in sorted(self._folder.glob("[!.]*")):
             kept = next(iter(installed_distributions([str(entry / _SITE)]).values()), None)
             state = entry / _STATE
             if not (kept and state.exists() and state.read_text("ascii") == _state_of(kept)):
@@ -71,11 +75,18 @@ class SharedPackages:
         return usable
 
     def _keep(self, distribution: Distribution) -> None:
-        site = self._folder / distribution.dist_info.stem / _SITE
-        if not site.exists():
-            _link_files(distribution, site)
-            state = _state_of(Distribution(site / distribution.dist_info.name))
-            (self._folder / distribution.dist_info.stem / _STATE).write_text(state, "ascii")
+        """Add a package in one step, since another command may be reading this folder."""
+        entry = self._folder / distribution.dist_info.stem
+        if entry.exists():
+            return
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=self._folder) as folder:
+            draft = Path(folder, "entry")
+            _link_files(distribution, draft / _SITE)
+            state = _state_of(Distribution(draft / _SITE / distribution.dist_info.name))
+            (draft / _STATE).write_text(state, "ascii")
+            with contextlib.suppress(OSError):  # that command was quicker
+                draft.rename(entry)
 
 
 def _required_by(
@@ -87,7 +98,7 @@ def _required_by(
     while waiting:
         requirement, extra = waiting.pop()
         name = canonicalize_name(requirement.name)
-        if name in installed and applies(requirement, venv.base.machine, venv.base.version, [extra]):
+        if name in installed and applies(requirement, venv.base.machine, venv.base.full_version, [extra]):
             for own_extra in {"", *requirement.extras} - {e for n, e in seen if n == name}:
                 seen.add((name, own_extra))
                 waiting += [(each, own_extra) for each in _requirements_of(installed[name])]

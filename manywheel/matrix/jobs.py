@@ -16,8 +16,8 @@ from manywheel.text import decode
 TEMPLATE_FOLDER = "workflows_src"
 HOOKS_FILE = "hooks.j2"
 SEPARATOR = "+"  # between the Pythons of one job, as in py3.12+3.13-cpu-x86_64
-_USUAL_CONTINUATIONS = 3
-_ABOUT_ONE_PYTHON = re.compile(r"matrix\.python|MANYWHEEL_(BUILD|PYTHON|CONTAINER)\b")
+_FEWEST_CONTINUATIONS = 3
+_ABOUT_ONE_PYTHON = re.compile(r"matrix\W+python|MANYWHEEL_(BUILD|PYTHON|CONTAINER)\b")
 
 
 class LaneJobs(NamedTuple):
@@ -31,29 +31,32 @@ class LaneJobs(NamedTuple):
 def jobs_of(config: Config, lane: Lane, root: Path = Path()) -> LaneJobs:
     """Return a lane's jobs: as a rule, one that builds for every Python, and one that tests with each.
 
-    A hook that was written for a job with one Python keeps such a job. That is an Actions step which names
-    the job's Python, or a script that would run a second time on a machine which it has already changed.
+    A hook that was written for a job with one Python keeps such a job. That is any Actions step around the
+    build or the test, and a script that would run a second time on a machine which it has already changed.
     """
     build, preflight = (lane.options(config, section) for section in ("build", "preflight"))
-    steps = root / TEMPLATE_FOLDER / HOOKS_FILE
-    has_own_steps = steps.is_file() and bool(_ABOUT_ONE_PYTHON.search(decode(steps.read_bytes())))
+    file = root / TEMPLATE_FOLDER / HOOKS_FILE
+    steps = decode(file.read_bytes()) if file.is_file() else ""
+    # Without setup-python, a whole job runs in one container. sccache has no wheel for such a processor.
     in_one_container = bool(lanes.load().architectures[lane.arch].preflight_image)
-    is_cached = bool(build.get("sccache", True))
-    reruns_build_hook = config.hooks.keys() & {"before_build", "after_build"} and (
-        in_one_container or not lane.image
+    is_cached = build.get("sccache", True) and not in_one_container
+
+    def needs_a_job_each(hooks: Sequence[str], shares_a_machine: bool) -> bool:
+        has_steps = _ABOUT_ONE_PYTHON.search(steps) or any(hook in steps for hook in hooks)
+        return bool(has_steps or (shares_a_machine and config.hooks.keys() & hooks))
+
+    splits_builds = not is_cached or needs_a_job_each(("before_build", "after_build"), not lane.image)
+    splits_tests = needs_a_job_each(
+        ("before_test",), in_one_container or lane.preflight_image == ON_THE_RUNNER
     )
-    reruns_test_hook = "before_test" in config.hooks and (
-        in_one_container or lane.preflight_image == ON_THE_RUNNER
-    )
-    continuations = build.get("continuations", _USUAL_CONTINUATIONS if is_cached else 0)
+    pythons = sorted((each.python for each in lane.builds), key=python_order)
+    builds = _grouped(pythons, build.get("job_per_python", splits_builds))
+    # Pythons that share a job have at least as much time in all as they would have had apart.
+    usual = max(_FEWEST_CONTINUATIONS, len(pythons) - len(builds)) if is_cached else 0
+    continuations = build.get("continuations", usual)
     assert isinstance(continuations, int)
     return LaneJobs(
-        _grouped(
-            sorted((each.python for each in lane.builds), key=python_order),
-            build.get("job_per_python", has_own_steps or reruns_build_hook or not is_cached),
-        ),
-        _grouped(lane.pythons, preflight.get("job_per_python", has_own_steps or reruns_test_hook)),
-        continuations,
+        builds, _grouped(lane.pythons, preflight.get("job_per_python", splits_tests)), continuations
     )
 
 

@@ -27,7 +27,7 @@ class WorkflowBuildOptions(OptionTable):
         Integer("N", partial(integer, least=0, most=MOST_CONTINUATIONS)),
         flag=None,
         help="how many more jobs may continue a build that nears its job's time limit",
-        default_help="3, or 0 if `sccache` is off",
+        default_help="3, or one for each further Python if that is more; 0 without a cache",
     )
     stop_after: float | None = option(
         Number("MINUTES", partial(duration, unit="minutes")),

@@ -52,9 +52,10 @@ class BuildJob:
             runner = replace(runner, uses_own_cache_only=True)
             source.remove(self._cache)  # a self-hosted runner may have kept it
         self.wheelhouse.mkdir(parents=True, exist_ok=True)
-        if self.continuation:
+        done = []
+        if self.continuation and self.handover.exists():
             self._take_over()
-        done = [WheelName.parse(wheel.name) for wheel in self.wheelhouse.glob("*.whl")] * self.continuation
+            done = [WheelName.parse(wheel.name) for wheel in self.wheelhouse.glob("*.whl")]
         missing = [build for build in self.builds if not any(map(build.accepts, done))]
         for build in missing:
             runner.progress.start_wheel(build.name)
@@ -112,7 +113,7 @@ class BuildJob:
         if self.options.stop_after:
             return time.time() + 60 * self.options.stop_after
         started, minutes = float(variables.get("JOB_STARTED") or time.time()), self.builds[0].lane.timeout
-        return started + 60 * (minutes - min(_MINUTES_TO_HAND_OVER, minutes / 5))
+        return started + 60 * (minutes - min(_MINUTES_TO_HAND_OVER, minutes / 20))
 
     def _hand_over(self, build: Build) -> None:
         """Pack this job's work for the next one, unless there is no next one or it would get no further."""
@@ -123,7 +124,9 @@ class BuildJob:
         elif self.continuation >= self._most_continuations:
             cause = f"{build.name} is still unfinished after {count(self.continuation + 1, 'job')}"
             self.problem = error(
-                OUT_OF_TIME, cause, fix="raise `build.continuations`, or use a faster runner"
+                OUT_OF_TIME,
+                cause,
+                fix="raise `build.continuations`, set `build.job_per_python`, or use a faster runner",
             )
         elif not self.failures:
             self.handover.parent.mkdir(parents=True, exist_ok=True)

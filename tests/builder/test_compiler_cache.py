@@ -74,6 +74,25 @@ def test_a_changed_header_flag_gpu_list_or_host_function_is_a_miss(build):
     assert (cuda(), build.module) == ((3, 0), for_sm_90)
 
 
+def test_a_changed_pragma_is_a_miss_and_nvccs_flags_for_the_host_are_left_alone(build):
+    """gcc leaves OpenMP's pragmas out when it only follows the directives."""
+    loop = 'extern "C" int sum(void) { int s = 0;\n#pragma omp parallel num_threads(3) reduction(+:s)\n'
+    loop += "s++; return s; }"
+    kernels.write_project(
+        kernel_cu=kernels.SOURCES["kernel.cu"] + loop, host_rsp="-fopenmp -fno-strict-aliasing"
+    )
+    change("setup.py", '"-Xcompiler=-fPIC"', '"-Xcompiler=-fPIC", "-Xcompiler", "@host.rsp"')
+    change("setup.py", '"stdc++"', '"gomp"); extension.libraries.append("stdc++"')
+    for threads, hits in ((3, 0), (5, 2)):
+        change("kernel.cu", "num_threads(3)", f"num_threads({threads})")
+        assert (build(CUDA, variant="cu130", CUDA_HOME=cuda_home())[0], build.value("sum")) == (hits, threads)
+
+
+def test_a_file_of_options_with_gccs_own_quoting_is_left_to_gcc(build):
+    write(Path(), {"flags.rsp": "-DUNUSED=it's"})
+    assert build(CFLAGS="@flags.rsp") == (0, 0)
+
+
 def test_a_changed_c_flag_line_number_or_torch_version_is_a_miss(build, tmp_path):
     assert (build(), build(CFLAGS="-g -O1")) == ((0, 2), (0, 2))
     change("core.c", "int core", "\n\nint core")  # only the debug information changes

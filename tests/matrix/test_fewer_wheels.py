@@ -114,6 +114,7 @@ ONE, EACH = ["3.11+3.12"], ["3.11", "3.12"]
     [
         ("targets: cpu", ONE, ONE),
         ("targets: cpu\nabi3: true", ["3.11"], ONE),
+        ("targets: [{accelerator: cpu, arch: s390x}]", EACH, ONE),
         ("targets: cpu\nbuild: {sccache: false}", EACH, ONE),
         ("targets: [{accelerator: cpu, build: {job_per_python: true}}]", EACH, ONE),
         ("targets: cpu\npreflight: {job_per_python: true}", ONE, EACH),
@@ -132,10 +133,24 @@ def test_a_lanes_pythons_share_a_job_unless_something_needs_them_apart(rest, bui
     assert jobs_of(config.load(Path("m.yml")), lane)[:2] == (builds, preflights)
 
 
-def test_actions_steps_that_name_the_python_keep_a_job_for_each():
-    write(Path(), {"workflows_src/hooks.j2": "- run: echo ${{ matrix.python }}"})
+@pytest.mark.parametrize(
+    ("hook", "step", "jobs"),
+    [
+        ("before_setup", "docker login", (ONE, ONE)),
+        ("before_setup", "echo ${{ matrix['python'] }}", (EACH, EACH)),
+        ("after_build", "unzip -l wheelhouse/*.whl", (EACH, ONE)),
+        ("before_test", "pip install wheelhouse/*.whl", (ONE, EACH)),
+    ],
+)
+def test_actions_steps_that_expect_one_python_keep_a_job_for_each(hook, step, jobs):
+    write(Path(), {"workflows_src/hooks.j2": f"<% macro {hook}() %>\n- run: {step}\n<% endmacro %>"})
     (lane,) = plan("targets: cpu", "[3.11, 3.12]").lanes
-    assert jobs_of(config.load(Path("m.yml")), lane)[:2] == (EACH, EACH)
+    assert jobs_of(config.load(Path("m.yml")), lane)[:2] == jobs
+
+
+def test_pythons_that_share_a_job_have_as_many_jobs_in_all_as_they_would_apart():
+    (lane,) = plan("targets: cpu", "[3.10, 3.11, 3.12, 3.13, 3.14, 3.15]").lanes
+    assert jobs_of(config.load(Path("m.yml")), lane).continuations == 5
 
 
 @pytest.mark.parametrize(

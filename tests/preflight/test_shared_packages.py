@@ -1,15 +1,20 @@
 """Several preflights download and unpack NVIDIA's libraries once, and each still gets a clean environment."""
 
+import platform
 import sys
 
 import pytest
+from packaging.requirements import Requirement
 
 from ci.fetch_inputs import ALONE
+from manywheel.deps.shared_packages import SharedPackages
+from manywheel.environments.pythons import Interpreter
+from manywheel.environments.venv import PackageSources, Venv
 from tests.support.inputs import WHEELS, published
 from tests.support.kernels import path_with
 from tests.support.loopback_index import serve_indexes
 from tests.support.project import ARCH, Project
-from tests.support.tools import manywheel_json
+from tests.support.tools import manywheel_json, run
 
 # It reports which file it got, and can then spoil that file.
 REPORT = """python -c '
@@ -71,3 +76,29 @@ def test_an_environment_gets_only_what_a_first_install_would(index, tmp_path):
 def test_what_one_test_does_to_a_library_does_not_reach_the_next(index, tmp_path):
     size = installed(tmp_path, then='open(path, "a").write("spoiled")')[0].split()[1]
     assert (installed(tmp_path)[0].split()[1], len(index.downloads())) == (size, 2)
+
+
+def test_a_marker_on_the_patch_version_is_read_as_pip_reads_it(index, tmp_path):
+    requirement = f"nvidia-cuda-runtime; python_full_version == '{platform.python_version()}'"
+    assert installed(tmp_path) == installed(tmp_path, requirement)
+
+
+def test_a_later_install_does_not_upgrade_what_an_earlier_one_chose(index, tmp_path):
+    def publish(name, version, metadata=""):
+        index.publish(
+            "simple", Project(tmp_path, name, version).wheel("py3-none-any", metadata, purelib=True)
+        )
+
+    publish("base", "1")
+    publish("base", "2")
+    publish("helper", "1", "Requires-Dist: base\nRequires-Dist: nvidia-cuda-runtime\n")
+    venvs = [
+        Venv(Interpreter.ask(sys.executable), tmp_path / name, has_pip=True) for name in ("first", "next")
+    ]
+    for venv in venvs:
+        venv.create()
+        for wanted in ("base==1", "helper"):
+            with SharedPackages(tmp_path / "shared", "").installing(venv, [Requirement(wanted)]) as flags:
+                run(*venv.install_command([wanted], PackageSources(), *flags))
+        assert [path.name for path in venv.folder.glob("lib/*/*/base-*")] == ["base-1.dist-info"]
+    assert sum("nvidia" in path and ".whl" in path for path in index.requested) == 1

@@ -283,3 +283,18 @@ def test_what_github_would_refuse_is_refused_first(generate, targets, rest, mess
     with pytest.raises(InputError, match=message):
         generate(targets, rest)
     assert not FOLDER.exists()
+
+
+def test_steps_after_the_build_wait_for_the_job_that_ends_it_and_keep_their_conditions(generate):
+    steps = [
+        "- run: a",
+        "- {run: b}",
+        "- if: ${{ failure() }} # why\n  run: c",
+        "- run: d\n  if: >-\n    x\n    || y",
+    ]
+    override("hooks.j2", "\n".join(["<% macro after_build() %>", *steps, "<% endmacro %>"]))
+    generate()
+    steps = yaml.safe_load(snapshot()["_wheel-lane.yml"])["jobs"]["build-2"]["steps"]
+    here = "steps.build.outputs.elsewhere == ''"
+    conditions = [step["if"] for step in steps if step.get("run") in ("a", "b", "c", "d")]
+    assert conditions == [here, here, f"{here} && (failure())", f"{here} && (x || y)"]

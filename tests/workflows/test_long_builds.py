@@ -32,7 +32,9 @@ def cache_use(log):
 
 
 def test_a_build_that_runs_out_of_time_finishes_in_the_next_job(tmp_path):
-    repository = repository_in(tmp_path, "{stop_after: 0.7}", slow='"build 3.13 "*module.c*')
+    repository = repository_in(
+        tmp_path, "{stop_after: 0.7, job_per_python: false}", slow='"build 3.13 "*module.c*'
+    )
     step = "<% macro after_build() %>\n- run: echo all built in $GITHUB_JOB\n<% endmacro %>"
     write(repository.root, {"workflows_src/hooks.j2": step})
     status, results, log = repository.act(ref="refs/tags/v1.0.0-rc1")

@@ -38,6 +38,7 @@ _TRIAL = re.compile(r"CMakeScratch|CMakeTmp|CompilerId|meson-private|conftest\."
 # The assembler reads these files, so the preprocessed text does not change when they do.
 _ASSEMBLER_INPUT = re.compile(rb'\.inc(?:bin\b|lude\s*\\")')
 _ONLY_SEEN_EXPANDED = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__", b"incbin", b'.include \\"')
+_WAS_KILLED = re.compile(rb"Killed signal terminated|died due to signal 9|command: Killed")
 _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)" ([12])')
 _STEERS_ANY_COMPILER = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS", "SCCACHE_C_")
 _STEERS_A_GPU_COMPILER = ("HIPCC_", "HIP_", "HCC_", "NVCC_", "PTXAS_", "CUDAFE_", "OCG_", "NVVM")
@@ -57,8 +58,14 @@ def main(settings: "dict[str, Any]", command: "list[str]") -> NoReturn:
     command = [settings["wrapped"].get(word, word) for word in command]
     command[0] = shutil.which(command[0]) or command[0]
     if os.path.basename(command[0]) == "rustc":
-        become([settings["sccache"], *command] if settings["is_serving"] else command)
-    words = with_option_files(command)
+        with contextlib.suppress(UncacheableError):
+            if settings["is_serving"] and "-" not in command:  # its input could not be read twice
+                finish(run([settings["sccache"], *command]))
+        become(command)
+    try:
+        words = with_option_files(command)
+    except UncacheableError:
+        become(command)
     sources = [word for word in without(words, _NAMES_AN_OUTPUT)[1:] if _SOURCE.fullmatch(word)]
     is_trial = _TRIAL.search(" ".join([os.getcwd(), *sources]))
     if _INSIDE in os.environ or _COMPILES.isdisjoint(words) or len(sources) != 1 or is_trial:
@@ -69,8 +76,7 @@ def main(settings: "dict[str, Any]", command: "list[str]") -> NoReturn:
     os.environ[_INSIDE] = "1"
     if settings["is_serving"]:
         with contextlib.suppress(UncacheableError, OSError):
-            Compilation(settings, words, stable(sources[0], settings["paths"])).run_through_the_cache()
-            sys.exit(0)
+            finish(Compilation(settings, words, stable(sources[0], settings["paths"])).through_the_cache())
     become(words)
 
 
@@ -84,8 +90,8 @@ class Compilation:
         self._key = hashlib.sha256()
         self._headers: dict[str, None] = {}
 
-    def run_through_the_cache(self) -> None:
-        """Produce the object, or raise UncacheableError."""
+    def through_the_cache(self) -> "subprocess.CompletedProcess[bytes]":
+        """Produce the object and return the compiler's output, or raise UncacheableError."""
         words, variables = self._words, dict(os.environ)
         is_stood_in_for = self._name in _GPU_COMPILERS
         self._hash_preprocessed_source()
@@ -94,13 +100,14 @@ class Compilation:
             self._hash_command()
             variables["MANYWHEEL_COMPILE"] = " ".join(map(shlex.quote, words))
             stand_in = self._settings["stand_in"]
-            words = [stand_in, "-c", f"{stand_in}.c", "-o", self._value_of(_OBJECT)]
+            with open(f"{stand_in}-{os.getpid()}.c", "w", encoding="ascii") as source:
+                source.write(f"int key_{self._key.hexdigest()};\n")
+            words = [stand_in, "-c", source.name, "-o", self._value_of(_OBJECT)]
         variables["SCCACHE_C_CUSTOM_CACHE_BUSTER"] = self._key.hexdigest()
         done = run([self._settings["sccache"], *words], variables)
         if is_stood_in_for and any(map(_LISTS_DEPENDENCIES.fullmatch, self._words)):
             self._write_dependency_file()
-        sys.stdout.buffer.write(done.stdout)
-        sys.stderr.buffer.write(done.stderr)
+        return done
 
     def _hash_preprocessed_source(self) -> None:
         """Hash it with its line numbers, which sccache drops although they are in the debug information."""
@@ -110,7 +117,9 @@ class Compilation:
             self._key.update(text)
             if self._is_for_gpu:
                 markers = [(os.fsdecode(path), flag) for path, flag in _LINE_MARKER.findall(text)]
-                self._headers.update((path, None) for path, _ in markers if path[:1] != "<")
+                self._headers.update(
+                    (path, None) for path, flag in markers if flag == b"1" and path[0] != "<"
+                )
                 route = route or route_to_python(markers)
             if _ASSEMBLER_INPUT.search(text):
                 raise UncacheableError
@@ -139,16 +148,17 @@ class Compilation:
         steering = _STEERS_ANY_COMPILER + _STEERS_A_GPU_COMPILER * self._is_for_gpu
         variables = sorted(item for item in os.environ.items() if item[0].startswith(steering))
         self._hash([self._settings["torch"], variables])
-        if "=native" in ascii([self._words, variables]):
-            if self._name in _GPU_COMPILERS:  # it may mean the GPUs of this machine
-                raise UncacheableError
+        flags = ascii([self._words, variables])
+        if re.search(r"(?<!-m)(arch|architecture)\W+native", flags):  # the GPUs of this machine
+            raise UncacheableError
+        if re.search(r"-m\w+=native", flags):
             with open("/proc/cpuinfo", "rb") as file:
                 self._hash(
                     sorted(set(re.findall(rb"(?mi)^(?:model|flags|features|cpu part).*", file.read())))
                 )
 
     def _hash_command(self) -> None:
-        """Hash a GPU compiler, its flags, and each file that they name. The source shows its headers."""
+        """Hash a GPU compiler, its flags apart from the include folders, and each file that it reads."""
         kept = without(self._words, (*_NAMES_AN_OUTPUT, *_INCLUDE_FOLDER))
         kept = [w for w in kept if not (w.startswith(_INCLUDE_FOLDER) or _LISTS_DEPENDENCIES.fullmatch(w))]
         added = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
@@ -158,9 +168,10 @@ class Compilation:
         version = run([kept[0], "--version"]).stdout
         folder = os.getcwd() if any(map(_KEEPS_ITS_FOLDER.match, flags)) else ""
         self._hash([kept, version, os.path.abspath(self._source), folder])
-        for path in filter(os.path.isfile, re.split(r"[=,@\0]", "\0".join(flags))):
+        named = filter(os.path.isfile, re.split(r"[=,@\0]", "\0".join(flags)))
+        for path in (self._source, *self._headers, *named):  # the preprocessed text can lack OpenMP's pragmas
             with open(path, "rb") as file:
-                self._key.update(file.read())
+                self._key.update(hashlib.sha256(file.read()).digest())
 
     def _hash(self, facts: object) -> None:
         self._key.update(ascii(facts).encode())
@@ -204,9 +215,12 @@ def with_option_files(command: "list[str]") -> "list[str]":
     words, rest = [command[0]], iter(command[1:])
     for word in rest:
         name = next(rest, "") if word == "--options-file" else word[1:] if word.startswith("@") else None
-        if name and os.path.isfile(name):
+        if name and os.path.isfile(name) and not words[-1].startswith(("-X", "--compiler-options")):
             with open(name, "rb") as file:
-                words += shlex.split(os.fsdecode(file.read()))
+                text = os.fsdecode(file.read())
+            if re.search(r"['\\]", text) or text.count('"') % 2:  # each compiler quotes in its own way
+                raise UncacheableError
+            words += shlex.split(text)
         else:
             words += [word, name] if word == "--options-file" and name else [word]
     return words
@@ -229,9 +243,18 @@ def run(
 ) -> "subprocess.CompletedProcess[bytes]":
     """Run a command and keep its output. Raise UncacheableError if it fails."""
     done = subprocess.run(command, capture_output=True, env=variables, check=False)
+    if done.returncode and _WAS_KILLED.search(done.stderr):  # a second try would only take as long again
+        finish(done)
     if done.returncode:
         raise UncacheableError
     return done
+
+
+def finish(done: "subprocess.CompletedProcess[bytes]") -> NoReturn:
+    """Exit as a finished command did, with its output."""
+    sys.stdout.buffer.write(done.stdout)
+    sys.stderr.buffer.write(done.stderr)
+    sys.exit(done.returncode)
 
 
 def become(command: "list[str]") -> NoReturn:

@@ -76,13 +76,14 @@ def watch_setuptools(reporter: Reporter) -> None:
     distribution.run_command = reporting
 
 
-def launch_gpu_compilers_with(launcher: str) -> None:
-    """Put the launcher in front of each nvcc or hipcc that the backend starts by itself."""
+def launch_compilers_with(launcher: str, *paths: str) -> None:
+    """Put the launcher in front of each nvcc, hipcc or compiler in `paths` that the backend starts itself."""
     start = subprocess.Popen.__init__
 
     def starting(self: Any, args: Any, *more: Any, **options: Any) -> None:
         is_plain = isinstance(args, (list, tuple)) and args and not (more or options.get("executable"))
-        if is_plain and os.path.basename(os.fsdecode(args[0])) in ("nvcc", "hipcc") and len(args) > 2:
+        program = os.fsdecode(args[0]) if is_plain and len(args) > 2 else ""
+        if program in paths or os.path.basename(program) in ("nvcc", "hipcc"):
             args = [launcher, *args]
         start(self, args, *more, **options)
 
@@ -126,7 +127,7 @@ if __name__ == "__main__":
     # Both are removed, because a build that this one starts may be for another Python.
     sysconfig.get_config_vars().update(json.loads(os.environ.pop("MANYWHEEL_SYSCONFIG", "{}")))
     if "MANYWHEEL_LAUNCHER" in os.environ:
-        launch_gpu_compilers_with(os.environ.pop("MANYWHEEL_LAUNCHER"))
+        launch_compilers_with(*json.loads(os.environ.pop("MANYWHEEL_LAUNCHER")))
     if "setuptools" in backend:
         watch_setuptools(manywheel)
     sys.addaudithook(manywheel.audit)

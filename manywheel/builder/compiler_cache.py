@@ -29,7 +29,7 @@ from manywheel.environments.pythons import Interpreter
 from manywheel.environments.standalone import COMPILER_LAUNCHER
 from manywheel.environments.venv import PackageSources
 from manywheel.errors import FaultError
-from manywheel.findings import Finding, warning
+from manywheel.findings import Finding, note, warning
 from manywheel.matrix import Lane
 from manywheel.text import count, decode
 
@@ -93,7 +93,7 @@ class CompilerCache:
         if not (program := self._find_program(may_install)):
             yield
             return
-        log = workspace.fresh("launcher") / "python-routes"
+        log = workspace.fresh("launcher") / "log"
         _write_script(stand_in := log.with_name("stand-in"), _STAND_IN)
         with self._server(program) as is_serving:
             torch = workspace.distribution(TORCH)
@@ -109,10 +109,15 @@ class CompilerCache:
             try:
                 yield
             finally:
+                lines = [*map(json.loads, log.read_bytes().splitlines())] if log.exists() else []
+                self._python_routes = [line["route"] for line in lines if "route" in line]
+                uncached = [line for line in lines if "uncached" in line]
                 if is_serving:
-                    self._record_use(program)
-        routes = map(json.loads, log.read_bytes().splitlines()) if log.exists() else ()
-        self._python_routes = list(routes)
+                    self._record_use(program, len(uncached))
+        if uncached:
+            first = f"{os.path.basename(uncached[0]['source'])}, because {uncached[0]['uncached']}"
+            cause = f"{count(len(uncached), 'file')} could not be cached, such as {first}"
+            self._findings.append(note("file-not-cached", cause))
 
     def headers_that_bring_python(self, project: Path) -> list[str]:
         """List the project's includes that make a GPU source depend on Python, as "FILE includes HEADER"."""
@@ -227,13 +232,13 @@ class CompilerCache:
         variables.setdefault("TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES", "1")
         file.write_text(json.dumps({**settings, "wrappers": str(wrappers), "wrapped": wrapped}), "ascii")
 
-    def _record_use(self, program: str) -> None:
+    def _record_use(self, program: str, uncached: int) -> None:
         """Save the server's statistics. If it has none to give, the build's own result matters more."""
         with contextlib.suppress(FaultError, ValueError, KeyError):
             command = [program, "--show-stats", "--stats-format=json"]
             found = json.loads(process.run(command, env=self._workspace.variables))["stats"]
             hits, misses = (sum(found[key]["counts"].values()) for key in ("cache_hits", "cache_misses"))
-            self.use = CacheUse(hits, misses, found["cache_writes"])
+            self.use = CacheUse(hits, misses + uncached, found["cache_writes"])
             (self._workspace.folder / _STATISTICS).write_text(json.dumps(self.use), "ascii")
             if found["cache_write_errors"]:
                 cause = "the compiler cache could not be written to, so the next build will compile again"

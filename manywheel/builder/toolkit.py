@@ -153,7 +153,7 @@ def _version_in(home: Path, lane: Lane) -> str:
     if (file := home / ".info/version").is_file():
         return series(decode(file.read_bytes()).strip())
     # Left to guess, hipcc hands the question to nvcc on a machine that has both.
-    command = [home / "bin" / lane.accelerator.compiler, "--version"]
+    command = [str(home / "bin" / lane.accelerator.compiler), "--version"]
     output = process.capture(command, {**os.environ, **lane.accelerator.variables}).stdout
     found = re.search(r", release (\d+\.\d+)", output)
     return found[1] if found else ""

@@ -124,7 +124,8 @@ def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int
 
     builds = list(dict.fromkeys(map(matrix.build_named, names_in(arguments.job))))
     options = option_reader(arguments).read(WorkflowBuildOptions, builds[0].lane)
-    continuation = int(os.environ.get("CONTINUATION") or 0)
+    number = os.environ.get("GITHUB_JOB", "").removeprefix("build-")  # the jobs are build, build-2 and so on
+    continuation = int(number) - 1 if number.isdigit() else 0
     handover = Path(os.environ.get("RUNNER_TEMP") or WORK_FOLDER, "unfinished/handover.tar")
     has_other_jobs = len(jobs_of(config, builds[0].lane).builds) > 1
     if continuation and has_other_jobs and not handover.exists():  # this job runs for the sake of those
@@ -149,9 +150,11 @@ def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int
     if job.has_cached_more or continuation:
         job.trim_cache(matrix)
         set_output("cached", "true")
-    if not job.exit_code:
-        set_output("unfinished" if job.is_unfinished else "finished", "true")
-        set_output("elsewhere", "true" if job.is_unfinished else "")  # the user's `after_build` steps wait
+    if job.is_unfinished and not job.exit_code:
+        set_output("unfinished", f"build-{continuation + 2}")
+        set_output("elsewhere", "true")  # the user's `after_build` steps wait for that job
+    elif not job.exit_code:
+        set_output("finished", "true")
     return job.exit_code
 
 

@@ -117,8 +117,8 @@ def test_a_file_that_the_assembler_embeds_is_never_stale(build):
     kernels.write_project(core_c=core + "int core(void) { return answer; }")
     for answer in b"ab":
         Path("data").write_bytes(bytes([answer]))
-        build()
-        assert build.value("core") == answer
+        assert build()[1] >= 1
+        assert (build.value("core"), build.codes) == (answer, ["file-not-cached"])
 
 
 def damage(cache, how):
@@ -130,13 +130,15 @@ def damage(cache, how):
 
 def test_a_damaged_cache_only_costs_time(build):
     def cuda():
-        return build(CUDA, variant="cu130", CUDA_HOME=cuda_home())
+        """nvcc writes its process id into the symbol table, so only what is loaded can be compared."""
+        hits, _ = build(CUDA, variant="cu130", CUDA_HOME=cuda_home())
+        run("objcopy", "--output-target=binary", "--remove-section=.note.gnu.build-id", build.path, ".loaded")
+        return hits, Path(".loaded").read_bytes()
 
-    cuda()
-    cold = build.module
+    cold = cuda()
     for how in ("cut short", "one bit", "empty"):
         damage(build.cache, how)
-        assert (cuda()[0], build.module) == (0, cold), how
+        assert cuda() == cold, how
 
 
 def test_a_full_read_only_or_unusable_cache_only_costs_time(build, tmp_path):

@@ -138,7 +138,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("install_from: --index-url=http://127.0.0.1/", "neither a path nor a URL"),
         ("targets: {arch: x86_64}", "no `accelerator`"),
         ("targets: cuda", "no `version`"),
-        ("targets: {accelerator: cuda, version: 13}", "write MAJOR.MINOR"),
+        ("targets: {accelerator: rocm, version: 7}", "write MAJOR.MINOR"),
         ("targets: {accelerator: cuda, version: 13.1}", "give this target an `image`"),
         ("targets: {accelerator: rocm, version: 714}", "not a rocm version"),
         ("targets: {accelerator: cu130, version: 12.6}", "already gives the version 13.0"),

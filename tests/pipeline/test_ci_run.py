@@ -89,7 +89,12 @@ def test_a_second_attempt_at_a_nightly_gets_new_file_names():
 
 def test_an_abi3_pull_request_builds_with_the_python_that_build_will_use():
     lane = plan("pull_request", rest="abi3: true\npull_request: {python: 3.12}").lanes["cpu-x86_64"]
-    assert lane == {"builds": ["3.11"], "pythons": ("3.12", "3.11")}
+    assert lane == {
+        "builds": ["3.11"],
+        "pythons": ("3.12", "3.11"),
+        "build_jobs": ["3.11"],
+        "test_jobs": ["3.12+3.11"],
+    }
 
 
 def test_a_nightly_sorts_above_what_has_been_released():
@@ -98,7 +103,8 @@ def test_a_nightly_sorts_above_what_has_been_released():
 
 
 def test_pull_requests_build_little_and_so_do_pushes_once_there_are_nightlies():
-    small = {name: {"builds": ["3.11"], "pythons": ("3.11",)} for name in ("cpu-x86_64", "cu130-x86_64")}
+    one = {"pythons": ("3.11",), **{key: ["3.11"] for key in ("builds", "build_jobs", "test_jobs")}}
+    small = dict.fromkeys(("cpu-x86_64", "cu130-x86_64"), one)
     assert plan("pull_request").lanes == plan(rest="nightly: 7:30").lanes == small
     assert len(plan().lanes) == len(plan("schedule", rest="nightly: 7:30").lanes) == 4
     assert list(plan("workflow_dispatch", only=["*-cu126-*"]).lanes) == ["cu126-x86_64"]

@@ -38,7 +38,7 @@ class Build(build_ext):
     def build_extension(self, extension):
         for gpu in filter(None, os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(".", "").split(";")):
             nvcc = os.environ["CUDA_HOME"] + "/bin/nvcc"
-            self.gpu_object(extension, nvcc, f"-arch=sm_{gpu}", "-Xcompiler=-fPIC")
+            self.gpu_object(extension, nvcc, f"-arch=sm_{gpu}", "-Xcompiler=-fPIC", "--threads", "2")
             extension.extra_link_args += ["-L" + os.environ["CUDA_HOME"] + "/lib", "-lcudart_static"]
         if gpu := os.environ.get("PYTORCH_ROCM_ARCH"):
             self.gpu_object(extension, "hipcc", f"--offload-arch={gpu}", "-fPIC")

@@ -30,7 +30,7 @@ _LISTS_DEPENDENCIES = re.compile(r"-M(M?D|P|[FTQ].+)|--generate-(nonsystem-)?dep
 _INCLUDE_FOLDER = ("-I", "-isystem", "-iquote", "--include-path", "--system-include")
 # With these, a GPU compiler writes or reads more than its object and its sources.
 _HAS_SIDE_EFFECTS = re.compile(
-    r"-(keep|save-temps|time\b|fdump)|profile|coverage|split-dwarf|[,=]-M|-fmodule"
+    r"(^|[,= '\"])--?(keep|save-temps|time\b|f?(profile|coverage|test-coverage|dump|module)|gsplit-dwarf|M)"
 )
 _KEEPS_ITS_FOLDER = re.compile(r"-g|-G|--debug|--device-debug|-lineinfo|--generate-line-info")
 # Build systems try the compiler out in folders with random names, so these would never be found again.
@@ -74,9 +74,11 @@ def main(settings: "dict[str, Any]", command: "list[str]") -> NoReturn:
     words = [stable(word, settings["paths"]) for word in words]
     os.environ.update({name: stable(value, settings["paths"]) for name, value in os.environ.items()})
     os.environ[_INSIDE] = "1"
-    if settings["is_serving"]:
-        with contextlib.suppress(UncacheableError, OSError):
+    try:
+        if settings["is_serving"]:
             finish(Compilation(settings, words, stable(sources[0], settings["paths"])).through_the_cache())
+    except (UncacheableError, OSError) as reason:
+        record(settings, source=os.path.abspath(sources[0]), uncached=str(reason))
     become(words)
 
 
@@ -122,10 +124,9 @@ class Compilation:
                 )
                 route = route or route_to_python(markers)
             if _ASSEMBLER_INPUT.search(text):
-                raise UncacheableError
+                raise UncacheableError("it embeds a file through the assembler")
         if route:
-            with open(self._settings["log"], "a", encoding="ascii") as log:
-                log.write(json.dumps([os.path.abspath(path) for path in (self._source, *route)]) + "\n")
+            record(self._settings, route=[os.path.abspath(path) for path in (self._source, *route)])
 
     def _preprocessor_commands(self) -> "list[list[str]]":
         """List the commands that print all that the compiler will see."""
@@ -134,9 +135,10 @@ class Compilation:
             return [[*(word for word in words if word not in _COMPILES), "-E"]]
         # `nvcc -E` shows the code for one GPU alone. Its plan has a pass for the host and one for each GPU.
         plan = os.fsdecode(run([*words, "--dryrun"]).stderr)
-        passes = [without(shlex.split(line), _OBJECT) for line in re.findall(r"(?m)^#\$ (.* -E .*)$", plan)]
-        if not passes:  # a C++ file, which nvcc only hands on
-            raise UncacheableError
+        lines = re.findall(r'(?m)^#\$ (.* -E .*) -o "', plan)  # with --threads, redirections follow
+        passes = [shlex.split(line) for line in lines]
+        if not passes:
+            raise UncacheableError("nvcc only hands it on to the C++ compiler")
         self._hash(run([passes[0][0], "--version"]).stdout)
         for folder in re.findall(r"(?m)^#\$ (?:_HERE_|CICC_PATH)=(.*)$", plan):  # they can be upgraded apart
             tools = (os.path.join(folder, name) for name in ("cicc", "ptxas", "cudafe++", "fatbinary"))
@@ -149,8 +151,8 @@ class Compilation:
         variables = sorted(item for item in os.environ.items() if item[0].startswith(steering))
         self._hash([self._settings["torch"], variables])
         flags = ascii([self._words, variables])
-        if re.search(r"(?<!-m)(arch|architecture)\W+native", flags):  # the GPUs of this machine
-            raise UncacheableError
+        if re.search(r"(?<!-m)(arch|architecture)\W+native", flags):
+            raise UncacheableError("it is compiled for the GPUs of this machine")
         if re.search(r"-m\w+=native", flags):
             with open("/proc/cpuinfo", "rb") as file:
                 self._hash(
@@ -163,8 +165,8 @@ class Compilation:
         kept = [w for w in kept if not (w.startswith(_INCLUDE_FOLDER) or _LISTS_DEPENDENCIES.fullmatch(w))]
         added = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
         flags = [w for w in (*kept[1:], *" ".join(added).split()) if w != self._source and w[:2] != "-D"]
-        if any(map(_HAS_SIDE_EFFECTS.search, flags)):
-            raise UncacheableError
+        for flag in filter(_HAS_SIDE_EFFECTS.search, flags):
+            raise UncacheableError(f"{flag} involves other files than the object and its sources")
         version = run([kept[0], "--version"]).stdout
         folder = os.getcwd() if any(map(_KEEPS_ITS_FOLDER.match, flags)) else ""
         self._hash([kept, version, os.path.abspath(self._source), folder])
@@ -179,7 +181,7 @@ class Compilation:
     def _value_of(self, flags: "tuple[str, ...]", default: str = "") -> str:
         values = [self._words[at + 1] for at, word in enumerate(self._words[:-1]) if word in flags]
         if not (values or default):
-            raise UncacheableError
+            raise UncacheableError(f"its command has no {flags[0]}")
         return values[-1] if values else default
 
     def _write_dependency_file(self) -> None:
@@ -246,8 +248,15 @@ def run(
     if done.returncode and _WAS_KILLED.search(done.stderr):  # a second try would only take as long again
         finish(done)
     if done.returncode:
-        raise UncacheableError
+        last_line = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
+        raise UncacheableError(f"{os.path.basename(command[0])} failed: {last_line}")
     return done
+
+
+def record(settings: "dict[str, Any]", **facts: object) -> None:
+    """Add a line to the log from which manywheel writes the build's summary."""
+    with contextlib.suppress(OSError), open(settings["log"], "a", encoding="ascii") as log:
+        log.write(json.dumps(facts) + "\n")
 
 
 def finish(done: "subprocess.CompletedProcess[bytes]") -> NoReturn:

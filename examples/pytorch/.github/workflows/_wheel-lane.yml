@@ -25,18 +25,16 @@ jobs:
   # A job builds its Pythons one after another, and they share all that does not depend on Python.
   build:
     name: build ${{ matrix.python }}
-    runs-on: ${{ fromJSON(inputs.runner) }}
-    timeout-minutes: ${{ inputs.timeout }}
-    outputs: {unfinished: "${{ steps.build.outputs.unfinished }}"}
-    strategy:
+    runs-on: &runner ${{ fromJSON(inputs.runner) }}
+    timeout-minutes: &timeout ${{ inputs.timeout }}
+    outputs: &outputs {unfinished: "${{ steps.build.outputs.unfinished }}"}
+    strategy: &pythons
       fail-fast: false
       matrix:
         python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
-    env:
+    env: &env
       MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
-      CONTINUATION: 0
-      NEXT: 1
-    steps: &build
+    steps: &steps
       - name: Start the clock
         run: echo "JOB_STARTED=$(date +%s)" >> "$GITHUB_ENV" # zizmor: ignore[github-env] It is only the time.
       - name: Free disk space
@@ -56,16 +54,16 @@ jobs:
           image: ${{ inputs.preflight-image && inputs.image }}
           emulate: ${{ inputs.emulate }}
       - name: Restore the compiler cache
-        if: env.CONTINUATION == '0' && fromJSON(inputs.plan).channel == 'nightly'
+        if: github.job == 'build' && fromJSON(inputs.plan).channel == 'nightly'
         uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: .manywheel/cache/${{ inputs.lane }}
           key: compiled-${{ inputs.lane }}-py${{ matrix.python }}-
           restore-keys: compiled-${{ inputs.lane }}-
-      - if: env.CONTINUATION != '0'
+      - if: github.job != 'build'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: unfinished-${{ env.CONTINUATION }}-${{ inputs.lane }}-py${{ matrix.python }}
+          pattern: unfinished-${{ github.job }}-${{ inputs.lane }}-py${{ matrix.python }}
           merge-multiple: true
           path: ${{ runner.temp }}/unfinished
       - id: build
@@ -84,7 +82,7 @@ jobs:
       - if: steps.build.outputs.unfinished
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: unfinished-${{ env.NEXT }}-${{ inputs.lane }}-py${{ matrix.python }}
+          name: unfinished-${{ steps.build.outputs.unfinished }}-${{ inputs.lane }}-py${{ matrix.python }}
           path: ${{ runner.temp }}/unfinished/handover.tar
           if-no-files-found: error
           overwrite: true
@@ -97,57 +95,25 @@ jobs:
           key: compiled-${{ inputs.lane }}-py${{ matrix.python }}-${{ github.run_id }}-${{ github.run_attempt }}
 
   # A build that nears the time limit stops, and continues from its compiler cache in the next of these jobs.
-  build-2:
-    name: build-2 ${{ matrix.python }}
-    needs: build
-    if: needs.build.outputs.unfinished
-    runs-on: ${{ fromJSON(inputs.runner) }}
-    timeout-minutes: ${{ inputs.timeout }}
-    outputs: {unfinished: "${{ steps.build.outputs.unfinished }}"}
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
-    env:
-      MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
-      CONTINUATION: 1
-      NEXT: 2
-    steps: *build
-  build-3:
-    name: build-3 ${{ matrix.python }}
-    needs: build-2
-    if: needs.build-2.outputs.unfinished
-    runs-on: ${{ fromJSON(inputs.runner) }}
-    timeout-minutes: ${{ inputs.timeout }}
-    outputs: {unfinished: "${{ steps.build.outputs.unfinished }}"}
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
-    env:
-      MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
-      CONTINUATION: 2
-      NEXT: 3
-    steps: *build
-  build-4:
-    name: build-4 ${{ matrix.python }}
-    needs: build-3
-    if: needs.build-3.outputs.unfinished
-    runs-on: ${{ fromJSON(inputs.runner) }}
-    timeout-minutes: ${{ inputs.timeout }}
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ${{ fromJSON(inputs.plan).lanes[inputs.lane].build_jobs }}
-    env:
-      MANYWHEEL_BUILD: py${{ matrix.python }}-${{ inputs.lane }}
-      CONTINUATION: 3
-    steps: *build
+  build-2: {name: "build-2 ${{ matrix.python }}", needs: build, if: needs.build.outputs.unfinished,
+    runs-on: *runner, timeout-minutes: *timeout, outputs: *outputs, strategy: *pythons, env: *env, steps: *steps}
+  build-3: {name: "build-3 ${{ matrix.python }}", needs: build-2, if: needs.build-2.outputs.unfinished,
+    runs-on: *runner, timeout-minutes: *timeout, outputs: *outputs, strategy: *pythons, env: *env, steps: *steps}
+  build-4: {name: "build-4 ${{ matrix.python }}", needs: build-3, if: needs.build-3.outputs.unfinished,
+    runs-on: *runner, timeout-minutes: *timeout, outputs: *outputs, strategy: *pythons, env: *env, steps: *steps}
+  build-5: {name: "build-5 ${{ matrix.python }}", needs: build-4, if: needs.build-4.outputs.unfinished,
+    runs-on: *runner, timeout-minutes: *timeout, outputs: *outputs, strategy: *pythons, env: *env, steps: *steps}
+  build-6: {name: "build-6 ${{ matrix.python }}", needs: build-5, if: needs.build-5.outputs.unfinished,
+    runs-on: *runner, timeout-minutes: *timeout, outputs: *outputs, strategy: *pythons, env: *env, steps: *steps}
+  build-7: {name: "build-7 ${{ matrix.python }}", needs: build-6, if: needs.build-6.outputs.unfinished,
+    runs-on: *runner, timeout-minutes: *timeout, outputs: *outputs, strategy: *pythons, env: *env, steps: *steps}
+  build-8: {name: "build-8 ${{ matrix.python }}", needs: build-7, if: needs.build-7.outputs.unfinished,
+    runs-on: *runner, timeout-minutes: *timeout, outputs: *outputs, strategy: *pythons, env: *env, steps: *steps}
 
   # This tests in fresh containers with the oldest glibc that the wheel's tag admits, and with no toolkit.
   preflight:
     name: preflight ${{ matrix.python }}
-    needs: [build, build-2, build-3, build-4]
+    needs: [build, build-2, build-3, build-4, build-5, build-6, build-7, build-8]
     if: ${{ !cancelled() && needs.build.result == 'success' && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     runs-on: ${{ fromJSON(inputs.runner) }}
     timeout-minutes: 360

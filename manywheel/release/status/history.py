@@ -22,6 +22,7 @@ WHOLE_WORKFLOW = "(the workflow did not start)"
 _FAILURES = ("failure", "timed_out", "startup_failure")
 # A job cancelled sooner than this is assumed not to have timed out. Checking takes one request for each job,
 # and a cancelled run can have hundreds of jobs.
+_CONTINUATION = re.compile(r" / build-\d+(?= |$)")
 _SHORTEST_TIMEOUT = timedelta(minutes=5)
 
 
@@ -115,6 +116,10 @@ class RunHistory:
         for job in self._github.pages(url, key="jobs", params={"filter": "all"}):
             attempts.setdefault(job["name"], []).append((job.get("run_attempt") or 1, self._job_result(job)))
         jobs = {name: max(results, key=_precedence)[1] for name, results in attempts.items()}
+        # A job that continues a build is skipped in most runs, so on its own its streak would never end.
+        for name in sorted(filter(_CONTINUATION.search, jobs), key=lambda name: (len(name), name)):
+            if (result := jobs.pop(name)).outcome != "skipped":
+                jobs[_CONTINUATION.sub(" / build", name)] = result
         subject = (run.get("head_commit") or {}).get("message", "").partition("\n")[0]
         return WorkflowRun(run["head_sha"], subject, _parse_time(run["created_at"]), _result(run), jobs)
 

@@ -75,6 +75,14 @@ def test_a_job_that_was_skipped_with_its_group_is_neither_gone_nor_new(actions, 
     assert (job["name"], job["streak"], job["commit"]) == (JOB, 1, "")
 
 
+def test_the_jobs_that_continue_a_build_count_as_that_build(actions):
+    skipped = {"cu130-x86_64 / build-3 ${{ matrix.python }}": "S"}
+    actions.add_run({JOB: "P", JOB.replace("build", "build-2"): "F", **skipped})
+    assert [(job["name"], job["streak"]) for job in call_json("status", expect=1)["jobs"]] == [(JOB, 1)]
+    actions.add_run({JOB: "P", **skipped})
+    assert row(call_json("status"))["streak"] == 0
+
+
 def test_a_workflow_that_cannot_start_is_failing(actions):
     add_history(actions, "P")
     actions.add_run({}, conclusion="startup_failure")

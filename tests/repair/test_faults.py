@@ -85,16 +85,10 @@ def wait_for(condition, child):
         time.sleep(0.005)
 
 
-def heed_signals():
-    """Undo what the test run inherited: a background job ignores SIGINT, and nohup ignores SIGHUP."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
 def stalled(scene, *flags):
     """A repair in the middle of its edits, and the helpers that it is waiting for."""
     scene.use_patchelf("touch started; exec sleep 600")
-    child = scene.start(*flags, preexec_fn=heed_signals)
+    child = scene.start(*flags)
     wait_for(Path("started").exists, child)
     return child, psutil.Process(child.pid).children()
 

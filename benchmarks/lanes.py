@@ -1,6 +1,6 @@
 """Time a CUDA lane beside a plain loop of `python -m build` and auditwheel, and beside cibuildwheel.
 
-Run `make bench-build`. Every contender builds and repairs one wheel for each Python, for one GPU, from
+Run `make bench-build`. Every contender builds and repairs the same wheels, for one GPU, from
 packages that were downloaded beforehand. None of them tests its wheels.
 """
 
@@ -18,6 +18,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -51,17 +52,23 @@ class Case:
 
     fetch: Callable[[Path, str | None], object]
     python_file: str  # the file that is changed before the second run
-    edits: Mapping[str, tuple[str, str]] = field(
-        default_factory=dict
-    )  # a pattern and its replacement, by file
+    # A pattern and its replacement, by file.
+    edits: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)  # these replace the config's own
     has_targets: bool = True
 
 
 CASES = {
-    # `init` would ask for one py3-none wheel. A wheel for each Python is the harder case.
-    "bitsandbytes": Case(lambda folder, git: adopt("bitsandbytes", folder, git), "bitsandbytes/__init__.py"),
+    "bitsandbytes": Case(partial(adopt, "bitsandbytes"), "bitsandbytes/__init__.py"),
+    # `init` asks for one py3-none wheel of this project. This case shows what each further wheel would cost.
+    "bitsandbytes-per-python": Case(
+        partial(adopt, "bitsandbytes"),
+        "bitsandbytes/__init__.py",
+        settings={"py3_none": False},
+        has_targets=False,
+    ),
     "causal-conv1d": Case(
-        lambda folder, git: adopt("causal-conv1d", folder, git),
+        partial(adopt, "causal-conv1d"),
         "causal_conv1d/__init__.py",
         {
             "setup.py": (
@@ -154,7 +161,7 @@ def _prepare(name: str, versions: Sequence[str], git: str | None) -> Path:
         (folder / file).write_text(text)
     settings = yaml.load((folder / "ci/manywheel.yml").read_text(), yaml.BaseLoader)
     target = {**settings["targets"][-1], "version": "13.0", "cuda_arch": "9.0", "image": "none"}
-    settings |= {"python": list(versions), "targets": [target], "py3_none": False}
+    settings |= {"python": list(versions), "targets": [target], **case.settings}
     settings |= {"torch": "2.14"} if "torch" in settings else {}
     (folder / "ci/manywheel.yml").write_text(yaml.safe_dump(settings))
     if not (folder / ".git").exists():  # or the build's copy would be taken from manywheel's own repository
@@ -181,6 +188,7 @@ def _measure(case: Case, interpreters: Mapping[str, str], only: Sequence[str]) -
         with open(case.python_file, "a", encoding="utf-8") as file:
             file.write("\n# changed\n")
         seconds["second run"] = _lane(loaded, builds)
+    interpreters = {build.python: interpreters[build.python] for build in builds}
     if "loop" in only:
         seconds["loop"] = [_plain_build(loaded, version, variables) for version in interpreters]
     if (

@@ -21,6 +21,8 @@ bitsandbytes:
   git: https://github.com/bitsandbytes-foundation/bitsandbytes
   ref: 95f9af30
   changes:
+    # Otherwise the CPU library crashes as it is loaded on a processor without AVX-512.
+    "#env:": "env: {CMAKE_ARGS: -DHAS_AVX512F_FLAG=OFF -DHAS_AVX512BF16_FLAG=OFF}"
     "#cuda_arch:": "cuda_arch: [9.0]"
     "#test:": "test: {extras: [test], command: 'cp -R {project}/tests . && python -m pytest -q tests/test_ops.py -k blockwise'}"
   runs: {py3.11-cpu-x86_64: builder, py3.11-cu130-x86_64: cuda}

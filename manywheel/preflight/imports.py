@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -168,11 +169,18 @@ class Importer:
         first, *rest = child.with_output(f"import {module} {cause}").split("\n")
         shown = "\n".join(rest)
         earlier = [line for line in loader_errors[:_LOADER_ERRORS_SHOWN] if line.strip() not in shown]
-        fix = (
-            "run `manywheel repair` on the wheel, with --include NAME for a library that is opened by dlopen"
-        )
-        lacks_library = any("shared" in line for line in loader_errors)
-        return error(code, "\n".join([first, *earlier, *rest]), fix=fix if lacks_library else "")
+        fix = ""
+        if child.status == -signal.SIGILL:
+            fix = (
+                "this processor probably lacks an instruction that the code uses; "
+                "compile without flags such as -mavx512f or -march=native"
+            )
+        elif any("shared" in line for line in loader_errors):
+            fix = (
+                "run `manywheel repair` on the wheel, "
+                "with --include NAME for a library that is opened by dlopen"
+            )
+        return error(code, "\n".join([first, *earlier, *rest]), fix=fix)
 
 
 def skipped_imports(contents: Contents, options: PreflightOptions) -> Iterator[Finding]:

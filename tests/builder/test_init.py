@@ -242,6 +242,30 @@ def test_a_cmake_library_gets_its_backends_and_one_wheel_for_all_pythons():
     assert not init({"a.cpp": "#include <Python.h>"}, "--force")[0].py3_none
 
 
+def test_the_options_that_leave_out_avx512_are_suggested_together_and_another_backend_is_not():
+    cmake = """\
+    project(p CXX)
+    set(BACKEND cpu CACHE STRING "")
+    add_library(p SHARED a.cpp)
+    if(BACKEND STREQUAL "hip")
+      enable_language(HIP)
+    else()
+      check_cxx_compiler_flag(-mavx512f HAS_F)
+      check_cxx_compiler_flag(-mavx512bf16 HAS_BF16)
+      if(HAS_F)
+        target_compile_options(p PRIVATE -mavx512f -mavx512bw)
+      endif()
+      if(HAS_BF16)
+        target_compile_options(p PRIVATE -mavx512bf16)
+      endif()
+    endif()
+    """
+    loaded, _ = init({"pyproject.toml": SCIKIT_BUILD, "CMakeLists.txt": cmake})
+    assert loaded.targets[0].env == {}
+    assert taking("#env: {CMAKE_ARGS").targets[0].env == {"CMAKE_ARGS": "-DHAS_F=OFF -DHAS_BF16=OFF"}
+    assert "CMakeLists.txt:7 leaves out AVX-512" in comments()
+
+
 @pytest.mark.parametrize(
     ("files", "kind"),
     [

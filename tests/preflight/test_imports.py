@@ -37,6 +37,11 @@ def test_a_constructor_that_misbehaves_fails_with_its_output(project, code, caus
     assert cause in preflight(project.wheel(), "--timeout", "3", expect=1)["findings"][0]["cause"]
 
 
+def test_an_illegal_instruction_points_to_the_compilers_flags(project):
+    project.extension(code=CONSTRUCTOR.format("raise(SIGILL);"))
+    assert "-mavx512f" in preflight(project.wheel(), expect=1)["findings"][0]["fix"]
+
+
 def test_a_module_whose_failure_the_package_swallows(project):
     project.files["p/__init__.py"] = "try:\n from . import f\nexcept Exception: pass"
     project.files["p/f.so"] = project.library("f.so", code="void *PyInit_f(void) { return 0; }")

@@ -42,6 +42,7 @@ _SET_BY_CMAKE = re.compile(r"(?!.*_ARCHITECTURES$)(CMAKE|PROJECT|SKBUILD|ARG|Pyt
 _LANGUAGES = {"CUDA": Sign.CUDA, "HIP": Sign.ROCM, "SYCL": Sign.XPU}
 _BLOCKS = ("if", "foreach", "while", "function", "macro")
 _READS_ONLY = re.compile(r"message|mark_as_advanced|(target|add|set)_\w+")
+_CHECKS_A_FLAG = re.compile(r"check_(\w+_)?compiler_flag")
 _VERSION_ORDERS = {"LESS": (-1,), "LESS_EQUAL": (-1, 0), "GREATER": (1,), "GREATER_EQUAL": (0, 1)}
 _STEPS = 50_000  # bounds one trace, since macros that call each other twice take exponential time
 
@@ -168,6 +169,9 @@ class _Reader:
         return True
 
     def plain_command(self, name: str, words: list[str], values: list[Value]) -> None:
+        if _CHECKS_A_FLAG.fullmatch(name) and "avx512" in " ".join(words[:-1]):
+            self.declare(words[-1], Value())  # CMake skips a check whose result is given as an option
+            return
         self.note_signs(name, words)
         first = values[0].known if isinstance(values[0].known, str) else ""
         if name in ("option", "cmake_dependent_option"):

@@ -24,6 +24,7 @@ _GPU_LIST_NAME = re.compile(
     r"(?!.*(CPU|OSX|HOST)).*(ARCH(S|ITECTURES?|_LIST)?|CAPABILIT(Y|IES)|GPU_TARGETS?)"
 )
 _GPU_IN_LIST = {"cuda": r"(?:sm_)?\d\d?\.?\d[af]?(?:-real)?", "rocm": r"gfx\w+"}
+_MOST_SETTINGS_TOGETHER = 4
 _MOST_TRIALS = 200  # for one question, so that the time grows no faster than the scripts
 
 
@@ -147,17 +148,30 @@ class BuildScripts:
 
     def avoiding(self, sign: Sign, scenario: Scenario) -> list[Setting]:
         """Return the settings that each stop a build from doing something, and still compile as much."""
+        return _first_of_each([setting for setting, left in self._reducing(sign, scenario) if not left])
+
+    def avoiding_together(self, sign: Sign, scenario: Scenario) -> list[Setting]:
+        """Return a few settings that together stop a build from doing something, or none if no few do."""
+        settings: list[Setting] = []
+        for _ in range(_MOST_SETTINGS_TOGETHER):
+            if steps := self._reducing(sign, changed(scenario, *settings)):
+                settings.append(min(steps, key=lambda step: step[1])[0])
+        return [] if self.trace(changed(scenario, *settings)).found(sign) else settings
+
+    def _reducing(self, sign: Sign, scenario: Scenario) -> list[tuple[Setting, int]]:
+        """Return the settings that compile as much with fewer marks of a sign, and how many each leaves."""
         before = self.trace(scenario)
         if not before.found(sign):
             return []
         kept = (Sign.BINARY, *self.gpu_signs(scenario.accelerator))
-        return _first_of_each(
-            [
-                setting
-                for setting, trace in self._trials(scenario)
-                if not trace.found(sign) and {*trace.found(*kept)} >= {*before.found(*kept)}
-            ]
-        )
+        foreign = [each for name, each in SIGNS.items() if name != scenario.accelerator]
+        return [
+            (setting, len(trace.found(sign)))
+            for setting, trace in self._trials(scenario)
+            if len(trace.found(sign)) < len(before.found(sign))
+            and {*trace.found(*kept)} >= {*before.found(*kept)}
+            and {*trace.found(*foreign)} <= {*before.found(*foreign)}
+        ]
 
     def gpu_list(self, accelerator: str) -> Setting | None:
         """Return the project's own switch for its GPU list, with a value that has a {gpus} placeholder."""

@@ -138,6 +138,11 @@ class TargetDrafter:
                 (setting, "leaves out debug information")
                 for setting in scripts.avoiding(Sign.DEBUG_INFO, scenario)[:1]
             ),
+            # The project may choose that code at run time, so this is only a suggestion.
+            *(
+                (setting, "leaves out AVX-512, which crashes on many CPUs,")
+                for setting in scripts.avoiding_together(Sign.AVX512, scenario)
+            ),
         ]
         settings += [(setting._replace(is_sure=False), effect) for setting, effect in optional]
         return Target(accelerator, scenario, settings)
@@ -255,14 +260,16 @@ class TargetDrafter:
 
     def _variable_lines(self, settings: Sequence[tuple[Setting, str]]) -> list[Line]:
         lines, options = [], []
+        # CMAKE_ARGS is one line, so it is a suggestion only if it has nothing that is sure.
+        is_sure = any(setting.is_sure for setting, _ in settings if setting.name.startswith(CMAKE_OPTION))
         for setting, effect in settings:
             why = f"{setting.place} {effect} with this"
             if not setting.name.startswith(CMAKE_OPTION):
                 lines.append(
                     Line(setting.name, setting.value, why + "." * (not setting.is_sure), setting.is_sure)
                 )
-            elif setting.is_sure and self._scripts.takes_cmake_args:
-                options.append((setting, f"{setting.place} {effect}"))
+            elif setting.is_sure == is_sure and self._scripts.takes_cmake_args:
+                options.append((setting, effect))
             else:
                 way = (
                     f"Add that to {CMAKE_ARGS}"
@@ -273,5 +280,9 @@ class TargetDrafter:
         if options:
             passed = as_variables([setting for setting, _ in options])[CMAKE_ARGS]
             text = f"{self._variables.get(CMAKE_ARGS, '')} {passed}".strip()
-            lines.append(Line(CMAKE_ARGS, text, ", and ".join(why for _, why in options) + " with this"))
+            reasons: dict[str, str] = {}
+            for setting, effect in options:
+                reasons.setdefault(effect, f"{setting.place} {effect}")
+            why = ", and ".join(reasons.values())
+            lines.append(Line(CMAKE_ARGS, text, f"{why} with this" + "." * (not is_sure), is_sure))
         return lines

@@ -37,6 +37,7 @@ class Sign(Enum):
     OPENMP = auto()
     DEBUG_INFO = auto()
     HOST_CPU_ONLY = auto()
+    AVX512 = auto()
 
 
 _SIGNS_IN_TEXT = {
@@ -48,6 +49,7 @@ _SIGNS_IN_TEXT = {
     Sign.OPENMP: r"-fopenmp",
     Sign.DEBUG_INFO: r"-lineinfo|--generate-line-info|--device-debug",
     Sign.HOST_CPU_ONLY: r"-m(arch|cpu)=native",
+    Sign.AVX512: r"-mavx512\w+|-march=(x86-64-v4|skylake-avx512)",
 }
 _SIGN_IN_TEXT = re.compile("|".join(f"(?P<{sign.name}>{text})" for sign, text in _SIGNS_IN_TEXT.items()))
 _GPU_FLAG = re.compile(r"(?:code=|-arch[= ])(\S+)")

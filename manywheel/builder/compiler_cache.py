@@ -31,7 +31,7 @@ from manywheel.environments.venv import PackageSources
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, note, warning
 from manywheel.matrix import Lane
-from manywheel.text import count, decode
+from manywheel.text import count, decode, first_few
 
 MISSING = "sccache-missing"
 # `run` and the workflows set these: the cache's folder, and whether to ignore any remote cache.
@@ -121,13 +121,18 @@ class CompilerCache:
 
     def headers_that_bring_python(self, project: Path) -> list[str]:
         """List the project's includes that make a GPU source depend on Python, as "FILE includes HEADER"."""
-        found = []
+        found: dict[str, set[str]] = {}
         for route in self._python_routes:
             outside = (at for at, path in enumerate(route) if at and not Path(path).is_relative_to(project))
             at = next(outside, len(route) - 1)
             header = re.sub(r".*/include/(python[\d.]+t?/)?", "", route[at])
-            found.append(f"{os.path.relpath(route[at - 1], project)} includes {header}")
-        return sorted(set(found))
+            kernels = found.setdefault(f"{os.path.relpath(route[at - 1], project)} includes {header}", set())
+            if at > 1:
+                kernels.add(os.path.relpath(route[0], project))
+        return [
+            f"{include} (for {first_few(sorted(kernels))})" if kernels else include
+            for include, kernels in sorted(found.items())
+        ]
 
     def _find_program(self, may_install: bool) -> str | None:
         """Return the sccache on PATH, or else install one for the lane."""
@@ -236,12 +241,16 @@ class CompilerCache:
         """Save the server's statistics. If it has none to give, the build's own result matters more."""
         with contextlib.suppress(FaultError, ValueError, KeyError):
             command = [program, "--show-stats", "--stats-format=json"]
-            found = json.loads(process.run(command, env=self._workspace.variables))["stats"]
+            answer = json.loads(process.run(command, env=self._workspace.variables))
+            found, place = answer["stats"], answer["cache_location"]
             hits, misses = (sum(found[key]["counts"].values()) for key in ("cache_hits", "cache_misses"))
             self.use = CacheUse(hits, misses + uncached, found["cache_writes"])
             (self._workspace.folder / _STATISTICS).write_text(json.dumps(self.use), "ascii")
-            if found["cache_write_errors"]:
-                cause = "the compiler cache could not be written to, so the next build will compile again"
+            folder = re.fullmatch(r'Local disk: "(.*)"', place)  # an old sccache counts no errors there
+            is_closed = misses and folder and not os.access(f"{folder[1]}/.", os.W_OK)
+            if found["cache_write_errors"] or is_closed:
+                where = f" in {folder[1]}" if folder else ""
+                cause = f"the compiler cache{where} could not be written to, so the next build compiles again"
                 fix = "check that its disk has room, and that its folder or bucket is writable"
                 self._findings.append(warning("cache-unusable", cause, fix=fix))
 

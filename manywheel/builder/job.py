@@ -40,7 +40,7 @@ from manywheel.matrix.model import python_order
 from manywheel.matrix.stamp import Stamp
 from manywheel.options.build import BuildSettings
 from manywheel.progress import Progress
-from manywheel.text import first_few, parse_size
+from manywheel.text import count, first_few, parse_size
 from manywheel.versions import is_same_project
 from manywheel.wheel.filename import WheelName
 
@@ -168,7 +168,7 @@ class _ProjectBuild:
         if own_flags and own_flags != variables["NVCC_APPEND_FLAGS"]:  # an image's nvcc may depend on them
             variables["NVCC_APPEND_FLAGS"] += f" {own_flags}"
         per_job = self._options.memory_per_job or ("4GB" if self._lane.accelerator.compiler else "2GB")
-        self._jobs = resources.parallel_jobs(variables, parse_size(per_job) or 0)
+        self._jobs = resources.parallel_jobs(variables, parse_size(per_job) or 0, self._findings)
         for name in (*resources.JOB_VARIABLES, "CARGO_BUILD_JOBS"):
             variables.setdefault(name, self._jobs)
         self._set_up()
@@ -315,7 +315,8 @@ class _ProjectBuild:
         backend = ProjectBuilder(project, python_executable=workspace.python, runner=runner)
         settings = {**self._settings_for_meson(project, kind), **options.config_settings}
         self._install(sorted(backend.get_requires_for_build(kind, settings)))
-        self._progress.stage("building" if kind == "wheel" else "making the sdist")
+        building = f"building, with {count(int(self._jobs), 'compiler')} at a time"
+        self._progress.stage(building if kind == "wheel" else "making the sdist")
         built = Path(backend.build(kind, workspace.fresh(kind), settings))
         self._findings += watcher.warnings
         return built

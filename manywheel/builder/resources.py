@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from manywheel.errors import FaultError, ManywheelError
-from manywheel.findings import error
+from manywheel.findings import Finding, error, warning
 from manywheel.text import count, size_text
 from manywheel.threads import usable_cores
 
@@ -25,11 +25,14 @@ class _DeadlineReached(BaseException):
     """Like KeyboardInterrupt, it passes through code that tolerates a failure."""
 
 
-def parallel_jobs(variables: Mapping[str, str], memory_per_job: int) -> str:
+def parallel_jobs(variables: Mapping[str, str], memory_per_job: int, findings: list[Finding]) -> str:
     """Return how many compilers to run at once: the user's number, or as many as cores and memory allow."""
-    given = (variables.get(name, "") for name in JOB_VARIABLES)
-    fitting = max(1, min(usable_cores(), usable_memory() // max(memory_per_job, 1)))
-    return next(filter(str.isdigit, given), str(fitting))
+    for name in filter(variables.get, JOB_VARIABLES):
+        if re.fullmatch(r"[1-9][0-9]*", variables[name]):
+            return variables[name]
+        cause = f"{name} is `{variables[name]}`, which is not a number of jobs, so it may set no limit"
+        findings.append(warning("config-value", cause, fix="write a number such as 4, or leave it unset"))
+    return str(max(1, min(usable_cores(), usable_memory() // max(memory_per_job, 1))))
 
 
 def usable_memory() -> int:
@@ -75,9 +78,8 @@ def until_the_deadline() -> Iterator[None]:
     try:
         yield
     except _DeadlineReached:
-        raise FaultError.of(
-            OUT_OF_TIME, "the build was stopped, because its job is nearly out of time"
-        ) from None
+        cause = "the build was stopped, because its job is nearly out of time; another job may continue it"
+        raise FaultError.of(OUT_OF_TIME, cause) from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -20,6 +20,7 @@ from manywheel.config.jobs import PUBLISHER
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.gpucode.architectures import capability, parse_cuda_archs
+from manywheel.matrix.jobs import jobs_of
 from manywheel.matrix.lanes import LaneMaker
 from manywheel.matrix.model import Combination, DeviceTest, Dropped, Group, Lane, Matrix, python_order
 
@@ -218,10 +219,14 @@ class _MatrixPlanner:
             self.add_error(target, "config-value", cause, f"add `torch`, or write `version: {toolkit}`")
         elif toolkit and version_key(toolkit) < version_key(oldest):
             cause = f"the toolkit {toolkit} is older than the {oldest} that {variant.label} is built for"
-            self.add_error(target, "config-value", cause, f"give {oldest} a target without `toolkit`")
+            self.add_error(
+                target, "config-value", cause, f"remove `toolkit`, or name {oldest} or a later one"
+            )
         elif toolkit not in accelerator.toolkits and not target.image:
             cause = f"{variant.label} needs {accelerator.name} {toolkit}, which the catalog has no image for"
-            fix = f"set `toolkit` to one of {', '.join(accelerator.toolkits)}, or give this target an `image`"
+            usable = [each for each in accelerator.toolkits if each.split(".")[0] == toolkit.split(".")[0]]
+            fix = f"set `toolkit` to one of {', '.join(usable)}, or " * bool(usable)
+            fix += "give this target an `image`"
             self.add_error(target, "config-value", cause, fix)
 
     def require_own_file_names(self, target: Target, lane: Lane) -> None:
@@ -275,6 +280,10 @@ def _unused_settings(
         if not any(python in lane.pythons for lane in built):
             fix = f"the catalog has {', '.join(catalog.pythons)}; for another, set the target's `image`"
             yield unused(f"no wheel is built for Python {python}", fix=fix)
+    for lane in built:
+        if lane.options(config, "build").get("stop_after") and not jobs_of(config, lane).continuations:
+            fix = "remove it, or allow `build.continuations`, which need the compiler cache"
+            yield unused(f"`build.stop_after` has no effect, because no job continues {lane.name}", fix=fix)
     for torch in config.torches:
         if not any(lane.torch == torch for lane in built):
             yield unused(
@@ -303,13 +312,10 @@ def _lane_warnings(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterat
         ]
         for arch in parse_cuda_archs(lane.gpus):
             if not min(known) <= arch.gpu <= max(known):
-                cause = f"CUDA {toolkit} cannot compile for {capability(arch.gpu)}"
-                yield warning(
-                    "config-value",
-                    cause,
-                    file=place,
-                    fix="give that CUDA version its own target and `cuda_arch` list",
-                )
+                cause = f"CUDA {toolkit} cannot compile for compute capability {capability(arch.gpu)}"
+                fix = "leave that GPU out of `cuda_arch`, in a target for that CUDA version alone"
+                fix += "; or name a newer `toolkit`" * bool(lane.torch and arch.gpu > max(known))
+                yield warning("config-value", cause, file=place, fix=fix)
 
 
 def _runner_warnings(config: Config) -> Iterator[Finding]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manywheel.options.kinds import (
+    MEMORY,
     REQUIREMENTS,
-    SIZE,
     SWITCH,
     ConfigSettings,
     PathText,
@@ -59,7 +59,7 @@ class BuildSettings(OptionTable):
         SWITCH, True, flag=None, help="compile through sccache, so that a lane's Pythons share their objects"
     )
     memory_per_job: str | None = option(
-        SIZE,
+        MEMORY,
         flag=None,
         help="the memory to allow for each compiler that runs at once, unless `MAX_JOBS` is set",
         default_help="4GB for a GPU lane, otherwise 2GB",

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from manywheel.errors import InputError
-from manywheel.text import parse_size
+from manywheel.text import parse_size, size_text
 
 if TYPE_CHECKING:
     from manywheel.options.yaml_fields import Field
@@ -315,10 +315,13 @@ def duration(text: str, unit: str, most: float = math.inf) -> float:
     return value
 
 
-def size(text: str) -> str:
+def size(text: str, least: int = 0) -> str:
     """Validate a size such as 850MB. It stays text, so that messages can repeat it."""
-    if parse_size(text) is None:
-        raise BadValue(f"`{text}` is not a size", "write a number and a unit, such as 850MB")
+    found, fix = parse_size(text), "write a number and a unit, such as 850MB"
+    if found is None:
+        raise BadValue(f"`{text}` is not a size", fix)
+    if found < least:
+        raise BadValue(f"`{text}` is only {size_text(found)}, and the least is {size_text(least)}", fix)
     return text
 
 
@@ -370,6 +373,7 @@ SWITCH = Switch()
 GLOBS = Names("GLOB")
 IMAGE = Kind("IMAGE", image_name)
 SIZE = Kind("SIZE", size)
+MEMORY = Kind("SIZE", partial(size, least=100_000_000))  # anything less is a number that lacks its unit
 SECONDS = Number("SECONDS", partial(duration, unit="seconds"))
 REQUIREMENTS = Texts("SPEC", requirement)
 CUDA_ARCHS = GpuList("LIST", cuda_arch)

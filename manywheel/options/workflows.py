@@ -26,13 +26,13 @@ class WorkflowBuildOptions(OptionTable):
     continuations: int | None = option(
         Integer("N", partial(integer, least=0, most=MOST_CONTINUATIONS)),
         flag=None,
-        help="how many more jobs may continue a build that nears its job's time limit",
+        help=f"how many more jobs may continue a build that nears the time limit, up to {MOST_CONTINUATIONS}",
         default_help="3, or one for each further Python if that is more; 0 without a cache",
     )
     stop_after: float | None = option(
         Number("MINUTES", partial(duration, unit="minutes")),
         flag=None,
-        help="the minutes of building after which a job stops and hands over to the next",
+        help="the minutes of building after which a job stops and hands over, if its `timeout` is later",
         default_help="shortly before the target's `timeout`",
     )
     cache_in_releases: bool = option(

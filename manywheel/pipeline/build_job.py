@@ -110,16 +110,16 @@ class BuildJob:
     def _deadline(self, variables: Mapping[str, str]) -> float | None:
         if not self._most_continuations:
             return None
-        if self.options.stop_after:
-            return time.time() + 60 * self.options.stop_after
         started, minutes = float(variables.get("JOB_STARTED") or time.time()), self.builds[0].lane.timeout
-        return started + 60 * (minutes - min(_MINUTES_TO_HAND_OVER, minutes / 20))
+        latest = started + 60 * (minutes - min(_MINUTES_TO_HAND_OVER, minutes / 20))
+        return min(latest, time.time() + 60 * (self.options.stop_after or minutes))
 
     def _hand_over(self, build: Build) -> None:
         """Pack this job's work for the next one, unless there is no next one or it would get no further."""
         if not (self.has_cached_more or any(not outcome.exit_code for outcome in self.outcomes.values())):
             cause = f"{build.name} ran out of time, and this job finished no file that another could reuse"
-            fix = "raise the target's `timeout`, use a faster runner, or split the slowest file"
+            limit = "`build.stop_after` and " * bool(self.options.stop_after)
+            fix = f"raise {limit}the target's `timeout`, use a faster runner, or split the slowest file"
             self.problem = error("no-progress", cause, fix=fix)
         elif self.continuation >= self._most_continuations:
             cause = f"{build.name} is still unfinished after {count(self.continuation + 1, 'job')}"

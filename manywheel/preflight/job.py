@@ -18,7 +18,7 @@ from manywheel.deps.origins import Origin, Rules
 from manywheel.deps.policy import Platform
 from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, variant_label, wheel_variant
 from manywheel.environments.pythons import Interpreter
-from manywheel.errors import FaultError, ManywheelError, UntestableError
+from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, has_errors
 from manywheel.options.preflight import PreflightOptions
 from manywheel.preflight import devices, origins, smoke
@@ -105,6 +105,10 @@ def preflight_wheel(
     progress.start_wheel(os.path.basename(masked(str(given))))
     job = _Preflight(str(given), options, others, progress)
     try:
+        if options.share_packages and os.path.isfile(options.share_packages):
+            raise InputError.of(
+                "usage", "is a file, and --share-packages needs a folder", file=options.share_packages
+            )
         if options.share_packages:
             os.makedirs(options.share_packages, exist_ok=True)
         with (

@@ -121,6 +121,16 @@ def test_a_file_that_the_assembler_embeds_is_never_stale(build):
         assert (build.value("core"), build.codes) == (answer, ["file-not-cached"])
 
 
+@pytest.mark.parametrize("flags", ["-specs=tools/specs", "-Btools", "-B tools/"])
+def test_a_changed_file_that_a_flag_names_is_a_miss(build, flags):
+    """These specs change the code, but not the preprocessed text."""
+    kernels.write_project(core_c="enum E { A }; int core(void) { return sizeof(enum E); }")
+    whole = run("gcc", "-dumpspecs").stdout  # a file in a -B folder replaces all of them
+    for flag, size in (("-fno-short-enums", 4), ("-fshort-enums", 1)):
+        write(Path(), {"tools/specs": whole.replace("*cc1:\n", f"*cc1:\n{flag} ")})
+        assert (build(CFLAGS=flags), build.value("core")) == ((0, 2), size)
+
+
 def damage(cache, how):
     for file in (path for path in cache.rglob("*") if path.is_file() and path.stat().st_size):
         content = bytearray(file.read_bytes())
@@ -174,6 +184,7 @@ def test_the_machines_own_sccache_is_used_whatever_its_age(build, tmp_path):
     cold = build.value("on_host")
     damage(build.cache, "one bit")
     assert (build(**cuda)[0], build.value("on_host")) == (0, cold)
+    assert (build(SCCACHE_DIR=tmp_path / "core.c"), build.codes) == ((0, 2), ["cache-unusable"])
 
 
 def test_pythons_of_one_family_get_one_set_of_flags_that_keeps_their_optimisation():

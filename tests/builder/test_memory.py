@@ -14,7 +14,7 @@ from tests.support.tools import REPOSITORY, manywheel
 @pytest.mark.parametrize(
     ("rest", "variables", "jobs"),
     [
-        ("build: {sccache: no, memory_per_job: 1MB}", {}, str(usable_cores())),
+        ("build: {sccache: no, memory_per_job: 100MB}", {}, str(usable_cores())),
         ("build: {sccache: no, memory_per_job: 100TB}", {}, "1"),
         ("build: {sccache: no}\nenv: {MAX_JOBS: 77}", {}, "77"),
         ("build: {sccache: no}", {"CMAKE_BUILD_PARALLEL_LEVEL": 55}, "55"),
@@ -25,6 +25,18 @@ def test_every_build_tool_gets_one_number_of_jobs(plain, monkeypatch, rest, vari
         monkeypatch.delenv(name, raising=False)
     manywheel("build", plain(rest=rest), *HERE, env=variables)
     assert (seen()["MAX_JOBS"], seen()["CMAKE_BUILD_PARALLEL_LEVEL"]) == (jobs, jobs)
+
+
+@pytest.mark.parametrize("jobs", ["0", "$(nproc)"])
+def test_a_number_of_jobs_that_is_none_is_pointed_out_and_not_spread(plain, jobs):
+    said = manywheel("build", plain(), *HERE, env={"MAX_JOBS": jobs}).stderr
+    assert f"MAX_JOBS is `{jobs}`" in said
+    assert int(seen()["CARGO_BUILD_JOBS"]) > 0
+
+
+def test_memory_without_its_unit_is_refused(plain):
+    said = manywheel("build", plain(rest="build: {memory_per_job: 9}"), *HERE, expect=2).stderr
+    assert "`9` is only 9 bytes" in said
 
 
 def test_in_a_small_container_there_is_one_job_and_a_killed_compiler_is_explained(plain, tmp_path):

@@ -121,7 +121,8 @@ def test_s390x_is_emulated_until_it_has_a_runner():
     ("targets", "rest", "message"),
     [
         ("cpu", "exclude: {python: 3.11}", "matches nothing"),
-        ("{accelerator: cu130, cuda_arch: [7.0, 8.7]}", "", "13.0 cannot compile for 7.0"),
+        ("{accelerator: cu130, cuda_arch: [7.0, 8.7]}", "", "cannot compile for compute capability 7.0"),
+        ("cpu", "build: {stop_after: 60, continuations: 0}", "`build.stop_after` has no effect"),
         ("{accelerator: cpu, arch: arm64, image: a_x86_64}", "", "seems to be for x86_64"),
         ("cpu", "runners: {tpu: a}", "nothing runs on the tpu runner"),
         ("cpu", "runners: {amd64: ubuntu-latest}", "can move to a new OS version without notice"),

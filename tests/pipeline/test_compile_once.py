@@ -112,6 +112,7 @@ def test_the_summary_names_the_header_that_makes_kernels_depend_on_python(lane, 
     variables = lane(CUDA) | {"CUDA_HOME": cuda_home(), "CPATH": tmp_path / "include"}
     said = manywheel("run", "--image=none", "py3.10*", env=variables).stderr
     assert re.search(
-        r"warning\[kernels-include-python\].* 2 Pythons.*: common.h includes torch/extension.h", said
+        r"warning\[kernels-include-python\].* 2 Pythons.*: common.h includes torch/extension.h .for kernel",
+        said,
     )
     assert re.search(r"fix: .*<torch/all.h>.*job_per_python", said)

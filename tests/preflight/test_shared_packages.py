@@ -102,3 +102,9 @@ def test_a_later_install_does_not_upgrade_what_an_earlier_one_chose(index, tmp_p
                 run(*venv.install_command([wanted], PackageSources(), *flags))
         assert [path.name for path in venv.folder.glob("lib/*/*/base-*")] == ["base-1.dist-info"]
     assert sum("nvidia" in path and ".whl" in path for path in index.requested) == 1
+
+
+def test_a_file_in_place_of_the_folder_is_a_usage_error(tmp_path):
+    (tmp_path / "shared").touch()
+    report = manywheel_json("preflight", wheel_requiring(tmp_path, ""), "--share-packages=shared", expect=2)
+    assert "--share-packages needs a folder" in str(report)

@@ -2,13 +2,14 @@
 
 import os
 import re
+import time
 
 import pytest
 
 from tests.support.act import Repository
 from tests.support.guides import write
 from tests.support.kernels import path_with
-from tests.support.tools import tool
+from tests.support.tools import manywheel, tool
 
 CPU = "targets: [{accelerator: cpu, image: none, plat: auto}]"
 PYTHONS = "[3.10, 3.13]"
@@ -59,6 +60,13 @@ def test_a_build_that_makes_no_progress_turns_the_run_red(tmp_path):
     assert re.search(r"error\[no-progress\].*py3.10-cpu-x86_64 ran out of time", log)
     assert results.get("cpu-x86_64/build-2") != "success"
     assert repository.wheels() == []
+
+
+def test_a_late_stop_after_does_not_let_a_build_run_into_the_timeout(tmp_path):
+    repository = repository_in(tmp_path, "{stop_after: 9000}", python="3.10")
+    job = {"JOB_STARTED": int(time.time()) - 24 * 3600, "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    done = manywheel("ci", "build", "py3.10-cpu-x86_64", "wheelhouse", cwd=repository.root, env=job, expect=1)
+    assert re.search(r"error\[no-progress\].*\n.*raise `build.stop_after` and", done.stdout + done.stderr)
 
 
 @pytest.mark.large

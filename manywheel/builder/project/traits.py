@@ -119,7 +119,7 @@ class ProjectTraits:
         return []
 
     def job_per_python(self) -> list[Line]:
-        """Return `build.job_per_python` if most GPU sources include Python.h, and so cannot be shared."""
+        """Return `build.job_per_python` if half of the GPU sources or more include Python.h."""
         by_name: dict[str, list[str]] = {}
         for path in self._files.sources:
             by_name.setdefault(posixpath.basename(path), []).append(path)

@@ -40,6 +40,7 @@ _ASSEMBLER_INPUT = re.compile(rb'\.inc(?:bin\b|lude\s*\\")')
 _ONLY_SEEN_EXPANDED = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__", b"incbin", b'.include \\"')
 _WAS_KILLED = re.compile(rb"Killed signal terminated|died due to signal 9|command: Killed")
 _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)" ([12])')
+_PARTS_OF_GCC = ("specs", "as", "cc1", "cc1plus")
 _STEERS_ANY_COMPILER = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS", "SCCACHE_C_")
 _STEERS_A_GPU_COMPILER = ("HIPCC_", "HIP_", "HCC_", "NVCC_", "PTXAS_", "CUDAFE_", "OCG_", "NVVM")
 _INSIDE = "MANYWHEEL_IN_LAUNCHER"
@@ -98,6 +99,7 @@ class Compilation:
         is_stood_in_for = self._name in _GPU_COMPILERS
         self._hash_preprocessed_source()
         self._hash_surroundings()
+        self._hash_files(self._files_named_by_flags())
         if is_stood_in_for:
             self._hash_command()
             variables["MANYWHEEL_COMPILE"] = " ".join(map(shlex.quote, words))
@@ -161,17 +163,34 @@ class Compilation:
 
     def _hash_command(self) -> None:
         """Hash a GPU compiler, its flags apart from the include folders, and each file that it reads."""
-        kept = without(self._words, (*_NAMES_AN_OUTPUT, *_INCLUDE_FOLDER))
-        kept = [w for w in kept if not (w.startswith(_INCLUDE_FOLDER) or _LISTS_DEPENDENCIES.fullmatch(w))]
-        added = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
-        flags = [w for w in (*kept[1:], *" ".join(added).split()) if w != self._source and w[:2] != "-D"]
+        kept, flags = self._essential_words(), self._flags()
         for flag in filter(_HAS_SIDE_EFFECTS.search, flags):
             raise UncacheableError(f"{flag} involves other files than the object and its sources")
         version = run([kept[0], "--version"]).stdout
         folder = os.getcwd() if any(map(_KEEPS_ITS_FOLDER.match, flags)) else ""
         self._hash([kept, version, os.path.abspath(self._source), folder])
-        named = filter(os.path.isfile, re.split(r"[=,@\0]", "\0".join(flags)))
-        for path in (self._source, *self._headers, *named):  # the preprocessed text can lack OpenMP's pragmas
+        self._hash_files([self._source, *self._headers])  # the preprocessed text can lack OpenMP's pragmas
+
+    def _essential_words(self) -> "list[str]":
+        """Return the command without its outputs and include folders."""
+        kept = without(self._words, (*_NAMES_AN_OUTPUT, *_INCLUDE_FOLDER))
+        return [w for w in kept if not (w.startswith(_INCLUDE_FOLDER) or _LISTS_DEPENDENCIES.fullmatch(w))]
+
+    def _flags(self) -> "list[str]":
+        """Return the flags whose effect does not show in the preprocessed text."""
+        ends = ("PREPEND", "APPEND") if self._name == "nvcc" else ()
+        added = " ".join(os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ends).split()
+        return [w for w in (*self._essential_words()[1:], *added) if w != self._source and w[:2] != "-D"]
+
+    def _files_named_by_flags(self) -> "list[str]":
+        """List files such as gcc's specs, a plugin or a profile, and what gcc takes from a -B folder."""
+        text = "\0".join(self._flags())
+        folders = re.findall(r"(?:^|[=,\0])-B\0?([^,\0]+)", text)
+        found = [os.path.join(folder, name) for folder in folders for name in _PARTS_OF_GCC]
+        return list(filter(os.path.isfile, [*re.split(r"[=,@\0]", text), *found]))
+
+    def _hash_files(self, paths: "list[str]") -> None:
+        for path in paths:
             with open(path, "rb") as file:
                 self._key.update(hashlib.sha256(file.read()).digest())
 

@@ -101,6 +101,7 @@ def main() -> int:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # a runner does not set it
     interpreters = {version: pythons.find(version) for version in arguments.pythons}
     _download(interpreters)
+    _put_on_path(interpreters)
     results = {}
     for name in arguments.names or CASES:
         with _working_in(_prepare(name, arguments.pythons, arguments.git)):
@@ -126,6 +127,16 @@ def _download(interpreters: Mapping[str, str]) -> None:
     os.environ.update(
         _offline(), PIP_CONFIG_FILE=os.devnull, CONTAINERS_CONF=str(ROOT / "ci/containers.conf")
     )
+
+
+def _put_on_path(interpreters: Mapping[str, str]) -> None:
+    """Let manywheel find each Python at once, as in a builder image. The peers are given their paths."""
+    folder = FOLDER / "bin"
+    source.remove(folder)
+    folder.mkdir()
+    for version, python in interpreters.items():
+        (folder / f"python{version}").symlink_to(Path(python).resolve())
+    os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
 
 
 def _toolkit() -> Path:
@@ -208,10 +219,12 @@ def _lane(loaded: config.Config, builds: Sequence[matrix.Build]) -> list[float]:
             outcome = LaneRunner(loaded, places, SILENT, log=log).make_wheel(build)
             if outcome.exit_code or not outcome.cache:
                 sys.exit(f"{build.name} failed or used no cache; see {log.name}")
-            source.remove(source.WORK_FOLDER / build.name)
+            if build is not builds[-1]:  # a job leaves its last folder to the runner
+                source.remove(source.WORK_FOLDER / build.name)
             seconds.append(time.perf_counter() - start)
             print(f"{loaded.project} {build.name}: {seconds[-1]:.0f} s, {outcome.cache}", flush=True)
-    source.remove(source.WORK_FOLDER / builds[0].lane.name)
+    for name in (builds[-1].name, builds[0].lane.name):
+        source.remove(source.WORK_FOLDER / name)
     return seconds
 
 

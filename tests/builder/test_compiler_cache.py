@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from manywheel.builder.python_flags import equivalent_settings
+from manywheel.environments.standalone.compiler_launcher import Compilation
 from tests.builder.test_build import HERE, script, seen
 from tests.support import kernels
 from tests.support.guides import write
@@ -86,6 +87,17 @@ def test_a_changed_pragma_is_a_miss_and_nvccs_flags_for_the_host_are_left_alone(
     for threads, hits in ((3, 0), (5, 2)):
         change("kernel.cu", "num_threads(3)", f"num_threads({threads})")
         assert (build(CUDA, variant="cu130", CUDA_HOME=cuda_home())[0], build.value("sum")) == (hits, threads)
+
+
+@pytest.mark.parametrize(("own", "added"), [("--threads 4", ""), ("-t4", ""), ("", "--threads=4 -O3")])
+def test_nvccs_threads_do_not_shuffle_what_is_hashed(monkeypatch, own, added):
+    """With several threads, nvcc prints about one plan in eight in another order."""
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", added)
+    Path("a.cu").touch()
+    gpus = [f"-gencode=arch=compute_{gpu},code=sm_{gpu}" for gpu in (80, 86, 90)]
+    compilation = Compilation({}, [f"{cuda_home()}/bin/nvcc", "-c", "a.cu", *own.split(), *gpus], "a.cu")
+    plans = [compilation._preprocessor_commands() for _ in range(25)]
+    assert (len(plans[0]), plans) == (4, plans[:1] * 25)
 
 
 def test_a_file_of_options_with_gccs_own_quoting_is_left_to_gcc(build):

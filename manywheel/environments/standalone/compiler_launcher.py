@@ -40,6 +40,8 @@ _ASSEMBLER_INPUT = re.compile(rb'\.inc(?:bin\b|lude\s*\\")')
 _ONLY_SEEN_EXPANDED = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__", b"incbin", b'.include \\"')
 _WAS_KILLED = re.compile(rb"Killed signal terminated|died due to signal 9|command: Killed")
 _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)" ([12])')
+_NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_THREADS = re.compile(r"[\s\0](--threads|-t)[\s\0=]*\d+(?![^\s\0])")
 _PARTS_OF_GCC = ("specs", "as", "cc1", "cc1plus")
 _STEERS_ANY_COMPILER = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS", "SCCACHE_C_")
 _STEERS_A_GPU_COMPILER = ("HIPCC_", "HIP_", "HCC_", "NVCC_", "PTXAS_", "CUDAFE_", "OCG_", "NVVM")
@@ -136,9 +138,11 @@ class Compilation:
         if self._name != "nvcc":
             return [[*(word for word in words if word not in _COMPILES), "-E"]]
         # `nvcc -E` shows the code for one GPU alone. Its plan has a pass for the host and one for each GPU.
-        plan = os.fsdecode(run([*words, "--dryrun"]).stderr)
-        lines = re.findall(r'(?m)^#\$ (.* -E .*) -o "', plan)  # with --threads, redirections follow
-        passes = [shlex.split(line) for line in lines]
+        # With --threads, the order of its lines would change from one run to the next.
+        words = _THREADS.sub("", "\0".join(words)).split("\0")
+        added = {name: _THREADS.sub("", f" {os.environ[name]}") for name in _NVCC_FLAGS if name in os.environ}
+        plan = os.fsdecode(run([*words, "--dryrun"], {**os.environ, **added}).stderr)
+        passes = [shlex.split(line) for line in re.findall(r'(?m)^#\$ (.* -E .*) -o "', plan)]
         if not passes:
             raise UncacheableError("nvcc only hands it on to the C++ compiler")
         self._hash(run([passes[0][0], "--version"]).stdout)
@@ -178,8 +182,7 @@ class Compilation:
 
     def _flags(self) -> "list[str]":
         """Return the flags whose effect does not show in the preprocessed text."""
-        ends = ("PREPEND", "APPEND") if self._name == "nvcc" else ()
-        added = " ".join(os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ends).split()
+        added = " ".join(os.environ.get(name, "") for name in _NVCC_FLAGS if self._name == "nvcc").split()
         return [w for w in (*self._essential_words()[1:], *added) if w != self._source and w[:2] != "-D"]
 
     def _files_named_by_flags(self) -> "list[str]":

@@ -85,10 +85,10 @@ class CompilerCache:
         self._workspace.prepend("PATH", folder)
 
     @contextlib.contextmanager
-    def enabled(self, *, may_install: bool, uses_meson: bool) -> Iterator[None]:
+    def enabled(self, *, may_install: bool, uses_meson: bool, keeps_debug: bool) -> Iterator[None]:
         """Cache what the build's commands compile during the block."""
         workspace = self._workspace
-        flags = python_flags.equivalent_settings(workspace.python)
+        flags = python_flags.equivalent_settings(workspace.python, keeps_debug=keeps_debug)
         workspace.variables["MANYWHEEL_SYSCONFIG"] = json.dumps(flags)
         if not (program := self._find_program(may_install)):
             yield

@@ -180,8 +180,14 @@ class _ProjectBuild:
         with contextlib.ExitStack() as stack:
             stack.enter_context(resources.explaining_kills(self._jobs))
             if self._options.sccache:
+                # `run` and the workflows repair the wheel at once, and nobody sees what that strips.
+                is_stripped = workspace.is_in_lane and self._lane.options(self._config, "repair").get("strip")
                 may_install = not self._options.no_isolation
-                stack.enter_context(self._cache.enabled(may_install=may_install, uses_meson=uses_meson))
+                stack.enter_context(
+                    self._cache.enabled(
+                        may_install=may_install, uses_meson=uses_meson, keeps_debug=not is_stripped
+                    )
+                )
             elif uses_meson:
                 self._cache.hide_from_meson()
             with _backend_errors(self._config):

@@ -20,13 +20,15 @@ _FOR_THE_LINKER = re.compile(r" (-pthread|-B ?\S*compiler_compat)(?!\S)")
 _ASK = "import json, sysconfig; print(); print(json.dumps(sysconfig.get_config_vars('CC', 'CXX', 'CFLAGS')))"
 
 
-def equivalent_settings(python: str) -> dict[str, str]:
+def equivalent_settings(python: str, *, keeps_debug: bool = True) -> dict[str, str]:
     """Return the values to use in place of a Python's own CC, CXX and CFLAGS.
 
-    Flags that change the code, such as the level of optimisation and hardening, are kept.
+    Flags that change the code, such as the level of optimisation and hardening, are kept. Debug information
+    does not change it, and can take a third of the compiler's time.
     """
     cc, cxx, flags = (text or "" for text in json.loads(process.run([python, "-c", _ASK]).splitlines()[-1]))
     kept = [flag for flag in shlex.split(flags) if not _REPLACED.fullmatch(flag)]
+    kept = [flag for flag in kept if keeps_debug or not re.fullmatch(r"-g(gdb)?[1-3]?", flag)]
     return {
         "CC": _FOR_THE_LINKER.sub("", cc),
         "CXX": _FOR_THE_LINKER.sub("", cxx),

@@ -13,6 +13,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import metadata
@@ -29,7 +30,7 @@ from manywheel.config import Config
 from manywheel.deps.shared_packages import SharedPackages
 from manywheel.deps.torch import TorchBuild, torch_mismatch
 from manywheel.environments.pythons import Interpreter
-from manywheel.environments.venv import PackageSources, Venv
+from manywheel.environments.venv import PackageSources, Venv, site_packages
 from manywheel.errors import FaultError
 from manywheel.gpucode.architectures import fill_in_gpus
 from manywheel.matrix import Build, Lane
@@ -38,6 +39,8 @@ from manywheel.source import WORK_FOLDER, project_folder, remove, without_git_lo
 
 BUILD_FOLDER_VARIABLE = "MANYWHEEL_BUILD_FOLDER"  # the folder to use in place of .manywheel/BUILD
 _HANDOVER = "handover.json"
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc")
+_YEAR_2000 = 946_684_800
 
 _SCM_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"
 _VERSION_NAMES = ("BUILD_VERSION", "PYTORCH_BUILD_VERSION", "OVERRIDE_PACKAGE_VERSION", _SCM_VERSION)
@@ -58,6 +61,7 @@ class Workspace:
         in_lane = os.environ.get(BUILD_FOLDER_VARIABLE)
         self.folder = Path(in_lane) if in_lane else work_folder(build_name)
         self.shared_folder = self.folder.parent if in_lane else self.folder  # it outlasts this build
+        self.is_in_lane = bool(in_lane)
         self.python = python
         # The first two would let the backend import something that is not in its environment.
         dropped = ("PYTHONPATH", "PYTHONHOME", BUILD_FOLDER_VARIABLE)
@@ -119,13 +123,14 @@ class Workspace:
         variables = {name: value for name, value in self.variables.items() if name not in _VERSION_NAMES}
         what = f"installing {', '.join(requirements)}"
         sharing: AbstractContextManager[list[str]] = nullcontext([])
-        if self.shared_folder != self.folder and not (self._venv.inherits or "--no-deps" in flags):
+        if self.is_in_lane and not (self._venv.inherits or "--no-deps" in flags):
             shared = SharedPackages(self.shared_folder / "packages", sources)
             sharing = shared.installing(self._venv, list(map(Requirement, requirements)))
         with sharing as more_flags:
             # Compiling all of torch's modules takes longer than the few that a build imports.
             command = self.install_command(requirements, sources, "--no-compile", *flags, *more_flags)
             process.run_in_view(command, what, code="build-failed", env=variables, fix=fix)
+            _fix_header_times(site_packages(self._venv.base, self._venv.folder))
 
     def install_command(self, requirements: Sequence[str], sources: PackageSources, *flags: str) -> list[str]:
         """Return the command with which the environment that `isolate` made installs packages."""
@@ -143,6 +148,19 @@ class Workspace:
         """Run a command with the build's variables plus those in `more`. `what` names it in any error."""
         environment = {**self.variables, **(more or {})}
         process.run_in_view(command, what, code="build-failed", env=environment, cwd=cwd, fix=fix)
+
+
+def _fix_header_times(site: Path) -> None:
+    """Give installed headers a time that depends only on their folder.
+
+    For `#pragma once`, gcc takes two headers for one if their contents and their times are equal, and torch
+    has such pairs. What gcc reads, and so the cache's key, would depend on the second in which pip wrote each.
+    """
+    for folder, _, names in os.walk(site):
+        seconds = _YEAR_2000 + zlib.crc32(os.fsencode(os.path.relpath(folder, site))) // 16
+        for name in names:
+            if name.endswith(_HEADER_SUFFIXES):
+                os.utime(os.path.join(folder, name), (seconds, seconds), follow_symlinks=False)
 
 
 def handed_over(build_name: str) -> Handover:

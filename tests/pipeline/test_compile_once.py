@@ -1,6 +1,7 @@
 """A lane's Pythons share their objects, with each build backend and compiler."""
 
 import re
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -48,9 +49,13 @@ def device_code(wheel, section=".nv_fatbin"):
 
 
 def test_only_what_includes_python_is_compiled_again_and_a_second_run_compiles_nothing(lane, tmp_path):
-    """The header is in each Python's own site-packages, and names its path, as torch's assertions do."""
+    """The header is in each Python's own site-packages, and names its path, as torch's assertions do.
+
+    It also depends on the time at which it was written, as gcc's `#pragma once` does in torch's headers.
+    """
     headers = Project(tmp_path / "links", "headers", "1.0")
-    headers.files = {"headers/required.h": "static const char *const where __attribute__((used)) = __FILE__;"}
+    origin = "static const char *const origin __attribute__((used)) = __FILE__ __TIMESTAMP__;"
+    headers.files = {"headers/required.h": origin}
     links = headers.wheel("py3-none-any", purelib=True).parent
     included = {
         name.replace(".", "_"): f"#include <required.h>\n{kernels.SOURCES[name]}"
@@ -68,6 +73,20 @@ def test_only_what_includes_python_is_compiled_again_and_a_second_run_compiles_n
     done = manywheel("run", "--image=none", "py3.13*", env=variables)
     assert re.search(r"passed .* 3 hits, 0 misses ", done.stdout)
     assert extract(warm.absolute(), "plain*.so").read_bytes() == first
+
+
+@pytest.mark.parametrize("strip", [True, False])
+def test_pythons_debug_flag_is_left_out_only_if_repair_would_strip_the_result(lane, strip):
+    if "-g" not in sysconfig.get_config_var("CFLAGS").split():
+        pytest.skip("this Python passes no -g")
+    kernels.write_project()
+    hook = 'unzip -p "$MANYWHEEL_WHEEL" "*.so" > "$MANYWHEEL_CHECKOUT/../built.so"'
+    rest = f"repair: {{strip: {strip}}}\nhooks: {{after_build: '{hook}'}}"
+    variables = lane("cpu", rest=rest)
+    config = Path("ci/manywheel.yml")
+    config.write_text(config.read_text().replace("3.10, 3.13", sysconfig.get_python_version()))
+    assert cache_use(variables) == [(0, 2)]
+    assert (".debug_info" in run("readelf", "--sections", "../built.so").stdout) != strip
 
 
 @pytest.mark.parametrize(

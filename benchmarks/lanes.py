@@ -213,14 +213,18 @@ def _measure(case: Case, interpreters: Mapping[str, str], only: Sequence[str]) -
 def _lane(loaded: config.Config, builds: Sequence[matrix.Build]) -> list[float]:
     """Do what a workflow's build job does. As there, only the compiler cache is left for the next run."""
     seconds = []
-    with machines(None, "", SILENT) as places, open(FOLDER / "manywheel.log", "ab") as log:
+    with (
+        machines(None, "", SILENT) as places,
+        open(FOLDER / "manywheel.log", "ab") as log,
+        source.removing_in_background() as remove,
+    ):
         for build in builds:
             start = time.perf_counter()
             outcome = LaneRunner(loaded, places, SILENT, log=log).make_wheel(build)
             if outcome.exit_code or not outcome.cache:
                 sys.exit(f"{build.name} failed or used no cache; see {log.name}")
             if build is not builds[-1]:  # a job leaves its last folder to the runner
-                source.remove(source.WORK_FOLDER / build.name)
+                remove(source.WORK_FOLDER / build.name)
             seconds.append(time.perf_counter() - start)
             print(f"{loaded.project} {build.name}: {seconds[-1]:.0f} s, {outcome.cache}", flush=True)
     for name in (builds[-1].name, builds[0].lane.name):

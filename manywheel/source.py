@@ -5,12 +5,14 @@ Everything that manywheel keeps between commands is under `.manywheel/`, which g
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import functools
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from manywheel import process
@@ -55,6 +57,16 @@ def remove(folder: Path) -> None:
                 if not (path.is_symlink() or os.access(path, os.R_OK | os.W_OK | os.X_OK)):
                     path.chmod(0o700)
         shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def removing_in_background() -> Iterator[Callable[[Path], None]]:
+    """Yield a function that starts to delete a folder. The block ends only once they are all gone."""
+    with ThreadPoolExecutor(1) as pool:
+        removals: list[Future[None]] = []
+        yield lambda folder: removals.append(pool.submit(remove, folder))
+        for removal in removals:
+            removal.result()
 
 
 def copy_repository(

@@ -154,7 +154,7 @@ def _fix_header_times(site: Path) -> None:
     """Give installed headers a time that depends only on their folder.
 
     For `#pragma once`, gcc takes two headers for one if their contents and their times are equal, and torch
-    has such pairs. What gcc reads, and so the cache's key, would depend on the second in which pip wrote each.
+    has such pairs. So the cache's key would otherwise depend on the second in which pip wrote each of them.
     """
     for folder, _, names in os.walk(site):
         seconds = _YEAR_2000 + zlib.crc32(os.fsencode(os.path.relpath(folder, site))) // 16

@@ -57,17 +57,18 @@ class BuildJob:
             self._take_over()
             done = [WheelName.parse(wheel.name) for wheel in self.wheelhouse.glob("*.whl")]
         missing = [build for build in self.builds if not any(map(build.accepts, done))]
-        for build in missing:
-            runner.progress.start_wheel(build.name)
-            outcome = self.outcomes[build.name] = runner.make_wheel(build)
-            folder = source.WORK_FOLDER / build.name
-            for wheel in folder.glob(f"{FINISHED}/*.whl") if not outcome.exit_code else ():
-                shutil.move(wheel, self.wheelhouse / wheel.name)
-            if is_out_of_time(outcome):
-                self._hand_over(build)
-                break
-            if build is not missing[-1]:  # with torch, a build's environment takes gigabytes
-                source.remove(folder)
+        with source.removing_in_background() as remove:
+            for build in missing:
+                runner.progress.start_wheel(build.name)
+                outcome = self.outcomes[build.name] = runner.make_wheel(build)
+                folder = source.WORK_FOLDER / build.name
+                for wheel in folder.glob(f"{FINISHED}/*.whl") if not outcome.exit_code else ():
+                    shutil.move(wheel, self.wheelhouse / wheel.name)
+                if is_out_of_time(outcome):
+                    self._hand_over(build)
+                    break
+                if build is not missing[-1]:  # with torch, a build's environment takes gigabytes
+                    remove(folder)
 
     @property
     def failures(self) -> dict[str, Outcome]:

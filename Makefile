@@ -68,7 +68,7 @@ bench: $(STAMP) ## Time a repair of torch beside auditwheel, and check the speed
 	$(BIN)/python ci/fetch_inputs.py bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-build: $(STAMP) ## Time a CUDA lane of four Pythons beside a plain loop and cibuildwheel; takes over an hour
+bench-build: $(STAMP) ## Time a CUDA lane of four Pythons beside a plain loop and cibuildwheel; takes hours
 	$(BIN)/python -m benchmarks.lanes $(ARGS)
 
 scale: $(STAMP) ## Measure how time and memory grow with a wheel's size; needs 20 GB of disk

@@ -24,7 +24,7 @@ def equivalent_settings(python: str, *, keeps_debug: bool = True) -> dict[str, s
     """Return the values to use in place of a Python's own CC, CXX and CFLAGS.
 
     Flags that change the code, such as the level of optimisation and hardening, are kept. Debug information
-    does not change it, and can take a third of the compiler's time.
+    does not change it, but is slow to generate.
     """
     cc, cxx, flags = (text or "" for text in json.loads(process.run([python, "-c", _ASK]).splitlines()[-1]))
     kept = [flag for flag in shlex.split(flags) if not _REPLACED.fullmatch(flag)]

@@ -83,6 +83,10 @@ class Accelerator:
         versions = self.toolkits if self.compatible_minors else ()
         return tuple(dict.fromkeys(version.partition(".")[0] for version in versions))
 
+    def toolkits_of(self, major: str) -> list[str]:
+        """Return the catalog's toolkit versions that have this major version."""
+        return [version for version in self.toolkits if version.startswith(f"{major}.")]
+
     @property
     def has_device(self) -> bool:
         """Whether a full test needs special hardware, as every accelerator but the CPU does."""

@@ -52,7 +52,7 @@ class Variant:
             releases = [{**catalog.older_torch, **catalog.torch}.get(series(self.torch), releases[-1])]
         labels = (label for release in releases for label in release.variants)
         in_use = [accelerator_version(label) for label in labels if label.startswith(self.base)]
-        listed = [version for version in self.accelerator.toolkits if version.startswith(f"{self.version}.")]
+        listed = self.accelerator.toolkits_of(self.version)
         return min(in_use or listed, key=runtimes.version_key)
 
     @property

@@ -407,7 +407,7 @@ def _toolkits(field: Field, entry: lanes.Accelerator, versions: tuple[str, ...])
     for toolkit in toolkits:
         major, _, minor = toolkit.partition(".")
         if not minor:
-            known = [each for each in entry.toolkits if each.startswith(f"{major}.")] or [*entry.toolkits]
+            known = entry.toolkits_of(major) or [*entry.toolkits]
             field.refuse(f"`{toolkit}` is not one toolkit", f"write MAJOR.MINOR, such as {known[-1]}")
         elif versions and major not in unclaimed:
             fix = "give at most one toolkit for each major version in `version`"

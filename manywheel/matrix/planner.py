@@ -224,7 +224,7 @@ class _MatrixPlanner:
             )
         elif toolkit not in accelerator.toolkits and not target.image:
             cause = f"{variant.label} needs {accelerator.name} {toolkit}, which the catalog has no image for"
-            usable = [each for each in accelerator.toolkits if each.split(".")[0] == toolkit.split(".")[0]]
+            usable = accelerator.toolkits_of(toolkit.partition(".")[0])
             fix = f"set `toolkit` to one of {', '.join(usable)}, or " * bool(usable)
             fix += "give this target an `image`"
             self.add_error(target, "config-value", cause, fix)

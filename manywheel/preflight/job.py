@@ -105,12 +105,10 @@ def preflight_wheel(
     progress.start_wheel(os.path.basename(masked(str(given))))
     job = _Preflight(str(given), options, others, progress)
     try:
-        if options.share_packages and os.path.isfile(options.share_packages):
-            raise InputError.of(
-                "usage", "is a file, and --share-packages needs a folder", file=options.share_packages
-            )
-        if options.share_packages:
-            os.makedirs(options.share_packages, exist_ok=True)
+        if shared := options.share_packages:
+            if os.path.isfile(shared):
+                raise InputError.of("usage", "is a file, and --share-packages needs a folder", file=shared)
+            os.makedirs(shared, exist_ok=True)
         with (
             tempfile.TemporaryDirectory(prefix="manywheel-") as scratch,
             # A hard link to a shared package cannot leave its mount, so the environment goes beside those.

@@ -20,9 +20,9 @@ from manywheel.text import masked
 NIGHTLY_FILTERS: tuple[Mapping[str, str], ...] = ({"event": "schedule"}, {"branch": "nightly"})
 WHOLE_WORKFLOW = "(the workflow did not start)"
 _FAILURES = ("failure", "timed_out", "startup_failure")
+_CONTINUATION = re.compile(r" / build-\d+(?= |$)")
 # A job cancelled sooner than this is assumed not to have timed out. Checking takes one request for each job,
 # and a cancelled run can have hundreds of jobs.
-_CONTINUATION = re.compile(r" / build-\d+(?= |$)")
 _SHORTEST_TIMEOUT = timedelta(minutes=5)
 
 

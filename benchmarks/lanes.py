@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -30,9 +31,11 @@ from manywheel import config, matrix, source
 from manywheel.builder.workspace import variables_of
 from manywheel.environments import pythons
 from manywheel.matrix.stamp import Stamp
+from manywheel.options.workflows import WorkflowBuildOptions
+from manywheel.pipeline.build_job import BuildJob
 from manywheel.pipeline.lane import LaneRunner
 from manywheel.pipeline.machines import machines
-from manywheel.progress import SILENT
+from manywheel.progress import SILENT, Progress
 from manywheel.threads import usable_cores
 
 FOLDER = ROOT / ".cache/bench-build"
@@ -210,24 +213,30 @@ def _measure(case: Case, interpreters: Mapping[str, str], only: Sequence[str]) -
     return seconds
 
 
+class _Stopwatch(Progress):
+    """Notes when each Python's build starts."""
+
+    def __init__(self) -> None:
+        self.starts: list[float] = []
+
+    def start_wheel(self, name: str) -> None:
+        self.starts.append(time.perf_counter())
+
+
 def _lane(loaded: config.Config, builds: Sequence[matrix.Build]) -> list[float]:
-    """Do what a workflow's build job does. As there, only the compiler cache is left for the next run."""
-    seconds = []
-    with (
-        machines(None, "", SILENT) as places,
-        open(FOLDER / "manywheel.log", "ab") as log,
-        source.removing_in_background() as remove,
-    ):
-        for build in builds:
-            start = time.perf_counter()
-            outcome = LaneRunner(loaded, places, SILENT, log=log).make_wheel(build)
-            if outcome.exit_code or not outcome.cache:
-                sys.exit(f"{build.name} failed or used no cache; see {log.name}")
-            if build is not builds[-1]:  # a job leaves its last folder to the runner
-                remove(source.WORK_FOLDER / build.name)
-            seconds.append(time.perf_counter() - start)
-            print(f"{loaded.project} {build.name}: {seconds[-1]:.0f} s, {outcome.cache}", flush=True)
-    for name in (builds[-1].name, builds[0].lane.name):
+    """Run a workflow's build job. As there, only the compiler cache is left for the next run."""
+    watch, wheelhouse = _Stopwatch(), source.WORK_FOLDER / "wheelhouse"
+    with machines(None, "", SILENT) as places, open(FOLDER / "manywheel.log", "ab") as log:
+        runner = LaneRunner(loaded, places, watch, log=log)
+        options = WorkflowBuildOptions(cache_in_releases=True)
+        job = BuildJob(runner, builds, options, wheelhouse, FOLDER / "handover", continuation=0)
+        job.run({})
+    seconds = [end - start for start, end in itertools.pairwise([*watch.starts, time.perf_counter()])]
+    for (name, outcome), taken in zip(job.outcomes.items(), seconds, strict=True):
+        if outcome.exit_code or not outcome.cache:
+            sys.exit(f"{name} failed or used no cache; see {log.name}")
+        print(f"{loaded.project} {name}: {taken:.0f} s, {outcome.cache}", flush=True)
+    for name in (builds[-1].name, builds[0].lane.name, wheelhouse.name):
         source.remove(source.WORK_FOLDER / name)
     return seconds
 

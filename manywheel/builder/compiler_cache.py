@@ -19,13 +19,13 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from string import Template
 from typing import NamedTuple
 
 from manywheel import process
 from manywheel.builder import python_flags
 from manywheel.builder.workspace import Workspace
 from manywheel.catalog.variants import TORCH
-from manywheel.environments.pythons import Interpreter
 from manywheel.environments.standalone import COMPILER_LAUNCHER
 from manywheel.environments.venv import PackageSources
 from manywheel.errors import FaultError
@@ -40,6 +40,13 @@ _REQUIREMENT = "sccache==0.16.*"  # its makers publish it on PyPI
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 # sccache takes this for a C compiler. Its source holds only the key, and it runs the real command.
 _STAND_IN = 'case " $* " in *" -E "*) exec cc "$@" ;; esac; exec sh -c "$MANYWHEEL_COMPILE"'
+# Configuring and linking call a compiler many times with nothing to cache, and the launcher takes 50 ms to
+# start. Like the launcher, this takes the wrappers' folder off PATH.
+_UNLESS_COMPILING = Template("""\
+case " $$* " in *" -c "* | *" --compile "* | *" @"*) ;; *)
+  case "$$PATH" in *$wrappers*) PATH="$${PATH%%$wrappers*}$${PATH#*$wrappers}"; exec $compiler "$$@" ;; esac
+esac
+""")
 _STATISTICS = "compiler-cache.json"
 _SECONDS_TO_START = 30
 
@@ -189,7 +196,7 @@ class CompilerCache:
         A link's path is kept short, because gcc replaces a system header's path if its real one is shorter.
         """
         links = self._workspace.fresh("site")
-        folders = dict.fromkeys(Interpreter.ask(self._workspace.python).site_folders)
+        folders = dict.fromkeys(self._workspace.site_folders)
         for number, folder in enumerate(folders):
             (links / str(number)).symlink_to(folder)
         # The build may know a folder by a path with links in it, such as a virtual environment's lib64.
@@ -211,7 +218,9 @@ class CompilerCache:
         wrapped = {}
 
         def wrap(wrapper: Path, *compiler: str) -> str:
-            _write_script(wrapper, f'exec {start} {shlex.join(compiler)} "$@"')
+            words = {"wrappers": shlex.quote(f"{wrappers}:"), "compiler": shlex.join(compiler)}
+            shortcut = _UNLESS_COMPILING.substitute(words) if compiler else ""
+            _write_script(wrapper, f'{shortcut}exec {start} {words["compiler"]} "$@"')
             wrapped.update({str(wrapper): name for name in compiler})
             return str(wrapper)
 

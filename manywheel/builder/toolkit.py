@@ -14,7 +14,6 @@ from manywheel.builder.workspace import Workspace, name_of
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import runtime_version, series
 from manywheel.environments.compilers import toolkit_of
-from manywheel.environments.pythons import Interpreter
 from manywheel.errors import FaultError, UntestableError
 from manywheel.findings import Finding, note, warning
 from manywheel.matrix import Lane
@@ -95,7 +94,7 @@ def complete_from_wheels(home: Path, lane: Lane, workspace: Workspace) -> None:
     if lane.accelerator.compiler != "nvcc":
         return
     staged = workspace.fresh("cuda-extras")
-    sites = Interpreter.ask(workspace.python).site_folders
+    sites = workspace.site_folders
     # The toolkit may be one of those wheels itself, and then has no lib64, where nvcc looks for libraries.
     packages = [home, *(path for site in sites for path in sorted(Path(site).glob("nvidia/*")))]
     for kind, in_toolkit in (("include", "include"), ("lib", "lib64")):

@@ -68,6 +68,8 @@ class Workspace:
         self.variables = {k: v for k, v in without_git_location(os.environ).items() if k not in dropped}
         self._venv: Venv | None = None
         self._for_repair: dict[str, str] = {}
+        self._sites: list[str] = []
+        self._sites_state: object = None
         # A copy of the source that is no repository must not be taken for a part of the checkout.
         self.variables["GIT_CEILING_DIRECTORIES"] = str(self.folder)
         (self.folder / _HANDOVER).unlink(missing_ok=True)
@@ -111,8 +113,19 @@ class Workspace:
         """Find a distribution that is installed for the build's Python."""
         # deps.installed reads only .dist-info. With --no-isolation, torch may be one that conda or setup.py
         # installed with an .egg-info folder.
-        sites = Interpreter.ask(self.python).site_folders
-        return next(iter(metadata.distributions(name=name, path=sites)), None)
+        return next(iter(metadata.distributions(name=name, path=self.site_folders)), None)
+
+    @property
+    def site_folders(self) -> list[str]:
+        """The folders with the packages of the build's Python. It is asked again if a .pth file changes."""
+        if not self._sites or self._sites_state != self._state_of_sites():
+            self._sites = Interpreter.ask(self.python).site_folders
+            self._sites_state = self._state_of_sites()
+        return self._sites
+
+    def _state_of_sites(self) -> object:
+        files = (file for site in self._sites for file in Path(site).glob("*.pth"))
+        return self.python, {file: file.lstat().st_mtime_ns for file in files}
 
     def install(
         self, requirements: Sequence[str], sources: PackageSources, *flags: str, fix: str = ""

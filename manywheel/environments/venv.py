@@ -88,8 +88,10 @@ class Venv:
     def _copy_own_pip(self) -> None:
         """Give the environment manywheel's pip. The ensurepip module would take five seconds."""
         site, pip = site_packages(self.base, self.folder), _own_pip()
+        shares_bytecode = self.base.abi.rstrip("t") == sys.implementation.cache_tag.replace("cpython-", "cp")
+        ignore = None if shares_bytecode else shutil.ignore_patterns("__pycache__")
         for folder in (pip, *pip.parent.glob("pip-*.dist-info")):
-            shutil.copytree(folder, site / folder.name)
+            shutil.copytree(folder, site / folder.name, ignore=ignore)
         for name in ("pip", "pip3", f"pip{self.base.version.rstrip('t')}"):
             (self.folder / "bin" / name).write_text('#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n')
             (self.folder / "bin" / name).chmod(0o755)

@@ -101,5 +101,5 @@ def test_a_wheel_from_a_warm_cache_has_the_same_kernels_and_results_as_a_cold_on
         code = f"{COMPUTE}; print(saxpy.saxpy(0.1, [n / 7 for n in range(999)], [n / 3 for n in range(999)]))"
         results.append(installed.run(code).stdout)
     assert hits == [0, 3]
-    assert "FFMA" in kernels[0]
+    assert "DFMA" in kernels[0]
     assert (kernels[0], results[0]) == (kernels[1], results[1])

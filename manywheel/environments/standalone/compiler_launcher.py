@@ -70,7 +70,9 @@ def main(settings: "dict[str, Any]", command: "list[str]") -> NoReturn:
     except UncacheableError:
         become(command)
     sources = [word for word in without(words, _NAMES_AN_OUTPUT)[1:] if _SOURCE.fullmatch(word)]
-    is_trial = _TRIAL.search(" ".join([os.getcwd(), *sources]))
+    # CMake's trial of nvcc takes a second. Its source has a fixed path, and nvcc's key has no folder in it.
+    folders = [] if os.path.basename(command[0]) in _GPU_COMPILERS else [os.getcwd()]
+    is_trial = _TRIAL.search(" ".join([*folders, *map(os.path.abspath, sources)]))
     if _INSIDE in os.environ or _COMPILES.isdisjoint(words) or len(sources) != 1 or is_trial:
         become(command)
 

@@ -43,8 +43,9 @@ PACKAGES = FOLDER / "packages"
 TORCH = "torch==2.14.1"
 IMAGE = "localhost/manywheel-test/builder"
 MOST_FOR_ALL_PYTHONS, MOST_FOR_A_SECOND_RUN = 1.5, 0.25
-_DOWNLOADED = ("build", "cmake", "ninja", "packaging", "sccache==0.16.*", "scikit-build-core", "setuptools")
+_DOWNLOADED = ("build", "cmake", "ninja", "packaging", "scikit-build-core", "setuptools")
 _DOWNLOADED_TOO = ("trove-classifiers", "wheel", TORCH)
+_SCCACHE = "sccache==0.16.*"
 _TOOLKIT = "cuda-toolkit[nvcc,cudart,crt,nvvm,cccl,cublas,nvrtc]==13.0.*"
 _NOT_BUNDLED = ("libtorch*", "libc10*", "libcu*", "libnv*")  # manywheel links these, and auditwheel cannot
 
@@ -124,7 +125,9 @@ def _download(interpreters: Mapping[str, str]) -> None:
             pip = [tools / "bin/python", "-m", "pip", "--quiet"]
             subprocess.run([*pip, "download", "--dest", PACKAGES, *_DOWNLOADED, *_DOWNLOADED_TOO], check=True)
             subprocess.run([*pip, "install", "--upgrade", "pip", "build", "ninja"], check=True)
-    subprocess.run([sys.executable, "-m", "pip", "--quiet", "install", "cibuildwheel"], check=True)
+    install = [sys.executable, "-m", "pip", "--quiet", "install"]
+    subprocess.run([*install, "cibuildwheel"], check=True)
+    subprocess.run([*install, "--upgrade", "--target", FOLDER / "sccache", _SCCACHE], check=True)
     os.environ["CUDA_HOME"] = str(_toolkit())
     (PACKAGES / "constraints.txt").write_text(f"{TORCH}\n")
     os.environ.update(
@@ -133,12 +136,13 @@ def _download(interpreters: Mapping[str, str]) -> None:
 
 
 def _put_on_path(interpreters: Mapping[str, str]) -> None:
-    """Let manywheel find each Python at once, as in a builder image. The peers are given their paths."""
+    """Put each Python on PATH, as in a builder image, and the sccache that manywheel would install."""
     folder = FOLDER / "bin"
     source.remove(folder)
     folder.mkdir()
     for version, python in interpreters.items():
         (folder / f"python{version}").symlink_to(Path(python).resolve())
+    (folder / "sccache").symlink_to(FOLDER / "sccache/bin/sccache")
     os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
 
 

@@ -38,8 +38,11 @@ MISSING = "sccache-missing"
 FOLDER_VARIABLE, OWN_CACHE_ONLY_VARIABLE = "MANYWHEEL_CACHE_FOLDER", "MANYWHEEL_OWN_CACHE_ONLY"
 _REQUIREMENT = "sccache==0.16.*"  # its makers publish it on PyPI
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-# sccache takes this for a C compiler. Its source holds only the key, and it runs the real command.
-_STAND_IN = 'case " $* " in *" -E "*) exec cc "$@" ;; esac; exec sh -c "$MANYWHEEL_COMPILE"'
+# sccache takes this for a C compiler. Its source holds only the key. To compile that, it runs the real
+# command; cc answers all else that sccache asks, such as its version and its assembler's.
+_STAND_IN = """\
+case " $* " in *" -E "*) ;; *"/stand-in-"*) exec sh -c "$MANYWHEEL_COMPILE" ;; esac
+exec cc "$@\""""
 # Configuring and linking call a compiler many times with nothing to cache, and the launcher takes 50 ms to
 # start. Like the launcher, this takes the wrappers' folder off PATH.
 _UNLESS_COMPILING = Template("""\
@@ -236,8 +239,12 @@ class CompilerCache:
         for language in ("C", "CXX", "CUDA", "HIP"):
             variables.setdefault(f"CMAKE_{language}_COMPILER_LAUNCHER", launcher)
         variables.setdefault("RUSTC_WRAPPER", launcher)
-        # For the compilers that setup.py starts by their paths.
-        variables["MANYWHEEL_LAUNCHER"] = json.dumps([launcher, *filter(os.path.isabs, chosen)])
+        # For the compilers that setup.py and torch start by their paths.
+        by_path = {
+            compiler: wrap(workspace.fresh(f"launcher/{number}") / os.path.basename(compiler), compiler)
+            for number, compiler in enumerate(filter(os.path.isabs, chosen))
+        }
+        variables["MANYWHEEL_LAUNCHER"] = json.dumps([launcher, by_path])
         # torch compiles HIP sources with PYTORCH_NVCC too.
         accelerator = self._lane.accelerator
         if accelerator.gpu_key and (found := shutil.which(accelerator.compiler, path=path)):

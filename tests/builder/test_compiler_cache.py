@@ -75,6 +75,18 @@ def test_a_changed_header_flag_gpu_list_or_host_function_is_a_miss(build):
     assert (cuda(), build.module) == ((3, 0), for_sm_90)
 
 
+@pytest.mark.parametrize("sccache", ["the published one", "the machine's"])
+def test_a_kernel_is_compiled_once_on_a_miss_and_never_on_a_hit(build, tmp_path, sccache):
+    """The statistics cannot show this: sccache also starts a compiler to ask it questions."""
+    if sccache == "the machine's":
+        (tmp_path / ".bin/sccache").unlink()
+        tool("sccache")
+    script(tmp_path / ".bin/gcc", f'echo "$*" >>{tmp_path}/.calls; exec {tool("gcc")} "$@"')
+    for _ in ("cold", "warm"):
+        build(CUDA, variant="cu130", CUDA_HOME=cuda_home())
+        assert len(re.findall(r" -c .*kernel.*cudafe1.cpp", Path(".calls").read_text())) == 1
+
+
 def test_a_changed_pragma_is_a_miss_and_nvccs_flags_for_the_host_are_left_alone(build):
     """gcc leaves OpenMP's pragmas out when it only follows the directives."""
     loop = 'extern "C" int sum(void) { int s = 0;\n#pragma omp parallel num_threads(3) reduction(+:s)\n'
@@ -186,6 +198,23 @@ def test_a_compiler_named_by_its_path_is_cached_and_its_errors_are_shown_once(bu
     change("core.c", "return VALUE", "return undeclared_name")
     said = manywheel("build", build.plain(rest=""), *HERE, env=build.variables, expect=1).stderr
     assert len(re.findall(r"error: .undeclared_name. undeclared", said)) == 1
+
+
+def test_torchs_ninja_builder_caches_a_compiler_named_by_its_path(build):
+    run(sys.executable, "-m", "venv", "--without-pip", ".env")
+    packages = ("setuptools", "ninja", published("torch-2.13.0+cpu-*"))
+    run(sys.executable, "-m", "pip", "--python=.env", "install", "--no-compile", *packages)
+    write(Path(), {".env/CACHEDIR.TAG": "", "core.cpp": "int core() { return 1; }"})
+    Path("setup.py").write_text(
+        "from setuptools import Extension, setup\n"
+        "from torch.utils.cpp_extension import BuildExtension\n"
+        "setup(name='plain', version='1.0', ext_modules=[Extension('plain', ['core.cpp'])],\n"
+        "      cmdclass={'build_ext': BuildExtension})\n"
+    )
+    command = ("build", build.plain(rest=""), "--no-isolation", "--python=.env/bin/python", "--json")
+    for expected in ({"hits": 0, "misses": 1}, {"hits": 1, "misses": 0}):
+        done = manywheel(*command, env=build.variables | {"CXX": tool("g++")})
+        assert ("[1/1] " in done.stderr, json.loads(done.stdout)["cache"]) == (True, expected)
 
 
 def test_the_machines_own_sccache_is_used_whatever_its_age(build, tmp_path):

@@ -90,14 +90,14 @@ def test_pythons_debug_flag_is_left_out_only_if_repair_would_strip_the_result(la
 
 
 @pytest.mark.parametrize(
-    ("backend", "env"),
-    [(kernels.CMAKE, "CMAKE_GENERATOR: Unix Makefiles"), (kernels.MESON, "")],
+    ("backend", "env", "trials"),
+    [(kernels.CMAKE, "CMAKE_GENERATOR: Unix Makefiles", 1), (kernels.MESON, "", 0)],
     ids=["CMake", "meson"],
 )
-def test_other_backends_need_no_change(lane, backend, env):
+def test_other_backends_need_no_change(lane, backend, env, trials):
     kernels.write_project(backend)
     variables = lane(CUDA, rest=f"env: {{{env}}}")
-    assert cache_use(variables | {"CUDA_HOME": cuda_home()}) == [(0, 3), (2, 1)]
+    assert cache_use(variables | {"CUDA_HOME": cuda_home()}) == [(0, 3 + trials), (2 + trials, 1)]
 
 
 def test_hipcc_is_cached_too(lane):

@@ -5,7 +5,7 @@
 Each event is one line of JSON. The backend then waits for a line in reply, so that manywheel can stop a
 doomed build before its compilers start. Only `build.prune_archs` makes a reply change what the backend does.
 
-It also makes the two changes for the compiler cache that no environment variable can.
+It also makes the changes for the compiler cache that no environment variable can.
 """
 
 import importlib
@@ -54,7 +54,7 @@ class Reporter:
             self.send("download", url=os.fsdecode(arguments[1].split()[1]))
 
 
-def watch_setuptools(reporter: Reporter) -> None:
+def watch_setuptools(reporter: Reporter, wrappers: "dict[str, str]") -> None:
     """Report each setuptools command, with the extensions that the project has declared."""
     distribution = importlib.import_module("setuptools").Distribution  # the backend is about to import it
     run_command = distribution.run_command
@@ -71,23 +71,31 @@ def watch_setuptools(reporter: Reporter) -> None:
                 compiled[at].extra_compile_args = (
                     {**given, "nvcc": flags} if isinstance(given, dict) else flags
                 )
+            wrap_torchs_compiler(wrappers)
         run_command(self, command)
 
     distribution.run_command = reporting
 
 
-def launch_compilers_with(launcher: str, *paths: str) -> None:
-    """Put the launcher in front of each nvcc, hipcc or compiler in `paths` that the backend starts itself."""
+def launch_compilers_with(launcher: str, wrappers: "dict[str, str]") -> None:
+    """Put the launcher in front of each nvcc, hipcc or key of `wrappers` that the backend starts itself."""
     start = subprocess.Popen.__init__
 
     def starting(self: Any, args: Any, *more: Any, **options: Any) -> None:
         is_plain = isinstance(args, (list, tuple)) and args and not (more or options.get("executable"))
         program = os.fsdecode(args[0]) if is_plain and len(args) > 2 else ""
-        if program in paths or os.path.basename(program) in ("nvcc", "hipcc"):
+        if program in wrappers or os.path.basename(program) in ("nvcc", "hipcc"):
             args = [launcher, *args]
         start(self, args, *more, **options)
 
     subprocess.Popen.__init__ = starting  # type: ignore[method-assign]
+
+
+def wrap_torchs_compiler(wrappers: "dict[str, str]") -> None:
+    """Make torch write the wrapper of an absolute CXX into its ninja file, if the project has imported it."""
+    helper: Any = sys.modules.get("torch.utils.cpp_extension")
+    if choose := getattr(helper, "get_cxx_compiler", None):
+        helper.get_cxx_compiler = lambda: wrappers.get(choose(), choose())
 
 
 def is_stock_command(command: type) -> bool:
@@ -126,9 +134,10 @@ if __name__ == "__main__":
     manywheel.send("backend", name=backend)
     # Both are removed, because a build that this one starts may be for another Python.
     sysconfig.get_config_vars().update(json.loads(os.environ.pop("MANYWHEEL_SYSCONFIG", "{}")))
-    if "MANYWHEEL_LAUNCHER" in os.environ:
-        launch_compilers_with(*json.loads(os.environ.pop("MANYWHEEL_LAUNCHER")))
+    cache_launcher, compiler_wrappers = json.loads(os.environ.pop("MANYWHEEL_LAUNCHER", '["", {}]'))
+    if cache_launcher:
+        launch_compilers_with(cache_launcher, compiler_wrappers)
     if "setuptools" in backend:
-        watch_setuptools(manywheel)
+        watch_setuptools(manywheel, compiler_wrappers)
     sys.addaudithook(manywheel.audit)
     runpy.run_path(sys.argv[0], run_name="__main__")

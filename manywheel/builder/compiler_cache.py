@@ -50,7 +50,7 @@ case " $$* " in *" -c "* | *" --compile "* | *" @"*) ;; *)
   case "$$PATH" in *$wrappers*) PATH="$${PATH%%$wrappers*}$${PATH#*$wrappers}"; exec $compiler "$$@" ;; esac
 esac
 """)
-_STATISTICS = "compiler-cache.json"
+_STATISTICS, _LAST_FLAGS = "compiler-cache.json", "python-flags.json"
 _SECONDS_TO_START = 30
 
 
@@ -81,6 +81,7 @@ class CompilerCache:
     def __init__(self, workspace: Workspace, lane: Lane, findings: list[Finding]) -> None:
         self._workspace, self._lane, self._findings = workspace, lane, findings
         self.use: CacheUse | None = None
+        self._flags: Mapping[str, str] = {}
         # For each GPU source that includes Python.h: that source, and the headers that lead to it.
         self._python_routes: list[list[str]] = []
         (workspace.folder / _STATISTICS).unlink(missing_ok=True)
@@ -98,7 +99,7 @@ class CompilerCache:
     def enabled(self, *, may_install: bool, uses_meson: bool, keeps_debug: bool) -> Iterator[None]:
         """Cache what the build's commands compile during the block."""
         workspace = self._workspace
-        flags = python_flags.equivalent_settings(workspace.python, keeps_debug=keeps_debug)
+        flags = self._flags = python_flags.equivalent_settings(workspace.python, keeps_debug=keeps_debug)
         workspace.variables["MANYWHEEL_SYSCONFIG"] = json.dumps(flags)
         if not (program := self._find_program(may_install)):
             yield
@@ -128,6 +129,16 @@ class CompilerCache:
             first = f"{os.path.basename(uncached[0]['source'])}, because {uncached[0]['uncached']}"
             cause = f"{count(len(uncached), 'file')} could not be cached, such as {first}"
             self._findings.append(note("file-not-cached", cause))
+
+    def differing_flags(self, python: str) -> str:
+        """Record this Python's compiler flags, and say how they differ from those of the lane's last one."""
+        file, words = self._workspace.shared_folder / _LAST_FLAGS, " ".join(self._flags.values()).split()
+        own = [word for word in words if "/" not in word and word != "-isystem"]  # folders are in no key
+        other, theirs = json.loads(file.read_bytes()) if file.exists() else (python, own)
+        file.write_text(json.dumps([python, own]), "ascii")
+        sides = ((python, {*own} - {*theirs}), (other, {*theirs} - {*own}))
+        differences = (f"only Python {name} passes {first_few(sorted(only))}" for name, only in sides if only)
+        return "" if other == python else ", and ".join(differences)
 
     def headers_that_bring_python(self, project: Path) -> list[str]:
         """List the project's includes that make a GPU source depend on Python, as "FILE includes HEADER"."""

@@ -192,7 +192,7 @@ class _ProjectBuild:
                 self._cache.hide_from_meson()
             with _backend_errors(self._config):
                 wheel = self._call_backend("wheel", project)
-        self._findings += self._python_in_kernels(project)
+        self._findings += [*self._python_in_kernels(project), *self._flags_that_differ(project)]
         self._check_name_and_tags(WheelName.parse(wheel.name))
         self._check_version(WheelName.parse(wheel.name).version)
         run_hook(
@@ -248,6 +248,16 @@ class _ProjectBuild:
         else:
             fix += "; or set `build: {job_per_python: true}`, so that the workflows compile side by side"
             yield warning("kernels-include-python", cause, fix=fix)
+
+    def _flags_that_differ(self, project: Path) -> Iterator[Finding]:
+        """Explain the misses of a setuptools project whose Pythons were themselves compiled differently."""
+        backend = table(ProjectFiles(project).pyproject, "build-system").get("build-backend", "setuptools")
+        if not (self._cache.use and self._workspace.is_in_lane and str(backend).startswith("setuptools")):
+            return
+        if (difference := self._cache.differing_flags(self._build.python)) and self._cache.use.misses:
+            cause = f"setuptools compiles C and C++ again for this Python, because {difference}"
+            fix = "to share those objects too, use Pythons from one source, such as a manylinux image's"
+            yield note("compiler-flags-differ", cause, fix=fix)
 
     def _copy_source(self) -> Path:
         # The caller may have just generated files that git ignores, so they count as source here.

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from manywheel.errors import FaultError, ManywheelError
-from manywheel.findings import Finding, error, warning
+from manywheel.findings import Finding, error, note, warning
 from manywheel.text import count, size_text
 from manywheel.threads import usable_cores
 
@@ -65,7 +65,7 @@ def explaining_kills(jobs: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def until_the_deadline() -> Iterator[None]:
-    """Interrupt the block with the error `out-of-time` at the job's deadline, if it has one."""
+    """Interrupt the block with the finding `out-of-time` at the job's deadline, if it has one."""
     if not (deadline := os.environ.get(DEADLINE_VARIABLE)):
         yield
         return
@@ -79,7 +79,7 @@ def until_the_deadline() -> Iterator[None]:
         yield
     except _DeadlineReached:
         cause = "the build was stopped, because its job is nearly out of time; another job may continue it"
-        raise FaultError.of(OUT_OF_TIME, cause) from None
+        raise FaultError(note(OUT_OF_TIME, cause)) from None  # the job reports an error if none does
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -100,6 +100,26 @@ def test_other_backends_need_no_change(lane, backend, env, trials):
     assert cache_use(variables | {"CUDA_HOME": cuda_home()}) == [(0, 3 + trials), (2 + trials, 1)]
 
 
+def test_a_note_names_the_flags_that_keep_two_pythons_from_sharing_objects(lane):
+    kernels.write_project()
+    variables = lane("{accelerator: cpu, image: none}")
+
+    def notes():
+        builds = manywheel_json("run", "--image=none", env=variables)["builds"]
+        return [f["cause"] for b in builds for f in b["findings"] if f["code"] == "compiler-flags-differ"]
+
+    assert notes() == []
+    # This stands for a Python that was configured with another flag.
+    patch = "import sys, sysconfig\nif sys.version_info >= (3, 13):\n"
+    patch += "    sysconfig.get_config_vars()['CFLAGS'] += ' -fno-plt'"
+    hook = 'cp sitecustomize.py "$VIRTUAL_ENV"/lib/python3.1?/site-packages'
+    write(Path(), {"sitecustomize.py": patch})
+    with open("ci/manywheel.yml", "a") as config:
+        config.write(f"hooks: {{before_build: '{hook}'}}")
+    (cause,) = notes()
+    assert cause.endswith("because only Python 3.13 passes -fno-plt")
+
+
 def test_hipcc_is_cached_too(lane):
     kernels.write_project()
     rest = "repair: {exclude: libamdhip64.so.*}"

@@ -45,6 +45,7 @@ def test_a_build_that_runs_out_of_time_finishes_in_the_next_job(tmp_path):
         ("build", "3.13", "unfinished", "1", "0"),
         ("build-2", "3.13", "built", "1", "1"),
     ], log
+    assert "note[out-of-time]" in log and "error[" not in log
     assert results.get("cpu-x86_64/build-3") != "success"
     assert re.findall(r": all built in (\S+)", log) == ["build-2"]
     assert [wheel.name.split("-")[3] for wheel in repository.wheels()] == ["cp310", "cp313"]

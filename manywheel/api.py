@@ -75,15 +75,19 @@ def repair(wheels: StrPath | Iterable[StrPath], **given: Unpack[RepairOptions]) 
 def check(wheels: StrPath | Iterable[StrPath], **given: Unpack[CheckOptions]) -> list[Report]:
     """Report what would break for each wheel's users, as `manywheel check` does.
 
+    An sdist, or a folder, may stand for a wheel. There is one report for each file.
     Warnings about the call as a whole, such as an `ignore` that matches nothing, are in the last report.
     """
-    from manywheel.check.job import check_wheels, unmatched_patterns
+    from manywheel.check.job import check_wheels, distributions_in, exit_code_for, unmatched_patterns
 
     with _call("check", check_table.CheckOptions, given) as reader:
         options = reader.check()
-        checked = list(check_wheels(_paths(wheels), options))
+        files, skipped = distributions_in(_paths(wheels))
+        checked = list(check_wheels(files, options))
         *reports, last = (_report(report.to_json()) for report in checked)
-        return [*reports, replace(last, findings=(*last.findings, *unmatched_patterns(checked, options)))]
+        about_the_call = (*skipped, *unmatched_patterns(checked, options))
+        exit_code = last.exit_code or exit_code_for(about_the_call, options)
+        return [*reports, replace(last, exit_code=exit_code, findings=(*last.findings, *about_the_call))]
 
 
 def preflight(wheels: StrPath | Iterable[StrPath], **given: Unpack[PreflightOptions]) -> list[Report]:
@@ -102,7 +106,7 @@ def preflight(wheels: StrPath | Iterable[StrPath], **given: Unpack[PreflightOpti
             printed.seek(0)
             document = json.load(printed)
         if "wheels" not in document:
-            raise InputError(*(Finding(**finding) for finding in document["findings"]))
+            raise InputError(*map(Finding.from_json, document["findings"]))
         return list(map(_report, document["wheels"]))
 
 
@@ -158,7 +162,7 @@ def _report(fields: Mapping[str, Any]) -> Report:
     document = _as_json(fields)
     findings = [*document["findings"], *(document.get("preflight") or {}).get("findings", ())]
     output = Path(document["output"]) if document.get("output") else None
-    found = tuple(Finding(**finding) for finding in findings)
+    found = tuple(map(Finding.from_json, findings))
     return Report(Path(document["input"]), output, document["exit_code"], found, document)
 
 

@@ -38,6 +38,7 @@ LIMITS = {
     "source-size": Limit(500_000_000, "bytes of Python code"),
     "elf-table-size": Limit(256_000_000, "bytes in one ELF table"),
     "elf-symbols": Limit(2_000_000, "dynamic symbols"),
+    "gpu-code-entries": Limit(500_000, "cubins, PTX files or code objects in one section"),
     "config-size": Limit(256_000, "bytes"),
     "config-depth": Limit(16, "levels of nesting"),
     "config-nodes": Limit(20_000, "values, counting those that aliases repeat"),

@@ -9,21 +9,25 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from manywheel import limits
 from manywheel.check.heuristics import PythonSources
+from manywheel.check.modules import Modules
 from manywheel.deps.installed import Distribution, distributions_of
-from manywheel.deps.layout import Environment, WheelLayout
+from manywheel.deps.layout import Binary, Environment, WheelLayout, is_test
 from manywheel.deps.load_simulation import Loads
-from manywheel.deps.names import Globs
+from manywheel.deps.names import Globs, is_gpu_runtime, looks_bundled
 from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform
 from manywheel.deps.providers import RequiredProviders
 from manywheel.deps.resolve import Graph, resolve
 from manywheel.deps.tags import TagVerdict, best_tag
 from manywheel.deps.torch import variant_label
+from manywheel.elf.contents import LARGEST_CONSTANTS, constants, sonames_in
+from manywheel.elf.image import ByteSource, BytesSource
 from manywheel.elf.model import ElfFile
 from manywheel.gpucode.model import DeviceCode
 from manywheel.wheel.scan import Identity, Inventory
-from manywheel.wheel.zip.reader import ZipReader
+from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberView, ZipReader
 
 if TYPE_CHECKING:
     from manywheel.options.check import CheckOptions
@@ -73,6 +77,17 @@ class CheckedWheel:
         """The label that tells the wheel's variant, such as `cu130`. With `--build`, it is the build's."""
         return variant_label(self.identity.name.label, self.options.variant)
 
+    @property
+    def is_for_linux(self) -> bool:
+        """Whether Linux can install the wheel. Of any other, only the metadata and the names are checked."""
+        return self.identity.name.is_for("linux")
+
+    @functools.cached_property
+    def modules(self) -> Modules:
+        """What the wheel puts into site-packages."""
+        identity = self.identity
+        return Modules(self.files, identity.dist_info, bool(identity.metadata.first("Requires-Dist")))
+
     @functools.cached_property
     def environment(self) -> Environment:
         """The folders that the wheel is installed into."""
@@ -81,8 +96,12 @@ class CheckedWheel:
     @functools.cached_property
     def sources(self) -> PythonSources:
         """The wheel's Python code, which is read only if a rule asks about it."""
-        sizes = {name: file.size for name, file in self.files.items() if name.endswith((".py", ".pth"))}
-        return PythonSources(sizes, self.stream, self.environment)
+        return PythonSources(self.source_sizes, self.stream, self.environment)
+
+    @property
+    def source_sizes(self) -> dict[str, int]:
+        """The size of each file of Python code."""
+        return {name: file.size for name, file in self.files.items() if name.endswith((".py", ".pth"))}
 
     @functools.cached_property
     def device_code(self) -> dict[str, DeviceCode]:
@@ -128,6 +147,40 @@ class CheckedWheel:
     def tag(self) -> TagVerdict:
         """The oldest platform tag that the wheel satisfies."""
         return best_tag(self.graph, self.rules)
+
+    @functools.cached_property
+    def loaded_into_python(self) -> list[Binary]:
+        """The wheel's extension modules outside its tests, and those of its libraries that they link."""
+        modules = [binary for binary in self.layout.binaries if binary.is_module and binary.is_entry_point]
+        loaded = self.graph.closure(modules)
+        return [binary for binary in self.layout.binaries if binary in loaded]
+
+    @functools.cached_property
+    def opened_libraries(self) -> dict[Binary, set[str]]:
+        """The sonames among the strings of each of the project's own libraries that calls dlopen."""
+        callers = (b for b in self.layout.binaries if b.elf.opens_libraries and not b.elf.is_program)
+        own = (b for b in callers if not (looks_bundled(b.name) or is_test(b.name)))
+        return {
+            b: sonames_in(self.constants_of(b)) for b in own if not is_gpu_runtime(b.name, self.rules.catalog)
+        }
+
+    def read(self, member: str) -> bytes:
+        """Return the whole of a small file, such as one in .dist-info."""
+        limits.enforce("metadata-size", self.files[member].size, member)
+        return b"".join(self.stream(member))
+
+    def source_of(self, binary: Binary) -> ByteSource:
+        """Return a way to read any part of a binary. In a wheel on disk, only that part is inflated."""
+        if self.archive is None:
+            return BytesSource(b"".join(self.stream(binary.name)))
+        file = self.archive.inventory.files[binary.name]
+        return MemberView(self.archive.reader, file.member, PLAIN_WINDOW, file.checkpoints)
+
+    def constants_of(self, binary: Binary) -> bytes:
+        """Return the strings and other constants of a binary, unless they are too large to search."""
+        if self.archive is None and self.files[binary.name].size > 4 * LARGEST_CONSTANTS:
+            return b""
+        return constants(self.source_of(binary), binary.elf)
 
     def contains(self, member: str, word: str) -> bool:
         """Tell whether a word occurs in a file, which may be too large to hold in memory."""

@@ -72,6 +72,11 @@ class PythonSources:
         statement = re.compile(rf"^[ \t]*(from|import) [^#\n]*\b{re.escape(module)}\b", re.MULTILINE)
         return any(statement.search(text) for name, text in self._texts.items() if not is_test(name))
 
+    def mentions_any(self, words: Iterable[str]) -> bool:
+        """Tell whether any file outside the tests has one of these words."""
+        texts = [text for name, text in self._texts.items() if not is_test(name)]
+        return any(word in text for word in words for text in texts)
+
     def loader_of(self, library: Binary, *, with_tests: bool = False) -> str:
         """Return the Python file that may load a library itself, as with ctypes, or an empty string.
 

@@ -1,4 +1,4 @@
-"""Check wheels: scan each one once, run every rule on it, and collect the results in a report.
+"""Check wheels and sdists: scan each one once, run every rule on it, and collect the results in a report.
 
 schema.json describes the report as `--json` prints it.
 """
@@ -7,28 +7,33 @@ from __future__ import annotations
 
 import heapq
 import posixpath
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from manywheel import limits
+from manywheel.check import sdist
+from manywheel.check.causes import by_cause
 from manywheel.check.checked_wheel import Archive, CheckedFile, CheckedWheel
 from manywheel.check.rules import is_ignored_by, run_rules
-from manywheel.check.rules.files import bytes_to_strip
+from manywheel.check.rules.files import bytes_to_strip, over_budget
 from manywheel.check.rules.gpu import GpuRow, gpu_rows, possible_trim
-from manywheel.check.rules.metadata import Siblings
+from manywheel.check.together import Together
 from manywheel.codes import all_codes
 from manywheel.deps.names import Globs
 from manywheel.deps.policy import detect_platform
-from manywheel.errors import FaultError, ManywheelError, report_each
-from manywheel.findings import Finding, has_errors, warning
+from manywheel.errors import FaultError, InputError, ManywheelError, report_each
+from manywheel.findings import Finding, note, warning
 from manywheel.options.check import CheckOptions
 from manywheel.progress import SILENT, Progress
+from manywheel.text import first_few
 from manywheel.threads import usable_cores
 from manywheel.wheel.scan import Identity, take_inventory
 from manywheel.wheel.zip.directory import Member
 from manywheel.wheel.zip.reader import ZipReader
 
 _LARGEST_SHOWN = 10
+_SAVING_FLAGS = ("--strip", "--ptx strip", "--prune-archs")
 
 
 @dataclass(frozen=True)
@@ -59,18 +64,13 @@ class CheckReport:
     input: Path
     findings: tuple[Finding, ...]
     ignored: tuple[Finding, ...] = ()
-    refused_with: int = 0  # the exit code, if the wheel could not be read
+    exit_code: int = 0  # what this file alone would give
     identity: Identity | None = None
     binaries: int = 0
     best_tag: str | None = None
     gpus: tuple[GpuRow, ...] = ()
     weight: Weight | None = None
     needed: frozenset[str] = frozenset()  # every library name that `--exclude` could apply to
-
-    @property
-    def exit_code(self) -> int:
-        """The exit code that this wheel alone would give."""
-        return self.refused_with or (FaultError.exit_code if has_errors(self.findings) else 0)
 
     def to_json(self) -> dict[str, object]:
         """Return this wheel's object in `--json`."""
@@ -86,20 +86,35 @@ class CheckReport:
         }
 
 
+def distributions_in(paths: Sequence[Path]) -> tuple[list[Path], list[Finding]]:
+    """Replace each folder by the wheels and sdists in it. Also return a note about its other files."""
+    files, notes = [], []
+    for path in paths:
+        inside = sorted(each for each in path.iterdir() if each.name[0] != ".") if path.is_dir() else []
+        found = [each for each in inside if each.name.endswith((".whl", sdist.SUFFIX))]
+        files += found or [path]
+        if found and (others := sorted(each.name for each in {*inside} - {*found})):
+            cause = f"only wheels and {sdist.SUFFIX} files are checked, and not {first_few(others)}"
+            notes.append(note("file-skipped", cause, file=f"{path}/"))
+    return files, notes
+
+
 def check_wheels(
     wheels: Sequence[Path], options: CheckOptions, progress: Progress = SILENT
 ) -> Iterator[CheckReport]:
-    """Yield a report for each wheel. A wheel that cannot be read does not stop the others."""
-    siblings = Siblings()
-
-    def check(wheel: Path) -> CheckReport:
-        with ZipReader(wheel) as reader:
-            return _check(reader, options, siblings, progress)
+    """Yield a report for each wheel or sdist. A file that cannot be read does not stop the others."""
+    job = _Check(options, Together() if len(wheels) > 1 else None, progress)
 
     def failed(wheel: Path, problem: ManywheelError) -> CheckReport:
-        return CheckReport(wheel, problem.findings, refused_with=problem.exit_code)
+        return CheckReport(wheel, problem.findings, exit_code=problem.exit_code)
 
-    return report_each(wheels, check, failed, progress)
+    return report_each(wheels, job.check, failed, progress)
+
+
+def exit_code_for(findings: Iterable[Finding], options: CheckOptions) -> int:
+    """Return 1 if there is an error, or with `--strict` a warning, and otherwise 0."""
+    failing = ("error", "warning") if options.strict else ("error",)
+    return FaultError.exit_code if any(finding.severity in failing for finding in findings) else 0
 
 
 def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) -> list[Finding]:
@@ -123,45 +138,95 @@ def unmatched_patterns(reports: Sequence[CheckReport], options: CheckOptions) ->
     return [warning("pattern-unmatched", cause, fix="correct it, or remove it") for cause in causes]
 
 
-def _check(reader: ZipReader, options: CheckOptions, siblings: Siblings, progress: Progress) -> CheckReport:
-    inventory = take_inventory(reader, options.jobs or usable_cores(), progress, symbols="all")
-    identity, scanned = inventory.identity, inventory.files
-    elves = {name: file.elf for name, file in scanned.items() if file.elf}
-    wheel = CheckedWheel(
-        identity,
-        {
-            name: CheckedFile(file.member.size, file.member.mode, file.elf, file.device_code, file.sha256)
-            for name, file in scanned.items()
-        },
-        lambda name: reader.stream(scanned[name].member),
-        detect_platform(identity.name, elves, trust_binaries=True),
-        options,
-        Archive(reader, inventory),
-    )
-    findings = dict.fromkeys([*run_rules(wheel), *siblings.compare(identity)])
-    ignored = {f: None for f in findings if any(is_ignored_by(entry, f) for entry in options.ignore)}
-    needed = {posixpath.basename(finding.file) for finding in findings if finding.code == "damaged-elf"}
-    if wheel.platform:
-        needed.update(link.name for links in wheel.loads.links.values() for link in links)
-    return CheckReport(
-        reader.path,
-        findings=tuple(finding for finding in findings if finding not in ignored),
-        ignored=tuple(ignored),
-        identity=identity,
-        binaries=len(wheel.layout.binaries) if wheel.platform else 0,
-        best_tag=wheel.tag.policy.tag if wheel.platform and wheel.tag.policy else None,
-        gpus=tuple(gpu_rows(wheel)),
-        weight=_weigh(wheel, reader),
-        needed=frozenset(needed),
-    )
+class _Check:
+    """Checks the files of one call. `together` is None if there is only one."""
+
+    def __init__(self, options: CheckOptions, together: Together | None, progress: Progress) -> None:
+        self._options, self._together, self._progress = options, together, progress
+        self._pypi = None
+        if options.pypi:
+            from manywheel.check import pypi  # slow to import
+
+            pypi.require_extra()
+            self._pypi = pypi
+
+    def check(self, path: Path) -> CheckReport:
+        if path.is_dir():
+            raise InputError.of(
+                "unreadable-input", "has no wheel and no sdist", fix="build first, or name the right folder"
+            )
+        if path.name.endswith(sdist.SUFFIX):
+            return self._check_sdist(sdist.read_sdist(path))
+        with ZipReader(path) as reader:
+            return self._check_wheel(reader)
+
+    def _check_sdist(self, source: sdist.Sdist) -> CheckReport:
+        findings = list(sdist.sdist_findings(source))
+        findings += over_budget(source.size, self._options.max_size)
+        findings += self._pypi.refusals_of_sdist(source, bool(self._options.max_size)) if self._pypi else ()
+        findings += self._together.add_sdist(source) if self._together else ()
+        unpacked_size = sum(member.size for member in source.members.values())
+        savings = dict.fromkeys(_SAVING_FLAGS, 0)
+        return replace(
+            self._report(source.path, findings), weight=Weight(source.size, unpacked_size, (), savings)
+        )
+
+    def _check_wheel(self, reader: ZipReader) -> CheckReport:
+        options = self._options
+        inventory = take_inventory(reader, options.jobs or usable_cores(), self._progress, symbols="all")
+        identity, scanned = inventory.identity, inventory.files
+        elves = {name: file.elf for name, file in scanned.items() if file.elf}
+        is_for_linux = identity.name.is_for("linux")
+        wheel = CheckedWheel(
+            identity,
+            {
+                name: CheckedFile(file.member.size, file.member.mode, file.elf, file.device_code, file.sha256)
+                for name, file in scanned.items()
+            },
+            lambda name: reader.stream(scanned[name].member),
+            detect_platform(identity.name, elves, trust_binaries=True) if is_for_linux else None,
+            options,
+            Archive(reader, inventory),
+        )
+        # Whether a rule reads the Python code depends on the wheel, and a limit must not.
+        limits.enforce("source-size", sum(wheel.source_sizes.values()))
+        findings = list(run_rules(wheel))
+        if self._pypi:
+            refusals = list(self._pypi.refusals_of_wheel(wheel, bool(options.max_size)))
+            now_errors = {replace(finding, severity="warning") for finding in refusals}
+            findings = [
+                *(f for f in findings if f not in now_errors and f.code != "unportable-tag"),
+                *refusals,
+            ]
+        findings += self._together.add_wheel(wheel) if self._together else ()
+        needed = {posixpath.basename(finding.file) for finding in findings if finding.code == "damaged-elf"}
+        if wheel.platform:
+            needed.update(link.name for links in wheel.loads.links.values() for link in links)
+            needed.update(*wheel.opened_libraries.values())
+        return replace(
+            self._report(reader.path, findings),
+            identity=identity,
+            binaries=len(wheel.layout.binaries) if wheel.platform else 0,
+            best_tag=wheel.tag.policy.tag if wheel.platform and wheel.tag.policy else None,
+            gpus=tuple(gpu_rows(wheel)) if is_for_linux else (),
+            weight=_weigh(wheel, reader),
+            needed=frozenset(needed),
+        )
+
+    def _report(self, path: Path, found: Iterable[Finding]) -> CheckReport:
+        findings, entries = dict.fromkeys(found), self._options.ignore
+        ignored = {f: None for f in findings if any(is_ignored_by(entry, f) for entry in entries)}
+        kept = by_cause(finding for finding in findings if finding not in ignored)
+        return CheckReport(path, kept, tuple(ignored), exit_code_for(kept, self._options))
 
 
 def _weigh(wheel: CheckedWheel, reader: ZipReader) -> Weight:
     binaries = wheel.layout.binaries if wheel.platform else ()
-    savings = {
-        "--strip": bytes_to_strip(binary.elf for binary in binaries),
-        "--ptx strip": possible_trim(wheel, "strip").ptx_bytes,
-        "--prune-archs": possible_trim(wheel, "keep", prune=True).pruned_bytes,
-    }
+    sizes = (
+        bytes_to_strip(binary.elf for binary in binaries),
+        possible_trim(wheel, "strip").ptx_bytes,
+        possible_trim(wheel, "keep", prune=True).pruned_bytes,
+    )
+    savings = dict(zip(_SAVING_FLAGS, sizes, strict=True))
     largest = heapq.nlargest(_LARGEST_SHOWN, reader.members, key=lambda member: member.compressed_size)
     return Weight(reader.size, sum(member.size for member in reader.members), tuple(largest), savings)

@@ -58,6 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
     command = next((word for word in words if not word.startswith("-")), None)
+    _replace_closed_stderr()
     output.escape_unencodable_output()
     output.printed_findings.clear()
     _stop_cleanly_on_signals()
@@ -188,6 +189,14 @@ def _print_failure_as_json(
         print(end="", flush=True)
     except OSError:  # stdout itself may be what failed
         _abandon_stdout()
+
+
+def _replace_closed_stderr() -> None:
+    """Send a closed stderr to /dev/null. The next file to be opened would otherwise take its number."""
+    if sys.stderr is None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        os.set_inheritable(2, True)
+        sys.stderr = open(2, "w", encoding="utf-8")  # noqa: SIM115
 
 
 def _abandon_stdout() -> None:

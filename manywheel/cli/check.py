@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """\
 examples:
   manywheel check wheelhouse/*.whl
+  manywheel check dist --pypi --strict
   manywheel check wheelhouse/*cu130*.whl --cuda-arch "8.0;9.0" --python .venv/bin/python
   manywheel check dist/*.whl --ignore 'build-path:mypackage/tests/*'
 """
@@ -30,27 +31,30 @@ _SMALLEST_SIZE_SHOWN = 100_000
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.epilog = _EXAMPLES
-    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to check")
+    parser.add_argument(
+        "wheels", nargs="+", type=Path, metavar="PATH", help="wheels, sdists, or folders of them"
+    )
     add_options(parser, CheckOptions)
     add_config_and_build_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Check each wheel, and print its findings."""
-    from manywheel.check.job import check_wheels, unmatched_patterns
+    from manywheel.check.job import check_wheels, distributions_in, exit_code_for, unmatched_patterns
     from manywheel.threads import share_one_heap
 
     share_one_heap()
     options = option_reader(arguments).check()
+    files, skipped = distributions_in(arguments.wheels)
     reports = []
     with meter(arguments.quiet) as progress:
-        for report in check_wheels(arguments.wheels, options, progress):
+        for report in check_wheels(files, options, progress):
             reports.append(report)
             _show(report, arguments.json)
             github_actions.report(report.input.name, _verdict(report), report.findings, _gpu_table(report))
-    unused = unmatched_patterns(reports, options)
+    unused = [*unmatched_patterns(reports, options), *skipped]
     output.print_findings(unused)
-    exit_code = output.worst(report.exit_code for report in reports)
+    exit_code = output.worst([*(report.exit_code for report in reports), exit_code_for(unused, options)])
     if arguments.json:
         wheels = [report.to_json() for report in reports]
         output.print_json(
@@ -62,12 +66,10 @@ def run(arguments: argparse.Namespace) -> int:
 def _show(report: CheckReport, findings_only: bool) -> None:
     if report.weight and not findings_only:
         weight = report.weight
-        rows = [
-            (
-                "binaries",
-                f"{report.binaries}" + (f", compatible with {report.best_tag}" if report.best_tag else ""),
-            )
-        ]
+        binaries = f"{report.binaries}" + (f", compatible with {report.best_tag}" if report.best_tag else "")
+        if report.identity and not report.identity.name.is_for("linux"):
+            binaries = "not examined, since they are not for Linux"
+        rows = [("binaries", binaries)] if report.identity else []
         rows.append(("size", f"{size_text(weight.size)}, {size_text(weight.unpacked_size)} unpacked"))
         largest = [
             member
@@ -83,7 +85,7 @@ def _show(report: CheckReport, findings_only: bool) -> None:
         output.say(str(report.input))
         output.print_table(rows, indent="  ")
         output.print_table(_gpu_table(report), indent="  ")
-    output.print_findings(report.findings, report.input.name)
+    output.print_findings(report.findings, report.input.name, errors_first=True)
     if not findings_only:
         output.say(f"{report.input}: {_verdict(report)}")
 

@@ -22,14 +22,18 @@ def report(name: str, verdict: str, findings: Iterable[Finding], table: Sequence
     # One annotation for each code, because GitHub shows only ten of each severity for a step.
     for group in groups:
         first = group[0]
-        lines = [*str(first).split("\n"), *([f"and {len(group) - 1} more of this kind"] if group[1:] else [])]
+        lines = [*str(first).split("\n"), *filter(None, [output.other_files(first)])]
+        lines += [f"and {len(group) - 1} more of this kind"] if group[1:] else []
         message = "%0A".join(_data(line) for line in [*lines, *([f"fix: {first.fix}"] if first.fix else [])])
         title = _data(f"{first.code} in {name}").replace(":", "%3A").replace(",", "%2C")
         print(f"::{_COMMANDS[first.severity]} title={title}::{message}", file=sys.stderr)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         rows = [("Severity", "Code", "File", "Cause", "Fix")]
         for group in reversed(groups):
-            rows += [(f.severity, f.code, f.file, f.cause, f.fix) for f in group[:_ROWS_PER_CODE]]
+            rows += [
+                (f.severity, f.code, f"{f.file}\n{output.other_files(f)}".strip(), f.cause, f.fix)
+                for f in group[:_ROWS_PER_CODE]
+            ]
             if more := len(group[_ROWS_PER_CODE:]):
                 rows.append((group[0].severity, group[0].code, "", f"and {more} more of this kind", ""))
         with open(path, "a", encoding="utf-8", errors="backslashreplace") as summary:

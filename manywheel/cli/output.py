@@ -11,9 +11,9 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from manywheel.findings import Finding
+from manywheel.findings import SEVERITIES, Finding
 from manywheel.progress import SILENT, Progress
-from manywheel.text import masked, size_text
+from manywheel.text import first_few, masked, size_text
 
 if TYPE_CHECKING:
     import rich.progress
@@ -101,19 +101,24 @@ def worst(exit_codes: Iterable[int]) -> int:
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Group findings by severity and code, with the errors last."""
     groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in sorted(findings, key=lambda finding: -list(_COLOURS).index(finding.severity)):
+    for finding in sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)):
         groups.setdefault((finding.severity, finding.code), []).append(finding)
     return list(groups.values())
 
 
-def print_findings(findings: Iterable[Finding], default_file: str = "") -> None:
-    """Print findings with the errors last, where they are seen first. Long runs of one code are cut short.
+def print_findings(
+    findings: Iterable[Finding], default_file: str = "", *, errors_first: bool = False
+) -> None:
+    """Print findings, by default with the errors last, where a command's output ends.
 
-    `default_file` is shown for a finding that names no file of its own.
+    Long runs of one code are cut short. `default_file` is shown for a finding that names no file of its own.
     """
     findings = list(findings)
     printed_findings.extend(findings)
-    for group in grouped(f for f in findings if f.severity != "note" or not _Verbosity.quiet):
+    groups = grouped(f for f in findings if f.severity != "note" or not _Verbosity.quiet)
+    for group in (
+        sorted(groups, key=lambda group: SEVERITIES.index(group[0].severity)) if errors_first else groups
+    ):
         severity, code = group[0].severity, group[0].code
         # Each mistake in the arguments or the config needs its own correction, so all of them are shown.
         is_whole = _Verbosity.verbose or code.startswith(("config", "usage"))
@@ -125,10 +130,21 @@ def print_findings(findings: Iterable[Finding], default_file: str = "") -> None:
             print(f"{label} {escaped(first)}", file=sys.stderr)
             for line in rest:
                 say(f"    {line}", sys.stderr)
+            if finding.also and _Verbosity.verbose:
+                for file, cause in finding.also:
+                    say(f"    also {file}: {cause.splitlines()[0]}", sys.stderr)
+            elif finding.also:
+                say(f"    {other_files(finding)}", sys.stderr)
             if finding.fix and not (following and following.fix == finding.fix):
                 say(f"    fix: {finding.fix}", sys.stderr)
         if len(group) > len(shown):
             say(f"    and {len(group) - len(shown)} more of this kind; -v lists them all", sys.stderr)
+
+
+def other_files(finding: Finding) -> str:
+    """Name the further files that a finding applies to, or return an empty string if there are none."""
+    files = dict.fromkeys(file for file, _ in finding.also)
+    return f"also in {first_few(files, 2)}" if files else ""
 
 
 def _coloured(text: str, colour: str) -> str:

@@ -16,6 +16,16 @@ from manywheel.findings import Finding, warning
 _HASH = re.compile(r"[-.][0-9a-f]{8}(?=[.-])")  # auditwheel puts a hyphen before it, and torch's tools a dot
 _WILDCARD = re.compile(r"[*?[]")
 _LIBRARY_FILE = re.compile(r"\.so(\.\d[^/]*)?$")
+# Each of these runtimes keeps state that must exist once in a process. A repair may add a hash to the name.
+_SINGLE_RUNTIMES = {"OpenMP": "gomp|omp5?|iomp5?", "CUDA": "cudart", "HIP": "amdhip64"}
+
+
+def single_runtime_of(file_name: str) -> str:
+    """Return "OpenMP", "CUDA" or "HIP" if a library is that runtime, and otherwise an empty string."""
+    patterns = (
+        (title, rf"lib({names})([-.][0-9a-f]{{6,}})*\.so(\..*)?") for title, names in _SINGLE_RUNTIMES.items()
+    )
+    return next((title for title, pattern in patterns if re.fullmatch(pattern, file_name)), "")
 
 
 def is_library_file(path: str) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from manywheel.catalog.runtimes import Catalog
+from manywheel.catalog.system import why_left_to_the_host
 from manywheel.deps.layout import Binary
 from manywheel.deps.names import Globs
 from manywheel.deps.policy import Platform, Policy, is_libpython
@@ -22,7 +23,7 @@ class Origin(Enum):
     SYSTEM = "system"  # the user's system: it is on the manylinux or musllinux allow-list
     DRIVER = "driver"  # the user's GPU driver
     INTERPRETER = "interpreter"  # Python itself: it is libpython
-    EXCLUDED = "excluded"  # the user's machine, because the maintainer chose to leave it out
+    EXCLUDED = "excluded"  # the user's machine, because the maintainer or the catalog says so
     HOST = "host"  # only this machine, so repair has to bundle it
     MISSING = "missing"  # nowhere
 
@@ -53,7 +54,7 @@ def external_origin(name: str, path: str | None, rules: Rules) -> Origin | None:
         return Origin.SYSTEM
     if rules.is_driver(file_name):
         return Origin.DRIVER
-    if rules.excluded.matches_library(name, path):
+    if rules.excluded.matches_library(name, path) or why_left_to_the_host(file_name):
         return Origin.EXCLUDED
     return Origin.INTERPRETER if is_libpython(file_name) else None
 

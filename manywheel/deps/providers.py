@@ -186,7 +186,7 @@ class RequiredProviders(Providers):
 
     def requires(self, distribution: str) -> bool:
         """Tell whether the wheel itself requires this distribution."""
-        return any(canonicalize_name(requirement.name) == distribution for requirement in self._declared)
+        return any(canonicalize_name(requirement.name) == distribution for requirement in self.declared)
 
     def is_in_an_extra(self, distribution: str, runtime: Runtime) -> bool:
         """Tell whether one of the wheel's extras requires this distribution of a runtime."""
@@ -210,7 +210,8 @@ class RequiredProviders(Providers):
         return any(place.startswith(f"{top}/") for found in installed for place in found.libraries)
 
     @functools.cached_property
-    def _declared(self) -> list[Requirement]:
+    def declared(self) -> list[Requirement]:
+        """The wheel's own requirements that apply on its platform, without those of its extras."""
         return [r for r in requirements(self._identity.metadata) if self._applies(r, {""})]
 
     @functools.cached_property
@@ -219,7 +220,7 @@ class RequiredProviders(Providers):
         names = {name for binary in self._layout.binaries for name in binary.elf.needed}
         needed = sorted(n for n in names if n not in self._layout.libraries or self._catalog.matches(n))
         links_torch = relies_on_torch(project, needed, self._catalog)
-        waiting = deque([*self._declared, *([Requirement(TORCH)] if links_torch else [])])
+        waiting = deque([*self.declared, *([Requirement(TORCH)] if links_torch else [])])
         present = self._installed_here() if waiting else {}
         required = _RequiredDistributions()
         while waiting:

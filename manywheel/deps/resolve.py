@@ -50,6 +50,22 @@ class Graph:
         """List the dependencies that have one of these origins."""
         return [dependency for dependency in self.dependencies if dependency.origin in origins]
 
+    @functools.cached_property
+    def library_names(self) -> set[str]:
+        """The file name of every library that is needed."""
+        return {dependency.file_name for dependency in self.dependencies}
+
+    def may_supply(self, symbol: str) -> bool:
+        """Tell whether a library other than the system's defines a symbol, or cannot be read to find out."""
+        if symbol not in self._supplied:
+            unread = self.having(Origin.PROVIDER, Origin.EXCLUDED, Origin.MISSING)
+            self._supplied[symbol] = bool(unread) or any(b.elf.defines(symbol) for b in self.by_requester)
+        return self._supplied[symbol]
+
+    @functools.cached_property
+    def _supplied(self) -> dict[str, bool]:
+        return {}
+
     def closure(self, roots: Iterable[Binary]) -> set[Binary]:
         """Return the roots and everything that they need, directly or not."""
         return reachable(roots, self._edges)
@@ -146,6 +162,8 @@ class Resolver:
         if library := self._on_host(name, chain):
             self._remember(library, file_name)
             return Dependency(requester, name, Origin.HOST, library)
+        if name in requester.elf.auxiliary and self._host:
+            return Dependency(requester, name, Origin.EXCLUDED)
         return Dependency(requester, name, Origin.MISSING if self._host else self._last_resort(file_name))
 
     def _left_to_users(self, requester: Binary, name: str) -> Dependency | None:

@@ -6,7 +6,7 @@ import itertools
 import operator
 import sys
 from array import array
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,11 +15,13 @@ from manywheel.elf.image import DamagedElfError, Image, check_names, encode_name
 from manywheel.elf.model import EM_S390, PT_INTERP, SHT_DYNSYM, Import, Section, Segment
 
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
-DT_SONAME, DT_RPATH, DT_RUNPATH, DT_RELR = 14, 15, 29, 36
+DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS, DT_RELR = 14, 15, 29, 30, 36
+DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
+LIBRARY_TAGS = (DT_NEEDED, DT_AUXILIARY, DT_FILTER)  # each names a library that is loaded with this file
 DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1, DT_VERDEF, DT_VERNEED = (
     0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE,
 )  # fmt: skip
-DF_1_PIE = 0x08000000
+DF_STATIC_TLS, DF_1_PIE = 0x10, 0x08000000
 _VERSION_INDEX, _VERSION_HIDDEN = 0x7FFF, 0x8000
 _MOST_ENTRIES = 1 << 16
 _LONGEST_VERSION = 600  # int() may refuse the numbers in a longer version name
@@ -51,9 +53,9 @@ class Dynamic:
             self._offset(DT_STRTAB, "string table"), self.tags[DT_STRSZ], "string table"
         )
 
-    def names(self, tag: int) -> tuple[str, ...]:
-        """Return the string of each entry with this tag, such as DT_NEEDED."""
-        return self._texts([value for kind, value in self._entries if kind == tag])
+    def names(self, *tags: int) -> tuple[str, ...]:
+        """Return the string of each entry with one of these tags, such as DT_NEEDED."""
+        return self._texts([value for kind, value in self._entries if kind in tags])
 
     def path(self, tag: int) -> tuple[str, ...] | None:
         """Return the folders in DT_RPATH or DT_RUNPATH, or None if the file lacks that tag."""
@@ -267,6 +269,10 @@ class _Exports(Set[str]):
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and encode_name(name) in self._names
+
+    def isdisjoint(self, other: Iterable[Any]) -> bool:
+        """Look for a few names. One that is not in the string table is ruled out without collecting any."""
+        return not any(encode_name(f"{name}\0") in self._tables[0] and name in self for name in other)
 
     def __iter__(self) -> Iterator[str]:
         return (string_at(name + b"\0", 0) for name in self._names)

@@ -16,10 +16,10 @@ from manywheel.elf.image import ByteSource, DamagedElfError, encode_name, string
 from manywheel.elf.tables import DynamicEntry, SectionRow, Tables, UnsupportedLayoutError, Write, make_room
 
 # The dynamic tags whose value is an offset in the string table.
-# The last six are DT_CONFIG, DEPAUDIT, AUDIT, AUXILIARY, USED and FILTER.
+# The last four are DT_CONFIG, DEPAUDIT, AUDIT and USED.
 NAME_TAGS = (
-    dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH,
-    0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC, 0x7FFFFFFD, 0x7FFFFFFE, 0x7FFFFFFF,
+    *dt.LIBRARY_TAGS, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH,
+    0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC, 0x7FFFFFFE,
 )  # fmt: skip
 _LIBRARY_AT = 4  # the offset of vn_file in a Verneed record
 _MOST_VERSION_RECORDS = 0x10000
@@ -83,7 +83,7 @@ class _NameEditor:
     def _rename(self, changes: Changes) -> Iterator[tuple[DynamicEntry, str]]:
         """Add and remove dynamic entries, and yield each entry that gets a new name, with that name."""
         tables = self._tables
-        for entry in [*tables.entries_of(dt.DT_NEEDED), *self._libraries.values()]:
+        for entry in [*tables.entries_of(*dt.LIBRARY_TAGS), *self._libraries.values()]:
             name = string_at(self._strings, entry.value)
             if name in changes.remove_needed:
                 if entry not in tables.entries:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from manywheel import limits
-from manywheel.elf.model import PT_LOAD, SHT_NOBITS, ElfTarget, Section, Segment
+from manywheel.elf.model import PT_LOAD, SHT_NOBITS, SMALLEST_PAGE, ElfTarget, Section, Segment
 
 MAGIC = b"\x7fELF"
 _MOST_PADDING = 1 << 16
@@ -111,6 +111,12 @@ class Image:
         for segment in reversed(self.segments):  # a later mapping covers an earlier one
             if segment.kind == PT_LOAD and 0 <= address - segment.address < segment.file_size:
                 return segment.offset + address - segment.address
+        # The loader maps whole pages, and clears the rest of the last one only if the segment has a .bss.
+        for load in reversed(self.segments):
+            end = load.address + load.file_size
+            is_all_file = load.kind == PT_LOAD and load.file_size == load.memory_size > 0
+            if is_all_file and end <= address < end + -end % SMALLEST_PAGE:
+                return load.offset + address - load.address
         raise DamagedElfError(f"its {what} lies outside every loaded segment")
 
     def read_segments(self) -> tuple[Segment, ...]:

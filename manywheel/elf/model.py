@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 ET_EXEC, ET_DYN = 2, 3
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR, PT_TLS = 1, 2, 3, 4, 6, 7
 PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E551, 0x6474E553
 PF_X, PF_W, PF_R = 1, 2, 4
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_HASH = 1, 2, 3, 5
@@ -95,11 +96,14 @@ class ElfFile:
     build_id: bytes = b""
     trailer_size: int = 0  # bytes appended after the ELF data, as in a self-extracting program
     isa_level: int = 1  # the N of x86-64-vN that the file's GNU property note requires
-    needed: tuple[str, ...] = ()
+    isa_level_used: int = 1  # the highest level whose instructions the assembler saw, if it took note
+    needed: tuple[str, ...] = ()  # DT_NEEDED, and the targets of a filter library, which load in the same way
+    auxiliary: tuple[str, ...] = ()  # those of `needed` that the loader can do without
     soname: str = ""
     rpath: tuple[str, ...] | None = None
     runpath: tuple[str, ...] | None = None
     has_packed_relocations: bool = False
+    has_static_tls: bool = False  # it uses the initial-exec model for thread-local storage
     version_needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     version_definitions: tuple[str, ...] = ()
     imports: tuple[Import, ...] = ()
@@ -177,6 +181,15 @@ class ElfFile:
     def opens_libraries(self) -> bool:
         """Whether the file calls dlopen or dlmopen."""
         return any(symbol.name in ("dlopen", "dlmopen") for symbol in self.imports)
+
+    @functools.cached_property
+    def unversioned_imports(self) -> frozenset[str]:
+        """The names of the symbols that must be defined, and that name no library."""
+        return frozenset(name for name, version, _, weak in self.imports if not (version or weak))
+
+    def defines(self, *names: str) -> bool:
+        """Tell whether the file exports any of these symbols. Its exports must have been read."""
+        return self.exports is not None and not self.exports.isdisjoint(names)
 
 
 def triplet_of(architecture: str) -> str:

@@ -15,7 +15,7 @@ from manywheel.limits import LimitError
 # How much of the symbol table to read: nothing, a hash of it, the undefined symbols, or the exports as well.
 Symbols = Literal["none", "fingerprint", "imports", "all"]
 _NT_GNU_BUILD_ID, _NT_GNU_PROPERTY = 3, 5
-_X86_ISA_NEEDED = 0xC0008002
+_X86_ISA_NEEDED, _X86_ISA_USED = 0xC0008002, 0xC0010002
 _LONGEST_NOTE = 1 << 16
 _MOST_NOTES = 16
 
@@ -56,7 +56,8 @@ def read_elf(source: ByteSource, *, symbols: Symbols = "imports") -> ElfFile | N
         interpreter=_interpreter(image, by_kind.get(model.PT_INTERP)),
         trailer_size=image.trailer_size(sections),
         build_id=notes.get(_NT_GNU_BUILD_ID, b""),
-        isa_level=_isa_level(image, notes.get(_NT_GNU_PROPERTY, b"")),
+        isa_level=_isa_level(image, notes.get(_NT_GNU_PROPERTY, b""), _X86_ISA_NEEDED),
+        isa_level_used=_isa_level(image, notes.get(_NT_GNU_PROPERTY, b""), _X86_ISA_USED),
     )
     if model.PT_DYNAMIC not in by_kind:
         return elf
@@ -74,11 +75,13 @@ def _with_dynamic(elf: ElfFile, dynamic: dt.Dynamic, symbols: Symbols) -> ElfFil
         elf,
         # Old linkers do not set DF_1_PIE, and some libraries have an interpreter too.
         is_program=elf.is_program or is_pie or bool(elf.interpreter and not soname and not modules),
-        needed=dynamic.names(dt.DT_NEEDED),
+        needed=dynamic.names(*dt.LIBRARY_TAGS),
+        auxiliary=dynamic.names(dt.DT_AUXILIARY),
         soname=soname,
         rpath=dynamic.path(dt.DT_RPATH),
         runpath=dynamic.path(dt.DT_RUNPATH),
         has_packed_relocations=dt.DT_RELR in dynamic.tags,
+        has_static_tls=bool(dynamic.tags.get(dt.DT_FLAGS, 0) & dt.DF_STATIC_TLS),
         version_needs={library: tuple(versions) for library, versions in version_needs.items()},
         version_definitions=tuple(dynamic.defined_versions.values()),
         imports=() if symbols in ("none", "fingerprint") else dynamic.imports(),
@@ -119,14 +122,14 @@ def _gnu_notes(image: Image) -> dict[int, bytes]:
     return found
 
 
-def _isa_level(image: Image, properties: bytes) -> int:
-    """Return the N of x86-64-vN that the GNU properties require, or 1 if they name none."""
+def _isa_level(image: Image, properties: bytes, wanted_key: int) -> int:
+    """Return the N of the highest x86-64-vN in one of the GNU properties, or 1 if it names none."""
     header = image.layout("II")
     at = 0
     while image.target.machine == model.EM_X86_64 and at + header.size <= len(properties):
         key, size = header.unpack_from(properties, at)
         at += header.size
-        if key == _X86_ISA_NEEDED:
+        if key == wanted_key:
             return max(1, int.from_bytes(properties[at : at + size], "little").bit_length())
         at = _padded(at + size, 8)
     return 1

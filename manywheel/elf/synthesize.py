@@ -28,11 +28,25 @@ _RETURN: Mapping[int, Callable[[int], bytes]] = {
 }
 
 
+# The machine code of `write(2, text, size);`, for a text that follows the `return` after this code.
+_PRINT: Mapping[int, Callable[[int], bytes]] = {
+    # mov eax, 1; mov edi, 2; lea rsi, [rip + 13]; mov edx, size; syscall
+    model.EM_X86_64: lambda size: struct.pack(
+        "<BIBI3sIBI2s", 0xB8, 1, 0xBF, 2, b"\x48\x8d\x35", 13, 0xBA, size, b"\x0f\x05"
+    ),
+    # mov x0, 2; adr x1, 28; mov x2, size; mov x8, 64; svc 0
+    model.EM_AARCH64: lambda size: struct.pack(
+        "<5I", 0xD2800040, 0x100000E1, 0xD2800002 | size << 5, 0xD2800808, 0xD4000001
+    ),
+}
+
+
 class Function(NamedTuple):
     """A function for a generated library to export, with its symbol version if it has one."""
 
     name: str
     version: str = ""
+    start: int = 0  # where it begins in the library's code
 
 
 def alias_library(name: str, real_name: str, search_path: str, target: ElfTarget, flags: int = 0) -> bytes:
@@ -46,10 +60,23 @@ def alias_library(name: str, real_name: str, search_path: str, target: ElfTarget
     return tiny_library(target, flags, names)
 
 
-def stub_library(soname: str, functions: Iterable[Function], error_code: int, target: ElfTarget) -> bytes:
-    """Return a library in which every function returns `error_code`, to stand in for a missing driver."""
-    code = _RETURN[target.machine](error_code)
-    return tiny_library(target, 0, [(dt.DT_SONAME, soname)], sorted(set(functions)), code)
+def stub_library(
+    soname: str, functions: Iterable[Function], error_code: int, target: ElfTarget, watched: str = ""
+) -> bytes:
+    """Return a library in which every function returns `error_code`, to stand in for a missing driver.
+
+    The function that is called `watched` first prints `call_notice(watched)` to stderr.
+    """
+    text = call_notice(watched).encode()
+    printing = _PRINT[target.machine](len(text))
+    placed = (f if f.name == watched else f._replace(start=len(printing)) for f in sorted(set(functions)))
+    code = printing + _RETURN[target.machine](error_code) + text
+    return tiny_library(target, 0, [(dt.DT_SONAME, soname)], list(placed), code)
+
+
+def call_notice(function: str) -> str:
+    """Return the line that a stub prints when its watched function is called."""
+    return f"{function} was called in manywheel's stub of the driver\n"
 
 
 def can_stub(target: ElfTarget) -> bool:
@@ -64,7 +91,7 @@ def tiny_library(
     functions: Sequence[Function] = (),
     code: bytes = b"",
 ) -> bytes:
-    """Return a shared library in which every function runs the machine code `code`.
+    """Return a shared library whose functions all lie in the machine code `code`.
 
     `names` holds the dynamic entries that have a string value, and must include DT_SONAME.
     """
@@ -179,7 +206,7 @@ class _LibraryWriter:
         table = bytes(self._symbol_size)
         for function in self._functions:
             kind = self._pack("BBH", _GLOBAL_FUNCTION, 0, self._index[".text"])
-            span = self._pack("WW", code_address, len(self._code))
+            span = self._pack("WW", code_address + function.start, len(self._code) - function.start)
             table += self._pack("I", self._string_at[function.name])
             table += kind + span if self._is_64 else span + kind
         return table

@@ -20,11 +20,19 @@ from manywheel.elf.read import read_elf_file
 from manywheel.environments.standalone import PROBE
 from manywheel.errors import FaultError, InputError, UntestableError
 from manywheel.process import Argument
-from manywheel.wheel.filename import LEGACY_GLIBC
+from manywheel.wheel.filename import LEGACY_GLIBC, oldest_glibc
 
 _LEGACY_TAGS = {minor: tag for tag, (_, minor) in LEGACY_GLIBC.items()}
 
 _QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
+_CPU_MODELS = {
+    "x86_64": {
+        "baseline": "qemu64,-pni,-cx16,-lahf-lm",
+        "x86-64-v2": "Nehalem",
+        "x86-64-v3": "Nehalem,+avx,+avx2,+bmi1,+bmi2,+f16c,+fma,+abm,+movbe,+xsave",
+    },
+    "aarch64": {"baseline": "cortex-a53"},
+}
 _PROGRAM_FOLDERS = ("usr/bin", "usr/local/bin", "bin")
 
 
@@ -68,7 +76,7 @@ class Interpreter:
     def platforms(self) -> list[str]:
         """The platform tags that this Python can install, best first."""
         families = [] if self.glibc else ["musllinux_1_2", "musllinux_1_1"]
-        oldest = 5 if self.machine in ("x86_64", "i686") else 17  # installers accept no older glibc
+        oldest = oldest_glibc(self.machine)
         for minor in range(int(self.glibc.split(".")[1]), oldest - 1, -1) if self.glibc else ():
             families += filter(None, (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
         return [f"{family}_{self.machine}" for family in (*families, "linux")]
@@ -124,12 +132,13 @@ class Emulator:
     """A qemu-user program, and the sysroot in which it looks for the emulated program's files."""
 
     program: str
-    sysroot: str
+    sysroot: str  # empty if only the processor is emulated
+    cpu: str = ""  # qemu's name for a model of processor
 
     def prefix(self, variables: Mapping[str, str]) -> list[str]:
         """Return the qemu arguments that go before a command. Only the emulated program gets `variables`."""
         settings = (word for name, value in variables.items() for word in ("-E", f"{name}={value}"))
-        return [self.program, "-L", self.sysroot, *settings]
+        return [self.program, "-L", self.sysroot or "/", *(["-cpu", self.cpu] if self.cpu else []), *settings]
 
 
 def find_emulated_python(
@@ -151,13 +160,37 @@ def find_emulated_python(
                     f"is for {names}, but the Python in --sysroot {sysroot} is for {architecture}",
                     fix=f"pass a sysroot for {names}",
                 )
-            return path, Emulator(_find_qemu(architecture), root)
+            return path, Emulator(
+                _find_qemu(
+                    architecture, f"the sysroot is for {architecture}", "run preflight on that architecture"
+                ),
+                root,
+            )
     raise UntestableError.of(
         "no-sysroot-python",
         f"{named or 'Python'} was not found in --sysroot {sysroot}",
         fix="unpack a Python into the sysroot, keeping its symbolic links relative; "
         "if one is there already, give its path with --python",
     )
+
+
+def on_emulated_cpu(interpreter: Interpreter, level: str) -> Interpreter:
+    """Return the same Python under qemu-user, on a processor that has only the instructions of a level.
+
+    On other architectures than x86_64, every level stands for the baseline.
+    """
+    models = _CPU_MODELS.get(interpreter.machine)
+    if not models:
+        cause = f"--cpu knows the processors of {' and '.join(_CPU_MODELS)}, and not of {interpreter.machine}"
+        raise UntestableError.of("no-emulator", cause, fix="leave out --cpu for this architecture")
+    program = _find_qemu(interpreter.machine, "--cpu emulates an old processor", "leave out --cpu")
+    emulator = Emulator(program, interpreter.sysroot, models.get(level, models["baseline"]))
+    try:
+        return Interpreter.ask(interpreter.executable, emulator, interpreter.read_only)
+    except InputError:
+        cause = f"this system's own Python does not run on an emulated {level} processor"
+        fix = "choose a higher level, or test in an image of an older system"
+        raise UntestableError.of("no-emulator", cause, fix=fix) from None
 
 
 def _candidates(version: str) -> Iterator[str]:
@@ -199,12 +232,10 @@ def _architecture(path: str) -> str:
     return elf.architecture if elf else ""
 
 
-def _find_qemu(architecture: str) -> str:
+def _find_qemu(architecture: str, reason: str, alternative: str) -> str:
     name = f"qemu-{_QEMU_NAMES.get(architecture, architecture)}"
     if program := shutil.which(name) or shutil.which(f"{name}-static"):
         return os.path.abspath(program)
     raise UntestableError.of(
-        "no-emulator",
-        f"the sysroot is for {architecture}, and {name} is not on PATH",
-        fix="install qemu-user, or run preflight on that architecture",
+        "no-emulator", f"{reason}, and {name} is not on PATH", fix=f"install qemu-user, or {alternative}"
     )

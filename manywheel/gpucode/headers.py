@@ -18,6 +18,7 @@ import zlib
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
+from manywheel import limits
 from manywheel.elf.image import ByteSource
 from manywheel.gpucode.model import Bundle, CodeObject, Container, Entry, EntryKind
 from manywheel.text import decode
@@ -30,7 +31,6 @@ _KINDS: dict[int, EntryKind] = {1: "ptx", 2: "cubin"}
 _VARIANT_FLAGS = {0x100000: "a", 0x200000: "f"}
 _ALIGNMENT = 8
 _PLAUSIBLE_ARCHS = range(10, 1000)
-_MOST_CONTAINER_ENTRIES = 4096
 
 # HIP offload bundles
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -56,7 +56,6 @@ Steps = Generator[tuple[int, int], bytes, T]
 
 LARGEST_REQUEST = 16 << 10
 _SMALLEST_RECORD = 8
-_MOST_ENTRIES = 500_000  # far more than any real library has; limits the memory used for a damaged file
 
 
 def read_container(offset: int, end: int) -> Steps[tuple[Container, int]]:
@@ -70,9 +69,8 @@ def read_container(offset: int, end: int) -> Steps[tuple[Container, int]]:
         raise UnreadableError(f"the container at byte {offset} runs past the end of the section")
     entries: list[Entry] = []
     while at < container_end:
-        if len(entries) == _MOST_CONTAINER_ENTRIES:
-            raise UnreadableError(f"the container at byte {offset} has an impossible number of entries")
         entries.append((yield from _read_entry(at, container_end)))
+        limits.enforce("gpu-code-entries", len(entries), at_least=True)
         at += entries[-1].size
     return Container(offset, tuple(entries)), container_end
 
@@ -124,8 +122,7 @@ def walk(
         record, offset = yield from read_record(offset, end)
         records.append(record)
         entries += len(record.entries) or 1
-        if entries > _MOST_ENTRIES:
-            raise UnreadableError("it has an impossible number of entries")
+        limits.enforce("gpu-code-entries", entries, at_least=True)
     return records
 
 

@@ -24,6 +24,7 @@ from manywheel.gpucode.headers import (
     walk,
 )
 from manywheel.gpucode.model import Bundle, Container, DeviceCode
+from manywheel.limits import LimitError
 
 # An -rdc build keeps its PTX only in __nv_relfatbin. The driver uses that PTX to link again for a GPU that
 # has no cubin, so the containers in that section count like those in .nv_fatbin.
@@ -97,7 +98,7 @@ class Sniffer:
             self._excerpts.add(at, content)
             try:
                 self._request = parser.send(content)
-            except (UnreadableError, StopIteration):  # a wrong guess, or the end of the section
+            except (UnreadableError, LimitError, StopIteration):  # a wrong guess, or the end of the section
                 self._parser = None
                 self._earliest_guess = max(self._earliest_guess, at)
         carry_from = self._end - _OVERLAP

@@ -117,6 +117,11 @@ class CheckOptions(WheelOptions):
 
     SECTION = "check"
 
+    strict: bool = option(SWITCH, False, help="fail on warnings too")
+    pypi: bool = option(
+        SWITCH, False, key=None, help="also report what PyPI would refuse; this needs manywheel[pypi]"
+    )
+
     def _mistakes(self) -> Iterator[Finding]:
         import shutil
 

@@ -146,6 +146,10 @@ class PreflightOptions(OptionTable):
     split_sites: bool = option(
         SWITCH, False, help="import a second time, with each distribution installed in a folder of its own"
     )
+    cpu: str | None = option(
+        Choice("baseline", "x86-64-v2", "x86-64-v3"),
+        help="import a second time under qemu-user, on a processor that has only these instructions",
+    )
     sysroot: str | None = option(
         PathText("DIR"),
         key=None,

@@ -79,7 +79,7 @@ class Machine:
         with process.started(command, env=environment, stdout=stdout, stderr=stderr) as child:
             status = child.wait()
         if status in _EXIT_CODES and report.exists():
-            findings = tuple(Finding(**each) for each in json.loads(report.read_bytes()))
+            findings = tuple(map(Finding.from_json, json.loads(report.read_bytes())))
             return Outcome(status, findings, findings)
         cause = f"`manywheel {arguments[0]}` {process.describe_exit(status)} before it could report"
         return Outcome(FaultError.exit_code, (error("tool-failed", cause, fix="its output has the reason"),))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import marshal
-import mmap
 import os
 import re
 import select
@@ -13,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 from typing import IO, NamedTuple
@@ -37,6 +36,9 @@ _PROBE_FRAMES = re.compile(rf'  File "{re.escape(str(PROBE))}".*\n(    .*\n)*')
 _BYTES_AROUND_AN_ERROR = 500
 _OUTPUT_BYTES_KEPT = _PIPE_BYTES = 1 << 16
 _POLL_SECONDS = 0.005
+_MOST_LOADER_ERRORS = _MOST_READS_AFTER_THE_END = 1000
+
+_Reader = Callable[[bytes], None]
 
 
 @dataclass(frozen=True)
@@ -76,16 +78,10 @@ def run_probe(
     killed too.
     """
     command, variables = interpreter.command(["-u", "-X", "faulthandler", PROBE, *arguments], variables)
-    stop = stop or Event()
+    stop, output = stop or Event(), _Output()
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
-        output = Path(scratch, "output")
-        with output.open("wb") as sink:
-            ending = _supervise(
-                command, variables, Path(scratch), sink, timeout, lambda: stop.wait(_POLL_SECONDS)
-            )
-        result = ending.with_tail(read_if_written(output, _OUTPUT_BYTES_KEPT))
-        # A child that ran out of time may have been printing in a loop, so its output is not searched.
-        return result if result.status is None else replace(result, loader_errors=loader_errors_in(output))
+        ending = _supervise(command, variables, Path(scratch), timeout, stop, output.search)
+    return ending.result(output)
 
 
 def run_shell(
@@ -101,65 +97,70 @@ def run_shell(
     `log` is created as a named pipe, and `read_log` gets what is written to it. Neither that nor the output
     takes up disk space.
     """
-    tail = bytearray()
+    output = _Output()
 
     def show(piece: bytes) -> None:
-        tail.extend(piece)
-        del tail[:-_OUTPUT_BYTES_KEPT]
+        output.keep(piece)
         with contextlib.suppress(OSError), open(STDERR, "wb", closefd=False) as stderr:
             stderr.write(piece)
 
     command = ["/bin/sh", "-ec", script]
     announce(command)
     os.mkfifo(log)
-    output_end, input_end = os.pipe()
-    # Both pipes are also open for writing here, so neither reports an end while the script runs.
-    with open(output_end, "rb", 0) as output, open(input_end, "wb", 0) as sink, log.open("r+b", 0) as logged:
-        readers = {output.fileno(): show, logged.fileno(): read_log}
-
-        def read_pipes(seconds: float) -> bool:
-            ready = select.select(readers, [], [], seconds)[0]
-            for descriptor in ready:
-                readers[descriptor](os.read(descriptor, _PIPE_BYTES))
-            return bool(ready)
-
-        def wait() -> bool:
-            read_pipes(10 * _POLL_SECONDS)
-            return INTERRUPTED.is_set()
-
-        ending = _supervise(command, variables, scratch, sink, timeout, wait)
-        while read_pipes(0):
-            pass
-    return ending.with_tail(bytes(tail))
+    with log.open("r+b", 0) as logged:  # it is also open for writing here, so it reports no end
+        ending = _supervise(
+            command, variables, scratch, timeout, INTERRUPTED, show, {logged.fileno(): read_log}
+        )
+    return ending.result(output)
 
 
-def read_if_written(path: Path, tail: int | None = None) -> bytes:
-    """Read a file, or its last `tail` bytes. Return no bytes if the child did not get to create it."""
+def read_if_written(path: Path) -> bytes:
+    """Read a file. Return no bytes if the child did not get to create it."""
     try:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - tail) if tail else 0)
-            return file.read()
+        return path.read_bytes()
     except FileNotFoundError:
         return b""
-
-
-def loader_errors_in(path: Path) -> tuple[str, ...]:
-    """Return the distinct lines of a file that hold a loader error. Long lines are cut around the error."""
-    if not path.stat().st_size:
-        return ()
-    lines: dict[str, None] = {}
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as output:
-        for found in re.finditer(LOADER_ERROR.pattern.encode(), output):
-            start, end = found.span()
-            before = output[max(0, start - _BYTES_AROUND_AN_ERROR) : start].rpartition(b"\n")[2]
-            after = output[end : end + _BYTES_AROUND_AN_ERROR].partition(b"\n")[0]
-            lines[decode(before + found[0] + after)] = None
-    return tuple(lines)
 
 
 def missing_libraries(output: str) -> list[str]:
     """List the libraries that glibc's or musl's loader reports as not found in this output."""
     return [found[1] or found[2] for line in output.splitlines() if (found := _MISSING_LIBRARY.search(line))]
+
+
+class _Output:
+    """Keeps the end of a child's output, and its loader errors, in bounded memory and with no file."""
+
+    def __init__(self) -> None:
+        self.tail = bytearray()
+        self._errors: dict[str, None] = {}
+        self._last_line = b""  # it has not ended yet
+
+    def keep(self, piece: bytes) -> None:
+        self.tail.extend(piece)
+        del self.tail[:-_OUTPUT_BYTES_KEPT]
+
+    def search(self, piece: bytes) -> None:
+        """Keep a piece, and look for loader errors in it."""
+        self.keep(piece)
+        lines, _, self._last_line = (self._last_line + piece).rpartition(b"\n")
+        if len(self._last_line) > _OUTPUT_BYTES_KEPT:
+            lines, self._last_line = (
+                lines + b"\n" + self._last_line,
+                self._last_line[-_BYTES_AROUND_AN_ERROR:],
+            )
+        self._collect(lines)
+
+    def loader_errors(self) -> tuple[str, ...]:
+        """Return the distinct lines that hold a loader error. Long lines are cut around the error."""
+        self._collect(self._last_line)
+        return tuple(self._errors)
+
+    def _collect(self, lines: bytes) -> None:
+        text = decode(lines) if len(self._errors) < _MOST_LOADER_ERRORS else ""
+        for found in LOADER_ERROR.finditer(text):
+            before = text[max(0, found.start() - _BYTES_AROUND_AN_ERROR) : found.start()].rpartition("\n")[2]
+            after = text[found.end() : found.end() + _BYTES_AROUND_AN_ERROR].partition("\n")[0]
+            self._errors[before + found[0] + after] = None
 
 
 class _Ending(NamedTuple):
@@ -168,14 +169,51 @@ class _Ending(NamedTuple):
     was_killed: bool
     seconds: float
 
-    def with_tail(self, tail: bytes) -> ChildResult:
+    def result(self, output: _Output) -> ChildResult:
+        tail = decode(bytes(output.tail))
         if not self.answer:
-            raise FaultError.of("tool-failed", with_output(f"cannot run {self.program}", decode(tail)))
+            raise FaultError.of("tool-failed", with_output(f"cannot run {self.program}", tail))
         pid, status = map(int, self.answer.split())
-        return ChildResult(pid, None if self.was_killed else status, self.seconds, decode(tail), ())
+        return ChildResult(
+            pid, None if self.was_killed else status, self.seconds, tail, output.loader_errors()
+        )
 
 
 def _supervise(
+    command: Sequence[Argument],
+    variables: Mapping[str, str],
+    scratch: Path,
+    timeout: float,
+    stop: Event,
+    read_output: _Reader,
+    other_pipes: Mapping[int, _Reader] = {},
+) -> _Ending:
+    """Run a command through reaper.py, in a new folder under `scratch`, until it ends or `stop` is set.
+
+    Its output, and what is written to the other pipes, is passed to their readers as it comes.
+    """
+    output_end, input_end = os.pipe()
+    readers = {output_end: read_output, **other_pipes}
+
+    def read_pipes(seconds: float) -> bool:
+        ready = select.select(readers, [], [], seconds)[0]
+        for descriptor in ready:
+            readers[descriptor](os.read(descriptor, _PIPE_BYTES))
+        return bool(ready)
+
+    def wait() -> bool:
+        read_pipes(_POLL_SECONDS)
+        return stop.is_set()
+
+    with open(output_end, "rb", 0), open(input_end, "wb", 0) as sink:
+        ending = _run_reaper(command, variables, scratch, sink, timeout, wait)
+        for _ in range(_MOST_READS_AFTER_THE_END):  # a process that escaped the reaper may go on printing
+            if not read_pipes(0):
+                break
+    return ending
+
+
+def _run_reaper(
     command: Sequence[Argument],
     variables: Mapping[str, str],
     scratch: Path,
@@ -183,10 +221,7 @@ def _supervise(
     timeout: float,
     wait: Callable[[], bool],
 ) -> _Ending:
-    """Run a command through reaper.py, in a new folder under `scratch` and with its output going to `sink`.
-
-    `wait` is called until the command ends. It pauses briefly, and returns whether to kill the command.
-    """
+    """`wait` is called until the command ends. It pauses briefly, and returns whether to kill the command."""
     (empty := scratch / "empty").mkdir()
     started = time.monotonic()
     reaper = subprocess.Popen(

@@ -108,6 +108,20 @@ class Contents:
         modules = self._modules(self._suffixes)
         return {name: path for name, path in modules if not set(name.split(".")[1:-1]) & set(_NOT_IMPORTED)}
 
+    def source_modules(self) -> dict[str, str]:
+        """Return the path of each of the project's Python modules outside its tests, by its dotted name."""
+        modules = self._modules([".py"])
+        return {
+            n: path for n, path in modules if not {*n.split(".")} & {*_NOT_IMPORTED} and os.path.isfile(path)
+        }
+
+    def own_folders(self) -> set[str]:
+        """Return the paths of the project's outermost regular packages."""
+        packages = {
+            os.path.dirname(path) for _, path in self._modules([".py"]) if path.endswith("/__init__.py")
+        }
+        return {folder for folder in packages if os.path.dirname(folder) not in packages}
+
     def _modules(self, suffixes: Iterable[str]) -> Iterator[tuple[str, str]]:
         for name, path in self._own_files.items():
             stem, dot, suffix = name.partition(".")

@@ -90,7 +90,8 @@ class DriverStubs:
         path = self._folder / soname / soname
         path.parent.mkdir(parents=True)
         error_code = api.error_code if api else CUDA_ERROR_STUB_LIBRARY
-        path.write_bytes(stub_library(soname, functions, error_code, self._target))
+        watched = api.initialiser if api else ""
+        path.write_bytes(stub_library(soname, functions, error_code, self._target, watched))
         return path
 
 

@@ -17,19 +17,22 @@ from manywheel import process
 from manywheel.catalog.drivers import driver_api
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.torch import relies_on_torch
+from manywheel.elf.synthesize import call_notice
 from manywheel.environments.pythons import Interpreter
 from manywheel.errors import UntestableError
 from manywheel.findings import Finding, error, note, warning
 from manywheel.options.preflight import PreflightOptions
+from manywheel.preflight import missing_parts
 from manywheel.preflight.child import LOADER_ERROR, ChildResult, missing_libraries, read_if_written, run_probe
 from manywheel.preflight.contents import Contents, parents
 from manywheel.preflight.devices import DriverStubs
-from manywheel.preflight.trace import Trace, TraceLog
+from manywheel.preflight.trace import Trace, TraceLog, logging_to
 from manywheel.text import first_few
 from manywheel.threads import run_all, usable_cores
 
 NOT_TESTED = "import-not-tested"
 _LOADER_ERRORS_SHOWN = 5
+_MISSING_NAME = re.compile(r"ImportError: cannot import name '(\w+)' from '([\w.]+)'")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '?([\w.]+)")
 
 
@@ -44,6 +47,7 @@ class ImportResult:
     missing: tuple[str, ...]  # the libraries that the loader reported as not found
     modules: frozenset[str]  # sys.modules afterwards
     trace: Trace
+    effects: frozenset[str] = frozenset()  # what it changed in the process, as side_effects.py names it
     stubs: frozenset[str] = frozenset()  # the driver stubs that were on the library path
     split_sites: bool = False  # whether this is the repeat import of --split-sites
 
@@ -89,6 +93,26 @@ class Importer:
         rest = run_all(self._import, remaining, usable_cores(), self._stop)
         return [*first, *map(self._excuse_optional_package, rest)]
 
+    def find_missing_parts(self, done: Sequence[ImportResult]) -> Iterator[Finding]:
+        """Import the modules that seem to need a part which the wheel lacks, and report those that do."""
+        imported = {module for run in done for module in run.modules}
+        working = tuple(f"{run.module}." for run in done if run.passed)
+        suspects = [
+            module
+            for module in missing_parts.suspects(self._contents)
+            if module.startswith(working) and module not in imported and not self._is_skipped(module)
+        ]
+        lacking: dict[str, list[str]] = {}
+        for run in run_all(self._import, suspects[: missing_parts.MOST_SUSPECTS], usable_cores(), self._stop):
+            found = _MISSING_NAME.match(run.failure.cause.splitlines()[-1].strip()) if run.failure else None
+            part = f"{found[2]}.{found[1]}" if found else _missing_module(run)
+            if part and self._contents.is_own(part):
+                lacking.setdefault(part, []).append(run.module)
+        for part, modules in lacking.items():
+            cause = f"{first_few(modules)} cannot be imported, because the wheel has no {part}"
+            fix = "package the missing part, or leave out what needs it; --skip-import accepts it as it is"
+            yield warning("part-missing", cause, fix=fix)
+
     def _is_skipped(self, module: str) -> bool:
         return any(_covers(glob, module) for glob in self._options.skip_import)
 
@@ -124,8 +148,7 @@ class Importer:
         timeout, log = self._options.timeout, TraceLog(self._interpreter.on_host)
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
             result = Path(scratch, "result")
-            # These make glibc log which binary opened which library. They do not affect the library search.
-            variables = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{scratch}/loader"}
+            variables = logging_to(scratch)
             if library_path:
                 variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_path))
             child = run_probe(self._interpreter, ["import", result, *modules], variables, timeout, self._stop)
@@ -140,6 +163,7 @@ class Importer:
             missing=tuple(missing_libraries(child.output)),
             modules=frozenset(ast.literal_eval(imported.decode()) if finished else ()),
             trace=log.as_one_trace(),
+            effects=frozenset(log.effects | ({"device"} if call_notice("") in child.output else set())),
         )
 
     def _failure(self, module: str, child: ChildResult, finished: bool) -> Finding | None:
@@ -185,7 +209,8 @@ class Importer:
 
 def skipped_imports(contents: Contents, options: PreflightOptions) -> Iterator[Finding]:
     """Report what each `--skip-import` glob left out, and warn about one that matches nothing."""
-    modules = sorted({*(options.imports or contents.top_level()), *contents.extension_modules()})
+    imported = (options.imports or contents.top_level(), contents.extension_modules())
+    modules = sorted({*imported[0], *imported[1], *missing_parts.suspects(contents)})
     for glob in options.skip_import:
         if names := [module for module in modules if _covers(glob, module)]:
             yield note("import-skipped", f"--skip-import '{glob}' left out {first_few(names)}")

@@ -154,9 +154,11 @@ class Installation:
         self._constraints |= {name: f"{name} @ {path.resolve().as_uri()}" for name, path in files.items()}
         venv.create()
         if venv.inherits:  # otherwise pip would be content with the base Python's copies of these versions
-            self._run_installer(
-                list(map(str, [self._path, *files.values()])), "it", "--no-deps", "--ignore-installed"
-            )
+            urls = [
+                f"{name} @ {path.absolute().as_uri()}"
+                for name, path in {wheel.project: self._path, **files}.items()
+            ]
+            self._run_installer(urls, "it", "--no-deps", "--ignore-installed")
         self._install_with_dependencies(wheel, (), (), "it")
         interpreter = venv.interpreter()
         inherited = venv.base.site_folders if venv.inherits else ()
@@ -185,7 +187,8 @@ class Installation:
             shared = SharedPackages(Path(options.share_packages), (self._sources(), pip_settings()))
             sharing = shared.installing(venv, list(map(Requirement, [wheel.project + brackets, *others])))
         with sharing as flags:
-            self._run_installer([f"{self._path}{brackets}", *others], what, *flags)
+            # In a plain path, installers would take a ; for a marker and a # for a comment.
+            self._run_installer([f"{wheel.project}{brackets} @ {self._path.as_uri()}", *others], what, *flags)
 
     def _sources(self) -> PackageSources:
         options = self._options

@@ -17,11 +17,11 @@ from manywheel.deps.names import Globs, is_gpu_runtime
 from manywheel.deps.origins import Origin, Rules
 from manywheel.deps.policy import Platform
 from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, variant_label, wheel_variant
-from manywheel.environments.pythons import Interpreter
+from manywheel.environments.pythons import Interpreter, on_emulated_cpu
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, has_errors
 from manywheel.options.preflight import PreflightOptions
-from manywheel.preflight import devices, origins, smoke
+from manywheel.preflight import devices, origins, side_effects, smoke
 from manywheel.preflight.contents import Contents
 from manywheel.preflight.imports import NOT_TESTED, Importer, ImportResult, skipped_imports
 from manywheel.preflight.install import Installation, split_sites
@@ -29,6 +29,7 @@ from manywheel.preflight.origins import LoadedLibrary
 from manywheel.preflight.project_tests import ProjectTests, run_tests
 from manywheel.preflight.smoke import SmokeCheck
 from manywheel.preflight.system import SystemInfo, describe_system
+from manywheel.preflight.trace import Trace
 from manywheel.preflight.wheel_info import WheelInfo
 from manywheel.progress import SILENT, Progress
 from manywheel.text import masked
@@ -150,17 +151,27 @@ class _Preflight:
         self._library_path = devices.expose_real_drivers(scratch / "drivers", options.catalog.is_driver)
         if options.inherit_packages:  # an image's torch may find its libraries only through that variable
             self._library_path += devices.own_library_path()
-        self._imports, processes = self._import(wheel, interpreter, contents, scratch / "stubs")
+        untouched = side_effects.package_state(contents)
+        importer = self._importer(wheel, interpreter, contents, scratch / "stubs")
+        self._imports, processes = self._import(importer, wheel, interpreter, contents)
         self._libraries = origins.worst_of_each(processes, contents.project)
         self._findings += [run.failure for run in self._imports if run.failure]
         imports_work = not has_errors(self._findings)
         self._findings += self._judge_libraries(processes, contents)
+        self._findings += side_effects.effects_on_the_process(self._imports)
+        self._findings += side_effects.writes_into_the_package(
+            untouched, side_effects.package_state(contents)
+        )
+        self._findings += importer.find_missing_parts(self._imports)
         torch = self._torch_in_use(wheel, contents)
         label = variant_label(wheel.label, options.variant)
         self._findings += _wrong_torch(label, contents, torch, options.catalog) if torch else ()
         if options.split_sites and imports_work:
             self._progress.stage("importing from separate folders")
             self._import_split(wheel, split_sites(interpreter, contents, packages / "split"), scratch)
+        if options.cpu and imports_work:
+            self._progress.stage(f"importing on an emulated {options.cpu} processor")
+            self._import_on_old_cpu(wheel, interpreter, contents, scratch / "cpu" / "stubs")
         variables = smoke.smoke_variables(interpreter, wheel.label, self._library_path, options)
         obstacle = "" if imports_work else "an import failed"
         if options.require_device:
@@ -172,7 +183,7 @@ class _Preflight:
         if imports_work and (options.smoke or self._tests):
             self._findings += smoke.unset_variables(options)
         if options.smoke and imports_work:
-            self._run_smoke(interpreter, contents, variables)
+            self._run_smoke(wheel, interpreter, contents, variables)
         else:
             names = map(smoke.script_name, options.smoke)
             self._checks = [SmokeCheck(name, name, smoke.NOT_RUN, "an import failed") for name in names]
@@ -211,14 +222,19 @@ class _Preflight:
             tests=self._tests and replace(self._tests, command=masked(self._tests.command)),
         )
 
-    def _import(
+    def _importer(
         self, wheel: WheelInfo, interpreter: Interpreter, contents: Contents, stub_folder: Path
-    ) -> tuple[list[ImportResult], list[list[LoadedLibrary]]]:
-        """Import the wheel's modules. Return each import's result, and the libraries that each loaded."""
-        options, rules = self._options, self._rules(wheel, interpreter)
+    ) -> Importer:
+        rules = self._rules(wheel, interpreter)
         users_supply = partial(origins.users_supply, rules=rules)
         stubs = devices.DriverStubs(stub_folder, contents, rules.platform.target)
-        runs = Importer(interpreter, contents, users_supply, self._library_path, stubs, options).import_all()
+        return Importer(interpreter, contents, users_supply, self._library_path, stubs, self._options)
+
+    def _import(
+        self, importer: Importer, wheel: WheelInfo, interpreter: Interpreter, contents: Contents
+    ) -> tuple[list[ImportResult], list[list[LoadedLibrary]]]:
+        """Import the wheel's modules. Return each import's result, and the libraries that each loaded."""
+        runs, rules = importer.import_all(), self._rules(wheel, interpreter)
         loaded = [
             origins.loaded_libraries(run.trace, interpreter, contents, rules, run.stubs) for run in runs
         ]
@@ -247,7 +263,8 @@ class _Preflight:
     def _import_split(self, wheel: WheelInfo, interpreter: Interpreter, scratch: Path) -> None:
         """Repeat the imports for `--split-sites`, and report only the problems that are new."""
         contents = Contents(interpreter, wheel.project)
-        runs, processes = self._import(wheel, interpreter, contents, scratch / "split" / "stubs")
+        importer = self._importer(wheel, interpreter, contents, scratch / "split" / "stubs")
+        runs, processes = self._import(importer, wheel, interpreter, contents)
         failed_before = {run.module for run in self._imports if run.failure}
         known = {library.path for library in self._libraries if library.source is Origin.HOST}
         libraries = origins.worst_of_each(processes, contents.project)
@@ -259,18 +276,35 @@ class _Preflight:
         self._imports += [replace(run, split_sites=True) for run in runs]
         self._libraries += from_host
 
+    def _import_on_old_cpu(
+        self, wheel: WheelInfo, interpreter: Interpreter, contents: Contents, stub_folder: Path
+    ) -> None:
+        """Repeat the imports for `--cpu`, and report only the failures that are new."""
+        assert self._options.cpu
+        emulated = on_emulated_cpu(interpreter, self._options.cpu)
+        passed = {run.module for run in self._imports if run.passed}
+        for run in self._importer(wheel, emulated, contents, stub_folder).import_all():
+            if run.failure and run.module in passed:
+                cause = f"on an emulated {self._options.cpu} processor, {run.failure.cause}"
+                self._findings.append(replace(run.failure, cause=cause))
+
     def _accelerators(self, label: str, torch: TorchBuild | None) -> list[str]:
         of_torch = torch.variant.accelerator.name if torch and torch.variant else ""
         named = self._options.device or variants.accelerator_name(label) or of_torch
         return devices.accelerators_for(named, [library.name for library in self._libraries])
 
-    def _run_smoke(self, interpreter: Interpreter, contents: Contents, variables: dict[str, str]) -> None:
-        checks = []
+    def _run_smoke(
+        self, wheel: WheelInfo, interpreter: Interpreter, contents: Contents, variables: dict[str, str]
+    ) -> None:
+        checks, traces = [], []
         for script in dict.fromkeys(self._options.smoke):
             self._progress.stage(f"running {smoke.script_name(script)}")
-            checks += smoke.run_script(script, interpreter, variables, self._options)
+            its_checks, trace = smoke.run_script(script, interpreter, variables, self._options)
+            checks += its_checks
+            traces.append(trace)
         self._checks, findings = smoke.judge_checks(checks, contents, self._options)
         self._findings += findings
+        self._judge_later_loads(traces, wheel, interpreter, contents, " during the smoke checks")
 
     def _run_tests(
         self,
@@ -280,11 +314,23 @@ class _Preflight:
         variables: dict[str, str],
         scratch: Path,
     ) -> None:
-        """Run the project's tests, and report the libraries that the wheel borrows only during them."""
         contents = self._installation.add_test_requirements(wheel, contents)
         self._progress.stage("running the tests")
         self._progress.pause()
         self._tests, findings, traces = run_tests(interpreter, contents, variables, scratch, self._options)
+        self._findings += findings
+        self._judge_later_loads(traces, wheel, interpreter, contents, " during the tests", scratch)
+
+    def _judge_later_loads(
+        self,
+        traces: Sequence[Trace],
+        wheel: WheelInfo,
+        interpreter: Interpreter,
+        contents: Contents,
+        when: str,
+        scratch: Path | None = None,
+    ) -> None:
+        """Report the libraries that the wheel borrows only when it is used, and not when it is imported."""
         project, rules = contents.project, self._rules(wheel, interpreter)
         processes = (origins.loaded_libraries(trace, interpreter, contents, rules) for trace in traces)
         of_wheel = [
@@ -293,11 +339,11 @@ class _Preflight:
             for library in libraries
             # A library in the tests' own scratch folder was compiled by them, as users' machines would.
             if project in (library.distribution, library.borrower)
-            and not is_within(library.path, str(scratch))
+            and not (scratch and is_within(library.path, str(scratch)))
         ]
         reported = {library.path for library in self._libraries if library.counts_against(project)}
         new = origins.worst_of_each([[lib for lib in of_wheel if lib.path not in reported]], project)
-        self._findings += [*findings, *origins.host_libraries(new, contents, " during the tests")]
+        self._findings += origins.host_libraries(new, contents, when)
         self._libraries = origins.worst_of_each([self._libraries, new], project)
 
     def _is_about_devices(self) -> bool:

@@ -7,13 +7,13 @@ process shows: which file was mapped, and which binary asked for it.
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.layout import is_test, is_within
+from manywheel.deps.names import single_runtime_of
 from manywheel.deps.origins import Origin, Rules, external_origin
 from manywheel.deps.policy import is_libpython
 from manywheel.elf.model import PF_X
@@ -39,11 +39,6 @@ _RANK = {origin: rank for rank, origin in enumerate(_REPORTED_AS)}
 # A library's dependencies inherit these origins from it. If several apply, the first in this order wins.
 _INHERITED = (Origin.SYSTEM, Origin.DRIVER, Origin.EXCLUDED, Origin.HOST, Origin.INTERPRETER)
 _BY_PYTHON_CODE = "a call of dlopen"
-# Each of these runtimes keeps state that must exist once in a process. A repair may add a hash to the name.
-_SINGLE_RUNTIMES = {
-    title: re.compile(rf"lib({names})([-.][0-9a-f]{{6,}})*\.so(\..*)?")
-    for title, names in (("OpenMP", "gomp|omp5?|iomp5?"), ("CUDA", "cudart"), ("HIP", "amdhip64"))
-}
 
 
 @dataclass(frozen=True)
@@ -57,6 +52,7 @@ class LoadedLibrary:
     distribution: str = ""
     wanted_by: str = ""
     borrower: str = ""  # the distribution that took it from this machine, if that is known
+    is_plugin: bool = False  # a binary opened it by an absolute path, outside the system's library folders
 
     @property
     def origin(self) -> str:
@@ -96,18 +92,21 @@ def host_libraries(
     Each is an error, unless only another distribution needs it. `when` is added to an error's cause.
     """
     by_others: dict[str, list[str]] = {}
+    own: dict[str, LoadedLibrary] = {}
     for library in libraries:
         if library.counts_against(contents.project):
-            wanted = f", for {library.wanted_by}" if library.wanted_by else ""
-            yield error(
-                "borrowed-library",
-                f"{library.name} was loaded from this machine ({library.path}){when}{wanted}; "
-                "users may not have it",
-                fix="run `manywheel repair`, with --include NAME for a library that is opened by dlopen; "
-                "or pass --allow NAME if users are meant to supply it",
-            )
+            own[library.shown_path] = library
         elif library.source is Origin.HOST:
             by_others.setdefault(library.borrower, []).append(library.name)
+    by_wanter: dict[str, list[LoadedLibrary]] = {}
+    for library in own.values():
+        wanter, seen = library.wanted_by, set()
+        while wanter in own and wanter not in seen:  # what a borrowed library needs has the same cause
+            seen.add(wanter)
+            wanter = own[wanter].wanted_by
+        by_wanter.setdefault(wanter, []).append(library)
+    for wanter, group in by_wanter.items():
+        yield _borrowed(sorted(group, key=lambda library: library.wanted_by != wanter), wanter, when)
     for name, borrowed in by_others.items():
         cause = f"{name} loaded {first_few(borrowed)} from this machine"
         if contents.is_inherited(name):
@@ -117,18 +116,41 @@ def host_libraries(
             yield warning("dependency-borrows", f"{cause}, so it needs the same on users' machines", fix=fix)
 
 
+def _borrowed(libraries: Sequence[LoadedLibrary], wanter: str, when: str) -> Finding:
+    """Return the error for the libraries that one file wanted. Those that it asked for itself come first."""
+    first, names = libraries[0], first_few(library.name for library in libraries)
+    folders = {os.path.dirname(library.path) for library in libraries if library.wanted_by == wanter}
+    verb, place, them = (
+        ("were", first_few(sorted(folders)), "them") if libraries[1:] else ("was", first.path, "it")
+    )
+    cause = f"{names} {verb} loaded from this machine ({place or first.path}){when}"
+    cause += f", for {wanter}" * bool(wanter) + f"; users may not have {them}"
+    fix = (
+        "run `manywheel repair`, with --include NAME for a library that is opened by dlopen; "
+        "or pass --allow NAME if users are meant to supply it"
+    )
+    if first.is_plugin and len(folders) == 1:  # it is opened by its path, so a bundled copy would not be used
+        fix = (
+            f"if these plugins are optional, pass --allow '{min(folders)}/*'; "
+            "otherwise ship them in the wheel, and tell the library that opens them where they are"
+        )
+    return error("borrowed-library", cause, fix=fix)
+
+
 def duplicate_runtimes(processes: Iterable[Sequence[LoadedLibrary]], contents: Contents) -> Iterator[Finding]:
     """Warn if one process loaded two copies of an OpenMP, CUDA or HIP runtime."""
     causes: dict[str, None] = {}
     for libraries in processes:
-        for title, name in _SINGLE_RUNTIMES.items():
-            copies = sorted(
-                f"{library.shown_path} ({library.distribution or 'this machine'})"
-                for library in libraries
-                if name.fullmatch(library.name) and _has_code(library, contents)
-            )
+        runtimes: dict[str, list[str]] = {}
+        for library in libraries:
+            if (title := single_runtime_of(library.name)) and _has_code(library, contents):
+                owner = library.distribution or "this machine"
+                runtimes.setdefault(title, []).append(f"{library.shown_path} ({owner})")
+        for title, copies in runtimes.items():
             if len(copies) > 1:
-                causes[f"one process loads {len(copies)} {title} runtimes: {' and '.join(copies)}"] = None
+                causes[
+                    f"one process loads {len(copies)} {title} runtimes: {' and '.join(sorted(copies))}"
+                ] = None
     fix = "run `manywheel repair --provider DIST` to use the other distribution's copy; "
     fix += "separate copies do not share their threads or device state"
     return (warning("duplicate-runtime", cause, fix=fix) for cause in causes)
@@ -201,6 +223,11 @@ class _ProcessMap:
         self._anonymous = set(map(os.path.realpath, trace.anonymous)) & self._opened
         # For each binary or Python file that called dlopen, the libraries that it got.
         self._opened_by: dict[str, list[str]] = {}
+        self._opened_by_path = {
+            os.path.realpath(name)
+            for name, caller in trace.requests
+            if name.startswith("/") and os.path.realpath(caller) in self._elves
+        }
         by_stem = {library_stem(name): real for real in sorted(self._opened) for name in self._names[real]}
         for name, caller in sorted(trace.requests):
             by_name = self._by_name.get(name) or by_stem.get(library_stem(name), "")
@@ -238,6 +265,7 @@ class _ProcessMap:
                 self._owners.get(path, ""),
                 wanted_by.get(path, ""),
                 borrowers[path][0] if path in borrowers else "",
+                path in self._opened_by_path and not self._host.is_system_folder(os.path.dirname(path)),
             )
             for path, elf in self._elves.items()
             if not elf.is_program and not self._is_standard_module(path)

@@ -20,6 +20,7 @@ from manywheel.options.preflight import BUILT_IN_SMOKE, Expectation, PreflightOp
 from manywheel.preflight.child import ChildResult, read_if_written, run_probe
 from manywheel.preflight.contents import Contents
 from manywheel.preflight.devices import DEVICE_FIX
+from manywheel.preflight.trace import Trace, TraceLog, logging_to
 from manywheel.text import decode
 
 PASSED, FAILED, NOT_RUN, EXPECTED = "passed", "failed", "not run", "expected failure"
@@ -98,17 +99,20 @@ def script_name(script: str) -> str:
 
 def run_script(
     script: str, interpreter: Interpreter, variables: Mapping[str, str], options: PreflightOptions
-) -> list[SmokeCheck]:
-    """Run one `--smoke` script, given by its path or by a built-in name, and return its checks."""
+) -> tuple[list[SmokeCheck], Trace]:
+    """Run one `--smoke` script, given by its path or by a built-in name. Return its checks and trace."""
     path = BUILT_IN_SMOKE.get(script) or os.path.abspath(script)
     with tempfile.TemporaryDirectory(prefix="manywheel-", ignore_cleanup_errors=True) as scratch:
         results, end = Path(scratch, "results"), Path(scratch, "end")
         results.touch()
         variables = {**private_folders(Path(scratch)), **variables, "MANYWHEEL_SMOKE_RESULTS": str(results)}
+        variables |= logging_to(scratch)
         child = run_probe(interpreter, ["script", end, path], variables, options.smoke_timeout)
+        log = TraceLog(interpreter.on_host)
+        log.feed(read_if_written(Path(scratch, f"loader.{child.pid}")))
         lines = [line for line in decode(read_if_written(results)).split("\n") if line.strip()]
         ended_by = decode(read_if_written(end))
-    return list(_checks(script_name(script), lines, child, ended_by, options))
+    return list(_checks(script_name(script), lines, child, ended_by, options)), log.as_one_trace()
 
 
 def judge_checks(

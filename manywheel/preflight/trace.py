@@ -64,6 +64,8 @@ class TraceLog:
         self._running: dict[str, _Process] = {}
         self._ended: dict[Trace, None] = {}
         self._unfinished_line = b""
+        self._finished: set[str] = set()  # what these processes load from now on is for probe.py itself
+        self.effects: set[str] = set()  # what an import changed in its process
         self.imports_wheel = False  # whether a process of the tests imported one of the wheel's packages
         self.stray_modules: set[str] = set()  # files from elsewhere that took the place of one of them
 
@@ -78,7 +80,7 @@ class TraceLog:
                 self._running[pid] = _Process()
             if text.startswith(f"{_PROBE_MARK}\0"):
                 self._read_probe_line(pid, *text.split("\0")[1:])
-            else:
+            elif pid not in self._finished:
                 self._read_loader_line(self._running[pid], text)
 
     def traces(self) -> list[Trace]:
@@ -110,7 +112,11 @@ class TraceLog:
 
     def _read_probe_line(self, pid: str, event: str, subject: str = "", caller: str = "") -> None:
         process = self._running[pid]
-        if event == "ctypes":
+        if event == "finished":
+            self._finished.add(pid)
+        elif event == "effect":
+            self.effects.add(subject)
+        elif event == "ctypes" and pid not in self._finished:
             self._add_request(process, subject, caller)
         elif event == "mapped":
             process.loaded.add(sys.intern(subject))
@@ -129,6 +135,14 @@ class TraceLog:
 
     def _path(self, text: str) -> str:
         return sys.intern(self._on_host(text))  # most processes load the same libraries
+
+
+def logging_to(folder: str) -> dict[str, str]:
+    """Return the variables that make glibc log which binary opens which library, to `folder`/loader.PID.
+
+    They do not affect the search for libraries.
+    """
+    return {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{folder}/loader"}
 
 
 def library_stem(path: str) -> str:

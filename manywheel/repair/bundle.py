@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import graphlib
+import hashlib
 import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from manywheel.catalog.system import SELF_CHECK_FIX
 from manywheel.deps.layout import Binary, split_scheme
 from manywheel.deps.names import Globs, hashed
 from manywheel.deps.origins import Origin
-from manywheel.findings import Finding, error
+from manywheel.deps.resolve import Graph
+from manywheel.findings import Finding, error, warning
 from manywheel.repair.dependencies import Resolution
 from manywheel.repair.includes import IncludedLibrary
 from manywheel.repair.metadata import data_folder
 from manywheel.repair.plan import EXECUTABLE, BundledLibrary, Context, Files, PlannedFile
+from manywheel.wheel.metadata import file_sha256
 
 _LAUNCHER = """\
 #!python
@@ -54,6 +60,30 @@ def place_libraries(context: Context, resolution: Resolution) -> Placement:
     return _Placer(context, resolution).place()
 
 
+def _hashes_with_dependencies(graph: Graph, sha256: Mapping[Binary, bytes]) -> dict[Binary, str]:
+    """Hash each binary together with all that it loads from the wheel.
+
+    The loader takes two libraries of one name for the same. If two wheels bundled one library over different
+    dependencies, the wheel that is imported second would otherwise run the first one's.
+    """
+    needs = {b: [d.target for d in graph.by_requester[b] if d.target and d.target in sha256] for b in sha256}
+    hashes: dict[Binary, bytes] = {}
+    sorter = graphlib.TopologicalSorter(needs)
+    with contextlib.suppress(graphlib.CycleError):
+        sorter.prepare()
+    while ready := sorter.get_ready():
+        for binary in ready:
+            below = b"".join(hashes[library] for library in needs[binary])
+            hashes[binary] = hashlib.sha256(sha256[binary] + below).digest() if below else sha256[binary]
+        sorter.done(*ready)
+    # The rest are in a ring or above one, and their hashes cover everything that is bundled.
+    bundled = graph.closure(graph.host_libraries) & sha256.keys()
+    everything = hashlib.sha256(b"".join(sorted(sha256[library] for library in bundled))).digest()
+    return {
+        b: (hashes.get(b) or hashlib.sha256(own + everything).digest()).hex() for b, own in sha256.items()
+    }
+
+
 class _Placer:
     def __init__(self, context: Context, resolution: Resolution) -> None:
         self._context = context
@@ -67,6 +97,9 @@ class _Placer:
         self._aliases: dict[str, Binary] = {}
         self._files: dict[str, PlannedFile] = {}
         self._findings: list[Finding] = []
+        self._sha256 = {binary: context.files[binary.name].sha256() for binary in self._own}
+        self._sha256 |= {library: file_sha256(Path(library.name)) for library in graph.host_libraries}
+        self._hashes = _hashes_with_dependencies(graph, self._sha256)
 
     def place(self) -> Placement:
         context, graph, environment = self._context, self._graph, self._context.environment
@@ -101,8 +134,7 @@ class _Placer:
         The name normally gets a hash, so that it cannot collide with another wheel's copy. A library that is
         opened with dlopen, or that `--keep-name` matches, keeps its name.
         """
-        file = PlannedFile(Path(library.name), EXECUTABLE, library.elf)
-        sha256 = file.sha256().hex()
+        file, sha256 = PlannedFile(Path(library.name), EXECUTABLE, library.elf), self._sha256[library].hex()
         asked_as, names = self._graph.host_libraries[library], self._names(library)
         destinations = list(dict.fromkeys(request.destination for request in included if request.destination))
         must_rename, must_keep = self._rename.matches(*names), self._keep_name.matches(*names)
@@ -112,11 +144,19 @@ class _Placer:
         if destinations:
             folder, file_name = posixpath.split(destinations[0])
         elif must_rename or not keeps_name:
-            file_name = self._sonames[library] = hashed(posixpath.basename(library.name), sha256)
+            file_name = self._sonames[library] = hashed(
+                posixpath.basename(library.name), self._hashes[library]
+            )
         else:
             file_name = library.elf.soname if library.elf.soname in asked_as else asked_as[0]
         member = self._members[library] = posixpath.normpath(posixpath.join(folder, file_name))
         self._add(member, file)
+        if Path(library.name).with_name(f".{posixpath.basename(library.name)}.hmac").exists():
+            cause = (
+                "has a checksum file beside it, "
+                "so on a machine in FIPS mode its edited copy aborts the process"
+            )
+            self._findings.append(warning("self-checking-library", cause, file=member, fix=SELF_CHECK_FIX))
         for request in included:
             alias = request.destination or posixpath.normpath(posixpath.join(folder, request.opened_as))
             if alias != member:

@@ -45,6 +45,9 @@ _TAG_IS_UNTRUE = frozenset(
 )
 # The planner reports these itself, and it also reads the GPU code of the libraries that it bundles.
 _ALREADY_JUDGED = frozenset({"no-device-code", "gpu-not-served"})
+_CAUSED_BY_BUNDLING = frozenset(
+    {"bundled-host-library", "compiled-in-path", "host-library", "self-checking-library"}
+)
 _NO_LOADER_TAKES_IT = frozenset({"misaligned-segment", "unloadable"})
 
 
@@ -60,7 +63,7 @@ def check_planned(
     """Return what check would report on the repaired wheel, except what is already `reported`.
 
     An error stays an error if the wheel would not load or would not satisfy its tag. Other errors become
-    warnings. Of check's warnings, only those about a binary that cannot load are kept.
+    warnings. Of check's warnings, only those about a binary that cannot load or about bundling are kept.
     """
     checked = {name: _as_written(file) for name, file in files.items()}
     wheel = CheckedWheel(
@@ -82,7 +85,7 @@ def check_planned(
         elif finding.severity == "error":
             fix = "; ".join(filter(None, [finding.fix, "until then, `manywheel check` fails this wheel"]))
             findings.append(replace(finding, severity="warning", fix=fix))
-        elif finding.code in _WILL_NOT_LOAD:
+        elif finding.code in _WILL_NOT_LOAD | _CAUSED_BY_BUNDLING:
             findings.append(finding)
     return findings
 
@@ -96,7 +99,7 @@ def _is_fatal(finding: Finding, wheel: CheckedWheel, files: Files, options: Repa
         return not options.drop_require
     if finding.code == "missing-symbol":  # unless a requirement that is not installed here may define it
         return not wheel.providers.unread
-    return finding.code in _WILL_NOT_LOAD | _TAG_IS_UNTRUE
+    return finding.code in _WILL_NOT_LOAD | _TAG_IS_UNTRUE | {"bad-encoding"}
 
 
 def _with_sources(finding: Finding, files: Files) -> str:

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from manywheel.catalog.system import why_left_to_the_host
 from manywheel.deps.layout import Binary
 from manywheel.deps.loader_search import missing_versions
 from manywheel.deps.origins import Origin, host_paths
@@ -110,7 +111,12 @@ def _reason(context: Context, graph: Graph, dependency: Dependency) -> str:
         return "part of the driver, which must match the user's machine"
     if origin is Origin.EXCLUDED:
         is_by_option = dependency.other_copies or context.rules.excluded.matches_library(dependency.name)
-        return "--exclude" if is_by_option else "only an optional plugin needs it"
+        if is_by_option:
+            return "--exclude"
+        if why := why_left_to_the_host(dependency.file_name):
+            return f"it must be the user's own, because {why}"
+        is_auxiliary = dependency.name in dependency.requester.elf.auxiliary
+        return "an optional filter target" if is_auxiliary else "only an optional plugin needs it"
     return (
         "a program embeds Python"
         if origin is Origin.INTERPRETER and not is_dropped(graph, dependency)

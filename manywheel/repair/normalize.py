@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import codecs
 import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from manywheel import limits
@@ -13,9 +15,11 @@ from manywheel.check.rules.files import damaged_elf
 from manywheel.deps.layout import split_scheme
 from manywheel.deps.names import Globs
 from manywheel.deps.policy import Platform, foreign_binaries
-from manywheel.findings import Finding, error, warning
-from manywheel.repair.plan import PLAIN, Files, PlannedFile
+from manywheel.findings import Finding, error, note, warning
+from manywheel.repair.plan import PLAIN, Files, PlannedFile, Stream
+from manywheel.wheel.metadata import TEXT_FILES
 from manywheel.wheel.scan import UNLISTED_IN_RECORD, Inventory, WheelFile, damage_of
+from manywheel.wheel.scripts import builders_python, for_users_python
 
 _MOST_LINKS = 40
 
@@ -31,9 +35,9 @@ class Normalized(NamedTuple):
 
 
 def normalize(
-    inventory: Inventory, platform: Platform | None, excluded: Globs, *, keep_copies: bool
+    inventory: Inventory, platform: Platform | None, excluded: Globs, stream: Stream, *, keep_copies: bool
 ) -> Normalized:
-    """Replace links with what they point to, move binaries out of purelib, and find copies of libraries."""
+    """Replace links and faulty headers, move binaries out of purelib, and find copies of libraries."""
     regenerated = {f"{inventory.identity.dist_info}/{name}" for name in UNLISTED_IN_RECORD}
     findings = [
         warning("record", cause, file=name, fix="nothing to do: a correct RECORD is written")
@@ -56,6 +60,9 @@ def normalize(
         files[name] = PlannedFile(file, permissions, file.elf if runs else None)
         if damage := damaged_elf(name, file, excluded):
             findings.append(damage)
+    for name, mended, finding in list(_mended_texts(files, inventory.identity.dist_info, stream)):
+        files[name] = mended
+        findings.append(finding)
     aliases = {} if keep_copies else _copies({name: members[name] for name, f in files.items() if f.elf})
     for alias, real in aliases.items():
         real_name = posixpath.basename(real)
@@ -68,6 +75,27 @@ def normalize(
 def is_damaged(name: str, file: PlannedFile) -> bool:
     """Tell whether a member of the input looks like an ELF file, but cannot be read as one."""
     return isinstance(file.source, WheelFile) and damage_of(name, file.source) is not None
+
+
+def _mended_texts(files: Files, dist_info: str, stream: Stream) -> Iterator[tuple[str, PlannedFile, Finding]]:
+    """Take byte-order marks out of the metadata, and make each script start on users' machines."""
+    texts = {f"{dist_info}/{name}" for name in TEXT_FILES}
+    for name, file in files.items():
+        is_script = ".data/scripts/" in name and not file.elf
+        start = next(iter(stream(file)), b"") if is_script or name in texts else b""
+        if start.startswith(codecs.BOM_UTF8) and not is_script:
+            mended = PlannedFile(b"".join(stream(file)).removeprefix(codecs.BOM_UTF8), file.permissions)
+            yield name, mended, note("bad-encoding", "its byte-order mark is removed", file=name)
+        elif is_script and (python := builders_python(start)) and file.size <= limits.value("metadata-size"):
+            mended = PlannedFile(for_users_python(b"".join(stream(file))), file.permissions | 0o111)
+            yield (
+                name,
+                mended,
+                note("script-header", f"now starts with #!python, and not {python}", file=name),
+            )
+        elif is_script and start.startswith(b"#!") and not file.permissions & 0o111:
+            mended = replace(file, permissions=file.permissions | 0o111)
+            yield name, mended, note("not-executable", "is given its execute bit", file=name)
 
 
 def _without_links(files: _Members) -> tuple[_Members, list[Finding]]:

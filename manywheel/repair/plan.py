@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +66,7 @@ class BinaryEdit:
             elf,
             segments=segments,
             needed=self.needed_after(elf),
+            auxiliary=tuple(renamed.get(name, name) for name in elf.auxiliary),
             soname=self.soname or elf.soname,
             rpath=elf.rpath if self.rpath is None else self.rpath or None,
             runpath=elf.runpath if self.rpath is None else None,
@@ -103,6 +104,7 @@ class PlannedFile:
 
 
 Files = Mapping[str, PlannedFile]  # by name in the wheel, in the order of writing
+Stream = Callable[[PlannedFile], Iterable[bytes]]
 ReadFile = Callable[[PlannedFile], bytes]
 
 

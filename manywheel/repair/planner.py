@@ -8,7 +8,7 @@ from __future__ import annotations
 import glob
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,6 +42,7 @@ from manywheel.repair.plan import (
     PlannedFile,
     ReadFile,
     RepairPlan,
+    Stream,
 )
 from manywheel.repair.rpath import plan_edits
 from manywheel.repair.runtimes.preload import plan_preload
@@ -50,8 +51,6 @@ from manywheel.repair.sbom import plan_sbom
 from manywheel.repair.tags import choose_tags, policy_to_repair_for
 from manywheel.wheel.scan import Identity, Inventory, WheelFile
 from manywheel.wheel.zip.directory import name_problems
-
-Stream = Callable[[PlannedFile], Iterable[bytes]]
 
 
 class _Binaries(NamedTuple):
@@ -80,7 +79,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) ->
     old, read = inventory.identity, _bounded_reader(stream)
     platform = _platform_of(inventory, options)
     excluded = Globs("--exclude", options.exclude)
-    wheel = normalize(inventory, platform, excluded, keep_copies=options.keep_copies)
+    wheel = normalize(inventory, platform, excluded, stream, keep_copies=options.keep_copies)
     binaries = _Binaries(wheel.files, old.name.platforms)
     if platform:
         binaries = _plan_binaries(_context(old, wheel, platform, excluded, options, read))

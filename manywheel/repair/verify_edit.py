@@ -27,7 +27,7 @@ _MOVABLE_TABLES = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
 
 _FOLLOW_A_SECTION = (model.PT_INTERP, model.PT_NOTE, model.PT_GNU_PROPERTY)
 
-_EDITED_TAGS = (dt.DT_NEEDED, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH, dt.DT_STRSZ)
+_EDITED_TAGS = (*dt.LIBRARY_TAGS, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH, dt.DT_STRSZ)
 _TABLE_ADDRESS_TAGS = (
     dt.DT_STRTAB, dt.DT_SYMTAB, dt.DT_HASH, dt.DT_GNU_HASH, dt.DT_VERSYM, dt.DT_VERDEF, dt.DT_VERNEED,
 )  # fmt: skip
@@ -100,7 +100,7 @@ def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, membe
             problems.append("its symbols changed")
         others = [at for tag, at in old_entries if tag in NAME_TAGS and tag not in _EDITED_TAGS]
         if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
-            problems.append("the name of a filter or audit library changed")
+            problems.append("the name of an audit library changed")
     _raise_if_any(problems, member)
 
 
@@ -152,6 +152,7 @@ def _unplanned_changes(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator
     planned = edit.applied_to(old)
     for what, expected, found in (
         ("list of needed libraries", planned.needed, new.needed),
+        ("list of auxiliary libraries", planned.auxiliary, new.auxiliary),
         ("soname", planned.soname, new.soname),
         ("RPATH and RUNPATH", (planned.rpath, planned.runpath), (new.rpath, new.runpath)),
         ("list of needed versions", dict(planned.version_needs), dict(new.version_needs)),

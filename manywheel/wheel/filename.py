@@ -71,6 +71,13 @@ class WheelName:
         match = re.fullmatch(r"cp(\d)(\d+)(t?)[dm]*", self.abis[0]) if len(self.abis) == 1 else None
         return f"{match[1]}.{match[2]}{match[3]}" if match else None
 
+    def is_for(self, *systems: str) -> bool:
+        """Return whether the wheel is for any platform, or for one of these systems: linux, macosx or win."""
+        return any(
+            tag == "any" or tag.partition("_")[0].rstrip("0123456789").endswith(systems)
+            for tag in self.platforms
+        )
+
     def fits_python(self, python: str, platforms: Iterable[str] | None = None) -> bool:
         """Return whether a CPython, such as 3.12 or 3.14t, can install this wheel.
 
@@ -96,6 +103,11 @@ class WheelName:
             elif minor:
                 versions.append(f"{major}.{int(minor)}")
         return versions
+
+
+def oldest_glibc(architecture: str) -> int:
+    """Return the N of the oldest manylinux_2_N that installers accept for an architecture."""
+    return 5 if architecture in ("x86_64", "i686") else 17
 
 
 def tags_fit_python(python_tag: str, abi_tag: str, python: str) -> bool:

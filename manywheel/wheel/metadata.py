@@ -15,6 +15,7 @@ from pathlib import Path
 from manywheel import limits
 from manywheel.errors import InputError
 
+TEXT_FILES = ("METADATA", "WHEEL", "entry_points.txt")  # in .dist-info; installers read them as plain UTF-8
 _BLANK_LINE = re.compile(r"^\r?\n", re.MULTILINE)
 _HUGE_NUMBER = re.compile(r"(?<!\d)\d{640}")  # int() may refuse so many digits when a version is compared
 _FIELD_END = re.compile(r"\n(?![ \t])")

@@ -251,11 +251,11 @@ class _Scanner:
     def _with_elf(self, file: WheelFile, source: ByteSource, sniffer: Sniffer | None) -> WheelFile:
         try:
             elf = read_elf(source, symbols=self._symbols)
+            code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
         except DamagedElfError as damage:
             return file._replace(damage=str(damage))
         except LimitError as problem:
             raise problem.about(file.member.name) from None
-        code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
         return file._replace(elf=elf, device_code=code)
 
 

@@ -39,7 +39,7 @@ def archive_installs(wheel: CheckedWheel) -> Iterator[Finding]:
             report = error if ".so" in posixpath.basename(name) else warning
             cause = "is a symbolic link, which pip installs as a text file"
             yield report("symlink", cause, file=name, fix=RUN_REPAIR)
-        elif finding := damaged_elf(name, file, excluded):
+        elif wheel.is_for_linux and (finding := damaged_elf(name, file, excluded)):
             yield finding
 
 
@@ -56,8 +56,12 @@ def damaged_elf(name: str, file: WheelFile, excluded: Globs) -> Finding | None:
 
 def size_is_within_budget(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report a wheel that is larger than `--max-size`."""
-    budget = parse_size(wheel.options.max_size or "")
-    if wheel.archive and budget is not None and (size := wheel.archive.reader.size) > budget:
+    return over_budget(wheel.archive.reader.size if wheel.archive else 0, wheel.options.max_size)
+
+
+def over_budget(size: int, max_size: str | None) -> Iterator[Finding]:
+    """Report a wheel or an sdist of this size, if that is over `--max-size`."""
+    if (budget := parse_size(max_size or "")) is not None and size > budget:
         cause = f"is {size_text(size)}, which is over the budget of {size_text(budget)}"
         yield error(
             "over-budget", cause, fix="`manywheel check` lists the largest files and what a repair could save"

@@ -28,6 +28,7 @@ def libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
     for failure in wheel.loads.failures.values():
         load, link, lineage = failure
         code, cause, fix, is_certain = _diagnose(wheel, failure)
+        is_certain &= link.name not in link.requester.elf.auxiliary
         report = error if is_certain and load.root.is_entry_point else warning
         cause = f"needs {link.name}, {cause}{lineage.reached_by(link.requester)}"
         yield report(code, cause, file=link.requester.name, fix=fix)

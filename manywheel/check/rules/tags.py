@@ -11,9 +11,12 @@ from manywheel.codes import RUN_REPAIR
 from manywheel.deps.layout import Binary, is_test
 from manywheel.deps.policy import foreign_binaries, libc_of, linux_tags
 from manywheel.deps.tags import violations
+from manywheel.elf.model import LARGEST_PAGE
 from manywheel.findings import Finding, error, warning
 
-_VERSIONED_SUFFIX = re.compile(r"\.cpython-(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.so$")
+_VERSIONED_SUFFIX = re.compile(r"\.(?:cpython-|cp)(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.(?:so|pyd)$")
+_WITH_LARGE_PAGES = ("aarch64", "ppc64le", "ppc64")
+_BUILD_FOR_THE_TAG = "clean the build folder, and build for the tag's Python"
 
 
 def platform_matches(wheel: CheckedWheel) -> Iterator[Finding]:
@@ -51,6 +54,47 @@ def policy_is_followed(wheel: CheckedWheel) -> Iterator[Finding]:
             yield error(violation.code, violation.cause, file=violation.binary.name, fix=fix)
 
 
+def every_machine_of_the_tag_runs_it(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a binary that needs smaller pages, or has newer instructions, than some machines of its tag."""
+    for binary in (binary for binary in wheel.layout.binaries if not is_test(binary.name)):
+        elf = binary.elf
+        page = min(load.alignment for load in elf.loads)
+        if elf.architecture in _WITH_LARGE_PAGES and page < LARGEST_PAGE:
+            cause = (
+                f"is linked for pages of {page >> 10} kB, so it does not load where they have 64 kB, "
+                "as on RHEL 8 and NVIDIA's Grace"
+            )
+            yield warning("page-size", cause, file=binary.name, fix="link it with -Wl,-z,max-page-size=65536")
+        if wheel.rules.check_isa and elf.isa_level == 1 < elf.isa_level_used:
+            cause = (
+                f"has instructions of x86-64-v{elf.isa_level_used}, "
+                'which crash an older processor with "Illegal instruction"'
+            )
+            fix = "lower -march; if the code tests the processor first, pass --disable-isa-ext-check"
+            yield warning("isa-level", cause, file=binary.name, fix=fix)
+
+
+def other_systems_modules_suit_the_tags(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a module in a wheel for macOS or Windows that is for Linux, or for another Python."""
+    name = wheel.identity.name
+    builds: dict[str, dict[str, str]] = {}  # each module's files, by Python version
+    for member in (
+        member for member in wheel.files if member.endswith((".so", ".pyd")) and not is_test(member)
+    ):
+        found, elf = _VERSIONED_SUFFIX.search(member), wheel.files[member].elf
+        if elf and elf.python_modules and name.is_for("macosx", "win"):
+            cause = "is built for Linux, so it is of no use in this wheel"
+            yield warning("foreign-binary", cause, file=member, fix="clean the build folder, and build again")
+        else:
+            module = member[: found.start()] if found else member.rpartition(".")[0].removesuffix(".abi3")
+            builds.setdefault(module, {})[f"{found[1]}.{found[2]}{found[3]}" if found else ""] = member
+    for files in builds.values() if name.cpython or name.abis[0].startswith("abi3") else ():
+        if "" not in files and name.cpython not in files:
+            python, member = next(iter(files.items()))
+            cause = f"only Python {python} can import it, but the tag says {python_tag(name)}"
+            yield error("wrong-python", cause, file=member, fix=_BUILD_FOR_THE_TAG)
+
+
 def modules_suit_the_python_tag(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report an extension module whose suffix, such as .cpython-312, is for another Python than the tag."""
     name = wheel.identity.name
@@ -69,7 +113,7 @@ def modules_suit_the_python_tag(wheel: CheckedWheel) -> Iterator[Finding]:
         is_abi_untrue = name.cpython or name.abis[0].startswith("abi3")
         report = error if is_abi_untrue or _fails_on_another_python(wheel, binary, python) else warning
         cause = f"only Python {python} can import it, but the tag says {python_tag(name)}"
-        fix = "clean the build folder, and build for the tag's Python"
+        fix = _BUILD_FOR_THE_TAG
         if not is_abi_untrue:
             fix = "have the build backend tag the wheel for that Python"
         yield report("wrong-python", cause, file=binary.name, fix=fix)

@@ -2,7 +2,7 @@
 
     probe.py describe                      print this Python's version and folders as JSON
     probe.py import RESULT_FILE MODULE...  import modules, and add what they loaded to the loader's log
-    probe.py script ENDING_FILE SCRIPT     run a smoke script
+    probe.py script ENDING_FILE SCRIPT     run a smoke script, and add what it loaded to the loader's log
     probe.py device cuda|xpu               ask the driver for a device
 
 While the project's own tests run, each Python that they start imports this file and calls `watch_tests`.
@@ -55,18 +55,62 @@ def describe() -> None:
 
 
 def import_modules(result_path: str, *modules: str) -> None:
-    """Import the modules, log the files that are mapped then, and write a line that lists `sys.modules`."""
+    """Import the modules, log what is mapped and changed then, and write a line that lists `sys.modules`.
+
+    What the modules before the last one change is not logged.
+    """
+    log = _take_loader_log()
+    os.environ.pop("LD_LIBRARY_PATH", None)
+    del sys.argv[1:]
+    for module in modules:
+        before = _process_state()
+        __import__(module)
+    after = _process_state()
+    _log_mapped_files(log)
+    imported = ascii(sorted(map(str, sys.modules)))
+    _log(log, "finished")
+    for effect in [name for name in after if after[name] != before[name]] + ["device"] * _uses_a_gpu():
+        _log(log, "effect", effect)
+    with open(result_path, "wb") as result:
+        result.write(imported.encode() + b"\n")
+
+
+def _take_loader_log() -> str:
+    """Return the file that the loader logs to, and start to log ctypes' calls there."""
     log = f"{os.environ['LD_DEBUG_OUTPUT']}.{os.getpid()}"
     # The loader has read these already. The package and the programs that it starts must not see them.
-    for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT", "LD_LIBRARY_PATH"):
-        os.environ.pop(name, None)
-    del sys.argv[1:]
+    del os.environ["LD_DEBUG"], os.environ["LD_DEBUG_OUTPUT"]
     _log_ctypes_calls(log)
-    for module in modules:
-        __import__(module)
-    _log_mapped_files(log)
-    with open(result_path, "wb") as result:
-        result.write(ascii(sorted(map(str, sys.modules))).encode() + b"\n")
+    return log
+
+
+def _process_state() -> "dict[str, object]":
+    """Return the settings that every package in a process shares, by the names in side_effects.py."""
+    smallest, tiny = sys.float_info.min, sys.float_info.epsilon / 64
+    return {
+        "subnormals": smallest / 2 == 0,
+        "rounding": (1 + tiny, 1 - tiny),
+        "gil": getattr(sys, "_is_gil_enabled", bool)(),
+        "dlopen flags": sys.getdlopenflags(),
+        "folder": os.stat(".").st_ino,
+    }
+
+
+def _uses_a_gpu() -> bool:
+    """Tell whether the CUDA driver has been initialised, or ROCm's device has been opened."""
+    folder = "/proc/self/fd"
+    if any(os.path.realpath(f"{folder}/{number}") == "/dev/kfd" for number in os.listdir(folder)):
+        return True
+    with open("/proc/self/maps", "rb") as maps:
+        if b"/libcuda.so" not in maps.read():
+            return False
+    try:
+        import ctypes
+
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        return bool(driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) == 0)  # it fails before cuInit
+    except (ImportError, OSError, AttributeError):
+        return False
 
 
 def watch_tests(
@@ -194,6 +238,7 @@ def run_script(ending_path: str, script: str) -> None:
     The record is "exited" for sys.exit(STATUS) and "raised" for any other exception. The exit status cannot
     tell these apart, since both may give 1.
     """
+    log = _take_loader_log()
     sys.argv[:] = [script]
     main = sys.modules["__main__"] = type(sys)("__main__")
     main.__file__ = script
@@ -208,6 +253,8 @@ def run_script(ending_path: str, script: str) -> None:
                 is_plain_exit = isinstance(ending, SystemExit) and isinstance(ending.code or 0, int)
                 record.write("exited" if is_plain_exit else "raised")
         raise
+    finally:
+        _log_mapped_files(log)
 
 
 def find_device(accelerator: str) -> None:

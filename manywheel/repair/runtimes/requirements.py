@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from manywheel.catalog.runtimes import version_key
 from manywheel.catalog.variants import NIGHTLY, TORCH, torch_series
+from manywheel.deps.floors import VersionFloor, version_floors
 from manywheel.deps.names import unhashed
 from manywheel.deps.origins import Origin
 from manywheel.deps.providers import ProvidedLibrary
@@ -53,7 +54,7 @@ def plan_requirements(
         return LinkRequirements({}, (), ())
     provided = graph.having(Origin.PROVIDER)
     torch_users = {d.requester.elf for d in provided if d.provider and d.provider.distribution == TORCH}
-    return _RequirementChooser(context, linker, groups, gpus).choose(torch_users)
+    return _RequirementChooser(context, linker, groups, gpus).choose(torch_users, version_floors(graph))
 
 
 class _RequirementChooser:
@@ -70,7 +71,7 @@ class _RequirementChooser:
         self._declared = [requirement for requirement in declared if applies(requirement, *target)]
         self._in_extras = [requirement for requirement in declared if "extra" in str(requirement.marker)]
 
-    def choose(self, torch_users: Iterable[ElfFile]) -> LinkRequirements:
+    def choose(self, torch_users: Iterable[ElfFile], floors: Mapping[str, VersionFloor]) -> LinkRequirements:
         wanted: dict[str, Requirement] = {}
         added = []
         for name, group in sorted(self._groups.items()):
@@ -80,6 +81,8 @@ class _RequirementChooser:
                 wanted[name], is_new = self._for_runtime(use, group)
             else:
                 wanted[name], is_new = self._for_provider(group)
+            if floor := floors.get(name):
+                wanted[name], is_new = self._with_floor(floor, wanted[name], is_new)
             added += [wanted[name]] if is_new else []
         # `rocm` adds nothing to `rocm[libraries]`.
         added = [r for r in added if not any(r.name == o.name and r.extras < o.extras for o in added)]
@@ -89,6 +92,17 @@ class _RequirementChooser:
             self._findings[warning("extra-promoted", cause, fix=fix)] = None
         typed = {name: f"{requirement}".partition(";")[0] for name, requirement in wanted.items()}
         return LinkRequirements(typed, tuple(map(str, added)), list(self._findings))
+
+    def _with_floor(self, floor: VersionFloor, wanted: Requirement, is_new: bool) -> tuple[Requirement, bool]:
+        """Raise a requirement's lower bound to the version that has every symbol which the wheel uses."""
+        name, at_least = floor.library.distribution, SpecifierSet(f">={floor}")
+        self._must_allow(name, at_least)
+        if floor.is_ensured_by([*self._declared, *[wanted] * is_new], self._label):
+            return wanted, is_new
+        upper = (bound for bound in wanted.specifier if bound.operator != ">=")
+        raised = Requirement(f"{name}{at_least & ','.join(map(str, upper))}")
+        raised.marker = wanted.marker
+        return raised, True
 
     def _for_provider(self, group: Sequence[ProvidedLibrary]) -> tuple[Requirement, bool]:
         name, installed = group[0].distribution, group[0].installed

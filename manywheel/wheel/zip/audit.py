@@ -6,6 +6,7 @@ An installer that streams the file sees only the local headers, so they must agr
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
 from manywheel.wheel.zip.directory import (
@@ -17,6 +18,7 @@ from manywheel.wheel.zip.directory import (
     LOCAL_MAGIC,
     MAX_16,
     MAX_32,
+    UTF8_FLAG,
 )
 from manywheel.wheel.zip.reader import ZipReader
 
@@ -46,6 +48,11 @@ def oddities(reader: ZipReader) -> Iterator[tuple[str, str]]:
                     member.name,
                     "its local header and the ZIP directory disagree on its size, CRC or method",
                 )
+            if not flags & UTF8_FLAG and not member.raw_name.isascii():
+                yield (
+                    member.name,
+                    "has a name that is not marked as UTF-8, so installers garble it or refuse it",
+                )
             at = data_at + member.compressed_size
             at += _descriptor_size(descriptor, at) if is_deferred else 0
         if os.pread(descriptor, 4, _past_folders(descriptor, at)) != CENTRAL_MAGIC:
@@ -54,6 +61,21 @@ def oddities(reader: ZipReader) -> Iterator[tuple[str, str]]:
         end = tail.rfind(END_MAGIC, 0, len(tail) - END.size + len(END_MAGIC))
         if end >= 0 and end + END.size + END.unpack_from(tail, end)[-1] != len(tail):
             yield "", "has bytes after the end of its ZIP directory"
+
+
+def refused_by_pypi(reader: ZipReader) -> Iterator[tuple[str, str]]:
+    """Yield each member that installers accept and PyPI does not, with the reason."""
+    import zipfile  # slow to import
+
+    with zipfile.ZipFile(reader.path) as archive:
+        members = archive.infolist()
+    for member in members:
+        if member.flag_bits & _HAS_DESCRIPTOR:
+            yield member.filename, "the archive has data descriptors, as one that is written to a pipe does"
+        if member.comment:
+            yield member.filename, "a member of the archive has a comment"
+        if re.search(r"[\x00-\x1f\x7f]", member.orig_filename):
+            yield member.filename, "a member's name has a control character"
 
 
 def _local_header(descriptor: int, at: int) -> tuple[int, int, int, tuple[int, int], int] | None:

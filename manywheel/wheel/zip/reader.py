@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import glob
 import os
 import stat
 from collections import deque
@@ -110,14 +111,9 @@ class ZipReader(MemberReader):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            super().__init__(os.open(path, os.O_RDONLY | os.O_NONBLOCK))  # never wait on a pipe
-        except OSError as problem:
-            raise InputError.of("unreadable-input", f"cannot be read: {problem.strerror}") from None
+        super().__init__(open_input(path))
         try:
             self._opened_as = os.fstat(self._descriptor)
-            if not stat.S_ISREG(self._opened_as.st_mode):
-                raise InputError.of("unreadable-input", "is not a file", fix="name the .whl files themselves")
             self.members = read_directory(self._descriptor)
         except BaseException:
             os.close(self._descriptor)
@@ -226,6 +222,28 @@ class MemberView:
             return Checkpoint(offset, 8 * offset)
         after = bisect.bisect_right(self.checkpoints, offset, key=lambda point: point.plain_offset)
         return self.checkpoints[after - 1]
+
+
+def open_input(path: Path) -> int:
+    """Open a file that the user has named, and return its descriptor. Raise InputError if that fails."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # never wait on a pipe
+    except OSError as problem:
+        if isinstance(problem, FileNotFoundError) and glob.has_magic(
+            str(path)
+        ):  # the shell passed it on as it is
+            cause = f"{path.parent}/ has no {'wheel' if path.name == '*.whl' else 'file that matches'}"
+            cause += (
+                "" if path.parent.is_dir() or glob.has_magic(str(path.parent)) else ", and does not exist"
+            )
+            raise InputError.of(
+                "unreadable-input", cause, fix="build first, or name the right folder"
+            ) from None
+        raise InputError.of("unreadable-input", f"cannot be read: {problem.strerror}") from None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise InputError.of("unreadable-input", "is not a file", fix="name the .whl files themselves")
+    return descriptor
 
 
 def thin_checkpoints(checkpoints: Sequence[Checkpoint], spacing: int) -> tuple[Checkpoint, ...]:

@@ -47,6 +47,7 @@ install_system_packages() {
   local target native packages=(
     build-essential gdb lld llvm git jq unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm
     hipcc libamdhip64-dev podman runc mmdebstrap qemu-user-static
+    libegl1 libegl-mesa0 libgl1 libcurl4 libsasl2-2 libsasl2-modules
   )
   native="$(dpkg --print-architecture)"
   for target in s390x:s390x aarch64:arm64 i686:i386; do # the compiler's name, then Debian's

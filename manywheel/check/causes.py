@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ _ONE_CAUSE = frozenset(
         *("bad-member-name", "bundled-host-library", "damaged-elf", "page-size", "zip-structure"),
     )
 )
+_SONAME_VERSION = re.compile(r"(?<=\.so)(\.\d+)+")
 
 
 def by_cause(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -23,7 +25,9 @@ def by_cause(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
         # Later lines say how the file is reached.
         detail = "" if finding.code in _ONE_CAUSE else finding.cause.partition("\n")[0]
-        key = (finding.severity, finding.code, finding.fix, detail) if finding.file else finding
+        # A wheel that has a plugin for each version of a library lacks them all for one reason.
+        fix, detail = (_SONAME_VERSION.sub("", text) for text in (finding.fix, detail))
+        key = (finding.severity, finding.code, fix, detail) if finding.file else finding
         groups.setdefault(key, []).append(finding)
     return tuple(
         replace(first, also=tuple((other.file, other.cause) for other in others))

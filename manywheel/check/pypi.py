@@ -131,7 +131,8 @@ def _metadata(headers: Headers, file: str) -> Iterator[Finding]:
     if raw.get("metadata_version", "") < "2.4":
         raw.pop("license_files", None)  # setuptools wrote it before it was a standard, so uploaders drop it
     reasons = [f"the field {field.title()} is unknown, repeated or malformed" for field in unparsed]
-    # Uploaders send no empty field.
+    # Uploaders send no empty field, and some drop the line break that a folded summary starts with.
+    raw["summary"] = raw.get("summary", "").strip()
     raw = cast("core.RawMetadata", {key: value for key, value in raw.items() if value})
     try:
         core.Metadata.from_raw(raw)

@@ -14,6 +14,9 @@ from manywheel.text import decode
 LARGEST_CONSTANTS = 16 << 20  # searching more would take longer than all the rest of a check
 _CONSTRUCTOR_BYTES, _LONGEST_NAME = 48, 64
 _END_OF_SONAME = re.compile(rb"\.so\.\d[\d.]{0,20}(?=\0)")  # a search for the start of a name is far slower
+_CHUNK = 1 << 20
+# xgetbv, or `mov eax, 1` or `mov eax, 7` shortly before cpuid. The two bytes of cpuid alone are too common.
+_TESTS_THE_PROCESSOR = re.compile(rb"\x0f\x01\xd0|\xb8[\x01\x07]\0\0\0.{0,24}\x0f\xa2", re.DOTALL)
 # What the constructor in the compilers' crtfastmath.o does.
 _FLUSHES_SUBNORMALS = {
     # stmxcsr; or ..., 0x8040; ldmxcsr
@@ -50,6 +53,17 @@ def flushes_subnormals(source: ByteSource, elf: ElfFile) -> bool:
         # The compiler links that code last.
         address = _pointer_at(image, elf, array.address + array.size - 8)
         return bool(pattern.search(source.read(image.offset_of(address, "constructor"), _CONSTRUCTOR_BYTES)))
+    return False
+
+
+def may_test_the_processor(source: ByteSource, elf: ElfFile) -> bool:
+    """Tell whether x86 code asks which instructions the processor has, itself or through the C library."""
+    if any("cpu_feature" in symbol.name or "cpuinfo" in symbol.name for symbol in elf.imports):
+        return True
+    for load in (load for load in elf.loads if load.flags & model.PF_X):
+        for offset in range(load.offset, load.offset + load.file_size, _CHUNK):
+            if _TESTS_THE_PROCESSOR.search(source.read(offset, _CHUNK + _CONSTRUCTOR_BYTES)):
+                return True
     return False
 
 

@@ -61,6 +61,8 @@ class CheckOptions(TypedDict, total=False):
 
     config: StrPath
     limit: Mapping[str, int | str]
+    strict: bool
+    pypi: bool
     python: StrPath
     jobs: int
     disable_isa_ext_check: bool
@@ -83,6 +85,7 @@ class PreflightOptions(TypedDict, total=False):
     timeout: float
     allow: Words
     split_sites: bool
+    cpu: Literal["baseline", "x86-64-v2", "x86-64-v3"]
     sysroot: StrPath
     image: str
     engine: Literal["docker", "podman"]

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from manywheel import limits
+from manywheel.catalog.system import why_left_to_the_host
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Environment, install_conflicts
@@ -189,7 +190,8 @@ def _excluding_by_name(options: RepairOptions, linked: Iterable[LinkedLibrary]) 
 
     Check's rules see only the wheel, so they cannot apply a pattern that matched a library's folder.
     """
-    names = [glob.escape(library.name) for library in linked if library.origin == "excluded"]
+    excluded = (library.name for library in linked if library.origin == "excluded")
+    names = [glob.escape(name) for name in excluded if not why_left_to_the_host(name)]
     return replace(options, exclude=(*options.exclude, *names)) if names else options
 
 

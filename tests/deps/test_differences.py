@@ -7,7 +7,7 @@ import pytest
 
 from manywheel.check.job import check_wheels
 from manywheel.options.check import CheckOptions
-from manywheel.preflight.child import loader_errors_in
+from manywheel.preflight.child import _Output
 from tests.support.preflight import preflight
 from tests.support.project import ARCH, PYTHON
 
@@ -72,9 +72,10 @@ def test_an_empty_entry_is_the_current_folder_for_glibc_alone(project, cc, tag, 
 def test_musl_s_words_for_a_missing_symbol_are_a_loader_error(musl):
     a = musl.library("liba.so", code="int gone(void); int use(void) { return gone(); }")
     program = musl.program("p/run", "-Wl,--allow-shlib-undefined", needs=[a])
-    output = musl.root / "output"
-    output.write_bytes(subprocess.run([program], capture_output=True, check=False).stderr)
-    assert loader_errors_in(output) == (f"Error relocating {a}: gone: symbol not found",)
+    output = _Output()
+    for byte in subprocess.run([program], capture_output=True, check=False).stderr:
+        output.search(bytes([byte]))
+    assert output.loader_errors() == (f"Error relocating {a}: gone: symbol not found",)
 
 
 @pytest.mark.parametrize(("token", "folder"), [("$LIB", "lib64"), ("${LIB}", "lib"), ("$PLATFORM", ARCH)])

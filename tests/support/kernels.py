@@ -88,13 +88,17 @@ def write_project(backend=SETUPTOOLS, **changed):
     write(Path(), SOURCES | backend | {name.replace("_", "."): text for name, text in changed.items()})
 
 
+def python_of(version):
+    """Return one of the Pythons that ci/install-toolchains.sh installs."""
+    python = CACHE / "tools/pythons" / version / "bin/python"
+    return python if python.exists() else unavailable(f"Python {version} in {python.parents[2]}")
+
+
 def path_with(folder, *pythons, sccache=False):
     """Return a PATH that has these Pythons from ci/install-toolchains.sh, and perhaps a recent sccache."""
     folder.mkdir(exist_ok=True)
     for version in pythons:
-        if not (python := CACHE / "tools/pythons" / version / "bin/python").exists():
-            unavailable(f"Python {version} in {python.parents[2]}")
-        (folder / f"python{version}").symlink_to(python)
+        (folder / f"python{version}").symlink_to(python_of(version))
     if sccache:
         wheel = zipfile.ZipFile(published("sccache-*"))
         (folder / "sccache").write_bytes(

@@ -79,7 +79,7 @@ ADVICE_FOR_BINARIES: tuple[Rule, ...] = (
     neighbours.system_libraries_are_not_shadowed,
     neighbours.openmp_runtime_is_single,
     neighbours.arithmetic_is_left_alone,
-    builder.opened_libraries_are_required,
+    builder.opened_libraries_are_found,
     builder.required_providers_are_new_enough,
 )
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from manywheel.catalog import system
+from manywheel.catalog.variants import TORCH
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.deps.floors import version_floors
 from manywheel.deps.layout import Binary
@@ -58,32 +59,21 @@ def bundled_libraries_need_no_builder(wheel: CheckedWheel) -> Iterator[Finding]:
             yield warning("self-checking-library", cause, file=library.name, fix=system.SELF_CHECK_FIX)
 
 
-def opened_libraries_are_required(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report a GPU library that a binary opens by name when it is used, and that nothing installs."""
-    catalog = wheel.rules.catalog
-    known = (
-        wheel.graph.library_names | wheel.layout.libraries.keys() | set(map(unhashed, wheel.layout.libraries))
-    )
+def opened_libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a GPU library that a binary opens by name when it is used, and that only a toolkit supplies."""
+    shipped = {*wheel.graph.library_names, *wheel.layout.libraries, *map(unhashed, wheel.layout.libraries)}
     for binary, opened in wheel.opened_libraries.items():
-        lacking, names = {}, sorted(opened - known)
+        problems = {name: _why_not_opened(wheel, binary, name) for name in sorted(opened - shipped)}
         # Code that tries several versions of a library is content with any of them.
-        supplied = {name.partition(".so")[0] for name in (*known, *filter(wheel.providers.candidates, names))}
-        for name in (name for name in names if name.partition(".so")[0] not in supplied):
-            for runtime, entry in catalog.matches(name):
-                is_optional = entry.distribution and wheel.providers.is_in_an_extra(
-                    entry.distribution, runtime
-                )
-                if entry.distribution and not (
-                    entry.generic or is_optional or wheel.rules.excluded.matches(name)
-                ):
-                    lacking[name] = entry.distribution
-        if lacking:
-            cause = (
-                f"opens {first_few(lacking)} when it is used, but the wheel does not require "
-                f"{first_few(dict.fromkeys(lacking.values()))}, so that fails for users without a toolkit"
+        found = {name.partition(".so")[0] for name in (*shipped, *(n for n in problems if not problems[n]))}
+        if lacking := [name for name in problems if name.partition(".so")[0] not in found]:
+            cause = f"opens {first_few(lacking)} when it is used, but {problems[lacking[0]]}, "
+            cause += "so that fails for users who have no toolkit"
+            fix = (
+                f"link it to {lacking[0]} too, so that `manywheel repair` adds the requirement and the path; "
+                f"or bundle it with --include {lacking[0]}; "
+                f"or pass --exclude {lacking[0]} if that use is optional"
             )
-            first = next(iter(lacking))
-            fix = f"repair it with --include {first}, or pass --exclude {first} if that use is optional"
             yield warning("opened-library", cause, file=binary.name, fix=fix)
 
 
@@ -118,3 +108,20 @@ def _compiled_in_path(
     # A library that only other bundled libraries link may be there for a feature that nobody uses.
     report = warning if any(not looks_bundled(user.name) for user in users) else note
     yield report("compiled-in-path", cause, file=library.name, fix=known.fix)
+
+
+def _why_not_opened(wheel: CheckedWheel, binary: Binary, name: str) -> str:
+    """Say why dlopen will not find a GPU library. Return an empty string if it may, or for other libraries."""
+    matches = [(r, e) for r, e in wheel.rules.catalog.matches(name) if e.distribution and not e.generic]
+    if not matches or wheel.rules.excluded.matches(name):
+        return ""
+    providers = wheel.providers
+    if not (library := next(iter(providers.candidates(name)), None)):
+        is_optional = any(providers.is_in_an_extra(entry.distribution, runtime) for runtime, entry in matches)
+        return "" if is_optional else f"the wheel does not require {matches[0][1].distribution}"
+    is_loaded = library.is_loaded_by_torch and providers.requires(TORCH)
+    is_loaded = is_loaded or wheel.sources.preloads(name)
+    is_loaded = is_loaded or wheel.sources.mentions_any([name.partition(".so")[0], "pathfinder"])
+    if is_loaded or providers.find_reachable(name, [binary]):
+        return ""
+    return f"no search path leads to {library.folder}"

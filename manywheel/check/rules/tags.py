@@ -11,10 +11,12 @@ from manywheel.codes import RUN_REPAIR
 from manywheel.deps.layout import Binary, is_test
 from manywheel.deps.policy import foreign_binaries, libc_of, linux_tags
 from manywheel.deps.tags import violations
+from manywheel.elf.contents import may_test_the_processor
 from manywheel.elf.model import LARGEST_PAGE
 from manywheel.findings import Finding, error, warning
 
 _VERSIONED_SUFFIX = re.compile(r"\.(?:cpython-|cp)(\d)(\d+)(t?)[dm]*(?:-[\w-]+)?\.(?:so|pyd)$")
+_NAMES_AN_ISA = re.compile(r"avx|sse[34]|x86.64.v[234]", re.IGNORECASE)
 _WITH_LARGE_PAGES = ("aarch64", "ppc64le", "ppc64")
 _BUILD_FOR_THE_TAG = "clean the build folder, and build for the tag's Python"
 
@@ -65,7 +67,9 @@ def every_machine_of_the_tag_runs_it(wheel: CheckedWheel) -> Iterator[Finding]:
                 "as on RHEL 8 and NVIDIA's Grace"
             )
             yield warning("page-size", cause, file=binary.name, fix="link it with -Wl,-z,max-page-size=65536")
-        if wheel.rules.check_isa and elf.isa_level == 1 < elf.isa_level_used:
+        # A file with a name such as _ops_avx2.so is chosen by code that has tested the processor.
+        is_suspect = elf.isa_level == 1 < elf.isa_level_used and not _NAMES_AN_ISA.search(binary.name)
+        if is_suspect and wheel.rules.check_isa and not may_test_the_processor(wheel.source_of(binary), elf):
             cause = (
                 f"has instructions of x86-64-v{elf.isa_level_used}, "
                 'which crash an older processor with "Illegal instruction"'

@@ -1,0 +1,143 @@
+"""What an import does besides defining its modules, what it lacks, and what it loads only when it is used."""
+
+import threading
+from pathlib import Path
+
+import pytest
+
+from manywheel.elf.model import ARCHITECTURES
+from manywheel.elf.synthesize import Function, call_notice, stub_library
+from tests.support import providers
+from tests.support.preflight import CONSTRUCTOR, preflight
+from tests.support.project import Installed
+from tests.support.sysroots import Sysroot
+from tests.support.tools import run, tool
+
+# As with the real driver, a process that is forked after cuInit cannot use the GPU.
+DRIVER = """#include <unistd.h>
+static int owner;
+int cuInit(int flags) { if (!owner) owner = getpid(); return owner == getpid() ? 0 : 3; }
+int cuCtxGetCurrent(void **context) { return owner ? 0 : 3; }"""
+FORKS = "import os, p.e; os._exit(p.e.value()) if not os.fork() else print(os.wait()[1] >> 8)"
+
+
+@pytest.mark.parametrize("at_import", ["cuInit(0);", ""])
+def test_initialising_the_driver_at_import_is_a_warning(project, at_import):
+    driver = project.library("libcuda.so.1", code=DRIVER, value=0)
+    code = "int cuInit(int);\n" + CONSTRUCTOR.format(at_import)
+    project.extension(None, "-xnone", driver, code=code, value="cuInit(0)")
+    with_driver = {"LD_LIBRARY_PATH": str(project.lib)}
+    in_child = Installed(project.root / "env", project.wheel()).run(FORKS, env=with_driver).stdout
+    assert in_child == ("3\n" if at_import else "0\n")
+    for variables in (with_driver, {}):  # without a driver, a stub stands in
+        report = preflight(project.wheel(), env=variables)
+        assert ("initialises the GPU driver" in report["causes"].get("import-side-effect", "")) == bool(
+            at_import
+        )
+        assert not any("ffi" in name for name in report["origins"])
+
+
+def test_the_stub_for_aarch64_prints_only_from_its_watched_function(project):
+    sysroot = Sysroot("aarch64")
+    project.cc = sysroot.cc
+    target = next(target for target, name in ARCHITECTURES.items() if name == "aarch64")
+    Path("libcuda.so.1").write_bytes(
+        stub_library("libcuda.so.1", map(Function, ("cuInit", "cuOther")), 34, target, "cuInit")
+    )
+    source = "int cuInit(int), cuOther(void); int main(void) { return cuOther() + cuInit(0); }"
+    program = project.compile(project.root / "tool", source, needs=[project.root / "libcuda.so.1"])
+    assert run(tool("qemu-aarch64"), "-L", sysroot.path, program, expect=68).stderr == call_notice("cuInit")
+
+
+def test_writing_into_the_own_package_is_a_warning(project):
+    project.files["p/__init__.py"] = "import os; os.makedirs(__path__[0] + '/cache', exist_ok=True)"
+    installed = Installed(project.root / "env", project.wheel())
+    read_only = [*providers.hiding(), "--ro-bind", installed.site, installed.site]
+    assert "Read-only file system" in installed.run("import p", prefix=read_only, expect=1).stderr
+    assert "the import writes to p/cache/ in" in preflight(project.wheel())["causes"]["import-side-effect"]
+    project.files["p/__init__.py"] = "import tempfile; tempfile.TemporaryFile()"
+    assert preflight(project.wheel())["codes"] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "undo", "said"),
+    [
+        ("sys.setdlopenflags(flags | os.RTLD_GLOBAL)", "sys.setdlopenflags(flags)", "sys.setdlopenflags"),
+        ("os.chdir('/')", "os.chdir(folder)", "current folder"),
+        ("libm.fesetround(0x800 if x86 else 0x400000)", "libm.fesetround(0)", "how the whole process rounds"),
+    ],
+)
+def test_a_setting_of_the_process_that_is_left_changed_is_one_warning(project, change, undo, said):
+    start = "import ctypes, os, sys\nflags, folder = sys.getdlopenflags(), os.getcwd()\n"
+    start += "libm, x86 = ctypes.CDLL('libm.so.6'), os.uname().machine == 'x86_64'\n"
+    project.extension()
+    project.files["p/__init__.py"] = f"{start}{change}\n"
+    (finding,) = preflight(project.wheel())["findings"]
+    assert finding["cause"].startswith("importing p ") and said in finding["cause"]
+    project.files["p/__init__.py"] += undo
+    assert preflight(project.wheel())["codes"] == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from p.kernels import run",
+        "from . import (\n  os_like,  # ,\n  kernels)",
+        "import p.kernels.run",
+        "from .kernels import *",
+    ],
+)
+def test_a_module_that_imports_a_part_which_was_left_out_is_a_warning(project, line):
+    project.files |= {"p/ops.py": f"{line}\n", "p/os_like.py": ""}
+    assert "kernels" in Installed(project.root / "env", project.wheel()).run("import p.ops", expect=1).stderr
+    report = preflight(project.wheel())
+    assert report["causes"] == {
+        "part-missing": "p.ops cannot be imported, because the wheel has no p.kernels"
+    }
+    assert preflight(project.wheel(), "--skip-import=p.ops")["codes"] == ["import-skipped"]
+    project.files["p/kernels/run.py"] = ""
+    assert preflight(project.wheel())["codes"] == []
+
+
+def test_a_part_that_only_seems_to_be_missing_is_no_finding(project):
+    project.files["p/__init__.py"] = "import os, sys\nsys.modules['p.made'] = os\nvalue = 1"
+    project.files["p/a.py"] = "from p.made import path\nfrom . import value\n"
+    project.files["p/b.py"] = (
+        '"""\nimport p.example\n"""\ntry:\n    import p.optional\nexcept ImportError:\n    pass\n'
+    )
+    project.files["p/c.py"] = "import another_project\n"
+    assert preflight(project.wheel())["codes"] == []
+
+
+def test_a_library_that_a_smoke_script_makes_the_wheel_borrow_is_an_error(project):
+    borrowed = project.library("libhere.so.1")
+    project.extension(code=providers.DLOPEN, value=f'opens("{borrowed}")')
+    Path("uses.py").write_text("import p.e; assert p.e.value() == 100")
+    Path("own.py").write_text(f"import ctypes, p.e; ctypes.CDLL('{borrowed}')")
+    assert preflight(project.wheel(), "--smoke=own.py")["codes"] == []
+    report = preflight(project.wheel(), "--smoke=uses.py", expect=1)
+    assert "during the smoke checks, for p/e.so" in report["causes"]["borrowed-library"]
+    borrowed.unlink()
+    assert Installed(project.root / "env", project.wheel()).value() == 0
+
+
+def test_an_import_that_prints_without_end_fills_no_disk(project, tmp_path):
+    project.files["p/__init__.py"] = "import sys\nwhile True: sys.stdout.write('x' * 100_000)"
+    (tmp_path / "scratch").mkdir()
+    largest, done = 0, threading.Event()
+
+    def watch():
+        nonlocal largest
+        while not done.wait(0.2):
+            sizes = run("find", tmp_path / "scratch", "-type", "f", "-printf", "%s\n", expect=None).stdout
+            largest = max(largest, *map(int, sizes.split()), 0)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        report = preflight(project.wheel(), "--timeout=2", env={"TMPDIR": tmp_path / "scratch"}, expect=1)
+    finally:
+        done.set()
+        watcher.join()
+    assert (report["codes"], 0 < largest < 1_000_000) == (["import-hung"], True)
+    assert len(report["causes"]["import-hung"]) < 100_000

@@ -8,7 +8,7 @@ STAMP := .venv/.installed
 LOWEST := .cache/lowest
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench bench-build scale fuzz corpus adopt clean
+.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench bench-build scale fuzz corpus survey adopt clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -80,6 +80,9 @@ fuzz: $(STAMP) ## Fuzz each parser with atheris for a minute, as in ARGS="elf --
 
 corpus: $(STAMP) ## Test check and repair on published wheels; downloads about 400 MB
 	$(BIN)/python -m corpus $(ARGS)
+
+survey: $(STAMP) ## Check over 300 published wheels beside three other checkers; downloads 1.4 GB
+	$(BIN)/python -m corpus.survey $(ARGS)
 
 adopt: $(STAMP) ## Take four real projects from `init` to tested wheels, in the images of ci/make-images.sh
 	$(BIN)/python -m adopt $(ARGS)

@@ -30,7 +30,8 @@ def best_tag(report: api.Report) -> str:
 
 def errors_of(report: api.Report) -> set[str]:
     """Return a report's errors, each as `CODE FILE`."""
-    return {f"{f.code} {f.file}".strip() for f in report.findings if f.severity == "error"}
+    errors = (each for f in report.findings if f.severity == "error" for each in f.for_each_file())
+    return {f"{error.code} {error.file}".strip() for error in errors}
 
 
 def compare_errors(entry: Entry, errors: set[str]) -> Iterator[str]:

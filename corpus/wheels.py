@@ -30,6 +30,7 @@ class Entry:
     allow: list[str] = field(default_factory=list)  # libraries that preflight may find on the host
     errors: dict[str, str] = field(default_factory=dict)  # how each `CODE FILE-GLOB` was confirmed
     tags: dict[str, str] = field(default_factory=dict)  # if tags differ: ours, auditwheel (a glob) and why
+    not_reported: dict[str, str] = field(default_factory=dict)  # why check is silent, by another tool's rule
 
     def __str__(self) -> str:
         return f"{self.pin} {self.platform}"
@@ -39,9 +40,9 @@ class FetchError(Exception):
     """pip could not download a wheel."""
 
 
-def load() -> list[Entry]:
-    """Return the entries of wheels.yml."""
-    return [Entry(**fields) for fields in yaml.safe_load(LIST.read_text())]
+def load(listing: Path = LIST) -> list[Entry]:
+    """Return the entries of wheels.yml, or of another such list."""
+    return [Entry(**fields) for fields in yaml.safe_load(listing.read_text())]
 
 
 def fetch(entry: Entry) -> Path:

@@ -25,7 +25,7 @@ def codes_of(report):
     return [line.rsplit(" ", 1)[0] if "/" in line else line for line in report["seen"]]
 
 
-EGL = """const char *eglQueryString(void *, int); void *eglGetProcAddress(const char *); const char *glGetString(int);
+EGL = """const char *eglQueryString(void *, int); const char *glGetString(int);
 int ask(void) { return !!eglQueryString(0, 0x3055) + !glGetString(0x1F02); }"""
 
 
@@ -70,7 +70,9 @@ def test_a_library_whose_bundling_is_doubtful_is_a_warning_that_exclude_ends(pro
 
 
 SASL = """int sasl_client_init(void *); const char **sasl_global_listmech(void);
-int count(void) { int n = 0; sasl_client_init(0); for (const char **m = sasl_global_listmech(); *m; m++) n++; return n; }"""
+int count(void) {
+    int n = 0; sasl_client_init(0);
+    for (const char **m = sasl_global_listmech(); *m; m++) n++; return n; }"""
 
 
 def test_a_bundled_libsasl2_looks_for_the_builders_plugins(project, check):
@@ -106,7 +108,8 @@ def test_a_bundled_libcurl_knows_one_trust_store(project, check):
     """This is Debian's libcurl. Its own dependencies are left out, to keep the test quick."""
     curl = system_library("libcurl.so.4")
     code = "void *curl_easy_init(void); int curl_easy_getinfo(void *, int, ...);"
-    code += "int known(void) { char *path; curl_easy_getinfo(curl_easy_init(), 0x10003D, &path); return !access(path, 0); }"
+    code += "int known(void) { char *path; curl_easy_getinfo(curl_easy_init(), 0x10003D, &path);"  # CAINFO
+    code += "return !access(path, 0); }"
     project.extension(None, "-xnone", curl, code=code, value="known()")
     others = [
         f"--exclude={name}" for name in dynamic(curl, "NEEDED") if not name.startswith(("libc.", "libz."))

@@ -101,4 +101,4 @@ def test_a_build_of_torch_that_fits_the_label_is_read(project, check, label):
     project.version += f"+{label}"
     project.extension(needs=[torch.lib / "libtorch.so"], rpath="", code="int gone(void);", value="gone()")
     report = check("--python", python, "--ignore=no-device-code", metadata="Requires-Dist: torch\n")
-    assert report["seen"] == ["note assumed", "error missing-symbol p/e.so"]
+    assert report["seen"] == ["error missing-symbol p/e.so", "note assumed"]

@@ -168,7 +168,7 @@ def test_symbols_are_held_against_the_installed_provider(project, check, provide
     )
     installed = providers.environment(project.root, torch.wheel(providers.ANY_PYTHON))
     report = check("--python", installed.python, metadata="Requires-Dist: torch\n")
-    assert report["seen"] == ["note assumed", *([f"error {code} p/e.so"] if code else [])]
+    assert report["seen"] == [*([f"error {code} p/e.so"] if code else []), "note assumed"]
     assert all(word in report["text"] for word in words)
     loads = installed.run(f"import torch, ctypes; ctypes.CDLL('{project.files['p/e.so']}')", expect=None)
     assert ("undefined symbol" in loads.stderr) is bool(code)

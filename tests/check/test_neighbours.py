@@ -36,7 +36,9 @@ def test_much_static_tls_is_a_warning(project, check, tmp_path, model, seen):
 STREAMS = """#include <Python.h>
 #include <sstream>
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "e"};
-PyMODINIT_FUNC PyInit_e() { std::ostringstream text; text << 1ul << 1.5; return text.str() == "11.5" ? PyModule_Create(&module) : NULL; }
+PyMODINIT_FUNC PyInit_e() {
+    std::ostringstream text; text << 1ul << 1.5;
+    return text.str() == "11.5" ? PyModule_Create(&module) : NULL; }
 """
 
 
@@ -143,7 +145,7 @@ PYBIND11_MODULE(e, m) { %s; }
 
 
 def test_another_pybind11_than_torchs_is_a_warning(project, check, tmp_path):
-    """A stand-in for torch binds a class with the real torch's headers, and the extension takes that class."""
+    """A stand-in for torch binds a class with torch's real headers, and the extension takes that class."""
     for name, wheel, part in (
         ("torchs", published("torch-2.13.0+cpu-*"), "torch/include/pybind11/"),
         ("older", published("pybind11-2.13*", WHEELS / ALONE), "pybind11/include/"),

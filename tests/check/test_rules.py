@@ -30,7 +30,7 @@ GETRANDOM = "void getrandom(void); void *use = getrandom;"
         (f"linux_{ARCH}", ["warning unportable-tag"]),
         (f"musllinux_1_2_{ARCH}", ["error wrong-architecture"]),
         ("manylinux_2_28_s390x", ["error wrong-architecture"]),
-        ("any", ["error wrong-architecture"]),
+        ("any", ["error bad-tag", "error wrong-architecture"]),
     ],
 )
 def test_the_platform_tag(project, check, platform, seen):
@@ -72,7 +72,7 @@ def test_any_architecture_from_this_host(project, check):
 def test_the_python_tag(project, check, suffixes, python, seen):
     for suffix in suffixes:
         project.extension(f"p/e.{suffix}.so" if suffix == "abi3" else f"p/e.{suffix}-{ARCH}-linux-gnu.so")
-    found = check(tag=f"{python}-manylinux_2_36_{ARCH}")["findings"]
+    found = check("--ignore=enables-gil", tag=f"{python}-manylinux_2_36_{ARCH}")["findings"]
     assert [(finding["severity"], finding["code"]) for finding in found] == [
         (s, "wrong-python") for s in seen
     ]
@@ -341,13 +341,13 @@ def test_github_gets_annotations_and_a_summary_in_which_names_stay_text(project)
     wheel = project.wheel(TAG, after_record={f"p/<b>%0A`{n}`\n::warning::x": "" for n in range(1000)})
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": project.root / "summary.md"}
     done = manywheel("check", wheel, "--json", env=env, expect=1)
-    assert len(json.loads(done.stdout)["wheels"][0]["findings"]) == 1000
+    assert len(json.loads(done.stdout)["wheels"][0]["findings"][0]["also"]) == 999
     (command,) = (line for line in done.stderr.splitlines() if line.lstrip().startswith("::"))
     assert command.startswith(f"::error title=record in {wheel.name}::p/<b>%250A")
-    assert "999 more" in command
+    assert "997 more" in command
     summary = (project.root / "summary.md").read_text()
     assert "p/&lt;b&gt;%0A" in summary
-    assert "980 more" in summary
+    assert "997 more" in summary
     assert "\n\n" not in summary.rstrip()
 
 

@@ -156,7 +156,9 @@ def test_without_qemu_the_cpu_is_not_tested(project):
 
 FREE_THREADED = """#include <Python.h>
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "e"};
-PyMODINIT_FUNC PyInit_e(void) { Py_DECREF(PyList_New(0)); PyObject *m = PyModule_Create(&module); %s; return m; }
+PyMODINIT_FUNC PyInit_e(void) {
+    Py_DECREF(PyList_New(0));
+    PyObject *m = PyModule_Create(&module); %s; return m; }
 """
 
 

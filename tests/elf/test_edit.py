@@ -228,7 +228,7 @@ def test_a_stray_write_is_caught(project, section, cause):
         ("header", 24, b"?", "file header"),
         (".comment", 0, b"?", "contents of .comment"),
         (".gnu.version_r", 16, b"????", "contents of .gnu.version_r"),  # a version's hash
-        ("filter", 0, b"?", "filter or audit"),
+        ("filter", 0, b"?", "auxiliary libraries"),
         ("PT_TLS", 40, b"?", "program headers"),
         ("PT_GNU_RELRO", 0, bytes(4), "program headers"),
         ("PT_GNU_EH_FRAME", 17, b"?", "program headers"),

@@ -90,6 +90,17 @@ def test_no_device_code():
     assert read_section(".nv_fatbin", b"") is None
 
 
+@pytest.mark.parametrize("containers", [1, 5000])
+def test_more_entries_than_the_limit_are_refused_and_not_called_damaged(containers):
+    section = samples.container(*[b""] * (5000 // containers)) * containers
+    assert len(names(read_section(".nv_fatbin", section))) == 5000
+    with (
+        limits.changed({"gpu-code-entries": 4999}),
+        pytest.raises(limits.LimitError, match="gpu-code-entries"),
+    ):
+        read_section(".nv_fatbin", section)
+
+
 def test_unknown_kinds_of_entry_are_carried_along():
     assert names(read_section(".nv_fatbin", samples.container(bytes(8), kind=8))) == ["other_90"]
 
@@ -102,7 +113,6 @@ def test_unknown_kinds_of_entry_are_carried_along():
         (".nv_fatbin", struct.pack("<IHHQ", 0xBA55ED50, 2, 16, 0), "known version"),
         (".nv_fatbin", samples.container(bytes(7)), "impossible size"),
         (".nv_fatbin", samples.container(bytes(8), arch=0), "architecture"),
-        (".nv_fatbin", samples.container(*[b""] * 5000), "impossible number"),
         (".hip_fatbin", samples.bundle({GFX942: b"xx"})[:-1], "impossible size"),
         (".hip_fatbin", samples.bundle({"openmp-nvptx64--sm_90": b"x"}), "unknown target"),
         (".hip_fatbin", b"CCOB\4\0\1\0" + bytes(40), "unknown version"),

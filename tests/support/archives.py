@@ -31,7 +31,7 @@ def rezipped(wheel, edits=None, rename=lambda name: name):
 
 
 def sdist(files=None, name="p-1.tar.gz", top="p-1/"):
-    """Write an sdist into dist/. A file's content is text, a TarInfo for a special member, or None to omit it."""
+    """Write an sdist into dist/. Each file is text, a TarInfo for a special member, or None to omit it."""
     usual = {"PKG-INFO": PKG_INFO, "pyproject.toml": PYPROJECT, "p/__init__.py": ""}
     Path("dist").mkdir(exist_ok=True)
     with tarfile.open(Path("dist", name), "w:gz") as archive:

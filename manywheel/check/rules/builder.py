@@ -111,7 +111,7 @@ def _compiled_in_path(
 
 
 def _why_not_opened(wheel: CheckedWheel, binary: Binary, name: str) -> str:
-    """Say why dlopen will not find a GPU library. Return an empty string if it may, or for other libraries."""
+    """Say why dlopen will not find a GPU library. The text is empty if it may, and for other libraries."""
     matches = [(r, e) for r, e in wheel.rules.catalog.matches(name) if e.distribution and not e.generic]
     if not matches or wheel.rules.excluded.matches(name):
         return ""

@@ -1,7 +1,7 @@
 """Check the wheels in survey.yml, beside abi3audit, twine check and check-wheel-contents. Run `make survey`.
 
-It fails on an error that the list does not confirm, if over a third of the wheels get a warning, or if another
-tool reports something that check should and does not.
+It fails on an error that the list does not confirm, if over a third of the wheels get a warning, or if
+another tool reports something that check should and does not.
 """
 
 from __future__ import annotations

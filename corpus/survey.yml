@@ -68,7 +68,13 @@
 - {pin: dbt_extractor==0.6.0, platform: manylinux_2_17_x86_64}
 - {pin: ddtrace==4.18.0, platform: manylinux2014_x86_64}
 - {pin: debugpy==1.8.23, platform: manylinux_2_34_x86_64}
-- {pin: decord==0.6.0, platform: manylinux2010_x86_64}
+- pin: decord==0.6.0
+  platform: manylinux2010_x86_64
+  errors:
+    metadata-mismatch:
+      after an install, pip check says that it is not supported on this platform
+    record decord-0.6.0.dist-info/top_level.txt:
+      installer --validate-record refuses it
 - {pin: dependency_injector==4.49.1, platform: manylinux1_x86_64}
 - {pin: deptry==0.25.1, platform: manylinux_2_17_x86_64}
 - {pin: djlint==1.54.9, platform: manylinux2014_x86_64}
@@ -102,7 +108,11 @@
 - {pin: grpcio_tools==1.86.1, platform: manylinux2014_x86_64}
 - {pin: h3==4.5.1, platform: manylinux2014_x86_64}
 - {pin: h5py==3.16.0, platform: manylinux_2_28_x86_64}
-- {pin: hdbcli==2.30.27, platform: manylinux2014_x86_64}
+- pin: hdbcli==2.30.27
+  platform: manylinux2014_x86_64
+  errors:
+    symbol-too-new pyhdbcli.abi3.so:
+      readelf -V shows a need for GLIBCXX_3.4.20, and the tag allows 3.4.19
 - {pin: hdbscan==0.8.44, platform: manylinux2014_x86_64}
 - {pin: hf_transfer==0.1.9, platform: manylinux_2_17_x86_64}
 - {pin: hf_xet==1.8.2, platform: manylinux2014_x86_64}
@@ -165,7 +175,13 @@
 - {pin: newrelic==9.13.0, platform: manylinux_2_5_x86_64}
 - {pin: nh3==0.3.8, platform: manylinux2014_x86_64}
 - {pin: ninja==1.13.2, platform: manylinux2014_x86_64}
-- {pin: numba==0.68.1, platform: manylinux_2_27_x86_64}
+- pin: numba==0.68.1
+  platform: manylinux_2_27_x86_64
+  errors:
+    missing-library numba/np/ufunc/omppool.*.so:
+      readelf -d shows a need for libgomp.so.1.0.0 and no search path; it loads only if the host has that file
+    missing-library numba/np/ufunc/tbbpool.*.so:
+      ctypes.CDLL fails for want of libtbb.so.12
 - {pin: numcodecs==0.16.6, platform: manylinux2014_x86_64}
 - {pin: numexpr==2.14.2, platform: manylinux_2_27_x86_64}
 - {pin: numpy==2.4.6, platform: manylinux_2_27_x86_64}
@@ -188,7 +204,11 @@
 - {pin: pglast==8.9, platform: manylinux2014_x86_64}
 - {pin: pi_heif==1.4.0, platform: manylinux_2_27_x86_64}
 - {pin: pikepdf==10.19.0, platform: manylinux_2_27_x86_64}
-- {pin: Pillow==9.5.0, platform: manylinux_2_28_x86_64}
+- pin: Pillow==9.5.0
+  platform: manylinux_2_28_x86_64
+  errors:
+    pypi-refuses:
+      it was uploaded before PyPI required normalised file names, and Warehouse now compares them
 - {pin: pillow_avif_plugin==1.6.0, platform: manylinux2014_x86_64}
 - {pin: pillow_heif==1.9.0, platform: manylinux_2_27_x86_64}
 - {pin: pinecone==11.1.0, platform: manylinux2014_x86_64}
@@ -232,9 +252,17 @@
 - {pin: pylibsrtp==1.2.0, platform: manylinux_2_26_x86_64}
 - {pin: pymongo==4.20.3, platform: manylinux2014_x86_64}
 - {pin: pymssql==2.4.8, platform: manylinux_2_27_x86_64}
-- {pin: PyMuPDFb==1.24.10, platform: manylinux2014_x86_64}
+- pin: PyMuPDFb==1.24.10
+  platform: manylinux2014_x86_64
+  errors:
+    pypi-refuses:
+      as for Pillow
 - {pin: pynacl==1.6.2, platform: manylinux_2_34_x86_64}
-- {pin: pyodbc==5.5.0, platform: manylinux_2_24_x86_64}
+- pin: pyodbc==5.5.0
+  platform: manylinux_2_24_x86_64
+  errors:
+    missing-library pyodbc.cpython-*.so:
+      ctypes.CDLL fails for want of libodbc.so.2
 - {pin: pyodps==0.13.3, platform: manylinux_2_17_x86_64}
 - {pin: pypdfium2==5.16.1, platform: manylinux_2_17_x86_64}
 - {pin: pyppmd==1.3.3, platform: manylinux2014_x86_64}
@@ -292,7 +320,11 @@
 - {pin: spacy==3.8.21, platform: manylinux_2_24_x86_64}
 - {pin: sqlalchemy==2.1.10, platform: manylinux2014_x86_64}
 - {pin: sqlglotrs==0.9.0, platform: manylinux_2_17_x86_64}
-- {pin: sqlite_vec==0.1.9, platform: manylinux_2_17_x86_64}
+- pin: sqlite_vec==0.1.9
+  platform: manylinux_2_17_x86_64
+  errors:
+    symbol-too-new sqlite_vec/vec0.so:
+      readelf -V shows a need for GLIBC_2.14, and the tag manylinux1 allows 2.5
 - {pin: srsly==2.5.6, platform: manylinux2014_x86_64}
 - {pin: sspilib==0.6.0, platform: manylinux_2_28_x86_64}
 - {pin: statsig_python_core==0.24.2, platform: manylinux_2_17_x86_64}

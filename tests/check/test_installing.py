@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from packaging import tags
 
+from corpus.survey import COUNTERPARTS
 from tests.support.archives import pip_install, rezipped, uv_install
 from tests.support.project import ARCH, PYTHON
 from tests.support.tools import manywheel, run
@@ -241,3 +242,22 @@ def test_source_size_is_enforced_whether_or_not_a_rule_reads_the_code(project):
     project.files["p/large.py"] = "#" * 2000
     said = manywheel("check", project.wheel(ANY), "--limit", "source-size=1kB", expect=2).stderr
     assert "error[over-limit]" in said and "2,000 bytes of Python code" in said
+
+
+@pytest.mark.parametrize(
+    ("rule", "files"),
+    [
+        ("W001", {"p/__pycache__/m.cpython-311.pyc": ""}),
+        ("W003", {"LICENSE": ""}),
+        ("W005", {"docs/index.rst": ""}),
+        ("W006", {"__init__.py": ""}),
+        ("W008", None),
+    ],
+)
+def test_what_check_wheel_contents_reports_is_reported(project, check, rule, files):
+    project.files = project.files | files if files else {}
+    said = run(
+        sys.executable, "-m", "check_wheel_contents", "--no-config", project.wheel(ANY), expect=1
+    ).stdout
+    assert rule in said
+    assert [finding["code"] for finding in check(tag=ANY)["findings"]] == [COUNTERPARTS[rule]]

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from manywheel import limits
 from manywheel.gpucode.model import DeviceCode
 from manywheel.gpucode.read import Sniffer, read_device_code
 from tests.gpucode import samples

@@ -43,9 +43,7 @@ def test_absent_drivers_are_stubbed_with_the_symbols_and_versions_in_use(project
     else:
         report = preflight(project.wheel())
     assert report["origins"]["libcuda.so.1"] == report["origins"]["libze_loader.so.1"] == "stub"
-    assert [(finding["code"], finding["severity"]) for finding in report["findings"]] == [
-        ("driver-stub", "note")
-    ] * 2
+    assert report["codes"] == ["driver-stub", "driver-stub", "import-side-effect"]
 
 
 @pytest.mark.parametrize("symbol", ["cublasGone", "cuFileRead"])

@@ -28,8 +28,7 @@ def test_each_library_is_traced_to_its_source(project, installer):
 def test_an_unrepaired_wheel_fails_although_it_imports_here(project):
     project.extension(needs=[project.library("liba.so", needs=[project.library("libb.so")])])
     done = manywheel("preflight", project.wheel(), "--installer", "uv", expect=1)
-    assert f"liba.so was loaded from this machine ({project.lib}/liba.so), for p/e.so" in done.stderr
-    assert "libb.so was loaded" in done.stderr
+    assert f"liba.so, libb.so were loaded from this machine ({project.lib}), for p/e.so" in done.stderr
     assert preflight(project.wheel(), "--allow", "liba.*")["origins"]["libb.so"] == "allowed"
 
 

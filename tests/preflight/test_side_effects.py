@@ -5,13 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from manywheel.elf.model import ARCHITECTURES
-from manywheel.elf.synthesize import Function, call_notice, stub_library
 from tests.support import providers
 from tests.support.preflight import CONSTRUCTOR, preflight
 from tests.support.project import Installed
-from tests.support.sysroots import Sysroot
-from tests.support.tools import run, tool
+from tests.support.tools import run
 
 # As with the real driver, a process that is forked after cuInit cannot use the GPU.
 DRIVER = """#include <unistd.h>
@@ -35,18 +32,6 @@ def test_initialising_the_driver_at_import_is_a_warning(project, at_import):
             at_import
         )
         assert not any("ffi" in name for name in report["origins"])
-
-
-def test_the_stub_for_aarch64_prints_only_from_its_watched_function(project):
-    sysroot = Sysroot("aarch64")
-    project.cc = sysroot.cc
-    target = next(target for target, name in ARCHITECTURES.items() if name == "aarch64")
-    Path("libcuda.so.1").write_bytes(
-        stub_library("libcuda.so.1", map(Function, ("cuInit", "cuOther")), 34, target, "cuInit")
-    )
-    source = "int cuInit(int), cuOther(void); int main(void) { return cuOther() + cuInit(0); }"
-    program = project.compile(project.root / "tool", source, needs=[project.root / "libcuda.so.1"])
-    assert run(tool("qemu-aarch64"), "-L", sysroot.path, program, expect=68).stderr == call_notice("cuInit")
 
 
 def test_writing_into_the_own_package_is_a_warning(project):

@@ -28,7 +28,7 @@ class Case(NamedTuple):
 
     build: Callable[[Path, int], Path]
     size: int
-    exit_codes: tuple[int, int]  # of repair and of check
+    exit_codes: tuple[int | None, int]  # of repair, unless it does not take this input, and of check
 
 
 class Cost(NamedTuple):
@@ -40,6 +40,8 @@ class Cost(NamedTuple):
 
 CASES = {
     "members": Case(shapes.many_members, 120_000, (0, 0)),
+    "sdist": Case(shapes.sdist_of_many_members, 120_000, (None, 0)),
+    "folder": Case(shapes.folder_of_wheels, 1000, (None, 0)),
     "chain": Case(shapes.chain_in_wheel, 1500, (0, 0)),
     "cycle": Case(shapes.cycle_in_wheel, 1500, (0, 0)),
     "bundled-chain": Case(shapes.chain_on_host, 1500, (0, 1)),
@@ -73,7 +75,7 @@ def costs(case: Case, size: int) -> dict[str, Cost]:
     with tempfile.TemporaryDirectory(prefix="scale-") as folder:
         wheel = case.build(Path(folder), size)
         codes = zip(("repair", "check"), case.exit_codes, strict=True)
-        return {command: cost(command, wheel, code) for command, code in codes}
+        return {command: cost(command, wheel, code) for command, code in codes if code is not None}
 
 
 def main() -> int:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import random
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -31,6 +33,29 @@ def many_members(folder: Path, count: int) -> Path:
     """Build a wheel with `count` small header files."""
     names = (f"p/include/component_{n // 400}/generated_header_number_{n}.h" for n in range(count))
     return _wheel(folder, {"p/e.so": _module(folder), **{name: [name.encode() * 5] for name in names}})
+
+
+def sdist_of_many_members(folder: Path, count: int) -> Path:
+    """Build an sdist with `count` small header files."""
+    names = (f"include/component_{n // 400}/generated_header_number_{n}.h" for n in range(count))
+    files = {"PKG-INFO": b"Metadata-Version: 2.2\nName: p\nVersion: 1\n", "setup.py": b""}
+    with tarfile.open(path := folder / "p-1.tar.gz", "w:gz", compresslevel=1) as archive:
+        for name, content in (files | {name: name.encode() * 5 for name in names}).items():
+            member = tarfile.TarInfo(f"p-1/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path
+
+
+def folder_of_wheels(folder: Path, count: int) -> Path:
+    """Build a folder of `count` variants of one wheel, which check compares with each other."""
+    (dist := folder / "dist").mkdir()
+    module = _module(folder)
+    for number in range(count):
+        files = {"p/e.so": module, **{f"p/m{n}.py": [b"VARIANT = %d" % number] for n in range(50)}}
+        wheel = _wheel(folder, files, f"1+v{number}")
+        wheel.rename(dist / wheel.name)
+    return dist
 
 
 def chain_in_wheel(folder: Path, count: int) -> Path:
@@ -122,14 +147,16 @@ def _padded(start: bytes, size: int) -> Iterator[bytes]:
         yield number.to_bytes(8, "little") + noise[8:]
 
 
-def _wheel(folder: Path, files: Mapping[str, Content]) -> Path:
+def _wheel(folder: Path, files: Mapping[str, Content], version: str = "1") -> Path:
     files = {
         "p/__init__.py": [b""],
         **files,
-        "p-1.dist-info/METADATA": [b"Metadata-Version: 2.1\nName: p\nVersion: 1\n"],
-        "p-1.dist-info/WHEEL": [f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {_TAG}\n".encode()],
+        f"p-{version}.dist-info/METADATA": [f"Metadata-Version: 2.1\nName: p\nVersion: {version}\n".encode()],
+        f"p-{version}.dist-info/WHEEL": [
+            f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {_TAG}\n".encode()
+        ],
     }
-    path, rows = folder / f"p-1-{_TAG}.whl", []
+    path, rows = folder / f"p-{version}-{_TAG}.whl", []
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
             digest, is_noise = hashlib.sha256(), not isinstance(content, list)
@@ -139,5 +166,7 @@ def _wheel(folder: Path, files: Mapping[str, Content]) -> Path:
                     digest.update(block)
                     member.write(block)
             rows.append((name, digest.digest(), archive.getinfo(name).file_size))
-        archive.writestr("p-1.dist-info/RECORD", format_record(rows, "p-1.dist-info/RECORD"))
+        archive.writestr(
+            f"p-{version}.dist-info/RECORD", format_record(rows, f"p-{version}.dist-info/RECORD")
+        )
     return path

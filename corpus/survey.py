@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -107,14 +108,21 @@ def _compare(found: Mapping[str, set[str]], ours: Mapping[str, tuple[Entry, api.
 
 
 def _timed(command: Sequence[str], wheels: Sequence[Path]) -> tuple[str, list[str]]:
-    """Run a tool once on all the wheels. Return its output, and its row of the table of times."""
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", *command, *wheels], capture_output=True, text=True, check=False
-    )
-    if "Traceback" in done.stderr or not all(wheel.name in done.stdout.replace("\n", "") for wheel in wheels):
-        sys.exit(f"{command[0]} did not get through the wheels:\n{done.stdout[-1000:]}{done.stderr[-2000:]}")
-    return done.stdout, [str(len(wheels)), f"{time.perf_counter() - start:.1f}"]
+    """Run a tool on all the wheels in one call. Return its output, and its row of the table of times.
+
+    twine stops at a wheel with invalid metadata, so it is started again on the rest.
+    """
+    output, left, start = "", list(wheels), time.perf_counter()
+    while left:
+        words = [sys.executable, "-m", *command, *left]
+        done = subprocess.run(
+            words, capture_output=True, text=True, check=False, env=os.environ | {"COLUMNS": "999"}
+        )
+        rest = [wheel for wheel in left if wheel.name not in done.stdout]
+        if "Traceback" in done.stderr or rest == left:
+            sys.exit(f"{command[0]} failed:\n{done.stdout[-1000:]}{done.stderr[-2000:]}")
+        output, left = output + done.stdout, rest
+    return output, [str(len(wheels)), f"{time.perf_counter() - start:.1f}"]
 
 
 def _read_abi3audit(output: str) -> _Found:
@@ -126,9 +134,9 @@ def _read_abi3audit(output: str) -> _Found:
 
 def _read_twine(output: str) -> _Found:
     for part in output.split("Checking ")[1:]:
-        wheel = Path("".join(part.split()).partition(".whl")[0]).name + ".whl"
+        wheel = Path(part.partition(": ")[0]).name
         marks = {
-            "error": "FAILED",
+            "error": "ERROR",
             "no description": "`long_description` missing",
             "no content type": "type` missing",
         }

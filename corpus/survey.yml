@@ -197,7 +197,11 @@
 - {pin: ortools==9.15.6755, platform: manylinux_2_27_x86_64}
 - {pin: osqp==1.1.3, platform: manylinux_2_24_x86_64}
 - {pin: outlines_core==0.2.14, platform: manylinux_2_17_x86_64}
-- {pin: pagefind_bin==1.6.0, platform: manylinux_2_12_x86_64}
+- pin: pagefind_bin==1.6.0
+  platform: manylinux_2_12_x86_64
+  errors:
+    pypi-refuses pagefind_bin-*/METADATA:
+      twine refuses its summary of two lines
 - {pin: pandas==3.1.2, platform: manylinux_2_24_x86_64}
 - {pin: patchelf==0.19.3.0, platform: manylinux1_x86_64}
 - {pin: pendulum==3.3.0, platform: manylinux_2_17_x86_64}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gzip
 import io
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from manywheel.elf.synthesize import Function, tiny_library
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps
 from tests.gpucode import samples
+from tests.support.archives import PKG_INFO, sdist
 from tests.support.hostile import library
 from tests.support.project import Project, members
 from tests.support.tools import REPOSITORY
@@ -112,6 +115,13 @@ def _wheels() -> list[bytes]:
     ]
 
 
+def _sdists() -> list[bytes]:
+    link = tarfile.TarInfo()
+    link.type, link.linkname = tarfile.SYMTYPE, "p/__init__.py"
+    files = {"PKG-INFO": PKG_INFO + _METADATA, "link": link, "é" * 60: ""}
+    return [gzip.decompress(sdist(files).read_bytes()).rstrip(b"\0") + bytes(1536)]
+
+
 def _fatbins() -> list[bytes]:
     cubin, ptx = samples.container(b"cubin---", b"other---"), samples.container(b"ptx-----", kind=1, arch=80)
     entries = cubin[16:] + ptx[16:]
@@ -134,6 +144,7 @@ def _configs() -> list[bytes]:
 SEEDS = {
     "zip": _zip_files,
     "wheel": _wheels,
+    "sdist": _sdists,
     "elf": _elf_files,
     "binary": _binaries,
     "fatbin": _fatbins,

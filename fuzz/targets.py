@@ -6,12 +6,14 @@ Each takes any bytes, must not raise, and writes only in the current folder.
 from __future__ import annotations
 
 import contextlib
+import gzip
 import json
 import re
 import stat
 import warnings
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from manywheel import config, matrix
@@ -77,6 +79,14 @@ def binary(data: bytes) -> None:
     _check_and_repair()
 
 
+def sdist(data: bytes) -> None:
+    """Check the bytes as the tar file in an sdist, also for PyPI."""
+    path = Path("p-1.tar.gz")
+    path.write_bytes(gzip.compress(data, compresslevel=0))
+    (report,) = check_wheels([path], replace(_CHECK, pypi=True))
+    json.dumps(report.to_json())
+
+
 def fatbin(data: bytes) -> None:
     """Parse the bytes as a section of CUDA fat binaries, and strip its PTX."""
     sections = {".nv_fatbin": (0, len(data))}
@@ -106,6 +116,7 @@ def config_file(data: bytes) -> None:
 TARGETS = {
     "zip": zip_file,
     "wheel": wheel,
+    "sdist": sdist,
     "elf": elf,
     "binary": binary,
     "fatbin": fatbin,
@@ -136,7 +147,7 @@ def _write_wheel(members: Mapping[str, bytes]) -> None:
 
 
 def _check_and_repair() -> None:
-    (checked,) = check_wheels([WHEEL], _CHECK)
+    (checked,) = check_wheels([WHEEL], replace(_CHECK, pypi=True))
     (repaired,) = steps.repair([WHEEL], _REPAIR)
     json.dumps([checked.to_json(), repaired.to_json()])
     assert not _OUR_OWN_FAULTS & {finding.code for finding in repaired.repair.findings}, repaired

@@ -46,6 +46,11 @@ def why_left_to_the_host(file_name: str) -> str:
     return next((row["because"] for row in _rows("left_to_the_host", file_name)), "")
 
 
+def left_to_the_host() -> list[str]:
+    """Return a glob for each of the libraries that `why_left_to_the_host` knows."""
+    return [glob for row in _load("system_libraries.json")["left_to_the_host"] for glob in row["names"]]
+
+
 def why_bundling_is_doubtful(file_name: str) -> str:
     """Return why a bundled copy of this library may not work, or an empty string for any other library."""
     return next((row["because"] for row in _rows("doubtful", file_name)), "")

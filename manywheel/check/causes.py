@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from manywheel.findings import SEVERITIES, Finding
@@ -16,7 +16,7 @@ _ONE_CAUSE = frozenset(
         *("bad-member-name", "bundled-host-library", "damaged-elf", "page-size", "zip-structure"),
     )
 )
-_SONAME_VERSION = re.compile(r"(?<=\.so)(\.\d+)+")
+_SONAME = re.compile(r"(?<![\w.+-])([\w.+-]+\.so)(\.\d+)+")
 
 
 def by_cause(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -26,10 +26,13 @@ def by_cause(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         # Later lines say how the file is reached.
         detail = "" if finding.code in _ONE_CAUSE else finding.cause.partition("\n")[0]
         # A wheel that has a plugin for each version of a library lacks them all for one reason.
-        fix, detail = (_SONAME_VERSION.sub("", text) for text in (finding.fix, detail))
+        fix, detail = (_SONAME.sub(r"\1", text) for text in (finding.fix, detail))
         key = (finding.severity, finding.code, fix, detail) if finding.file else finding
         groups.setdefault(key, []).append(finding)
-    return tuple(
-        replace(first, also=tuple((other.file, other.cause) for other in others))
-        for first, *others in groups.values()
-    )
+    return tuple(map(_merged, groups.values()))
+
+
+def _merged(group: Sequence[Finding]) -> Finding:
+    first, *others = group
+    fix = _SONAME.sub(r"'\1*'", first.fix) if any(other.fix != first.fix for other in others) else first.fix
+    return replace(first, fix=fix, also=tuple((other.file, other.cause) for other in others))

@@ -13,7 +13,7 @@ from manywheel import limits
 from manywheel.check.heuristics import PythonSources
 from manywheel.check.modules import Modules
 from manywheel.deps.installed import Distribution, distributions_of
-from manywheel.deps.layout import Binary, Environment, WheelLayout, is_test
+from manywheel.deps.layout import Binary, Environment, WheelLayout, is_test, split_scheme
 from manywheel.deps.load_simulation import Loads
 from manywheel.deps.names import Globs, is_gpu_runtime, looks_bundled
 from manywheel.deps.origins import Rules
@@ -32,6 +32,8 @@ from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberView, ZipReader
 if TYPE_CHECKING:
     from manywheel.options.check import CheckOptions
     from manywheel.options.repair import RepairOptions
+
+_LARGEST_PATH_FILE = 1 << 16
 
 
 class CheckedFile(NamedTuple):
@@ -85,8 +87,8 @@ class CheckedWheel:
     @functools.cached_property
     def modules(self) -> Modules:
         """What the wheel puts into site-packages."""
-        identity = self.identity
-        return Modules(self.files, identity.dist_info, bool(identity.metadata.first("Requires-Dist")))
+        has_other_sources = bool(self.identity.metadata.first("Requires-Dist") or self.path_files)
+        return Modules(self.files, self.identity.dist_info, has_other_sources, self.contains)
 
     @functools.cached_property
     def environment(self) -> Environment:
@@ -101,7 +103,14 @@ class CheckedWheel:
     @property
     def source_sizes(self) -> dict[str, int]:
         """The size of each file of Python code."""
-        return {name: file.size for name, file in self.files.items() if name.endswith((".py", ".pth"))}
+        sizes = {name: file.size for name, file in self.files.items() if name.endswith(".py")}
+        return sizes | {name: self.files[name].size for name in self.path_files}
+
+    @functools.cached_property
+    def path_files(self) -> list[str]:
+        """The .pth files that Python reads when it starts. torch's checkpoints have that suffix too."""
+        named = (name for name in self.files if name.endswith(".pth") and "/" not in split_scheme(name)[1])
+        return [name for name in named if self.files[name].size <= _LARGEST_PATH_FILE]
 
     @functools.cached_property
     def device_code(self) -> dict[str, DeviceCode]:
@@ -149,6 +158,11 @@ class CheckedWheel:
         return best_tag(self.graph, self.rules)
 
     @functools.cached_property
+    def own_binaries(self) -> list[Binary]:
+        """The wheel's binaries, apart from the libraries of GPU vendors."""
+        return [b for b in self.layout.binaries if not is_gpu_runtime(b.name, self.options.catalog)]
+
+    @functools.cached_property
     def loaded_into_python(self) -> list[Binary]:
         """The wheel's extension modules outside its tests, and those of its libraries that they link."""
         modules = [binary for binary in self.layout.binaries if binary.is_module and binary.is_entry_point]
@@ -158,11 +172,9 @@ class CheckedWheel:
     @functools.cached_property
     def opened_libraries(self) -> dict[Binary, set[str]]:
         """The sonames among the strings of each of the project's own libraries that calls dlopen."""
-        callers = (b for b in self.layout.binaries if b.elf.opens_libraries and not b.elf.is_program)
+        callers = (b for b in self.own_binaries if b.elf.opens_libraries and not b.elf.is_program)
         own = (b for b in callers if not (looks_bundled(b.name) or is_test(b.name)))
-        return {
-            b: sonames_in(self.constants_of(b)) for b in own if not is_gpu_runtime(b.name, self.rules.catalog)
-        }
+        return {b: sonames_in(self.constants_of(b)) for b in own}
 
     def read(self, member: str) -> bytes:
         """Return the whole of a small file, such as one in .dist-info."""

@@ -143,6 +143,8 @@ class _Check:
 
     def __init__(self, options: CheckOptions, together: Together | None, progress: Progress) -> None:
         self._options, self._together, self._progress = options, together, progress
+        # A budget in the config is for the project's own index, and says nothing about what PyPI has granted.
+        self._has_own_size_limit = bool(options.max_size) and not options.source("max_size").place
         self._pypi = None
         if options.pypi:
             from manywheel.check import pypi  # slow to import
@@ -163,7 +165,7 @@ class _Check:
     def _check_sdist(self, source: sdist.Sdist) -> CheckReport:
         findings = list(sdist.sdist_findings(source))
         findings += over_budget(source.size, self._options.max_size)
-        findings += self._pypi.refusals_of_sdist(source, bool(self._options.max_size)) if self._pypi else ()
+        findings += self._pypi.refusals_of_sdist(source, self._has_own_size_limit) if self._pypi else ()
         findings += self._together.add_sdist(source) if self._together else ()
         unpacked_size = sum(member.size for member in source.members.values())
         savings = dict.fromkeys(_SAVING_FLAGS, 0)
@@ -192,7 +194,7 @@ class _Check:
         limits.enforce("source-size", sum(wheel.source_sizes.values()))
         findings = list(run_rules(wheel))
         if self._pypi:
-            refusals = list(self._pypi.refusals_of_wheel(wheel, bool(options.max_size)))
+            refusals = list(self._pypi.refusals_of_wheel(wheel, self._has_own_size_limit))
             now_errors = {replace(finding, severity="warning") for finding in refusals}
             findings = [
                 *(f for f in findings if f not in now_errors and f.code != "unportable-tag"),

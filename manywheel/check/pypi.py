@@ -77,7 +77,11 @@ def refusals_of_wheel(wheel: CheckedWheel, has_own_size_limit: bool) -> Iterator
         cause = f"it unpacks to more than {_HIGHEST_RATIO} times its size, as a ZIP bomb does"
         yield _refusal(cause, fix="leave out the files that are mostly zeros, or store them uncompressed")
     for member, cause in refused_by_pypi(reader):
-        fix = "rename the file" if "name" in cause else f"{RUN_REPAIR}, which writes a plain archive"
+        fix = (
+            "rename the file"
+            if "control character" in cause
+            else f"{RUN_REPAIR}, which writes a plain archive"
+        )
         yield _refusal(cause, file=member, fix=fix)
     yield from _scripts(wheel)
     yield from _any_file(reader.path.name, reader.size, has_own_size_limit)
@@ -131,8 +135,7 @@ def _metadata(headers: Headers, file: str) -> Iterator[Finding]:
     if raw.get("metadata_version", "") < "2.4":
         raw.pop("license_files", None)  # setuptools wrote it before it was a standard, so uploaders drop it
     reasons = [f"the field {field.title()} is unknown, repeated or malformed" for field in unparsed]
-    # Uploaders send no empty field, and some drop the line break that a folded summary starts with.
-    raw["summary"] = raw.get("summary", "").strip()
+    # Uploaders send no empty field.
     raw = cast("core.RawMetadata", {key: value for key, value in raw.items() if value})
     try:
         core.Metadata.from_raw(raw)

@@ -17,6 +17,8 @@ from manywheel.check.rules.metadata import encoding_faults, invalid_requirements
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, note, warning
 from manywheel.wheel.metadata import Headers
+from manywheel.wheel.scan import parse_requirement
+from manywheel.wheel.zip.directory import parent_folders
 from manywheel.wheel.zip.reader import open_input
 
 SUFFIX = ".tar.gz"
@@ -60,7 +62,15 @@ def read_sdist(path: Path) -> Sdist:
                 members, texts = _read_members(plain, size)
                 while plain.read1(_CHUNK):  # the CRC is at the very end
                     _enforce_size(plain.tell(), size)
-        except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, RecursionError) as problem:
+        except (
+            tarfile.TarError,
+            gzip.BadGzipFile,
+            EOFError,
+            zlib.error,
+            ValueError,
+            OverflowError,
+            RecursionError,
+        ) as problem:
             raise InputError.of(
                 "bad-archive", f"is not a whole .tar.gz file: {problem}", fix=_REBUILD
             ) from None
@@ -124,20 +134,46 @@ def _build_can_start(sdist: Sdist) -> Iterator[Finding]:
     import tomli
 
     if sdist.pyproject is None:
-        if not sdist.has("setup.py"):
+        if not (sdist.has("setup.py") or sdist.has("pyproject.toml")):  # a link is not followed
             cause = "has neither pyproject.toml nor setup.py, so no installer can build it"
             yield error("bad-sdist", cause, fix="include those files, as with MANIFEST.in")
         return
     file = f"{sdist.top}/pyproject.toml"
     try:
-        project = tomli.loads(sdist.pyproject.decode()).get("project")
+        settings = tomli.loads(sdist.pyproject.decode())
     except (ValueError, RecursionError) as problem:
         yield error(
             "bad-sdist", f"cannot be parsed, so installers stop: {problem}", file=file, fix="correct it"
         )
         return
+    project, system = settings.get("project"), settings.get("build-system", {"requires": []})
+    requires = system.get("requires") if isinstance(system, dict) else None
+    if not (
+        isinstance(requires, list) and all(isinstance(r, str) and parse_requirement(r) for r in requires)
+    ):
+        cause = (
+            "has a [build-system] whose `requires` is not a list of valid requirements, so installers stop"
+        )
+        yield error("bad-sdist", cause, file=file, fix="correct it")
+    elif isinstance(folders := system.get("backend-path"), list) and folders:
+        present = {*sdist.members, *parent_folders(sdist.members)}
+        if present.isdisjoint(posixpath.normpath(f"{sdist.top}/{folder}") for folder in folders):
+            cause = "has a backend-path that is not in the sdist, so installers cannot load the backend"
+            yield error("bad-sdist", cause, file=file, fix="include that folder, as with MANIFEST.in")
+    if isinstance(project, dict):
+        yield from _project_table_fits(sdist, project, file)
+
+
+def _project_table_fits(sdist: Sdist, project: Mapping[str, object], file: str) -> Iterator[Finding]:
+    version, published = project.get("version"), sdist.metadata.first("Version")
+    # A local label is often added while building, and pip takes 1.0+cpu for 1.0.
+    if isinstance(version, str) and not is_same_version(*(v.partition("+")[0] for v in (version, published))):
+        cause = f"has the version {version}, but PKG-INFO has {published}, so pip discards what it builds"
+        # setuptools can add a suffix of its own, from `tag_build` in setup.cfg.
+        if not (sdist.has("setup.cfg") and published.startswith(version)):
+            yield error("metadata-mismatch", cause, file=file, fix=_REBUILD)
     for key in ("readme", "license"):
-        value = project.get(key) if isinstance(project, dict) else None
+        value = project.get(key)
         named = value.get("file") if isinstance(value, dict) else value if key == "readme" else None
         if isinstance(named, str) and not sdist.has(named):
             cause = f"names {named} as its {key}, but that file is not in the sdist, so most backends fail"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import configparser
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from manywheel.check.checked_wheel import CheckedWheel
+from manywheel.check.rules.installing import scripts_of
 from manywheel.check.rules.metadata import Siblings, dependency_lines
 from manywheel.check.sdist import Sdist
 from manywheel.deps.layout import is_test, split_scheme
@@ -21,6 +24,7 @@ from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import requirements
 
+_READ_THE_LOG = "read that build's log: an extension that is optional can fail to compile without an error"
 _WITHOUT_DYNAMIC = ("", "1.0", "1.1", "1.2", "2.0", "2.1")  # in these, nothing in PKG-INFO is binding
 
 
@@ -30,7 +34,7 @@ class _Wheel(NamedTuple):
     name: WheelName
     project: str
     requires: frozenset[str]
-    packages: frozenset[str]  # the modules and regular packages at the top of site-packages
+    packages: frozenset[str]  # its outermost modules and regular packages
 
     def installs_beside(self, other: _Wheel) -> bool:
         """Tell whether one environment can hold both wheels."""
@@ -56,27 +60,32 @@ class Together:
         self._paths: dict[str, dict[object, tuple[_Wheel, object]]] = {}
         self._sonames: dict[str, dict[object, tuple[_Wheel, object]]] = {}
         self._modules: dict[object, tuple[WheelName, frozenset[str]]] = {}
+        self._platforms: dict[object, tuple[WheelName, bool]] = {}  # whether it has any extension module
         self._releases: dict[tuple[str, str, bool], tuple[str, Headers]] = {}  # by whether it is the sdist
 
     def add_wheel(self, wheel: CheckedWheel) -> Iterator[Finding]:
         """Report how a wheel conflicts with the earlier files."""
-        identity, paths = wheel.identity, wheel.modules.members
-        tops = (re.fullmatch(r"(\w+)(/__init__)?\.(py|so|[\w-]+\.so)", path) for path in paths)
+        identity = wheel.identity
         required = frozenset(canonicalize_name(r.name) for r in requirements(identity.metadata))
-        this = _Wheel(identity.name, wheel.project, required, frozenset(top[1] for top in tops if top))
+        this = _Wheel(identity.name, wheel.project, required, wheel.modules.outermost)
         yield from self._siblings.compare(identity)
         yield from self._compare_with_other_kind(str(identity.name), identity.metadata, is_sdist=False)
         yield from self._compare_paths(wheel, this)
         if wheel.platform:
             yield from self._compare_sonames(wheel, this)
         yield from self._compare_modules(wheel)
+        yield from self._compare_platforms(wheel)
 
     def add_sdist(self, sdist: Sdist) -> Iterator[Finding]:
         """Report how an sdist's metadata differs from that of an earlier wheel of its version."""
         return self._compare_with_other_kind(sdist.path.name, sdist.metadata, is_sdist=True)
 
     def _compare_paths(self, wheel: CheckedWheel, this: _Wheel) -> Iterator[Finding]:
-        contents = {"/".join(_place(name)): (name, file.sha256) for name, file in wheel.files.items()}
+        contents: dict[str, tuple[str, object]] = {
+            _place(name, wheel.project): (name, file.sha256) for name, file in wheel.files.items()
+        }
+        with contextlib.suppress(configparser.Error):  # another rule reports that
+            contents |= {f"scripts/{name}": (f"bin/{name}", target) for name, target in scripts_of(wheel)}
         alternatives: dict[str, None] = {}
         for path, other in _conflicts(self._paths, this, {path: sha for path, (_, sha) in contents.items()}):
             if this.replaces(other):
@@ -131,8 +140,19 @@ class Together:
             )
             listed = first_few(sorted(module.replace("/", ".") for module in modules))
             cause = f"{lacking} lacks the extension module {listed}, which {holder} has"
-            fix = "read that build's log: an extension that is optional can fail to compile without an error"
-            yield warning("wheels-disagree", cause, fix=fix)
+            yield warning("wheels-disagree", cause, fix=_READ_THE_LOG)
+
+    def _compare_platforms(self, wheel: CheckedWheel) -> Iterator[Finding]:
+        """Report a platform whose wheel has no extension module at all. Single modules may well differ."""
+        name, is_compiled = wheel.identity.name, wheel.modules.has_extensions
+        if not name.abis[0].startswith(("cp", "abi3")):
+            return
+        release = (wheel.project, Version(name.version), name.build)
+        first, is_first_compiled = self._platforms.setdefault(release, (name, is_compiled))
+        if is_compiled != is_first_compiled and _machines(name) != _machines(first):
+            lacking, holder = (first, name) if is_compiled else (name, first)
+            cause = f"{lacking} has no extension module, and {holder} does"
+            yield warning("wheels-disagree", cause, fix=_READ_THE_LOG)
 
     def _compare_with_other_kind(
         self, file_name: str, metadata: Headers, *, is_sdist: bool
@@ -176,9 +196,11 @@ def _conflicts(
         holders.setdefault(kind, (this, content))
 
 
-def _place(member: str) -> tuple[str, str]:
+def _place(member: str, project: str) -> str:
+    """Return a name for the path that a member is installed at, which is the same for every Python."""
     scheme, path = split_scheme(member)
-    return "" if scheme in ("purelib", "platlib") else scheme, path
+    folder = {"purelib": "", "platlib": "", "headers": f"headers/{project}"}.get(scheme, scheme)
+    return f"{folder}/{path}"
 
 
 def _machines(name: WheelName) -> frozenset[str]:

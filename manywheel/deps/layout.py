@@ -61,8 +61,8 @@ class Binary:
         """Whether users import or run this binary directly: it is a script, or a module outside the tests."""
         # repair and auditwheel move a script to NAME.scripts/, and leave a launcher in its place.
         is_moved = self.name.partition("/")[0].endswith(".scripts")
-        is_script = self.elf.is_program and (self.folder == SCRIPTS or is_moved)
-        return is_script or (self.is_module and not is_test(self.name))
+        is_command = self.elf.is_program and (self.folder == SCRIPTS or is_moved)
+        return is_command or (self.is_module and not is_test(self.name))
 
     @functools.cached_property
     def build_paths(self) -> list[str]:
@@ -166,6 +166,11 @@ def split_scheme(member_name: str) -> tuple[str, str]:
         return "", member_name
     scheme, _, path = rest.partition("/")
     return scheme, path
+
+
+def is_script(member_name: str) -> bool:
+    """Tell whether installers put a member beside the environment's Python."""
+    return ".data/scripts/" in member_name and split_scheme(member_name)[0] == "scripts"
 
 
 def is_test(member_name: str) -> bool:

@@ -37,6 +37,14 @@ class Rules:
     catalog: Catalog
     excluded: Globs = field(default_factory=Globs)
     check_isa: bool = True  # whether needing x86-64-v2 or above violates a tag's policy
+    included: tuple[str, ...] = ()  # the file names that `--include` asks for
+
+    def leaves_to_the_host(self, file_name: str) -> bool:
+        """Tell whether a library that the wheel lacks must not be bundled, because a copy would not work."""
+        stem = file_name.partition(".so")[0]
+        return bool(why_left_to_the_host(file_name)) and not any(
+            n.startswith(f"{stem}.so") for n in self.included
+        )
 
     @functools.cached_property
     def is_driver(self) -> Callable[[str], bool]:
@@ -54,7 +62,7 @@ def external_origin(name: str, path: str | None, rules: Rules) -> Origin | None:
         return Origin.SYSTEM
     if rules.is_driver(file_name):
         return Origin.DRIVER
-    if rules.excluded.matches_library(name, path) or why_left_to_the_host(file_name):
+    if rules.excluded.matches_library(name, path):
         return Origin.EXCLUDED
     return Origin.INTERPRETER if is_libpython(file_name) else None
 

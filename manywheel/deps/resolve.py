@@ -55,15 +55,26 @@ class Graph:
         """The file name of every library that is needed."""
         return {dependency.file_name for dependency in self.dependencies}
 
-    def may_supply(self, symbol: str) -> bool:
-        """Tell whether a library other than the system's defines a symbol, or cannot be read to find out."""
-        if symbol not in self._supplied:
-            unread = self.having(Origin.PROVIDER, Origin.EXCLUDED, Origin.MISSING)
-            self._supplied[symbol] = bool(unread) or any(b.elf.defines(symbol) for b in self.by_requester)
-        return self._supplied[symbol]
+    def defines(self, symbol: str) -> bool:
+        """Tell whether a binary in the graph, or a provider's library that one links, has a symbol."""
+        if symbol not in self._defined:
+            binaries = {*self.by_requester, *(d.target for d in self.dependencies if d.target)}
+            self._defined[symbol] = any(binary.elf.defines(symbol) for binary in binaries)
+        return self._defined[symbol]
+
+    def loaded_beside(self, library: str | Origin) -> set[Binary]:
+        """Return the binaries that one load brings in together with a library of this name or origin."""
+        if library not in self._beside:
+            requesters = (d.requester for d in self.dependencies if library in (d.file_name, d.origin))
+            self._beside[library] = self.closure(self.dependents(requesters))
+        return self._beside[library]
 
     @functools.cached_property
-    def _supplied(self) -> dict[str, bool]:
+    def _defined(self) -> dict[str, bool]:
+        return {}
+
+    @functools.cached_property
+    def _beside(self) -> dict[str | Origin, set[Binary]]:
         return {}
 
     def closure(self, roots: Iterable[Binary]) -> set[Binary]:
@@ -159,6 +170,8 @@ class Resolver:
             return Dependency(requester, name, Origin.EXCLUDED)
         if provided := self._providers.find(file_name, chain):
             return Dependency(requester, name, Origin.PROVIDER, provided.binary, provided)
+        if self._rules.leaves_to_the_host(file_name):
+            return Dependency(requester, name, Origin.EXCLUDED)
         if library := self._on_host(name, chain):
             self._remember(library, file_name)
             return Dependency(requester, name, Origin.HOST, library)

@@ -146,7 +146,11 @@ def _functions_missing_from_glibc(policy: Policy, binary: Binary, graph: Graph) 
     for name in sorted(binary.elf.unversioned_imports & recent.keys()):
         since, formerly_in = recent[name]
         is_too_new = tag and tag.libc_version < tuple(_version_order(since))
-        if is_too_new and formerly_in not in graph.library_names and not graph.may_supply(name):
+        # What a provider or a user's library loads in turn is not known, so it may supply the function.
+        suppliers = (formerly_in, Origin.PROVIDER, Origin.EXCLUDED, Origin.MISSING)
+        if is_too_new and not (
+            graph.defines(name) or any(binary in graph.loaded_beside(s) for s in suppliers)
+        ):
             yield name
 
 

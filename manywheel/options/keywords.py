@@ -84,6 +84,7 @@ class PreflightOptions(TypedDict, total=False):
     skip_import: Words
     timeout: float
     allow: Words
+    strict: bool
     split_sites: bool
     cpu: Literal["baseline", "x86-64-v2", "x86-64-v3"]
     sysroot: StrPath

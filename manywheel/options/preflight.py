@@ -143,6 +143,7 @@ class PreflightOptions(OptionTable):
         extends=("repair.exclude", "check.exclude"),
         help="a library that users install themselves, so it may be loaded from this machine",
     )
+    strict: bool = option(SWITCH, False, help="fail on warnings too")
     split_sites: bool = option(
         SWITCH, False, help="import a second time, with each distribution installed in a folder of its own"
     )

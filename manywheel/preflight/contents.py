@@ -6,6 +6,7 @@ import contextlib
 import functools
 import mmap
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 
 from packaging.utils import canonicalize_name
@@ -17,7 +18,9 @@ from manywheel.elf.image import MAGIC, DamagedElfError
 from manywheel.elf.model import ElfFile
 from manywheel.elf.read import read_elf_file
 from manywheel.environments.pythons import Interpreter
+from manywheel.wheel.scripts import SCRIPT_GROUPS
 
+_ENTRY_POINT = re.compile(r"\w+(\.\w+)*(:\w+(\.\w+)*)?")
 _NOT_IMPORTED = ("test", "tests", "doc", "docs", "example", "examples", "benchmarks", "setup", "conftest")
 
 
@@ -114,6 +117,18 @@ class Contents:
         return {
             n: path for n, path in modules if not {*n.split(".")} & {*_NOT_IMPORTED} and os.path.isfile(path)
         }
+
+    def entry_points(self) -> dict[str, str]:
+        """Return the group of each of the project's entry points that needs no extra, by its MODULE:NAME."""
+        from importlib.metadata import PathDistribution  # slow to import
+
+        own, groups = self.distributions.get(self.project), {}
+        with contextlib.suppress(TypeError, ValueError):  # `check` reports a file that cannot be parsed
+            for entry in PathDistribution(own.dist_info).entry_points if own else ():
+                target = entry.value.replace(" ", "")
+                if _ENTRY_POINT.fullmatch(target) and (target not in groups or entry.group in SCRIPT_GROUPS):
+                    groups[target] = entry.group
+        return groups
 
     def own_folders(self) -> set[str]:
         """Return the paths of the project's outermost regular packages."""

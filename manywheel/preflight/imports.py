@@ -29,9 +29,14 @@ from manywheel.preflight.devices import DriverStubs
 from manywheel.preflight.trace import Trace, TraceLog, logging_to
 from manywheel.text import first_few
 from manywheel.threads import run_all, usable_cores
+from manywheel.wheel.scripts import SCRIPT_GROUPS
 
 NOT_TESTED = "import-not-tested"
 _LOADER_ERRORS_SHOWN = 5
+_MOST_ENTRY_POINTS = 10
+_MISSING_ATTRIBUTE = re.compile(r"AttributeError: module '[\w.]+' has no attribute")
+_MISSING_VARIABLE = re.compile(r"\bos\.environ\[.*^KeyError: '(\w+)'$", re.DOTALL | re.MULTILINE)
+_FAILED_PATH_FILE = re.compile(r"^Error processing line \d+ of .*\.pth:$", re.MULTILINE)
 _MISSING_NAME = re.compile(r"ImportError: cannot import name '(\w+)' from '([\w.]+)'")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '?([\w.]+)")
 
@@ -113,6 +118,22 @@ class Importer:
             fix = "package the missing part, or leave out what needs it; --skip-import accepts it as it is"
             yield warning("part-missing", cause, fix=fix)
 
+    def load_entry_points(self) -> Iterator[Finding]:
+        """Load the function of each command, and each plugin, without calling it. Report those that fail."""
+        groups = self._contents.entry_points()
+        targets = [target for target in groups if not self._is_skipped(target.partition(":")[0])]
+        targets.sort(key=lambda target: groups[target] not in SCRIPT_GROUPS)
+        for run in run_all(self._import, targets[:_MOST_ENTRY_POINTS], usable_cores(), self._stop):
+            if not run.failure or run.failure.code == NOT_TESTED:
+                continue
+            group, last_line = groups[run.module], run.failure.cause.splitlines()[-1].strip()
+            # A plugin may rely on the program that loads it, such as pytest, without requiring it.
+            is_own_fault = self._contents.is_own(_missing_module(run)) or _MISSING_ATTRIBUTE.match(last_line)
+            if group in SCRIPT_GROUPS or is_own_fault:
+                cause = f"the entry point {run.module} in [{group}] cannot be loaded: {last_line}"
+                fix = "correct the entry point, or require what it imports; --skip-import accepts it as it is"
+                yield warning("bad-entry-point", cause, fix=fix)
+
     def _is_skipped(self, module: str) -> bool:
         return any(_covers(glob, module) for glob in self._options.skip_import)
 
@@ -155,6 +176,10 @@ class Importer:
             log.feed(read_if_written(Path(scratch, f"loader.{child.pid}")))
             imported = read_if_written(result)
         finished = imported.endswith(b"\n")
+        printed = {
+            "device": call_notice("") in child.output,
+            "path file": _FAILED_PATH_FILE.search(child.output),
+        }
         return ImportResult(
             module=modules[-1],
             assumed=tuple(modules[:-1]),
@@ -163,7 +188,7 @@ class Importer:
             missing=tuple(missing_libraries(child.output)),
             modules=frozenset(ast.literal_eval(imported.decode()) if finished else ()),
             trace=log.as_one_trace(),
-            effects=frozenset(log.effects | ({"device"} if call_notice("") in child.output else set())),
+            effects=frozenset({*log.effects, *(effect for effect, is_seen in printed.items() if is_seen)}),
         )
 
     def _failure(self, module: str, child: ChildResult, finished: bool) -> Finding | None:
@@ -199,6 +224,8 @@ class Importer:
                 "this processor probably lacks an instruction that the code uses; "
                 "compile without flags such as -mavx512f or -march=native"
             )
+        elif unset := _MISSING_VARIABLE.search(shown):
+            fix = f"read {unset[1]} with os.environ.get: preflight sets no variables, and a service has few"
         elif any("shared" in line for line in loader_errors):
             fix = (
                 "run `manywheel repair` on the wheel, "
@@ -210,7 +237,8 @@ class Importer:
 def skipped_imports(contents: Contents, options: PreflightOptions) -> Iterator[Finding]:
     """Report what each `--skip-import` glob left out, and warn about one that matches nothing."""
     imported = (options.imports or contents.top_level(), contents.extension_modules())
-    modules = sorted({*imported[0], *imported[1], *missing_parts.suspects(contents)})
+    entered = (target.partition(":")[0] for target in contents.entry_points())
+    modules = sorted({*imported[0], *imported[1], *entered, *missing_parts.suspects(contents)})
     for glob in options.skip_import:
         if names := [module for module in modules if _covers(glob, module)]:
             yield note("import-skipped", f"--skip-import '{glob}' left out {first_few(names)}")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from manywheel.catalog import lanes, variants
+from manywheel.catalog import lanes, system, variants
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.layout import is_within
@@ -135,6 +136,7 @@ class _Preflight:
     ) -> None:
         self._given, self._options, self._progress = given, options, progress
         self._installation = Installation(options, others, progress)
+        self._started = time.time()
         self._library_path: list[Path] = []
         self._findings = list(options.unused())
         self._imports: list[ImportResult] = []
@@ -163,6 +165,7 @@ class _Preflight:
             untouched, side_effects.package_state(contents)
         )
         self._findings += importer.find_missing_parts(self._imports)
+        self._findings += importer.load_entry_points() if imports_work else ()
         torch = self._torch_in_use(wheel, contents)
         label = variant_label(wheel.label, options.variant)
         self._findings += _wrong_torch(label, contents, torch, options.catalog) if torch else ()
@@ -200,7 +203,8 @@ class _Preflight:
         findings = (*known.notes, *self._findings, *(problem.findings if problem else ()))
         is_untested = any(finding.code == NOT_TESTED for finding in findings)
         is_untested |= {check.status for check in self._checks} == {smoke.NOT_RUN}
-        if has_errors(self._findings):
+        is_warned = any(f.severity == "warning" and f.code != NOT_TESTED for f in self._findings)
+        if has_errors(self._findings) or (self._options.strict and is_warned and not problem):
             exit_code = FaultError.exit_code
         elif problem:
             exit_code = problem.exit_code
@@ -243,7 +247,12 @@ class _Preflight:
     def _rules(self, wheel: WheelInfo, interpreter: Interpreter) -> Rules:
         platform = Platform(interpreter.machine, "glibc" if interpreter.glibc else "musl")
         policy = platform.policy_for_tags(wheel.name.platforms)
-        return Rules(platform, policy, self._options.catalog, Globs("--allow", self._options.allow))
+        return Rules(
+            platform,
+            policy,
+            self._options.catalog,
+            Globs("--allow", (*self._options.allow, *system.left_to_the_host())),
+        )
 
     def _judge_libraries(self, processes: list[list[LoadedLibrary]], contents: Contents) -> Iterator[Finding]:
         yield from origins.host_libraries(self._libraries, contents)
@@ -337,14 +346,22 @@ class _Preflight:
             library
             for libraries in processes
             for library in libraries
-            # A library in the tests' own scratch folder was compiled by them, as users' machines would.
             if project in (library.distribution, library.borrower)
-            and not (scratch and is_within(library.path, str(scratch)))
+            and not self._was_compiled_here(library, scratch)
         ]
         reported = {library.path for library in self._libraries if library.counts_against(project)}
         new = origins.worst_of_each([[lib for lib in of_wheel if lib.path not in reported]], project)
         self._findings += origins.host_libraries(new, contents, when)
         self._libraries = origins.worst_of_each([self._libraries, new], project)
+
+    def _was_compiled_here(self, library: LoadedLibrary, scratch: Path | None) -> bool:
+        """Tell whether a library is the output of a JIT compiler, which users' machines would make too."""
+        folders = [str(scratch or ""), *self._options.cache_variables.values()]
+        if any(
+            is_within(library.path, os.path.realpath(folder)) for folder in folders if os.path.isabs(folder)
+        ):
+            return True
+        return library.source is Origin.HOST and os.stat(library.path).st_mtime > self._started
 
     def _is_about_devices(self) -> bool:
         # The label comes from the argument, because the wheel may have been unreadable.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from manywheel.codes import FAST_MATH_FIX, GIL_FIX
 from manywheel.findings import Finding, warning
-from manywheel.preflight.contents import Contents
+from manywheel.preflight.contents import Contents, parents
 from manywheel.preflight.imports import ImportResult
 from manywheel.text import first_few
 
@@ -42,6 +42,11 @@ _EFFECTS = {
         "leaves sys.setdlopenflags changed, so the symbols of extensions that are imported later can collide",
         "restore the value of sys.getdlopenflags() after the import that needs other flags",
     ),
+    "path file": (
+        _CODE,
+        "follows a traceback, because a .pth file fails each time that Python starts",
+        "run `python -c pass` beside the wheel to see the error, and correct or remove that file",
+    ),
     "folder": (
         _CODE,
         "changes the current folder, so the program's relative paths lead elsewhere",
@@ -52,13 +57,13 @@ _EFFECTS = {
 
 def effects_on_the_process(runs: Iterable[ImportResult]) -> Iterator[Finding]:
     """Warn once about each kind of change that an import made to its process."""
-    modules: dict[str, list[str]] = {}
+    modules: dict[str, dict[str, None]] = {}
     for run in runs:
         for effect in sorted(run.effects & _EFFECTS.keys()):
-            modules.setdefault(effect, []).append(run.module)
+            modules.setdefault(effect, {})[run.module] = None
     for effect, names in modules.items():
         code, cause, fix = _EFFECTS[effect]
-        outermost = [name for name in names if name.partition(".")[0] not in {*names} - {name}]
+        outermost = [name for name in names if names.keys().isdisjoint(parents(name))]
         yield warning(code, f"importing {first_few(outermost)} {cause}", fix=fix)
 
 

@@ -27,6 +27,7 @@ from manywheel.repair.runtimes.bundle_extras import complete_runtime
 from manywheel.repair.runtimes.link import Linker
 from manywheel.repair.runtimes.select import select_runtimes
 
+OPTIONAL_TARGET = "the target of an auxiliary filter, which this machine does not have"
 _LARGEST_SEARCHED = 64 << 20
 _LIBRARY_NAME = re.compile(rb"lib[\w.+-]{1,200}\.so[.\d]*(?=\0)")
 
@@ -116,7 +117,7 @@ def _reason(context: Context, graph: Graph, dependency: Dependency) -> str:
         if why := why_left_to_the_host(dependency.file_name):
             return f"it must be the user's own, because {why}"
         is_auxiliary = dependency.name in dependency.requester.elf.auxiliary
-        return "an optional filter target" if is_auxiliary else "only an optional plugin needs it"
+        return OPTIONAL_TARGET if is_auxiliary else "only an optional plugin needs it"
     return (
         "a program embeds Python"
         if origin is Origin.INTERPRETER and not is_dropped(graph, dependency)

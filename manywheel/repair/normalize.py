@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from manywheel import limits
 from manywheel.check.rules.files import damaged_elf
-from manywheel.deps.layout import split_scheme
+from manywheel.deps.layout import is_script, split_scheme
 from manywheel.deps.names import Globs
 from manywheel.deps.policy import Platform, foreign_binaries
 from manywheel.findings import Finding, error, note, warning
@@ -81,19 +81,19 @@ def _mended_texts(files: Files, dist_info: str, stream: Stream) -> Iterator[tupl
     """Take byte-order marks out of the metadata, and make each script start on users' machines."""
     texts = {f"{dist_info}/{name}" for name in TEXT_FILES}
     for name, file in files.items():
-        is_script = ".data/scripts/" in name and not file.elf
-        start = next(iter(stream(file)), b"") if is_script or name in texts else b""
-        if start.startswith(codecs.BOM_UTF8) and not is_script:
-            mended = PlannedFile(b"".join(stream(file)).removeprefix(codecs.BOM_UTF8), file.permissions)
-            yield name, mended, note("bad-encoding", "its byte-order mark is removed", file=name)
-        elif is_script and (python := builders_python(start)) and file.size <= limits.value("metadata-size"):
+        if name not in texts and (file.elf or not is_script(name)):
+            continue
+        start = next(iter(stream(file)), b"")
+        is_small = file.size <= limits.value("metadata-size")
+        if name in texts:
+            if start.startswith(codecs.BOM_UTF8) and is_small:
+                mended = PlannedFile(b"".join(stream(file)).removeprefix(codecs.BOM_UTF8), file.permissions)
+                yield name, mended, note("bad-encoding", "its byte-order mark is removed", file=name)
+        elif for_users_python(start) != start and is_small:
             mended = PlannedFile(for_users_python(b"".join(stream(file))), file.permissions | 0o111)
-            yield (
-                name,
-                mended,
-                note("script-header", f"now starts with #!python, and not {python}", file=name),
-            )
-        elif is_script and start.startswith(b"#!") and not file.permissions & 0o111:
+            cause = f"now starts with #!python, and not {builders_python(start)}"
+            yield name, mended, note("script-header", cause, file=name)
+        elif start.startswith(b"#!") and not file.permissions & 0o111:
             mended = replace(file, permissions=file.permissions | 0o111)
             yield name, mended, note("not-executable", "is given its execute bit", file=name)
 

@@ -28,11 +28,11 @@ from manywheel.deps.torch import variant_label
 from manywheel.elf.read import read_elf_file
 from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.gpucode.trim import TrimPlan
-from manywheel.options.repair import RepairOptions
+from manywheel.options.repair import RepairOptions, split_include
 from manywheel.repair import metadata
 from manywheel.repair.bundle import place_libraries
 from manywheel.repair.check_planned import check_planned
-from manywheel.repair.dependencies import linked_libraries, resolve_libraries
+from manywheel.repair.dependencies import OPTIONAL_TARGET, linked_libraries, resolve_libraries
 from manywheel.repair.gpu_code import plan_gpu_code
 from manywheel.repair.normalize import Normalized, normalize
 from manywheel.repair.plan import (
@@ -162,7 +162,8 @@ def _context(
     read: ReadFile,
 ) -> Context:
     policy = policy_to_repair_for(platform, options.plat, identity.name.platforms)
-    rules = Rules(platform, policy, options.catalog, excluded, not options.disable_isa_ext_check)
+    included = tuple(os.path.basename(split_include(text)[0]) for text in options.include)
+    rules = Rules(platform, policy, options.catalog, excluded, not options.disable_isa_ext_check, included)
     library_path = options.library_path + (options.ld_library_path if options.ldpaths is None else ())
     host = Host(platform, SearchSettings(library_path, options.ldpaths, options.sysroot))
     label = variant_label(Version(metadata.new_version(identity, options)).local or "", options.variant)
@@ -190,8 +191,12 @@ def _excluding_by_name(options: RepairOptions, linked: Iterable[LinkedLibrary]) 
 
     Check's rules see only the wheel, so they cannot apply a pattern that matched a library's folder.
     """
-    excluded = (library.name for library in linked if library.origin == "excluded")
-    names = [glob.escape(name) for name in excluded if not why_left_to_the_host(name)]
+    excluded = (library for library in linked if library.origin == "excluded")
+    # The rules have something to say about the libraries that are left out without the user's asking.
+    asked = (
+        lib.name for lib in excluded if lib.reason != OPTIONAL_TARGET and not why_left_to_the_host(lib.name)
+    )
+    names = list(map(glob.escape, asked))
     return replace(options, exclude=(*options.exclude, *names)) if names else options
 
 

@@ -145,7 +145,8 @@ def damage_of(name: str, file: WheelFile) -> Damage | None:
     if not file.damage and (file.elf or not name.endswith(".so") or not _MODULE_NAME.fullmatch(name)):
         return None
     matters = _LIBRARY_NAME.fullmatch(name) or file.member.mode & 0o111 or ".data/scripts/" in name
-    return Damage(f"is a damaged ELF file: {file.damage or 'it has no ELF header'}", bool(matters))
+    why = file.damage or "it has no ELF header, and may be left over from a build for another system"
+    return Damage(f"is a damaged ELF file: {why}", bool(matters))
 
 
 def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:

@@ -73,6 +73,15 @@ def many_requirements(folder, count):
     return project.wheel(TAG, "".join(f"Requires-Dist: project{number}>=1\n" for number in range(count)))
 
 
+def many_commands(folder, count):
+    project = Project(folder)
+    project.extension()
+    project.files |= {f"p/m{number}.py": "" for number in range(count)}
+    commands = "".join(f"go{number} = p.m{number}:main\n" for number in range(count))
+    project.files["p-1.dist-info/entry_points.txt"] = f"[console_scripts]\n{commands}"
+    return project.wheel(TAG)
+
+
 def calls_made(command, wheel):
     """The calls and returns of Python and built-in functions, in all threads."""
     counter = itertools.count()
@@ -101,6 +110,7 @@ def calls_made(command, wheel):
         (chain_that_ends_in_a_provider, 25),
         (modules_that_use_an_indirect_dependency, 25),
         (many_requirements, 100),
+        (many_commands, 100),
     ],
 )
 def test_work_grows_linearly(tmp_path, command, shape, size):

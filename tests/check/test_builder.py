@@ -60,6 +60,20 @@ def auditwheel(wheel):
     return next(Path("by-auditwheel").absolute().iterdir())
 
 
+def test_a_library_of_the_hosts_kind_is_bundled_on_request(project):
+    project.extension(needs=[project.library("libjack.so.0")])
+    assert project.repair()["bundled"] == []
+    repaired = project.repair("--include=libjack.so.0", "-w", "included")["path"]
+    assert Installed(project.root / "env", repaired).mapped("import p.e", "libjack")
+
+
+def test_a_build_with_a_sanitizer_is_a_warning_that_bundling_does_not_end(project, check):
+    project.extension(None, "-fsanitize=address")
+    repaired = project.repair()["path"]
+    assert "ASan runtime" in Installed(project.root / "env", repaired).run("import p.e", expect=1).stderr
+    assert "warning sanitizer p/e.so" in check(wheel=repaired)["seen"]
+
+
 def test_a_library_whose_bundling_is_doubtful_is_a_warning_that_exclude_ends(project, check):
     project.extension(needs=[project.library("libvulkan.so.1")])
     report = project.repair()

@@ -73,18 +73,45 @@ def test_other_platforms_wheels_are_checked_for_metadata_and_names(project, chec
         ({"pyproject.toml": None}, "error bad-sdist"),
         ({"pyproject.toml": "[project"}, "error bad-sdist p-1/pyproject.toml"),
         ({"pyproject.toml": "\ufeff" + PYPROJECT}, "error bad-sdist p-1/pyproject.toml"),
+        ({"pyproject.toml": "[build-system]"}, "error bad-sdist p-1/pyproject.toml"),
+        (
+            {"pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "b"\nbackend-path = ["gone"]'},
+            "error bad-sdist p-1/pyproject.toml",
+        ),
         ({"../../outside": ""}, "error bad-member-name ../outside"),
         ({"link": special(tarfile.SYMTYPE, "/etc/hostname")}, "error bad-member-name p-1/link"),
         ({"pipe": special(tarfile.FIFOTYPE)}, "error bad-member-name p-1/pipe"),
     ],
-    ids=["no build file", "bad TOML", "byte-order mark", "outside", "link", "pipe"],
+    ids=[
+        "no build file",
+        "bad TOML",
+        "byte-order mark",
+        "no requires",
+        "no backend",
+        "outside",
+        "link",
+        "pipe",
+    ],
 )
 def test_an_sdist_that_pip_refuses_is_an_error(check, files, seen):
     assert pip_install(sdist(files)) is None
     assert check(wheel=sdist(files))["seen"] == [seen]
 
 
+def test_an_sdist_that_builds_another_version_is_an_error(check):
+    path = sdist({"pyproject.toml": PYPROJECT.replace('"1"', '"2"')})
+    assert pip_install("--no-index", "--find-links=dist", "p==1") is None
+    assert check(wheel=path)["seen"] == ["error metadata-mismatch p-1/pyproject.toml"]
+    path = sdist({"pyproject.toml": PYPROJECT.replace('"1"', '"1.0"')})
+    assert pip_install("--no-index", "--find-links=dist", "p==1") == ["p/__init__.py"]
+    assert check(wheel=path)["seen"] == []
+
+
 def test_an_sdists_metadata_is_checked(check):
+    linked = {"real.toml": PYPROJECT, "pyproject.toml": special(tarfile.SYMTYPE, "real.toml")}
+    assert check(wheel=sdist(linked))["seen"] == []
+    in_tree = PYPROJECT.replace("[project]", 'backend-path = ["."]\n[project]')
+    assert check(wheel=sdist({"pyproject.toml": in_tree}))["seen"] == []
     assert check(wheel=sdist({"link": special(tarfile.SYMTYPE, "p/__init__.py")}))["seen"] == []
     assert check(wheel=sdist(name="p-2.tar.gz"))["seen"] == ["error metadata-mismatch"]
     assert check(wheel=sdist({"PKG-INFO": f"{PKG_INFO}Requires-Dist: x >\n"}))["seen"] == [
@@ -151,6 +178,18 @@ def test_a_python_whose_wheel_lacks_an_extension_is_a_warning(project, check):
     assert check(after=[project.wheel(f"cp39-cp39-manylinux_2_36_{ARCH}")])["seen"] == []
 
 
+def test_a_platform_whose_wheel_has_no_extension_is_a_warning(project, check):
+    without = project.wheel("cp311-cp311-win_amd64")
+    fallback = project.wheel(ANY)
+    project.extension()
+    assert check(after=[without])["seen"] == ["warning wheels-disagree"]
+    assert check(after=[fallback])["seen"] == []
+
+
+def test_repair_says_that_an_sdist_is_no_wheel():
+    assert "as an sdist is" in manywheel("repair", sdist(), expect=2).stderr
+
+
 def test_two_projects_that_write_one_path_are_an_error(project, check, tmp_path):
     other = Project(tmp_path, "q")
     project.files |= {"shared/__init__.py": "", "shared/util.py": "OWNER = 'p'"}
@@ -160,6 +199,19 @@ def test_two_projects_that_write_one_path_are_an_error(project, check, tmp_path)
     assert check(tag=ANY, after=[other.wheel(ANY)])["seen"] == ["error path-clash shared/util.py"]
     assert check(tag=LINUX, after=[other.wheel("py3-none-win_amd64")])["seen"] == []
     assert check(tag=LINUX, after=[other.wheel(f"cp39-cp39-manylinux_2_36_{ARCH}")])["seen"] == []
+
+
+def test_a_command_of_two_projects_clashes_and_a_header_does_not(project, check, tmp_path):
+    other = Project(tmp_path, "q")
+    for each in (project, other):
+        each.files[f"{each.name}-1.data/headers/api.h"] = each.name
+    assert check(tag=ANY, after=[other.wheel(ANY)])["seen"] == []
+    for each in (project, other):
+        each.files[f"{each.name}-1.dist-info/entry_points.txt"] = f"[console_scripts]\ngo = {each.name}:main"
+    pip_install(other.wheel(ANY), project.wheel(ANY))
+    assert len(list(Path("by-pip").rglob("api.h"))) == 2
+    assert "from q " not in Path("by-pip/bin/go").read_text()
+    assert check(tag=ANY, after=[other.wheel(ANY)])["seen"] == ["error path-clash bin/go"]
 
 
 def test_two_builds_of_one_package_under_two_names_are_only_a_note(project, check, tmp_path):

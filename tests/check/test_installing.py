@@ -8,7 +8,7 @@ from packaging import tags
 
 from corpus.survey import COUNTERPARTS
 from tests.support.archives import pip_install, rezipped, uv_install
-from tests.support.project import ARCH, PYTHON
+from tests.support.project import ARCH, PYTHON, members
 from tests.support.tools import manywheel, run
 
 ANY = "py3-none-any"
@@ -261,3 +261,57 @@ def test_what_check_wheel_contents_reports_is_reported(project, check, rule, fil
     ).stdout
     assert rule in said
     assert [finding["code"] for finding in check(tag=ANY)["findings"]] == [COUNTERPARTS[rule]]
+
+
+def test_a_requires_python_that_admits_only_the_first_patch_release_is_a_warning(project, check):
+    tag, python = f"{PYTHON}-{PYTHON}-manylinux_2_17_{ARCH}", f"3.{sys.version_info.minor}"
+    for required, seen in ((f"<={python}", ["warning metadata-mismatch"]), (f"=={python}.*", [])):
+        metadata = f"Requires-Python: {required}\n"
+        assert (pip_install(project.wheel(tag, metadata)) is None) == bool(seen and sys.version_info.micro)
+        assert check(tag=tag, metadata=metadata)["seen"] == seen
+
+
+def test_a_packaged_src_folder_gets_a_fix_that_keeps_the_package(project, check):
+    project.files = {"src/p/__init__.py": ""}
+    project.install(project.wheel(ANY)).run("import p", expect=1)
+    (finding,) = check(tag=ANY)["findings"]
+    assert (finding["code"], 'where = ["src"]' in finding["fix"]) == ("stray-files", True)
+
+
+def test_a_checkpoint_of_torch_is_not_taken_for_a_path_file(project, check):
+    project.files |= {"p/weights.pth": "/not/a/path\n", "weights.pth": "/" * 100_000}
+    assert check(tag=ANY)["seen"] == []
+
+
+def test_a_command_may_name_a_module_that_its_package_creates(project, check):
+    project.files[f"{INFO}/entry_points.txt"] = "[console_scripts]\ngo = p.cli:main"
+    project.files["p/__init__.py"] = "import sys\ndef main(): pass\nsys.modules['p.cli'] = sys.modules['p']"
+    run(project.install(project.wheel(ANY)).folder / "bin/go")
+    assert check(tag=ANY)["seen"] == []
+
+
+def test_repair_keeps_the_options_in_a_scripts_header(project):
+    header = b"#!/opt/python/bin/python -I\n"
+    project.files |= {"p-1.data/scripts/go": header, "p/scripts/tool": b"#!/opt/python/bin/python\n"}
+    repaired = members(project.repair(PURE, wheel=project.wheel(ANY))["path"])
+    assert all(repaired[name] == project.files[name] for name in ("p-1.data/scripts/go", "p/scripts/tool"))
+
+
+def test_a_module_that_the_standard_library_hides_is_a_warning(project, check):
+    project.files |= {"queue/__init__.py": "OWN = 1", "p/types.py": ""}
+    project.install(project.wheel(ANY)).run("from queue import OWN", expect=1)
+    assert check(tag=ANY)["seen"] == ["warning stray-files queue/__init__.py"]
+
+
+def test_a_file_that_often_holds_credentials_is_a_warning(project, check):
+    project.files |= {"p/.env": "TOKEN=1", "p/sample.env": "TOKEN="}
+    assert "p/.env" in pip_install(project.wheel(ANY))
+    assert check(tag=ANY)["seen"] == ["warning stray-files p/.env"]
+
+
+def test_a_windows_module_in_a_pure_wheel_is_a_warning_unless_python_code_replaces_it(project, check):
+    project.files["p/e.cp311-win_amd64.pyd"] = b"MZ"
+    project.install(project.wheel(ANY)).run("import p.e", expect=1)
+    assert check(tag=ANY)["seen"] == ["warning wrong-architecture p/e.cp311-win_amd64.pyd"]
+    project.files["p/e.py"] = ""
+    assert check(tag=ANY)["seen"] == []

@@ -55,6 +55,13 @@ def test_a_symbol_outside_the_stable_abi_is_an_error_also_in_a_linked_library(pr
     assert check()["seen"] == []
 
 
+def test_a_py_name_that_an_excluded_library_may_define_is_only_a_warning(project, check):
+    library = project.library("libshiboken.so", code="int PyOwn_Thing(void) { return 1; }")
+    project.extension("p/e.abi3.so", needs=[library], code=calling("PyOwn_Thing"))
+    seen = check("--exclude=libshiboken.so", tag=f"cp310-abi3-{PLATFORM}")["seen"]
+    assert [line for line in seen if "abi-violation" in line] == ["warning abi-violation p/e.abi3.so"]
+
+
 def test_the_wheels_own_py_names_and_weak_symbols_are_no_violation(project, check):
     library = project.files["p/libcore.so"] = project.library(
         "libcore.so", code="int PyOwn_Thing(void) { return 1; }"

@@ -126,3 +126,40 @@ def test_an_import_that_prints_without_end_fills_no_disk(project, tmp_path):
         watcher.join()
     assert (report["codes"], 0 < largest < 1_000_000) == (["import-hung"], True)
     assert len(report["causes"]["import-hung"]) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("group", "target", "said"),
+    [
+        ("console_scripts", "p.cli:main", ""),
+        ("console_scripts", "p.cli:gone", "has no attribute 'gone'"),
+        ("console_scripts", "p.needy:main", "No module named 'undeclared'"),
+        ("console_scripts", "p.needy:main [extra]", ""),
+        ("pytest11", "p.gone", "No module named 'p.gone'"),
+        ("pytest11", "p.needy", ""),
+    ],
+)
+def test_an_entry_point_that_cannot_be_loaded_is_a_warning(project, group, target, said):
+    project.files |= {"p/cli.py": "def main(): raise SystemExit(1)", "p/needy.py": "import undeclared"}
+    project.files["p-1.dist-info/entry_points.txt"] = f"[{group}]\ngo = {target}\n"
+    report = preflight(project.wheel(), "--strict", expect=1 if said else 0)
+    assert report["codes"] == ["bad-entry-point"] * bool(said)
+    if said:
+        assert said in report["causes"]["bad-entry-point"]
+        load = f"import importlib.metadata as m; m.entry_points(group={group!r})['go'].load()"
+        assert said in Installed(project.root / "env", project.wheel()).run(load, expect=1).stderr
+
+
+def test_a_path_file_that_fails_is_a_warning_that_only_strict_fails_on(project):
+    project.files["p.pth"] = "import p_gone\n"
+    assert "Traceback" in Installed(project.root / "env", project.wheel()).run("pass").stderr
+    assert "a .pth file fails" in preflight(project.wheel())["causes"]["import-side-effect"]
+    preflight(project.wheel(), "--strict", expect=1)
+    project.files["p.pth"] = "import p\n"
+    assert preflight(project.wheel(), "--strict")["codes"] == []
+
+
+def test_an_import_that_needs_a_variable_is_told_why_there_is_none(project):
+    project.files["p/__init__.py"] = "import os\nos.environ['HOME']\n"
+    (finding,) = preflight(project.wheel(), expect=1)["findings"]
+    assert "read HOME with os.environ.get" in finding["fix"]

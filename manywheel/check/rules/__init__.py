@@ -60,13 +60,17 @@ RULES_FOR_BINARIES: tuple[Rule, ...] = (
     files.libraries_are_shipped_once,
     files.binaries_are_not_in_purelib,
     builder.host_libraries_are_left_out,
+    builder.no_sanitizer_is_linked,
     builder.bundled_libraries_need_no_builder,
     gpu.cpu_wheel_has_no_gpu_code,
 )
 # These give only warnings about what the build did, so repair does not spend time on them.
 ADVICE_FOR_EVERY_WHEEL: tuple[Rule, ...] = (
     installing.scripts_start,
+    tags.pure_wheel_has_no_windows_module,
     contents.top_level_is_the_projects_own,
+    contents.standard_library_is_not_repeated,
+    contents.nothing_private_is_shipped,
     contents.no_bytecode_is_shipped,
     contents.wheel_is_not_empty,
     contents.path_files_are_portable,

@@ -36,12 +36,23 @@ def host_libraries_are_left_out(wheel: CheckedWheel) -> Iterator[Finding]:
             )
             cause = f"may not work on other systems when it is bundled, because {why}"
             yield warning("bundled-host-library", cause, file=binary.name, fix=fix)
-    left = (d.file_name for d in wheel.graph.having(Origin.EXCLUDED) if d.requester in wheel.loads.essential)
+    left = (d.file_name for d in wheel.graph.having(Origin.EXCLUDED))
     if names := sorted(
         {n for n in left if system.why_left_to_the_host(n) and not wheel.rules.excluded.matches(n)}
     ):
         cause = f"users must have {first_few(names)} on their systems, since a bundled copy would not work"
         yield note("host-library", cause, fix="say so in the project's installation instructions")
+
+
+def no_sanitizer_is_linked(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a library that needs the runtime of AddressSanitizer or ThreadSanitizer."""
+    for binary in wheel.loaded_into_python:
+        if any(
+            name.startswith(("libasan.", "libasan-", "libtsan.", "libtsan-")) for name in binary.elf.needed
+        ):
+            cause = "was built with a sanitizer, so the import fails unless LD_PRELOAD names its runtime"
+            fix = "build it without -fsanitize; bundling the runtime does not help"
+            yield warning("sanitizer", cause, file=binary.name, fix=fix)
 
 
 def bundled_libraries_need_no_builder(wheel: CheckedWheel) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 
 from manywheel.check.checked_wheel import CheckedWheel
@@ -18,6 +19,7 @@ _COMMON_NAMES = frozenset(
     )
 )
 _BELONGS_AT_THE_TOP = re.compile(r".+\.(py[cdi]?|pth|start|so(\.\d+)*|dll|dylib)")
+_PRIVATE = ("/.env", "/.git/config", "/.git-credentials", "/.netrc", "/.pypirc")
 _EXCLUDE = "exclude {} in the build backend's settings, such as [tool.setuptools.packages.find]"
 
 
@@ -37,8 +39,26 @@ def top_level_is_the_projects_own(wheel: CheckedWheel) -> Iterator[Finding]:
     cause += "it hides users' own modules of that name, and " * can_be_imported
     cause += "other wheels overwrite it"
     fix = _EXCLUDE.format("them" if len(strays) > 1 else "it")
+    if "src/" in strays:  # excluding it would leave nothing
+        fix = 'tell the build backend that the packages are in src/, as with setuptools\' `where = ["src"]`'
     report = warning if can_be_imported else note
     yield report("stray-files", cause, file=next(iter(strays.values())), fix=fix)
+
+
+def standard_library_is_not_repeated(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a module that Python's own hides. A project that is named after it is a backport."""
+    for path, member in wheel.modules.members.items():
+        name = path.removesuffix(".py").removesuffix("/__init__")
+        if path.endswith(".py") and name in sys.stdlib_module_names and name.lower() not in wheel.project:
+            cause = f"cannot be imported, because the standard library's {name} comes first"
+            yield warning("stray-files", cause, file=member, fix="move it into the project's package")
+
+
+def nothing_private_is_shipped(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report files of the checkout that often hold credentials."""
+    for name in (name for name in wheel.files if f"/{name}".endswith(_PRIVATE) and wheel.files[name].size):
+        cause = "is a file of the builder's that often holds credentials, and every user can read it"
+        yield warning("stray-files", cause, file=name, fix="build from a clean checkout, or exclude it")
 
 
 def no_bytecode_is_shipped(wheel: CheckedWheel) -> Iterator[Finding]:
@@ -63,9 +83,7 @@ def wheel_is_not_empty(wheel: CheckedWheel) -> Iterator[Finding]:
 
 def path_files_are_portable(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report a .pth file that names a folder of the builder, as the wheel for an editable install has."""
-    for path, member in wheel.modules.members.items():
-        if path.endswith(".pth") and "/" not in path:
-            lines = decode(wheel.read(member)).splitlines()
-            if folders := [line for line in lines if line.startswith("/")]:
-                cause = f"adds {first_few(folders)} to sys.path, which exists only on the builder"
-                yield warning("build-path", cause, file=member, fix="build a wheel that is not editable")
+    for member in wheel.path_files:
+        if folders := [line for line in decode(wheel.read(member)).splitlines() if line.startswith("/")]:
+            cause = f"adds {first_few(folders)} to sys.path, which exists only on the builder"
+            yield warning("build-path", cause, file=member, fix="build a wheel that is not editable")

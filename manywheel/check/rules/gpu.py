@@ -63,13 +63,14 @@ def cpu_wheel_has_no_gpu_code(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report each binary of a CPU wheel that holds CUDA or HIP code, or links a GPU's runtime or driver."""
     if accelerator_name(wheel.label) != "cpu":
         return
-    catalog = wheel.options.catalog
+    needed = {name for binary in wheel.own_binaries for name in binary.elf.needed}
+    for_a_gpu = {name for name in needed if _is_only_for_a_gpu(unhashed(name), wheel.options.catalog)}
     fix = "correct the label, or build from a clean source folder: a GPU build may have left this file there"
-    for binary in (binary for binary in wheel.layout.binaries if not is_gpu_runtime(binary.name, catalog)):
+    for binary in wheel.own_binaries:
         code = wheel.device_code.get(binary.name) or DeviceCode()
         if code.containers or code.bundles or code.in_kpack:
             fault = f"holds {'CUDA' if code.containers else 'HIP'} code"
-        elif linked := [name for name in binary.elf.needed if _is_only_for_a_gpu(unhashed(name), catalog)]:
+        elif linked := [name for name in binary.elf.needed if name in for_a_gpu]:
             fault = f"links the GPU library {linked[0]}"
         else:
             continue

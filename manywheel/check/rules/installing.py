@@ -13,17 +13,16 @@ from manywheel import limits
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.rules.metadata import encoding_faults, python_tag
 from manywheel.codes import RUN_REPAIR
-from manywheel.deps.layout import split_scheme
+from manywheel.deps.layout import is_script
 from manywheel.deps.policy import PlatformTag
 from manywheel.findings import Finding, error, warning
 from manywheel.text import decode
 from manywheel.wheel.filename import oldest_glibc, tags_fit_python
 from manywheel.wheel.metadata import TEXT_FILES
-from manywheel.wheel.scripts import builders_python
+from manywheel.wheel.scripts import SCRIPT_GROUPS, builders_python, for_users_python
 
-_SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _SCRIPT_TARGET = re.compile(r"(?P<module>\w+(\.\w+)*)\s*:\s*\w+(\.\w+)*\s*(\[.*\])?")
-_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)(/|$)', re.IGNORECASE)
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)([./]|$)', re.IGNORECASE)
 _MACOS = re.compile(r"macosx_(\d{1,3})_(\d{1,3})_.+")
 
 
@@ -91,7 +90,10 @@ def entry_points_work(wheel: CheckedWheel) -> Iterator[Finding]:
             yield error("bad-entry-point", cause, file=file, fix=fix)
         elif wheel.modules.lacks(found["module"]):
             cause = f"the command `{name}` fails with ModuleNotFoundError: the wheel has no {found['module']}"
-            yield error("bad-entry-point", cause, file=file, fix=f"package that module, or {fix}")
+            report = error
+            if wheel.modules.has_extensions:  # as PyO3's submodules do
+                report, cause = warning, f"{cause}, unless an extension module creates it"
+            yield report("bad-entry-point", cause, file=file, fix=f"package that module, or {fix}")
 
 
 def scripts_start(wheel: CheckedWheel) -> Iterator[Finding]:
@@ -99,12 +101,13 @@ def scripts_start(wheel: CheckedWheel) -> Iterator[Finding]:
     if not wheel.identity.name.is_for("linux", "macosx"):
         return
     for name, file in wheel.files.items():
-        if ".data/scripts/" not in name or file.elf or split_scheme(name)[0] != "scripts":
+        if file.elf or not is_script(name):
             continue
         header = next(iter(wheel.stream(name)), b"").partition(b"\n")[0]
         if python := builders_python(header):
             cause = f"runs with {python}, and not with the Python that the wheel is installed for"
-            fix = "start it with `#!python`, which installers replace; `manywheel repair` does that"
+            fix = "start it with `#!python` and no options, which installers replace"
+            fix += "; `manywheel repair` does that" * (for_users_python(header) != header)
             yield warning("script-header", cause, file=name, fix=fix)
         elif header.startswith(b"#!") and header.endswith(b"\r") and not header.startswith(b"#!python"):
             cause = 'has Windows line endings, so it fails with "bad interpreter"'
@@ -124,7 +127,7 @@ def scripts_of(wheel: CheckedWheel, *, strict: bool = False) -> list[Script]:
     parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=strict)
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     parser.read_string("\n".join(line.strip() for line in text.splitlines()), file)
-    return [Script(*item) for group in _SCRIPT_GROUPS if group in parser for item in parser.items(group)]
+    return [Script(*item) for group in SCRIPT_GROUPS if group in parser for item in parser.items(group)]
 
 
 def _why_unsupported(python: str, abi: str, platform: str) -> str:

@@ -28,7 +28,6 @@ def libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
     for failure in wheel.loads.failures.values():
         load, link, lineage = failure
         code, cause, fix, is_certain = _diagnose(wheel, failure)
-        is_certain &= link.name not in link.requester.elf.auxiliary
         report = error if is_certain and load.root.is_entry_point else warning
         cause = f"needs {link.name}, {cause}{lineage.reached_by(link.requester)}"
         yield report(code, cause, file=link.requester.name, fix=fix)
@@ -60,6 +59,10 @@ def _diagnose(wheel: CheckedWheel, failure: Failure) -> _Diagnosis:
         cause = "but its search path leads to a file of that name that is not a library"
         return _Diagnosis("unreachable-library", cause, "leave that file out of the wheel")
     name = posixpath.basename(failure.link.name)
+    if failure.link.name in failure.link.requester.elf.auxiliary:
+        cause = "the target of its auxiliary filter; without that, it falls back on its own functions"
+        fix = f"repair it on a machine that has {name}, or pass --exclude {name} if the fallback is enough"
+        return _Diagnosis("missing-library", cause, fix, is_certain=False)
     return _out_of_reach(wheel, failure, name) or _absent(wheel, failure, name)
 
 

@@ -79,10 +79,11 @@ def encoding_faults(content: bytes, file: str, *, can_be_repaired: bool) -> Iter
 
 
 def some_python_can_install(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report a Requires-Python that is invalid, or that rules out every Python which the tag admits."""
+    """Report a Requires-Python that is invalid, or that rules out all or most Pythons of the tag."""
     identity = wheel.identity
     if not (text := identity.metadata.first("Requires-Python")):
         return
+    python = (identity.name.cpython or "").removesuffix("t")
     if _specifiers(text) is None:
         cause = f"`Requires-Python: {text}` cannot be parsed, so it was not compared with the tag"
         yield warning("metadata-mismatch", cause, fix="correct requires-python, and build again")
@@ -90,6 +91,10 @@ def some_python_can_install(wheel: CheckedWheel) -> Iterator[Finding]:
         cause = f"no Python can install it: the tag says {python_tag(identity.name)}"
         fix = "correct requires-python, or build for another Python"
         yield error("metadata-mismatch", f"{cause}, but Requires-Python is {text}", fix=fix)
+    elif python and not overlap(SpecifierSet(text), SpecifierSet(f"=={python}.*,>={python}.1")):
+        cause = f"`Requires-Python: {text}` admits {python}.0, but pip refuses it for {python}.1 and later"
+        fix = f"write `=={python}.*`, or end the range with `<` and the next version of Python"
+        yield warning("metadata-mismatch", cause, fix=fix)
 
 
 def licence_files_exist(wheel: CheckedWheel) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from manywheel.catalog.variants import TORCH
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.codes import FAST_MATH_FIX
 from manywheel.deps.layout import is_test
-from manywheel.deps.names import is_gpu_runtime, looks_bundled, single_runtime_of, unhashed
+from manywheel.deps.names import looks_bundled, single_runtime_of, unhashed
 from manywheel.deps.origins import Origin
 from manywheel.elf.contents import flushes_subnormals
 from manywheel.elf.model import PT_TLS
@@ -94,8 +94,8 @@ def openmp_runtime_is_single(wheel: CheckedWheel) -> Iterator[Finding]:
 
 def arithmetic_is_left_alone(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report a library that changes floating-point arithmetic for the whole process when it is loaded."""
-    for binary in wheel.layout.binaries:
-        if binary.elf.is_program or is_test(binary.name) or is_gpu_runtime(binary.name, wheel.rules.catalog):
+    for binary in wheel.own_binaries:
+        if binary.elf.is_program or is_test(binary.name):
             continue
         if flushes_subnormals(wheel.source_of(binary), binary.elf):
             cause = (

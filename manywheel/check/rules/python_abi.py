@@ -11,6 +11,7 @@ from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.rules.metadata import installable_pythons, python_tag
 from manywheel.codes import GIL_FIX
 from manywheel.deps.layout import Binary, is_test
+from manywheel.deps.origins import Origin
 from manywheel.elf.contents import constants
 from manywheel.elf.image import FileSource
 from manywheel.findings import Finding, Severity, error, warning
@@ -34,7 +35,7 @@ def stable_abi_is_kept(wheel: CheckedWheel) -> Iterator[Finding]:
             continue
         wanted = [s for s in binary.elf.unversioned_imports if s.startswith(("Py", "_Py"))]
         added = {s: _stable_abi().get(s) for s in sorted(wanted)}
-        added = {s: v for s, v in added.items() if (not v or v > oldest) and not _is_own(wheel, s)}
+        added = {s: v for s, v in added.items() if (not v or v > oldest) and not wheel.graph.defines(s)}
         severity: Severity = "error" if binary in wheel.loads.essential else "warning"
         if too_new := sorted(((v, s) for s, v in added.items() if v), reverse=True):
             listed = first_few(f"{symbol} ({_dotted(version)})" for version, symbol in too_new)
@@ -46,6 +47,14 @@ def stable_abi_is_kept(wheel: CheckedWheel) -> Iterator[Finding]:
             yield Finding("abi-violation", severity, cause, binary.name, fix)
         if unstable := [symbol for symbol, version in added.items() if not version]:
             cause = f"uses {first_few(unstable)}, outside the stable ABI, so a later Python may not load it"
+            # A library that cannot be read may define such names, as Shiboken does.
+            if any(
+                binary in wheel.graph.loaded_beside(origin) for origin in (Origin.EXCLUDED, Origin.MISSING)
+            ):
+                severity, cause = (
+                    "warning",
+                    f"{cause}, unless a library that is not in the wheel defines that",
+                )
             fix = f"compile with -DPy_LIMITED_API={_hexadecimal(oldest)}, or build a wheel for each Python"
             yield Finding("abi-violation", severity, cause, binary.name, fix)
 
@@ -113,11 +122,6 @@ def _pybind11(wheel: CheckedWheel, binary: Binary) -> re.Match[bytes] | None:
 
 def _described(internals: re.Match[bytes]) -> str:
     return f"the pybind11 ABI {decode(internals[0]).removeprefix('__pybind11_internals_').strip('_')}"
-
-
-def _is_own(wheel: CheckedWheel, symbol: str) -> bool:
-    """Tell whether a name that looks like Python's is defined by the wheel itself, or by a provider."""
-    return any(binary.elf.defines(symbol) for binary in (*wheel.layout.binaries, *wheel.loads.provided))
 
 
 @functools.cache

@@ -169,7 +169,7 @@ class _SymbolCheck:
         return [
             link.name
             for link in self._loads.links[binary]
-            if not link.found
+            if not (link.found or link.name in binary.elf.auxiliary)
             and external_origin(link.name, None, rules) not in known
             and not rules.platform.policies[-1].allows_library(link.name)
         ]

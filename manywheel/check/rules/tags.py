@@ -68,7 +68,9 @@ def every_machine_of_the_tag_runs_it(wheel: CheckedWheel) -> Iterator[Finding]:
             )
             yield warning("page-size", cause, file=binary.name, fix="link it with -Wl,-z,max-page-size=65536")
         # A file with a name such as _ops_avx2.so is chosen by code that has tested the processor.
+        # A static program has every variant of its libraries' code, and their ways of choosing among them.
         is_suspect = elf.isa_level == 1 < elf.isa_level_used and not _NAMES_AN_ISA.search(binary.name)
+        is_suspect = is_suspect and not elf.is_program
         if is_suspect and wheel.rules.check_isa and not may_test_the_processor(wheel.source_of(binary), elf):
             cause = (
                 f"has instructions of x86-64-v{elf.isa_level_used}, "
@@ -82,21 +84,45 @@ def other_systems_modules_suit_the_tags(wheel: CheckedWheel) -> Iterator[Finding
     """Report a module in a wheel for macOS or Windows that is for Linux, or for another Python."""
     name = wheel.identity.name
     builds: dict[str, dict[str, str]] = {}  # each module's files, by Python version
-    for member in (
-        member for member in wheel.files if member.endswith((".so", ".pyd")) and not is_test(member)
-    ):
+    for_linux = []
+    for member in (m for m in wheel.files if m.endswith((".so", ".pyd")) and not is_test(m)):
         found, elf = _VERSIONED_SUFFIX.search(member), wheel.files[member].elf
+        module = member[: found.start()] if found else member.rpartition(".")[0].removesuffix(".abi3")
         if elf and elf.python_modules and name.is_for("macosx", "win"):
-            cause = "is built for Linux, so it is of no use in this wheel"
-            yield warning("foreign-binary", cause, file=member, fix="clean the build folder, and build again")
+            for_linux.append(member)
         else:
-            module = member[: found.start()] if found else member.rpartition(".")[0].removesuffix(".abi3")
             builds.setdefault(module, {})[f"{found[1]}.{found[2]}{found[3]}" if found else ""] = member
+    fix = "clean the build folder, and build again"
+    for member in for_linux:
+        if builds:  # a wheel may carry a Linux module to send to another machine, as a debugger does
+            yield warning(
+                "foreign-binary", "is built for Linux, so it cannot be imported", file=member, fix=fix
+            )
+        else:
+            yield error(
+                "wrong-architecture",
+                "is built for Linux, like all of the wheel's modules",
+                file=member,
+                fix=fix,
+            )
     for files in builds.values() if name.cpython or name.abis[0].startswith("abi3") else ():
         if "" not in files and name.cpython not in files:
             python, member = next(iter(files.items()))
             cause = f"only Python {python} can import it, but the tag says {python_tag(name)}"
             yield error("wrong-python", cause, file=member, fix=_BUILD_FOR_THE_TAG)
+
+
+def pure_wheel_has_no_windows_module(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a wheel for `any` platform with a module that exists only for Windows."""
+    if wheel.identity.name.platforms != ("any",):
+        return
+    stems = {
+        name: re.sub(r"\.[^/]*$", "", name) for name in wheel.files if name.endswith((".py", ".so", ".pyd"))
+    }
+    portable = {stem for name, stem in stems.items() if not name.endswith(".pyd")}
+    for member in (name for name, stem in stems.items() if stem not in portable and not is_test(name)):
+        cause = "can be imported only on Windows, but the wheel is tagged `any`"
+        yield warning("wrong-architecture", cause, file=member, fix="build one wheel for each platform")
 
 
 def modules_suit_the_python_tag(wheel: CheckedWheel) -> Iterator[Finding]:

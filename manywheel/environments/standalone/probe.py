@@ -57,14 +57,19 @@ def describe() -> None:
 def import_modules(result_path: str, *modules: str) -> None:
     """Import the modules, log what is mapped and changed then, and write a line that lists `sys.modules`.
 
-    What the modules before the last one change is not logged.
+    A module may be an entry point, as MODULE:NAME. What those before the last one change is not logged.
     """
     log = _take_loader_log()
     os.environ.pop("LD_LIBRARY_PATH", None)
     del sys.argv[1:]
     for module in modules:
         before = _process_state()
-        __import__(module)
+        name, _, attributes = module.partition(":")
+        __import__(name)
+        if attributes:
+            import operator
+
+            operator.attrgetter(attributes)(sys.modules[name])
     after = _process_state()
     _log_mapped_files(log)
     imported = ascii(sorted(map(str, sys.modules)))

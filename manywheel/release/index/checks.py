@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 
 from manywheel.check.job import check_wheels
 from manywheel.check.rules.metadata import Siblings
+from manywheel.deps.policy import linux_tags
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
 from manywheel.matrix import Build, Matrix
@@ -38,6 +39,11 @@ def check_errors(
 ) -> Iterator[Finding]:
     """Run `manywheel check` on each wheel, with the options of its own build, and yield the errors."""
     for wheel in wheels:
+        try:
+            linux_tags(wheel.identity.name)  # an index has no place for other systems' wheels
+        except InputError as problem:
+            yield from _errors(wheel, problem.findings)
+            continue
         (report,) = check_wheels([wheel.path], options_for(wheel), progress)
         yield from _errors(wheel, report.findings)
 

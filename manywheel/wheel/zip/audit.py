@@ -32,7 +32,7 @@ def oddities(reader: ZipReader) -> Iterator[tuple[str, str]]:
         descriptor = file.fileno()
         at = 0
         for member in sorted(reader.members, key=lambda member: member.offset):
-            if _past_folders(descriptor, at) != member.offset:
+            if at != member.offset and _past_folders(descriptor, at) != member.offset:
                 yield member.name, "follows bytes that the ZIP directory does not account for"
             header = _local_header(descriptor, member.offset)
             if header is None:
@@ -48,6 +48,8 @@ def oddities(reader: ZipReader) -> Iterator[tuple[str, str]]:
                     member.name,
                     "its local header and the ZIP directory disagree on its size, CRC or method",
                 )
+            if member.stops_pip:
+                yield member.name, "has a version or an extra field in the ZIP directory that pip refuses"
             if not flags & UTF8_FLAG and not member.raw_name.isascii():
                 yield (
                     member.name,
@@ -67,8 +69,12 @@ def refused_by_pypi(reader: ZipReader) -> Iterator[tuple[str, str]]:
     """Yield each member that installers accept and PyPI does not, with the reason."""
     import zipfile  # slow to import
 
-    with zipfile.ZipFile(reader.path) as archive:
-        members = archive.infolist()
+    try:
+        with zipfile.ZipFile(reader.path) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as problem:
+        yield "", f"Python cannot open the archive: {problem}"
+        return
     for member in members:
         if member.flag_bits & _HAS_DESCRIPTOR:
             yield member.filename, "the archive has data descriptors, as one that is written to a pipe does"

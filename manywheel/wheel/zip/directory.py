@@ -38,6 +38,7 @@ _FIRST_DOS_SECOND = 315532800  # 1980
 _LAST_DOS_SECOND = 4354819198  # 2107
 
 _REBUILD = "build or download the wheel again"
+_NEWEST_VERSION = 63  # of the ZIP format
 _LONGEST_PATH = 4095  # Linux cannot open a longer path
 _BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
 _RECORD_ROW = 200  # the longest RECORD row, not counting its path
@@ -55,6 +56,7 @@ class Member(NamedTuple):
     timestamp: int  # DOS date in the high half, DOS time in the low
     offset: int
     spelling: bytes | None = None  # the stored bytes of the name, if they differ from `name` in UTF-8
+    stops_pip: bool = False  # Python's zipfile refuses this entry, and with it the whole archive
 
     @property
     def raw_name(self) -> bytes:
@@ -215,6 +217,9 @@ def _without_directory(descriptor: int, file_size: int) -> InputError:
             break
         name = _decode(os.pread(descriptor, name_size, offset + len(header)))
         offset += len(header) + name_size + extra_size + compressed_size
+    if os.pread(descriptor, 2, 0) == b"\x1f\x8b":
+        cause = "not a ZIP file: it is compressed with gzip, as an sdist is"
+        return InputError.of("bad-archive", cause, fix="name only the wheels, as in dist/*.whl")
     if not name:
         return damaged("not a ZIP file" if file_size else "not a ZIP file: it is empty")
     return damaged(f"the file is cut off {'inside' if offset > file_size else 'after'} member {name}")
@@ -232,7 +237,7 @@ def _parse(directory: bytes, count: int) -> Iterator[Member]:
     at = found = 0
     while at < len(directory):
         (
-            magic, _, _, flags, method, timestamp, crc, compressed_size, size,
+            magic, _, needed_version, flags, method, timestamp, crc, compressed_size, size,
             name_size, extra_size, comment_size, _, _, attributes, offset,
         ) = CENTRAL_HEADER.unpack_from(directory, at)  # fmt: skip
         if magic != CENTRAL_MAGIC:
@@ -245,15 +250,26 @@ def _parse(directory: bytes, count: int) -> Iterator[Member]:
         if MAX_32 in (size, compressed_size, offset):
             extra = directory[at : at + extra_size]
             size, compressed_size, offset = _widen(extra, [size, compressed_size, offset])
+        stops_pip = needed_version & 0xFF > _NEWEST_VERSION
+        if extra_size:
+            stops_pip |= _is_cut_off(directory[at : at + extra_size])
         at += extra_size + comment_size
         mode = shared.setdefault(attributes >> 16, attributes >> 16)
         timestamp = shared.setdefault(timestamp, timestamp)
         spelling = None if raw_name == name.encode() else raw_name
-        yield Member(name, method, crc, size, compressed_size, mode, timestamp, offset, spelling)
+        yield Member(name, method, crc, size, compressed_size, mode, timestamp, offset, spelling, stops_pip)
         found += 1
     # Some writers without ZIP64 let the count wrap around.
     if count not in (found, found & MAX_16):
         raise damaged(f"the ZIP directory lists {found} members but should hold {count}")
+
+
+def _is_cut_off(extra: bytes) -> bool:
+    """Tell whether the last of an entry's extra records claims more bytes than there are."""
+    at = 0
+    while at + 4 <= len(extra):
+        at += 4 + int.from_bytes(extra[at + 2 : at + 4], "little")
+    return at > len(extra)
 
 
 def _widen(extra: bytes, fields: list[int]) -> list[int]:

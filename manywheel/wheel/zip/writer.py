@@ -202,7 +202,7 @@ def file_windows(path: Path) -> Iterator[bytes]:
 
 def _headers(member: Member) -> tuple[bytes, bytes]:
     """Return a member's local header and its central directory header."""
-    name, method, crc, size, compressed_size, mode, timestamp, offset, _ = member
+    name, method, crc, size, compressed_size, mode, timestamp, offset, *_ = member
     raw_name = name.encode()
     flags = 0 if raw_name.isascii() else UTF8_FLAG
     version, local_extra, central_extra = _PLAIN_VERSION, b"", b""

@@ -23,7 +23,10 @@
 - {pin: biotraj==1.2.2, platform: manylinux_2_17_x86_64}
 - {pin: bitarray==3.13.0, platform: manylinux2014_x86_64}
 - {pin: bitstruct==8.24.0, platform: manylinux2014_x86_64}
-- {pin: black==26.12.0, platform: manylinux2014_x86_64}
+- pin: black==26.12.0
+  platform: manylinux2014_x86_64
+  not_reported:
+    W003: mypyc's shared module, whose name starts with a digit, belongs at the top
 - {pin: blake3==1.0.12, platform: manylinux2014_x86_64}
 - {pin: blis==1.3.4, platform: manylinux2014_x86_64}
 - {pin: blosc2==4.18.0, platform: manylinux_2_28_x86_64}
@@ -121,7 +124,10 @@
 - {pin: httpr==0.7.8, platform: manylinux_2_17_x86_64}
 - {pin: httptools==0.9.0, platform: manylinux1_x86_64}
 - {pin: hypothesis==6.179.0, platform: manylinux2014_x86_64}
-- {pin: igraph==1.0.0, platform: manylinux_2_28_x86_64}
+- pin: igraph==1.0.0
+  platform: manylinux_2_28_x86_64
+  not_reported:
+    abi3audit: nm shows that the module itself defines the four functions
 - {pin: ijson==3.6.0, platform: manylinux2014_x86_64}
 - {pin: immutables==0.21, platform: manylinux_2_5_x86_64}
 - {pin: inflate64==1.0.4, platform: manylinux2014_x86_64}
@@ -264,6 +270,8 @@
 - {pin: pynacl==1.6.2, platform: manylinux_2_34_x86_64}
 - pin: pyodbc==5.5.0
   platform: manylinux_2_24_x86_64
+  not_reported:
+    W003: a type stub belongs beside its module
   errors:
     missing-library pyodbc.cpython-*.so:
       ctypes.CDLL fails for want of libodbc.so.2
@@ -352,7 +360,10 @@
 - {pin: tink==1.16.1, platform: manylinux_2_27_x86_64}
 - {pin: tokenizers==1.0.1, platform: manylinux2014_x86_64}
 - {pin: tomli==2.5.0, platform: manylinux2014_x86_64}
-- {pin: toons==0.9.0, platform: manylinux_2_17_x86_64}
+- pin: toons==0.9.0
+  platform: manylinux_2_17_x86_64
+  not_reported:
+    W003: a type stub belongs beside its module
 - {pin: torch_c_dlpack_ext==0.1.5, platform: manylinux_2_24_x86_64}
 - {pin: torchao==0.18.0, platform: manylinux_2_24_x86_64}
 - {pin: torchaudio==2.11.1, platform: manylinux_2_28_x86_64}

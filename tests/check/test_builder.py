@@ -1,9 +1,7 @@
 """Wheels that depend on the machine that built them. Each test shows the failure elsewhere first."""
 
-import os
 import shutil
 import signal
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,7 @@ import pytest
 from ci.fetch_inputs import ALONE
 from manywheel.catalog.system import first_version_with
 from tests.support import providers
+from tests.support.archives import auditwheel
 from tests.support.inputs import WHEELS, published
 from tests.support.preflight import preflight
 from tests.support.project import Installed, Project, dynamic, extract, members
@@ -33,7 +32,7 @@ def test_libegl_is_left_to_the_host_and_a_bundled_one_is_a_warning(project, chec
     libraries = [str(system_library(name)) for name in ("libEGL.so.1", "libGL.so.1")]
     project.extension(None, "-xnone", *libraries, code=EGL, value="ask()")
     raw = project.wheel()
-    by_auditwheel = auditwheel(raw)
+    by_auditwheel = auditwheel(project, raw)
     dispatchers = "import p.e; p.e.value()"
     assert Installed(project.root / "env", raw).value() == 2
     Installed(project.root / "env", by_auditwheel).run(dispatchers, expect=-signal.SIGSEGV)
@@ -44,20 +43,6 @@ def test_libegl_is_left_to_the_host_and_a_bundled_one_is_a_warning(project, chec
     assert check(wheel=report["path"])["seen"] == ["note host-library"]
     assert len(Installed(project.root / "env", report["path"]).mapped(dispatchers, "libGLdispatch")) == 1
     assert preflight(report["path"])["origins"]["libEGL.so.1"] == "allowed"
-
-
-def auditwheel(wheel):
-    patchelf = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    run(
-        sys.executable,
-        "-m",
-        "auditwheel",
-        "repair",
-        wheel,
-        "--wheel-dir=by-auditwheel",
-        env=os.environ | patchelf,
-    )
-    return next(Path("by-auditwheel").absolute().iterdir())
 
 
 def test_a_library_of_the_hosts_kind_is_bundled_on_request(project):

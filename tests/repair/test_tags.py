@@ -1,37 +1,14 @@
-import os
-import sys
-
 import pytest
 
+from tests.support.archives import auditwheel
 from tests.support.project import ARCH, PYTHON, members
-from tests.support.tools import manywheel, run, tool
+from tests.support.tools import manywheel, run
 
 pytestmark = pytest.mark.skipif(ARCH != "x86_64", reason="the expected tags are those of x86_64")
 
 
 def calling(function):
     return f"void {function}(void); void (*use_{function})(void) = {function};"
-
-
-def auditwheel(project, wheel, *flags, env=None):
-    variables = {
-        **os.environ,
-        "PATH": f"{os.path.dirname(tool('patchelf'))}:{os.environ['PATH']}",
-        **(env or {}),
-    }
-    run(
-        sys.executable,
-        "-m",
-        "auditwheel",
-        "repair",
-        wheel,
-        "-w",
-        project.root / "peer",
-        *flags,
-        env=variables,
-    )
-    (output,) = (project.root / "peer").iterdir()
-    return output
 
 
 @pytest.mark.parametrize(

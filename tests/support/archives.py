@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import shutil
 import sys
 import tarfile
@@ -44,6 +45,24 @@ def sdist(files=None, name="p-1.tar.gz", top="p-1/"):
                 member.size = len(content.encode())
                 archive.addfile(member, io.BytesIO(content.encode()))
     return Path("dist", name).absolute()
+
+
+def auditwheel(project, wheel, *flags, env=None):
+    """Repair a wheel with auditwheel, and return the result."""
+    variables = {**os.environ, "PATH": f"{Path(tool('patchelf')).parent}:{os.environ['PATH']}", **(env or {})}
+    run(
+        sys.executable,
+        "-m",
+        "auditwheel",
+        "repair",
+        wheel,
+        "-w",
+        project.root / "peer",
+        *flags,
+        env=variables,
+    )
+    (output,) = (project.root / "peer").iterdir()
+    return output
 
 
 def pip_install(*files):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import functools
 import posixpath
 import re
 from collections.abc import Iterable
@@ -54,11 +55,19 @@ def is_gpu_runtime(path: str, catalog: Catalog) -> bool:
     name = unhashed(path)
     stem = name.partition(".so")[0]
     runtimes = [runtime for runtime in catalog.runtimes.values() if runtime.accelerator != "cpu"]
-    stems = (library.name.partition(".so")[0] for runtime in runtimes for library in runtime.libraries)
-    globs = (*stems, *(glob for runtime in runtimes for glob in runtime.vendor_names))
-    # Most are plain names, and compiling each as a pattern would add 5% to a small repair.
-    matches = (fnmatch.fnmatchcase(stem, glob) if _WILDCARD.search(glob) else stem == glob for glob in globs)
-    return any(matches) or catalog.is_plugin(name)
+    plain, globs = _stems_and_globs(
+        tuple([library.name for runtime in runtimes for library in runtime.libraries]),
+        tuple([glob for runtime in runtimes for glob in runtime.vendor_names]),
+    )
+    return stem in plain or any(fnmatch.fnmatchcase(stem, glob) for glob in globs) or catalog.is_plugin(name)
+
+
+@functools.cache
+def _stems_and_globs(libraries: tuple[str, ...], others: tuple[str, ...]) -> tuple[set[str], set[str]]:
+    """Separate the plain names, which are most. Compiling each of them would add 5% to a small repair."""
+    stems = {*(name.partition(".so")[0] for name in libraries), *others}
+    globs = set(filter(_WILDCARD.search, stems))
+    return stems - globs, globs
 
 
 def cuda_version(catalog: Catalog, label: str, needed: Iterable[str]) -> str | None:

@@ -73,6 +73,16 @@ def test_a_utf8_name_without_its_flag_is_an_error_that_repair_mends(project, che
     assert (check(wheel=repaired)["seen"], installs(repaired)) == ([], [["p/__init__.py", "p/é.txt"]] * 2)
 
 
+def test_a_zip_version_that_python_cannot_read_is_an_error_that_repair_mends(project, check):
+    wheel = project.wheel(ANY)
+    data = bytearray(wheel.read_bytes())
+    data[data.rindex(b"p/__init__.py") - 46 + 6] = 99  # the version that is needed to extract it
+    wheel.write_bytes(data)
+    assert pip_install(wheel) is None
+    assert check(wheel=wheel)["seen"] == ["error zip-structure p/__init__.py"]
+    assert pip_install(project.repair(PURE, wheel=wheel)["path"]) == ["p/__init__.py"]
+
+
 def test_backslashes_for_slashes_are_an_error(project, check):
     project.files = {"p\\__init__.py": ""}
     assert "p/__init__.py" not in pip_install(project.wheel(ANY))

@@ -108,6 +108,8 @@ def test_a_wheel_over_100_mib_is_an_error_unless_the_project_has_its_own_limit(p
     (cause,) = refusals(check("--pypi", wheel=stored))
     assert "104.9 MB" in cause
     assert refusals(check("--pypi", "--max-size=200MiB", wheel=stored)) == []
+    Path("own.yml").write_text("format: 1\ntargets: [{accelerator: cpu}]\ncheck: {max_size: 200MiB}\n")
+    assert refusals(check("--pypi", "--config=own.yml", wheel=stored)) == [cause]
     (cause,) = refusals(check("--pypi", wheel=project.wheel(ANY)))
     assert "more than 50 times its size" in cause
 

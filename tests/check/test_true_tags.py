@@ -93,6 +93,14 @@ def test_a_function_that_the_tags_glibc_lacks_is_an_error(project, check, symbol
     assert check()["seen"] == []
 
 
+def test_the_older_library_helps_only_the_module_that_links_it(project, check):
+    older = project.library("libanl.so.1", code="void getaddrinfo_a(void) {}")
+    project.extension("p/linked.so", "-nostdlib", "-xnone", older, code=calling("getaddrinfo_a"))
+    project.extension(None, "-nostdlib", code=calling("getaddrinfo_a"))
+    on_glibc_228(project, expect=1)
+    assert check(tag=OLD_GLIBC)["seen"] == ["error symbol-too-new p/e.so"]
+
+
 def test_linking_the_older_library_is_the_fix_and_a_definition_in_the_wheel_is_sound(project, check):
     project.extension(None, "-nostdlib", code=calling("getaddrinfo_a"))
     assert "link it with -lanl" in check(tag=OLD_GLIBC)["text"]

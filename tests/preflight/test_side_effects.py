@@ -106,6 +106,14 @@ def test_a_library_that_a_smoke_script_makes_the_wheel_borrow_is_an_error(projec
     assert Installed(project.root / "env", project.wheel()).value() == 0
 
 
+def test_a_library_that_the_wheel_compiles_when_it_is_used_is_not_borrowed(project, tmp_path):
+    compiled = tmp_path / "libjit.so"
+    project.extension(code=providers.DLOPEN, value=f'opens("{compiled}")')
+    copy = f"import shutil; shutil.copy('{project.library('libhere.so.1')}', '{compiled}')"
+    Path("uses.py").write_text(f"{copy}; import p.e; assert p.e.value() == 100")
+    assert preflight(project.wheel(), "--smoke=uses.py")["codes"] == []
+
+
 def test_an_import_that_prints_without_end_fills_no_disk(project, tmp_path):
     project.files["p/__init__.py"] = "import sys\nwhile True: sys.stdout.write('x' * 100_000)"
     (tmp_path / "scratch").mkdir()

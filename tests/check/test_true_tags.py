@@ -1,9 +1,11 @@
 """Tags that admit a machine or a Python on which the wheel fails. Each test shows that failure first."""
 
+import importlib.metadata
 import struct
 import sys
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.containers import image, podman
 from tests.support.kernels import python_of
@@ -188,6 +190,12 @@ def test_a_module_that_turns_the_gil_on_is_a_warning(project, check, declaration
     assert check(tag=tag)["seen"] == ([] if declaration else ["warning enables-gil p/e.so"])
     report = preflight(project.wheel(tag), "--python", python, "--installer=pip")
     assert report["codes"] == ([] if declaration else ["enables-gil"])
+
+
+def test_manywheel_requires_a_pip_that_knows_free_threaded_tags():
+    """Python 3.11 comes with pip 23.2.1, which takes a cp313t wheel for another machine's."""
+    (pip,) = (r for r in map(Requirement, importlib.metadata.requires("manywheel")) if r.name == "pip")
+    assert "23.2.1" not in pip.specifier
 
 
 @pytest.mark.parametrize(("built_for", "tagged"), [("3.13", "3.13t"), ("3.13t", "3.13")])

@@ -11,7 +11,16 @@ from manywheel.elf.synthesize import tiny_library
 from tests.support.hostile import TARGET
 from tests.support.tools import REPOSITORY, run
 
-RUNS = {"zip": 120, "wheel": 25, "elf": 800, "binary": 35, "fatbin": 300, "hip": 500, "config": 80}
+RUNS = {
+    "zip": 120,
+    "sdist": 300,
+    "wheel": 25,
+    "elf": 800,
+    "binary": 35,
+    "fatbin": 300,
+    "hip": 500,
+    "config": 80,
+}
 DIGITS = "9" * 5000  # more than Python converts to a number
 DEEP = "(" * 5000
 NESTED = "(os_name == 'posix' and "

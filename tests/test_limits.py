@@ -138,7 +138,8 @@ def test_the_other_commands_refuse_too(wheel, command):
 
 
 def test_every_limit_is_tested_and_documented():
-    assert {*WHEEL_BOMBS, *CONFIG_BOMBS, "source-size"} == set(limits.LIMITS)
+    with_own_tests = ("source-size", "gpu-code-entries")
+    assert {*WHEEL_BOMBS, *CONFIG_BOMBS, *with_own_tests} == set(limits.LIMITS)
     rows = re.findall(
         r"^\| `([a-z-]+)` \| (\w+) \|", (REPOSITORY / "docs/limits.md").read_text(), re.MULTILINE
     )

@@ -79,7 +79,7 @@ class CheckedWheel:
         """The label that tells the wheel's variant, such as `cu130`. With `--build`, it is the build's."""
         return variant_label(self.identity.name.label, self.options.variant)
 
-    @property
+    @functools.cached_property
     def is_for_linux(self) -> bool:
         """Whether Linux can install the wheel. Of any other, only the metadata and the names are checked."""
         return self.identity.name.is_for("linux")

@@ -46,7 +46,7 @@ _TAG_IS_UNTRUE = frozenset(
 # The planner reports these itself, and it also reads the GPU code of the libraries that it bundles.
 _ALREADY_JUDGED = frozenset({"no-device-code", "gpu-not-served"})
 _CAUSED_BY_BUNDLING = frozenset(
-    {"bundled-host-library", "compiled-in-path", "host-library", "self-checking-library"}
+    {"bundled-host-library", "compiled-in-path", "host-library", "sanitizer", "self-checking-library"}
 )
 _NO_LOADER_TAKES_IT = frozenset({"misaligned-segment", "unloadable"})
 

@@ -54,7 +54,9 @@ def test_a_library_of_the_hosts_kind_is_bundled_on_request(project):
 
 def test_a_build_with_a_sanitizer_is_a_warning_that_bundling_does_not_end(project, check):
     project.extension(None, "-fsanitize=address")
-    repaired = project.repair()["path"]
+    report = project.repair()
+    repaired = report["path"]
+    assert "sanitizer" in report["codes"]
     assert "ASan runtime" in Installed(project.root / "env", repaired).run("import p.e", expect=1).stderr
     assert "warning sanitizer p/e.so" in check(wheel=repaired)["seen"]
 

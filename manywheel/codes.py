@@ -13,6 +13,9 @@ from pathlib import Path
 
 RUN_REPAIR = "run `manywheel repair` on it"  # the fix for most of check's findings
 # check and preflight both give these.
+FAST_MATH_HARM = (
+    "rounds tiny floating-point numbers to zero in the whole process, which changes other packages' results"
+)
 FAST_MATH_FIX = "leave -ffast-math, -Ofast and -funsafe-math-optimizations out of the command that links it"
 GIL_FIX = "make it thread-safe, then declare Py_MOD_GIL_NOT_USED, or py::mod_gil_not_used() with pybind11"
 

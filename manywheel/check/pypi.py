@@ -16,8 +16,7 @@ from typing import cast
 from urllib.parse import urlsplit
 
 from packaging import metadata as core
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.utils import canonicalize_version
 
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.rules.installing import scripts_of
@@ -27,6 +26,7 @@ from manywheel.codes import RUN_REPAIR
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, note
 from manywheel.text import size_text
+from manywheel.wheel.filename import name_in_files
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import parse_requirement
 from manywheel.wheel.zip.audit import refused_by_pypi
@@ -65,7 +65,7 @@ def refusals_of_wheel(wheel: CheckedWheel, has_own_size_limit: bool) -> Iterator
     for platform in (platform for platform in name.platforms if not _PLATFORMS.fullmatch(platform)):
         fix = RUN_REPAIR if platform.startswith("linux_") else "publish it on an index of your own"
         yield _refusal(f"it has the platform tag {platform}", fix=fix)
-    if name.distribution != (normalised := _normalised(name.distribution)):
+    if name.distribution != (normalised := name_in_files(name.distribution)):
         yield _refusal(
             f"its name must start with {normalised}", fix="build with a current version of the backend"
         )
@@ -92,7 +92,8 @@ def refusals_of_wheel(wheel: CheckedWheel, has_own_size_limit: bool) -> Iterator
 def refusals_of_sdist(sdist: Sdist, has_own_size_limit: bool) -> Iterator[Finding]:
     """Report each reason for which PyPI would refuse an sdist."""
     metadata = sdist.metadata
-    expected = f"{_normalised(metadata.first('Name'))}-{_canonical(metadata.first('Version'))}{SUFFIX}"
+    version = canonicalize_version(metadata.first("Version"), strip_trailing_zero=False)
+    expected = f"{name_in_files(metadata.first('Name'))}-{version}{SUFFIX}"
     if sdist.path.name != expected:
         yield _refusal(f"it must be called {expected}", fix="build with a current version of the backend")
     for name in (name for name, member in sdist.members.items() if member.issparse()):
@@ -222,14 +223,3 @@ def _is_url(text: str) -> bool:
     except ValueError:
         return False
     return parts.scheme in ("http", "https") and not re.search(r"\s", parts.netloc)
-
-
-def _normalised(project: str) -> str:
-    return canonicalize_name(project).replace("-", "_")
-
-
-def _canonical(version: str) -> str:
-    try:
-        return str(Version(version))
-    except InvalidVersion:
-        return version

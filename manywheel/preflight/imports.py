@@ -236,9 +236,9 @@ class Importer:
 
 def skipped_imports(contents: Contents, options: PreflightOptions) -> Iterator[Finding]:
     """Report what each `--skip-import` glob left out, and warn about one that matches nothing."""
-    imported = (options.imports or contents.top_level(), contents.extension_modules())
+    imported = [*(options.imports or contents.top_level()), *contents.extension_modules()]
     entered = (target.partition(":")[0] for target in contents.entry_points())
-    modules = sorted({*imported[0], *imported[1], *entered, *missing_parts.suspects(contents)})
+    modules = sorted({*imported, *entered, *missing_parts.suspects(contents)})
     for glob in options.skip_import:
         if names := [module for module in modules if _covers(glob, module)]:
             yield note("import-skipped", f"--skip-import '{glob}' left out {first_few(names)}")

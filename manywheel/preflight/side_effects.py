@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from manywheel.codes import FAST_MATH_FIX, GIL_FIX
+from manywheel.codes import FAST_MATH_FIX, FAST_MATH_HARM, GIL_FIX
 from manywheel.findings import Finding, warning
 from manywheel.preflight.contents import Contents, parents
 from manywheel.preflight.imports import ImportResult
@@ -23,8 +23,7 @@ _EFFECTS = {
     ),
     "subnormals": (
         "fast-math",
-        "rounds tiny floating-point numbers to zero in the whole process, "
-        "which changes other packages' results",
+        FAST_MATH_HARM,
         f"find the library with `manywheel check`, and {FAST_MATH_FIX}",
     ),
     "rounding": (

@@ -16,7 +16,7 @@ from manywheel.deps.names import Globs
 from manywheel.findings import Finding, error
 from manywheel.options.repair import RepairOptions
 from manywheel.repair.plan import Files, PlannedFile
-from manywheel.wheel.filename import WheelName
+from manywheel.wheel.filename import WheelName, name_in_files
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import Identity, requirements
 
@@ -64,7 +64,7 @@ def new_version(old: Identity, options: RepairOptions) -> str:
 
 def names_for_version(name: WheelName, version: str) -> tuple[WheelName, str]:
     """Return the file name and the .dist-info folder for another version, with a normalised name."""
-    distribution = canonicalize_name(name.distribution).replace("-", "_")
+    distribution = name_in_files(name.distribution)
     return replace(name, distribution=distribution, version=version), f"{distribution}-{version}.dist-info"
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from manywheel.errors import InputError
@@ -103,6 +104,11 @@ class WheelName:
             elif minor:
                 versions.append(f"{major}.{int(minor)}")
         return versions
+
+
+def name_in_files(project: str) -> str:
+    """Return a project's name as the names of its wheels and sdists must spell it."""
+    return canonicalize_name(project).replace("-", "_")
 
 
 def oldest_glibc(architecture: str) -> int:

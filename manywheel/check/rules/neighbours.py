@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from manywheel.catalog.variants import TORCH
 from manywheel.check.checked_wheel import CheckedWheel
-from manywheel.codes import FAST_MATH_FIX
+from manywheel.codes import FAST_MATH_FIX, FAST_MATH_HARM
 from manywheel.deps.layout import is_test
 from manywheel.deps.names import looks_bundled, single_runtime_of, unhashed
 from manywheel.deps.origins import Origin
@@ -98,11 +98,7 @@ def arithmetic_is_left_alone(wheel: CheckedWheel) -> Iterator[Finding]:
         if binary.elf.is_program or is_test(binary.name):
             continue
         if flushes_subnormals(wheel.source_of(binary), binary.elf):
-            cause = (
-                "rounds tiny floating-point numbers to zero in the whole process, "
-                "which changes other packages' results"
-            )
             fix = (
                 f"rebuild that library, and {FAST_MATH_FIX}" if looks_bundled(binary.name) else FAST_MATH_FIX
             )
-            yield warning("fast-math", cause, file=binary.name, fix=fix)
+            yield warning("fast-math", FAST_MATH_HARM, file=binary.name, fix=fix)

@@ -91,7 +91,7 @@ def other_systems_modules_suit_the_tags(wheel: CheckedWheel) -> Iterator[Finding
         if elf and elf.python_modules and name.is_for("macosx", "win"):
             for_linux.append(member)
         else:
-            builds.setdefault(module, {})[f"{found[1]}.{found[2]}{found[3]}" if found else ""] = member
+            builds.setdefault(module, {})[_python_in(member)] = member
     fix = "clean the build folder, and build again"
     for member in for_linux:
         if builds:  # a wheel may carry a Linux module to send to another machine, as a debugger does
@@ -130,9 +130,8 @@ def modules_suit_the_python_tag(wheel: CheckedWheel) -> Iterator[Finding]:
     name = wheel.identity.name
     builds: dict[str, dict[str, Binary]] = {}  # each module's files, by Python version
     for binary in (binary for binary in wheel.layout.binaries if binary.is_module):
-        found = _VERSIONED_SUFFIX.search(binary.file_name)
         module = f"{binary.folder}/{binary.file_name.partition('.')[0]}"
-        builds.setdefault(module, {})[f"{found[1]}.{found[2]}{found[3]}" if found else ""] = binary
+        builds.setdefault(module, {})[_python_in(binary.file_name)] = binary
     for files in builds.values():
         # A `py3-none` wheel that has one file for each of several Pythons is trusted to have them all.
         if "" in files or name.cpython in files or (not name.cpython and len(files) > 1):
@@ -147,6 +146,12 @@ def modules_suit_the_python_tag(wheel: CheckedWheel) -> Iterator[Finding]:
         if not is_abi_untrue:
             fix = "have the build backend tag the wheel for that Python"
         yield report("wrong-python", cause, file=binary.name, fix=fix)
+
+
+def _python_in(file_name: str) -> str:
+    """Return the Python, such as 3.13t, that a module's suffix names, or an empty string."""
+    found = _VERSIONED_SUFFIX.search(file_name)
+    return f"{found[1]}.{found[2]}{found[3]}" if found else ""
 
 
 def _retag_advice(wheel: CheckedWheel) -> str:

@@ -20,7 +20,7 @@ from manywheel.text import masked, without_credentials
 Body = bytes | Path | Callable[[], BinaryIO]
 """A request body. A path, or a function that opens a file, is streamed and reopened for each attempt."""
 
-_TRANSIENT_STATUSES = (408, 500, 502, 503, 504)
+TRANSIENT_STATUSES = (408, 500, 502, 503, 504)
 _TRANSIENT_PROBLEMS = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
 _DETAIL_SHOWN = 300
 
@@ -44,6 +44,7 @@ class Client:
         *,
         secrets: Collection[str] = (),
         attempts: int = 5,
+        rate_limit_attempts: int = 0,  # if a rate limit deserves more attempts than other failures
         timeout: tuple[float, float] = (15, 120),
         longest_wait: float = 900,
         sleep: Callable[[float], None] | None = None,
@@ -51,6 +52,7 @@ class Client:
     ) -> None:
         self.secrets = [secret for secret in secrets if secret]
         self.attempts = attempts
+        self.rate_limit_attempts = max(attempts, rate_limit_attempts)
         self.timeout = timeout
         self.longest_wait = longest_wait
         self.sleep = sleep or time.sleep
@@ -87,6 +89,7 @@ class Client:
         while True:
             attempt += 1
             wait: float | None = None
+            most_attempts = self.attempts
             try:
                 response = self._send(method, url, body, save_to, options)
             except (requests.RequestException, ValueError) as problem:
@@ -99,9 +102,10 @@ class Client:
                 if wait is None and (response.ok or response.status_code in allow):
                     return response
                 failure = self._status_error(method, url, response, wait)
-                if wait is None and repeatable and response.status_code in _TRANSIENT_STATUSES:
+                most_attempts = self.attempts if wait is None else self.rate_limit_attempts
+                if wait is None and repeatable and response.status_code in TRANSIENT_STATUSES:
                     wait = max(retry_after(response) or 0, back_off(attempt))
-            if wait is None or wait > self.longest_wait or attempt >= self.attempts:
+            if wait is None or wait > self.longest_wait or attempt >= most_attempts:
                 raise failure
             if self.on_wait:
                 self.on_wait(f"{failure}; trying again in {wait:.0f} s")

@@ -10,6 +10,7 @@ import fcntl
 import functools
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -33,6 +34,12 @@ _GIT_LOCATION = (
     *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
 )
+REPOSITORY_NAME = r"[A-Za-z0-9_-]+/(?!\.\.?$)[A-Za-z0-9_.-]+?"
+_REMOTE = re.compile(
+    rf"(?:[a-z+]+://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/|(?:[^@/]*@)?(?P<ssh_host>[^/:]+):/?)"
+    rf"(?P<name>{REPOSITORY_NAME})(?:\.git)?/?"
+)
+PUBLIC_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
 
 
 def without_git_location(variables: Mapping[str, str]) -> dict[str, str]:
@@ -98,6 +105,30 @@ def copy_repository(
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(cache.absolute())
     return root, copier.findings
+
+
+def default_branch(root: Path, *, or_current: bool = False) -> str:
+    """Return the default branch of a clone's remote, or an empty string if git does not know it.
+
+    With `or_current`, the current branch counts in a repository that has neither main nor master.
+    """
+    if not (root / ".git").exists():
+        return ""
+    found = _ask_git(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
+    if not found and or_current and not _ask_git(root, "for-each-ref", "refs/**/main", "refs/**/master"):
+        found = _ask_git(root, "branch", "--show-current")
+    return (found or "").strip().removeprefix("refs/remotes/origin/")
+
+
+def remote_repository(root: Path, remote: str) -> tuple[str, str] | None:
+    """Return the host and the OWNER/REPO of a git remote, or None if there is no such remote.
+
+    Both are empty if its URL has another form. The URL itself is never returned, since it may hold a token.
+    """
+    if not (url := _ask_git(root, "remote", "get-url", "--", remote)):
+        return None
+    found = _REMOTE.fullmatch(url.strip())
+    return ((found["host"] or found["ssh_host"]).lower(), found["name"]) if found else ("", "")
 
 
 def project_folder(config: Config, copy: Path | None = None) -> Path:

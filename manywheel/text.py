@@ -1,13 +1,16 @@
-"""Small text helpers: decoding, writing files, byte counts, short lists of names and masked URLs."""
+"""Small text helpers: decoding, writing files, globs, byte counts, short lists of names and masked URLs."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 _PREFIXES = "kMGT"
+_DRAFT = re.compile(r"\..+\.(?:ya?ml|json|whl|gz)\.(\d+)\.tmp")
 
 # The user and password of a URL. A password may contain an unquoted slash or @. Only a slash lets the search
 # run on into the next URL, so that case has a length limit, which keeps the search linear.
@@ -24,18 +27,50 @@ def decode(data: bytes) -> str:
 
 def write_whole(texts: Mapping[Path, str]) -> None:
     """Write files under temporary names, and rename them once all are whole."""
-    targets = {path.resolve(): text for path, text in texts.items()}  # a link stays a link
-    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in targets}
+    with contextlib.ExitStack() as stack:
+        for path, text in texts.items():
+            stack.enter_context(whole_file(path)).write_text(text, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write to, which replaces `path` if the block ends without an error."""
+    path = path.resolve()  # a link stays a link
+    remove_abandoned_drafts(path.parent)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        for path, text in targets.items():
-            drafts[path].write_text(text, encoding="utf-8")
-        for path, draft in drafts.items():
-            draft.replace(path)
+        yield draft
+        draft.replace(path)
     except OSError as problem:
-        raise OSError(problem.errno, problem.strerror, str(path)) from None  # not the temporary name
+        if problem.filename in (None, str(draft)):
+            problem.filename, problem.filename2 = str(path), None
+        raise
     finally:
-        for draft in drafts.values():
+        draft.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: Path) -> None:
+    """Delete the temporary files that `whole_file` left in a folder because its process was killed."""
+    for draft in folder.glob(".*.tmp"):
+        found = _DRAFT.fullmatch(draft.name)
+        if found and not os.path.exists(f"/proc/{found[1]}"):
             draft.unlink(missing_ok=True)
+
+
+def path_matches(path: str, glob: str) -> bool:
+    """Match a path in a repository: `*` stays within one folder, and `**` spans any number of folders.
+
+    A literal path matches too, even if it contains brackets.
+    """
+
+    def matches(parts: Sequence[str], wanted: Sequence[str]) -> bool:
+        if not parts or not wanted:
+            return not parts and not wanted
+        if wanted[0] == "**":
+            return len(wanted) == 1 or any(matches(parts[skip:], wanted[1:]) for skip in range(len(parts)))
+        return fnmatchcase(parts[0], wanted[0]) and matches(parts[1:], wanted[1:])
+
+    return path == glob or matches(path.split("/"), glob.split("/"))
 
 
 def parse_size(text: str) -> int | None:

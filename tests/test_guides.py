@@ -169,7 +169,7 @@ def test_own_ci(tmp_path, repository, indexes):
 def test_cibuildwheel(tmp_path):
     tool("pipx")
     published("hatchling-*")
-    offline = {"git+https://git.example/manywheel@v0.3.0": REPOSITORY, "~/sysroots": CACHE / "sysroots"}
+    offline = {"git+https://git.example/manywheel@v0.4.0": REPOSITORY, "~/sysroots": CACHE / "sysroots"}
     write(tmp_path, {"project/README": ""})
     guide = Guide(
         "cibuildwheel.md",

@@ -5,10 +5,12 @@ on:
     branches: [main, master, nightly, "release/**"]
     tags: ["v[0-9]*", "[0-9]+.[0-9]*"]
   pull_request:
+  merge_group:
   workflow_dispatch:
     inputs:
       version: {type: string, description: "`nightly` to publish a nightly, or a release such as v1.2.0 to add builds to it"}
       only: {type: string, description: "Run only the builds whose names match these globs"}
+      allow_other_source: {type: boolean, description: "Add builds to a release even if the source differs from its tag's"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
@@ -26,8 +28,8 @@ jobs:
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - run: manywheel workflows --check
       - id: plan
-        env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}"}
-        run: manywheel ci plan --version "$VERSION" --only "$ONLY"
+        env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}", ANY_SOURCE: "${{ inputs.allow_other_source || '' }}"}
+        run: manywheel ci plan --version "$VERSION" --only "$ONLY" ${ANY_SOURCE:+--allow-other-source}
 
   # A lane is one variant on one CPU architecture. Each has its own job, so that a slow lane delays no other.
   cpu-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t | manylinux_2_28_x86_64

@@ -21,10 +21,13 @@ from manywheel.builder.project.testsuite import suggested_tests
 from manywheel.builder.project.traits import ProjectTraits, names_of
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, series
-from manywheel.config import values
-from manywheel.config.model import NO_LABEL
+from manywheel.config.model import NO_LABEL, Config
 from manywheel.errors import InputError
-from manywheel.options.kinds import BadValue, distribution_name
+from manywheel.matrix.jobs import SECOND_NAME, main_workflow
+from manywheel.options.common import DEFAULT_CONFIG
+from manywheel.options.kinds import BadValue, distribution_name, path_in_repository
+from manywheel.options.workflows import DOCUMENTATION, USUAL_BRANCHES
+from manywheel.source import PUBLIC_HOSTS, default_branch, remote_repository
 
 SCHEMA_FILE = "manywheel.schema.json"
 _HEADER = (
@@ -44,7 +47,7 @@ class StarterConfig(NamedTuple):
 def starter_config(source: str, project: str | None) -> StarterConfig:
     """Draft a config for the project in `source`. `project` overrides its name."""
     try:
-        source = values.source(source)
+        source = path_in_repository(source)
         scripts = BuildScripts(_open_project(Path(source)))
         traits = ProjectTraits(scripts)
         if not (project or traits.name):
@@ -61,8 +64,35 @@ def starter_config(source: str, project: str | None) -> StarterConfig:
         *([Line("source", source)] if source != "." else []),
         Line("install_from", origin or "git+https://HOST/manywheel@COMMIT", why, is_sure=bool(origin)),
         *_build_lines(scripts, traits, Cibuildwheel(scripts.files, source)),
+        *_repository_lines(project),
     ]
     return StarterConfig("\n".join([*_HEADER, *render(lines)]) + "\n", count_comments(lines))
+
+
+def _repository_lines(project: str) -> list[Line]:
+    """Return the lines that fit the workflows into this repository, and say how to publish."""
+    root, settings = Path(), []
+    if (branch := default_branch(root, or_current=True)) and branch not in USUAL_BRANCHES:
+        settings.append(Line("branches", [branch], "the default branch"))
+    if main_workflow(Config(DEFAULT_CONFIG), root) == SECOND_NAME:
+        settings.append(Line("file", SECOND_NAME, "so that your own wheels.yml can stay"))
+    why = "A push or a pull request builds one wheel for each accelerator, and none if it changes only these:"
+    settings.append(Line("skip_paths", DOCUMENTATION, why))
+    host, repository = remote_repository(root, "origin") or ("", "")
+    owner, _, name = (repository if host in PUBLIC_HOSTS else f"OWNER/{project}").partition("/")
+    index = {
+        "to": f"github://{owner}/{name}",
+        "url": f"https://{owner.lower()}.github.io/{name}/whl",
+        "pages_path": "whl",
+    }
+    how = (
+        "Until `publish` is set, a tag builds every wheel and publishes none. With this, the tag v1.2.0 "
+        "releases them to an index on GitHub Pages. Add `pypi: VARIANT` to upload one variant to PyPI too."
+    )
+    return [
+        *section("workflows", settings),
+        Line("publish", index | {"candidates": False}, how, is_sure=False),
+    ]
 
 
 def _open_project(source: Path) -> ProjectFiles:

@@ -36,15 +36,13 @@ from manywheel.environments import pythons
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Build
-from manywheel.matrix.model import python_order
+from manywheel.matrix.model import SDIST, python_order
 from manywheel.matrix.stamp import Stamp
 from manywheel.options.build import BuildSettings
 from manywheel.progress import Progress
 from manywheel.text import count, first_few, parse_size
 from manywheel.versions import is_same_project
 from manywheel.wheel.filename import WheelName
-
-SDIST = "sdist"  # stands where the name of a build is expected
 
 
 @dataclass(frozen=True)

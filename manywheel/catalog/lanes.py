@@ -121,6 +121,7 @@ class TorchRelease:
 
     variants: tuple[str, ...]
     pythons: tuple[str, ...]
+    on_pypi: Mapping[str, str]  # the variant that PyPI has, by CPU architecture
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,9 @@ def parse(text: str) -> LaneCatalog:
         data["actions"] = {name: Action(**entry) for name, entry in data["actions"].items()}
         for table in ("torch", "older_torch"):
             data[table] = {
-                version: TorchRelease(**{key: tuple(names.split()) for key, names in entry.items()})
+                version: TorchRelease(
+                    **entry | {key: tuple(entry[key].split()) for key in ("variants", "pythons")}
+                )
                 for version, entry in data[table].items()
             }
         catalog = LaneCatalog(**data)

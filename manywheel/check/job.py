@@ -17,7 +17,7 @@ from manywheel.check.causes import by_cause
 from manywheel.check.checked_wheel import Archive, CheckedFile, CheckedWheel
 from manywheel.check.rules import is_ignored_by, run_rules
 from manywheel.check.rules.files import bytes_to_strip, over_budget
-from manywheel.check.rules.gpu import GpuRow, gpu_rows, possible_trim
+from manywheel.check.rules.gpu import GpuRow, compiled_for, gpu_rows, possible_trim
 from manywheel.check.together import Together
 from manywheel.codes import all_codes
 from manywheel.deps.names import Globs
@@ -28,6 +28,7 @@ from manywheel.options.check import CheckOptions
 from manywheel.progress import SILENT, Progress
 from manywheel.text import first_few
 from manywheel.threads import usable_cores
+from manywheel.wheel.filename import SDIST_SUFFIX
 from manywheel.wheel.scan import Identity, take_inventory
 from manywheel.wheel.zip.directory import Member
 from manywheel.wheel.zip.reader import ZipReader
@@ -71,6 +72,7 @@ class CheckReport:
     gpus: tuple[GpuRow, ...] = ()
     weight: Weight | None = None
     needed: frozenset[str] = frozenset()  # every library name that `--exclude` could apply to
+    gpu_code: tuple[str, ...] = ()  # what its kernels are compiled for, such as sm_90a or gfx942
 
     def to_json(self) -> dict[str, object]:
         """Return this wheel's object in `--json`."""
@@ -91,10 +93,10 @@ def distributions_in(paths: Sequence[Path]) -> tuple[list[Path], list[Finding]]:
     files, notes = [], []
     for path in paths:
         inside = sorted(each for each in path.iterdir() if each.name[0] != ".") if path.is_dir() else []
-        found = [each for each in inside if each.name.endswith((".whl", sdist.SUFFIX))]
+        found = [each for each in inside if each.name.endswith((".whl", SDIST_SUFFIX))]
         files += found or [path]
         if found and (others := sorted(each.name for each in {*inside} - {*found})):
-            cause = f"only wheels and {sdist.SUFFIX} files are checked, and not {first_few(others)}"
+            cause = f"only wheels and {SDIST_SUFFIX} files are taken, and not {first_few(others)}"
             notes.append(note("file-skipped", cause, file=f"{path}/"))
     return files, notes
 
@@ -157,7 +159,7 @@ class _Check:
             raise InputError.of(
                 "unreadable-input", "has no wheel and no sdist", fix="build first, or name the right folder"
             )
-        if path.name.endswith(sdist.SUFFIX):
+        if path.name.endswith(SDIST_SUFFIX):
             return self._check_sdist(sdist.read_sdist(path))
         with ZipReader(path) as reader:
             return self._check_wheel(reader)
@@ -213,6 +215,7 @@ class _Check:
             gpus=tuple(gpu_rows(wheel)) if is_for_linux else (),
             weight=_weigh(wheel, reader),
             needed=frozenset(needed),
+            gpu_code=compiled_for(wheel) if is_for_linux else (),
         )
 
     def _report(self, path: Path, found: Iterable[Finding]) -> CheckReport:

@@ -21,12 +21,12 @@ from packaging.utils import canonicalize_version
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.rules.installing import scripts_of
 from manywheel.check.rules.metadata import licence_files_exist, missing_licence_files
-from manywheel.check.sdist import SUFFIX, Sdist
+from manywheel.check.sdist import Sdist
 from manywheel.codes import RUN_REPAIR
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, note
 from manywheel.text import size_text
-from manywheel.wheel.filename import name_in_files
+from manywheel.wheel.filename import SDIST_SUFFIX, name_in_files
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import parse_requirement
 from manywheel.wheel.zip.audit import refused_by_pypi
@@ -93,7 +93,7 @@ def refusals_of_sdist(sdist: Sdist, has_own_size_limit: bool) -> Iterator[Findin
     """Report each reason for which PyPI would refuse an sdist."""
     metadata = sdist.metadata
     version = canonicalize_version(metadata.first("Version"), strip_trailing_zero=False)
-    expected = f"{name_in_files(metadata.first('Name'))}-{version}{SUFFIX}"
+    expected = f"{name_in_files(metadata.first('Name'))}-{version}{SDIST_SUFFIX}"
     if sdist.path.name != expected:
         yield _refusal(f"it must be called {expected}", fix="build with a current version of the backend")
     for name in (name for name, member in sdist.members.items() if member.issparse()):

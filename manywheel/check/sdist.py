@@ -16,12 +16,12 @@ from manywheel import limits
 from manywheel.check.rules.metadata import encoding_faults, invalid_requirements, is_same_version
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, note, warning
+from manywheel.wheel.filename import SDIST_SUFFIX
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import parse_requirement
 from manywheel.wheel.zip.directory import parent_folders
 from manywheel.wheel.zip.reader import open_input
 
-SUFFIX = ".tar.gz"
 _READ_WHOLE = ("PKG-INFO", "pyproject.toml")
 _REBUILD = "build it again with `python -m build --sdist`"
 _CHUNK = 1 << 20
@@ -87,7 +87,7 @@ def sdist_findings(sdist: Sdist) -> Iterator[Finding]:
     yield from encoding_faults(sdist.pkg_info, f"{sdist.top}/PKG-INFO", can_be_repaired=False)
     yield from invalid_requirements(sdist.metadata, "correct it in the project")
     project, version = sdist.metadata.first("Name"), sdist.metadata.first("Version")
-    named, _, numbered = sdist.path.name.removesuffix(SUFFIX).rpartition("-")
+    named, _, numbered = sdist.path.name.removesuffix(SDIST_SUFFIX).rpartition("-")
     if canonicalize_name(named) != canonicalize_name(project) or not is_same_version(numbered, version):
         cause = f"PKG-INFO says {project or 'no name'} {version or 'and no version'}, unlike the file name, "
         yield error(

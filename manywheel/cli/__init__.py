@@ -37,8 +37,9 @@ COMMANDS = {
     "env": "print a build's environment variables as shell export lines",
     "build": "build one wheel of the matrix, or the sdist, into dist/",
     "workflows": "write the GitHub workflows for the matrix, or check that they are up to date",
-    "publish": "add wheels to a static package index",
-    "release": "cut a release branch, or promote, yank or prune published wheels",
+    "publish": "add wheels and sdists to a static package index",
+    "release": "cut a release branch; promote, yank or prune published wheels; or rebuild an index",
+    "pick": "print the command that installs the wheel which fits an environment and its GPU",
     "status": "show which jobs are failing and since which commit, and which nightlies are out of date",
     "ci": "run one step of the generated workflows",
 }

@@ -41,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Build the wheel or the sdist, and print its path."""
-    from manywheel.builder.job import SDIST, BuildOptions
+    from manywheel.builder.job import BuildOptions
+    from manywheel.matrix.model import SDIST
     from manywheel.pipeline import steps
 
     reader = option_reader(arguments)

@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import json
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manywheel.cli import output
+from manywheel.cli import ci_release, output
 from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.cli.github_actions import report, set_output
 from manywheel.config.model import ON_THE_RUNNER
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from manywheel.pipeline.lane import LaneRunner
     from manywheel.pipeline.machines import Outcome
 
-_PYPI_FOLDER = Path("pypi")
 _SHOWN_IN_THE_SUMMARY = ("kernels-include-python", "cache-unusable", "out-of-memory")
 
 
@@ -45,7 +43,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     step = steps.add_parser("plan", help="decide the run's version, channel and builds")
     step.add_argument("--version", default="", help="`nightly`, or a released version to add builds to")
     step.add_argument("--only", default="", metavar="GLOBS", help="plan only the builds whose names match")
-    step.set_defaults(step=_plan)
+    step.add_argument("--allow-other-source", action="store_true", help="add builds from a changed source")
+    step.set_defaults(step=ci_release.plan)
 
     for name, run_step, summary in (
         ("build", _build, "build, repair and check the wheels of one job, such as py3.12+3.13-cpu-x86_64"),
@@ -80,16 +79,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "verify", help="check that every planned lane passed, from the job results in $NEEDS"
     ).set_defaults(step=_verify)
 
+    step = steps.add_parser(
+        "gather", help="check other platforms' wheels, and give them the version in $PLAN"
+    )
+    step.add_argument("found", type=Path)
+    step.add_argument("folder", type=Path)
+    step.set_defaults(step=ci_release.gather)
+
     step = steps.add_parser("publish", help="publish, promote or prune, according to $PLAN")
     step.add_argument("folder", type=Path)
     step.add_argument("--lane")
-    step.set_defaults(step=_publish)
+    step.add_argument("--push", action="store_true", help="also push the pages of a github:// index")
+    step.set_defaults(step=ci_release.publish)
 
     step = steps.add_parser("await", help="wait until an index lists a file")
     step.add_argument("index")
     step.add_argument("glob")
     step.add_argument("--timeout", type=float, default=1200, metavar="SECONDS")
-    step.set_defaults(step=_await)
+    step.set_defaults(step=ci_release.wait)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -103,18 +110,6 @@ def run(arguments: argparse.Namespace) -> int:
     config = option_reader(arguments).required_config
     exit_code: int = arguments.step(arguments, config, matrix.plan(config))
     return exit_code
-
-
-def _plan(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.pipeline.plan import plan_run
-
-    only = arguments.only.replace(",", " ").split()
-    plan = plan_run(config, matrix, os.environ, arguments.version.strip(), only)
-    tag = f", build tag {plan.build_tag}" if plan.build_tag else ""
-    output.say(f"version {plan.version}{tag}; publishing: {plan.action}")
-    output.print_table([(name, " ".join(lane["pythons"])) for name, lane in plan.lanes.items()], indent="  ")
-    set_output("plan", plan.dumps())
-    return 0
 
 
 def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
@@ -159,7 +154,7 @@ def _build(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int
 
 
 def _sdist(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.builder.job import SDIST
+    from manywheel.matrix.model import SDIST
     from manywheel.pipeline.lane import FINISHED
 
     with _lane_runner(config, arguments) as runner:
@@ -271,27 +266,3 @@ def _verify(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> in
     report(config.project, "INCOMPLETE" if outcome.findings else "complete", outcome.findings, table)
     set_output("installs", json.dumps(outcome.installs))
     return FaultError.exit_code if outcome.findings else 0
-
-
-def _publish(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.cli import main
-    from manywheel.pipeline.plan import RunPlan, publish_commands, wheels_for_pypi
-    from manywheel.repair.relabel import relabel
-
-    plan = RunPlan.loads(os.environ.get("PLAN", ""))
-    for command in publish_commands(config, matrix, plan, arguments.folder, arguments.lane):
-        output.say(f"+ manywheel {shlex.join(command)}")
-        if exit_code := main([*command, f"--config={config.path}"]):
-            return exit_code
-    if plan.pypi:
-        for wheel in wheels_for_pypi(config, matrix, arguments.folder):
-            output.say(str(relabel(wheel, _PYPI_FOLDER, plan.version, build_tag="")))
-    set_output("done", "true")
-    return 0
-
-
-def _await(arguments: argparse.Namespace, config: Config, matrix: Matrix) -> int:
-    from manywheel.pipeline.plan import wait_for_wheel
-
-    wait_for_wheel(arguments.index, config.project, arguments.glob, arguments.timeout)
-    return 0

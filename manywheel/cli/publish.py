@@ -1,8 +1,9 @@
-"""`manywheel publish`, and the output that it shares with `release promote`, `yank` and `prune`."""
+"""`manywheel publish`, and the output that it shares with the commands under `release`."""
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -22,12 +23,13 @@ from manywheel.options.release import (
 from manywheel.text import count
 
 if TYPE_CHECKING:
+    from manywheel.config import Config
     from manywheel.release.index.change import IndexPlan
     from manywheel.release.index.site import Site
 
 _EXAMPLES = """\
 examples:
-  manywheel publish wheelhouse/*.whl --to /srv/whl
+  manywheel publish wheelhouse/ dist/ --to /srv/whl
   manywheel publish wheelhouse/*.whl --to s3://bucket/whl --only 'py*-cu130-x86_64'
   manywheel publish wheelhouse/*.whl --to github://owner/repo --pages gh-pages
 """
@@ -37,15 +39,22 @@ _DONE = {"add": "added", "yank": "yanked", "restore": "restored", "remove": "rem
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.epilog = _EXAMPLES
-    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to publish")
-    add_options(parser, IndexOptions, only=("to", "url", "pages"))
+    parser.add_argument(
+        "wheels",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="the wheels and sdists to publish, or folders of them",
+    )
+    add_options(parser, IndexOptions, only=("to", "url", "pages", "pages_path"))
     add_options(parser, PublishSettings)
     add_options(parser, PublishCheckOptions, only=PUBLISH_CHECK_OPTIONS, group="the check before publishing")
     add_config_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Check the wheels, add them to the index, and print what changed."""
+    """Check the files, add them to the index, and print what changed."""
+    from manywheel.check.job import distributions_in
     from manywheel.release.index.manifest import require_variant
     from manywheel.release.index.publish import PublishOptions, publish
 
@@ -53,19 +62,24 @@ def run(arguments: argparse.Namespace) -> int:
     options = reader.read(PublishOptions, matrix=reader.matrix, check_options=reader.check_before_publish)
     if "variant" in options.sources:
         options = replace(options, variant=require_variant(options.variant))
-    site = open_site(reader.read(IndexOptions))
+    site = open_site(reader.read(IndexOptions), reader.config)
     with meter(arguments.quiet) as progress:
-        plan = publish(site, arguments.wheels, options, progress)
-    return print_result("publish", arguments, site, plan)
+        paths, skipped = distributions_in(arguments.wheels)
+        plan = publish(site, paths, options, progress)
+    return print_result("publish", arguments, site, replace(plan, findings=(*skipped, *plan.findings)))
 
 
-def open_site(index: IndexOptions) -> Site:
-    """Open the index that the options name."""
+def open_site(index: IndexOptions, config: Config | None) -> Site:
+    """Open the index that the options name. In a workflow's job, S3 is reached with the config's role."""
+    from manywheel.release.github import OIDC_URL_VARIABLE
     from manywheel.release.index.site import Site
     from manywheel.release.index.stores import open_store
+    from manywheel.release.index.stores.base import Role
 
-    pages = Path(index.pages) if index.pages else None
-    return Site(open_store(index.to, pages, on_wait=partial(output.say, stream=sys.stderr)), index.url)
+    pages = Path(index.pages, index.pages_path) if index.pages else None
+    settings = config.publishing if config and os.environ.get(OIDC_URL_VARIABLE) else None
+    role = Role(settings.aws_role, settings.aws_region) if settings and settings.aws_role else None
+    return Site(open_store(index.to, pages, partial(output.say, stream=sys.stderr), role), index.url)
 
 
 def print_result(command: str, arguments: argparse.Namespace, site: Site, plan: IndexPlan) -> int:
@@ -81,7 +95,7 @@ def print_result(command: str, arguments: argparse.Namespace, site: Site, plan: 
                 "action": action,
                 **place._asdict(),
                 **file._asdict(),
-                "path": place.folder + file.name,
+                "path": place.folder + file.path,
                 "url": file.url or f"{base and base + '/'}{place.folder}{link_to(file)}",
             }
             for place, (action, file) in plan.steps()
@@ -102,7 +116,11 @@ def print_result(command: str, arguments: argparse.Namespace, site: Site, plan: 
 
 def _print_steps(plan: IndexPlan, dry_run: bool) -> None:
     words = {action: f"would {action}" for action in _DONE} if dry_run else _DONE
-    output.print_table([(words[action], place.folder + file.name) for place, (action, file) in plan.steps()])
+    output.print_table([(words[action], place.folder + file.path) for place, (action, file) in plan.steps()])
+    has_sdist = any(step.file.is_sdist for _, step in plan.steps())
     totals = Counter(step.action for _, step in plan.steps())
-    summary = ", ".join(f"{count(total, 'wheel')} {_DONE[action]}" for action, total in totals.items())
+    summary = ", ".join(
+        f"{count(total, 'file' if has_sdist else 'wheel')} {_DONE[action]}"
+        for action, total in totals.items()
+    )
     output.say("dry run: nothing was changed" if dry_run and totals else summary or "nothing to do")

@@ -1,4 +1,4 @@
-"""`manywheel release cut`, `promote`, `yank` and `prune`."""
+"""`manywheel release cut`, `promote`, `yank`, `prune` and `rebuild`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.cli.publish import open_site, print_result
-from manywheel.options.release import IndexOptions, PromoteSettings, PruneOptions, YankOptions
+from manywheel.options.release import IndexChange, IndexOptions, PromoteSettings, PruneOptions, YankOptions
 from manywheel.text import count
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _EXAMPLES = {
     "promote": ("2.14.0 --to s3://bucket/whl",),
     "yank": ('2.14.0 --reason "wrong results on sm_90"',),
     "prune": ("--keep-days 30 --dry-run",),
+    "rebuild": ("--to github://owner/repo --pages gh-pages",),
 }
 
 
@@ -58,7 +59,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     yank = command("yank", "make installers skip a version, unless a user pins it", _yank)
     yank.add_argument("version", metavar="VERSION", help="the version to yank, as in 2.14.0")
     prune = command("prune", "remove old nightlies from an index", _prune)
-    for subparser, table in ((promote, PromoteSettings), (yank, YankOptions), (prune, PruneOptions)):
+    rebuild = command("rebuild", "list files that an index stores, but has no manifest for", _rebuild)
+    tables = {promote: PromoteSettings, yank: YankOptions, prune: PruneOptions, rebuild: IndexChange}
+    for subparser, table in tables.items():
         add_options(subparser, table)
         add_options(subparser, IndexOptions)
     for subparser in commands.choices.values():
@@ -112,10 +115,22 @@ def _prune(arguments: argparse.Namespace) -> int:
     return print_result("release", arguments, site, prune(site, project, reader.read(PruneOptions)))
 
 
+def _rebuild(arguments: argparse.Namespace) -> int:
+    from manywheel.release.index.rebuild import rebuild
+
+    reader = option_reader(arguments)
+    index = reader.read(IndexOptions)
+    site = open_site(index, reader.config)
+    project = index.project and site.project(index.project)
+    with meter(arguments.quiet) as progress:
+        plan = rebuild(site, project, reader.read(IndexChange), reader.catalog, progress)
+    return print_result("release", arguments, site, plan)
+
+
 def _open_project(reader: OptionReader) -> tuple[Site, str]:
     """Open the index, and return it with the name of the project to change in it."""
     index = reader.read(IndexOptions)
-    site = open_site(index)
+    site = open_site(index, reader.config)
     project = site.project(index.project)
     site.require_index_of(project)
     return site, project

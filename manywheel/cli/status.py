@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manywheel.cli import output
@@ -56,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _options(arguments: argparse.Namespace) -> StatusOptions:
     from packaging.utils import canonicalize_name
 
+    from manywheel.matrix.jobs import main_workflow
     from manywheel.release.status import StatusOptions
     from manywheel.release.status.job import repository_name
 
@@ -63,6 +65,10 @@ def _options(arguments: argparse.Namespace) -> StatusOptions:
     options, config = reader.read(StatusOptions), reader.config
     is_configs_project = config and canonicalize_name(options.project) == canonicalize_name(config.project)
     matrix = reader.matrix if is_configs_project and options.index else None
+    if config and "workflow" not in options.sources:
+        options = replace(options, workflow=main_workflow(config, Path()))
+    if config and options.pages:
+        options = replace(options, pages=options.pages / config.publishing.pages_path)
     return replace(
         options,
         repository=repository_name(options.repository, (config and config.release.remote) or "origin"),

@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterator, Mapping
 
 from manywheel.catalog import lanes
-from manywheel.config import values
 from manywheel.config.model import Cache
 from manywheel.gpucode.architectures import fill_in_gpus
-from manywheel.options.kinds import BadValue
+from manywheel.options.kinds import BadValue, path_in_repository
 from manywheel.options.yaml_fields import Field
 
 HOOKS = ("before_build", "after_build", "before_test")
 CACHES = ("build", "test")
 PUBLISHER = "publish"
+GENERAL = "general"  # the runner of the short jobs that plan a run and check its results
 
 
 def runner_names() -> dict[str, str]:
@@ -26,7 +26,7 @@ def runner_names() -> dict[str, str]:
     for entry in catalog.accelerators.values():
         for arch in entry.images if entry.has_device else ():
             names[catalog.device_runner_key(entry, arch)] = catalog.device_runner_key(entry, arch)
-    return names | {PUBLISHER: PUBLISHER}
+    return names | {PUBLISHER: PUBLISHER, GENERAL: GENERAL}
 
 
 def read_runners(section: Field) -> Mapping[str, tuple[str, ...]]:
@@ -118,7 +118,7 @@ def _variables(section: Field) -> Mapping[str, Field]:
 
 
 def _cache_folder(text: str) -> str:
-    folder = values.source(text)
+    folder = path_in_repository(text)
     if folder == "." or re.search(r"^[!#]|[*?\[]", folder):
         raise BadValue(
             f"`{text}` is not one folder inside the repository",

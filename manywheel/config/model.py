@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from manywheel.catalog.lanes import Action
 from manywheel.config.pins import Pins
-from manywheel.options.merge import Setting
+from manywheel.options.merge import Setting, merge
+from manywheel.options.release import WorkflowPublishOptions
 from manywheel.options.table import Source
+from manywheel.options.workflows import WorkflowOptions
 
 ON_THE_RUNNER = "none"  # as an image, this means that no container is used
 NO_LABEL = "none"  # as a label, this means that the version has no local part
 Options = Mapping[str, object]
-_OPTION_SECTIONS = ("build", "repair", "check", "preflight", "test", "publish")
+_OPTION_SECTIONS = ("build", "repair", "check", "preflight", "test", "publish", "workflows")
 
 
 class Key(NamedTuple):
@@ -100,10 +102,11 @@ class Edit:
 class Release:
     """The `release` section: how to cut a release branch."""
 
-    version_file: str = ""
+    version_file: str = ""  # the first of `version_files`
     base: str = ""
     remote: str = ""
     edits: tuple[Edit, ...] = ()
+    version_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,7 @@ class Config:
     preflight: OptionSection = field(default_factory=OptionSection)
     test: OptionSection = field(default_factory=OptionSection)
     publish: OptionSection = field(default_factory=OptionSection)
+    workflows: OptionSection = field(default_factory=OptionSection)
     release: Release = field(default_factory=Release)
     runtimes: Options = field(default_factory=dict)  # additions to the catalog
     pins: Pins = field(default_factory=Pins)
@@ -159,6 +163,16 @@ class Config:
             for key, value in section.items():
                 settings[f"{name}.{key}"] = Setting(value, Source(key, section.places[key]))
         return settings
+
+    @property
+    def publishing(self) -> WorkflowPublishOptions:
+        """The keys under `publish` that the workflows read, with their defaults."""
+        return merge(WorkflowPublishOptions, config=self.settings()).as_options(WorkflowPublishOptions)
+
+    @property
+    def workflow_options(self) -> WorkflowOptions:
+        """The keys under `workflows`, with their defaults."""
+        return merge(WorkflowOptions, config=self.settings()).as_options(WorkflowOptions)
 
     def place(self, line: int) -> str:
         """Return FILE:LINE for a line of this file, such as ci/manywheel.yml:3."""

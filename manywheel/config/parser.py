@@ -18,16 +18,28 @@ from manywheel.errors import InputError
 from manywheel.options import kinds, release
 from manywheel.options.build import BuildSettings
 from manywheel.options.check import CheckOptions
-from manywheel.options.kinds import BadValue, boolean, cuda_arch, integer, positive, rocm_arch
+from manywheel.options.kinds import (
+    BadValue,
+    boolean,
+    cuda_arch,
+    git_name,
+    integer,
+    path_in_repository,
+    positive,
+    rocm_arch,
+)
 from manywheel.options.preflight import PreflightOptions
 from manywheel.options.repair import RepairOptions
 from manywheel.options.table import Option, OptionTable
-from manywheel.options.workflows import WorkflowBuildOptions, WorkflowPreflightOptions
+from manywheel.options.workflows import WorkflowBuildOptions, WorkflowOptions, WorkflowPreflightOptions
 from manywheel.options.yaml_fields import Entries, Field, Mistakes, is_null
 
 FORMAT = 1
 RELEASE_KEYS = {
-    "version_file": Key("the file that states the project's version", "found from the project's files"),
+    "version_file": Key(
+        "the file that states the project's version, or a list of those that do",
+        "found from the project's files",
+    ),
     "base": Key("the commit that the release branch starts from", "`HEAD`"),
     "remote": Key("the git remote to push to", "`origin`"),
     "edits": Key("text replacements to make on the release branch"),
@@ -113,6 +125,7 @@ _TABLES: tuple[type[OptionTable], ...] = (
     release.PublishCheckOptions,
     release.PruneOptions,
     release.WorkflowPublishOptions,
+    WorkflowOptions,
 )
 
 
@@ -157,7 +170,7 @@ KEYS = {
         "only on a push to the branch `nightly`",
     ),
     "runners": Key(
-        "the runner labels for each CPU architecture, each kind of device and `publish`",
+        "the runner labels for each CPU architecture, each kind of device, `publish` and `general`",
         "GitHub-hosted runners",
     ),
     "env": Key("environment variables for the builds"),
@@ -217,6 +230,7 @@ def load(path: Path) -> Config:
         preflight=given.read("preflight", read_section) or OptionSection(),
         test=given.read("test", read_section) or OptionSection(),
         publish=given.read("publish", read_section) or OptionSection(),
+        workflows=given.read("workflows", read_section) or OptionSection(),
         release=given.read("release", _release) or Release(),
         runtimes=given.read("runtimes", _runtimes) or {},
         pins=pins.load(pins.path_for(path)),
@@ -331,10 +345,13 @@ def _label(field: Field) -> str:
 
 def _release(section: Field) -> Release:
     given = section.mapping(RELEASE_KEYS)
+    listed = given["version_file"].required_items() if "version_file" in given else ()
+    version_files = tuple(dict.fromkeys(filter(None, (item.value(path_in_repository) for item in listed))))
     return Release(
-        version_file=given.value("version_file", values.source) or "",
-        base=given.value("base", values.git_name) or "",
-        remote=given.value("remote", values.git_name) or "",
+        version_file=next(iter(version_files), ""),
+        version_files=version_files,
+        base=given.value("base", git_name) or "",
+        remote=given.value("remote", git_name) or "",
         edits=tuple(filter(None, map(_edit, given.listed("edits")))),
     )
 
@@ -345,7 +362,7 @@ def _edit(item: Field) -> Edit | None:
         fix = "give each edit `files`, `find`, `replace` and `expect`, which is the number of matches"
         item.refuse(f"this edit has no {' and no '.join(missing)}", fix, "config-missing-key")
         return None
-    files = tuple(filter(None, (glob.value(values.source) for glob in given["files"].required_items())))
+    files = tuple(filter(None, (glob.value(path_in_repository) for glob in given["files"].required_items())))
     find = given["find"].verbatim()
     if not find and given["find"].is_scalar:
         given["find"].refuse("has no value")

@@ -10,8 +10,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from manywheel.errors import InputError
+from manywheel.options.kinds import suggest
 
 FORMAT = 1
+_KEYS = ("format_version", "images", "gpus", "requirements")
+_NAME_AN_IMAGE = "name the image to pin; to build without a container, set `image: none` in the config"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Pins:
     images: Mapping[str, str] = field(default_factory=dict)  # by Lane.pinned_as
     gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by lane name, such as cu130-x86_64
     requirements: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by variant
+    ignored: tuple[tuple[str, str], ...] = ()  # why each other entry of the file has no effect, and the fix
 
     def dumps(self) -> str:
         """Return the file's text."""
@@ -41,10 +45,15 @@ def load(path: Path) -> Pins:
         if document["format_version"] > FORMAT:
             cause = f"has format {document['format_version']}, and this manywheel reads format {FORMAT}"
             raise InputError.of("config-format", cause, file=str(path), fix="upgrade manywheel")
+        images = {name: _text(image) for name, image in document.get("images", {}).items()}
+        unnamed = [name for name, image in images.items() if image.strip().lower() in ("", "none")]
+        ignored = [(f"unknown key `{key}`", suggest(key, _KEYS)) for key in document if key not in _KEYS]
+        ignored += [(f"`images` names no image for {name}", _NAME_AN_IMAGE) for name in unnamed]
         pins = Pins(
-            images={name: _text(image) for name, image in document.get("images", {}).items()},
+            images={name: image for name, image in images.items() if name not in unnamed},
             gpus=_lists(document.get("gpus", {})),
             requirements=_lists(document.get("requirements", {})),
+            ignored=tuple(ignored),
         )
         for texts in pins.requirements.values():
             list(map(Requirement, texts))  # raises ValueError for one that is not valid

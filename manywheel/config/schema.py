@@ -104,6 +104,6 @@ def _top_level() -> Schema:
         "caches": _object(jobs.CACHES, dict.fromkeys(jobs.CACHES, cache)),
         "actions": mapping_of(TEXT_SCHEMA),
         "runtimes": mapping_of({}),
-        "release": _object(RELEASE_KEYS, {"edits": one_or_more(edit)}),
+        "release": _object(RELEASE_KEYS, {"edits": one_or_more(edit), "version_file": _ref("list")}),
     }
     return _object(parser.KEYS, shapes)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from urllib.parse import parse_qs
 
-from manywheel.config import values
 from manywheel.config.model import Key, Upstream
-from manywheel.options.kinds import BadValue
+from manywheel.options.kinds import BadValue, git_name, path_in_repository
 from manywheel.options.yaml_fields import Field
 
 SOURCE_KEYS = {
@@ -29,13 +28,13 @@ def read_source(field: Field) -> tuple[str, Upstream | None]:
     folder, upstream = given.value("git", _url) or (".", Upstream(""))
     if upstream.ref and "ref" in given:
         given["ref"].refuse(f"the URL already names the ref {upstream.ref}", "keep one of the two")
-    patches = tuple(filter(None, (item.value(values.source) for item in given.listed("patches"))))
-    ref = given.value("ref", values.git_name) or upstream.ref
-    return given.value("subdirectory", values.source) or folder, Upstream(upstream.url, ref, patches)
+    patches = tuple(filter(None, (item.value(path_in_repository) for item in given.listed("patches"))))
+    ref = given.value("ref", git_name) or upstream.ref
+    return given.value("subdirectory", path_in_repository) or folder, Upstream(upstream.url, ref, patches)
 
 
 def _folder_or_url(text: str) -> tuple[str, Upstream | None]:
-    return _url(text) if "://" in text or _URL.match(text) else (values.source(text), None)
+    return _url(text) if "://" in text or _URL.match(text) else (path_in_repository(text), None)
 
 
 def _url(text: str) -> tuple[str, Upstream]:
@@ -46,4 +45,4 @@ def _url(text: str) -> tuple[str, Upstream]:
         raise BadValue("this is not the URL of a git repository", "write git+https://HOST/PROJECT@REF")
     url = (found["host"] + found["path"]).removeprefix("git+")
     (folder, *_) = parse_qs(fragment).get("subdirectory", ["."])
-    return values.source(folder), Upstream(url, values.git_name(found["ref"] or ""))
+    return path_in_repository(folder), Upstream(url, git_name(found["ref"] or ""))

@@ -5,7 +5,6 @@ Each function takes text as people type it, and raises BadValue if it is not val
 
 from __future__ import annotations
 
-import posixpath
 import re
 
 from manywheel.catalog import lanes
@@ -15,14 +14,6 @@ from manywheel.options.kinds import BadValue, boolean, suggest
 
 _OLDEST_PYTHON_MINOR = 8
 _CRON_RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7))
-
-
-def source(text: str) -> str:
-    """Normalize a path that must stay inside the repository."""
-    folder = posixpath.normpath(text.replace("\\", "/"))
-    if _match(r"(/|~|[a-z]:/).*|\.\.(/.*)?", folder):
-        raise BadValue(f"`{text}` is outside the repository", "give a path relative to the repository's root")
-    return folder
 
 
 def install_from(text: str) -> str:
@@ -139,13 +130,6 @@ def plat(text: str) -> str:
             "write a manylinux tag such as manylinux_2_28, or auto",
         )
     return text.lower()
-
-
-def git_name(text: str) -> str:
-    """Validate the name of a git remote or ref."""
-    if text.startswith("-") or " " in text:
-        raise BadValue(f"`{text}` is not a valid name for a git remote or ref")
-    return text
 
 
 def schedule(text: str) -> str:

@@ -1,87 +1,256 @@
-"""Find and replace the version number in a project's source, without running any of its code."""
+"""Find and replace the version number in a project's source, without running any of its code.
+
+Python, TOML and setup.cfg are parsed, so that a dependency's version is never taken for the project's.
+"""
 
 from __future__ import annotations
 
+import ast
+import configparser
+import contextlib
 import posixpath
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import tomli
 from packaging.version import InvalidVersion, Version
 
 from manywheel.config.model import Config
 from manywheel.errors import InputError
 from manywheel.text import decode
 
-SETTINGS_FILES = ("pyproject.toml", "setup.cfg")
 _VERSION = r"(?P<version>\d[\w.!+-]*)"
 _WHOLE_FILE = re.compile(rf"\A\ufeff?\s*v?{_VERSION}\s*\Z")
-_NAME = r"(?:__version__|version|VERSION)(?: *: *str)?"
-_ASSIGNMENT = re.compile(rf"""(?:^|[(,\ufeff])[ \t]*{_NAME}[ \t]*=[ \t]*["']?{_VERSION}""", re.MULTILINE)
+_VARIABLES = ("__version__", "version", "VERSION")
+_ASSIGNMENT = re.compile(
+    rf"""(?:^|[(,\ufeff])[ \t]*(?:{"|".join(_VARIABLES)})(?: *: *str)?[ \t]*=[ \t]*["']?{_VERSION}""",
+    re.MULTILINE,
+)
 _PROJECT_CALL = re.compile(
     rf"""^\s*project\s*\([^)]*?\bversion[\s:]+["']?{_VERSION}""", re.MULTILINE | re.IGNORECASE
 )
-# The settings by which setuptools, hatch and scikit-build-core name the file that has the version.
-_ATTRIBUTE = re.compile(r"""^version\s*=\s*\{?\s*attr\s*[=:]\s*["']?([\w.]+)\.\w+""", re.MULTILINE)
-_FILE = re.compile(
-    r"""version(?:\][^\[]*?^|\.|\s*=\s*\{\s*)(?:path|input|file)\s*=\s*["']([^"']+)""", re.MULTILINE
+_QUOTED_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|#\[\[.*?\]\]|#[^\n]*""", re.DOTALL)
+_VERSION_KEYS = ("project.version", "tool.poetry.version", "package.version", "workspace.package.version")
+# The settings by which build backends name the file, or the module's variable, that has the version.
+_FILE_KEYS = (
+    *("tool.setuptools.dynamic.version.file", "tool.hatch.version.path", "tool.pdm.version.path"),
+    *("tool.scikit-build.metadata.version.input",),
 )
-# Search only these tables. The others may hold the version of a tool or a dependency.
-_TABLES = {".toml": r"project|tool\.poetry|package|workspace\.package", ".cfg": "metadata"}
+_ATTRIBUTE_KEY = "tool.setuptools.dynamic.version.attr"
+_IN_A_PACKAGE = ("__init__.py", "_version.py", "version.py", "__about__.py", "__version__.py")
+_FROM_TAGS = re.compile("setuptools.scm|hatch.vcs|versioneer|use_scm_version")
+_MOST_PLACES = 100  # where a file's version is written that often, the rest are not tried
+
+
+class Stated(NamedTuple):
+    """A version as a file spells it, and where in the file's text it starts."""
+
+    text: str
+    start: int
+
+
+class Files(NamedTuple):
+    """A project's files, on disk or in a commit. Paths start at the repository's root."""
+
+    text: Callable[[str], str]  # empty if there is no such file
+    matching: Callable[[str], list[str]]  # the paths that match a glob
+
+    @classmethod
+    def below(cls, root: Path) -> Files:
+        """Return the files in a folder."""
+        return cls(
+            lambda name: decode((root / name).read_bytes()) if (root / name).is_file() else "",
+            lambda glob: sorted(path.relative_to(root).as_posix() for path in root.glob(glob)),
+        )
 
 
 def locate(config: Config, root: Path = Path()) -> Path | None:
     """Return the file that states the project's version, or None if none does, as with setuptools-scm."""
-    if config.release.version_file:
-        return root / config.release.version_file
-    settings = (root / config.source / name for name in SETTINGS_FILES)
-    paths = (root / name for name in candidates(config, [_text(path) for path in settings if path.is_file()]))
-    return next((path for path in paths if path.is_file() and find(_text(path), path.name)), None)
+    return next((root / name for name in stating_files(config, Files.below(root))), None)
 
 
-def candidates(config: Config, settings_texts: Iterable[str]) -> list[str]:
-    """List the files that may state the version, likeliest first, given the texts of SETTINGS_FILES."""
-    settings = "\n".join(settings_texts)
-    names = ["pyproject.toml", *_FILE.findall(settings)]
-    for module in (name.replace(".", "/") for name in _ATTRIBUTE.findall(settings)):
-        names += (f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py"))
-    names += ("version.txt", "VERSION", "setup.cfg", "setup.py")
-    if not re.search("setuptools.scm|hatch.vcs|versioneer", settings):  # these use git tags instead
-        names += ("meson.build", "Cargo.toml", "CMakeLists.txt")
-    paths = (posixpath.normpath(posixpath.join(config.source, name)) for name in names)
-    return [path for path in paths if not path.startswith(("/", "../"))]
+def stating_files(config: Config, files: Files) -> tuple[str, ...]:
+    """Return the files that the config names, or else the one that the build takes the version from."""
+    if config.release.version_files:
+        return config.release.version_files
+    return next(((name,) for name in _candidates(config, files) if find(files.text(name), name)), ())
+
+
+def copies_of(version: str, config: Config, files: Files) -> list[str]:
+    """List the usual files that state this version, whether or not the build reads them."""
+    others = [
+        *_in_packages(config, files, "*"),
+        *(_inside(config, name) for name in ("docs/conf.py", "doc/conf.py")),
+    ]
+    named = (
+        (name, find(files.text(name), name)) for name in dict.fromkeys([*_candidates(config, files), *others])
+    )
+    return [name for name, stated in named if stated and Version(stated.text) == Version(version)]
 
 
 def read(path: Path) -> Version:
     """Return the version that a file states."""
     try:
-        return Version(_require(_text(path), str(path))["version"])
+        return Version(require(decode(path.read_bytes()), str(path)).text)
     except OSError as problem:
         raise InputError.of("version-file", problem.strerror or str(problem), file=str(path)) from problem
 
 
 def replace(text: str, name: str, new: str) -> str:
     """Return the text of the file called `name`, with its version replaced."""
-    start, end = _require(text, name).span("version")
-    return text[:start] + new + text[end:]
+    old, start = require(text, name)
+    return text[:start] + new + text[start + len(old) :]
 
 
-def find(text: str, name: str) -> re.Match[str] | None:
-    """Find the version in the text of the file called `name`. The match's group `version` holds it."""
-    spans = [(0, len(text))]
-    if tables := _TABLES.get(Path(name).suffix):
-        table = rf"^\ufeff?[ \t]*\[(?:{tables})\].*?(?=^[ \t]*\[|\Z)"
-        spans = [found.span() for found in re.finditer(table, text, re.MULTILINE | re.DOTALL)]
-    pattern = _PROJECT_CALL if Path(name).name in ("meson.build", "CMakeLists.txt") else _ASSIGNMENT
-    matches = [_WHOLE_FILE.match(text), *(m for span in spans for m in pattern.finditer(text, *span))]
-    return next((match for match in matches if match and _is_version(match["version"])), None)
-
-
-def _require(text: str, name: str) -> re.Match[str]:
+def require(text: str, name: str) -> Stated:
+    """Find the version in the text of the file called `name`, or raise an error."""
     if found := find(text, name):
         return found
     fix = 'name a file that holds only the version, or one that has a line such as version = "1.2.0"'
     raise InputError.of("version-file", "states no version", file=name, fix=fix)
+
+
+def find(text: str, name: str) -> Stated | None:
+    """Find the version in the text of the file called `name`."""
+    path = Path(name)
+    parse = {".py": _in_python, ".toml": _in_toml, ".cfg": _in_cfg}.get(path.suffix)
+    if parse and not _WHOLE_FILE.match(text):
+        # Python that is newer than ours, or is a template, can only be searched.
+        with contextlib.suppress(SyntaxError):
+            return _place_of(text, parse)
+    bare = _QUOTED_OR_COMMENT.sub(lambda part: " " * len(part[0]) if part[0][0] == "#" else part[0], text)
+    pattern = _PROJECT_CALL if path.name in ("meson.build", "CMakeLists.txt") else _ASSIGNMENT
+    matches = filter(None, [_WHOLE_FILE.match(text), *pattern.finditer(bare)])
+    return next(
+        (Stated(m["version"], m.start("version")) for m in matches if _is_version(m["version"])), None
+    )
+
+
+def _place_of(text: str, parse: Callable[[str], object]) -> Stated | None:
+    """Find where the version that a parser reads is written. It is the place at which an edit changes it."""
+    text = text.replace("\ufeff", "\n", 1) if text.startswith("\ufeff") else text
+    version = parse(text)
+    if not isinstance(version, str) or not _is_version(version := version.removeprefix("v")):
+        return None
+    for _, place in zip(range(_MOST_PLACES), re.finditer(re.escape(version), text), strict=False):
+        with contextlib.suppress(SyntaxError):
+            if (
+                str(parse(f"{text[: place.start()]}9{text[place.start() :]}")).removeprefix("v")
+                == f"9{version}"
+            ):
+                return Stated(version, place.start())
+    return None
+
+
+def _in_python(text: str) -> object:
+    """Return what `setup()` is given as its version, or else the value of a module's variable for it."""
+    tree = _parsed_python(text)
+    constants: dict[str, object] = {}
+    for node in tree.body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            constants |= {target.id: node.value.value for target in targets if isinstance(target, ast.Name)}
+    given = _setup_argument(tree, "version")
+    if isinstance(given, ast.Constant):
+        return given.value
+    used = [node.id for node in ast.walk(given) if isinstance(node, ast.Name)] if given else []
+    names = [
+        *(name for name in used if "version" in name.lower() or isinstance(given, ast.Name)),
+        *_VARIABLES,
+    ]
+    return next((constants[name] for name in names if isinstance(constants.get(name), str)), None)
+
+
+def _parsed_python(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about escapes in strings, which are the project's own matter
+        try:
+            return ast.parse(text.encode(errors="replace").decode())
+        except (ValueError, RecursionError, MemoryError) as problem:
+            raise SyntaxError(problem) from None
+
+
+def _setup_argument(tree: ast.Module, keyword: str) -> ast.expr | None:
+    """Return a keyword argument of `setup()`, also if it is passed in a dictionary that has the name too."""
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    setups = [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == "setup"]
+    unpacked = {ast.unparse(each.value) for call in setups for each in call.keywords if not each.arg}
+    assigned = (node for node in ast.walk(tree) if isinstance(node, ast.Assign))
+    for given in (*setups, *(node.value for node in assigned if ast.unparse(node.targets[0]) in unpacked)):
+        if isinstance(given, ast.Dict):
+            pairs = {
+                getattr(key, "value", None): value
+                for key, value in zip(given.keys, given.values, strict=True)
+            }
+        else:
+            pairs = {each.arg: each.value for each in getattr(given, "keywords", ())}
+        if keyword in pairs:
+            return pairs[keyword]
+    return None
+
+
+def _in_toml(text: str) -> object:
+    return next((value for key in _VERSION_KEYS if isinstance(value := _toml_value(text, key), str)), None)
+
+
+def _toml_value(text: str, key: str) -> Any:
+    try:
+        value: Any = tomli.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return None
+    for part in key.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    return value
+
+
+def _in_cfg(text: str, key: str = "version") -> str:
+    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
+    with contextlib.suppress(configparser.Error):
+        parser.read_string(text)
+    return parser.get("metadata", key, fallback="")
+
+
+def _candidates(config: Config, files: Files) -> Iterator[str]:
+    """Yield the files that may state the version, likeliest first."""
+    pyproject, cfg, script = (
+        files.text(_inside(config, n)) for n in ("pyproject.toml", "setup.cfg", "setup.py")
+    )
+    directive, _, target = (part.strip() for part in _in_cfg(cfg).partition(":"))
+    named = [_toml_value(pyproject, key) for key in _FILE_KEYS] + [target] * (directive == "file")
+    names = [
+        "pyproject.toml",
+        *(n for value in named for n in (value if isinstance(value, list) else [value])),
+    ]
+    for attribute in (_toml_value(pyproject, _ATTRIBUTE_KEY), target * (directive == "attr")):
+        if isinstance(attribute, str) and (module := attribute.rpartition(".")[0].replace(".", "/")):
+            names += (f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py"))
+    names += ("version.txt", "VERSION", "setup.cfg", "setup.py")
+    paths = (_inside(config, name) for name in names if isinstance(name, str))
+    yield from (path for path in paths if not path.startswith(("/", "../")))
+    if _FROM_TAGS.search(pyproject + cfg + script):  # then any other file is generated, or is left over
+        return
+    builds = [_inside(config, name) for name in ("meson.build", "Cargo.toml", "CMakeLists.txt")]
+    yield from [] if script else builds
+    if project := config.project or _toml_value(pyproject, "project.name") or _in_cfg(cfg, "name"):
+        yield from _in_packages(config, files, re.sub(r"\W", "_", str(project)).lower())
+    # A package with another name counts only if it is alone, since it may be somebody else's.
+    stating = [name for name in _in_packages(config, files, "*") if find(files.text(name), name)]
+    yield from stating if len({posixpath.dirname(name) for name in stating}) == 1 else []
+    yield from builds
+
+
+def _in_packages(config: Config, files: Files, package: str) -> list[str]:
+    globs = (
+        _inside(config, f"{top}{package}/{name}") for top in ("", "src/", "python/") for name in _IN_A_PACKAGE
+    )
+    return [path for glob in globs for path in files.matching(glob)]
+
+
+def _inside(config: Config, name: str) -> str:
+    return posixpath.normpath(posixpath.join(config.source, name))
 
 
 def _is_version(text: str) -> bool:
@@ -90,7 +259,3 @@ def _is_version(text: str) -> bool:
     except InvalidVersion:
         return False
     return True
-
-
-def _text(path: Path) -> str:
-    return decode(path.read_bytes())

@@ -127,6 +127,16 @@ def rocm_support(entries: Iterable[CodeObject], gpu: str) -> Support:
     return best
 
 
+def support_by_names(compiled_for: Iterable[str], gpu: str) -> Support:
+    """Return how well code with names such as sm_90a or gfx942 supports a GPU, such as 9.0 or gfx942."""
+    if not (arch := _cuda_arch(gpu)):
+        return rocm_support((CodeObject(name, 0) for name in compiled_for), gpu)
+    parsed = filter(None, (re.fullmatch(r"(sm|compute)_(\d+)([af]?)", name) for name in compiled_for))
+    return cuda_support(
+        (Entry("cubin" if name[1] == "sm" else "ptx", int(name[2]), name[3], 0) for name in parsed), arch.gpu
+    )
+
+
 def names_an_arch(file_name: str) -> bool:
     """Return whether a data file's name limits it to certain AMD GPUs."""
     return _ARCH_IN_FILE_NAME.search(file_name.lower()) is not None

@@ -19,6 +19,8 @@ from manywheel.gpucode.architectures import parse_cuda_archs
 from manywheel.versions import is_release
 from manywheel.wheel.filename import WheelName
 
+SDIST = "sdist"  # stands where the name of a build is expected
+
 
 def python_order(python: str) -> tuple[bool, int]:
     """Return a sort key that puts the oldest Python first, and free-threaded Pythons last."""
@@ -279,6 +281,7 @@ class Matrix:
     tests: tuple[DeviceTest, ...]
     dropped: tuple[Dropped, ...]
     findings: tuple[Finding, ...]
+    sdist: bool = False  # whether a release also has a source distribution
 
     @property
     def builds(self) -> tuple[Build, ...]:

@@ -15,14 +15,15 @@ from itertools import product
 from manywheel.catalog import gpus, lanes
 from manywheel.catalog.runtimes import version_key
 from manywheel.catalog.variants import NIGHTLY, TORCH, Variant, series
-from manywheel.config import Config, Rule, Target
-from manywheel.config.jobs import PUBLISHER
+from manywheel.config import Config, Rule, Target, pins
+from manywheel.config.jobs import GENERAL, PUBLISHER
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.gpucode.architectures import capability, parse_cuda_archs
 from manywheel.matrix.jobs import jobs_of
 from manywheel.matrix.lanes import LaneMaker
 from manywheel.matrix.model import Combination, DeviceTest, Dropped, Group, Lane, Matrix, python_order
+from manywheel.options.kinds import did_you_mean
 
 
 def plan(config: Config, catalog: lanes.LaneCatalog | None = None) -> Matrix:
@@ -121,7 +122,9 @@ class _MatrixPlanner:
         for lane in built:
             self.findings += _lane_warnings(lane, self.catalog, str(self.config.path))
         self.findings += _runner_warnings(self.config)
-        return Matrix(self.config.project, built, tests, dropped, tuple(dict.fromkeys(self.findings)))
+        self.findings += _pin_warnings(self.config, built)
+        findings = tuple(dict.fromkeys(self.findings))
+        return Matrix(self.config.project, built, tests, dropped, findings, self.config.sdist)
 
     def accelerator(self, target: Target) -> lanes.Accelerator:
         return self.catalog.accelerators[target.accelerator]
@@ -291,7 +294,7 @@ def _unused_settings(
                 fix="`manywheel matrix` gives the reasons under Dropped",
             )
     used = {lane.arch for lane in built} | {catalog.device_runner_key(g.accelerator, g.arch) for g in groups}
-    for name in sorted(config.runners.keys() - used - ({PUBLISHER} if config.publish else set())):
+    for name in sorted(config.runners.keys() - used - {GENERAL} - ({PUBLISHER} if config.publish else set())):
         yield unused(
             f"nothing runs on the {name} runner", fix="remove it from `runners`, or add a target that uses it"
         )
@@ -316,6 +319,21 @@ def _lane_warnings(lane: Lane, catalog: lanes.LaneCatalog, place: str) -> Iterat
                 fix = "leave that GPU out of `cuda_arch`, in a target for that CUDA version alone"
                 fix += "; or name a newer `toolkit`" * bool(lane.torch and arch.gpu > max(known))
                 yield warning("config-value", cause, file=place, fix=fix)
+
+
+def _pin_warnings(config: Config, built: Sequence[Lane]) -> Iterator[Finding]:
+    """Warn about each entry of the pins file that pins nothing, since the release would float unnoticed."""
+    known = {
+        "images": {lane.pinned_as for lane in built},
+        "gpus": {lane.name for lane in built},
+        "requirements": {lane.variant for lane in built},
+    }
+    warn = partial(warning, "pin-unused", file=str(pins.path_for(config.path)))
+    yield from (warn(cause, fix=fix) for cause, fix in config.pins.ignored)
+    for table, names in known.items():
+        for name in sorted(getattr(config.pins, table).keys() - names):
+            fix = did_you_mean(name, names) or "correct it, or remove it if the config no longer builds it"
+            yield warn(f"`{table}` has an entry for {name}, which no lane uses", fix=fix)
 
 
 def _runner_warnings(config: Config) -> Iterator[Finding]:

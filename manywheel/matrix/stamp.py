@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
@@ -40,6 +41,13 @@ class Stamp:
     def is_final(self) -> bool:
         """Whether this is a final release, and not a release candidate or another pre-release."""
         return bool(self.version) and not self.build_tag and not Version(self.version).is_prerelease
+
+
+class Tag(NamedTuple):
+    """A Git tag, and the commit that it names."""
+
+    name: str
+    commit: str
 
 
 def parse(text: str) -> Stamp:
@@ -97,19 +105,29 @@ def for_ref(config: Config, ref: str, root: Path | None = None) -> Stamp:
     return stamp
 
 
-def tags(root: Path = Path()) -> dict[Stamp, str]:
-    """Return the repository's version tags, each with its commit."""
+def release_tag(ref: str) -> str:
+    """Return the tag of the release that a version's tag is, or is a candidate for: v1.2.0 for v1.2.0-rc1."""
+    name = ref.removeprefix("refs/tags/")
+    return candidate[1] if (candidate := _CANDIDATE.fullmatch(name)) else name
+
+
+def tags(root: Path = Path()) -> dict[Stamp, Tag]:
+    """Return the repository's version tags, by the version and build tag that each stands for."""
     form = "--format=%(refname) %(objectname) %(*objectname)"
     listed = shutil.which("git") and process.capture(["git", "-C", root, "for-each-ref", form, "refs/tags"])
-    found: dict[Stamp, str] = {}
+    found: dict[Stamp, Tag] = {}
     for line in listed.stdout.splitlines() if listed else ():
         name, *objects = line.split()
         with contextlib.suppress(InputError):
-            found |= {parse(name): objects[-1]} if is_version_tag(name) else {}
+            found |= (
+                {parse(name): Tag(name.removeprefix("refs/tags/"), objects[-1])}
+                if is_version_tag(name)
+                else {}
+            )
     return found
 
 
-def _next_release(stated: Version | None, tagged: Mapping[Stamp, str]) -> str:
+def _next_release(stated: Version | None, tagged: Iterable[Stamp]) -> str:
     """Return the project's version, with its patch number raised past every release that has been tagged.
 
     1.0.dev1 sorts before 1.0, so a nightly of a version that is already released would never be installed.

@@ -92,6 +92,7 @@ class PreflightOptions(TypedDict, total=False):
     engine: Literal["docker", "podman"]
     installed: bool
     from_index: str
+    pypi: bool
     installer: Literal["pip", "uv"]
     index_url: str
     extra_index_url: Words

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import os
+import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
@@ -251,6 +252,23 @@ class ConfigSettings(Kind):
         }
 
 
+class OneOrEach(Kind):
+    """One value, or a mapping from names to values. Only the config can give it."""
+
+    description = "text, or a mapping"
+    schema = {"anyOf": [TEXT_SCHEMA, mapping_of(TEXT_SCHEMA)]}  # noqa: RUF012
+
+    def __init__(self, one: Parser, each: Parser) -> None:
+        super().__init__(parse=one)
+        self._each = each
+
+    def from_yaml(self, field: Field) -> Any:
+        """Parse the value, or each value of the mapping."""
+        if field.is_scalar:
+            return field.value(self.parse)
+        return {key: value.value(self._each) for key, value in field.named().items()}
+
+
 def unless_empty(text: str) -> str | None:
     """Treat an empty flag as not given, since scripts pass `--url "$URL"` even when URL is unset."""
     return text or None
@@ -340,6 +358,21 @@ def distribution_name(text: str) -> str:
     """Validate the name of a distribution."""
     if not re.fullmatch(r"[a-z0-9]([\w.-]*[a-z0-9])?", text, re.ASCII | re.IGNORECASE):
         raise BadValue(f"`{text}` is not a distribution name", "use the name in the project's pyproject.toml")
+    return text
+
+
+def path_in_repository(text: str) -> str:
+    """Normalize a path that must stay inside the repository."""
+    folder = posixpath.normpath(text.replace("\\", "/"))
+    if re.fullmatch(r"(/|~|[a-zA-Z]:/).*|\.\.(/.*)?", folder):
+        raise BadValue(f"`{text}` is outside the repository", "give a path relative to the repository's root")
+    return folder
+
+
+def git_name(text: str) -> str:
+    """Validate the name of a git remote or ref."""
+    if text.startswith("-") or " " in text:
+        raise BadValue(f"`{text}` is not a valid name for a git remote or ref")
     return text
 
 

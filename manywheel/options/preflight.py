@@ -172,6 +172,13 @@ class PreflightOptions(OptionTable):
         group=_INSTALLING,
         help="install the wheel from this index; if WHEEL is a file, the index's copy must be identical",
     )
+    pypi: bool = option(
+        SWITCH,
+        False,
+        key=None,
+        group=_INSTALLING,
+        help="install dependencies from PyPI or its mirror alone, as a plain `pip install` would for a user",
+    )
     installer: str = option(Choice("pip", "uv"), "pip", group=_INSTALLING, help="the installer to use")
     index_url: str | None = option(
         Kind("URL"),
@@ -276,9 +283,15 @@ class PreflightOptions(OptionTable):
 
     @classmethod
     def superseded(cls, flags: Mapping[str, Any], configured: Mapping[str, Any]) -> Collection[str]:
-        """Let --smoke replace both of the config's lists of scripts, and --test-command both commands."""
+        """Let --smoke replace both of the config's lists of scripts, and --test-command both commands.
+
+        --pypi sets aside the config's places to find packages in.
+        """
         for_devices = {"smoke": "device_smoke", "test_command": "test_device_command"}
-        return [name for flag, name in for_devices.items() if flags.get(flag) is not None]
+        places = (
+            ["index_url", "extra_index_url", "find_links", "no_index", "pre"] if flags.get("pypi") else []
+        )
+        return [*places, *(name for flag, name in for_devices.items() if flags.get(flag) is not None)]
 
     def unused(self) -> Iterator[Finding]:
         """Warn about options that have no effect without --smoke or --test-command.
@@ -299,6 +312,8 @@ class PreflightOptions(OptionTable):
     def _mistakes(self) -> Iterator[Finding]:
         if self.installed and self.from_index:
             yield self.source("installed").error("installs nothing, so it cannot be used with --from-index")
+        if self.pypi and self.installed:
+            yield self.source("installed").error("installs nothing, so it cannot be used with --pypi")
         yield from self._missing_folder("sysroot")
         for name in ("smoke", "device_smoke") if self.require_device else ("smoke",):
             for script in getattr(self, name):

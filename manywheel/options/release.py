@@ -1,4 +1,4 @@
-"""The options of the commands that work on an index: `publish`, `release promote|yank|prune` and `status`.
+"""The options of the commands that work on an index: `publish`, `release`, `pick` and `status`.
 
 A class called ...Settings holds what the user sets. The command's ...Options class extends it with what is
 worked out from the matrix, which this package cannot import.
@@ -7,6 +7,7 @@ worked out from the matrix, which this package cannot import.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -23,9 +24,13 @@ from manywheel.options.kinds import (
     SIZE,
     SWITCH,
     BadValue,
+    Choice,
+    GpuList,
     Integer,
     Kind,
     Number,
+    OneOrEach,
+    PathText,
     PathValue,
     unless_empty,
 )
@@ -34,6 +39,11 @@ from manywheel.options.table import OptionTable, option
 # The check options that publish also takes as flags. The others come only from the config.
 PUBLISH_CHECK_OPTIONS = ("max_size", "exclude", "ignore", "python", "sysroot")
 PULL_REQUEST_EVENTS = ("pull_request", "merge_group")  # prefixes
+SAFE_ASSET_NAME = r"[\w+-]+(\.[\w+-]+)*"  # GitHub turns other characters into dots
+ASSET_FIELDS = (
+    *("name", "version", "label", "python", "abi", "platform", "arch"),
+    *("variant", "accelerator", "accelerator_major", "torch", "torch_dotted"),
+)
 
 _PROJECT = Kind("NAME", unless_empty)
 # A flag may be 0. In the config, 0 would apply every night, so it is treated as a mistake.
@@ -45,6 +55,43 @@ def _yank_reason(text: str) -> str:
     if not text.isprintable():
         raise BadValue("must be one line of printable text, in UTF-8")
     return text
+
+
+def _candidate(text: str) -> str | None:
+    number = text.removeprefix("rc")
+    if text and not re.fullmatch(r"\d[\w.]*", number, re.ASCII):
+        raise BadValue(f"`{text}` is not a candidate's number", "write its build tag, as in 2 or rc2")
+    return number or None
+
+
+def _commit(text: str) -> str | None:
+    if text and not re.fullmatch(r"[0-9a-f]{7,64}", text.lower()):
+        raise BadValue(f"`{text}` is not the hash of a commit", "pass the output of `git rev-parse HEAD`")
+    return text.lower() or None
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"https?://[^/@\s]+(/[^\s?#]*)?", text):
+        raise BadValue("must be an http or https address, with no password or query")
+    return text
+
+
+def _asset_names(text: str) -> str | bool:
+    """Parse `attach`: true, false, or a template for the names of the wheels."""
+    if text.isalpha():
+        return kinds.boolean(text)
+    for name in re.findall(r"\{(.*?)\}", text):
+        if name not in ASSET_FIELDS:
+            raise BadValue(f"unknown placeholder {{{name}}}", kinds.suggest(name, ASSET_FIELDS))
+    if not re.fullmatch(SAFE_ASSET_NAME, re.sub(r"\{\w+\}", "x", text), re.ASCII):
+        raise BadValue("GitHub would rename such a file", "use letters, digits, placeholders and + - _ .")
+    return text
+
+
+def _gpu(text: str) -> str:
+    if text.lower() in ("none", "xpu"):
+        return text.lower()
+    return kinds.rocm_arch(text) if text.lower().startswith("gfx") else kinds.cuda_arch(text)
 
 
 def _event(text: str) -> str:
@@ -68,6 +115,11 @@ class IndexOptions(OptionTable):
     )
     pages: str = option(
         Kind("DIR", unless_empty), "", help="for github://: a checkout of the branch that GitHub Pages serves"
+    )
+    pages_path: str = option(
+        Kind("DIR", kinds.path_in_repository),
+        ".",
+        help="for github://: the index's folder in that branch, if other pages are there too",
     )
     project: str = option(
         _PROJECT,
@@ -123,6 +175,17 @@ class PublishSettings(IndexChange):
         (),
         help="require wheels only for the builds whose names match, instead of for the whole matrix",
     )
+    candidate: str = option(
+        Kind("N", _candidate),
+        "",
+        help="the release candidate that files without a build tag belong to",
+        default_help="for sdists and other platforms' wheels, that of the wheels in the same call",
+    )
+    commit: str = option(
+        Kind("HASH", _commit),
+        "",
+        help="record this commit as the files' source, and fail if their published siblings have another",
+    )
 
 
 @dataclass(frozen=True)
@@ -144,14 +207,17 @@ class PromoteSettings(IndexChange):
     candidate: str = option(
         Kind("N", lambda text: text.removeprefix("rc")), "", help="fail unless the newest candidate is rcN"
     )
+    commit: str = option(
+        Kind("HASH", _commit), "", help="fail if the candidate was published as built from another commit"
+    )
     download: Path | None = option(
-        PathValue("DIR"), help="also save the verified wheels of one variant in this folder"
+        PathValue("DIR"), help="also save the verified files of one variant in this folder"
     )
     download_variant: str = option(Kind("VARIANT"), "", flag="--variant", help="the variant to download")
     allow_fewer: bool = option(
         SWITCH,
         False,
-        help="if there is no matrix to check against, accept fewer wheels than the previous candidate had",
+        help="accept fewer files than the previous candidate had, where no matrix says which to expect",
     )
 
     def _mistakes(self) -> Iterator[Finding]:
@@ -211,11 +277,84 @@ class WorkflowPublishOptions(OptionTable):
 
     SECTION = "publish"
 
-    pypi: str = option(Kind(), "", flag=None, help="the variant whose release wheels also go to PyPI")
+    candidates: bool = option(
+        SWITCH,
+        True,
+        flag=None,
+        help="whether a release needs a candidate first; if not, its tag builds, tests and releases",
+    )
+    pypi: str | Mapping[str, str] = option(
+        OneOrEach(str, kinds.distribution_name),
+        "",
+        flag=None,
+        help="the variant that a release also sends to PyPI, or `sdist`; or each variant's own name there",
+    )
+    pypi_file_limit: str | Mapping[str, str] = option(
+        OneOrEach(kinds.size, kinds.size),
+        "",
+        flag=None,
+        help="the size of a file that PyPI has granted, for all names or for each",
+        default_help="100MiB",
+    )
+    pypi_project_limit: str | Mapping[str, str] = option(
+        OneOrEach(kinds.size, kinds.size),
+        "",
+        flag=None,
+        help="the size of all files together that PyPI has granted, for all names or for each",
+        default_help="10GiB",
+    )
+    pypi_url: str = option(
+        Kind(parse=_address), "", flag=None, help="the upload address of a server to use in PyPI's place"
+    )
+    pypi_index: str = option(
+        Kind(parse=_address), "", flag=None, help="the address at which that server lists its projects"
+    )
+    attach: str | bool = option(
+        Kind(parse=_asset_names),
+        False,
+        flag=None,
+        help="also attach a release's files to its tag's GitHub release: `true`, or a template for names",
+    )
+    pages_branch: str = option(
+        Kind(parse=kinds.git_name), "gh-pages", flag=None, help="for github://: the branch that Pages serves"
+    )
+    pages_path: str = option(
+        Kind(), ".", flag=None, key=None, inherits="publish.pages_path", help="the index's folder"
+    )
     aws_role: str = option(
         Kind(), "", flag=None, help="the IAM role that the workflows assume to write to S3"
     )
-    aws_region: str = option(Kind(), "", flag=None, help="the AWS region of the S3 bucket")
+    aws_region: str = option(Kind(), "us-east-1", flag=None, help="the AWS region of the S3 bucket")
+
+
+@dataclass(frozen=True)
+class PickOptions(OptionTable):
+    """The options of `manywheel pick`."""
+
+    index: str = option(
+        Kind("URL", unless_empty), "", flag="--from", help="the address or folder of the index's landing page"
+    )
+    python: str | None = option(
+        PathText("PATH"),
+        help="the Python of the environment to install into",
+        default_help="that of the active virtual environment, else python3",
+    )
+    channel: str = option(CHANNEL, "release", help="the channel to install from")
+    gpu: tuple[str, ...] = option(
+        GpuList("LIST", _gpu),
+        (),
+        help="pick for these GPUs, as in 9.0, gfx942, xpu or none",
+        default_help="this machine's",
+    )
+    installer: str | None = option(
+        Choice("pip", "uv"),
+        help="the installer to name",
+        default_help="uv if it made the environment, else pip",
+    )
+
+    def _mistakes(self) -> Iterator[Finding]:
+        if not self.index:
+            yield error("usage", "there is no index to pick from", fix="pass its address as --from")
 
 
 @dataclass(frozen=True)
@@ -231,7 +370,10 @@ class StatusSettings(OptionTable):
         default_help="the one that the git remote points to",
     )
     workflow: str = option(
-        Kind("FILE", os.path.basename), "wheels.yml", help="the workflow whose runs to read"
+        Kind("FILE", os.path.basename),
+        "wheels.yml",
+        help="the workflow whose runs to read",
+        default_help="the one that `manywheel workflows` writes",
     )
     branch: str = option(Kind("BRANCH"), "", help="read this branch's runs instead of the nightly ones")
     event: str = option(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from manywheel.findings import Finding
 from manywheel.options import kinds
@@ -31,6 +31,7 @@ from manywheel.options.table import option
 
 if TYPE_CHECKING:
     from manywheel.gpucode.trim import PtxMode
+    from manywheel.wheel.filename import WheelName
 
 # The options that decide where each library comes from, and which tag the wheel gets.
 SHOW_OPTIONS = (
@@ -91,6 +92,15 @@ def _include_in_config(text: str) -> str:
     if found := re.search(r"=((?:\.\.)?/[^=]*)$", text):
         _inside_wheel(found[1])
     return text
+
+
+class OtherWheel(NamedTuple):
+    """A wheel of the same project that fits another torch. It is a row of the preload's OTHER_WHEELS."""
+
+    field: str
+    start: str
+    torch: str
+    command: str  # SERIES stands for the installed torch's MAJOR.MINOR
 
 
 @dataclass(frozen=True)
@@ -249,6 +259,10 @@ class RepairOptions(WheelOptions):
         key=None,
         variable="SOURCE_DATE_EPOCH",
         help="the time to give the files in the wheel, in seconds since 1970",
+    )
+    # Given a wheel and its CPU architecture, this lists what the config builds beside it.
+    other_wheels: Callable[[WheelName, str], list[OtherWheel]] = field(
+        default=lambda *_: [], repr=False, compare=False
     )
 
     def _mistakes(self) -> Iterator[Finding]:

@@ -19,7 +19,6 @@ from typing import IO, NamedTuple
 from manywheel import source
 from manywheel.builder import compiler_cache
 from manywheel.builder.compiler_cache import CacheUse
-from manywheel.builder.job import SDIST
 from manywheel.builder.resources import DEADLINE_VARIABLE, JOB_VARIABLES
 from manywheel.builder.workspace import BUILD_FOLDER_VARIABLE
 from manywheel.catalog import lanes, runtimes
@@ -31,10 +30,14 @@ from manywheel.errors import ManywheelError
 from manywheel.findings import warning
 from manywheel.matrix import Build, DeviceTest, Lane
 from manywheel.matrix.lanes import glibc_minor
+from manywheel.matrix.model import SDIST
+from manywheel.matrix.outlets import pypi_name
 from manywheel.matrix.stamp import BUILD_TAG_VARIABLE, VERSION_VARIABLE, Stamp
 from manywheel.options.common import SOURCE_COPY_VARIABLE, default_config
 from manywheel.pipeline.machines import Machine, Machines, Outcome
 from manywheel.progress import Progress
+from manywheel.repair.relabel import relabel
+from manywheel.versions import is_same_project
 from manywheel.wheel.filename import WheelName
 
 TESTS_FOLDER = "tests"  # under .manywheel, with a folder for each test, and one that each lane's tests share
@@ -170,7 +173,10 @@ class LaneRunner:
             folder.rename(source.WORK_FOLDER / name)
 
     def test(self, group: Lane | DeviceTest, python: str, wheel: Path, *, on_device: bool = False) -> Outcome:
-        """Run the `before_test` hook and preflight, which includes the project's own tests."""
+        """Run the `before_test` hook and preflight, which includes the project's own tests.
+
+        A wheel that goes to PyPI is then tested again, as the copy that PyPI gets.
+        """
         places = self.test_places(group, WheelName.parse(wheel.name), on_device)
         outcome = Outcome()
         for place in places:
@@ -197,8 +203,11 @@ class LaneRunner:
         shared = [source.work_folder(f"{TESTS_FOLDER}/{group.name}")] if group.pythons[1:] else []
         spec = self._spec(place.image, group, [folder, *shared])
         options = device_options(group.accelerator) if on_device else []
-        preflight = ["preflight", str(wheel.absolute()), f"--build={name}", *["--require-device"] * on_device]
-        preflight += [f"--share-packages={each}" for each in shared]
+        flags = [f"--build={name}", *(f"--share-packages={each}" for each in shared)]
+        preflights = [["preflight", str(wheel.absolute()), *flags, *["--require-device"] * on_device]]
+        if isinstance(group, Lane) and not on_device and (copy := self._copy_for_pypi(group, wheel, folder)):
+            is_renamed = not is_same_project(WheelName.parse(copy.name).distribution, self.config.project)
+            preflights.append(["preflight", str(copy), *flags, *["--pypi"] * (not is_renamed)])
         try:
             with self.machines.open(
                 replace(spec, readable=[*spec.readable, wheel], options=options)
@@ -208,11 +217,21 @@ class LaneRunner:
                     hook = ["ci", "hook", "before_test", name]
                     outcome = outcome.then(self._run(machine, hook, variables | exports.files))
                     variables |= exports.variables(is_this_machine=not place.image)
-                return (
-                    outcome if outcome.exit_code else outcome.then(self._run(machine, preflight, variables))
-                )
+                for command in preflights:
+                    outcome = (
+                        outcome if outcome.exit_code else outcome.then(self._run(machine, command, variables))
+                    )
+                return outcome
         except ManywheelError as problem:
             return Outcome(problem.exit_code, problem.findings)
+
+    def _copy_for_pypi(self, lane: Lane, wheel: Path, folder: Path) -> Path | None:
+        """Write a candidate's or a release's wheel as PyPI will get it, if it goes there."""
+        name = pypi_name(self.config, lane)
+        if not name or self.stamp.channel in ("", "nightly"):
+            return None
+        source.remove(folder / "pypi")
+        return relabel(wheel, folder / "pypi", self.stamp.version, build_tag="", project=name).absolute()
 
     def test_places(
         self, group: Lane | DeviceTest, wheel: WheelName, on_device: bool = False

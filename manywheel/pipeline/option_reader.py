@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from manywheel.matrix import Build, DeviceTest, Lane, Matrix
     from manywheel.options.check import CheckOptions
     from manywheel.options.preflight import PreflightOptions
-    from manywheel.options.repair import RepairOptions
+    from manywheel.options.repair import OtherWheel, RepairOptions
+    from manywheel.wheel.filename import WheelName
 
 _PATHS_IN_THE_SOURCE = (
     "repair.include",
@@ -178,14 +179,14 @@ class OptionReader:
             # The Python is chosen as `manywheel build` chooses it.
             named = merge(BuildSettings, environment=self._environment, flags=flags).values.get("python")
             flags["python"] = pythons.find(version, named, with_torch=lane.torch_in_image)
-        # A wheel on the index passed its smoke checks and tests before it was published.
-        skipped = _NOT_REPEATED_FROM_INDEX if flags.get("from_index") else {}
+        # A wheel on the index, or the copy for PyPI, has passed its smoke checks and tests before.
+        skipped = _NOT_REPEATED_FROM_INDEX if flags.get("from_index") or flags.get("pypi") else {}
         implied = Implied(self._choice.as_build or "", skipped)
         fields = {
             "catalog": self.catalog,
             "variant": lane.parts,
             "device": group.accelerator.name if group.accelerator.tests else "",
-            "inherit_packages": lane.torch_in_image,
+            "inherit_packages": lane.torch_in_image and not flags.get("pypi"),
             "keep_variant_indexes": True,
             "cache_variables": self.required_config.cache_variables("test"),
             **self._project_folder(group),
@@ -286,9 +287,25 @@ class OptionReader:
         source_copy: str | None = None,
     ) -> Table:
         environment = {**self._environment, **(toolkit or {})}
-        fields = {"catalog": self.catalog, "variables": environment, "variant": lane and lane.parts}
+        fields: dict[str, Any] = {
+            "catalog": self.catalog,
+            "variables": environment,
+            "variant": lane and lane.parts,
+        }
+        if hasattr(table, "other_wheels"):
+            fields["other_wheels"] = self._other_wheels
         settings = _in_copy(self._settings(lane), source_copy)
         return self._make(table, settings, fields, implied, environment=environment)
+
+    def _other_wheels(self, wheel: WheelName, arch: str) -> list[OtherWheel]:
+        """List what the config builds beside a wheel. Only a wheel that links torch asks, so this is lazy."""
+        from manywheel.versions import is_same_project
+
+        if not (self.config and is_same_project(self.config.project, wheel.distribution) and self.matrix):
+            return []
+        from manywheel.pipeline.other_wheels import other_wheels
+
+        return other_wheels(self.config, self.matrix, wheel, arch)
 
     def _settings(self, group: Lane | DeviceTest | None) -> Mapping[str, Setting]:
         if not self.config:

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import IO
 
 from manywheel import process, source
-from manywheel.builder.job import SDIST
 from manywheel.config import Config
 from manywheel.environments.containers import why_cannot_run
 from manywheel.errors import FaultError, InputError, ManywheelError, UntestableError
 from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Build, DeviceTest, Lane, Matrix
+from manywheel.matrix.model import SDIST
 from manywheel.options.kinds import did_you_mean
 from manywheel.options.run import RunOptions
 from manywheel.pipeline.lane import FINISHED, TESTS_FOLDER, LaneRunner

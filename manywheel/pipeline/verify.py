@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from manywheel.builder.job import SDIST
 from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error
 from manywheel.matrix import DeviceTest, Lane, Matrix
+from manywheel.matrix.jobs import job_containers
+from manywheel.matrix.model import SDIST
 from manywheel.pipeline.plan import RunPlan
 from manywheel.wheel.filename import WheelName
 from manywheel.workflows.render import job_id
@@ -102,10 +103,11 @@ def verify_run(config: Config, matrix: Matrix, needs: Needs) -> RunResult:
                 group.name, "FAILED" if errors else "passed", count, _device_test_result(group, errors)
             )
         )
-    if run.sdist:
-        errors = list(_require_success(SDIST, needs))
+    others = {SDIST: run.sdist, "other-wheels": run.other_wheels, "gather": run.other_wheels}
+    for job in (job for job, is_planned in {**others, "pypi-login": run.pypi_login}.items() if is_planned):
+        errors = list(_require_success(job, needs))
         findings += errors
-        rows.append(LaneResult(SDIST, "FAILED" if errors else "passed", "", ""))
+        rows.append(LaneResult(job, "FAILED" if errors else "passed", "", ""))
     if run.action == "promote":
         passed_lanes = list(matrix.lanes)
     installs = [_install_job(config, run, lane) for lane in passed_lanes if "url" in config.publish]
@@ -139,6 +141,7 @@ def _install_job(config: Config, run: RunPlan, lane: Lane) -> Mapping[str, objec
         "python": python,
         "runner": lane.runner,
         "image": arch.preflight_image,
+        "container": job_containers(config, lane).test,
         "emulate": arch.docker_platform if lane.emulated else "",
         "large": lane.accelerator.has_device,
         "index": lane.index_url(str(config.publish["url"]), run.channel),

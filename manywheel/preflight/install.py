@@ -50,6 +50,7 @@ from manywheel.progress import Progress
 from manywheel.text import decode
 
 _OTHER_SOURCES = ("PIP_NO_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
+_BESIDES_PYPI = ("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "UV_EXTRA_INDEX_URL", "UV_INDEX", "UV_FIND_LINKS")
 # Only pip's log shows that an index was unreachable. A 404 means only that the index lacks the project.
 _INDEX_UNREACHABLE = re.compile(r"Could not fetch URL \S+: (?!404 )(.*) - skipping")
 # How pip and uv say that this machine does not support a wheel's tags.
@@ -184,7 +185,9 @@ class Installation:
             and options.installer == "pip"
             and not (venv.inherits or venv.base.emulator)
         ):
-            shared = SharedPackages(Path(options.share_packages), (self._sources(), pip_settings()))
+            shared = SharedPackages(
+                Path(options.share_packages), (self._sources(), pip_settings(), options.pypi)
+            )
             sharing = shared.installing(venv, list(map(Requirement, [wheel.project + brackets, *others])))
         with sharing as flags:
             # In a plain path, installers would take a ; for a marker and a # for a comment.
@@ -212,7 +215,7 @@ class Installation:
         indexes = variant_indexes(wheel, options.catalog, also_required, options.variant)
         indexes = [index for index in indexes if index not in self.indexes]
         is_offline = options.no_index or (options.installer == "uv" and uv_is_offline()) or pip_is_offline()
-        if not indexes or is_offline or options.inherit_packages:  # an image has its torch and runtime
+        if not indexes or is_offline or options.pypi or options.inherit_packages:  # an image has torch
             return
         if setting := index_named_by(options):
             cause = f"{setting} names an index, so the variant's own index was not used: {', '.join(indexes)}"
@@ -228,6 +231,8 @@ class Installation:
         options, venv = self._options, self._venv
         installer = venv.usable_installer(options.installer)
         variables = {**installer_variables(), **options.cache_variables}
+        if options.pypi:
+            variables = {name: value for name, value in variables.items() if name not in _BESIDES_PYPI}
         if self._constraints:
             constraints = venv.folder / "constraints.txt"
             constraints.write_text("".join(f"{line}\n" for line in self._constraints.values()), "utf-8")
@@ -244,7 +249,9 @@ class Installation:
                 raise UntestableError.of("wrong-machine", cause, fix=fix)
             torch = self._constraints.get(TORCH) if TORCH in cause else None
             fix = f"torch is held to {torch} for this test, so every requirement must allow that"
-            raise FaultError.of("install-failed", cause, fix=fix if torch else "")
+            if options.pypi:
+                fix = "require only what PyPI has, or keep this wheel off PyPI"
+            raise FaultError.of("install-failed", cause, fix=fix if torch or options.pypi else "")
 
 
 def variant_indexes(

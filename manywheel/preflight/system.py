@@ -1,4 +1,4 @@
-"""Describe this machine for a bug report: its OS, drivers and GPUs. What is unknown is left empty."""
+"""Describe this machine: its OS, drivers and GPUs. What is unknown is left empty."""
 
 from __future__ import annotations
 
@@ -67,11 +67,22 @@ def find_devices(root: Path = Path("/")) -> tuple[str, tuple[str, ...]]:
     models = (_field(r"^Model:\s*(.*)", _read(path)) for path in _glob(nvidia, "gpus/*/information"))
     gpus = [model for model in models if model not in ("", "Unknown")]
     if not (version and gpus):  # nvidia-smi can take seconds, so it is the last resort
-        rows = _ask_nvidia_smi()
+        rows = _ask_nvidia_smi("name")
         version, gpus = (rows[0][1], [name for name, _ in rows]) if rows else (version, gpus)
     versions = {"NVIDIA": version, "amdgpu": _read(root / "sys/module/amdgpu/version")}
     driver = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
     return driver, (*gpus, *(name for _, name in _pci_accelerators(root)))
+
+
+def gpu_targets(root: Path = Path("/")) -> tuple[tuple[str, ...], str]:
+    """Return this machine's GPUs as targets such as 9.0, gfx942 or xpu, and NVIDIA's driver version."""
+    rows = _ask_nvidia_smi("compute_cap")
+    targets = [target for target, _ in rows if re.fullmatch(r"\d+\.\d", target)]
+    for node in _glob(root / "sys/class/kfd/kfd/topology/nodes", "*/properties"):
+        if number := int(_field(r"^gfx_target_version (\d+)", _read(node)) or 0):  # 90010 is gfx90a
+            targets.append(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
+    targets += ("xpu" for vendor, _ in _pci_accelerators(root) if vendor == "Intel")
+    return tuple(dict.fromkeys(targets)), rows[0][1] if rows else ""
 
 
 def has_rocm_device(root: Path = Path("/")) -> bool:
@@ -87,13 +98,13 @@ def has_tpu(root: Path = Path("/")) -> bool:
     return any(vendor == "Google" for vendor, _ in _pci_accelerators(root))
 
 
-def _ask_nvidia_smi() -> list[tuple[str, str]]:
-    """Return the name and driver version of each NVIDIA GPU."""
+def _ask_nvidia_smi(field: str) -> list[tuple[str, str]]:
+    """Return a field such as `name`, and the driver's version, for each NVIDIA GPU."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     try:
         output = subprocess.check_output(
-            [program, "--query-gpu=name,driver_version", "--format=csv,noheader"],
+            [program, f"--query-gpu={field},driver_version", "--format=csv,noheader"],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             timeout=_NVIDIA_SMI_SECONDS,

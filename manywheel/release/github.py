@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,8 +16,11 @@ from manywheel.http import Bearer, Client, HttpError, retry_after, server_time
 from manywheel.text import without_credentials
 
 PUBLIC_API = "https://api.github.com"
+OIDC_URL_VARIABLE = "ACTIONS_ID_TOKEN_REQUEST_URL"
 API_VERSION = "2022-11-28"
 _SECONDARY_LIMIT_WAIT = 60
+# GitHub allows 500 writes an hour, and each wheel takes two. A job can wait, unlike a person.
+_PATIENCE_IN_CI = {"longest_wait": 3900, "rate_limit_attempts": 8}
 
 
 class GitHub(Client):
@@ -47,15 +51,27 @@ class GitHub(Client):
     def from_environment(cls, **options: Any) -> GitHub:
         """Create a client from GITHUB_API_URL, and GITHUB_TOKEN or GH_TOKEN."""
         token = os.environ.get("GITHUB_TOKEN", "").strip() or os.environ.get("GH_TOKEN", "").strip()
-        return cls(os.environ.get("GITHUB_API_URL") or PUBLIC_API, token, **options)
+        patience = _PATIENCE_IN_CI if os.environ.get("CI") else {}
+        return cls(os.environ.get("GITHUB_API_URL") or PUBLIC_API, token, **(patience | options))
 
-    def call(self, method: str, url: str, **options: Any) -> Any:
-        """Send a request and return its JSON, or None for an empty body or a status listed in `allow`."""
+    def call(self, method: str, url: str, *, having: Collection[str] = (), **options: Any) -> Any:
+        """Send a request and return its JSON, or None for an empty body or a status listed in `allow`.
+
+        With `having`, a successful response must be an object with those keys.
+        """
         response = self.request(method, url, **options)
-        return self.decode(response) if response.ok and response.content else None
+        document = self.decode(response) if response.ok and response.content else None
+        if response.ok and having and not _has_keys(document, having):
+            raise self._unexpected(response, "what was asked for")
+        return document
 
     def pages(
-        self, url: str, *, key: str = "", params: Mapping[str, str | int] | None = None
+        self,
+        url: str,
+        *,
+        key: str = "",
+        params: Mapping[str, str | int] | None = None,
+        having: Collection[str] = (),
     ) -> Iterator[dict[str, Any]]:
         """Yield each item of a paginated list. If the response is an object, `key` names the list in it."""
         query: Mapping[str, str | int] | None = {"per_page": 100, **(params or {})}
@@ -66,11 +82,8 @@ class GitHub(Client):
             items = self.decode(response)
             if key:
                 items = items.get(key) if isinstance(items, dict) else None
-            if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-                raise HttpError.of(
-                    "http-failed",
-                    f"GET {without_credentials(response.url)}: the response is not a GitHub listing",
-                )
+            if not isinstance(items, list) or not all(_has_keys(item, having) for item in items):
+                raise self._unexpected(response, "a GitHub listing")
             yield from items
             url, query = response.links.get("next", {}).get("url", ""), None
 
@@ -110,6 +123,23 @@ class GitHub(Client):
         if status in (403, 404) and self.rate_limit_wait(response, 1) is None:
             return detail, "check the repository's name, and that the token has permission for it"
         return detail, ""
+
+    def _unexpected(self, response: requests.Response, wanted: str) -> HttpError:
+        cause = f"the response is not {wanted}: {' '.join(self.explain(response)[0].split())[:200]}"
+        failure = self._failure(response.request.method or "", response.url, cause.rstrip(": "))
+        failure.status = response.status_code
+        return failure
+
+
+def oidc_token(audience: str) -> str:
+    """Ask the runner for a token that proves this job's identity. The job needs `id-token: write`."""
+    url, secret = os.environ[OIDC_URL_VARIABLE], os.environ.get("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "")
+    with contextlib.closing(GitHub(url, secret)) as client:
+        return str(client.call("GET", url, params={"audience": audience}, having=["value"])["value"])
+
+
+def _has_keys(document: object, keys: Collection[str]) -> bool:
+    return isinstance(document, dict) and all(document.get(key) is not None for key in keys)
 
 
 def _describe(problem: object) -> str:

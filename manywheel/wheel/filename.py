@@ -15,6 +15,7 @@ from manywheel.errors import InputError
 
 # The glibc versions that the platform tags from before PEP 600 stand for.
 LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+SDIST_SUFFIX = ".tar.gz"
 _NAME = re.compile(r"([\w.]+)-([\w.!+]+)(?:-(\d[\w.]*))?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.ASCII)
 _PYTHON_TAG = re.compile(r"[a-z]+(\d)(\d*)")
 _MINOR_VERSIONS = 40  # more than any tag or version specifier names

@@ -17,7 +17,8 @@ from manywheel.catalog import lanes
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors
-from manywheel.text import decode, write_whole
+from manywheel.matrix.jobs import MARKER, main_workflow
+from manywheel.text import decode, remove_abandoned_drafts, write_whole
 from manywheel.workflows import action_pins, render, validate
 
 _OUTPUT_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".github/actions/*/action.yml")
@@ -82,23 +83,23 @@ def plan(config: Config, root: Path = Path(), *, update_actions: bool = False) -
     """Work out which generated files `root`/.github/ should have, without writing anything."""
     planned = matrix.plan(config)
     present = {path.relative_to(root): _read(path) for glob in _OUTPUT_GLOBS for path in root.glob(glob)}
-    generated = {path: text for path, text in present.items() if text.startswith(render.MARKER)}
+    generated = {path: text for path, text in present.items() if text.startswith(MARKER)}
     pins = {**lanes.load().actions, **config.actions}
-    rendered = render.render(root, render.template_variables(config, planned, root, pins))
+    variables = render.template_variables(config, planned, root, pins)
+    rendered = render.render(root, variables, main_workflow(config, root))
     wanted = _with_newer_pins(rendered, generated, config.actions, update_actions)
     findings = (
         *planned.findings,
         *validate.check_config(config, planned, root),
         *validate.check_files(config, wanted),
-        *validate.check_repository(root),
+        *validate.check_repository(config, root),
     )
     if has_errors(findings):
         raise InputError(*(finding for finding in findings if finding.severity == "error"))
     if conflicts := sorted(wanted.keys() & present.keys() - generated.keys()):
         cause = "was not written by manywheel, but has the name of a file that manywheel generates"
-        raise FaultError(
-            *(error("workflow-conflict", cause, file=str(p), fix="rename it") for p in conflicts)
-        )
+        fix = "rename it; or, if it has the main workflow's name, choose another with `workflows.file`"
+        raise FaultError(*(error("workflow-conflict", cause, file=str(p), fix=fix) for p in conflicts))
     changes = (
         WorkflowFile(path, generated.get(path), wanted.get(path)) for path in sorted(wanted | generated)
     )
@@ -123,13 +124,16 @@ def _with_newer_pins(rendered: Files, generated: Files, pinned: Collection[str],
 
 def apply(planned: WorkflowPlan) -> None:
     """Write the files that changed, and delete those that are left over."""
+    texts = {
+        planned.root / c.path: c.new for c in planned.changes if c.new is not None and c.state != "current"
+    }
+    for folder in {(planned.root / change.path).parent for change in planned.changes}:
+        folder.mkdir(parents=True, exist_ok=True)
+        remove_abandoned_drafts(folder)
+    write_whole(texts)  # a partial file could lack the header, and look hand-written
     for change in planned.changes:
-        path = planned.root / change.path
         if change.new is None:
-            path.unlink()
-        elif change.state != "current":
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole({path: change.new})  # a partial file could lack the header, and look hand-written
+            (planned.root / change.path).unlink()
 
 
 def _read(path: Path) -> str:

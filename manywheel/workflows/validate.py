@@ -8,10 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from manywheel.config import DEFAULT_PATH, Config
-from manywheel.config.jobs import PUBLISHER
+from manywheel.config.jobs import GENERAL, PUBLISHER
 from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Matrix
+from manywheel.matrix.jobs import SECOND_NAME, WORKFLOW_FOLDER, job_containers, main_workflow
 from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
+from manywheel.matrix.outlets import outlet_findings
+from manywheel.source import default_branch
+from manywheel.text import path_matches
 from manywheel.workflows import action_pins, render
 from manywheel.workflows.render import INSTALL_VARIABLE, PAGES_FOLDER, destination_kind, path_in_repository
 
@@ -25,12 +29,24 @@ def check_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding
     yield from _check_github_limits(config, matrix)
     yield from _check_publishing(config, matrix)
     yield from _check_job_setup(config, root)
+    yield from _check_job_containers(config, matrix)
     yield from _check_overridden_options(config, matrix)
     yield from _check_device_tests(config, matrix)
 
 
-def check_repository(root: Path) -> Iterator[Finding]:
-    """Warn if this folder is not the repository's root, and about templates that are never used."""
+def check_repository(config: Config, root: Path) -> Iterator[Finding]:
+    """Report where the workflows do not fit the repository around them, and templates that are never used."""
+    yield from _check_other_wheels(config, root)
+    branches = config.workflow_options.branches
+    if (default := default_branch(root)) and not any(path_matches(default, glob) for glob in branches):
+        cause = f"a push to the default branch, {default}, starts no run"
+        yield warning(
+            "config-value", cause, file=str(config.path), fix=f"add `workflows: {{branches: [{default}]}}`"
+        )
+    if not config.workflow_options.file and main_workflow(config, root) == SECOND_NAME:
+        cause = f"the main workflow is {SECOND_NAME}, so that a wheels.yml of your own can stay"
+        fix = f"make sure that only one of them publishes, and add `workflows: {{file: {SECOND_NAME}}}`"
+        yield note("workflow-renamed", cause, fix=fix)
     if not (root / ".git").exists() and any((folder / ".git").exists() for folder in root.resolve().parents):
         cause = "this folder is not the repository's root, and GitHub reads workflows only there"
         yield warning(
@@ -77,7 +93,7 @@ def _check_github_limits(config: Config, matrix: Matrix) -> Iterator[Finding]:
 def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
     refuse = partial(error, "config-value", file=str(config.path))
     warn = partial(warning, "config-publish", file=str(config.path))
-    kind, variant = destination_kind(config), config.publish.get("pypi")
+    kind = destination_kind(config)
     if kind not in ("", "folder", "s3", "github"):
         yield refuse(
             f"publish: {kind}:// is not a supported destination",
@@ -94,17 +110,13 @@ def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
             f"pages: a job cannot check out the gh-pages branch into {pages}",
             fix="name a folder inside the repository",
         )
-    for_pypi = [lane for lane in matrix.lanes if lane.variant == variant]
-    if variant and not for_pypi:
-        known = ", ".join(dict.fromkeys(lane.variant for lane in matrix.lanes))
-        yield refuse(f"pypi: {variant} is not built by any target", fix=f"name one of: {known}")
-    for lane in for_pypi:
-        if lane.plat.startswith("linux_"):
-            yield warn(f"PyPI refuses the tag {lane.plat}, so {lane.name} will not be uploaded there")
+    yield from outlet_findings(config, matrix)
+    if kind != "github" and (unused := sorted(config.publish.keys() & {"pages_branch", "pages_path"})):
+        yield warn(f"`{unused[0]}` has no effect, because `to` is not github://", fix="remove it")
     if kind and "url" not in config.publish:
         cause = "published wheels will not be test-installed, because the index's address is not known"
         yield warn(cause, fix="add `url` under `publish`")
-    if PUBLISHER not in config.runners:
+    if not config.runners.keys() & {PUBLISHER, GENERAL}:
         fix = f"add a self-hosted runner, as `runners: {{{PUBLISHER}: LABEL}}`"
         if kind == "folder":
             yield warn("`to` is a folder on a GitHub-hosted runner, and is lost when the job ends", fix=fix)
@@ -127,6 +139,33 @@ def _check_job_setup(config: Config, root: Path) -> Iterator[Finding]:
             cause,
             fix=f"move the config to {DEFAULT_PATH}, or run this command from the repository's root",
         )
+
+
+def _check_job_containers(config: Config, matrix: Matrix) -> Iterator[Finding]:
+    refuse = partial(error, "config-value", file=str(config.path))
+    for lane in (lane for lane in matrix.lanes if job_containers(config, lane).test):
+        if not lane.image:
+            yield refuse(
+                f"`job_containers` needs an image to build {lane.name} in", fix="remove `image: none`"
+            )
+        elif "manylinux2014" in lane.image:
+            cause = f"`job_containers`: GitHub's actions cannot run in {lane.image}, the image of {lane.name}"
+            yield refuse(cause, fix="use manylinux_2_28, or build this target on a runner that has Docker")
+
+
+def _check_other_wheels(config: Config, root: Path) -> Iterator[Finding]:
+    if not (name := config.workflow_options.other_wheels):
+        return
+    refuse = partial(error, "config-value", file=str(config.path))
+    if not (interface := render.call_interface(config, root)):
+        cause = f"other_wheels: {WORKFLOW_FOLDER / name} is missing, or is not a reusable workflow"
+        yield refuse(cause, fix="add `workflow_call:` under its `on:`")
+        return
+    for kind, passed in (("inputs", ("version",)), ("secrets", config.secrets)):
+        for key, declared in interface[kind].items():
+            if key not in passed and isinstance(declared, dict) and declared.get("required") == "true":
+                fix = "make it optional" + ", or list it under `secrets`" * (kind == "secrets")
+                yield refuse(f"other_wheels: {name} requires {key}, which it would not be given", fix=fix)
 
 
 def _check_overridden_options(config: Config, matrix: Matrix) -> Iterator[Finding]:

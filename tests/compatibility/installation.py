@@ -13,7 +13,7 @@ from tests.support.tools import run, tool
 
 RELEASED_COMMIT = "052a165a3f484d752676d1d04dd69da92378324d"
 # Users' copies of the templates call the `ci` steps. These versions have kept the released ones.
-VERSIONS_WITH_RELEASED_CI_STEPS = ("0.1.0", "0.2.0", "0.3.0")
+VERSIONS_WITH_RELEASED_CI_STEPS = ("0.1.0", "0.2.0", "0.3.0", "0.4.0")
 PROBE = Path(__file__).with_name("probe.py")
 
 

@@ -9,7 +9,8 @@ import pytest
 from manywheel import config, matrix
 from manywheel.errors import FaultError, InputError
 from manywheel.pipeline import verify
-from manywheel.pipeline.plan import plan_run, publish_commands
+from manywheel.pipeline.plan import plan_run
+from manywheel.pipeline.publishing import publish_commands
 from tests.support.act import git
 
 PASSED = {"result": "success"}

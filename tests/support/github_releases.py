@@ -19,7 +19,12 @@ class GitHubReleases:
         self.url = ""
         self.releases = {}  # by id
         self.assets = {}  # by id
-        self.tags = set()
+        self.tags = {}  # the commit of each
+        self.commits = {}  # those that were made through the API
+        self.repository = {"id": 1, "private": False}
+        self.site = {"url": "x", "build_type": "legacy", "source": {"branch": "gh-pages", "path": "/"}}
+        self.branches = {"gh-pages": {}}  # the files of each
+        self.releases_are_immutable = False
         self.requests = []
         self.page_size = 3
         self.reports_digests = True
@@ -64,10 +69,34 @@ class GitHubReleases:
     def _route(self, request, path, query, body):
         missing = 404, {"message": "Not Found"}
         match request.command, path.removeprefix(_API).strip("/").split("/"):
+            case "GET", [""]:
+                return 200, self.repository
+            case "GET", ["pages"] if self.site:
+                return 200, self.site
+            case "POST", ["pages", "builds"]:
+                return 201, {"status": "queued"}
+            case "GET", ["branches", branch] if branch in self.branches:
+                return 200, {"name": branch}
+            case "GET", ["contents", *parts] if "/".join(parts) in self.branches.get(query["ref"], {}):
+                return 200, self.branches[query["ref"]]["/".join(parts)]
+            case "POST", ["git", "trees" | "commits"]:
+                self.commits[name := hashlib.sha1(body).hexdigest()] = json.loads(body)
+                return 201, {"sha": name}
+            case "POST", ["git", "refs"]:
+                fields = json.loads(body)
+                if (tag := fields["ref"].removeprefix("refs/tags/")) in self.tags:
+                    return 422, {"message": "Reference already exists"}
+                self.tags[tag] = fields["sha"]
+                return 201, fields
+            case "PATCH", ["releases", number] if int(number) in self.releases:
+                release = self.releases[int(number)]
+                release |= json.loads(body)
+                release["immutable"] = self.releases_are_immutable and not release["draft"]
+                return 200, release
             case "GET", ["releases"]:
-                return self._page(path, query, list(self.releases.values()))
+                return self._page(path, query, list(reversed(self.releases.values())))
             case "POST", ["releases"]:
-                return self._create_release(json.loads(body))
+                return self.create_release(json.loads(body))
             case "GET", ["releases", "tags", tag]:
                 return (200, self._tagged(tag)) if self._tagged(tag) else missing
             case "GET", ["releases", "assets", number] if int(number) in self.assets:
@@ -83,22 +112,24 @@ class GitHubReleases:
                 self.assets = {key: a for key, a in self.assets.items() if a["release"] != int(number)}
                 return 204, None
             case "DELETE", ["git", "refs", "tags", tag]:
-                existed = tag in self.tags
-                self.tags.discard(tag)
+                existed = self.tags.pop(tag, None)
                 return (204, None) if existed else (422, {"message": "Reference does not exist"})
         return missing
 
-    def _create_release(self, fields):
+    def create_release(self, fields):
         if self._tagged(fields["tag_name"]):
             return _already_exists("tag_name")
         number = next(self._ids)
         upload_url = f"{self.url}{_API}/releases/{number}/uploads{{?name,label}}"
         self.releases[number] = {**fields, "id": number, "upload_url": upload_url}
-        self.tags.add(fields["tag_name"])
+        self.releases[number]["immutable"] = self.releases_are_immutable and not fields.get("draft")
+        self.tags.setdefault(fields["tag_name"], fields.get("target_commitish", "the default branch"))
         return 201, self.releases[number]
 
     def _upload(self, release, name, content):
         name = re.sub(rf"[^{self.kept_in_names}]", ".", name)
+        if self.releases[release]["immutable"]:
+            return 422, {"message": "Cannot upload assets to an immutable release."}
         if any(asset["name"] == name for asset in self._of(release)):
             return _already_exists("name")
         number = next(self._ids)
@@ -121,7 +152,8 @@ class GitHubReleases:
         )
 
     def _tagged(self, tag):
-        return next((release for release in self.releases.values() if release["tag_name"] == tag), None)
+        published = (release for release in self.releases.values() if not release.get("draft"))
+        return next((release for release in published if release["tag_name"] == tag), None)
 
     def _of(self, release):
         return [asset for asset in self.assets.values() if asset["release"] == release]
@@ -131,6 +163,7 @@ class GitHubReleases:
         digest = f"sha256:{hashlib.sha256(asset['content']).hexdigest()}"
         return {
             **{key: asset[key] for key in ("id", "name", "state")},
+            "created_at": "2026-01-02T03:04:05Z",
             "size": len(asset["content"]),
             "digest": digest if self.reports_digests else None,
             "browser_download_url": f"{self.url}/{REPOSITORY}/releases/download/{tag}/{quote(asset['name'])}",
@@ -142,7 +175,7 @@ def _already_exists(field):
 
 
 def _send(request, status, document, headers=()):
-    body = b"" if document is None else json.dumps(document).encode()
+    body = document if isinstance(document, bytes) else b"" if document is None else json.dumps(document).encode()
     request.answer(status, body, {"Content-Type": "application/json", **dict(headers)})
 
 
@@ -154,7 +187,7 @@ def serve_github_releases():
         def do_GET(self):
             github.respond(self)
 
-        do_POST = do_DELETE = do_GET
+        do_POST = do_PATCH = do_DELETE = do_GET
 
     with serve(Api) as github.url:
         yield github

@@ -122,6 +122,19 @@ def gpu_rows(wheel: CheckedWheel) -> Iterator[GpuRow]:
         yield GpuRow("rocm", rocm_coverage(codes, target), size, target in rocm)
 
 
+def compiled_for(wheel: CheckedWheel) -> tuple[str, ...]:
+    """Name the targets of the project's GPU code, such as sm_90a, compute_120 or gfx942.
+
+    If GPUs are declared, code that serves none of them is left out. nvcc's link step adds such an entry.
+    """
+    codes, declared = _project_code(wheel).values(), parse_cuda_archs(wheel.options.cuda_arch)
+    entries = {entry._replace(size=0) for code in codes for unit in code.containers for entry in unit.entries}
+    gpus = [arch.gpu for arch in declared]
+    names = {e.name for e in entries if any(entry_support(e, gpu) for gpu in gpus or [e.arch])}
+    names |= {entry.target for code in codes for bundle in code.bundles for entry in bundle.entries}
+    return tuple(sorted(names))
+
+
 def possible_trim(wheel: CheckedWheel, ptx: PtxMode, *, prune: bool = False) -> TrimPlan:
     """Work out which GPU code a repair would remove if this wheel were a release."""
     codes, declared = _project_code(wheel), parse_cuda_archs(wheel.options.cuda_arch)

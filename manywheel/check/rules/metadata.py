@@ -84,7 +84,7 @@ def some_python_can_install(wheel: CheckedWheel) -> Iterator[Finding]:
     if not (text := identity.metadata.first("Requires-Python")):
         return
     python = (identity.name.cpython or "").removesuffix("t")
-    if _specifiers(text) is None:
+    if parse_specifiers(text) is None:
         cause = f"`Requires-Python: {text}` cannot be parsed, so it was not compared with the tag"
         yield warning("metadata-mismatch", cause, fix="correct requires-python, and build again")
     elif identity.name.python_versions and not any(installable_pythons(identity)):
@@ -141,7 +141,7 @@ class Siblings:
 
 def installable_pythons(identity: Identity) -> Iterator[str]:
     """Yield the Python versions, such as 3.12, that both the tag and Requires-Python admit."""
-    required = _specifiers(identity.metadata.first("Requires-Python")) or SpecifierSet()
+    required = parse_specifiers(identity.metadata.first("Requires-Python")) or SpecifierSet()
     return (v for v in identity.name.python_versions if overlap(required, SpecifierSet(f"=={v}.*")))
 
 
@@ -153,7 +153,9 @@ def python_tag(name: WheelName) -> str:
 def dependency_lines(metadata: Headers) -> set[str]:
     """Return the dependency fields of METADATA, normalized so that only a difference in meaning counts."""
     lines = {f"Provides-Extra: {canonicalize_name(extra)}" for extra in metadata.values("Provides-Extra")}
-    lines |= {f"Requires-Python: {_specifiers(text) or text}" for text in metadata.values("Requires-Python")}
+    lines |= {
+        f"Requires-Python: {parse_specifiers(text) or text}" for text in metadata.values("Requires-Python")
+    }
     for requirement in requirements(metadata):
         rest = str(requirement).removeprefix(requirement.name)
         lines.add(f"Requires-Dist: {canonicalize_name(requirement.name)}{rest}")
@@ -181,7 +183,8 @@ def _expanded(line: str) -> list[str]:
     return ["-".join(tag) for tag in itertools.product(*parts)] if len(parts) == 3 else [line]
 
 
-def _specifiers(text: str) -> SpecifierSet | None:
+def parse_specifiers(text: str) -> SpecifierSet | None:
+    """Parse a value such as that of Requires-Python, or return None if it is not valid."""
     try:
         return SpecifierSet(text)
     except InvalidSpecifier:

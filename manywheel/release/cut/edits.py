@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import chain
 
 import yaml
@@ -15,6 +14,7 @@ from manywheel.config.model import Edit
 from manywheel.findings import Finding, error, warning
 from manywheel.release.cut.plan import Series
 from manywheel.release.cut.project import Tree, is_generated, with_line_ends_of
+from manywheel.text import path_matches
 
 _PLACES_SHOWN = 40
 _SNIFFED_BYTES = 8000  # as in git, a file is binary if it has a NUL in this many first bytes
@@ -124,15 +124,4 @@ def _fill_in_series(text: str, series: Series) -> str:
 
 
 def _matching(tree: Tree, glob: str) -> list[str]:
-    """Return the paths that match a glob. A literal path matches too, even if it contains brackets."""
-    parts = glob.split("/")
-    return [path for path in tree.entries if path == glob or _matches(path.split("/"), parts)]
-
-
-def _matches(path: Sequence[str], glob: Sequence[str]) -> bool:
-    """Match path components: `*` stays within one folder, and `**` spans any number of folders."""
-    if not path or not glob:
-        return not path and not glob
-    if glob[0] == "**":
-        return len(glob) == 1 or any(_matches(path[skip:], glob[1:]) for skip in range(len(path)))
-    return fnmatchcase(path[0], glob[0]) and _matches(path[1:], glob[1:])
+    return [path for path in tree.entries if path_matches(path, glob)]

@@ -21,9 +21,9 @@ from typing import TextIO
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, error
 from manywheel.release.cut import planner
-from manywheel.release.cut.git import Git, failure
 from manywheel.release.cut.plan import Branch, CutOptions, CutPlan
 from manywheel.release.cut.project import FileChange
+from manywheel.release.git import Git, failure
 
 _JOURNAL = "manywheel-cut"
 _CUT_REF = re.compile(r"refs/heads/(?:orig/release|release|bump)/\d+\.\d+")

@@ -15,9 +15,9 @@ from packaging.version import Version
 
 from manywheel.errors import InputError
 from manywheel.findings import Finding
-from manywheel.release.cut.git import Git
 from manywheel.release.cut.pins import LaneGpus
 from manywheel.release.cut.project import FileChange
+from manywheel.release.git import Git
 from manywheel.versions import is_release
 
 _NUMBER = r"(0|[1-9][0-9]{0,8})"

@@ -12,7 +12,6 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.options.common import default_config
 from manywheel.release.cut.edits import apply_edits
-from manywheel.release.cut.git import Git, Remote
 from manywheel.release.cut.pins import LaneGpus, compare_gpus, pins_of, resolve_pins, unpinned_warnings
 from manywheel.release.cut.plan import (
     BUMP_TRAILER,
@@ -29,6 +28,7 @@ from manywheel.release.cut.plan import (
     release_message,
 )
 from manywheel.release.cut.project import CommittedProject, StatedVersion, Tree
+from manywheel.release.git import Git, Remote
 
 DEFAULT_REMOTE = "origin"
 
@@ -60,11 +60,9 @@ def _first_run(base: _BaseCommit, existing: _ExistingBranches, options: CutOptio
     branches = [Branch(series.origin_branch, base.commit)]
     if stated := project.version():
         made = existing.unfinished_bump(following.bump_branch, base.commit)
-        branches.append(
-            Branch(following.bump_branch, made)
-            if made
-            else _bump_branch(base.project(), stated, series, following)
-        )
+        bump, left_behind = _bump_branch(base.project(), stated, series, following)
+        branches.append(Branch(following.bump_branch, made) if made else bump)
+        findings += left_behind
     for name in (series.release_branch, *(branch.name for branch in branches)):
         existing.check_room_for(name)
     try:
@@ -300,11 +298,11 @@ class _ReleaseCommit:
 
 def _bump_branch(
     project: CommittedProject, stated: StatedVersion, series: Series, following: Series
-) -> Branch:
-    """Plan the branch that moves main to the next version."""
+) -> tuple[Branch, list[Finding]]:
+    """Plan the branch that moves main to the next version, and warn about files that it leaves at the old."""
     version = bumped_version(stated.text, following)
-    project.set_version(stated, version)
-    return Branch(following.bump_branch, "", bump_message(series, version), project.tree.changes())
+    findings = project.set_version(version)
+    return Branch(following.bump_branch, "", bump_message(series, version), project.tree.changes()), findings
 
 
 def _release_commit(
@@ -322,7 +320,7 @@ def _release_commit(
         raise FaultError(broken, *problem.findings) from problem
     version = first_release(stated.text if stated else "0", series)
     if edited:
-        project.set_version(edited, version)
+        project.set_version(version)  # the bump branch has reported any copies
     if lanes:
         pins = pins_of(lanes)
         pins = resolve_pins(pins, loaded, lanes) if resolve else pins

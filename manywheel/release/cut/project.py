@@ -17,13 +17,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from manywheel import config, matrix, workflows
 from manywheel.config import Config, pins, version_file
 from manywheel.errors import FaultError, InputError, ManywheelError
-from manywheel.findings import Finding, note
-from manywheel.matrix.jobs import TEMPLATE_FOLDER
-from manywheel.release.cut.git import Git
-from manywheel.workflows.render import MARKER
+from manywheel.findings import Finding, note, warning
+from manywheel.matrix.jobs import MARKER, TEMPLATE_FOLDER
+from manywheel.release.git import Git
+from manywheel.text import path_matches
 
 _PLAIN, _LINK, _SUBMODULE = "100644", "120000", "160000"
 _FILES_PER_READ = 1000
@@ -31,8 +33,7 @@ _LINKS_FOLLOWED = 40
 _WORKFLOW_FOLDERS = (TEMPLATE_FOLDER, ".github/workflows", ".github/actions")
 
 
-@dataclass(frozen=True)
-class StatedVersion:
+class StatedVersion(NamedTuple):
     """The project's version, and the file that states it."""
 
     path: str  # after following symbolic links
@@ -66,24 +67,44 @@ class CommittedProject:
 
     def version(self) -> StatedVersion | None:
         """Return the project's version, or None if no file states it."""
-        loaded = self.config()
-        with self._on_disk(self._version_files(loaded)) as root:
-            located = version_file.locate(loaded, root)
-            if located is None:
-                return None
-            name = located.relative_to(root).as_posix()
-            if not located.is_file():
+        return next(iter(self._stated_versions()), None)
+
+    def set_version(self, version: str) -> list[Finding]:
+        """Replace the version in each file that states it, and warn about other copies of the old one."""
+        stated = self._stated_versions()
+        for path, name, _ in {each.path: each for each in stated}.values():
+            text = version_file.replace(_decode(self.tree.read(path)), name, version)
+            self.tree.write(path, text.encode(errors="surrogateescape"))
+        old = stated[0].text if stated and Version(stated[0].text) != Version(version) else ""
+        copies = version_file.copies_of(old, self.config(), self._files) if old else []
+        listed = ", ".join([*(each.name for each in stated), *copies])
+        fix = f"if that is the project's version too, set `release: {{version_file: [{listed}]}}`"
+        return [
+            warning("cut-version-copy", f"still has the version {old}", file=name, fix=fix) for name in copies
+        ]
+
+    def _stated_versions(self) -> list[StatedVersion]:
+        found = []
+        for name in version_file.stating_files(self.config(), self._files):
+            if not self.tree.is_file(path := self.tree.resolve(name)):
                 fix = "commit it, or correct `release.version_file`"
                 raise InputError.of("version-file", "is not a file in the base commit", file=name, fix=fix)
-            version_file.read(located)  # raises a clear error if the file has no version
-        path = self.tree.resolve(name)
-        found = version_file.find(_decode(self.tree.read(path)), name)
-        return StatedVersion(path, name, found["version"]) if found else None
+            found.append(StatedVersion(path, name, version_file.require(self._files.text(name), name).text))
+        return found
 
-    def set_version(self, stated: StatedVersion, version: str) -> None:
-        """Replace the version in the file that states it."""
-        text = version_file.replace(_decode(self.tree.read(stated.path)), stated.name, version)
-        self.tree.write(stated.path, text.encode(errors="surrogateescape"))
+    @property
+    def _files(self) -> version_file.Files:
+        def text(name: str) -> str:
+            path = self.tree.resolve(name)
+            return _decode(self.tree.read(path)) if self.tree.is_file(path) else ""
+
+        def matching(glob: str) -> list[str]:
+            end = f"/{posixpath.basename(glob)}"
+            return sorted(
+                path for path in self.tree.entries if path.endswith(end) and path_matches(path, glob)
+            )
+
+        return version_file.Files(text, matching)
 
     def write_text(self, name: Path, text: str | None) -> None:
         """Write a file, keeping its line endings, or delete it if `text` is None."""
@@ -96,7 +117,7 @@ class CommittedProject:
     def regenerate_workflows(self) -> list[Finding]:
         """Regenerate the workflows, if the project has generated ones, and return any warnings."""
         names = [name for folder in _WORKFLOW_FOLDERS for name in self._files_under(folder)]
-        with self._on_disk([*names, *self._version_files(self.config())]) as root:
+        with self._on_disk(names) as root:
             if not any(is_generated(name, (root / name).read_bytes()) for name in names):
                 cause = "the base has no generated workflows, so none are regenerated for the release"
                 return [
@@ -111,13 +132,6 @@ class CommittedProject:
             if change.state != "current":
                 self.write_text(change.path, change.new)
         return [_relative(finding, root) for finding in planned.findings if finding.severity != "note"]
-
-    def _version_files(self, loaded: Config) -> list[str]:
-        names = (posixpath.normpath(f"{loaded.source}/{name}") for name in version_file.SETTINGS_FILES)
-        texts = [
-            _decode(self.tree.read(path)) for path in map(self.tree.resolve, names) if self.tree.is_file(path)
-        ]
-        return [*version_file.candidates(loaded, texts), *filter(None, [loaded.release.version_file])]
 
     def _load(self, root: Path) -> Config:
         path = root / self.config_path

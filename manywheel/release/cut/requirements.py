@@ -2,33 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from email.parser import BytesHeaderParser
-from html.parser import HTMLParser
 from typing import NamedTuple
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from manywheel.errors import FaultError
 from manywheel.http import Client
 from manywheel.matrix import Build
-from manywheel.text import without_credentials
+from manywheel.release.simple_index import FileLink, read_project
 from manywheel.wheel.filename import tags_fit_python
-
-_JSON = "application/vnd.pypi.simple.v1+json"
-
-
-class FileLink(NamedTuple):
-    """A link on a project's page. `has_metadata` is true if its METADATA can be fetched separately."""
-
-    url: str
-    is_yanked: bool
-    has_metadata: bool
 
 
 class IndexFile(NamedTuple):
@@ -54,8 +41,8 @@ def pinned_to(requirement: Requirement, version: Version) -> str:
 
 def newest(client: Client, index: str, requirement: Requirement, builds: Sequence[Build]) -> IndexFile | None:
     """Return a file of the highest matching version that every build can install, or None."""
-    page = f"{index.rstrip('/')}/{canonicalize_name(requirement.name)}/"
-    files = [file for link in _links(client, page) if not link.is_yanked and (file := _index_file(link))]
+    links = read_project(client, index, requirement.name).links
+    files = [file for link in links if not link.is_yanked and (file := _index_file(link))]
     usable = {
         version: fitting
         for version in {file.version for file in files}
@@ -92,43 +79,7 @@ def _suits(tag: Tag, build: Build) -> bool:
 
 
 def _index_file(link: FileLink) -> IndexFile | None:
-    try:
-        name = unquote(urlsplit(link.url).path).rpartition("/")[2]
-        if name.endswith(".whl"):
-            _, version, _, tags = parse_wheel_filename(name)
-        else:
-            version, tags = parse_sdist_filename(name)[1], frozenset()
-    except ValueError:
+    if not (version := link.version):
         return None
+    tags = parse_wheel_filename(link.name)[3] if link.name.endswith(".whl") else frozenset()
     return IndexFile(Version(version.public), tags, link)
-
-
-def _links(client: Client, page: str) -> Iterator[FileLink]:
-    response = client.get(page, headers={"Accept": f"{_JSON}, text/html;q=0.5"}, allow=[403, 404])
-    if not response.ok:  # an index that is served from S3 answers 403 for a project that it lacks
-        return
-    try:
-        if response.headers.get("Content-Type", "").startswith(_JSON):
-            files = client.decode(response)["files"]
-        else:
-            files = _LinkParser(response.text).files
-        for file in files:
-            url = urldefrag(urljoin(response.url, file["url"])).url
-            has_metadata = file.get("core-metadata") or file.get("dist-info-metadata")
-            yield FileLink(url, bool(file.get("yanked")), bool(has_metadata))
-    except (AttributeError, KeyError, TypeError, ValueError) as problem:
-        cause = f"{without_credentials(page)} is not a page of a package index"
-        raise FaultError.of("index-page", cause) from problem
-
-
-class _LinkParser(HTMLParser):
-    """Parses an HTML project page into the structure of its JSON form."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.files: list[dict[str, object]] = []
-        self.feed(text)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (url := dict(attrs).get("href")):
-            self.files.append({name.removeprefix("data-"): True for name, _ in attrs} | {"url": url})

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, has_errors, warning
 from manywheel.release.index.checks import shadowing_errors
+from manywheel.release.index.facts import BuildFacts
 from manywheel.release.index.manifest import (
     METADATA_SUFFIX,
     CandidateBuilds,
@@ -42,19 +43,20 @@ class ManifestChange:
     steps: tuple[Step, ...] = ()
     expectations: Mapping[str, CandidateBuilds] = field(default_factory=dict)
     sources: Mapping[str, InstallSources] = field(default_factory=dict)
+    facts: Mapping[str, BuildFacts] = field(default_factory=dict)  # by path
 
     def applied_to(self, manifest: Manifest) -> Manifest:
         """Return the manifest with these steps applied, or raise if a new file conflicts with it."""
         files, pruned, expectations = dict(manifest.files), dict(manifest.pruned), dict(manifest.expectations)
         for action, file in self.steps:
-            if action == "add" and (published := manifest.sha256_of(file.name)):
-                require_same(self.place.folder + file.name, published, file.sha256)
+            if action == "add" and (published := manifest.sha256_of(file.path)):
+                require_same(self.place.folder + file.path, published, file.sha256)
             elif action == "add":
                 if errors := list(shadowing_errors(manifest, file)):
                     raise FaultError(*errors)
-                files[file.name] = file._replace(yanked=manifest.inherited_yank(file))
-            elif action == "remove" and file.name in files:
-                pruned[file.name] = files.pop(file.name).sha256
+                files[file.path] = file._replace(yanked=manifest.inherited_yank(file))
+            elif action == "remove" and file.path in files:
+                pruned[file.path] = files.pop(file.path).sha256
         # Match by version and not by file name, to include wheels published since the plan was made.
         marks = {file.release: file.yanked for action, file in self.steps if action in ("yank", "restore")}
         files |= {
@@ -87,9 +89,11 @@ class IndexPlan:
 
 
 def hashes_by_key(place: Place, file: File) -> dict[str, str]:
-    """Map the index paths of a wheel and of its metadata file, in that order, to their hashes."""
-    key = place.folder + file.name
-    return {key: file.sha256, key + METADATA_SUFFIX: file.metadata_sha256}
+    """Map the index paths of a file and of its metadata file, if it has one, to their hashes."""
+    key = place.folder + file.path
+    return {key: file.sha256} | (
+        {key + METADATA_SUFFIX: file.metadata_sha256} if file.metadata_sha256 else {}
+    )
 
 
 class UploadPlanner:
@@ -113,17 +117,17 @@ class UploadPlanner:
         wheel_key = next(iter(wanted))
         stored = {key: self._store.sha256(key) for key in wanted}
         is_taken = any(stored[key] not in (None, wanted[key]) for key in wanted)
-        if is_taken or manifest.sha256_of(file.name) not in (None, file.sha256):
+        if is_taken or manifest.sha256_of(file.path) not in (None, file.sha256):
             self._findings.append(name_taken(self._store.describe(wheel_key)))
             return None
-        if file.name in manifest.pruned:
+        if file.path in manifest.pruned:
             self._findings.append(
                 warning("pruned", "was pruned earlier, so it is not published again", file=file.name)
             )
             return None
         missing = {key: file.size if key == wheel_key else 0 for key in wanted if not stored[key]}
         self._missing |= missing
-        listed = manifest.files.get(file.name)
+        listed = manifest.files.get(file.path)
         if not listed and (reason := manifest.inherited_yank(file)) is not None:
             file = file._replace(yanked=reason)
             cause = "belongs to a version that was yanked, so it is yanked too"
@@ -132,8 +136,13 @@ class UploadPlanner:
 
 
 def send(store: Store, place: Place, file: File, sources: Sequence[Path]) -> None:
-    """Upload a wheel and its metadata file, whose local paths are `sources`."""
-    for (key, sha256), source in zip(hashes_by_key(place, file).items(), sources, strict=True):
+    """Upload a file and its metadata file, whose local paths are `sources`.
+
+    The metadata goes first, so that a wheel without any is known not to be from an interrupted upload.
+    """
+    for (key, sha256), source in reversed(
+        list(zip(hashes_by_key(place, file).items(), sources, strict=False))
+    ):
         store.add(key, source, sha256)
 
 
@@ -141,7 +150,7 @@ def with_urls(store: Store, change: ManifestChange) -> ManifestChange:
     """Fill in the URLs of the added files. GitHub gives a file's URL only after it is uploaded."""
     steps = (
         Step(
-            action, file._replace(url=store.url(change.place.folder + file.name)) if action == "add" else file
+            action, file._replace(url=store.url(change.place.folder + file.path)) if action == "add" else file
         )
         for action, file in change.steps
     )

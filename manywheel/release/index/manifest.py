@@ -15,9 +15,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, NamedTuple, TypeVar
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from manywheel.errors import InputError
+from manywheel.wheel.filename import SDIST_SUFFIX, WheelName
 
 RELEASE, TEST, NIGHTLY = CHANNELS = ("release", "test", "nightly")
 UNLABELLED_VARIANT = "cpu"
@@ -25,10 +28,18 @@ HTML_PAGE, JSON_PAGE, MANIFEST = "index.html", "index.json", "manifest.json"
 METADATA_SUFFIX = ".metadata"
 
 version_of = functools.cache(Version)  # thousands of files share a few versions
+_requirement = functools.cache(Requirement)
 
-FORMAT_VERSION = 1
+NEWEST_MANIFEST_FORMAT = 2
+_CANDIDATE_FOLDER = "build-"
+_COMMIT_OR_DATE = re.compile(
+    r"(g|git)?[0-9a-f]{7,40}|git|dirty"
+)  # setuptools-scm's d20261230 is hexadecimal too
 _Type = TypeVar("_Type")
-_WHEEL_NAME = re.compile(r"[\w.]+-[\w.!+]+(-[\w.]+){3,4}\.whl", re.ASCII)
+_WHEEL_NAME = r"[\w.]+-[\w.!+]+(?:-[\w.]+){3,4}\.whl"
+_FILE_PATH = re.compile(
+    rf"(?:{_CANDIDATE_FOLDER}(\d[\w.]*)/)?({_WHEEL_NAME}|\w[\w.-]*-\d[\w.!+]*\.tar\.gz)", re.ASCII
+)
 
 
 class Place(NamedTuple):
@@ -47,6 +58,15 @@ class Place(NamedTuple):
     def folder(self) -> str:
         """The path of the project's folder."""
         return f"{self.root}{self.project}/"
+
+    @property
+    def for_every_torch(self) -> Place | None:
+        """The folder, such as cu130.torch, whose page lists this variant's wheels beside its siblings'.
+
+        It is None for a variant that names no torch version.
+        """
+        found = re.fullmatch(r"(.+\.torch)(\d.*|nightly)", self.variant)
+        return self._replace(variant=found[1]) if found else None
 
 
 class Candidate(NamedTuple):
@@ -81,6 +101,12 @@ def is_variant_folder(name: str) -> bool:
     return bool(re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", name)) and not is_taken
 
 
+def variant_of_label(label: str, channel: str) -> str:
+    """Return the variant for a local version label. A nightly's commit hash and date are no part of it."""
+    parts = [part for part in label.split(".") if channel != NIGHTLY or not _COMMIT_OR_DATE.fullmatch(part)]
+    return ".".join(parts) or UNLABELLED_VARIANT
+
+
 def require_variant(name: str, file: str = "") -> str:
     """Return `name`, or raise an error if it cannot be a variant's folder."""
     if not is_variant_folder(name):
@@ -102,33 +128,80 @@ def parse_version(text: str) -> Version:
 
 
 class File(NamedTuple):
-    """A published wheel. The field names are the keys in the manifest."""
+    """A published wheel or sdist. The field names are the keys in the manifest."""
 
     name: str
     sha256: str
     size: int
     requires_python: str
-    metadata_sha256: str
+    metadata_sha256: str  # empty for an sdist, which has no metadata file
     uploaded: str
     yanked: str | None = None  # the reason, which may be empty; None if it is not yanked
-    url: str = ""  # set only if the wheel is not stored beside the manifest
+    url: str = ""  # set only if the file is not stored beside the manifest
+    build_tag: str = ""  # the build tag of its candidate, set only if its own name has none
+
+    @property
+    def path(self) -> str:
+        """The path from the project's folder. Candidates' sdists share a name, so each has a folder."""
+        return f"{_CANDIDATE_FOLDER}{self.build_tag}/{self.name}" if self.build_tag else self.name
+
+    @property
+    def is_sdist(self) -> bool:
+        """Whether this is a source distribution."""
+        return self.name.endswith(SDIST_SUFFIX)
+
+    @property
+    def project(self) -> str:
+        """The normalised name of the project."""
+        return canonicalize_name(
+            self.name.rpartition("-")[0] if self.is_sdist else self.name.partition("-")[0]
+        )
+
+    @property
+    def wheel_name(self) -> WheelName:
+        """The parts of the name, if this is a wheel."""
+        return WheelName.parse(self.name)
 
     @property
     def version(self) -> Version:
-        """The wheel's version, with its local label."""
-        return version_of(self.name.split("-", 2)[1])
+        """The version, with its local label."""
+        return version_of(self._version_and_build[0])
 
     @property
     def candidate(self) -> Candidate:
-        """The release candidate that the wheel belongs to."""
-        parts = self.name.split("-")
-        return Candidate.of(parts[1], parts[2] if len(parts) == 6 else "")
+        """The release candidate that the file belongs to."""
+        return Candidate.of(*self._version_and_build)
 
     @property
     def release(self) -> str:
-        """The wheel's version, label and build tag. Wheels that share these have the same requirements."""
+        """The version, label and build tag. Wheels that share these have the same requirements."""
+        return _release(*self._version_and_build)
+
+    @property
+    def _version_and_build(self) -> tuple[str, str]:
         parts = self.name.split("-")
-        return _release(parts[1], parts[2] if len(parts) == 6 else "")
+        if self.is_sdist:
+            return parts[-1].removesuffix(SDIST_SUFFIX), self.build_tag
+        return parts[1], parts[2] if len(parts) == 6 else self.build_tag
+
+
+def stored_file(path: str) -> File | None:
+    """Return an entry with only the name and candidate that a path gives, or None if it is no file's."""
+    if not (found := _FILE_PATH.fullmatch(path)):
+        return None
+    file = File(found[2], "", 0, "", "", "", build_tag=found[1] or "")
+    try:
+        return file if file.release else None
+    except InvalidVersion:
+        return None
+
+
+def locate(key: str) -> tuple[Place, File] | None:
+    """Split a path from the index's root into a project's folder and a file, or return None."""
+    parts = key.split("/")
+    channel = parts.pop(0) if parts[0] in (TEST, NIGHTLY) else RELEASE
+    file = stored_file("/".join(parts[2:]))
+    return (Place(channel, parts[0], parts[1]), file) if file and is_variant_folder(parts[0]) else None
 
 
 class CandidateBuilds(NamedTuple):
@@ -136,7 +209,7 @@ class CandidateBuilds(NamedTuple):
 
     builds: tuple[str, ...] = ()  # every build of the matrix; empty if there was no config
     delivered: tuple[str, ...] = ()  # the builds whose wheels are in this manifest
-    files: tuple[str, ...] = ()  # with no config: VARIANT/NAME of each wheel in the same `publish` call
+    files: tuple[str, ...] = ()  # VARIANT/PATH of the files of one `publish` call that are no build's
 
     def updated(self, newer: CandidateBuilds) -> CandidateBuilds:
         """Merge in what a later `publish` of the same candidate recorded."""
@@ -154,9 +227,9 @@ class InstallSources(NamedTuple):
     @classmethod
     def from_json(cls, fields: Any) -> InstallSources:
         """Parse the JSON that a manifest or the summary stores under `needs`."""
-        return cls(
-            string_list(fields["indexes"]), string_list(fields["torch"]), typed(fields["torch_index"], str)
-        )
+        torch = string_list(fields["torch"])
+        list(map(_requirement, torch))  # raises ValueError for one that is not valid
+        return cls(string_list(fields["indexes"]), torch, typed(fields["torch_index"], str))
 
 
 @dataclass(frozen=True)
@@ -167,20 +240,22 @@ class Manifest:
     """
 
     place: Place
-    files: Mapping[str, File] = field(default_factory=dict)
+    files: Mapping[str, File] = field(default_factory=dict)  # by path
     expectations: Mapping[str, CandidateBuilds] = field(default_factory=dict)  # by candidate
     sources: Mapping[str, InstallSources] = field(default_factory=dict)  # by File.release
-    pruned: Mapping[str, str] = field(default_factory=dict)  # the SHA-256 of each pruned file, by name
+    pruned: Mapping[str, str] = field(default_factory=dict)  # the SHA-256 of each pruned file, by path
 
     @classmethod
     def parse(cls, place: Place, content: bytes, where: str) -> Manifest:
         """Parse a manifest. `where` names the file in errors."""
-        with parsing_document(content, where, "restore it from a backup or from its history") as document:
-            files = map(_file, typed(document["files"], list))
+        fix = "restore it from a backup or from its history"
+        with parsing_document(content, where, fix, NEWEST_MANIFEST_FORMAT) as document:
+            added_later = {"build_tag": ""} if document["format_version"] == 1 else {}
+            files = (_file(added_later | fields) for fields in typed(document["files"], list))
             expectations = typed(document["promises"], dict).items()
             return cls(
                 place,
-                {file.name: file for file in files},
+                {file.path: file for file in files},
                 {
                     key: CandidateBuilds(*(string_list(value[name]) for name in CandidateBuilds._fields))
                     for key, value in expectations
@@ -189,22 +264,34 @@ class Manifest:
                     key: InstallSources.from_json(value)
                     for key, value in typed(document["needs"], dict).items()
                 },
-                {_name(name): typed(sha256, str) for name, sha256 in typed(document["pruned"], dict).items()},
+                {_path(path): typed(sha256, str) for path, sha256 in typed(document["pruned"], dict).items()},
             )
 
     def __bytes__(self) -> bytes:
+        # Format 1 is kept while it can hold everything, so that older releases of manywheel still read it.
+        is_format_2 = any("/" in path or path.endswith(SDIST_SUFFIX) for path in (*self.files, *self.pruned))
+        keys = File._fields if is_format_2 else File._fields[:-1]
         return dump_document(
             {
-                "files": [self.files[name]._asdict() for name in sorted(self.files)],
+                "files": [dict(zip(keys, self.files[path], strict=False)) for path in sorted(self.files)],
                 "promises": {key: expectation._asdict() for key, expectation in self.expectations.items()},
                 "needs": {key: sources._asdict() for key, sources in self.sources.items()},
                 "pruned": dict(self.pruned),
-            }
+            },
+            format_version=2 if is_format_2 else 1,
         )
 
-    def sha256_of(self, name: str) -> str | None:
-        """Return the hash of the published or pruned file with this name, or None if the name is unused."""
-        return self.files[name].sha256 if name in self.files else self.pruned.get(name)
+    def sha256_of(self, path: str) -> str | None:
+        """Return the hash of the published or pruned file at this path, or None if the path is unused."""
+        return self.files[path].sha256 if path in self.files else self.pruned.get(path)
+
+    def listed(self) -> list[File]:
+        """Return the files that the pages list, by name. Of several with one name, that is the newest."""
+        by_name: dict[str, File] = {}
+        for file in self.files.values():
+            if file.name not in by_name or file.candidate.rank > by_name[file.name].candidate.rank:
+                by_name[file.name] = file
+        return [by_name[name] for name in sorted(by_name)]
 
     def of_version(self, public: Version) -> list[File]:
         """Return the files of a public version, with any label and any build tag."""
@@ -233,10 +320,14 @@ class Manifest:
         return next((reason for reason in reasons if reason is not None), None)
 
     def newest(self) -> list[File]:
-        """Return the files of the highest version that is not yanked."""
-        offered = [file for file in self.files.values() if file.yanked is None]
+        """Return the wheels of the highest version that is not yanked.
+
+        Wheels of that version with no label are included, because other platforms' wheels often have none.
+        """
+        offered = [file for file in self.files.values() if file.yanked is None and not file.is_sdist]
         highest = max({file.version for file in offered}, default=None)
-        return [file for file in offered if file.version == highest]
+        versions = (highest, version_of(highest.public)) if highest else ()
+        return [file for file in offered if file.version in versions]
 
     @functools.cached_property
     def _by_version(self) -> dict[Version, list[File]]:
@@ -247,17 +338,19 @@ class Manifest:
 
 
 @contextlib.contextmanager
-def parsing_document(content: bytes, where: str, fix: str) -> Iterator[dict[str, Any]]:
-    """Parse a manifest or the index's summary, check its format version, and yield its JSON object.
+def parsing_document(
+    content: bytes, where: str, fix: str, newest_format: int = 1
+) -> Iterator[dict[str, Any]]:
+    """Parse one of the index's JSON documents, check its format version, and yield its JSON object.
 
     A missing key or a wrong type inside the `with` block is reported as a damaged file.
     """
     try:
         document = typed(json.loads(content), dict)
-        if (version := typed(document["format_version"], int)) > FORMAT_VERSION:
+        if (version := typed(document["format_version"], int)) > newest_format:
             raise InputError.of(
                 "index-too-new",
-                f"is in format {version}, and this manywheel reads only format {FORMAT_VERSION}",
+                f"is in format {version}, and this manywheel reads none after {newest_format}",
                 file=where,
                 fix="upgrade manywheel",
             )
@@ -280,12 +373,12 @@ def string_list(value: object) -> tuple[str, ...]:
     return tuple(typed(item, str) for item in typed(value, list))
 
 
-def dump_document(fields: Mapping[str, object]) -> bytes:
-    """Serialise a manifest or the summary, with one record on each line.
+def dump_document(fields: Mapping[str, object], format_version: int = 1) -> bytes:
+    """Serialise one of the index's JSON documents, with one record on each line.
 
     That keeps diffs short, and is much faster to write than indented JSON.
     """
-    parts = [f'"format_version": {FORMAT_VERSION}']
+    parts = [f'"format_version": {format_version}']
     for key, value in fields.items():
         if isinstance(value, list) and value:
             text = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
@@ -315,18 +408,24 @@ def _release(version: str, build: str) -> str:
 
 def _file(fields: Any) -> File:
     file = File(*(fields[name] for name in File._fields))
-    for text in (file.sha256, file.requires_python, file.metadata_sha256, file.url):
+    for text in (
+        file.name,
+        file.sha256,
+        file.requires_python,
+        file.metadata_sha256,
+        file.url,
+        file.build_tag,
+    ):
         typed(text, str)
     typed("" if file.yanked is None else file.yanked, str)
     typed(file.size, int)
     parse_time(typed(file.uploaded, str))
-    _name(file.name)
+    _path(file.path)
     return file
 
 
-def _name(name: str) -> str:
-    """Return `name` if it is a wheel's file name. Names become paths, so nothing else is accepted."""
-    if not _WHEEL_NAME.fullmatch(name):
-        raise ValueError(f"{name!r} is not the name of a wheel")
-    version_of(name.split("-", 2)[1])
-    return name
+def _path(path: str) -> str:
+    """Return `path` if a wheel or an sdist can be there. It is used to reach files, so nothing else is."""
+    if not stored_file(path):
+        raise ValueError(f"{path!r} is not the name of a wheel or an sdist")
+    return path

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,10 +22,17 @@ from manywheel.release.index.change import (
     send,
     with_urls,
 )
-from manywheel.release.index.checks import ExpectedBuilds, already_released, can_be_superseded, missing_builds
+from manywheel.release.index.checks import (
+    ExpectedBuilds,
+    already_released,
+    can_be_superseded,
+    missing_builds,
+    other_source_errors,
+)
 from manywheel.release.index.manifest import RELEASE, TEST, Candidate, File, Manifest, Place, time_text
 from manywheel.release.index.site import Site
 from manywheel.release.index.stores.base import Store
+from manywheel.text import whole_file
 from manywheel.wheel.metadata import file_sha256
 
 
@@ -45,24 +51,40 @@ def promote(
     if options.dry_run:
         return plan
     if options.download:
-        options.download.mkdir(parents=True, exist_ok=True)
+        download(
+            site, plan, options.download, lambda place, _: place.variant == options.download_variant, progress
+        )
     for place, (action, file) in plan.steps():
-        keep_in = options.download if place.variant == options.download_variant else None
-        if action != "add" and not keep_in:
-            continue
-        progress.start_wheel(file.name)
-        progress.stage("copying", file.size)
-        # Copy one wheel at a time, because a whole release may not fit on the disk. No page lists
-        # any of them until all are copied.
-        with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
-            copies = _fetch(site.store, place._replace(channel=TEST), file, Path(scratch))
-            send(site.store, place, file, copies)
-            if keep_in:
-                shutil.move(copies[0], keep_in / file.name)
-        progress.advance(file.size)
+        if action == "add":
+            progress.start_wheel(file.name)
+            progress.stage("copying", file.size)
+            # Copy one file at a time, because a whole release may not fit on the disk. No page lists
+            # any of them until all are copied.
+            with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
+                hashes = hashes_by_key(place._replace(channel=TEST), file)
+                copies = [_fetch(site.store, key, sha256, Path(scratch)) for key, sha256 in hashes.items()]
+                send(site.store, place, file, copies)
+            progress.advance(file.size)
     changes = tuple(with_urls(site.store, change) for change in plan.changes)
     site.commit(changes)
     return IndexPlan(changes, plan.findings)
+
+
+def download(
+    site: Site,
+    plan: IndexPlan,
+    folder: Path,
+    is_wanted: Callable[[Place, File], bool],
+    progress: Progress = SILENT,
+) -> None:
+    """Save the wanted files of a planned promotion in a folder, after verifying each."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for place, (_, file) in plan.steps():
+        if is_wanted(place, file):
+            progress.start_wheel(file.name)
+            progress.stage("downloading", file.size)
+            _fetch(site.store, place._replace(channel=TEST).folder + file.path, file.sha256, folder)
+            progress.advance(file.size)
 
 
 def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -> IndexPlan:
@@ -98,12 +120,16 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
     findings += _already_released(site.manifests(RELEASE, project), candidate)
     uploads = UploadPlanner(site.store)
     changes = []
+    targets = site.writable_manifests(
+        [(m.place._replace(channel=RELEASE), f) for m in with_candidate for f in m.of_candidate(candidate)]
+    )
     for manifest in with_candidate:
-        files = manifest.of_candidate(candidate)
+        files, facts = manifest.of_candidate(candidate), site.facts(manifest.place)
+        findings += other_source_errors(files, facts, options.commit) - {*findings}
         findings += (
             finding for file in files for finding in _candidate_errors(site.store, manifest.place, file)
         )
-        target = site.writable_manifest(manifest.place._replace(channel=RELEASE))
+        target = targets[manifest.place._replace(channel=RELEASE)]
         if any(file.yanked is not None for file in target.of_candidate(candidate)):
             cause = f"{candidate} stays yanked in the release channel"
             findings.append(
@@ -117,7 +143,8 @@ def _plan(site: Site, project: str, version: Version, options: PromoteOptions) -
         copies = [file._replace(uploaded=time_text(options.now), url="") for file in files]
         releases = {file.release for file in files}
         sources = {key: value for key, value in manifest.sources.items() if key in releases}
-        changes.append(ManifestChange(target.place, uploads.steps(target, copies), sources=sources))
+        facts = {file.path: facts[file.path] for file in files if file.path in facts}
+        changes.append(ManifestChange(target.place, uploads.steps(target, copies), {}, sources, facts))
     findings += uploads.findings()
     if has_errors(findings):
         raise FaultError(*findings)
@@ -157,15 +184,14 @@ def _candidate_errors(store: Store, place: Place, file: File) -> Iterator[Findin
             yield _damaged(store.describe(key), stored)
 
 
-def _fetch(store: Store, place: Place, file: File, scratch: Path) -> list[Path]:
-    """Download a wheel and its metadata file into `scratch`, and verify their hashes."""
-    copies = []
-    for key, sha256 in hashes_by_key(place, file).items():
-        copies.append(scratch / key.rpartition("/")[2])
-        store.download(key, copies[-1])
-        if (arrived := file_sha256(copies[-1]).hex()) != sha256:
+def _fetch(store: Store, key: str, sha256: str, folder: Path) -> Path:
+    """Download a file into a folder. It gets its name there only once it is whole and has the right hash."""
+    target = folder / key.rpartition("/")[2]
+    with whole_file(target) as draft:
+        store.download(key, draft)
+        if (arrived := file_sha256(draft).hex()) != sha256:
             raise FaultError(_damaged(store.describe(key), arrived))
-    return copies
+    return target
 
 
 def _damaged(where: str, sha256: str | None) -> Finding:

@@ -6,7 +6,7 @@ import functools
 import random
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from packaging.utils import canonicalize_name
 
@@ -14,21 +14,28 @@ from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, warning
 from manywheel.release.index import pages
 from manywheel.release.index.change import ManifestChange
+from manywheel.release.index.facts import FACTS, BuildFacts, dump_facts, parse_facts
+from manywheel.release.index.landing import landing_page
 from manywheel.release.index.manifest import (
     CHANNELS,
+    HTML_PAGE,
     JSON_PAGE,
     MANIFEST,
+    METADATA_SUFFIX,
+    File,
     Manifest,
     Place,
     channel_folder,
     is_variant_folder,
+    locate,
 )
-from manywheel.release.index.pages import landing_page
 from manywheel.release.index.stores.base import Document, Store
 from manywheel.release.index.stores.folder import FolderStore
 from manywheel.release.index.summary import Summary
+from manywheel.text import first_few
 
 _MAX_ATTEMPTS = 100
+_REBUILD = "run `manywheel release rebuild`, which lists the stored files again"
 
 
 class Site:
@@ -56,6 +63,24 @@ class Site:
         places = [Place(channel, variant, project) for variant in variants]
         return [manifest for manifest in map(self.manifest, places) if manifest.files or manifest.pruned]
 
+    def facts(self, place: Place) -> dict[str, BuildFacts]:
+        """Read what is known about the builds of a project folder's files."""
+        return self._parse_facts(place, self.store.read(place.folder + FACTS))
+
+    def unrecorded(self, folder: str = "") -> dict[Place, dict[File, bool]]:
+        """Find the files below a folder that no manifest is beside, and whether each has a metadata file.
+
+        Only an entry's name, candidate and upload time are filled in.
+        """
+        times, found = self.store.upload_times(folder), dict[Place, dict[File, bool]]()
+        for key, uploaded in sorted(times.items()):
+            if (located := locate(key)) and located[0].project == located[1].project:
+                place, file = located
+                found.setdefault(place, {})[file._replace(uploaded=uploaded)] = key + METADATA_SUFFIX in times
+        return {
+            place: files for place, files in found.items() if not self.store.read(place.folder + MANIFEST)
+        }
+
     def require_index_of(self, project: str) -> None:
         """Raise an error if there is no index here, so that a mistyped --to does not succeed silently."""
         found = [
@@ -64,7 +89,8 @@ class Site:
             for manifest in self.manifests(channel, project)
         ]
         if not (found or self.summary().places):
-            raise InputError.of("usage", "holds no index", file=self.store.describe(""), fix="check --to")
+            fix = f"check --to; if the manifests were lost, {_REBUILD}"
+            raise InputError.of("usage", "holds no index", file=self.store.describe(""), fix=fix)
 
     def summary(self) -> Summary:
         """Read the index's summary, the index.json at its root, or return an empty one if there is none."""
@@ -85,22 +111,42 @@ class Site:
         """Return the index's public URL, or an empty string if it is unknown."""
         return self._url or self.summary().url
 
-    def writable_manifest(self, place: Place) -> Manifest:
-        """Read a manifest that is about to be changed.
+    def writable_manifests(self, new: Sequence[tuple[Place, File]]) -> dict[Place, Manifest]:
+        """Read the manifests that these files are about to join.
 
-        A folder that has a page but no manifest is refused, because a new page would drop the existing links.
+        Refuse if the new pages would leave out files that users can install today, or could until the
+        manifests were lost.
         """
+        paths = {place.folder + file.path for place, file in new}
+        manifests = {place: self._writable(place, paths) for place in sorted({place for place, _ in new})}
+        if not self.summary().places and not self.store.pages_are_live:
+            self._require_no_lost_manifests({(file.project, file.candidate) for _, file in new})
+        return manifests
+
+    def _writable(self, place: Place, new_keys: Collection[str]) -> Manifest:
         page = self.store.existing_page(place.folder)  # read first, because other publishers write it last
         document = self.store.read(place.folder + MANIFEST)
         if page and not document:
-            raise FaultError.of(
-                "foreign-index",
-                f"has no {MANIFEST} beside it, so a new page would drop the files that it lists",
-                file=self.store.describe(page),
-                fix="restore the manifest; or remove the page, "
-                "and publish the wheels that it listed together with the new ones",
-            )
+            cause = f"has no {MANIFEST} beside it, so a new page would drop the files that it lists"
+            fix = f"restore the manifest; or, if those files are stored in this index, {_REBUILD}"
+            raise FaultError.of("foreign-index", cause, file=self.store.describe(page), fix=fix)
+        is_new_folder = not document and self.store.pages_are_live
+        stored = self.unrecorded(place.folder).get(place, {}) if is_new_folder else {}
+        # What an interrupted or a concurrent publisher stored has a metadata file, or a candidate's folder.
+        others = (file for file, has_metadata in stored.items() if not (has_metadata or file.build_tag))
+        if names := [file.name for file in others if place.folder + file.path not in new_keys]:
+            cause = f"already holds {first_few(names)}, which a new page would leave out"
+            raise FaultError.of("foreign-index", cause, file=self.store.describe(place.folder), fix=_REBUILD)
         return self._reject_pages_only_folder(self._parse(place, document))
+
+    def _require_no_lost_manifests(self, being_published: Collection[tuple[str, object]]) -> None:
+        """Refuse to start an empty index beside GitHub releases that hold an earlier one's files."""
+        projects = {project for project, _ in being_published}
+        stored = (file for files in self.unrecorded().values() for file in files if file.project in projects)
+        if names := [file.name for file in stored if (file.project, file.candidate) not in being_published]:
+            cause = f"has no manifests, but the repository's releases hold {first_few(names)}"
+            fix = f"restore them from the branch's history, which keeps the yank marks; or {_REBUILD}"
+            raise FaultError.of("manifests-lost", cause, file=self.store.describe(""), fix=fix)
 
     def _reject_pages_only_folder(self, manifest: Manifest) -> Manifest:
         """Return the manifest, unless the pages of a github:// index were opened as a folder index."""
@@ -113,10 +159,12 @@ class Site:
     def commit(self, changes: Sequence[ManifestChange]) -> None:
         """Apply the changes to the manifests, then update everything that is generated from them.
 
-        The order is: project pages, the summary, variant pages, the landing page. Each page is compared with
-        what it should hold, so a rerun repairs any that an interrupted run left stale.
+        The order is: project pages, the summary, the pages for every torch, variant pages, the landing page.
+        Each page is compared with what it should hold, so a rerun repairs any that an interrupted run left
+        stale.
         """
         for change in changes:
+            self._update(change.place.folder + FACTS, functools.partial(self._changed_facts, change))
             self._update(change.place.folder + MANIFEST, functools.partial(self._changed, change))
         places = {change.place for change in changes}
         if not self.store.read(JSON_PAGE):  # a new or lost summary is built from all manifests
@@ -133,6 +181,7 @@ class Site:
             )
 
         self._update(JSON_PAGE, summary)
+        places |= self._update_pages_for_every_torch(places)
         for root in sorted({place.root for place in places}):
             for key in self._page_keys(root):
                 self._update_unless_foreign(key, functools.partial(self._root_page, key, root))
@@ -157,6 +206,41 @@ class Site:
         self._parsed[change.place] = (content := bytes(after)), after
         return content
 
+    def _changed_facts(self, change: ManifestChange, current: Document | None) -> bytes | None:
+        before = self._parse_facts(change.place, current)
+        added = {step.file.path for step in change.steps if step.action == "add"}
+        removed = {step.file.path for step in change.steps if step.action == "remove"}
+        new = {path: facts for path, facts in change.facts.items() if path in added and any(facts)}
+        after = {path: facts for path, facts in (new | before).items() if path not in removed}
+        return None if after == before else dump_facts(after)
+
+    def _update_pages_for_every_torch(self, changed: Collection[Place]) -> set[Place]:
+        """Update the pages in folders such as cu130.torch, and return those folders.
+
+        Besides those of the changed variants, these are the ones that an older manywheel has left missing or
+        stale, since the landing page is about to name them.
+        """
+        summary, wanted = self.summary(), set[Place]()
+        for place, newest in summary.places.items():
+            if (every_torch := summary.for_every_torch(place)) and every_torch not in wanted:
+                page = None if place in changed else self.store.read(every_torch.folder + HTML_PAGE)
+                if not page or (newest and newest.version.encode() not in page.content):
+                    wanted.add(every_torch)
+        for place in sorted(wanted):
+            for key in self._page_keys(place.folder):
+                self._update_unless_foreign(key, functools.partial(self._page_for_every_torch, key, place))
+        return wanted
+
+    def _page_for_every_torch(self, key: str, place: Place, summary: Summary) -> bytes:
+        members = (member for member in sorted(summary.places) if member.for_every_torch == place)
+        files = [
+            file._replace(url=file.url or f"../../{member.variant}/{place.project}/{pages.link_to(file)}")
+            for member in members
+            for file in self.manifest(member).listed()
+            if not file.is_sdist
+        ]
+        return pages.project_page(place.project, files, as_json=key.endswith(JSON_PAGE))
+
     def _update_project_pages(self, place: Place) -> Manifest:
         """Bring a project's pages up to date, and return a manifest whose files are on all of them."""
         manifest = self.manifest(place)
@@ -169,19 +253,20 @@ class Site:
     def _project_page(self, key: str, place: Place, _: Document | None) -> bytes:
         manifest = self.manifest(place)
         if key not in self._rendered or self._rendered[key][0] is not manifest:
-            render = pages.project_json if key.endswith(JSON_PAGE) else pages.project_html
-            self._rendered[key] = manifest, render(manifest)
+            page = pages.project_page(place.project, manifest.listed(), as_json=key.endswith(JSON_PAGE))
+            self._rendered[key] = manifest, page
         return self._rendered[key][1]
 
     def _root_page(self, key: str, root: str, summary: Summary) -> bytes:
         render = pages.root_json if key.endswith(JSON_PAGE) else pages.root_html
-        return render(sorted(place.project for place in summary.places if place.root == root))
+        places = (each for place in summary.places for each in (place, place.for_every_torch) if each)
+        return render(sorted({place.project for place in places if place.root == root}))
 
     def _page_keys(self, folder: str) -> list[str]:
         return [*self.store.page_keys(folder), *([folder + JSON_PAGE] if self.store.serves_json else [])]
 
     def _update_unless_foreign(self, key: str, render: Callable[[Summary], bytes]) -> None:
-        """Update a variant's page or the landing page, unless the user has put a page of their own there."""
+        """Update a page that has no manifest beside it, unless the user has put a page of their own there."""
 
         def wanted(current: Document | None) -> bytes | None:
             if current and not pages.is_generated(current.content):
@@ -214,6 +299,9 @@ class Site:
             where = self.store.describe(place.folder + MANIFEST)
             self._parsed[place] = document.content, Manifest.parse(place, document.content, where)
         return self._parsed[place][1]
+
+    def _parse_facts(self, place: Place, document: Document | None) -> dict[str, BuildFacts]:
+        return parse_facts(document.content, self.store.describe(place.folder + FACTS)) if document else {}
 
     def _parse_summary(self, document: Document | None) -> Summary:
         return Summary.parse(document.content, self.store.describe(JSON_PAGE)) if document else Summary()

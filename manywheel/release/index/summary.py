@@ -72,6 +72,10 @@ class Summary:
         ]
         return dump_document({"url": self.url, "places": places})
 
+    def for_every_torch(self, place: Place) -> Place | None:
+        """Return the folder that lists a variant for every torch, unless another variant has that name."""
+        return None if place.for_every_torch in self.places else place.for_every_torch
+
     def updated(self, manifests: Iterable[Manifest], url: str) -> Summary:
         """Return a copy with fresh entries for these manifests, and with `url` if it is not empty."""
         return Summary(url or self.url, {**self.places, **{m.place: _newest_in(m) for m in manifests}})
@@ -91,10 +95,10 @@ def _newest_in(manifest: Manifest) -> NewestVersion | None:
     files = manifest.newest()
     if not files:
         return None
-    names = [WheelName.parse(file.name) for file in files]
-    preferred = max(files, key=lambda file: file.candidate.rank)
+    names = [file.wheel_name for file in files]
+    preferred = max(files, key=lambda file: (file.candidate.rank, file.version))
     return NewestVersion(
-        str(preferred.version),
+        str(min(file.version for file in files)),  # with no label if some have none, so that it fits all
         max(file.uploaded for file in files),
         tuple(sorted({_python(name) for name in names}, key=natural_order)),
         tuple(sorted({architecture_of(platform) for name in names for platform in name.platforms})),

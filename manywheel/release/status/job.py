@@ -7,7 +7,6 @@ import csv
 import io
 import os
 import re
-import shutil
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,6 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from manywheel import process
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.http import Client, HttpError
@@ -35,15 +33,10 @@ from manywheel.release.status.history import (
     pull_request_of,
     streaks,
 )
+from manywheel.source import PUBLIC_HOSTS, REPOSITORY_NAME, remote_repository
 from manywheel.text import without_credentials
 
 _ROOT_FIX = "check that --index names the index's root, the folder above nightly/"
-_NAME = r"[A-Za-z0-9_-]+/(?!\.\.?$)[A-Za-z0-9_.-]+?"
-_REMOTE = re.compile(
-    rf"(?:[a-z+]+://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/|(?:[^@/]*@)?(?P<ssh_host>[^/:]+):/?)"
-    rf"(?P<name>{_NAME})(?:\.git)?/?"
-)
-_PUBLIC_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
 _REPO_FIX = "pass --repo OWNER/REPO"
 
 Row = dict[str, Any]
@@ -104,7 +97,7 @@ def status(options: StatusOptions, github: GitHub) -> StatusReport:
 def repository_name(given: str, remote: str) -> str:
     """Return the OWNER/REPO that was given, or else that of the git remote."""
     name = given or _from_remote(remote)
-    if not re.fullmatch(_NAME, name):
+    if not re.fullmatch(REPOSITORY_NAME, name):
         raise InputError.of("usage", "the repository is not written as OWNER/REPO", fix=_REPO_FIX)
     return name
 
@@ -307,20 +300,17 @@ def _inactivity_findings(
 
 
 def _from_remote(remote: str) -> str:
-    url = process.capture(["git", "remote", "get-url", "--", remote]).stdout if shutil.which("git") else ""
-    if not url:
+    if not (found := remote_repository(Path(), remote)):
         raise InputError.of(
             "usage", f"cannot find the repository: there is no git remote `{remote}` here", fix=_REPO_FIX
         )
-    # The URL is never shown, since it may hold a token.
-    found = _REMOTE.fullmatch(url.strip())
-    if not found:
+    host, name = found
+    if not name:
         raise InputError.of("usage", f"the git remote `{remote}` is not a GitHub repository", fix=_REPO_FIX)
-    host = (found["host"] or found["ssh_host"]).lower()
-    if host not in _PUBLIC_HOSTS and not os.environ.get("GITHUB_API_URL"):
+    if host not in PUBLIC_HOSTS and not os.environ.get("GITHUB_API_URL"):
         fix = f"{_REPO_FIX}; for GitHub Enterprise, set GITHUB_API_URL"
         raise InputError.of("usage", f"the git remote `{remote}` is on {host}, not on github.com", fix=fix)
-    return found["name"]
+    return name
 
 
 def _date(moment: datetime | None) -> str:

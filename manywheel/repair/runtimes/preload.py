@@ -16,6 +16,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from manywheel.catalog import runtimes
 from manywheel.catalog.runtimes import version_key
@@ -24,6 +25,7 @@ from manywheel.deps.layout import PRELOAD_MODULE, Binary, Environment
 from manywheel.deps.providers import ProvidedLibrary
 from manywheel.deps.resolve import Graph
 from manywheel.findings import Finding, warning
+from manywheel.options.repair import OtherWheel
 from manywheel.repair.plan import Context, Files, PlannedFile
 from manywheel.repair.runtimes.link import Linker
 from manywheel.repair.runtimes.preload_module import preload_source, with_first_statement
@@ -48,6 +50,7 @@ class _Preload(NamedTuple):
     aliases: Sequence[str]  # installed paths
     requirements: Mapping[str, str]
     torch_variant: TorchVariant | None
+    other_wheels: Sequence[OtherWheel]
 
     def source(self, package_folder: str) -> bytes:
         # torch goes first, so that it loads the runtime that it was built for.
@@ -59,6 +62,7 @@ class _Preload(NamedTuple):
             ],
             "MODULES": [(module, tuple(sorted(names))) for module, names in sorted(self.modules.items())],
             "ALIASES": [posixpath.relpath(alias, package_folder) for alias in self.aliases],
+            "OTHER_WHEELS": list(map(tuple, self.other_wheels)),
         }
         return preload_source(self._torch(), tables)
 
@@ -69,7 +73,7 @@ class _Preload(NamedTuple):
             return f"pip install {requirement}" + (f" --extra-index-url {index}" if index else "")
         variant = self.torch_variant and self.torch_variant.labelled
         where = f" --index-url {variant.torch_index(_stock_catalog())}" if variant else ""
-        return f"pip install --force-reinstall {requirement}{where}"
+        return f"pip install {requirement}{where}"
 
     def _torch(self) -> tuple[object, ...] | None:
         if TORCH not in self.requirements:
@@ -120,10 +124,19 @@ def plan_preload(
         aliases,
         requirements.by_distribution,
         selection.torch_variant,
+        _other_wheels(context) if TORCH in requirements.by_distribution else (),
     )
     users = graph.dependents([*linked, *graph.host_libraries]) & importable
     plan = _add_to_packages(context, files, preload, sorted(users, key=lambda user: user.path))
     return plan._replace(findings=[*findings, *plan.findings])
+
+
+def _other_wheels(context: Context) -> list[OtherWheel]:
+    """List the wheels to suggest beside the wrong torch. Without a config, only another release is left."""
+    wheel = context.identity.name
+    known = context.options.other_wheels(wheel, context.rules.platform.architecture)
+    command = f"pip install --upgrade {canonicalize_name(wheel.distribution)} '{TORCH}==SERIES.*'"
+    return known or [OtherWheel("", "", "other", command)]
 
 
 def _add_to_packages(

@@ -16,6 +16,9 @@ LIBRARIES: "tuple[tuple[str, str, str, str, str], ...]" = ()
 MODULES: "tuple[tuple[str, tuple[str, ...]], ...]" = ()
 # Libraries without code that answer to a bare name such as libnuma.so, relative to this file.
 ALIASES: "tuple[str, ...]" = ()
+# This project's other wheels, best first: the field of torch.version ("cpu" for none, "" for any), how its
+# value starts, the torch's MAJOR.MINOR ("same" for this wheel's, "other" for any else), and the command.
+OTHER_WHEELS: "tuple[tuple[str, str, str, str], ...]" = ()
 
 
 def _torch_fault(name: str, is_for_a_gpu: bool) -> str:
@@ -27,15 +30,36 @@ def _torch_fault(name: str, is_for_a_gpu: bool) -> str:
         if problem.name != "torch":
             raise
         return f"needs {requirement}"
-    found = f"but torch {torch.__version__} is installed"
     series = tuple(int(part) for part in torch.__version__.split("+")[0].split(".")[:2] if part.isdigit())
-    if series < oldest or (newest and series > newest):
-        return f"was built for {requirement}, {found}"
-    if is_for_a_gpu and runtime and str(getattr(torch.version, runtime[0], None)).split(".")[0] != runtime[1]:
-        return f"needs a torch built for {runtime[2]}, {found}"
-    if is_for_a_gpu and not os.path.exists(os.path.join(torch.__path__[0], "lib", name)):
-        return f"needs a torch that has {name}, {found}"
-    return ""
+    fields = {
+        field: str(getattr(torch.version, field, None) or "") for field in ("cuda", "rocm", "hip", "xpu")
+    }
+    is_other_version = bool(series < oldest or (newest and series > newest))
+    if is_other_version:
+        fault = f"was built for {requirement}"
+    elif (
+        is_for_a_gpu and runtime and str(getattr(torch.version, runtime[0], None)).split(".")[0] != runtime[1]
+    ):
+        fault = f"needs a torch built for {runtime[2]}"
+    elif is_for_a_gpu and not os.path.exists(os.path.join(torch.__path__[0], "lib", name)):
+        fault = f"needs a torch that has {name}"
+    else:
+        return ""
+    advice = _wheel_for(".".join(map(str, series)), {f: v for f, v in fields.items() if v}, is_other_version)
+    return f"{fault}, but torch {torch.__version__} is installed. {advice}"
+
+
+def _wheel_for(series: str, fields: "dict[str, str]", is_other_version: bool) -> str:
+    """Say how to get the wheel that fits a torch. Users chose their torch, and other packages rely on it."""
+    if "rocm" in fields:  # HIP's own version can differ from ROCm's
+        fields.pop("hip", None)
+    for wanted in (series, "other" if is_other_version else "same"):
+        for field, start, built_for, command in OTHER_WHEELS:
+            value = {"": ".", **(fields or {"cpu": "."})}.get(field)
+            if built_for == wanted and value and f"{value}.".startswith(start):
+                lead = "Look for a release that fits" if wanted == "other" else "Install the wheel that fits"
+                return f"{lead} this torch with: {command.replace('SERIES', series)}"
+    return "Install a wheel of this package that was built for that torch."
 
 
 def _folders(folder: str, distribution: str) -> "list[str]":
@@ -99,7 +123,8 @@ def _fault(module: str, unloaded: "set[str]") -> str:
             else:
                 fault = f"needs {name}, which was not found"
             if fault:
-                return f"{module or __package__} {fault}. Install it with: {command}"
+                advice = "" if " is installed. " in fault else f". Install it with: {command}"
+                return f"{module or __package__} {fault}{advice}"
     return ""
 
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from manywheel.release.cut.git import Git
+from manywheel.release.git import Git
 from tests.support.in_process import call, call_json, codes
 from tests.support.repository import CUT, Repository
 from tests.support.tools import manywheel, tool

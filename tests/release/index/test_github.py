@@ -1,6 +1,6 @@
 import pytest
 
-from manywheel.release.index.stores import github
+from manywheel.release import assets
 from tests.release.index.hosted import wheel
 from tests.support.github_releases import TOKEN
 
@@ -80,12 +80,12 @@ def test_an_asset_that_is_renamed_is_taken_down_again(index):
 def test_the_hosts_limits_are_checked_before_uploading(index, monkeypatch):
     index.publish(wheel("1+cpu"), wheel("1+xpu"))
     before = index.contents()
-    monkeypatch.setattr(github, "MAX_ASSETS", 5)
+    monkeypatch.setattr(assets, "MAX_ASSETS", 5)
     assert index.publish(wheel("1+cu130"), wheel("1!1"), expect=1).errors == [
         "renamed-by-host",
         "over-host-limit",
     ]
-    monkeypatch.setattr(github, "ASSET_SIZE_LIMIT", 100)
+    monkeypatch.setattr(assets, "ASSET_SIZE_LIMIT", 100)
     assert index.publish(wheel("2"), expect=1).errors == ["over-host-limit"]
     assert index.contents() == before
 
@@ -96,8 +96,8 @@ def test_prune_removes_releases_and_tags_that_it_emptied_even_after_a_failure(in
     index.github.fail(r"DELETE .*/releases/\d+$", 403)
     index.release("prune", "--keep-count", "1", expect=1)
     index.release("prune", "--keep-count", "1")
-    assert index.github.tags == {release["tag_name"] for release in index.github.releases.values()}
-    assert index.github.tags == {"wheels-nightly-1.dev4"} and len(index.crawl()) == 2
+    assert index.github.tags.keys() == {release["tag_name"] for release in index.github.releases.values()}
+    assert index.github.tags.keys() == {"wheels-nightly-1.dev4"} and len(index.crawl()) == 2
 
 
 def test_a_token_is_not_shown_even_if_the_server_repeats_it(index, monkeypatch):

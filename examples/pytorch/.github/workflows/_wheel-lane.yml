@@ -165,6 +165,9 @@ jobs:
           path: wheelhouse
       - name: Test on the device
         run: manywheel ci test "$MANYWHEEL_BUILD" wheelhouse --here --require-device
+      - name: Give the job's files back to the runner's user
+        if: always() && job.container.id
+        run: chown -R "$(stat -c %u:%g "$GITHUB_WORKSPACE/..")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP"
 
   device-test:
     name: device test ${{ matrix.python }}
@@ -201,7 +204,7 @@ jobs:
   upload:
     needs: [build, preflight, cuda-test, device-test]
     if: ${{ !cancelled() }}
-    runs-on: ${{ fromJSON('["l-x86iavx512-16-128"]') }}
+    runs-on: ${{ fromJSON((startsWith(github.event_name, 'pull_request') || github.event_name == 'merge_group') && '["ubuntu-24.04"]' || '["l-x86iavx512-16-128"]') }}
     timeout-minutes: 60
     outputs: {proven: "${{ steps.collect.outputs.proven }}"}
     steps:
@@ -226,7 +229,7 @@ jobs:
   # Each lane publishes its own nightly wheels. A release candidate waits for all lanes, in wheels.yml.
   publish:
     needs: upload
-    if: ${{ !cancelled() && needs.upload.result == 'success' && fromJSON(inputs.plan).action == 'nightly' && github.event_name != 'pull_request' }}
+    if: ${{ !cancelled() && needs.upload.result == 'success' && fromJSON(inputs.plan).action == 'nightly' && github.event_name != 'pull_request' && github.event_name != 'merge_group' }}
     runs-on: ${{ fromJSON('["l-x86iavx512-16-128"]') }}
     timeout-minutes: 120
     environment: nightly
@@ -237,9 +240,5 @@ jobs:
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with: {pattern: "wheels-${{ inputs.lane }}", merge-multiple: true, path: wheelhouse}
-      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
-        with:
-          role-to-assume: "arn:aws:iam::123456789012:role/wheel-upload"
-          aws-region: "us-east-1"
       - env: {PLAN: "${{ inputs.plan }}", LANE: "${{ inputs.lane }}"}
         run: manywheel ci publish wheelhouse --lane "$LANE"

@@ -5,11 +5,13 @@ on:
     branches: [main, master, nightly, "release/**"]
     tags: ["v[0-9]*", "[0-9]+.[0-9]*"]
   pull_request:
+  merge_group:
   schedule: [{cron: "30 7 * * *"}]
   workflow_dispatch:
     inputs:
       version: {type: string, description: "`nightly` to publish a nightly, or a release such as v1.2.0 to add builds to it"}
       only: {type: string, description: "Run only the builds whose names match these globs"}
+      allow_other_source: {type: boolean, description: "Add builds to a release even if the source differs from its tag's"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
@@ -27,8 +29,8 @@ jobs:
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - run: manywheel workflows --check
       - id: plan
-        env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}"}
-        run: manywheel ci plan --version "$VERSION" --only "$ONLY"
+        env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}", ANY_SOURCE: "${{ inputs.allow_other_source || '' }}"}
+        run: manywheel ci plan --version "$VERSION" --only "$ONLY" ${ANY_SOURCE:+--allow-other-source}
 
   # A lane is one variant on one CPU architecture. Each has its own job, so that a slow lane delays no other.
   cpu-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 3.14t 3.15 3.15t | manylinux_2_28_x86_64
@@ -188,10 +190,26 @@ jobs:
       runner: '["linux.google.tpuv7x.1"]'
       image: "quay.io/pypa/manylinux_2_34_x86_64:2026.08.15-1"
 
+  # PyPI shows only in this way whether it trusts the workflow. The token that it grants is thrown away.
+  pypi-login:
+    needs: plan
+    if: fromJSON(needs.plan.outputs.plan).pypi_login
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    environment: pypi
+    permissions: {id-token: write}
+    steps:
+      - env: {PYPI: "${{ fromJSON(needs.plan.outputs.plan).pypi_login }}"}
+        run: |
+          audience=$(curl -fsS --retry 5 "$PYPI/audience" | jq -r .audience)
+          curl -fsS --retry 5 --oauth2-bearer "$ACTIONS_ID_TOKEN_REQUEST_TOKEN" "$ACTIONS_ID_TOKEN_REQUEST_URL&audience=$audience" |
+            jq '{token: .value}' | curl -sS --json @- "$PYPI/mint-token" |
+            jq -er 'if .success then "PyPI trusts this workflow" else "::error::PyPI: \(.errors[0].description | @json)\n" | halt_error end'
+
   # GitHub shows a run with skipped jobs as green. This job fails instead, so require it in branch protection.
   complete:
-    needs: [plan, cpu-x86_64, cpu-aarch64, cpu-s390x, cu126-x86_64, cu126-aarch64, cu130-x86_64, cu130-aarch64,
-      cu132-x86_64, cu132-aarch64, rocm7_2-x86_64, rocm7_14-x86_64, xpu-x86_64, tpu-x86_64]
+    needs: [plan, pypi-login, cpu-x86_64, cpu-aarch64, cpu-s390x, cu126-x86_64, cu126-aarch64, cu130-x86_64,
+      cu130-aarch64, cu132-x86_64, cu132-aarch64, rocm7_2-x86_64, rocm7_14-x86_64, xpu-x86_64, tpu-x86_64]
     if: always()
     runs-on: ubuntu-24.04
     timeout-minutes: 30
@@ -205,44 +223,42 @@ jobs:
         env: {NEEDS: "${{ toJSON(needs) }}"}
         run: manywheel ci verify
 
-  # A nightly publishes the lanes that passed. Anything else is published only if every lane passed.
+  # A nightly publishes the lanes that passed. Anything else is published only if every job passed.
   publish:
     needs: [plan, complete]
     if: >-
-      !cancelled() && github.event_name != 'pull_request' && needs.plan.result == 'success' && fromJSON(needs.plan.outputs.plan).action != 'none'
+      !cancelled() && github.event_name != 'pull_request' && github.event_name != 'merge_group' && needs.plan.result == 'success'
+      && (fromJSON(needs.plan.outputs.plan).action != 'none' || fromJSON(needs.plan.outputs.plan).has_outlets)
       && (needs.complete.result == 'success' || fromJSON(needs.plan.outputs.plan).action == 'nightly')
     runs-on: ${{ fromJSON('["l-x86iavx512-16-128"]') }}
-    timeout-minutes: 240
+    timeout-minutes: 360
     environment: ${{ fromJSON(needs.plan.outputs.plan).channel }}
     permissions: {contents: read, id-token: write}
-    outputs: {done: "${{ steps.publish.outputs.done }}"}
+    outputs: {done: "${{ steps.publish.outputs.done }}", pypi: "${{ steps.publish.outputs.pypi }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
+        with: {pypi: "true", in-container: ""}
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        if: fromJSON(needs.plan.outputs.plan).action == 'test' || fromJSON(needs.plan.outputs.plan).action == 'add'
+        if: fromJSON(needs.plan.outputs.plan).action != 'promote' && fromJSON(needs.plan.outputs.plan).action != 'nightly'
         with: {pattern: "wheels-*", merge-multiple: true, path: wheelhouse}
-      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
-        with:
-          role-to-assume: "arn:aws:iam::123456789012:role/wheel-upload"
-          aws-region: "us-east-1"
       - id: publish
         name: Publish the wheels or promote the release candidate
         env: {PLAN: "${{ needs.plan.outputs.plan }}"}
         run: manywheel ci publish wheelhouse
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-        if: fromJSON(needs.plan.outputs.plan).pypi
+        if: steps.publish.outputs.pypi
         with:
           name: pypi
-          path: pypi/*.whl
+          path: pypi/*
           if-no-files-found: error
           overwrite: true
 
   installed:
     name: install ${{ matrix.build }}
     needs: [complete, publish]
-    if: ${{ !cancelled() && needs.publish.outputs.done == 'true' && needs.complete.outputs.installs != '[]' }}
+    if: ${{ !cancelled() && needs.publish.outputs.done == 'true' && startsWith(needs.complete.outputs.installs, '[{') }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
     strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.complete.outputs.installs || '[]') }}"}}
@@ -263,8 +279,8 @@ jobs:
 
   # Trusted publishing: no token is stored, and no code of the repository runs here.
   pypi:
-    needs: [plan, publish]
-    if: ${{ !cancelled() && needs.publish.result == 'success' && fromJSON(needs.plan.outputs.plan).pypi }}
+    needs: publish
+    if: ${{ !cancelled() && needs.publish.result == 'success' && needs.publish.outputs.pypi == 'true' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     environment: pypi
@@ -274,6 +290,6 @@ jobs:
         with: {pattern: pypi, merge-multiple: true, path: wheelhouse}
       - uses: actions/attest@1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2
         if: ${{ !github.event.repository.private }} # in a private repository, this needs GitHub Enterprise
-        with: {subject-path: wheelhouse/*.whl}
+        with: {subject-path: wheelhouse/*}
       - uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
         with: {packages-dir: wheelhouse, attestations: true, skip-existing: true}

@@ -5,10 +5,12 @@ on:
     branches: [main, master, nightly, "release/**"]
     tags: ["v[0-9]*", "[0-9]+.[0-9]*"]
   pull_request:
+  merge_group:
   workflow_dispatch:
     inputs:
       version: {type: string, description: "`nightly` to publish a nightly, or a release such as v1.2.0 to add builds to it"}
       only: {type: string, description: "Run only the builds whose names match these globs"}
+      allow_other_source: {type: boolean, description: "Add builds to a release even if the source differs from its tag's"}
 permissions: {contents: read}
 defaults: {run: {shell: bash}}
 concurrency:
@@ -19,6 +21,7 @@ jobs:
   plan:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
+    permissions: {contents: read, pages: read}
     outputs: {plan: "${{ steps.plan.outputs.plan }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -26,8 +29,8 @@ jobs:
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - run: manywheel workflows --check
       - id: plan
-        env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}"}
-        run: manywheel ci plan --version "$VERSION" --only "$ONLY"
+        env: {VERSION: "${{ inputs.version }}", ONLY: "${{ inputs.only }}", ANY_SOURCE: "${{ inputs.allow_other_source || '' }}", GITHUB_TOKEN: "${{ github.token }}"}
+        run: manywheel ci plan --version "$VERSION" --only "$ONLY" ${ANY_SOURCE:+--allow-other-source}
 
   # A lane is one variant on one CPU architecture. Each has its own job, so that a slow lane delays no other.
   cu126_torch2_12-x86_64: # Python 3.10 3.11 3.12 3.13 3.14 | manylinux_2_28_x86_64 | 5.0;6.0;7.0;7.5;8.0;8.6;9.0 | ptx auto
@@ -102,18 +105,18 @@ jobs:
         env: {NEEDS: "${{ toJSON(needs) }}"}
         run: manywheel ci verify
 
-  # A nightly publishes the lanes that passed. Anything else is published only if every lane passed.
+  # A nightly publishes the lanes that passed. Anything else is published only if every job passed.
   publish:
     needs: [plan, complete]
     if: >-
-      !cancelled() && github.event_name != 'pull_request' && needs.plan.result == 'success' && fromJSON(needs.plan.outputs.plan).action != 'none'
+      !cancelled() && github.event_name != 'pull_request' && github.event_name != 'merge_group' && needs.plan.result == 'success'
+      && (fromJSON(needs.plan.outputs.plan).action != 'none' || fromJSON(needs.plan.outputs.plan).has_outlets)
       && (needs.complete.result == 'success' || fromJSON(needs.plan.outputs.plan).action == 'nightly')
     runs-on: ubuntu-24.04
-    timeout-minutes: 240
+    timeout-minutes: 360
     environment: ${{ fromJSON(needs.plan.outputs.plan).channel }}
-    concurrency: manywheel-index # only one job at a time may push to gh-pages
     permissions: {contents: write, pages: write}
-    outputs: {done: "${{ steps.publish.outputs.done }}"}
+    outputs: {done: "${{ steps.publish.outputs.done }}", pypi: "${{ steps.publish.outputs.pypi }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
@@ -122,24 +125,16 @@ jobs:
         if: fromJSON(needs.plan.outputs.plan).action != 'promote'
         with: {pattern: "wheels-*", merge-multiple: true, path: wheelhouse}
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with: {ref: gh-pages, path: "pages", persist-credentials: true}
+        with: {ref: "gh-pages", path: "pages", persist-credentials: true}
       - id: publish
         name: Publish the wheels or promote the release candidate
         env: {PLAN: "${{ needs.plan.outputs.plan }}", GITHUB_TOKEN: "${{ github.token }}"}
-        run: manywheel ci publish wheelhouse
-      - name: Push the index to GitHub Pages
-        if: ${{ !cancelled() && steps.publish.outcome != 'skipped' }}
-        env: {PAGES: "pages", GH_TOKEN: "${{ github.token }}"}
-        run: |
-          cd "./$PAGES" && touch .nojekyll && git add --all
-          git diff --cached --quiet || git -c user.name=manywheel -c user.email=manywheel@localhost commit -m "Publish wheels"
-          git push
-          gh api --method POST "repos/$GITHUB_REPOSITORY/pages/builds"
+        run: manywheel ci publish wheelhouse --push
 
   installed:
     name: install ${{ matrix.build }}
     needs: [complete, publish]
-    if: ${{ !cancelled() && needs.publish.outputs.done == 'true' && needs.complete.outputs.installs != '[]' }}
+    if: ${{ !cancelled() && needs.publish.outputs.done == 'true' && startsWith(needs.complete.outputs.installs, '[{') }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
     strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.complete.outputs.installs || '[]') }}"}}

@@ -1,7 +1,7 @@
 """The interface that every store implements, and the checks that the stores share.
 
 A key is a path from the index's root, and a folder's key ends in a slash. A store holds documents (manifests
-and pages), which change, and files (wheels and their metadata), which never do.
+and pages), which change, and files (wheels, their metadata, and sdists), which never do.
 """
 
 from __future__ import annotations
@@ -22,6 +22,13 @@ class Document(NamedTuple):
 
     content: bytes
     token: str  # changes whenever the content does
+
+
+class Role(NamedTuple):
+    """The IAM role that a job of GitHub Actions assumes to write to S3."""
+
+    arn: str
+    region: str
 
 
 class Store(Protocol):
@@ -56,6 +63,9 @@ class Store(Protocol):
 
     def folders(self, folder: str) -> list[str]:
         """Return the names of a folder's direct subfolders."""
+
+    def upload_times(self, folder: str) -> dict[str, str]:
+        """Map the key of everything below a folder to the time when it was stored, in the manifests' form."""
 
     def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
         """Return the reasons why the host would refuse new files with these keys and sizes."""

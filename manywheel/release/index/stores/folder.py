@@ -8,11 +8,12 @@ import hashlib
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import BinaryIO
 
 from manywheel.findings import Finding, error
-from manywheel.release.index.manifest import HTML_PAGE
+from manywheel.release.index.manifest import HTML_PAGE, time_text
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
 from manywheel.text import size_text
@@ -65,6 +66,15 @@ class FolderStore:
         path = self.root / folder
         return sorted(child.name for child in path.iterdir() if child.is_dir()) if path.is_dir() else []
 
+    def upload_times(self, folder: str) -> dict[str, str]:
+        """Map the key of every file below a folder to the time of its last change."""
+        times = {}
+        for path in (self.root / folder).rglob("[!.]*"):
+            with contextlib.suppress(FileNotFoundError):  # a link to nothing, or a prune at the same time
+                changed = datetime.fromtimestamp(path.stat().st_mtime, timezone.utc)
+                times[path.relative_to(self.root).as_posix()] = time_text(changed)
+        return times
+
     def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
         """Return an error if the destination is not a folder, or lacks the free space for the new files."""
         nearest = next(path for path in (self.root, *self.root.absolute().parents) if path.exists())
@@ -108,8 +118,12 @@ class FolderStore:
 
     def discard(self, folder: str, names: Collection[str]) -> None:
         """Delete the named files from a folder, ignoring any that do not exist."""
-        for name in set(os.listdir(self.root / folder)).intersection(names):
+        present = set(os.listdir(self.root / folder))
+        for name in (name for name in names if name.partition("/")[0] in present):
             (self.root / folder / name).unlink(missing_ok=True)
+            if "/" in name:
+                with contextlib.suppress(OSError):  # the candidate's folder goes with its last file
+                    (self.root / folder / name).parent.rmdir()
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
@@ -126,20 +140,29 @@ class FolderStore:
 @contextlib.contextmanager
 def _draft_of(path: Path) -> Iterator[BinaryIO]:
     """Yield a temporary file that replaces `path` on success. It is fsynced, to survive a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    for folder in reversed([folder for folder in path.parents if not folder.exists()]):
+        folder.mkdir(exist_ok=True)
+        _share_like_its_folder(folder, 0o555)
     draft = path.with_name(_DRAFT)
     draft.unlink(missing_ok=True)
     try:
         with draft.open("xb") as file:
+            _share_like_its_folder(draft, 0o444)
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
+    descriptor = os.open(path.parent, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # not every file system can sync a folder
-            os.fsync(folder)
+            os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)
+
+
+def _share_like_its_folder(path: Path, bits: int) -> None:
+    """Let whoever can read a folder read what is new in it. A strict umask would lock out the web server."""
+    with contextlib.suppress(OSError):  # not every file system has modes
+        path.chmod(path.stat().st_mode | path.parent.stat().st_mode & bits)

@@ -21,11 +21,13 @@ from botocore.exceptions import BotoCoreError, ClientError
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, note, warning
 from manywheel.http import back_off
-from manywheel.release.index.manifest import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
+from manywheel.release.index.manifest import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX, time_text
 from manywheel.release.index.stores import base
-from manywheel.release.index.stores.base import Document
+from manywheel.release.index.stores.base import Document, Role
+from manywheel.release.index.stores.s3_role import session_as
 from manywheel.text import masked
 from manywheel.threads import run_all
+from manywheel.wheel.filename import SDIST_SUFFIX
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -60,12 +62,12 @@ class S3Store:
     serves_json = True
     pages_are_live = True
 
-    def __init__(self, bucket: str, prefix: str) -> None:
+    def __init__(self, bucket: str, prefix: str, role: Role | None = None) -> None:
         self.bucket, self.prefix = bucket, prefix
         self._remarks: list[Finding] = []
         self._conditions_were_tried = False
         with _reporting_errors(self.describe("")):
-            self.client = _connect()
+            self.client = _connect(role)
 
     def describe(self, key: str) -> str:
         """Return the s3:// URL of a key."""
@@ -118,6 +120,16 @@ class S3Store:
     def folders(self, folder: str) -> list[str]:
         """Return the names of a folder's direct subfolders."""
         return sorted(name[:-1] for name in self._names(folder) if name.endswith("/"))
+
+    def upload_times(self, folder: str) -> dict[str, str]:
+        """Map the key of every object below a folder to the time when it was stored."""
+        with _reporting_errors(self.describe(folder)):
+            listing = self.client.get_paginator("list_objects_v2")
+            return {
+                entry["Key"].removeprefix(self.prefix): time_text(entry["LastModified"])
+                for page in listing.paginate(Bucket=self.bucket, Prefix=self.prefix + folder)
+                for entry in page.get("Contents", [])
+            }
 
     def upload_errors(self, sizes: Mapping[str, int]) -> list[Finding]:
         """Return an error for each file above S3's size limit."""
@@ -193,7 +205,7 @@ class S3Store:
 
     def discard(self, folder: str, names: Collection[str]) -> None:
         """Delete the named objects from a folder, ignoring any that do not exist."""
-        for name in sorted(set(self._names(folder)).intersection(names)):
+        for name in sorted({key.removeprefix(folder) for key in self.upload_times(folder)} & {*names}):
             with _reporting_errors(self.describe(folder + name)):
                 self.client.delete_object(**self._at(folder + name))
 
@@ -284,7 +296,7 @@ def _send_parts(
     return sent
 
 
-def _connect() -> S3Client:
+def _connect(role: Role | None) -> S3Client:
     """Create the client. boto3 finds the credentials, region and AWS_ENDPOINT_URL, and handles throttling."""
     config = Config(
         retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
@@ -292,7 +304,7 @@ def _connect() -> S3Client:
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return boto3.session.Session().client("s3", config=config)
+    return (session_as(role) if role else boto3.session.Session()).client("s3", config=config)
 
 
 def _content_md5(content: bytes) -> str:
@@ -337,7 +349,7 @@ def _reporting_errors(where: str) -> Iterator[None]:
 
 
 def _content_type(key: str) -> str:
-    if key.endswith((".whl", METADATA_SUFFIX)):
+    if key.endswith((".whl", SDIST_SUFFIX, METADATA_SUFFIX)):
         return "application/octet-stream"
     if key.endswith(f"/{JSON_PAGE}"):
         return "application/vnd.pypi.simple.v1+json"

@@ -28,7 +28,7 @@ def decode(data: bytes) -> str:
 def write_whole(texts: Mapping[Path, str]) -> None:
     """Write files under temporary names, and rename them once all are whole."""
     with contextlib.ExitStack() as stack:
-        for path, text in texts.items():
+        for path, text in reversed(list(texts.items())):  # the stack renames them in the opposite order
             stack.enter_context(whole_file(path)).write_text(text, encoding="utf-8")
 
 

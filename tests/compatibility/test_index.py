@@ -6,6 +6,7 @@ import pytest
 
 from tests.compatibility.comparison import assert_nothing_lost
 from tests.compatibility.installation import VERSIONS_WITH_RELEASED_CI_STEPS
+from tests.release.index.hosted import Hosted, sdist, snapshot, wheel, windows_wheel
 from tests.support.github_actions import REPOSITORY, Actions
 from tests.support.project import Installed, Project
 from tests.support.served import serve_folder
@@ -90,6 +91,48 @@ def test_nightlies(both, make_wheel):
         both.json(
             "status", "--index=index", "--stale-after=0.0000001", env=variables, free=["age_days"], expect=1
         )
+
+
+def test_an_index_is_extended_promoted_and_pruned_and_its_addresses_still_work(both, tmp_path):
+    def of_torch(version, series, build=""):
+        requires = f"Requires-Dist: torch=={series}.*\n"
+        return wheel(f"{version}+cu130.torch{series}", build=build, metadata=requires)
+
+    def listings():
+        return {
+            folder: {name: link["href"] for name, link in index.links(folder).items()} for folder in folders
+        }
+
+    with serve_folder(tmp_path / "index") as host:
+        index = Hosted(str(tmp_path / "index"), host.url, lambda: snapshot(tmp_path / "index"))
+        nightlies = [of_torch(f"2.dev{day}", "2.13") for day in (1, 2)]
+        both.released.run("publish", of_torch("1", "2.13", "1"), wheel("1+cpu", build="1"), *index.flags)
+        both.released.run("release", "promote", "1", *index.flags)
+        both.released.run(
+            "publish", of_torch("1.1", "2.13", "1"), wheel("1.1+cpu", build="1"), *nightlies, *index.flags
+        )
+        keys = set(index.contents())
+        folders = [key.removesuffix("manifest.json") for key in keys if key.endswith("manifest.json")]
+        before = listings()
+
+        others = [of_torch("1.1", "2.14", "1"), sdist("1.1"), windows_wheel("1.1")]
+        both.today.run("publish", *others, *index.flags, "--commit", "a" * 40)
+        assert list(index.links("cu130.torch/p/")) == list(
+            before["cu130.torch2.13/p/"]
+        )  # untouched, yet shared
+        both.today.run("release", "promote", "1.1", *index.flags)
+        both.today.run("release", "prune", "--keep-count=1", *index.flags)
+
+        del before["nightly/cu130.torch2.13/p/"][nightlies[0].name]
+        for folder, links in listings().items():
+            assert before[folder].items() <= links.items()
+        assert all(nightlies[0].name in key for key in keys - set(index.contents()))
+        assert (len(index.links("cu130.torch/p/")), len(index.links("cpu/p/"))) == (3, 4)
+
+        # A release branch that still runs the released version can go on publishing wheels.
+        both.released.run("publish", of_torch("1.2", "2.14", "1"), *index.flags)
+        both.today.run("publish", wheel("2.dev3+cpu"), *index.flags)
+        assert len(index.links("test/cu130.torch/p/")) == 4
 
 
 def step(both, *arguments, **variables):

@@ -103,7 +103,7 @@ def test_the_preload_accepts_every_torch_of_the_major(project, cuda, is_accepted
     assert report["requirements"] == ["torch<2.15,>=2.14"]
     installed = project.install(report["path"], providers.torch(project.root, cuda=cuda, more=parts).path)
     said = installed.run("import p.e", expect=0 if is_accepted else 1).stderr
-    assert is_accepted or re.search(r"needs a torch built for CUDA 13.*/whl/cu130", said)
+    assert is_accepted or re.search(r"needs a torch built for CUDA 13, but torch 2.14.1 is installed", said)
 
 
 ONE, EACH = ["3.11+3.12"], ["3.11", "3.12"]

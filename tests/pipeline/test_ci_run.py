@@ -103,11 +103,15 @@ def test_a_nightly_sorts_above_what_has_been_released():
     assert plan("schedule").version.startswith("2.14.2.dev")
 
 
-def test_pull_requests_build_little_and_so_do_pushes_once_there_are_nightlies():
+def test_pull_requests_build_little_and_so_do_pushes_and_merge_groups():
     one = {"pythons": ("3.11",), **{key: ["3.11"] for key in ("builds", "build_jobs", "test_jobs")}}
     small = dict.fromkeys(("cpu-x86_64", "cu130-x86_64"), one)
-    assert plan("pull_request").lanes == plan(rest="nightly: 7:30").lanes == small
-    assert len(plan().lanes) == len(plan("schedule", rest="nightly: 7:30").lanes) == 4
+    assert plan("pull_request").lanes == plan().lanes == plan("merge_group").lanes == small
+    assert (
+        len(plan(rest="workflows: {push: all}").lanes)
+        == len(plan("schedule", rest="nightly: 7:30").lanes)
+        == 4
+    )
     assert list(plan("workflow_dispatch", only=["*-cu126-*"]).lanes) == ["cu126-x86_64"]
 
 
@@ -122,7 +126,7 @@ def test_a_released_version_and_some_builds_are_added_to_that_release():
     assert (run.action, run.pypi, list(run.lanes)) == ("add", False, ["cu126-x86_64"])
     wheel(run, "3.11", "cu126")
     (command,) = publish_commands(*project(), run, Path("w"), None)
-    assert command[2:] == ["--only=*-cu126-*", "--channel=release"]
+    assert command[2:] == ["--only=*-cu126-*", "--channel=release", f"--commit={git('rev-parse', 'HEAD')}"]
 
     tag("v2.13.0")
     with pytest.raises(FaultError) as refusal:

@@ -24,9 +24,15 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _STAND_INS = {
     "actions/setup-python": (
         "python-version allow-prereleases update-environment",
-        '[ "$python_version" = 3.12 ] && path=$TOOL_PYTHON_PATH || path=$WHEEL_PYTHON_PATH\n'
+        '[ -z "$NOT_UBUNTU" ]\n[ "$python_version" = 3.12 ] && path=$TOOL_PYTHON_PATH || path=$WHEEL_PYTHON_PATH\n'
         'echo "python-path=$path" >> "$GITHUB_OUTPUT"',
     ),
+    "actions/attest": ("subject-path", "ls $subject_path"),
+    "pypa/gh-action-pypi-publish": (
+        "packages-dir repository-url user password attestations",
+        '"$TOOL_PYTHON_PATH" -m twine upload --repository-url "$repository_url" -u "$user" -p "$password" "$packages_dir"/*',
+    ),
+    "astral-sh/setup-uv": ("enable-cache", 'dirname "$UV" >> "$GITHUB_PATH"'),
     "docker/setup-qemu-action": ("platforms", "true"),
     "actions/upload-artifact": (
         "name path if-no-files-found overwrite retention-days",
@@ -84,9 +90,10 @@ def act_on_host(root, scratch, *arguments):
     }
     done = run(
         tool("act"),
+        "--secret=GITHUB_TOKEN=none",
         *arguments,
         "--platform=ubuntu-24.04=-self-hosted",
-        *("--action-offline-mode", "--no-cache-server", "--json", "--secret=GITHUB_TOKEN=none"),
+        *("--action-offline-mode", "--no-cache-server", "--json"),
         *("--artifact-server-addr=127.0.0.1", "--cache-server-addr=127.0.0.1"),
         cwd=root,
         env=variables,
@@ -139,21 +146,30 @@ class Repository:
         options += [f"--env={name}={value}" for name, value in variables.items()]
         return act_on_host(self.root, self.folder, event, *options, *more)
 
-    def act_with_containers(self, **options):
+    def act_with_containers(self, env=None, more=(), **options):
         """Jobs start on this machine, as on a runner. Their `docker` and `container:` then reach podman."""
         recording_docker(self.folder / "bin")
         (self.folder / "cache").mkdir()
         # The linked manywheel, the stand-ins' artifacts, and act's files, which are not in RUNNER_TEMP.
         volumes = [f"{folder}:{folder}:ro" for folder in (REPOSITORY, sysconfig.get_path("purelib"))]
         volumes += [f"{folder}:{folder}" for folder in (self.artifacts, self.folder / "cache")]
-        more = ["--pull=false", "--container-daemon-socket=-", "--network=host"]
+        more = [*more, "--pull=false", "--container-daemon-socket=-", "--network=host"]
         with serve_indexes(self.folder / "indexes") as served, docker_service(volumes) as service:
             index = served.publish(
                 "simple", *map(published, ("setuptools-*", "sccache-*", "nvidia_cuda_runtime-13.0*"))
             )
-            variables = {**service, "PIP_INDEX_URL": index, "PIP_NO_INDEX": "0", "CUDA_HOME": ""}
+            variables = {
+                **service,
+                "PIP_INDEX_URL": index,
+                "PIP_NO_INDEX": "0",
+                "CUDA_HOME": "",
+                **(env or {}),
+            }
             with mock.patch.dict(os.environ, service):
                 return self.act(env=variables, more=[*more, "--platform=device=-self-hosted"], **options)
+
+    def action(self, name):
+        return f"{name}@{lanes.load().actions[name].commit}"
 
     def started_containers(self):
         return (self.folder / "bin/started").read_text()

@@ -175,7 +175,13 @@ def _already_exists(field):
 
 
 def _send(request, status, document, headers=()):
-    body = document if isinstance(document, bytes) else b"" if document is None else json.dumps(document).encode()
+    body = (
+        document
+        if isinstance(document, bytes)
+        else b""
+        if document is None
+        else json.dumps(document).encode()
+    )
     request.answer(status, body, {"Content-Type": "application/json", **dict(headers)})
 
 

@@ -84,6 +84,10 @@ def test_workflows_are_pinned_and_bounded_and_pull_requests_cannot_publish(examp
         "source: \"it's ${{ secrets.X }} $(id) #\"\ninstall_from: './${{ a }}\"'",
         EVERYTHING + "publish: {to: 's3://b', url: 'https://b.example'}",
         EVERYTHING + "publish: {to: 'github://o/r', pages: '${{ x }}', pypi: cpu}",
+        EVERYTHING
+        + "publish: {to: 's3://b', url: 'https://b.example', attach: true}\nworkflows: {job_containers: true}",
+        "runners: {x86_64: a, general: b}\nsdist: true\nworkflows: {job_containers: true, branches: [1.0, 'on']}\n"
+        "publish: {pypi: {sdist: demo, cu130: demo-cu130}, pypi_url: 'https://p.example', pypi_index: 'https://p.example'}",
     ],
 )
 def test_unusual_configs_lint(generate, rest):
@@ -133,7 +137,7 @@ def test_crlf_from_a_windows_checkout_is_not_drift(generate):
 
 
 def test_a_hand_written_file_is_never_replaced(generate):
-    generate()
+    generate(rest="workflows: {file: wheels.yml}")
     (FOLDER / "wheels.yml").write_text("name: mine\n")
     (FOLDER / "_wheel-lane.yml").unlink()
     assert "wheels.yml: was not written by manywheel" in manywheel("workflows", expect=1).stderr

@@ -35,7 +35,7 @@ runs:
         PYTHON: ${{ !contains(inputs.python, '+') && steps.python.outputs.python-path || '' }}
         TOOL_PYTHON: ${{ steps.tools.outputs.python-path || '/opt/python/cp312-cp312/bin/python' }}
       run: | # zizmor: ignore[github-env] Every value that it writes comes from this repository's config.
-        work="$RUNNER_TEMP/manywheel" inside=()
+        work="$RUNNER_TEMP/manywheel" inside=() container= # podman and some images set this variable
         mkdir -p "$work/bin"
         if [ -n "$IMAGE" ]; then
           read -ra options <<< "$OPTIONS"
@@ -66,7 +66,7 @@ runs:
           fi
           ln -sf ../venv/bin/manywheel "$work/bin/"
         fi
-        printf '%s\n' "MANYWHEEL_CONTAINER=${container-}" "MANYWHEEL_PYTHON=$PYTHON" >> "$GITHUB_ENV"
+        printf '%s\n' "MANYWHEEL_CONTAINER=$container" "MANYWHEEL_PYTHON=$PYTHON" >> "$GITHUB_ENV"
         echo "$work/bin" >> "$GITHUB_PATH"
         [ -z "$IMAGE" ] || "${inside[@]}" git config --system --add safe.directory '*' || true
         "${inside[@]}" test -x "$TOOL_PYTHON" || TOOL_PYTHON=python3 # an image without manylinux's Pythons

@@ -1,13 +1,16 @@
 import contextlib
 import itertools
+import json
 
 import pytest
 
 from manywheel.http import Client
-from tests.release.index.hosted import Hosted, snapshot
+from tests.release.index.hosted import Hosted, snapshot, write_config
 from tests.support.github_releases import serve_github_releases
+from tests.support.loopback_index import serve_indexes
 from tests.support.s3 import serve_s3
 from tests.support.served import serve_folder, serve_keys
+from tests.support.user import User
 
 
 @pytest.fixture(scope="session")
@@ -74,3 +77,17 @@ def index(new_index):
 @pytest.fixture(params=["folder", "s3", "github"])
 def any_index(request, new_index):
     return new_index(request.param)
+
+
+@pytest.fixture(params=["pip", "uv"])
+def installer(request):
+    return request.param
+
+
+@pytest.fixture
+def user(tmp_path, tmp_path_factory, installer):
+    with serve_indexes(tmp_path / "others") as others:
+        torch = {"distributions": {"torch": {"index": others.url + "/{variant}"}}}
+        cuda = {"distributions": {"runtime": {"index": others.url + "/vendor"}}}
+        write_config(json.dumps({"runtimes": {"torch": torch, "cuda13": cuda}}))
+        yield User(tmp_path / "env", installer, others, tmp_path_factory.getbasetemp() / "bytecode")

@@ -5,6 +5,8 @@ import hashlib
 import http.client
 import io
 import json
+import re
+import shutil
 import signal
 import sys
 from html.parser import HTMLParser
@@ -26,16 +28,34 @@ targets:
 """
 
 
-def wheel(version, *, build="", python="", name="p", content="", metadata=""):
+def wheel(
+    version, *, build="", python="", name="p", content="", metadata="", platform="manylinux_2_28_x86_64"
+):
     """Write a real wheel with no binary, in a folder of its own. Its module says which file it came from."""
     root = Path.cwd() / "built" / str(len(list(Path.cwd().glob("built/*"))))
     root.mkdir(parents=True)
     project = Project(root, name, version)
     project.files[f"{name}/__init__.py"] = f"BUILT = {f'{version}-{build}'.rstrip('-')!r}\n#{content}"
     abi = f"cp{python.replace('.', '')}"
-    tag = f"{abi}-{abi}-manylinux_2_28_x86_64" if python else "py3-none-any"
+    tag = f"{abi}-{abi}-{platform}" if python else "py3-none-any"
     path = project.wheel(tag + (f"\nBuild: {build}" if build else ""), metadata, purelib=not python)
     return path.rename(path.with_name("-".join(filter(None, (name, version, build, tag))) + ".whl"))
+
+
+def windows_wheel(version, **options):
+    return wheel(version, python="3.12", platform="win_amd64", **options)
+
+
+def sdist(version, *, content="", name="p"):
+    """Write an sdist that builds with setuptools, in a folder of its own."""
+    root = Path.cwd() / "built" / str(len(list(Path.cwd().glob("built/*")))) / f"{name}-{version}"
+    root.mkdir(parents=True)
+    (root / "PKG-INFO").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    (root / "setup.py").write_text(
+        f"import setuptools\nsetuptools.setup(name={name!r}, version={version!r})\n"
+    )
+    (root / f"{name}.py").write_text(f"BUILT = {content!r}\n")
+    return Path(shutil.make_archive(root, "gztar", root.parent, root.name))
 
 
 def matrix_wheels(version, build=""):
@@ -99,7 +119,8 @@ class Hosted:
             url, fragment = urldefrag(attributes["href"])
             assert unquote(url.rpartition("/")[2]) == name
             assert fragment == _hash_of(url)
-            assert attributes["data-core-metadata"] == _hash_of(f"{url}.metadata")
+            metadata = _hash_of(f"{url}.metadata") if name.endswith(".whl") else None
+            assert attributes.get("data-core-metadata") == metadata
         return links
 
     def crawl(self):
@@ -107,7 +128,12 @@ class Hosted:
         folders = [
             link["href"].removeprefix(f"{self.url}/") for link in anchors(f"{self.url}/", "href").values()
         ]
+        for shared in {re.sub(r"(?<=\.torch)[^/]+", "", folder) for folder in folders} - {*folders}:
+            self.links(shared)  # the commands on the page name these
         return sorted(folder + name for folder in folders for name in self.links(folder))
+
+    def download(self, folder, name):
+        return _get(urldefrag(self.links(folder)[name]["href"]).url)
 
 
 def anchors(url, key=""):

@@ -1,9 +1,6 @@
 """publish checks a wheel with the options that `check --build` would use."""
 
-from pathlib import Path
-
 from tests.release.index.hosted import command, wheel, write_config
-from tests.support.project import Project
 
 MATRIX = "project: p\npython: 3.12\n"
 
@@ -20,11 +17,3 @@ def test_the_check_section_beats_a_targets_repair_section(index):
     path = wheel("1+cpu", python="3.12")
     command("check", path, "--build", "py3.12-cpu-x86_64")
     assert index.publish(path).actions == ["add"]
-
-
-def test_a_wheel_for_another_system_is_refused_although_check_accepts_it(index):
-    write_config(MATRIX + "targets: [cpu]")
-    project = Project(Path.cwd(), "p", "1+cpu")
-    path = project.wheel("cp312-cp312-win_amd64")
-    command("check", path)
-    assert "not-linux" in index.publish(path, expect=1).errors

@@ -1,7 +1,10 @@
+import json
+import shutil
+
 import pytest
 
 from manywheel.release import assets
-from tests.release.index.hosted import wheel
+from tests.release.index.hosted import sdist, wheel, windows_wheel
 from tests.support.github_releases import TOKEN
 
 UPLOAD = "POST .*/uploads"
@@ -32,6 +35,7 @@ def test_each_candidate_has_a_release_that_starts_no_build_and_is_never_the_late
     [
         (UPLOAD, 502, "starter"),
         (UPLOAD, 500, "none"),
+        (UPLOAD, 408, "none"),
         (UPLOAD, None, "full"),
         ("POST .*/releases$", 502, "full"),
         ("GET .*/tags/", 503, "none"),
@@ -104,3 +108,56 @@ def test_a_token_is_not_shown_even_if_the_server_repeats_it(index, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", f"{TOKEN}-expired")
     done = index.publish(wheel("1"), expect=1)
     assert "Bad credentials: Bearer ****" in done.stderr and TOKEN not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("status", [200, 202])
+@pytest.mark.parametrize(
+    "pattern", ["GET .*/tags/", "GET .*/releases$", "POST .*/releases$", "/git/commits", UPLOAD]
+)
+def test_a_success_that_has_only_a_message_is_a_failure(index, pattern, status):
+    index.github.fail(pattern, status, message="Come back later")
+    done = index.publish(wheel("1"), expect=1)
+    assert done.errors == ["http-failed"] and "Come back later" in done.stderr
+
+
+@pytest.mark.parametrize("in_ci", [True, False])
+def test_the_limit_on_writes_in_an_hour_is_waited_out_in_ci(index, waits, monkeypatch, in_ci):
+    monkeypatch.setenv("CI", "true" * in_ci)
+    index.github.fail(UPLOAD, 403, message="You have exceeded a secondary rate limit", times=6)
+    index.publish(wheel("1"), expect=0 if in_ci else 1)
+    assert (sum(waits) > 3600) is in_ci
+
+
+def test_the_tags_are_on_a_commit_that_no_history_reaches(index):
+    index.publish(wheel("1.dev1"), wheel("1", build="1"))
+    (commit,) = set(index.github.tags.values())
+    assert index.github.commits[commit]["parents"] == []
+
+
+def test_lost_manifests_stop_a_publish_and_are_rebuilt_from_the_assets(index):
+    torch = "Requires-Dist: torch==2.14.*\n"
+    index.publish(wheel("1+cu130.torch2.14", build="2", metadata=torch), sdist("1"), windows_wheel("1"))
+    index.publish(wheel("1", build="2"), "--variant=xpu")
+    index.release("promote", "1")
+    index.publish(wheel("2.dev1+cpu"))
+
+    def manifests():
+        found = {
+            key: json.loads(text) for key, text in index.contents().items() if key.endswith("manifest.json")
+        }
+        return {
+            key: ([file | {"uploaded": ""} for file in m["files"]], m["needs"]) for key, m in found.items()
+        }
+
+    before = manifests()
+    shutil.rmtree(index.pages)  # as a tool that deploys docs does
+    assert index.publish(wheel("2.dev2+cpu"), expect=1).errors == ["manifests-lost"]
+    index.release("rebuild")
+    assert manifests() == before
+    index.publish(wheel("2.dev2+cpu"))
+    assert len(index.crawl()) == 10
+
+
+def test_an_immutable_release_is_named_as_the_cause(index):
+    index.github.releases_are_immutable = True
+    assert index.publish(wheel("1"), expect=1).errors == ["immutable-release"]

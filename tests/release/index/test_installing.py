@@ -1,66 +1,14 @@
 """The landing page's commands, as typed, with real pip and real uv."""
 
-import html
-import json
-import os
-import re
 import sys
-from pathlib import Path
+from datetime import datetime, timezone
 
-import pip
 import pytest
 
-from tests.release.index.hosted import wheel, write_config
-from tests.support.loopback_index import serve_indexes
-from tests.support.project import Installed
+from manywheel.release.index.publish import PublishOptions, publish
+from tests.release.index.hosted import sdist, wheel
+from tests.support.inputs import published
 from tests.support.tools import run, tool
-
-_PIP = Path(pip.__file__).with_name("__pip-runner__.py")
-
-
-class User:
-    def __init__(self, folder, installer, others, bytecode):
-        self.environment, self.installer, self.others = Installed(folder), installer, others
-        default = f"{others.url}/default"
-        self.variables = {
-            name: value for name, value in os.environ.items() if name not in ("PIP_NO_INDEX", "UV_OFFLINE")
-        }
-        self.variables |= {"PIP_INDEX_URL": default, "UV_INDEX_URL": default, "VIRTUAL_ENV": str(folder)}
-        self.variables |= {"PIP_NO_CACHE_DIR": "1", "PATH": f"{folder}/bin:{Path(tool('uv')).parent}"}
-        self.variables |= {"PYTHONPYCACHEPREFIX": str(bytecode), "PYTHONDONTWRITEBYTECODE": ""}
-        # The pip that runs these tests, inside the user's environment.
-        (folder / "bin/pip").write_text(f'#!/bin/sh\nexec {folder}/bin/python {_PIP} "$@"\n')
-        (folder / "bin/pip").chmod(0o755)
-
-    def type(self, text):
-        return run("/bin/sh", "-c", text, env=self.variables)
-
-    def follow_page(self, index, channel, variant):
-        section = f'data-channel="{channel}" data-variant="{variant}".*?data-installer="{self.installer}"'
-        page = index.contents()["index.html"].decode()
-        self.type(html.unescape(re.search(f"{section}.*?<code>(.*?)</code>", page, re.DOTALL)[1]))
-
-    def install(self, *words):
-        return self.type(" ".join(["pip" if self.installer == "pip" else "uv pip", "install", *words]))
-
-    def has(self, *modules):
-        return self.environment.run(
-            "\n".join(f"import {m}; print({m}.BUILT)" for m in modules)
-        ).stdout.split()
-
-
-@pytest.fixture(params=["pip", "uv"])
-def installer(request):
-    return request.param
-
-
-@pytest.fixture
-def user(tmp_path, tmp_path_factory, installer):
-    with serve_indexes(tmp_path / "others") as others:
-        torch = {"distributions": {"torch": {"index": others.url + "/{variant}"}}}
-        cuda = {"distributions": {"runtime": {"index": others.url + "/vendor"}}}
-        write_config(json.dumps({"runtimes": {"torch": torch, "cuda13": cuda}}))
-        yield User(tmp_path / "env", installer, others, tmp_path_factory.getbasetemp() / "bytecode")
 
 
 @pytest.mark.parametrize(("installer", "kind"), [("pip", "github"), ("uv", "github"), ("uv", "s3")])
@@ -117,3 +65,20 @@ def test_a_yanked_release_or_one_for_another_python_is_passed_over(user, index):
     user.install("p", "--index-url", f"{index.url}/cpu")
     assert user.has("p") == ["1"]
     assert "it crashes" in user.install("p==2", "--index-url", f"{index.url}/cpu").stderr
+
+
+@pytest.mark.parametrize("installer", ["uv"])
+def test_uv_can_exclude_newer_uploads_from_the_html_pages(user, index):
+    for version, year in (("1", 2020), ("2", 2022)):
+        options = PublishOptions(channel="release", now=datetime(year, 1, 1, tzinfo=timezone.utc))
+        publish(index.site(), [wheel(version)], options)
+    user.type(f"uv pip install p --exclude-newer 2021-01-01 --index-url {index.url}/cpu")
+    assert user.has("p") == ["1"]
+
+
+def test_only_the_newest_candidates_sdist_is_installed(user, index):
+    for build in "12":
+        index.publish(wheel("1", build=build, python="3.8"), sdist("1", content=f"candidate-{build}"))
+    user.others.publish("default", published("setuptools-*"))
+    user.install("p", "--no-deps", "--extra-index-url", f"{index.url}/test/cpu")
+    assert user.has("p") == ["candidate-2"]

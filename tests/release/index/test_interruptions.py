@@ -16,7 +16,7 @@ from manywheel.release.index.prune import PruneOptions, prune
 from manywheel.release.index.publish import PublishOptions, publish
 from manywheel.release.index.stores.folder import FolderStore
 from manywheel.release.index.yank import YankOptions, yank
-from tests.release.index.hosted import Watched, wheel
+from tests.release.index.hosted import Watched, sdist, wheel
 from tests.support.tools import run
 
 NOW = datetime(2030, 1, 1, tzinfo=timezone.utc)
@@ -55,6 +55,16 @@ def scenario(name):
     """Return the wheels that the index starts with, and the job to interrupt."""
     if name == "publish":
         return [wheel("1.dev1+cpu")], publishing(wheel("1.dev2+cpu"), wheel("1.dev2+xpu"))
+    if name.startswith("whole"):
+        torch = "Requires-Dist: torch\n"
+        first, second = (
+            [wheel("1+cpu.torch2.14", build=build, metadata=torch), sdist("1", content=build)]
+            for build in "12"
+        )
+        options = PublishOptions(now=NOW, commit="a" * 40)
+        if name == "whole candidate":
+            return first, lambda site: publish(site, second, options)
+        return first, lambda site: promote(site, "p", Version("1"), PromoteOptions(now=NOW))
     if name == "promote":
         return [wheel("1+cpu"), wheel("1+xpu")], lambda site: promote(
             site, "p", Version("1"), PromoteOptions(now=NOW)
@@ -75,6 +85,7 @@ def comparable(index):
     ("kind", "name"),
     [
         *itertools.product(["folder", "github"], ["publish", "promote", "prune"]),
+        *itertools.product(["folder", "github"], ["whole candidate", "whole promotion"]),
         ("folder", "yank"),
         ("s3", "publish"),
     ],
@@ -131,6 +142,26 @@ def test_a_whole_publish_just_before_any_write_of_another_loses_nothing(new_inde
         index = new_index(kind)
         publishing(*ours)(index.site(at_write(number, lambda index=index: publishing(*theirs)(index.site()))))
         assert index.contents() == in_turn.contents()
+
+
+def test_two_torch_versions_that_are_published_at_once_both_reach_the_shared_page(new_index):
+    ours, theirs = ([wheel(f"1+cpu.torch2.{minor}", build="1"), sdist("1")] for minor in (13, 14))
+    theirs[1], options = ours[1], PublishOptions(now=NOW, commit="a" * 40)
+    in_turn, writes = new_index("folder"), []
+    publish(
+        in_turn.site(lambda store: Watched(store, lambda method, _: writes.append(method in WRITES))),
+        ours,
+        options,
+    )
+    publish(in_turn.site(), theirs, options)
+    for number in range(sum(writes)):
+        index = new_index("folder")
+        publish(
+            index.site(at_write(number, lambda index=index: publish(index.site(), theirs, options))),
+            ours,
+            options,
+        )
+        assert index.contents() == in_turn.contents() and len(index.links("test/cpu.torch/p/")) == 2
 
 
 @pytest.mark.parametrize("kind", ["folder", "s3"])

@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+import tomli
 
 from manywheel.catalog import variants
 from tests.release.index.hosted import wheel, write_config
@@ -53,6 +54,22 @@ def test_a_visitor_picks_and_copies_a_command_with_the_pages_own_address(index, 
     assert nightly["link"] == "#channel=nightly&variant=cpu&installer=uv"
 
 
+def test_a_visitor_keeps_or_replaces_torch_or_copies_a_file(index, tmp_path):
+    torch = "Requires-Dist: torch>=2.13,<2.14\n"
+    index.publish(wheel("1+cu130.torch2.13", metadata=torch), wheel("1+cpu"), "--channel", "release")
+    choices = ["pip", "replace", "requirements", "pyproject", "cpu"]
+    keep, replace, requirements, pyproject, cpu = visit(index, tmp_path, choices, "variant=cu130.torch2.13")
+    address = f"{index.url}/cu130.torch/"
+    assert (
+        keep["shown"] == [keep["copied"]] and address in keep["copied"] and "reinstall" not in keep["copied"]
+    )
+    assert keep["copied"].startswith("pip install p==1+cu130.torch2.13 'torch==2.13.*' ")
+    assert replace["copied"].startswith("pip install 'torch==2.13.*' --no-deps --force-reinstall")
+    assert requirements["copied"].splitlines()[0] == f"--extra-index-url {address}"
+    assert tomli.loads(pyproject["copied"])["tool"]["uv"]["index"][0]["url"] == address
+    assert cpu["disabled"] == ["replace"] and "torch" not in cpu["copied"]
+
+
 def test_without_scripts_it_lists_every_command_and_text_stays_text(index):
     marker = """Requires-Dist: torch; os_name != '</code><script>&'\n"""
     index.publish(
@@ -60,9 +77,15 @@ def test_without_scripts_it_lists_every_command_and_text_stays_text(index):
     )
     page = index.contents()["index.html"].decode()
     commands = [html.unescape(code) for code in re.findall("<code>(.*?)</code>", page, re.DOTALL)]
-    assert [command.count("https://example.org/whl/test/rocm7.2/") for command in commands] == [2, 2, 0, 0]
-    assert page.count("<script>") == 1 and "</code><script>&" in commands[2]
-    assert variants.parse("rocm7.14").toolkit.index in commands[2]
+    assert [command.count("https://example.org/whl/test/rocm7.2/") for command in commands] == [
+        2,
+        2,
+        1,
+        1,
+        *[0] * 6,
+    ]
+    assert page.count("<script>") == 1 and "</code><script>&" in commands[4]
+    assert variants.parse("rocm7.14").toolkit.index in commands[4]
     assert not re.search("<(section|div data)[^>]*hidden", page)
 
 
@@ -85,4 +108,4 @@ def test_the_command_takes_the_torch_of_the_candidate_that_it_installs(index):
     for build, torch in (("2", "2.14.1"), ("1", "2.14.0")):
         index.publish(wheel("1+cpu", build=build, metadata=f"Requires-Dist: torch=={torch}\n"))
     index.release("promote", "1")
-    assert re.findall(r"torch==(\S+)", index.contents()["index.html"].decode()) == ["2.14.1"] * 4
+    assert set(re.findall(r"torch==([\d.]+)", index.contents()["index.html"].decode())) == {"2.14.1"}

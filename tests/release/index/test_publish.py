@@ -139,7 +139,7 @@ def test_a_wheel_that_changes_after_its_check_is_not_published(any_index):
 
     with pytest.raises(FaultError, match="changed between being checked and being uploaded"):
         publish(any_index.site(lambda store: Watched(store, rebuild)), [path], PublishOptions())
-    assert not [key for key in any_index.contents() if not key.endswith(".lock")]
+    assert not [key for key in any_index.contents() if not key.endswith((".lock", ".metadata"))]
 
 
 def test_the_config_gives_destination_address_and_budget_and_flags_beat_it(index):
@@ -187,7 +187,7 @@ def test_two_different_wheels_of_one_name_and_a_label_that_is_a_channel(index):
 @pytest.mark.parametrize(
     ("old", "new", "code"),
     [
-        ('"format_version": 1', '"format_version": 2', "index-too-new"),
+        ('"format_version": 1', '"format_version": 3', "index-too-new"),
         ('"uploaded"', '"other"', "index-damaged"),
         ('"uploaded": "', '"uploaded": 1, "other": "', "index-damaged"),
         ('"p', '"../p', "index-damaged"),

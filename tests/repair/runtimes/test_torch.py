@@ -108,7 +108,7 @@ def test_the_wrong_torch_says_what_to_install(project, other, message):
     last = Installed(project.root / "env", wheel, *wheels).run("import p.e", expect=1).stderr.splitlines()[-1]
     assert last.startswith("ImportError: ")
     assert message in last
-    assert last.endswith("/whl/cu130")
+    assert last.endswith("/whl/cu130") is (other is None)  # only a missing torch is to be installed
 
 
 def test_a_library_opened_by_path_gets_a_warning_about_the_wrong_torch(project):

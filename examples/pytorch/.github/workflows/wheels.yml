@@ -239,7 +239,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
-        with: {pypi: "true", in-container: ""}
+        with: {pypi: "true"}
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         if: fromJSON(needs.plan.outputs.plan).action != 'promote' && fromJSON(needs.plan.outputs.plan).action != 'nightly'
         with: {pattern: "wheels-*", merge-multiple: true, path: wheelhouse}

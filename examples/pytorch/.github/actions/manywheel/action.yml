@@ -41,7 +41,7 @@ runs:
         FROM_UV: ${{ steps.uv.outcome == 'success' && format('3.12+{0}', inputs.python) || '' }}
         FOR_PYPI: ${{ inputs.pypi }}
       run: | # zizmor: ignore[github-env] Every value that it writes comes from this repository's config.
-        work="$RUNNER_TEMP/manywheel" inside=()
+        work="$RUNNER_TEMP/manywheel" inside=() container= # podman and some images set this variable
         mkdir -p "$work/bin"
         if [ -n "$IMAGE" ]; then
           OPTIONS="${OPTIONS/--group-add=render/$(getent group render | awk -F: '{print "--group-add=" $3}' || true)}"
@@ -78,7 +78,7 @@ runs:
           fi
           ln -sf ../venv/bin/manywheel "$work/bin/"
         fi
-        printf '%s\n' "MANYWHEEL_CONTAINER=${container-}" "MANYWHEEL_PYTHON=$PYTHON" >> "$GITHUB_ENV"
+        printf '%s\n' "MANYWHEEL_CONTAINER=$container" "MANYWHEEL_PYTHON=$PYTHON" >> "$GITHUB_ENV"
         echo "$work/bin" >> "$GITHUB_PATH"
         [ -z "$IMAGE" ] || "${inside[@]}" git config --system --add safe.directory '*' || true
         "${inside[@]}" test -x "$TOOL_PYTHON" || TOOL_PYTHON=python3 # an image without manylinux's Pythons

@@ -122,9 +122,10 @@ def pick(wanted: Requirement, environment: Environment, options: PickOptions) ->
     installer = options.installer or ("uv" if _is_made_by_uv(environment.python) else "pip")
     python = shlex.quote(environment.python.executable)
     named = {"pip": f"{python} -m pip install", "uv": f"{INSTALLERS['uv']} --python {python}"}
-    commands = wheel.commands(
-        installer, replace_torch=not has_torch, start=named[installer] * bool(options.python)
-    )
+    # Outside an active virtual environment, a bare `pip` or `uv` may mean another Python.
+    is_active = not options.python and os.environ.get("VIRTUAL_ENV")
+    start = "" if is_active else named[installer]
+    commands = wheel.commands(installer, replace_torch=not has_torch, start=start)
     return Choice(best, wheel.own_index, " && ".join(commands), tuple(_remarks(best, environment, misfits)))
 
 
@@ -202,7 +203,7 @@ def _gpu_misfits(offer: Offer, environment: Environment) -> Iterator[str]:
     variant, code = offer.variant, offer.facts.gpu_code
     gpus = environment.gpus_for(variant.accelerator.name)
     if code and gpus and not any(support_by_names(code, gpu) for gpu in gpus):
-        yield f"it has no code for the GPU {', '.join(gpus)}, but only {', '.join(code)}"
+        yield f"it has no code for the GPU {', '.join(gpus)}; it has {', '.join(code)}"
     oldest = (
         _OLDEST_DRIVER.get(variant.version.partition(".")[0], 0) if variant.accelerator.name == "cuda" else 0
     )

@@ -107,7 +107,7 @@ def test_a_wheel_with_no_code_for_the_gpu_is_passed_over(environment):
     ]
     refusal = call("pick", "p", "--from=index", "--channel=nightly", "--gpu=8.0", expect=1)
     assert (
-        "it has no code for the GPU 8.0, but only compute_100, sm_100" in refusal.stderr
+        "it has no code for the GPU 8.0; it has compute_100, sm_100" in refusal.stderr
         and not refusal.stdout
     )
 

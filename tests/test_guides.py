@@ -102,7 +102,7 @@ def test_torch_extension(tmp_path, repository, indexes):
     before.rename(site)
     inputs = dict(re.findall(r"-f (\w+)=(\S+)", (tmp_path / "dispatched").read_text()))
     workflow = yaml.load((repository.path / ".github/workflows/wheels.yml").read_text(), yaml.BaseLoader)
-    assert inputs.keys() == workflow["on"]["workflow_dispatch"]["inputs"].keys()
+    assert {"version", "only"} == inputs.keys() <= workflow["on"]["workflow_dispatch"]["inputs"].keys()
     flags = shlex.join(f"--{name}={value}" for name, value in inputs.items())
     guide.shell(f"GITHUB_OUTPUT=plan GITHUB_REF=refs/heads/release/0.1 manywheel ci plan {flags}")
     guide.shell('PLAN=$(grep -o "{.*" plan) manywheel ci publish added')

@@ -221,7 +221,8 @@ def install_requirements(
         workspace.install(torch_requirements, PackageSources(index), "--no-deps", fix=fix)
         indexes.append(index)
     if torch := checked_torch_version(workspace, lane, catalog):
-        requirements = [*requirements, f"{TORCH}=={torch}"]
+        # `==2.13.0` would also admit 2.13.0+cpu, which pip prefers as the higher version.
+        requirements = [*requirements, f"{TORCH}{'==' if '+' in torch else '==='}{torch}"]
     workspace.install(list(dict.fromkeys(requirements)), PackageSources(extra_index_url=indexes))
 
 

@@ -373,7 +373,7 @@ class StatusSettings(OptionTable):
         Kind("FILE", os.path.basename),
         "wheels.yml",
         help="the workflow whose runs to read",
-        default_help="the one that `manywheel workflows` writes",
+        default_help="the one that `manywheel workflows` writes, usually wheels.yml",
     )
     branch: str = option(Kind("BRANCH"), "", help="read this branch's runs instead of the nightly ones")
     event: str = option(

@@ -174,17 +174,21 @@ def test_a_nightly_or_a_candidate_of_torch_comes_from_its_channel(
     assert manywheel_json("build", name)["torch"] == version
 
 
-def test_the_images_own_torch_is_used_and_nothing_replaces_it(plain, tmp_path):
+@pytest.mark.parametrize("version", ["2.14.0a0+abc.nv26.10", "2.14.0"])
+def test_the_images_own_torch_is_used_and_nothing_replaces_it(plain, tmp_path, version):
     """The image's Python is itself a virtual environment here, as it often is."""
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     (site,) = Path("env").glob("lib/*/site-packages")
-    zipfile.ZipFile(torch(tmp_path, "2.14.0a0+abc.nv26.10", None)).extractall(site)
+    zipfile.ZipFile(torch(tmp_path, version, None)).extractall(site)
+    (links := tmp_path / "links").mkdir()
+    torch(links, "2.14.0+cpu", None)
     Path("pyproject.toml").write_text('[build-system]\nrequires = ["setuptools", "torch>=2.4"]')
     Path("setup.py").write_text(f"import torch.version\n{Path('setup.py').read_text()}")
     name = plain(rest="torch: 2.14\ntorch_from: image\nbuild: {sccache: no}", variant="cpu.torch2.14")
     assert "has torch installed" in manywheel("build", name, expect=3).stderr
     path = {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}"}
-    assert manywheel_json("build", name, env=path)["torch"] == "2.14.0a0+abc.nv26.10"
+    path["PIP_FIND_LINKS"] = f"{os.environ['PIP_FIND_LINKS']} {links}"
+    assert manywheel_json("build", name, env=path)["torch"] == version
     assert not list(Path(".manywheel").glob("*/venv/lib/*/site-packages/torch*"))
 
 

@@ -1,4 +1,4 @@
-"""Which wheel `pick` chooses, and what it says when none fits. index/test_every_torch.py runs its commands."""
+"""Which wheel `pick` chooses, and what it says if none fits. index/test_every_torch.py runs the commands."""
 
 import os
 import sys
@@ -107,8 +107,7 @@ def test_a_wheel_with_no_code_for_the_gpu_is_passed_over(environment):
     ]
     refusal = call("pick", "p", "--from=index", "--channel=nightly", "--gpu=8.0", expect=1)
     assert (
-        "it has no code for the GPU 8.0; it has compute_100, sm_100" in refusal.stderr
-        and not refusal.stdout
+        "it has no code for the GPU 8.0; it has compute_100, sm_100" in refusal.stderr and not refusal.stdout
     )
 
 

@@ -24,13 +24,15 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _STAND_INS = {
     "actions/setup-python": (
         "python-version allow-prereleases update-environment",
-        '[ -z "$NOT_UBUNTU" ]\n[ "$python_version" = 3.12 ] && path=$TOOL_PYTHON_PATH || path=$WHEEL_PYTHON_PATH\n'
+        '[ -z "$NOT_UBUNTU" ]\n'
+        '[ "$python_version" = 3.12 ] && path=$TOOL_PYTHON_PATH || path=$WHEEL_PYTHON_PATH\n'
         'echo "python-path=$path" >> "$GITHUB_OUTPUT"',
     ),
     "actions/attest": ("subject-path", "ls $subject_path"),
     "pypa/gh-action-pypi-publish": (
         "packages-dir repository-url user password attestations",
-        '"$TOOL_PYTHON_PATH" -m twine upload --repository-url "$repository_url" -u "$user" -p "$password" "$packages_dir"/*',
+        '"$TOOL_PYTHON_PATH" -m twine upload --repository-url "$repository_url" '
+        '-u "$user" -p "$password" "$packages_dir"/*',
     ),
     "astral-sh/setup-uv": ("enable-cache", 'dirname "$UV" >> "$GITHUB_PATH"'),
     "docker/setup-qemu-action": ("platforms", "true"),

@@ -44,7 +44,9 @@ def copy_checkout(folder):
 def manywheel(*arguments, expect=0, env=None, **options):
     variables = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
     done = run(sys.executable, "-m", "manywheel", *arguments, expect=expect, env=variables, **options)
-    runs_the_wheel = arguments[0] in ("preflight", "run") or "--preflight" in arguments
+    runs_the_wheel = arguments[0] in ("preflight", "run") or {"--preflight", "--here"} & {
+        *map(str, arguments)
+    }
     assert "Traceback" not in done.stderr or (runs_the_wheel and "manywheel/cli/" not in done.stderr)
     return done
 

@@ -221,7 +221,8 @@ def test_init_on_a_full_disk_leaves_both_files_as_they_were():
     Path("setup.py").write_text(SETUP)
     Path("ci").mkdir()
     init = f"{sys.executable} -m manywheel init"
-    script = f"{init}; cp -r ci before; cat /dev/zero > ci/filler || true; ! {init} --force; rm ci/filler; diff -r ci before"
+    script = f"{init}; cp -r ci before; cat /dev/zero > ci/filler || true; "
+    script += f"! {init} --force; rm ci/filler; diff -r ci before"
     done = run(
         bwrap(),
         "--dev-bind",

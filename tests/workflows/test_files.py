@@ -85,9 +85,12 @@ def test_workflows_are_pinned_and_bounded_and_pull_requests_cannot_publish(examp
         EVERYTHING + "publish: {to: 's3://b', url: 'https://b.example'}",
         EVERYTHING + "publish: {to: 'github://o/r', pages: '${{ x }}', pypi: cpu}",
         EVERYTHING
-        + "publish: {to: 's3://b', url: 'https://b.example', attach: true}\nworkflows: {job_containers: true}",
-        "runners: {x86_64: a, general: b}\nsdist: true\nworkflows: {job_containers: true, branches: [1.0, 'on']}\n"
-        "publish: {pypi: {sdist: demo, cu130: demo-cu130}, pypi_url: 'https://p.example', pypi_index: 'https://p.example'}",
+        + "publish: {to: 's3://b', url: 'https://b.example', attach: true}\n"
+        + "workflows: {job_containers: true}",
+        "runners: {x86_64: a, general: b}\nsdist: true\n"
+        "workflows: {job_containers: true, branches: [1.0, 'on']}\n"
+        "publish: {pypi: {sdist: demo, cu130: demo-cu130}, "
+        "pypi_url: 'https://p.example', pypi_index: 'https://p.example'}",
     ],
 )
 def test_unusual_configs_lint(generate, rest):

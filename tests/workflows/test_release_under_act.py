@@ -108,7 +108,8 @@ def test_one_tag_releases_with_the_sdist_and_another_platforms_wheel(tmp_path):
 
 
 def test_with_job_containers_no_job_needs_docker_or_setup_python(tmp_path):
-    config = f"targets: [{{accelerator: cpu, image: {image('builder')}}}]\nrunners: {{x86_64: device, general: device}}\n"
+    config = f"targets: [{{accelerator: cpu, image: {image('builder')}}}]\n"
+    config += "runners: {x86_64: device, general: device}\n"
     settings = f"workflows: {{job_containers: true, job_image: {image('builder')}}}"
     repository = Repository(tmp_path, config + settings)
     status, results, log = repository.act_with_containers(env={"NOT_UBUNTU": "1"})
@@ -120,7 +121,9 @@ def test_with_job_containers_no_job_needs_docker_or_setup_python(tmp_path):
 UV = """\
 #!/bin/sh
 echo "$@" >> "$0.called"
-for version in "$@"; do case $version in 3.*) ln -sf "$TOOL_PYTHON_PATH" "$UV_PYTHON_BIN_DIR/python$version" ;; esac; done
+for version in "$@"; do
+  case $version in 3.*) ln -sf "$TOOL_PYTHON_PATH" "$UV_PYTHON_BIN_DIR/python$version" ;; esac
+done
 """
 
 

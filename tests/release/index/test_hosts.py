@@ -35,7 +35,8 @@ def large(version, **options):
 def test_prune_frees_a_full_disk(index):
     paths = [large(f"1.dev{day}+cpu.torch2.14", build="1") for day in range(1, 5)] + [sdist("1.dev1")]
     script = f"""{MANYWHEEL} publish {shlex.join(map(str, paths))} --to small --commit {"a" * 40}; fill
-    {MANYWHEEL} release prune --to small --keep-count 1 --allow-empty; rm small/filler; cp -r small {index.folder}"""
+    {MANYWHEEL} release prune --to small --keep-count 1 --allow-empty
+    rm small/filler; cp -r small {index.folder}"""
     on_a_small_disk(script)
     assert index.crawl() == [f"nightly/cpu.torch2.14/p/{paths[3].name}"]
     assert [key for key in index.contents() if key.endswith(".whl")] == index.crawl()
@@ -119,7 +120,8 @@ def test_a_roles_credentials_are_renewed_before_they_expire(new_index, monkeypat
         keys = {"AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY, "SessionToken": ""}
         keys["Expiration"] = f"{datetime.now(timezone.utc) + timedelta(minutes=1):%Y-%m-%dT%H:%M:%SZ}"
         inner = "".join(f"<{key}>{value}</{key}>" for key, value in keys.items())
-        result = f"<AssumeRoleWithWebIdentityResult><Credentials>{inner}</Credentials></AssumeRoleWithWebIdentityResult>"
+        outer = "AssumeRoleWithWebIdentityResult"
+        result = f"<{outer}><Credentials>{inner}</Credentials></{outer}>"
         return Reply(200, f"<Response>{result}</Response>".encode())
 
     def identify(request):

@@ -22,8 +22,8 @@ from manywheel.builder.project.traits import ProjectTraits, names_of
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import TORCH, series
 from manywheel.config.model import NO_LABEL, Config
+from manywheel.config.workflow_files import SECOND_NAME, main_workflow
 from manywheel.errors import InputError
-from manywheel.matrix.jobs import SECOND_NAME, main_workflow
 from manywheel.options.common import DEFAULT_CONFIG
 from manywheel.options.kinds import BadValue, distribution_name, path_in_repository
 from manywheel.options.workflows import DOCUMENTATION, USUAL_BRANCHES

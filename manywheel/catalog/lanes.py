@@ -59,6 +59,7 @@ class Accelerator:
     gpu_separator: str = ";"
     has_ptx: bool = False
     compatible_minors: bool = False  # one wheel can serve every minor version of a major version
+    oldest_drivers: Mapping[str, str] = field(default_factory=dict)  # that runs each major version
     tests: str = ""  # if it has no wheels of its own, the accelerator whose wheels it tests
     variables: Mapping[str, str] = field(default_factory=dict)  # set in a build to enable this accelerator
     compiler: str = ""

@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _options(arguments: argparse.Namespace) -> StatusOptions:
     from packaging.utils import canonicalize_name
 
-    from manywheel.matrix.jobs import main_workflow
+    from manywheel.config.workflow_files import main_workflow
     from manywheel.release.status import StatusOptions
     from manywheel.release.status.job import repository_name
 

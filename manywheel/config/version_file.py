@@ -11,7 +11,8 @@ import contextlib
 import posixpath
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +44,10 @@ _ATTRIBUTE_KEY = "tool.setuptools.dynamic.version.attr"
 _IN_A_PACKAGE = ("__init__.py", "_version.py", "version.py", "__about__.py", "__version__.py")
 _FROM_TAGS = re.compile("setuptools.scm|hatch.vcs|versioneer|use_scm_version")
 _MOST_PLACES = 100  # where a file's version is written that often, the rest are not tried
+_MOST_STEPS, _MOST_VALUES = (
+    7,
+    3,
+)  # how far a Python expression is followed, and into how many values each time
 
 
 class Stated(NamedTuple):
@@ -83,7 +88,7 @@ def copies_of(version: str, config: Config, files: Files) -> list[str]:
     """List the usual files that state this version, whether or not the build reads them."""
     others = [
         *_in_packages(config, files, "*"),
-        *(_inside(config, name) for name in ("docs/conf.py", "doc/conf.py")),
+        *(_inside(config, name) for name in ("docs/conf.py", "doc/conf.py", "uv.lock", "Cargo.lock")),
     ]
     named = (
         (name, find(files.text(name), name)) for name in dict.fromkeys([*_candidates(config, files), *others])
@@ -109,24 +114,29 @@ def require(text: str, name: str) -> Stated:
     """Find the version in the text of the file called `name`, or raise an error."""
     if found := find(text, name):
         return found
+    # A file that the user has named may state it anywhere. But in setup.py, it may be a dependency's.
+    if len(matches := _search(text, name)) == 1 and Path(name).name != "setup.py":
+        return matches[0]
     fix = 'name a file that holds only the version, or one that has a line such as version = "1.2.0"'
     raise InputError.of("version-file", "states no version", file=name, fix=fix)
 
 
 def find(text: str, name: str) -> Stated | None:
     """Find the version in the text of the file called `name`."""
-    path = Path(name)
-    parse = {".py": _in_python, ".toml": _in_toml, ".cfg": _in_cfg}.get(path.suffix)
+    parse = {".py": _in_python, ".toml": _in_toml, ".cfg": _in_cfg, ".lock": _in_lock}.get(Path(name).suffix)
     if parse and not _WHOLE_FILE.match(text):
         # Python that is newer than ours, or is a template, can only be searched.
         with contextlib.suppress(SyntaxError):
             return _place_of(text, parse)
+    return next(iter(_search(text, name)), None)
+
+
+def _search(text: str, name: str) -> list[Stated]:
+    """Find what looks like a version in a file that no parser reads."""
     bare = _QUOTED_OR_COMMENT.sub(lambda part: " " * len(part[0]) if part[0][0] == "#" else part[0], text)
-    pattern = _PROJECT_CALL if path.name in ("meson.build", "CMakeLists.txt") else _ASSIGNMENT
+    pattern = _PROJECT_CALL if Path(name).name in ("meson.build", "CMakeLists.txt") else _ASSIGNMENT
     matches = filter(None, [_WHOLE_FILE.match(text), *pattern.finditer(bare)])
-    return next(
-        (Stated(m["version"], m.start("version")) for m in matches if _is_version(m["version"])), None
-    )
+    return [Stated(m["version"], m.start("version")) for m in matches if _is_version(m["version"])]
 
 
 def _place_of(text: str, parse: Callable[[str], object]) -> Stated | None:
@@ -146,22 +156,44 @@ def _place_of(text: str, parse: Callable[[str], object]) -> Stated | None:
 
 
 def _in_python(text: str) -> object:
-    """Return what `setup()` is given as its version, or else the value of a module's variable for it."""
+    """Return what the version that `setup()` is given starts with, or else a module's variable for it."""
     tree = _parsed_python(text)
-    constants: dict[str, object] = {}
-    for node in tree.body:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            constants |= {target.id: node.value.value for target in targets if isinstance(target, ast.Name)}
+    functions = {node.name: node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
     given = _setup_argument(tree, "version")
-    if isinstance(given, ast.Constant):
-        return given.value
-    used = [node.id for node in ast.walk(given) if isinstance(node, ast.Name)] if given else []
-    names = [
-        *(name for name in used if "version" in name.lower() or isinstance(given, ast.Name)),
-        *_VARIABLES,
-    ]
-    return next((constants[name] for name in names if isinstance(constants.get(name), str)), None)
+    callers = [function for function in functions.values() if given and given in ast.walk(function)]
+
+    def start_of(node: ast.AST | None, scopes: Sequence[ast.AST], depth: int) -> str | None:
+        """Follow an expression to the version that its value starts with, before any suffix."""
+        following: Iterable[ast.AST] = ()
+        match node:
+            case ast.Constant(value=str(value)):
+                return value.rstrip(".+")
+            case ast.Name(id=name):
+                following = (value for scope in scopes for value in _assigned(scope, name))
+            case ast.Call(func=ast.Name(id=name)) if name in functions:
+                scopes = [functions[name], tree]
+                following = (n.value for n in ast.walk(scopes[0]) if isinstance(n, ast.Return) and n.value)
+            case ast.BinOp(left=first) | ast.JoinedStr(values=[first, *_]) | ast.FormattedValue(value=first):
+                following = [first]
+            case ast.IfExp(body=body, orelse=otherwise):
+                following = [body, otherwise]
+            case ast.BoolOp(values=values) | ast.Call(func=ast.Attribute(attr="get" | "getenv"), args=values):
+                following = values[-1:]  # the default, where a variable of the environment can override it
+        found = (start_of(each, scopes, depth - 1) for each in islice(following, _MOST_VALUES * bool(depth)))
+        return next((value for value in found if value and _is_version(value)), None)
+
+    variables = (start_of(ast.Name(name), [tree], _MOST_STEPS) for name in _VARIABLES)
+    return start_of(given, [*callers, tree], _MOST_STEPS) or next(filter(None, variables), None)
+
+
+def _assigned(scope: ast.AST, name: str) -> Iterator[ast.expr]:
+    """Yield each value that a module or a function gives to a variable, also under `if` or `try`."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            yield from [node.value] * any(getattr(target, "id", "") == name for target in targets)
+        elif isinstance(node, ast.If | ast.Try | ast.ExceptHandler | ast.With):
+            yield from _assigned(node, name)
 
 
 def _parsed_python(text: str) -> ast.Module:
@@ -194,6 +226,13 @@ def _setup_argument(tree: ast.Module, keyword: str) -> ast.expr | None:
 
 def _in_toml(text: str) -> object:
     return next((value for key in _VERSION_KEYS if isinstance(value := _toml_value(text, key), str)), None)
+
+
+def _in_lock(text: str) -> object:
+    """Return the project's own version in uv.lock or Cargo.lock, where it is the package with no origin."""
+    own: tuple[object, ...] = (None, {"editable": "."}, {"virtual": "."})
+    packages = (each for each in _toml_value(text, "package") or () if isinstance(each, dict))
+    return next((package.get("version") for package in packages if package.get("source") in own), None)
 
 
 def _toml_value(text: str, key: str) -> Any:
@@ -235,11 +274,17 @@ def _candidates(config: Config, files: Files) -> Iterator[str]:
     builds = [_inside(config, name) for name in ("meson.build", "Cargo.toml", "CMakeLists.txt")]
     yield from [] if script else builds
     if project := config.project or _toml_value(pyproject, "project.name") or _in_cfg(cfg, "name"):
-        yield from _in_packages(config, files, re.sub(r"\W", "_", str(project)).lower())
+        yield from _stating_packages(config, files, re.sub(r"\W", "_", str(project)).lower())
     # A package with another name counts only if it is alone, since it may be somebody else's.
-    stating = [name for name in _in_packages(config, files, "*") if find(files.text(name), name)]
+    stating = _stating_packages(config, files, "*")
     yield from stating if len({posixpath.dirname(name) for name in stating}) == 1 else []
     yield from builds
+
+
+def _stating_packages(config: Config, files: Files, package: str) -> list[str]:
+    """List a package's files that state a version. 0.0.0 only holds the place of one that is worked out."""
+    stated = {name: find(files.text(name), name) for name in _in_packages(config, files, package)}
+    return [name for name, found in stated.items() if found and any(Version(found.text).release)]
 
 
 def _in_packages(config: Config, files: Files, package: str) -> list[str]:

@@ -7,6 +7,7 @@ import os
 import posixpath
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from manywheel import config as configs
@@ -73,13 +74,17 @@ def _is_ci_file(config: Config, path: str) -> bool:
 def _upstream_difference(config: Config, commit: str) -> str:
     """Say how `source` in the config may stand for other files than it did at the release's commit."""
     name = (path_in_repository(config.path, Path()) or config.path).as_posix()
-    then = Git(Path()).attempt("cat-file", "blob", f"{commit}:{name}")
-    with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
-        (copy := Path(scratch, config.path.name)).write_bytes(then.stdout)
-        try:
-            old = config if then.returncode else configs.load(copy)
-        except InputError:
-            return f"its {name} cannot be read"
+    git, old = Git(Path()), replace(config, upstream=None)  # if the tag is from before it had this config
+    if git.ask("ls-tree", commit, "--", name):
+        then = git.attempt("cat-file", "blob", f"{commit}:{name}")
+        if then.returncode:
+            return f"this clone lacks the tag's {name}"
+        with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
+            (copy := Path(scratch, config.path.name)).write_bytes(then.stdout)
+            try:
+                old = configs.load(copy)
+            except InputError:
+                return f"the tag's {name} cannot be read"
     if (old.source, old.upstream) != (config.source, config.upstream):
         return "`source` in the config has changed"
     if config.upstream and not (

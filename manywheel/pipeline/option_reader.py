@@ -179,8 +179,8 @@ class OptionReader:
             # The Python is chosen as `manywheel build` chooses it.
             named = merge(BuildSettings, environment=self._environment, flags=flags).values.get("python")
             flags["python"] = pythons.find(version, named, with_torch=lane.torch_in_image)
-        # A wheel on the index, or the copy for PyPI, has passed its smoke checks and tests before.
-        skipped = _NOT_REPEATED_FROM_INDEX if flags.get("from_index") or flags.get("pypi") else {}
+        # A wheel on the index has passed its smoke checks and tests before.
+        skipped = _NOT_REPEATED_FROM_INDEX if flags.get("from_index") else {}
         implied = Implied(self._choice.as_build or "", skipped)
         fields = {
             "catalog": self.catalog,
@@ -303,7 +303,7 @@ class OptionReader:
 
         if not (self.config and is_same_project(self.config.project, wheel.distribution) and self.matrix):
             return []
-        from manywheel.pipeline.other_wheels import other_wheels
+        from manywheel.pipeline.wheel_advice import other_wheels
 
         return other_wheels(self.config, self.matrix, wheel, arch)
 

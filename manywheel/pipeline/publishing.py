@@ -53,6 +53,7 @@ def ask_hosts(
         releases = pypi.PypiRelease.read(config, run.pypi_names, run.version)
         # A promotion may be repeated, and then finds its own files there.
         findings += pypi.readiness(config, releases, is_new=not run.only and run.action != "promote")
+        findings += pypi.unreleased(config, run.version) if run.only and run.is_release else ()
         names = [release.name for release in releases if not release.closed]
         login = pypi.login_address(config) if names else ""
         run = replace(run, pypi=run.pypi and bool(names), pypi_names=names, pypi_login=login)

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -121,6 +122,7 @@ class Installation:
         if not (required or extras):
             return contents
         self._progress.stage("installing the tests' requirements")
+        self._options = replace(options, pypi=False)  # users never install these, so any index may serve them
         names = {canonicalize_name(Requirement(text).name) for text in required}
         self._add_variant_indexes(wheel, {*names, *wheel.required_by(extras)})
         # Naming the wheel again keeps the installer from replacing it, or breaking what it requires.

@@ -136,10 +136,14 @@ class Releases:
             for name in [name for name in assets if (tag, name) in unwanted]:
                 self._delete(self._address(assets.pop(name)))
             if not assets:
-                # Delete the tag first, because a rerun finds leftovers by listing the releases.
-                self.client.request("DELETE", f"{self.api}/git/refs/tags/{tag}", allow=[404, 422])
-                self._delete(f"{self.api}/releases/{release['id']}")
-                self._releases[tag] = None
+                self.remove(release)
+
+    def remove(self, release: Json) -> None:
+        """Delete a release and its tag."""
+        # Delete the tag first, because a rerun finds leftovers by listing the releases.
+        self.client.request("DELETE", f"{self.api}/git/refs/tags/{release['tag_name']}", allow=[404, 422])
+        self._delete(f"{self.api}/releases/{release['id']}")
+        self._releases[release["tag_name"]] = None
 
     def _upload(self, release: Json, asset: Asset, source: Path, sha256: str) -> None:
         if release.get("immutable"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,9 +35,6 @@ from manywheel.release.index.summary import natural_order
 from manywheel.release.index.visitor import Visitor
 from manywheel.text import first_few
 from manywheel.versions import applies
-
-# The oldest NVIDIA driver that runs each major version of CUDA.
-_OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
 
 
 @dataclass(frozen=True)
@@ -204,10 +202,8 @@ def _gpu_misfits(offer: Offer, environment: Environment) -> Iterator[str]:
     gpus = environment.gpus_for(variant.accelerator.name)
     if code and gpus and not any(support_by_names(code, gpu) for gpu in gpus):
         yield f"it has no code for the GPU {', '.join(gpus)}; it has {', '.join(code)}"
-    oldest = (
-        _OLDEST_DRIVER.get(variant.version.partition(".")[0], 0) if variant.accelerator.name == "cuda" else 0
-    )
-    if gpus and environment.driver and version_key(environment.driver)[0] < oldest:
+    oldest = variant.accelerator.oldest_drivers.get(variant.version.partition(".")[0], "0")
+    if gpus and environment.driver and version_key(environment.driver) < version_key(oldest):
         yield f"it needs NVIDIA's driver {oldest} or later, and this one is {environment.driver}"
 
 
@@ -219,8 +215,8 @@ def _preference(offer: Offer, environment: Environment) -> tuple[object, ...]:
         support_by_names(offer.facts.gpu_code, gpu) for gpu in environment.gpus_for(variant.accelerator.name)
     ]
     return (
+        variant.accelerator.has_device,  # the CPU's wheel is a last resort beside a torch for a GPU
         offer.file.candidate.version,
-        variant.accelerator.has_device,
         # A wheel that does not use torch still shares the runtime's wheels with it.
         variant.version.partition(".")[0] == theirs.partition(".")[0],
         min(levels, default=Support.NONE) >= Support.COMPATIBLE,
@@ -234,18 +230,24 @@ def _preference(offer: Offer, environment: Environment) -> tuple[object, ...]:
 def _nothing_fits(
     wanted: Requirement, environment: Environment, misfits: Mapping[Offer, list[str]]
 ) -> FaultError:
-    def nearness(offer: Offer) -> tuple[object, ...]:
-        is_for_this_machine = any(
+    def is_for_this_machine(offer: Offer) -> bool:
+        return any(
             tag.endswith((environment.python.machine, "any")) for tag in offer.file.wheel_name.platforms
         )
-        return is_for_this_machine, -len(misfits[offer]), *_preference(offer, environment)
+
+    def nearness(offer: Offer) -> tuple[object, ...]:
+        theirs, ours = environment.torch.version if environment.torch else "", offer.variant.torch
+        distance = abs(_minor_number(theirs) - _minor_number(ours)) if theirs and ours else 0
+        return is_for_this_machine(offer), -len(misfits[offer]), -distance, *_preference(offer, environment)
 
     nearest = max(misfits, key=nearness)
     reasons = [f"The nearest is {nearest.file.name}, but:", *misfits[nearest]]
     cause = "\n".join([f"no wheel of {wanted} fits {environment}", *reasons])
     same = (offer for offer in misfits if offer.file.candidate.version == nearest.file.candidate.version)
-    offered = sorted({offer.place.variant for offer in same}, key=natural_order)
-    fix = f"{nearest.file.candidate.version} has the variants {', '.join(offered)}"
+    offered = sorted(
+        {o.place.variant for o in same if o == nearest or is_for_this_machine(o)}, key=natural_order
+    )
+    fix = f"use an environment that suits one of {', '.join(offered)}, or build the project from its source"
     if not environment.gpus and nearest.variant.accelerator.has_device:
         fix += "; to install for a GPU that is not in this machine, pass --gpu"
     return FaultError.of("no-wheel-fits", cause, fix=fix)
@@ -259,7 +261,8 @@ def _remarks(best: Offer, environment: Environment, misfits: Mapping[Offer, list
             "pick-older",
             f"{newest} has no wheel that fits; the nearest is {later.file.name}, but {misfits[later][0]}",
         )
-    accelerator = best.variant.accelerator
+    accelerator, theirs = best.variant.accelerator, environment.torch.variant if environment.torch else None
+    has_gpu_torch = bool(theirs and theirs.accelerator.has_device and best.uses_torch)
     gpus = environment.gpus_for(accelerator.name)
     if accelerator.has_device and not gpus:
         yield note(
@@ -269,17 +272,20 @@ def _remarks(best: Offer, environment: Environment, misfits: Mapping[Offer, list
         )
     elif accelerator.gpu_key and not best.facts.gpu_code:
         yield note("pick-unchecked", f"the index does not say which GPUs {best.file.name} has code for")
-    elif not accelerator.has_device and {*environment.gpus} - {"xpu"}:
-        why = (
-            "the installed torch does not use it"
-            if environment.torch and best.uses_torch
-            else "no wheel is for it"
-        )
-        yield note("pick-unchecked", f"this wheel does not use the GPU, because {why}")
+    elif not accelerator.has_device and ({*environment.gpus} - {"xpu"} or has_gpu_torch):
+        is_up_to_torch = environment.torch and best.uses_torch and not has_gpu_torch
+        why = "the installed torch does not use one" if is_up_to_torch else "no wheel for a GPU fits"
+        yield note("pick-unchecked", f"this wheel does not use a GPU, because {why}")
     elif best.facts.gpu_code and (
         unserved := [g for g in gpus if not support_by_names(best.facts.gpu_code, g)]
     ):
         yield note("pick-unchecked", f"this wheel has no code for the GPU {', '.join(unserved)}")
+
+
+def _minor_number(version: str) -> int:
+    """Return a number by which neighbouring minor versions differ by one."""
+    major, minor, *_ = [*map(int, re.findall(r"\d+", version)), 0, 0]
+    return major * 100 + minor
 
 
 def _pin_of(torch: TorchBuild) -> str:

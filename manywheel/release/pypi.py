@@ -95,6 +95,14 @@ def readiness(config: Config, releases: Sequence[PypiRelease], *, is_new: bool) 
         yield note("pypi-new-project", f"this will be the first release of {first_few(new)} on PyPI")
 
 
+def unreleased(config: Config, version: str) -> Iterator[Finding]:
+    """Refuse to add builds to a version that PyPI lacks, since they would be all that it ever gets."""
+    if not any(release.files for release in PypiRelease.read(config, pypi_names(config).values(), version)):
+        cause = f"{version} is not on PyPI yet, so these builds alone would become that release"
+        fix = 'finish the release first: use "Re-run failed jobs" on its tag\'s run, or move the tag'
+        yield error("partial-release", cause, fix=fix)
+
+
 def name_on_pypi(config: Config, matrix: Matrix, file_name: str) -> str:
     """Return the project that a file of the release goes to, or an empty string if it stays off PyPI."""
     names, project, file = pypi_names(config), canonicalize_name(config.project), stored_file(file_name)

@@ -15,9 +15,9 @@ from typing import Literal
 from manywheel import matrix
 from manywheel.catalog import lanes
 from manywheel.config import Config
+from manywheel.config.workflow_files import MARKER, main_workflow
 from manywheel.errors import FaultError, InputError
 from manywheel.findings import Finding, error, has_errors
-from manywheel.matrix.jobs import MARKER, main_workflow
 from manywheel.text import decode, remove_abandoned_drafts, write_whole
 from manywheel.workflows import action_pins, render, validate
 

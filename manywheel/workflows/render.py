@@ -12,7 +12,6 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import yaml
@@ -23,15 +22,13 @@ from manywheel.catalog import lanes
 from manywheel.config import DEFAULT_PATH, Config
 from manywheel.config.jobs import GENERAL, PUBLISHER
 from manywheel.config.model import ON_THE_RUNNER
+from manywheel.config.workflow_files import MARKER, USUAL_NAME, WORKFLOW_FOLDER, call_interface
 from manywheel.errors import InputError
 from manywheel.findings import Finding
 from manywheel.matrix import DeviceTest, Lane, Matrix
 from manywheel.matrix.jobs import (
     HOOKS_FILE,
-    MARKER,
     TEMPLATE_FOLDER,
-    USUAL_NAME,
-    WORKFLOW_FOLDER,
     job_containers,
     jobs_of,
     plain_job_container,
@@ -77,21 +74,6 @@ def render(root: Path, variables: Mapping[str, object], main_name: str) -> dict[
     if problems:
         raise InputError(*dict.fromkeys(problems))
     return files
-
-
-def call_interface(config: Config, root: Path) -> Mapping[str, Mapping[str, Any]] | None:
-    """Return the `inputs` and `secrets` of `workflows.other_wheels`, or None if it cannot be called."""
-    try:
-        document = yaml.load(
-            (root / WORKFLOW_FOLDER / config.workflow_options.other_wheels).read_bytes(), yaml.BaseLoader
-        )
-        events = document["on"]
-        if "workflow_call" not in ([events] if isinstance(events, str) else events):
-            return None
-        call = (events["workflow_call"] if isinstance(events, dict) else None) or {}
-        return {key: dict(call.get(key) or {}) for key in ("inputs", "secrets")}
-    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
-        return None
 
 
 def template_variables(

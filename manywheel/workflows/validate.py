@@ -9,9 +9,10 @@ from pathlib import Path
 
 from manywheel.config import DEFAULT_PATH, Config
 from manywheel.config.jobs import GENERAL, PUBLISHER
+from manywheel.config.workflow_files import SECOND_NAME, WORKFLOW_FOLDER, call_interface, main_workflow
 from manywheel.findings import Finding, error, note, warning
 from manywheel.matrix import Matrix
-from manywheel.matrix.jobs import SECOND_NAME, WORKFLOW_FOLDER, job_containers, main_workflow
+from manywheel.matrix.jobs import job_containers
 from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
 from manywheel.matrix.outlets import outlet_findings
 from manywheel.source import default_branch
@@ -116,7 +117,22 @@ def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
     if kind and "url" not in config.publish:
         cause = "published wheels will not be test-installed, because the index's address is not known"
         yield warn(cause, fix="add `url` under `publish`")
-    if not config.runners.keys() & {PUBLISHER, GENERAL}:
+    url, folder = str(config.publish.get("url", "")).rstrip("/"), config.publishing.pages_path
+    # Pages may serve the folder docs/ as the site's root.
+    if (
+        kind == "github"
+        and url
+        and folder not in (".", "docs")
+        and not url.endswith(posixpath.basename(folder))
+    ):
+        yield warn(f"`url` does not end in the index's folder, {folder}", fix="add that folder to `url`")
+    publisher = config.runners.get(PUBLISHER) or config.runners.get(GENERAL)
+    others = [labels for name, labels in config.runners.items() if name != PUBLISHER]
+    is_trusted = kind == "folder" or (kind == "s3" and "aws_role" not in config.publish)
+    if is_trusted and publisher in others:
+        cause = "the runner that can write to the index also runs the code of pull requests"
+        yield warn(cause, fix=f"give `{PUBLISHER}` under `runners` a machine of its own")
+    if not publisher:
         fix = f"add a self-hosted runner, as `runners: {{{PUBLISHER}: LABEL}}`"
         if kind == "folder":
             yield warn("`to` is a folder on a GitHub-hosted runner, and is lost when the job ends", fix=fix)
@@ -157,15 +173,21 @@ def _check_other_wheels(config: Config, root: Path) -> Iterator[Finding]:
     if not (name := config.workflow_options.other_wheels):
         return
     refuse = partial(error, "config-value", file=str(config.path))
-    if not (interface := render.call_interface(config, root)):
+    if not (interface := call_interface(config, root)):
         cause = f"other_wheels: {WORKFLOW_FOLDER / name} is missing, or is not a reusable workflow"
         yield refuse(cause, fix="add `workflow_call:` under its `on:`")
         return
     for kind, passed in (("inputs", ("version",)), ("secrets", config.secrets)):
-        for key, declared in interface[kind].items():
+        for key, declared in getattr(interface, kind).items():
             if key not in passed and isinstance(declared, dict) and declared.get("required") == "true":
                 fix = "make it optional" + ", or list it under `secrets`" * (kind == "secrets")
                 yield refuse(f"other_wheels: {name} requires {key}, which it would not be given", fix=fix)
+    if isinstance(version := interface.inputs.get("version"), dict) and version.get("type") != "string":
+        yield refuse(f"other_wheels: the input `version` of {name} is not a string", fix="add `type: string`")
+    # GitHub would refuse to start the calling workflow, even for a job that is skipped.
+    if more := sorted(p for p in interface.permissions if p != "contents: read" and not p.endswith("none")):
+        cause = f"other_wheels: {name} asks for `{more[0]}`, and is granted only `contents: read`"
+        yield refuse(cause, fix="remove the jobs that publish or attest from it, and their permissions")
 
 
 def _check_overridden_options(config: Config, matrix: Matrix) -> Iterator[Finding]:

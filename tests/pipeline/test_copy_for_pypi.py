@@ -22,11 +22,13 @@ def others(tmp_path):
 
 
 def run_test_job(
-    others, pypi, version="1", source="import torch", metadata="Requires-Dist: torch\n", expect=0
+    others, pypi, version="1", source="import torch", metadata="Requires-Dist: torch\n", expect=0, **more
 ):
     torch = {"distributions": {"torch": {"index": others.url + "/{variant}"}}}
     config = {"project": "p", "python": PYTHON, "targets": {"accelerator": "cpu", "arch": ARCH}}
-    Path("m.yml").write_text(json.dumps(config | {"runtimes": {"torch": torch}, "publish": {"pypi": pypi}}))
+    Path("m.yml").write_text(
+        json.dumps(config | {"runtimes": {"torch": torch}, "publish": {"pypi": pypi}} | more)
+    )
     project = Project(Path.cwd(), version=f"{version}+cpu")
     project.files["p/__init__.py"] = source
     project.wheel(TAG, metadata)
@@ -55,3 +57,15 @@ def test_a_variant_under_its_own_name_is_tested_under_it_with_its_own_torch(othe
     assert "p_cpu-1-" in run_test_job(others, {"cpu": "p-cpu"}, source=source).stdout
     source = "import importlib.metadata; importlib.metadata.version('p')"
     assert "PackageNotFoundError" in run_test_job(others, {"cpu": "p-cpu"}, source=source, expect=1).stderr
+
+
+def test_the_projects_tests_run_on_the_copy_too_and_their_requirements_may_be_private(others):
+    others.publish("cpu", wheel("2.14.0+cpu", name="torch"))
+    others.publish("pypi", wheel("2.14.0", name="torch"))
+    others.publish("private", wheel("1", name="helper"))
+    test = {
+        "requires": "helper",
+        "command": """python -c "import helper, torch; assert '+' in torch.BUILT" """,
+    }
+    done = run_test_job(others, "cpu", expect=1, test=test)
+    assert done.stdout.count("preflight passed") == 1 and "AssertionError" in done.stderr

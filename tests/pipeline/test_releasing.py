@@ -196,6 +196,14 @@ def test_a_version_that_someone_uploaded_after_the_candidate_is_not_promoted(rel
     assert "version-spent" in releaser.publish(expect=1).stderr and not (releaser.index / "cpu").exists()
 
 
+def test_added_builds_are_never_a_versions_first_files_on_pypi(releaser, pages):
+    releaser.configure({"pypi": {"cpu": "p", "xpu": "p-xpu"}, "candidates": False})
+    releaser.repo.git("tag", "v1")
+    assert "error[partial-release]" in releaser.add("*-xpu-*", expect=1).stderr
+    pages.add("p", ("p-1.tar.gz", 1, 1))
+    assert releaser.add("*-xpu-*").plan["pypi_names"] == ["p-xpu"]
+
+
 @pytest.mark.parametrize("days", [13, 15])
 def test_pypi_is_skipped_for_a_release_that_is_over_14_days_old(releaser, pages, days):
     releaser.configure({"to": str(releaser.index), "pypi": "cpu"})
@@ -235,6 +243,9 @@ def test_another_repositorys_source_must_be_the_same_too(releaser, tmp_path):
     releaser.add("*")
     configure(commits[1])
     assert "`source` in the config has changed" in releaser.add("*", expect=1).stderr
+    blob = releaser.repo.git("rev-parse", "v1:ci/manywheel.yml")
+    Path(".git/objects", blob[:2], blob[2:]).unlink()  # as in a partial clone that cannot reach its remote
+    assert "this clone lacks the tag's" in releaser.add("*", expect=1).stderr
     configure("main")
     releaser.repo.git("tag", "--force", "v1")
     assert "it may have moved" in releaser.add("*", expect=1).stderr

@@ -159,3 +159,25 @@ def test_amd_gpus_are_read_from_the_kernel(tmp_path):
         (folder := tmp_path / f"sys/class/kfd/kfd/topology/nodes/{node}").mkdir(parents=True)
         (folder / "properties").write_text(f"simd_count 4\ngfx_target_version {version}\n")
     assert [gpu for gpu in gpu_targets(tmp_path)[0] if gpu.startswith("gfx")] == ["gfx90a", "gfx1101"]
+
+
+def test_a_torch_for_a_gpu_gets_the_cpu_wheel_only_as_a_last_resort(environment):
+    with_torch(environment, "2.13.0", cuda="13.0")
+    publish("2+cpu.torch2.13")
+    assert "no wheel for a GPU fits" in str(pick("--gpu=none")["findings"])
+    publish("1+cu130.torch2.13")
+    chosen = pick("--gpu=none")
+    assert chosen["version"] == "1+cu130.torch2.13" and "pick-older" in codes(chosen)
+
+
+def test_the_nearest_wheel_is_for_the_nearest_torch(environment):
+    with_torch(environment, "2.12.0")
+    publish("1+cpu.torch2.9", "1+cpu.torch2.13", "1+cpu.torch2.14")
+    assert "The nearest is p-1+cpu.torch2.13" in str(pick(expect=1)["findings"])
+
+
+def test_outside_a_virtual_environment_the_command_names_its_python(environment, monkeypatch):
+    publish("1+cpu")
+    monkeypatch.delenv("VIRTUAL_ENV")
+    monkeypatch.setenv("PATH", f"{environment.folder / 'bin'}:{os.environ['PATH']}")
+    assert f"--python {environment.folder}/bin/python3 " in pick()["install"]

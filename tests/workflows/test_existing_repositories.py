@@ -1,16 +1,20 @@
 """Workflows beside what a repository already has, and on runners that are not GitHub's."""
 
+import base64
 import json
 import os
 import re
 import signal
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
+import tomli
 import yaml
 
 from manywheel.errors import InputError
+from manywheel.workflows import render
 from tests.support.act import git
 from tests.support.containers import image, podman
 from tests.support.in_process import call
@@ -144,6 +148,7 @@ def test_the_users_workflow_gets_the_version_and_the_secrets_that_it_declares(ge
         ("cpu", "workflows: {other_wheels: absent.yml}", "not a reusable workflow"),
         ("cpu", "workflows: {other_wheels: pushed.yml}", "not a reusable workflow"),
         ("cpu", "workflows: {other_wheels: needy.yml}", "requires os"),
+        ("cpu", "workflows: {other_wheels: uploads.yml}", "asks for `id-token: write`"),
         ("cpu", "workflows: {other_artifacts: 'wheels-mac*'}", "may match manywheel's own"),
         ("cpu", "workflows: {other_artifacts: '*'}", "may match manywheel's own"),
         ("cpu", "workflows: {file: ../a.yml}", "not a file in"),
@@ -159,50 +164,62 @@ def test_the_users_workflow_gets_the_version_and_the_secrets_that_it_declares(ge
 )
 def test_settings_that_cannot_work_are_refused(generate, targets, rest, message):
     own_workflow("pushed.yml", "on: push\n")
+    own_workflow(
+        "uploads.yml", "on: workflow_call\njobs: {a: {permissions: {contents: read, id-token: write}}}"
+    )
     own_workflow("needy.yml", OTHER.replace("version", "os"))
     with pytest.raises(InputError, match=message):
         generate(targets, rest)
 
 
-@pytest.mark.parametrize("is_trusted", [True, False])
-def test_the_login_to_pypi_shows_the_reason_and_never_the_token(generate, is_trusted):
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("runners: {general: a}\npublish: {to: /srv/whl}", "also runs the code of pull requests"),
+        ("runners: {x86_64: a, publish: a}\npublish: {to: 's3://b'}", "also runs the code of pull requests"),
+        ("publish: {to: 'github://o/r', url: 'https://o.example/r', pages_path: whl}", "does not end in"),
+    ],
+)
+def test_risky_settings_get_a_warning(generate, rest, message):
+    generate(rest=rest)
+    assert message in call("workflows").stderr
+
+
+@pytest.mark.parametrize(
+    ("projects", "reason"), [(0, "no such publisher"), (1, "only 1 of a, b"), (2, ""), (5, "")]
+)
+def test_the_login_to_pypi_shows_the_reason_and_never_the_token(generate, projects, reason):
     generate(rest="publish: {pypi: cpu}")
     jobs = workflow()["jobs"]
-    assert (
-        "pypi-login" in jobs["complete"]["needs"]
-        and jobs["pypi-login"]["environment"] == jobs["pypi"]["environment"]
-    )
-    refusal = Reply(
-        422, {"message": "Token request failed", "errors": [{"description": "no such publisher"}]}
-    )
+    assert "pypi-login" in jobs["complete"]["needs"]
+    assert jobs["pypi-login"]["environment"] == jobs["pypi"]["environment"]
+    # A macaroon is binary, and each of its caveats is JSON after a length.
+    caveat = json.dumps([2, [str(uuid.uuid4()) for _ in range(projects)]], separators=(",", ":")).encode()
+    macaroon = b"\2\1\4host\0\2\x0b[0,900,0]\0\2\xcc\1" + caveat + b"\0\0\6 " + bytes(range(224, 256))
+    token = base64.urlsafe_b64encode(macaroon).decode().rstrip("=")
+    refusal = Reply(422, {"message": "Token request failed", "errors": [{"description": reason}]})
     with MockServer() as server:
         server.route("GET", "/_/oidc/audience", lambda _: {"audience": "pypi"})
         server.route("GET", "/token", lambda request: {"value": f"for-{request.query['audience']}"})
-        server.route(
-            "POST",
-            "/_/oidc/mint-token",
-            lambda _: {"success": True, "token": "secret"} if is_trusted else refusal,
-        )
+        granted = {"success": True, "token": f"pypi-{token}"}
+        server.route("POST", "/_/oidc/mint-token", lambda _: granted if projects else refusal)
         variables = {
             "PYPI": f"{server.url}/_/oidc",
+            "NAMES": '["a", "b"]',
             "ACTIONS_ID_TOKEN_REQUEST_URL": f"{server.url}/token?a=1",
-        }
-        variables |= {
             "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "job",
             "PATH": f"{Path(tool('jq')).parent}:{Path(tool('curl')).parent}",
         }
-        done = run(
-            "/bin/bash",
-            "-eo",
-            "pipefail",
-            "-c",
-            jobs["pypi-login"]["steps"][0]["run"],
-            env=variables,
-            expect=None,
-        )
+        script = jobs["pypi-login"]["steps"][0]["run"]
+        done = run("/bin/bash", "-eo", "pipefail", "-c", script, env=variables, expect=None)
     assert json.loads(server.requests[-1].body) == {"token": "for-pypi"}
-    assert (done.returncode == 0) is is_trusted is ("no such publisher" not in done.stderr)
-    assert "secret" not in done.stdout + done.stderr
+    assert bool(done.returncode) is bool(reason) and reason in done.stderr
+    assert token[:10] not in done.stdout + done.stderr
+
+
+def test_the_jobs_install_what_the_extra_for_pypi_has():
+    project = tomli.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert list(render._PYPI_EXTRA) == project["optional-dependencies"]["pypi"]
 
 
 def test_the_next_run_removes_what_a_killed_one_left(generate):

@@ -21,9 +21,10 @@ from packaging.version import Version
 
 from manywheel import config, matrix, workflows
 from manywheel.config import Config, pins, version_file
+from manywheel.config.workflow_files import MARKER
 from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import Finding, note, warning
-from manywheel.matrix.jobs import MARKER, TEMPLATE_FOLDER
+from manywheel.matrix.jobs import TEMPLATE_FOLDER
 from manywheel.release.git import Git
 from manywheel.text import path_matches
 

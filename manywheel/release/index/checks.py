@@ -225,7 +225,7 @@ def missing_builds(
     files = {m.place.variant: m.of_candidate(candidate) for m in manifests}
     present = {f"{variant}/{file.path}" for variant in files for file in files[variant]}
     missing = {name for expectation in expectations for name in expectation.files} - present
-    fix = "publish the missing wheels, or make a new candidate"
+    fix = "publish those files, with --candidate N if their names have no build tag, or make a new candidate"
     if recorded := {name for expectation in expectations for name in expectation.builds}:
         missing |= recorded - {name for expectation in expectations for name in expectation.delivered}
     elif expected.builds:
@@ -233,21 +233,26 @@ def missing_builds(
         missing |= {*expected.names} - delivered
     if not allow_fewer and (dropped := _dropped(manifests, candidate, bool(recorded or expected.builds))):
         missing |= dropped
-        fix += "; if they were dropped on purpose since the previous candidate, pass --allow-fewer"
+        fix += "; if they were dropped on purpose since an earlier candidate, pass --allow-fewer"
     cause = "\n".join([f"the newest candidate, {candidate}, has no file for:", *sorted(missing)])
     return [error("incomplete", cause, fix=fix)] if missing else []
 
 
 def _dropped(manifests: Sequence[Manifest], candidate: Candidate, has_matrix: bool) -> set[str]:
-    """Return the kinds of file that the previous candidate has and this one lacks."""
+    """Return the kinds of file that this candidate has lost.
 
-    def kinds(of: Candidate) -> set[str]:
-        files = ((m.place.variant, file) for m in manifests for file in m.of_candidate(of))
-        return {_kind(file, variant) for variant, file in files if is_built_elsewhere(file) or not has_matrix}
-
-    everything = {file.candidate for manifest in manifests for file in manifest.of_version(candidate.version)}
-    previous = max(everything - {candidate}, key=lambda other: other.rank, default=candidate)
-    return kinds(previous) - kinds(candidate)
+    Other platforms' files are compared with every earlier candidate, and without a matrix the rest with the
+    previous one.
+    """
+    files = [(m.place.variant, file) for m in manifests for file in m.of_version(candidate.version)]
+    earlier = {file.candidate for _, file in files} - {candidate}
+    previous = None if has_matrix else max(earlier, key=lambda other: other.rank, default=None)
+    had = {
+        _kind(file, variant)
+        for variant, file in files
+        if is_built_elsewhere(file) or file.candidate == previous
+    }
+    return had - {_kind(file, variant) for variant, file in files if file.candidate == candidate}
 
 
 def _kind(file: File, variant: str) -> str:

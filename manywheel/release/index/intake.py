@@ -144,8 +144,19 @@ def with_candidates(
             filter(None, [candidate.build])
         )
 
+    of_linux_wheels = {each.file.candidate.build for each in files if not is_built_elsewhere(each.file)}
+
     def placed(incoming: IncomingFile) -> IncomingFile:
         file = incoming.file
+        known = (
+            published_tags(incoming) if file.build_tag and file.build_tag not in of_linux_wheels else set()
+        )
+        if known and file.build_tag not in known:
+            cause = (
+                f"{file.candidate.version} has no candidate {file.build_tag}, only {', '.join(sorted(known))}"
+            )
+            fix = "correct --candidate, or publish that candidate's Linux wheels first"
+            raise InputError.of("usage", cause, file=file.name, fix=fix)
         if file.candidate.build or not is_built_elsewhere(file):
             return incoming
         given = tags[incoming.place.project, file.candidate.version]

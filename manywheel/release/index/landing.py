@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from manywheel.catalog import variants
+from manywheel.catalog import lanes, variants
 from manywheel.release.index.install import INSTALLERS, Installation, torch_pin
 from manywheel.release.index.manifest import CHANNELS, Place
 from manywheel.release.index.summary import NewestVersion, Summary, natural_order
@@ -50,11 +50,14 @@ def landing_page(summary: Summary) -> bytes:
     ]
     places = [section.place for section in sections]
     projects = sorted({place.project for place in summary.places})
-    labels = sorted({place.variant for place in places}, key=natural_order)
+    # With a torch axis, the variant `cpu` may hold only other platforms' wheels. It must not be preselected.
+    linux = {"any", *lanes.load().architectures}
+    on_linux = {each.place.variant for each in sections if linux.intersection(each.newest.architectures)}
+    labels = sorted({place.variant for place in places}, key=lambda v: (v not in on_linux, natural_order(v)))
     axes = {
         "project": {project: project for project in projects},
         "channel": {name: name.capitalize() for name in CHANNELS if any(p.channel == name for p in places)},
-        "variant": {label: _title(label) for label in labels},
+        "variant": {label: _title(label) + ", other platforms" * (label not in on_linux) for label in labels},
         "installer": _TOOLS,
         **({"torch": _TORCH_CHOICES} if any(section.newest.sources.torch for section in sections) else {}),
     }

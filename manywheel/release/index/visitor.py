@@ -29,6 +29,7 @@ class Visitor:
         content = self._read(JSON_PAGE)
         if content is None or b'"format_version"' not in content:
             fix = "give the address of the index's landing page, with no channel or variant at its end"
+            fix += "" if "://" in address else "; an address starts with https://"
             raise InputError.of("usage", "is not an index that manywheel wrote", file=self.url, fix=fix)
         self.summary = Summary.parse(content, f"{self.url}/{JSON_PAGE}")
 

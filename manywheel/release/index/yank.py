@@ -50,5 +50,7 @@ def _hint(manifests: Sequence[Manifest], version: Version) -> str:
     """Return a fix that lists the channels and variants that do have this version."""
     roots = [manifest.place.root for manifest in manifests if _files_of(manifest, version)]
     return (
-        f"it is in {', '.join(roots)}; choose with --channel and --variant" if roots else "check the version"
+        f"it is in {', '.join(roots)}; choose with --channel and --variant"
+        if roots
+        else "check the version, which has no -rcN"
     )

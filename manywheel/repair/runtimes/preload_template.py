@@ -21,7 +21,7 @@ ALIASES: "tuple[str, ...]" = ()
 OTHER_WHEELS: "tuple[tuple[str, str, str, str], ...]" = ()
 
 
-def _torch_fault(name: str, is_for_a_gpu: bool) -> str:
+def _torch_fault(name: str, is_for_a_gpu: bool, command: str = "") -> str:
     assert TORCH
     requirement, oldest, newest, runtime = TORCH
     try:
@@ -29,7 +29,7 @@ def _torch_fault(name: str, is_for_a_gpu: bool) -> str:
     except ModuleNotFoundError as problem:
         if problem.name != "torch":
             raise
-        return f"needs {requirement}"
+        return f"needs {requirement}. Install it with: {command}"
     series = tuple(int(part) for part in torch.__version__.split("+")[0].split(".")[:2] if part.isdigit())
     fields = {
         field: str(getattr(torch.version, field, None) or "") for field in ("cuda", "rocm", "hip", "xpu")
@@ -117,14 +117,13 @@ def _fault(module: str, unloaded: "set[str]") -> str:
     for name, folder, distribution, when, command in LIBRARIES:
         if name in needs and name in unloaded:
             if when.startswith("torch"):
-                fault = _torch_fault(name, when == "torch for a GPU")
+                fault = _torch_fault(name, when == "torch for a GPU", command)
             elif not module or _load_from_provider(name, _folders(folder, distribution)) or _load(name):
                 fault = ""
             else:
-                fault = f"needs {name}, which was not found"
+                fault = f"needs {name}, which was not found. Install it with: {command}"
             if fault:
-                advice = "" if " is installed. " in fault else f". Install it with: {command}"
-                return f"{module or __package__} {fault}{advice}"
+                return f"{module or __package__} {fault}"
     return ""
 
 

@@ -161,3 +161,12 @@ def test_lost_manifests_stop_a_publish_and_are_rebuilt_from_the_assets(index):
 def test_an_immutable_release_is_named_as_the_cause(index):
     index.github.releases_are_immutable = True
     assert index.publish(wheel("1"), expect=1).errors == ["immutable-release"]
+
+
+def test_immutable_releases_never_use_up_the_only_tag_of_a_release(index):
+    index.github.releases_are_immutable = True
+    assert index.publish(wheel("1"), "--channel=release", expect=1).errors == ["immutable-release"]
+    assert not index.github.releases and not index.github.tags
+    index.github.releases_are_immutable = False
+    index.publish(wheel("1"), "--channel=release")
+    assert list(index.github.tags) == ["wheels-release-1"]

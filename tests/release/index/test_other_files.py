@@ -127,3 +127,28 @@ def test_files_from_another_commit_never_join_a_candidate_or_a_release(index):
     index.publish(*late, FIRST)
     index.publish(wheel("1+cpu", build="2"), "--commit", SECOND)
     command("publish", wheel("2"), *index.flags, "--commit=main", expect=2)
+
+
+def test_a_mistyped_candidate_is_refused(index):
+    index.publish(wheel("1+cpu", build="1"))
+    assert "has no candidate 11" in index.publish(windows_wheel("1"), "--candidate=11", expect=2).stderr
+
+
+def test_a_platform_is_missed_however_many_candidates_have_lacked_it(index):
+    index.publish(wheel("1+cpu", build="1"), windows_wheel("1"))
+    for build in "23":
+        index.publish(wheel("1+cpu", build=build))
+        assert "win_amd64" in index.release("promote", "1", expect=1).stderr
+
+
+def test_prune_keeps_the_last_nightly_for_linux(index):
+    index.publish(linux := wheel("1.dev1"))
+    index.publish(windows_wheel("1.dev2"), sdist("1.dev3"))
+    index.release("prune", "--keep-count=1")
+    assert set(index.links("nightly/cpu/p/")) == {linux.name, "p-1.dev3.tar.gz"}
+
+
+def test_the_landing_page_preselects_a_variant_for_linux(index):
+    index.publish(wheel("1+cpu.torch2.14"), windows_wheel("1"))
+    page = (index.folder / "index.html").read_text()
+    assert page.index("<span>CPU, torch 2.14<") < page.index("<span>CPU, other platforms<")

@@ -25,7 +25,7 @@ jobs:
     outputs: {plan: "${{ steps.plan.outputs.plan }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with: {persist-credentials: false, fetch-depth: 0, filter: "blob:none"}
+        with: {persist-credentials: false, fetch-depth: 0, filter: "${{ !inputs.version && 'blob:none' || '' }}"}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - run: manywheel workflows --check
       - id: plan
@@ -199,12 +199,16 @@ jobs:
     environment: pypi
     permissions: {id-token: write}
     steps:
-      - env: {PYPI: "${{ fromJSON(needs.plan.outputs.plan).pypi_login }}"}
-        run: |
+      - env: {PYPI: "${{ fromJSON(needs.plan.outputs.plan).pypi_login }}", NAMES: "${{ toJSON(fromJSON(needs.plan.outputs.plan).pypi_names) }}"}
+        run: | # The token lists the id of each project that trusts this workflow, as [2,["ID","ID"]].
           audience=$(curl -fsS --retry 5 "$PYPI/audience" | jq -r .audience)
           curl -fsS --retry 5 --oauth2-bearer "$ACTIONS_ID_TOKEN_REQUEST_TOKEN" "$ACTIONS_ID_TOKEN_REQUEST_URL&audience=$audience" |
             jq '{token: .value}' | curl -sS --json @- "$PYPI/mint-token" |
-            jq -er 'if .success then "PyPI trusts this workflow" else "::error::PyPI: \(.errors[0].description | @json)\n" | halt_error end'
+            jq -er --argjson names "$NAMES" 'def stop: "::error::PyPI: \(@json)\n" | halt_error;
+              if .success then .token[5:] | gsub("-"; "+") | gsub("_"; "/") else .errors[0].description | stop end
+              | [try @base64d | scan("\\[2,(\\[[^]]*])")[] | fromjson[]] | length
+              | if 0 < . and . < ($names | length) then "only \(.) of \($names | join(", ")) trust this workflow" | stop
+                else "PyPI trusts this workflow" end'
 
   # GitHub shows a run with skipped jobs as green. This job fails instead, so require it in branch protection.
   complete:

@@ -25,7 +25,7 @@ jobs:
     outputs: {plan: "${{ steps.plan.outputs.plan }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with: {persist-credentials: false, fetch-depth: 0, filter: "blob:none"}
+        with: {persist-credentials: false, fetch-depth: 0, filter: "${{ !inputs.version && 'blob:none' || '' }}"}
       - uses: ./.github/actions/manywheel # zizmor: ignore[self-repository]
       - run: manywheel workflows --check
       - id: plan

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
+import uuid
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from manywheel.errors import FaultError
 from manywheel.findings import Finding
-from manywheel.release.assets import Asset, Json, Releases
+from manywheel.release.assets import Asset, Json, Releases, immutable_release
 from manywheel.release.github import GitHub
 from manywheel.release.index.manifest import (
     CHANNELS,
@@ -110,6 +112,15 @@ class GitHubStore:
         self.releases.discard({_asset(folder + name) for name in names})
 
     def _create_release(self, tag: str) -> Json:
+        # An immutable release uses up its tag for good, and a release with no candidate has no other tag.
+        if (parts := _TAG.fullmatch(tag)) and parts[1] == RELEASE and not parts[2]:
+            trial = self._create(f"{TAG_PREFIX}trial-{uuid.uuid4().hex[:8]}")
+            self.releases.remove(trial)
+            if trial.get("immutable"):
+                raise FaultError(immutable_release(trial["tag_name"]))
+        return self._create(tag)
+
+    def _create(self, tag: str) -> Json:
         ref = {"ref": f"refs/tags/{tag}", "sha": self._commit_for_tags}
         # A 422 means that the tag exists, as after an interrupted run.
         self.releases.client.call(

@@ -90,14 +90,14 @@ def _site_findings(releases: Releases, branch: str, folder: str) -> Iterator[Fin
 
 
 def _release_findings(releases: Releases, *, has_index: bool) -> Iterator[Finding]:
-    published = (release for release in releases.all() if not release.get("draft"))
-    newest = next(published, None)
+    published = [release for release in releases.all() if not release.get("draft")]
+    newest = max(published, key=lambda release: release.get("published_at") or "", default=None)
     # Only an administrator's token can read the setting, so the newest release stands in for it.
     if newest and newest.get("immutable"):
         cause = f"the newest release, {newest['tag_name']}, is immutable, and the index's must take files"
         fix = "turn off release immutability in the settings, and create any release to show that it is off"
         yield error("immutable-release", cause, fix=fix)
-    ours = (release["tag_name"] for release in releases.all() if release["tag_name"].startswith(TAG_PREFIX))
+    ours = (release["tag_name"] for release in published if release["tag_name"].startswith(TAG_PREFIX))
     if not has_index and (tag := next(ours, None)):
         cause = f"the branch has no index, but the release {tag} holds files of one"
         fix = "restore the manifests from the branch's history, or run `manywheel release rebuild` and push"

@@ -114,8 +114,9 @@ def require(text: str, name: str) -> Stated:
     """Find the version in the text of the file called `name`, or raise an error."""
     if found := find(text, name):
         return found
-    # A file that the user has named may state it anywhere. But in setup.py, it may be a dependency's.
-    if len(matches := _search(text, name)) == 1 and Path(name).name != "setup.py":
+    # A module that the user has named may state it anywhere. But in setup.py, it may be a dependency's.
+    is_module = name.endswith(".py") and Path(name).name != "setup.py"
+    if is_module and len(matches := _search(text, name)) == 1:
         return matches[0]
     fix = 'name a file that holds only the version, or one that has a line such as version = "1.2.0"'
     raise InputError.of("version-file", "states no version", file=name, fix=fix)

@@ -257,9 +257,9 @@ def _remarks(best: Offer, environment: Environment, misfits: Mapping[Offer, list
     newest = max(offer.file.candidate.version for offer in misfits)
     if best.file.candidate.version < newest:
         later = min((o for o in misfits if o.file.candidate.version == newest), key=lambda o: len(misfits[o]))
+        why = next(iter(misfits[later]), "it would not use a GPU")
         yield note(
-            "pick-older",
-            f"{newest} has no wheel that fits; the nearest is {later.file.name}, but {misfits[later][0]}",
+            "pick-older", f"{newest} has no wheel that fits; the nearest is {later.file.name}, but {why}"
         )
     accelerator, theirs = best.variant.accelerator, environment.torch.variant if environment.torch else None
     has_gpu_torch = bool(theirs and theirs.accelerator.has_device and best.uses_torch)

@@ -33,14 +33,14 @@ def run_test_job(
     project.files["p/__init__.py"] = source
     project.wheel(TAG, metadata)
     variables = {"MANYWHEEL_VERSION": version, "PIP_NO_INDEX": "0", "PIP_INDEX_URL": f"{others.url}/pypi"}
-    variables["PIP_EXTRA_INDEX_URL"] = f"{others.url}/private"
+    variables["PIP_EXTRA_INDEX_URL"] = f"{others.url}/extra"
     job = f"py{PYTHON}-cpu-{ARCH}"
     return manywheel("ci", "--config=m.yml", "test", job, "dist", "--here", env=variables, expect=expect)
 
 
 def test_the_wheel_for_pypi_gets_its_dependencies_from_pypi_alone(others):
     others.publish("cpu", wheel("2.14.0+cpu", name="torch"))
-    others.publish("private", wheel("2.14.0", name="torch"))
+    others.publish("extra", wheel("2.14.0", name="torch"))
     assert "require only what PyPI has" in run_test_job(others, "cpu", expect=1).stderr
     others.publish("pypi", wheel("2.14.0", name="torch"))
     assert run_test_job(others, "cpu").stdout.count("preflight passed") == 2
@@ -62,7 +62,7 @@ def test_a_variant_under_its_own_name_is_tested_under_it_with_its_own_torch(othe
 def test_the_projects_tests_run_on_the_copy_too_and_their_requirements_may_be_private(others):
     others.publish("cpu", wheel("2.14.0+cpu", name="torch"))
     others.publish("pypi", wheel("2.14.0", name="torch"))
-    others.publish("private", wheel("1", name="helper"))
+    others.publish("extra", wheel("1", name="helper"))
     test = {
         "requires": "helper",
         "command": """python -c "import helper, torch; assert '+' in torch.BUILT" """,

@@ -39,7 +39,7 @@ def test_a_folder_of_linux_wheels_other_wheels_and_an_sdist_passes(project):
     assert len(re.findall(r"^dist/\S+: check passed$", done.stdout, re.MULTILINE)) == 4
     assert done.stdout.count("not examined, since they are not for Linux") == 2
     assert re.findall(r"\w+\[.*", done.stderr) == [
-        "note[file-skipped] dist/: only wheels and .tar.gz files are checked, and not notes.txt"
+        "note[file-skipped] dist/: only wheels and .tar.gz files are taken, and not notes.txt"
     ]
     assert [(r.input.parent.name, r.ok) for r in api.check("dist", pypi=True)] == [("dist", True)] * 4
 

@@ -24,10 +24,11 @@ HALF_OF_SMALLEST = "import p.e, sys; print(sys.float_info.min / 2 > 0)"
 )
 def test_much_static_tls_is_a_warning(project, check, tmp_path, model, seen):
     neighbour = Project(tmp_path, "q")
-    neighbour.extension(None, "-ftls-model=initial-exec", code=f"static {TLS}")
+    # uv links files with the same content to one inode, which the loader would take for one library.
+    neighbour.extension(None, "-ftls-model=initial-exec", code=f"static {TLS}", value=1)
     project.extension(None, f"-ftls-model={model}", code=f"static {TLS}")
     installed = Installed(tmp_path / "env", project.wheel(), neighbour.wheel())
-    assert (installed.value("p.e"), installed.value("q.e")) == (0, 0)
+    assert (installed.value("p.e"), installed.value("q.e")) == (0, 1)
     together = installed.run("import p.e, q.e", expect=None).stderr
     assert ("cannot allocate memory in static TLS block" in together) == bool(seen)
     assert check()["seen"] == seen

@@ -91,7 +91,7 @@ def test_the_s390x_lane_builds_and_tests_under_qemu(tmp_path):
 def test_the_tpu_test_runs_in_its_container_and_fails_for_lack_of_a_tpu(tmp_path):
     targets = f"[{CPU}, {{accelerator: tpu, image: {image('builder')}}}]"
     repository = Repository(tmp_path, f"targets: {targets}\nrunners: {{tpu: device}}")
-    status, results, log = repository.act_with_containers()
+    status, results, log = repository.act_with_containers(ref="refs/tags/v1.0.0-rc2")
     assert (status, results["cpu-x86_64/upload"], results["tpu-x86_64/test"]) == (1, "success", "failure"), (
         log
     )

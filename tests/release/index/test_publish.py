@@ -217,7 +217,7 @@ def test_pages_that_are_not_ours_are_never_overwritten(index):
 def test_an_index_in_format_1_stays_readable():
     """The example in the documentation defines the stored format."""
     text = (REPOSITORY / "docs/index-format.md").read_text()
-    manifest, summary = (part.partition("```")[0] for part in text.split("```json\n")[1:])
+    manifest, _, summary = (part.partition("```")[0] for part in text.split("```json\n")[1:])
     place = Place("test", "cu130", "saxpy")
     assert json.loads(bytes(Manifest.parse(place, manifest.encode(), ""))) == json.loads(manifest)
     derived = Summary().updated([Manifest.parse(place, manifest.encode(), "")], "https://example.org/whl")

@@ -8,7 +8,7 @@ STAMP := .venv/.installed
 LOWEST := .cache/lowest
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-lowest test-real test-gpu lint docs workflows branch-cut bench bench-build scale fuzz corpus survey adopt clean
+.PHONY: help setup demo test test-lowest test-real test-gpu lint docs catalog workflows branch-cut bench bench-build scale fuzz corpus survey adopt clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -56,6 +56,9 @@ docs: $(STAMP) ## Write the generated reference pages, the config's schema and t
 	$(BIN)/python ci/options_pages.py
 	$(BIN)/python ci/findings_page.py
 	$(BIN)/python ci/libraries_page.py
+
+catalog: $(STAMP) ## Update the built-in list of torch's builds from the indexes; ARGS=--pypi-only
+	$(BIN)/python ci/update_catalog.py $(ARGS)
 
 workflows: $(STAMP) ## Write .github/workflows from ci/manywheel.yml
 	$(BIN)/manywheel workflows

@@ -30,6 +30,8 @@ class Download:
     # Another CPU architecture, if the wheels are for the Python in that architecture's sysroot.
     foreign: str = field(default="", repr=False)
     alone: bool = field(default=False, repr=False)  # download it without its dependencies, into ALONE
+    folder: str = field(default="", repr=False)  # a subfolder, for versions that other tests must not find
+    python: str = field(default="", repr=False)  # another Python, for a wheel that is only read
 
 
 class DownloadError(Exception):
@@ -46,6 +48,12 @@ TORCH_CUDA = Download(("torch==2.14.1",), "torch-2.14.1-*.whl")
 # Resolved together: on its own, oneMKL would bring a newer SYCL runtime than the `test` group's.
 _ONEMKL = tuple(f"onemkl-sycl-{part}==2026.1.*" for part in ("dft", "lapack", "rng", "sparse"))
 ONEAPI = Download((*_ONEMKL, "oneccl==2022.1.*", "intel-sycl-rt==2026.1.*", "dpcpp-cpp-rt==2026.1.*"))
+
+_GPU_WHEELS = (
+    *("bitsandbytes==0.50.2", "xformers==0.0.35", "torchcodec-xpu==0.13.0", "torchcodec-xpu==0.17.0"),
+    *("torch-spline-conv-rocm==1.2.2.post1", "jax-rocm7-plugin==0.12.0", "jax-rocm10-plugin==0.12.0"),
+    "cupy-rocm-7-0==14.2.0",
+)
 
 GROUPS = {
     "test": [
@@ -68,10 +76,15 @@ GROUPS = {
         Download(("pybind11==2.13.6",), alone=True),  # older than the one in torch
         # Small wheels of the corpus, which tests/agreement repairs again.
         Download(("pyzmq==27.0.0", "gmpy2==2.2.1", "psycopg2-binary==2.9.10"), alone=True),
+        # Real binaries for ROCm 6 to 10, for oneAPI 2025 and 2026, and for torch's stable ABI.
+        *(Download((pin,), alone=True, python="3.12") for pin in _GPU_WHEELS),
+        Download(("intel-sycl-rt==2025.3.2",), folder="oneapi-2025"),
+        Download(("intel-sycl-rt==2026.2.1",), folder="oneapi-2026"),
     ],
     "bench": [TORCH_CPU, replace(TORCH_CUDA, alone=True)],
     "large": [
         TORCH_CUDA,
+        Download(("torch==2.16.0",), "torch-2.16.0-*.whl", folder="torch-2.16"),
         Download(("cuda-toolkit[npp]==13.0.3",)),
         Download(("cuda-toolkit[nvcc,crt,nvvm,cccl]==13.0.3",)),  # for examples/torch-extension
         ONEAPI,
@@ -95,7 +108,7 @@ def find(pattern: str, folder: Path = WHEELS) -> Path | None:
 def fetch(download: Download, folder: Path = WHEELS) -> None:
     """Download unless an earlier run did and all of its files are still there."""
     key = hashlib.sha256(f"{download} {next(iter(sys_tags()))}".encode()).hexdigest()[:16]
-    folder = folder / ALONE if download.alone else folder
+    folder = folder / (ALONE if download.alone else download.folder)
     receipt = folder / ".receipts" / key
     if receipt.exists() and all((folder / name).exists() for name in receipt.read_text().split()):
         return
@@ -115,7 +128,7 @@ def fetch(download: Download, folder: Path = WHEELS) -> None:
 
 def _target_flags(download: Download) -> list[str]:
     if not download.foreign:
-        return []
+        return [f"--python-version={download.python}"] * bool(download.python)
     python = CACHE / "sysroots" / download.foreign / "usr/bin/python3"
     if not python.exists():
         raise DownloadError(f"there is no sysroot; run ci/make-sysroot.sh {download.foreign}")

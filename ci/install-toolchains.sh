@@ -109,6 +109,23 @@ install_pythons() {
   done
 }
 
+# Real runtimes and compilers of other versions than Debian's and PyPI's. ROCm 6.1 is the newest that loads on
+# Debian 12, and clang 19 compresses bundles and knows generic targets. Only a later bundler reads ROCm 7's.
+install_gpu_toolkits() {
+  local entry words
+  for entry in \
+    'rocm6 hip-runtime-amd=6.1.0' \
+    'hip-clang clangxx=19 lld=19 clang-tools=19 hip-runtime-amd=6.3.3 rocm-device-libs=6.4.3' \
+    'bundler clang-tools=22.1.0' \
+    'cuda12 cuda-nvcc-tools=12.9.86 cuda-nvcc-dev_linux-64=12.9.86 cuda-nvvm-impl=12.9.86 cuda-cudart-dev=12.9.79'; do
+    read -ra words <<<"$entry"
+    [[ ! -e "$tools/${words[0]}/.complete" ]] || continue
+    say "installing ${words[0]}"
+    micromamba create --quiet --yes --prefix "$tools/${words[0]}" --override-channels -c conda-forge "${words[@]:1}"
+    touch "$tools/${words[0]}/.complete"
+  done
+}
+
 # Installing qemu-user-static does this on a machine that runs systemd, but not in a CI job's sandbox.
 register_s390x() {
   local handlers=/proc/sys/fs/binfmt_misc
@@ -132,6 +149,7 @@ for arch in s390x aarch64; do
 done
 if have micromamba; then
   install_pythons
+  [[ "$(uname -m)" != x86_64 ]] || install_gpu_toolkits
 fi
 if ((EUID == 0)) && have micromamba; then
   register_s390x

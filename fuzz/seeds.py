@@ -137,6 +137,11 @@ def _bundles() -> list[bytes]:
     return [plain, samples.paged(compressed[0]) + plain, *compressed]
 
 
+def _sycl_images() -> list[bytes]:
+    archive = samples.archive({"64.12.60.7": b"code", "pad_0": b"\0", "generic_ir": b"spirv"})
+    return [archive, archive + bytes(8) + samples.zstd().compress(archive) + bytes(3) + archive]
+
+
 def _configs() -> list[bytes]:
     return [_CONFIG, (REPOSITORY / "ci/manywheel.yml").read_bytes()]
 
@@ -149,5 +154,6 @@ SEEDS = {
     "binary": _binaries,
     "fatbin": _fatbins,
     "hip": _bundles,
+    "sycl": _sycl_images,
     "config": _configs,
 }

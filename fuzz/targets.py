@@ -22,9 +22,10 @@ from manywheel.elf.demangle import demangle
 from manywheel.elf.image import BytesSource, DamagedElfError
 from manywheel.elf.read import read_elf
 from manywheel.errors import ManywheelError
-from manywheel.gpucode.coverage import cuda_coverage, rocm_coverage
+from manywheel.gpucode.coverage import cuda_coverage, rocm_coverage, xpu_coverage
 from manywheel.gpucode.model import DeviceCode
 from manywheel.gpucode.read import Sniffer, read_device_code
+from manywheel.gpucode.sycl import SECTION_PREFIX
 from manywheel.gpucode.trim import apply_trim, plan_trim, verify_trim
 from manywheel.options.check import CheckOptions
 from manywheel.options.repair import RepairOptions
@@ -105,6 +106,11 @@ def hip_bundle(data: bytes) -> None:
     rocm_coverage(_device_code(data, {".hip_fatbin": (0, len(data))}), "gfx90a")
 
 
+def sycl_images(data: bytes) -> None:
+    """Parse the bytes as a section of SYCL images that were compiled ahead of time."""
+    xpu_coverage(_device_code(data, {f"{SECTION_PREFIX}spir64_gen": (0, len(data))}), "pvc")
+
+
 def config_file(data: bytes) -> None:
     """Load the bytes as a config file, and plan its matrix."""
     path = Path("manywheel.yml")
@@ -121,6 +127,7 @@ TARGETS = {
     "binary": binary,
     "fatbin": fatbin,
     "hip": hip_bundle,
+    "sycl": sycl_images,
     "config": config_file,
 }
 

@@ -46,6 +46,12 @@ def applies(
         return True
 
 
+def allowed_versions(name: str, required: Iterable[Requirement]) -> SpecifierSet:
+    """Return the versions of a distribution that all of these requirements allow."""
+    named = (str(each.specifier) for each in required if is_same_project(each.name, name))
+    return SpecifierSet(",".join(named))
+
+
 def overlap(one: SpecifierSet, other: SpecifierSet) -> bool:
     """Return whether some version satisfies both sets of specifiers.
 

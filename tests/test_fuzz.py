@@ -19,6 +19,7 @@ RUNS = {
     "binary": 35,
     "fatbin": 300,
     "hip": 500,
+    "sycl": 500,
     "config": 80,
 }
 DIGITS = "9" * 5000  # more than Python converts to a number

@@ -167,7 +167,7 @@ def _test_lines(configured: list[Line], suite: list[Line]) -> list[Line]:
 
 def _pythons(traits: ProjectTraits, torch: str) -> list[str]:
     catalog = lanes.load()
-    release = {**catalog.older_torch, **catalog.torch}.get(series(torch))
+    release = catalog.torch_releases.get(series(torch))
     known = [python for python in (release or catalog).pythons if python in catalog.pythons]
     allowed = traits.requires_python
     # Any release of that series will do: >=3.10.2 does not rule out 3.10.
@@ -186,7 +186,7 @@ def _torch(traits: ProjectTraits) -> str:
     for specifier in allowed:
         if specifier.operator == "==" and re.fullmatch(r"\d+\.\d+(\.\d+|\.\*)?", specifier.version):
             return specifier.version.removesuffix(".*")
-    known = sorted({*catalog.older_torch, *catalog.torch}, key=Version, reverse=True)
+    known = sorted(catalog.torch_releases, key=Version, reverse=True)
     return next((v for v in known if any(f"{v}.{n}" in allowed for n in (0, 99))), known[0])
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from manywheel import process
 from manywheel.builder.project import hints
 from manywheel.builder.workspace import Workspace, name_of
-from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import runtime_version, series
+from manywheel.catalog.runtimes import Catalog, version_key
+from manywheel.catalog.variants import TORCH, runtime_version, series
 from manywheel.environments.compilers import toolkit_of
 from manywheel.errors import FaultError, UntestableError
 from manywheel.findings import Finding, note, warning
@@ -68,7 +68,9 @@ def activate(home: Path, lane: Lane, workspace: Workspace) -> None:
     """Set the variables, such as CUDA_HOME and PATH, that make the build use this toolkit."""
     accelerator = lane.accelerator
     if accelerator.setup_script:
-        workspace.set_for_repair_too(_sourced(home / accelerator.setup_script, workspace))
+        workspace.set_for_repair_too(
+            _sourced(home / accelerator.setup_script, workspace, _oneapi_of_torch(home, workspace))
+        )
     elif home != Path("/usr"):  # /usr/bin first on PATH would hide the environment's Python
         workspace.prepend("PATH", home / "bin")
         workspace.prepend("CMAKE_PREFIX_PATH", home)
@@ -168,9 +170,27 @@ def _add_links(home: Path) -> None:
         (home / "lib64").symlink_to("lib")
 
 
-def _sourced(script: Path, workspace: Workspace) -> dict[str, str]:
+def _oneapi_of_torch(home: Path, workspace: Workspace) -> list[str]:
+    """Return the arguments with which setvars.sh chooses the compiler whose runtime torch requires."""
+    torch = workspace.distribution(TORCH)
+    pins = (re.match(r"intel.sycl.rt\W+((\d+)\.\d+)", text) for text in (torch and torch.requires) or ())
+    present = sorted(path.name for path in home.glob("compiler/[0-9]*"))
+    if not (torch and present and (pin := next(filter(None, pins), None))):
+        return []
+    # An older compiler's code runs on a newer runtime of the same major version, but not the other way.
+    usable = [v for v in present if v.startswith(f"{pin[2]}.") and version_key(v) <= version_key(pin[1])]
+    if not usable:
+        cause = f"torch {torch.version} has oneAPI {pin[1]}, and {home} has only {', '.join(present)}"
+        fix = f"set the target's `image` to one with Intel's compiler {pin[1]}, or `exclude` this torch"
+        raise UntestableError.of("no-toolkit", cause, fix=fix)
+    settings = workspace.fresh("oneapi") / "config.txt"
+    settings.write_text(f"compiler={usable[-1]}\n", encoding="utf-8")
+    return [f"--config={settings}"]
+
+
+def _sourced(script: Path, workspace: Workspace, arguments: Sequence[str]) -> dict[str, str]:
     """Source a shell script, and return the variables that it sets or changes."""
-    command = ["bash", "-c", 'source "$1" --force >&2 && env -0', "bash", str(script)]
+    command = ["bash", "-c", 'source "$1" --force "${@:2}" >&2 && env -0', "bash", str(script), *arguments]
     listed = process.run(command, env=workspace.variables, name=script.name)
     after = dict(entry.split("=", 1) for entry in listed.split("\0") if "=" in entry)
     shells_own = ("_", "SHLVL", "PWD", "OLDPWD")

@@ -13,6 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from manywheel.catalog.torch_releases import TorchRelease
+from manywheel.catalog.torch_releases import parse as parse_torch_releases
 from manywheel.errors import FaultError
 
 DATA = Path(__file__).with_name("lanes.json")
@@ -29,6 +31,7 @@ class Architecture:
     emulated: bool = False  # the default runner has another architecture, and builds under QEMU
     preflight_image: str = ""  # the image to test in, if setup-python has no Python for this architecture
     missing_pythons: Mapping[str, str] = field(default_factory=dict)  # why each of these is unavailable
+    torch_needs: str = ""  # a library that PyTorch's wheel takes from the system, and that the image lacks
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Toolkit:
     """One version of an accelerator's toolkit, such as CUDA 13.0."""
 
     gpus: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by CPU architecture
+    pythons: tuple[str, ...] = ()  # those in its image, if that is no longer rebuilt for new Pythons
     index: str = ""  # the index that has its runtime wheels, if they are not on PyPI
     packages: tuple[str, ...] = ()  # requirements that install the toolkit, if it is published as wheels
     packages_only: bool = False  # always install `packages`, even if the machine has a toolkit
@@ -117,15 +121,6 @@ class Action:
 
 
 @dataclass(frozen=True)
-class TorchRelease:
-    """The variants and Pythons for which PyTorch published one release."""
-
-    variants: tuple[str, ...]
-    pythons: tuple[str, ...]
-    on_pypi: Mapping[str, str]  # the variant that PyPI has, by CPU architecture
-
-
-@dataclass(frozen=True)
 class LaneCatalog:
     """The contents of lanes.json."""
 
@@ -138,6 +133,11 @@ class LaneCatalog:
     torch: Mapping[str, TorchRelease]  # by MAJOR.MINOR
     older_torch: Mapping[str, TorchRelease]  # releases that `init` and editors no longer suggest
     actions: Mapping[str, Action]
+
+    @property
+    def torch_releases(self) -> Mapping[str, TorchRelease]:
+        """Every release of torch that the catalog knows, by MAJOR.MINOR."""
+        return {**self.older_torch, **self.torch}
 
     def oldest_image_with(self, glibc_minor: int, arch: str) -> str:
         """Return the manylinux image with the oldest glibc that is at least 2.`glibc_minor`, or ""."""
@@ -173,12 +173,7 @@ def parse(text: str) -> LaneCatalog:
         }
         data["actions"] = {name: Action(**entry) for name, entry in data["actions"].items()}
         for table in ("torch", "older_torch"):
-            data[table] = {
-                version: TorchRelease(
-                    **entry | {key: tuple(entry[key].split()) for key in ("variants", "pythons")}
-                )
-                for version, entry in data[table].items()
-            }
+            data[table] = parse_torch_releases(data[table])
         catalog = LaneCatalog(**data)
         problems = list(_problems(catalog))
     except (AttributeError, KeyError, TypeError, ValueError) as problem:

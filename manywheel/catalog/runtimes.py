@@ -70,6 +70,13 @@ class Library(NamedTuple):
     alias: str = ""  # the name that it is loaded by, if that is not `name` without its version
     soname: str = ""  # the full soname, for when its package is not installed
     accelerator: str = ""  # set if only torch's builds for this accelerator have it
+    sonames: tuple[tuple[str, str], ...] = ()  # the first runtime version with each soname, oldest first
+    opened_by: str = ""  # the Python package that loads it by its bare name, if nothing else does
+
+    def soname_at(self, version: str | None) -> str:
+        """Return the soname in a version of the runtime, or in the newest. It is empty if it is not known."""
+        known = [name for since, name in self.sonames if version_key(since) <= version_key(version or since)]
+        return known[-1] if known else self.soname
 
     @property
     def opened_as(self) -> str:
@@ -123,6 +130,8 @@ class Runtime(NamedTuple):
     plugins: tuple[str, ...] = ()  # globs for optional libraries, whose dependencies are not followed
     core: str = ""  # the library, such as libcudart, whose soname shows the runtime's major version
     vendor_names: tuple[str, ...] = ()  # globs for the vendor's libraries that are not in `libraries`
+    bare_names: bool = False  # each bundled library must also answer to its name without a version
+    with_kernels: tuple[str, ...] = ()  # globs for the libraries that have kernels, or compile them
 
     def at(self, version: str | None = None) -> tuple[Library, ...]:
         """Return the libraries of one version, or of the newest by default. Drivers are included."""
@@ -360,8 +369,15 @@ def _library(entry: Mapping[str, Any], where: str) -> Library:
     where = f"{where}[{entry['name']}]"
     listed = _sequence(entry.get("data", ()), f"{where}.data")
     data = tuple(_data(item, f"{where}.data[{at}]") for at, item in enumerate(listed))
-    library = Library(**_fields(Library, entry, where, data=data))
-    for name in filter(None, (library.name, library.alias, library.soname, *library.opens)):
+    by_version = _mapping(entry.get("sonames", {}), f"{where}.sonames")
+    for version, soname in by_version.items():
+        is_valid = _MAJOR_MINOR.fullmatch(version) and isinstance(soname, str)
+        _require(is_valid, f"{where}.sonames", "must give a soname for each version of the form X.Y")
+    sonames = tuple(sorted(by_version.items(), key=lambda item: version_key(item[0])))
+    library = Library(**_fields(Library, entry, where, data=data, sonames=sonames))
+    for name in filter(
+        None, (library.name, library.alias, library.soname, *library.opens, *by_version.values())
+    ):
         _require(_FILE_NAME.fullmatch(name) and ".so" in name, where, f"{name!r} is not a bare .so file name")
     _require(
         library.role != "preload" or "*" not in library.name,

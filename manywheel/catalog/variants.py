@@ -8,18 +8,17 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from manywheel.catalog import runtimes
+from manywheel.catalog import runtimes, torch_releases
 
 if TYPE_CHECKING:
     from manywheel.catalog import lanes
 
-TORCH = "torch"
-NIGHTLY = "nightly"  # as a torch version, this means the newest one in PyTorch's nightly channel
+TORCH, NIGHTLY = "torch", torch_releases.NIGHTLY
 LABEL_FIELDS = ("variant", "accelerator", "torch", "torch_dotted")  # the placeholders of a label's template
 # A word may start anywhere but after a letter, so that `pt214cu130` names CUDA 13.0.
 _WORD_START = r"(?<![a-z])"
@@ -33,6 +32,9 @@ class Variant:
     version: str = ""  # such as 13.0, or 13 for a wheel that serves every CUDA 13.x
     torch: str = ""  # such as 2.14, 2.14.1, 2.15.0rc1 or nightly
     newer_toolkit: str = ""  # the toolkit version to compile with, if it is not `oldest_version`
+    stable_abi: bool = False  # the wheel also works with later versions of torch, so its label names none
+    # The variants that this torch was built for, if the config's catalog file says so.
+    torch_variants: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def oldest_version(self) -> str:
@@ -44,16 +46,20 @@ class Variant:
         """
         if self.version not in self.accelerator.majors:
             return self.version
+        in_use = self._in_use(self.version) or self.accelerator.toolkits_of(self.version)
+        return min(in_use, key=runtimes.version_key)
+
+    def _in_use(self, major: str) -> list[str]:
+        """List the toolkit versions with this major version for which torch was built."""
         from manywheel.catalog import lanes
 
         catalog = lanes.load()
         releases = list(catalog.torch.values())
         if self.torch:
-            releases = [{**catalog.older_torch, **catalog.torch}.get(series(self.torch), releases[-1])]
-        labels = (label for release in releases for label in release.variants)
-        in_use = [accelerator_version(label) for label in labels if label.startswith(self.base)]
-        listed = self.accelerator.toolkits_of(self.version)
-        return min(in_use or listed, key=runtimes.version_key)
+            releases = [torch_releases.lookup(catalog.torch_releases, self.torch) or releases[-1]]
+        labels = self.torch_variants or [label for release in releases for label in release.variants]
+        start = self.accelerator.label(major)
+        return [accelerator_version(label) for label in labels if label.startswith(start)]
 
     @property
     def toolkit_version(self) -> str:
@@ -63,7 +69,13 @@ class Variant:
     @property
     def torch_base(self) -> str:
         """The variant of the torch to build and test with, such as `cu130`, which is never a major alone."""
-        return self.accelerator.label(self.oldest_version)
+        version = self.oldest_version
+        if self.stable_abi and self.accelerator.compatible_minors:  # a later torch may have only later minors
+            in_use = sorted(self._in_use(version.partition(".")[0]), key=runtimes.version_key)
+            version = next(
+                (v for v in in_use if runtimes.version_key(v) >= runtimes.version_key(version)), version
+            )
+        return self.accelerator.label(version)
 
     @property
     def base(self) -> str:
@@ -73,7 +85,7 @@ class Variant:
     @property
     def label(self) -> str:
         """The whole label, such as `cu130.torch2.14`."""
-        return f"{self.base}.torch{series(self.torch)}" if self.torch else self.base
+        return f"{self.base}.torch{series(self.torch)}" if self.torch and not self.stable_abi else self.base
 
     @property
     def torch_channel(self) -> str:
@@ -98,10 +110,25 @@ class Variant:
 
     @property
     def toolkit(self) -> lanes.Toolkit:
-        """The catalog's entry for this toolkit version, or an empty entry if the version is not listed."""
+        """The catalog's entry for this toolkit version, or an empty entry if the version is unknown."""
         from manywheel.catalog.lanes import Toolkit
 
-        return self.accelerator.toolkits.get(self.toolkit_version, Toolkit())
+        return self.accelerator.toolkits.get(self.known_toolkit, Toolkit())
+
+    @property
+    def known_toolkit(self) -> str:
+        """The version of the catalog's entry to use, or an empty string.
+
+        A new toolkit that torch has been built for is taken to be like the newest of its major version.
+        """
+        version, key = self.toolkit_version, runtimes.version_key
+        if version in self.accelerator.toolkits:
+            return version
+        newest = max(self.accelerator.toolkits_of(version.partition(".")[0]), key=key, default="")
+        is_new = (
+            newest and key(version) > key(newest) and self.accelerator.label(version) in self.torch_variants
+        )
+        return newest if is_new else ""
 
     def torch_index(self, catalog: runtimes.Catalog | None = None) -> str:
         """Return the URL of the index that has torch built for this variant."""

@@ -34,6 +34,7 @@ COMMANDS = {
     "libs": "list the libraries of a GPU runtime, such as CUDA or ROCm",
     "init": "write a first ci/manywheel.yml for the project in this folder",
     "matrix": "list the builds in ci/manywheel.yml, and the combinations that were dropped",
+    "catalog": "learn from the indexes which builds of torch exist, and record that beside the config",
     "env": "print a build's environment variables as shell export lines",
     "build": "build one wheel of the matrix, or the sdist, into dist/",
     "workflows": "write the GitHub workflows for the matrix, or check that they are up to date",

@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
+from manywheel.cli.output import JSON_HELP
 from manywheel.options.common import ConfigChoice
 from manywheel.options.table import Option, OptionTable
 from manywheel.pipeline.option_reader import OptionReader
@@ -67,3 +68,8 @@ def _help(option: Option) -> str:
     fallbacks += filter(None, [option.shown_default])
     text = f"{option.help}; default: {', else '.join(fallbacks)}" if fallbacks else option.help
     return text.replace("%", "%%")
+
+
+def add_nested_json_flag(parser: argparse.ArgumentParser) -> None:
+    """Add --json to a sub-command. A default would overwrite a --json that comes before the sub-command."""
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=JSON_HELP)

@@ -105,7 +105,7 @@ def _gpu_table(report: CheckReport) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [
         (
             row.coverage.gpu,
-            _support(row),
+            _support(row).replace("PTX", "SPIR-V") if row.runtime == "xpu" else _support(row),
             size_text(row.size) if row.size else "",
             "yes" if row.declared else "",
         )

@@ -79,6 +79,10 @@ def _print(planned: Matrix, compilations: int) -> None:
         (b.name, b.lane.plat, _runner(b.lane.runner, b.lane.emulated), b.lane.image or "none") for b in builds
     ]
     output.print_table([("BUILD", "PLATFORM", "RUNNER", "IMAGE"), *rows], indent="  ")
+    for lane in (lane for lane in planned.lanes if lane.stable_torches):
+        output.say(
+            f"  {lane.name} is built with torch {lane.torch}, and tested with {', '.join(lane.torches)}"
+        )
     if planned.tests:
         output.say()
         output.say("Test only:")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from manywheel.cli import output
-from manywheel.cli.arguments import add_config_flag, add_options, option_reader
+from manywheel.cli.arguments import add_config_flag, add_nested_json_flag, add_options, option_reader
 from manywheel.cli.output import meter
 from manywheel.cli.publish import open_site, print_result
 from manywheel.options.release import IndexChange, IndexOptions, PromoteSettings, PruneOptions, YankOptions
@@ -66,10 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add_options(subparser, IndexOptions)
     for subparser in commands.choices.values():
         add_config_flag(subparser)
-        # A default here would overwrite a --json that comes before the sub-command.
-        subparser.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help=output.JSON_HELP
-        )
+        add_nested_json_flag(subparser)
 
 
 def run(arguments: argparse.Namespace) -> int:

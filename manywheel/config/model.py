@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from manywheel.catalog import lanes
 from manywheel.catalog.lanes import Action
+from manywheel.catalog.torch_releases import TorchReleases
 from manywheel.config.pins import Pins
 from manywheel.options.merge import Setting, merge
 from manywheel.options.release import WorkflowPublishOptions
@@ -146,6 +148,13 @@ class Config:
     release: Release = field(default_factory=Release)
     runtimes: Options = field(default_factory=dict)  # additions to the catalog
     pins: Pins = field(default_factory=Pins)
+    torch_stable_abi: bool = False
+    learned: TorchReleases = field(default_factory=dict)  # from the catalog file
+
+    @property
+    def torch_releases(self) -> TorchReleases:
+        """What is known about torch's releases. The catalog file wins over the built-in catalog."""
+        return {**lanes.load().torch_releases, **self.learned}
 
     def section(self, name: str, of_target: Mapping[str, OptionSection] | None = None) -> OptionSection:
         """Return a command's options: the top-level section, overridden key by key by the target's own."""

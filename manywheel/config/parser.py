@@ -5,13 +5,15 @@ The keys of a command's section come from the tables in manywheel.options.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from manywheel.catalog import lanes, runtimes
-from manywheel.config import jobs, pins, values, yaml_file
+from manywheel.catalog.torch_releases import TorchReleases, released
+from manywheel.config import catalog_file, jobs, pins, values, yaml_file
 from manywheel.config.model import Config, Edit, Key, OptionSection, Release, Rule, Target
 from manywheel.config.source import read_source
 from manywheel.errors import InputError
@@ -144,7 +146,11 @@ KEYS = {
     "project": Key("the name of the distribution"),
     "python": Key("the Python versions to build for; `t` marks a free-threaded one, as in `3.14t`"),
     "targets": Key("the accelerators and CPU architectures to build for"),
-    "torch": Key("the torch versions to build against; every target is built once for each"),
+    "torch": Key("the torch versions to build against, or `newest 3`; every target is built once for each"),
+    "torch_stable_abi": Key(
+        "the project uses only torch's stable ABI, so build with the oldest `torch`, and test with each",
+        "`false`",
+    ),
     "torch_from": Key("`index` installs torch; `image` uses the one that the image already has", "`index`"),
     "abi3": Key(
         "build one stable-ABI wheel for all the Python versions, or for those from a version such as `3.12`",
@@ -186,9 +192,13 @@ KEYS = {
 }
 
 
-def load(path: Path) -> Config:
-    """Read a config, or raise one InputError that holds every mistake in it. No key is required."""
+def load(path: Path, learned: TorchReleases | None = None) -> Config:
+    """Read a config, or raise one InputError that holds every mistake in it. No key is required.
+
+    `learned` takes the place of the catalog file beside it.
+    """
     root = yaml_file.read(path)
+    learned = catalog_file.load(catalog_file.path_for(path)) if learned is None else learned
     if root is None:
         return Config(path)
     mistakes = Mistakes(path)
@@ -207,14 +217,16 @@ def load(path: Path) -> Config:
         upstream=upstream,
         install_from=given.value("install_from", values.install_from) or "",
         pythons=given.words("python", values.python),
-        torches=given.words("torch", values.torch),
+        torches=given.read("torch", partial(_torches, learned=learned)) or (),
+        torch_stable_abi=given.value("torch_stable_abi", boolean) or False,
+        learned=learned,
         torch_from=given.value("torch_from", _TORCH_FROM.parse) or "",
         abi3=bool(abi3),
         abi3_from=abi3 if isinstance(abi3, str) else "",
         py3_none=py3_none,
         label=given.read("label", _label) or "",
         sdist=given.value("sdist", boolean) or False,
-        targets=tuple(filter(None, map(read_target, given.listed("targets")))),
+        targets=tuple(filter(None, (read_target(item, learned) for item in given.listed("targets")))),
         exclusions=tuple(map(read_rule, given.listed("exclude"))),
         pull_request=given.read("pull_request", read_pull_request),
         nightly=given.value("nightly", values.schedule) or "",
@@ -239,7 +251,16 @@ def load(path: Path) -> Config:
     return config
 
 
-def read_target(item: Field) -> Target | None:
+def runtime_additions(path: Path) -> Mapping[str, object]:
+    """Read only `runtimes` from a config, which may have mistakes elsewhere."""
+    root, mistakes = yaml_file.read(path), Mistakes(path)
+    section = Field("", root, Mistakes(path)).named().get("runtimes") if root else None
+    additions = _runtimes(Field(section.name, section.node, mistakes)) if section else {}
+    mistakes.raise_if_any()
+    return additions
+
+
+def read_target(item: Field, learned: TorchReleases) -> Target | None:
     """Read one target. Return None if its accelerator is missing or unknown, after recording that mistake."""
     # A target may be only an accelerator's name, as in `- cpu` or `- cu130`.
     given = Entries(accelerator=item) if item.is_scalar else item.mapping(TARGET_KEYS)
@@ -252,7 +273,7 @@ def read_target(item: Field) -> Target | None:
         image=given.value("image", values.image) or "",
         plat=given.value("plat", values.plat) or "",
         pythons=given.words("python", values.python),
-        torches=given.words("torch", values.torch),
+        torches=given.read("torch", partial(_torches, learned=learned)) or (),
         runner=given.read("runner", jobs.read_runner) or (),
         test_runner=given.read("test_runner", jobs.read_runner) or (),
         test_image=given.value("test_image", values.image) or "",
@@ -273,7 +294,7 @@ def read_target(item: Field) -> Target | None:
     entry = lanes.load().accelerators[named[0]]
     for key in sorted(given.keys() - _keys_of(entry)):
         given[key].refuse(f"does not apply to {entry.name}", "remove it from this target")
-    versions = _versions(item, given, entry, named[1])
+    versions = _versions(item, given, entry, named[1], learned)
     gpu_env = given.read("gpu_env", partial(jobs.read_gpu_env, accelerator=entry)) or {}
     gpus = gpu_lists.get(entry.gpu_key, ())
     if entry.compatible_minors and "toolkit" in given:
@@ -336,6 +357,25 @@ def _check_format(field: Field, path: Path) -> None:
         field.refuse(f"there is no format {number}", f"write `format: {FORMAT}`")
 
 
+def _torches(field: Field, learned: TorchReleases) -> tuple[str, ...]:
+    """Read a list of torch versions, in which `newest 3` stands for those releases as of the last update."""
+    versions: list[str] = []
+    recent: list[str] = []
+    for item in field.required_items():
+        newest = item.is_scalar and re.fullmatch(
+            r"(?:newest|latest)[ -]?(\d{0,2})", item.node.value.strip().lower()
+        )
+        if newest and (number := int(newest[1] or 1)):
+            recent += released(learned or lanes.load().torch_releases)[-number:]
+        elif item.is_scalar:
+            versions += item.words(values.torch)
+        else:
+            item.refuse("must be a torch version, and not a list or a mapping")
+    for twice in {version for version in versions if versions.count(version) > 1}:
+        field.refuse(f"{twice} is listed twice")
+    return tuple(dict.fromkeys([*versions, *recent]))
+
+
 def _label(field: Field) -> str:
     if not field.is_scalar:  # YAML reads `label: {variant}` as a mapping
         field.refuse("expected text", 'put a template that starts with a brace in quotes: "{variant}"')
@@ -396,7 +436,7 @@ def _keys_of(entry: lanes.Accelerator) -> set[str]:
 
 
 def _versions(
-    item: Field, given: dict[str, Field], entry: lanes.Accelerator, implied: str
+    item: Field, given: dict[str, Field], entry: lanes.Accelerator, implied: str, learned: TorchReleases
 ) -> tuple[str, ...]:
     known = ", ".join(entry.toolkits)
     versions: tuple[str, ...] = (implied,) if implied else ()
@@ -411,9 +451,11 @@ def _versions(
         item.refuse(
             f"this {entry.name} target has no `version`", f"add one of: {known}", "config-missing-key"
         )
-    for version in versions:
+    with_torch = {label for release in learned.values() for label in release.variants}
+    for version in (version for version in versions if entry.label(version) not in with_torch):
         if version not in (*entry.toolkits, *entry.majors) and not given.keys() & {"image", "toolkit"}:
             fix = f"use one of {known}, or give this target an `image` that has version {version}"
+            fix += "; for a new one that torch is built for, run `manywheel catalog update`"
             given.get("version", item).refuse(f"the catalog has no {entry.name} {version}", fix)
     return versions
 

@@ -93,7 +93,7 @@ def _top_level() -> Schema:
         **{name: _ref(name) for name in SECTIONS},
         "format": {"enum": list(range(1, parser.FORMAT + 1))},
         "source": {"anyOf": [TEXT_SCHEMA, _object(SOURCE_KEYS, {"patches": _ref("list")}, ["git"])]},
-        **dict.fromkeys(("py3_none", "sdist"), SWITCH_SCHEMA),
+        **dict.fromkeys(("py3_none", "sdist", "torch_stable_abi"), SWITCH_SCHEMA),
         "targets": one_or_more(_ref("target")),
         "exclude": _ref("rules"),
         "pull_request": {"anyOf": [{"enum": ["all", "none", True, False]}, _ref("rules")]},

@@ -71,7 +71,7 @@ def torch(text: str) -> str:
     if not found:
         raise BadValue(
             f"`{text}` is not a torch version",
-            "write MAJOR.MINOR, such as 2.14; a release, such as 2.14.1 or 2.15.0rc1; or `nightly`",
+            "write one such as 2.14, 2.14.1 or 2.15.0rc1; or `nightly`; or `newest 3`",
         )
     return found[1]
 

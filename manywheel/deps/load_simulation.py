@@ -209,7 +209,7 @@ class Loads:
                 continue
             if self._is_preloaded(link.name):
                 return library.binary, Assumption.PRELOAD
-            if library.is_loaded_by_torch and root in self._linking_torch:
+            if root in self._linking_torch and self._providers.is_loaded_by_torch(library):
                 return library.binary, Assumption.TORCH
         return None
 

@@ -14,6 +14,7 @@ from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import runtime_version
 from manywheel.findings import Finding, warning
 
+OTHER_TOOLKIT = "build with the right toolkit, or correct the label with --local-version"
 _HASH = re.compile(r"[-.][0-9a-f]{8}(?=[.-])")  # auditwheel puts a hyphen before it, and torch's tools a dot
 _WILDCARD = re.compile(r"[*?[]")
 _LIBRARY_FILE = re.compile(r"\.so(\.\d[^/]*)?$")
@@ -78,6 +79,19 @@ def cuda_version(catalog: Catalog, label: str, needed: Iterable[str]) -> str | N
     matches = ([runtime for runtime in runtimes if runtime.find(name)] for name in map(unhashed, needed))
     majors = {next(iter(found[0].versions), "").partition(".")[0] for found in matches if len(found) == 1}
     return (majors.pop() or None) if len(majors) == 1 else None
+
+
+def soname_conflict(catalog: Catalog, label: str, needed: str) -> str:
+    """Say why a needed soname is from another version of a runtime than the label names, if it is.
+
+    A soname that the catalog has never seen passes, since a new version may have brought it.
+    """
+    listed = [(runtime_version(runtime, label), entry) for runtime, entry in catalog.matches(needed)]
+    is_known = any(needed == soname for _, entry in listed for _, soname in entry.sonames)
+    expected = {entry.soname_at(version) for version, entry in listed if version and entry.sonames} - {""}
+    if is_known and expected and needed not in expected:
+        return f"needs {needed}, but the wheel is labelled {label}, which has {min(expected)}"
+    return ""
 
 
 class Globs(NamedTuple):

@@ -6,10 +6,11 @@ catalog says where its libraries will be once it is.
 
 from __future__ import annotations
 
+import copy
 import functools
 import posixpath
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -23,11 +24,19 @@ from manywheel.deps.loader_search import own_search_path, path_lenders
 from manywheel.deps.names import unhashed
 from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform
-from manywheel.deps.torch import TorchBuild, relies_on_torch, torch_mismatch, variant_label, wheel_variant
+from manywheel.deps.torch import (
+    TorchBuild,
+    brought_by_torch,
+    distributions_in,
+    relies_on_torch,
+    torch_mismatch,
+    variant_label,
+    wheel_variant,
+)
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.model import ElfFile
 from manywheel.elf.read import read_elf_file
-from manywheel.versions import applies
+from manywheel.versions import allowed_versions, applies
 from manywheel.wheel.scan import Identity, requirements
 
 
@@ -47,12 +56,6 @@ class ProvidedLibrary:
         """The path of the installed file on this machine, or None if it is not installed."""
         place = posixpath.normpath(f"{self.folder}/{self.binary.file_name}")
         return str(self.installed.libraries[place]) if self.installed else None
-
-    @property
-    def is_loaded_by_torch(self) -> bool:
-        """Whether `import torch` loads this library, because it is torch's or in a wheel that torch uses."""
-        listed = self.runtime.distributions.get(self.distribution) if self.runtime else None
-        return self.distribution == TORCH or bool(listed and listed.with_torch)
 
 
 class Providers:
@@ -188,6 +191,13 @@ class RequiredProviders(Providers):
         """Tell whether the wheel itself requires this distribution."""
         return any(canonicalize_name(requirement.name) == distribution for requirement in self.declared)
 
+    def is_loaded_by_torch(self, library: ProvidedLibrary) -> bool:
+        """Tell whether `import torch` loads a library: its own, or one of a wheel that it requires."""
+        runtime = library.runtime
+        return library.distribution == TORCH or bool(
+            runtime and library.distribution in self._with_torch(runtime)
+        )
+
     def is_in_an_extra(self, distribution: str, runtime: Runtime) -> bool:
         """Tell whether one of the wheel's extras requires this distribution of a runtime."""
         declared = requirements(self._identity.metadata)
@@ -215,11 +225,20 @@ class RequiredProviders(Providers):
         return [r for r in requirements(self._identity.metadata) if self._applies(r, {""})]
 
     @functools.cached_property
+    def _needed(self) -> list[str]:
+        names = {name for binary in self._layout.binaries for name in binary.elf.needed}
+        return sorted(n for n in names if n not in self._layout.libraries or self._catalog.matches(n))
+
+    @functools.cached_property
+    def _variant(self) -> Variant:
+        return wheel_variant(
+            variant_label(self._identity.name.label, self._built_as), self._needed, self._catalog
+        )
+
+    @functools.cached_property
     def _required(self) -> _RequiredDistributions:
         project = canonicalize_name(self._identity.name.distribution)
-        names = {name for binary in self._layout.binaries for name in binary.elf.needed}
-        needed = sorted(n for n in names if n not in self._layout.libraries or self._catalog.matches(n))
-        links_torch = relies_on_torch(project, needed, self._catalog)
+        links_torch = relies_on_torch(project, self._needed, self._catalog)
         waiting = deque([*self.declared, *([Requirement(TORCH)] if links_torch else [])])
         present = self._installed_here() if waiting else {}
         required = _RequiredDistributions()
@@ -232,25 +251,44 @@ class RequiredProviders(Providers):
             required.extras.setdefault(name, set()).update(requirement.extras)
             if is_new and (found := present.get(name)):
                 required.installed[name] = found
-                if objection := self._objection(found, requirement, needed):
+                if objection := self._objection(found, requirement):
                     required.pass_over(found, objection)
             if name in required.installed:
-                extras = {"", *required.extras[name]}
-                waiting += (
-                    r for r in requirements(required.installed[name].metadata) if self._applies(r, extras)
-                )
+                waiting += self._requirements_of(required.installed[name], {"", *required.extras[name]})
         return required
 
-    def _objection(self, found: Distribution, requirement: Requirement, needed: Collection[str]) -> str:
+    def _with_torch(self, runtime: Runtime, torch: Distribution | None = None) -> set[str]:
+        """Return the distributions of a runtime that every torch which the wheel allows brings with it."""
+        torch = torch or self._required.installed.get(TORCH)
+        own = [r for r in requirements(torch.metadata) if self._applies(r, {""})] if torch else []
+        return brought_by_torch(runtime, allowed_versions(TORCH, self.declared), own)
+
+    def _requirements_of(self, found: Distribution, extras: set[str]) -> Iterator[Requirement]:
+        """Yield what a distribution requires. For torch, leave out what a later torch has dropped."""
+        listed = [r for r in requirements(found.metadata) if self._applies(r, extras)]
+        dropped = [
+            runtime.distributions[name]
+            for runtime in (self._catalog.runtimes.values() if found.name == TORCH else ())
+            for name in distributions_in(runtime, listed) - self._with_torch(runtime, found)
+        ]
+        for requirement in (
+            r for r in listed if not any(canonicalize_name(r.name) == d.name for d in dropped)
+        ):
+            kept = copy.copy(requirement)
+            vias = (Requirement(d.via) for d in dropped if d.via)
+            kept.extras = kept.extras - {
+                extra for via in vias if via.name == kept.name for extra in via.extras
+            }
+            yield kept
+
+    def _objection(self, found: Distribution, requirement: Requirement) -> str:
         if not found.is_readable:
             return "its METADATA or RECORD is missing or damaged"
         if not requirement.specifier.contains(found.version, prereleases=True):
             return f"{found.name}{requirement.specifier} is required"
         if found.name != TORCH:
             return ""
-        label = variant_label(self._identity.name.label, self._built_as)
-        variant = wheel_variant(label, needed, self._catalog)
-        return str(torch_mismatch(variant, TorchBuild.read(str(found.version), found.site)) or "")
+        return str(torch_mismatch(self._variant, TorchBuild.read(str(found.version), found.site)) or "")
 
     def _applies(self, requirement: Requirement, extras: set[str]) -> bool:
         return applies(requirement, self._rules.platform.architecture, self._identity.name.cpython, extras)
@@ -279,13 +317,14 @@ class RequiredProviders(Providers):
         listed = runtime.distributions.get(distribution)
         if listed is None:
             return distribution in required and (runtime.name == TORCH or not entry.generic)
-        if distribution in required:
-            return True
-        via = Requirement(listed.via) if listed.via else None
-        if via and via.name in required and (via.extras <= required[via.name] or "all" in required[via.name]):
+        named = (Requirement(f"{name}[{','.join(extras)}]") for name, extras in required.items())
+        if distribution in distributions_in(runtime, named):
             return True
         # The runtime that torch brings depends on its variant, which the wheel's own dependencies imply.
-        if TORCH in required and listed.with_torch and not entry.generic:
+        linked = filter(None, map(runtime.find, self._needed))
+        is_implied = not entry.generic or self._variant.accelerator.name == runtime.accelerator
+        is_implied = is_implied or (runtime.name != TORCH and any(not each.generic for each in linked))
+        if TORCH in required and is_implied and distribution in self._with_torch(runtime):
             return True
         # Vendors' wheels require each other, which their metadata would show if they were installed.
         unread = set(self.unread)

@@ -1,4 +1,4 @@
-"""Decide whether an installed torch is the build that a wheel needs.
+"""Decide whether an installed torch is the build that a wheel needs, and what that torch brings with it.
 
 repair, check, preflight and build all use this module. The generated preload module has its own copy of the
 rule, because it runs on users' machines without manywheel.
@@ -7,15 +7,22 @@ rule, because it runs on users' machines without manywheel.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from manywheel.catalog import variants
-from manywheel.catalog.runtimes import Catalog
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from manywheel.catalog import lanes, torch_releases, variants
+from manywheel.catalog.runtimes import Catalog, Runtime
 from manywheel.catalog.variants import NIGHTLY, TORCH, Variant, series
 from manywheel.deps.names import cuda_version
+from manywheel.elf.model import ElfFile
+from manywheel.versions import overlap
 
+_CXX_SYMBOL = re.compile(r"_Z.*(3c10|2at|5torch|6caffe2|8pybind11)|THP")
 _ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"]+)['"]""", re.MULTILINE)
 
 
@@ -105,3 +112,48 @@ def relies_on_torch(project: str, needed: Iterable[str], catalog: Catalog) -> bo
     """Tell whether a binary links torch's own libraries, and so by convention loads after `import torch`."""
     libraries = (catalog.runtimes[TORCH].find(name) for name in needed)
     return project != TORCH and any(library and not library.generic for library in libraries)
+
+
+def cxx_symbols_of_torch(binaries: Iterable[ElfFile]) -> list[str]:
+    """List the symbols that binaries take from torch's C++ interface, which changes with every release."""
+    return [s.name for elf in binaries for s in elf.imports if _CXX_SYMBOL.match(s.name)]
+
+
+def keeps_to_stable_abi(binaries: Collection[ElfFile]) -> bool:
+    """Tell whether binaries use torch, and only through its stable C interface."""
+    uses_shim = any(symbol.name.startswith("aoti_torch_") for elf in binaries for symbol in elf.imports)
+    return uses_shim and not cxx_symbols_of_torch(binaries)
+
+
+def distributions_in(runtime: Runtime, required: Iterable[Requirement]) -> set[str]:
+    """Return the distributions of a runtime that these requirements name, directly or by a metapackage."""
+    extras: dict[str, set[str]] = {}
+    for requirement in required:
+        extras.setdefault(canonicalize_name(requirement.name), set()).update(requirement.extras)
+    named = runtime.distributions.keys() & extras.keys()
+    for name, listed in runtime.distributions.items():
+        via = Requirement(listed.via) if listed.via else None
+        if via and via.name in extras and (via.extras <= extras[via.name] or "all" in extras[via.name]):
+            named.add(name)
+    return named
+
+
+def brought_by_torch(
+    runtime: Runtime, allowed: SpecifierSet, required: Sequence[Requirement] = ()
+) -> set[str]:
+    """Return the distributions of a runtime that come with every torch that a wheel allows.
+
+    `required` is what the installed torch requires. An installer may take a later torch, which may have
+    dropped one, so the catalog's record of the newest that is allowed counts too. It decides alone if no
+    torch is installed, or if that one takes the runtime from the system.
+    """
+    releases = lanes.load().torch_releases
+    usual = {name for name, listed in runtime.distributions.items() if listed.with_torch}
+    brought = distributions_in(runtime, required)
+    known = [key for key in torch_releases.released(releases) if overlap(allowed, SpecifierSet(f"=={key}.*"))]
+    if brought and len(known) < 2:
+        return brought
+    # A release that is newer than the catalog is taken to be like the newest one there.
+    records = [{*releases[key].brings} for key in known or torch_releases.released(releases)[-1:]]
+    newest = next((record for record in reversed(records) if record & usual), usual)
+    return (brought or usual) & newest

@@ -9,13 +9,14 @@ from typing import NamedTuple, TypeVar
 
 from manywheel.errors import InputError
 from manywheel.findings import error
-from manywheel.gpucode.model import CodeObject, Entry
+from manywheel.gpucode.model import SPIRV, CodeObject, Entry
 
 T = TypeVar("T")
 
 _CUDA_ARCH = re.compile(r"(?:sm_?)?([3-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?")
 _GENERIC = r"gfx[0-9]+(?:-[0-9]+)?-generic"
-_ROCM_ARCH = re.compile(rf"(?:{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9][0-9a-f])(?::[a-z]+[+-])*")
+PORTABLE_TARGET = "amdgcnspirv"  # HIP code that the runtime compiles, for any of AMD's GPUs
+_ROCM_ARCH = re.compile(rf"(?:{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9][0-9a-f])(?::[a-z]+[+-])*|{PORTABLE_TARGET}")
 # A target's first digit fixes its length, so a match excludes the compute unit count that MIOpen appends.
 # An x stands for any digit, as in the folder amd-gfx120x.
 _ARCH_IN_FILE_NAME = re.compile(rf"{_GENERIC}|gfx(?:[6-9]|1[0-9])[0-9x][0-9a-fx]")
@@ -26,7 +27,6 @@ _IRREGULAR_FAMILIES = {
     "gfx11-generic": "gfx11[05][0-3]",
     "gfx12-generic": "gfx120.",
 }
-_PORTABLE_TARGET = "amdgcnspirv"
 _GPUS_PLACEHOLDER = re.compile(r"\{gpus(?::([^}]*))?\}")
 _TWO_GPUS = re.compile(r"(?P<first>[\w.+-]+)(?P<separator>[ ,;|]+)[\w.+-]+(?:(?P=separator)[\w.+-]+)*")
 _CUDA_SPELLING = re.compile(r"(?P<prefix>[A-Za-z_]*)\d+(?P<dot>\.\d)?[af]?(?:\+PTX)?(?P<real>-real)?")
@@ -36,7 +36,7 @@ class Support(IntEnum):
     """How well compiled code supports a GPU. A greater value is better."""
 
     NONE = 0
-    PTX_ONLY = 1  # the driver has to compile the PTX at load time
+    PTX_ONLY = 1  # the driver has to compile the PTX, or SYCL's SPIR-V, at load time
     COMPATIBLE = 2  # compiled for an older GPU of the same family, or for a generic target
     NATIVE = 3  # compiled for this GPU
 
@@ -122,9 +122,22 @@ def rocm_support(entries: Iterable[CodeObject], gpu: str) -> Support:
         if opposites.isdisjoint(built_with):
             if built_for == processor:
                 return Support.NATIVE
-            if built_for == _PORTABLE_TARGET or _generic_covers(built_for, processor):
+            if built_for == PORTABLE_TARGET or _generic_covers(built_for, processor):
                 best = Support.COMPATIBLE
     return best
+
+
+def xpu_support(entries: Iterable[CodeObject], gpu: str) -> Support:
+    """Return how well the best code object of a SYCL image supports an Intel GPU, such as pvc."""
+    targets = {entry.target for entry in entries}
+    return (
+        Support.NATIVE if gpu in targets - {SPIRV} else Support.PTX_ONLY if SPIRV in targets else Support.NONE
+    )
+
+
+def archs_in(file_name: str) -> list[str]:
+    """List the AMD GPU targets in the name of a file or a distribution. An x in one stands for any digit."""
+    return _ARCH_IN_FILE_NAME.findall(file_name.lower())
 
 
 def support_by_names(compiled_for: Iterable[str], gpu: str) -> Support:
@@ -139,7 +152,7 @@ def support_by_names(compiled_for: Iterable[str], gpu: str) -> Support:
 
 def names_an_arch(file_name: str) -> bool:
     """Return whether a data file's name limits it to certain AMD GPUs."""
-    return _ARCH_IN_FILE_NAME.search(file_name.lower()) is not None
+    return bool(archs_in(file_name))
 
 
 def mentions_arch(file_name: str, gfx: str) -> bool:
@@ -149,7 +162,7 @@ def mentions_arch(file_name: str, gfx: str) -> bool:
         re.fullmatch("gfx" + named[3:].replace("x", "."), processor)
         or _generic_covers(named, processor)
         or _generic_covers(processor, named)
-        for named in _ARCH_IN_FILE_NAME.findall(file_name.lower())
+        for named in archs_in(file_name)
     )
 
 

@@ -13,8 +13,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manywheel.findings import Finding, error, note, warning
-from manywheel.gpucode.architectures import CudaArch, Support, capability, cuda_support, rocm_support
-from manywheel.gpucode.model import DeviceCode
+from manywheel.gpucode.architectures import (
+    CudaArch,
+    Support,
+    capability,
+    cuda_support,
+    rocm_support,
+    xpu_support,
+)
+from manywheel.gpucode.model import SPIRV, Bundle, Container, DeviceCode
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,34 @@ def rocm_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
     return _coverage(gpu, levels)
 
 
+def xpu_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
+    """Return how well the binaries support an Intel GPU.
+
+    A binary's SPIR-V is the fallback for its other images, so it counts as an image only if it is alone.
+    """
+    levels = {}
+    for file, code in codes.items():
+        portable = [
+            e for image in code.images for e in image.entries if image.entries == (e,) and e.target == SPIRV
+        ]
+        native = [image for image in code.images if any(e.target != SPIRV for e in image.entries)]
+        levels[file] = [xpu_support([*image.entries, *portable], gpu) for image in native or code.images]
+    return _coverage(gpu, levels)
+
+
+def with_loose_code_merged(codes: Mapping[str, DeviceCode]) -> dict[str, DeviceCode]:
+    """Count all the files that are GPU code themselves as one compiled unit, since each is for one GPU."""
+    loose = {name: code for name, code in codes.items() if code.is_loose}
+    merged = {name: code for name, code in codes.items() if not code.is_loose}
+    if loose:
+        entries = tuple(e for code in loose.values() for unit in code.containers for e in unit.entries)
+        objects = tuple(e for code in loose.values() for unit in code.bundles for e in unit.entries)
+        name = f"{min(loose)} and {len(loose) - 1} more" if len(loose) > 1 else min(loose)
+        containers, bundles = (Container(0, entries),) * bool(entries), (Bundle(0, objects),) * bool(objects)
+        merged[name] = DeviceCode(containers, bundles, is_loose=True)
+    return merged
+
+
 def coverage_findings(
     codes: Mapping[str, DeviceCode],
     declared_cuda: Sequence[CudaArch],
@@ -84,18 +119,26 @@ def coverage_findings(
     *,
     label: str = "",
     accelerator: str = "",
+    borrowed: Mapping[str, str] | None = None,
 ) -> list[Finding]:
     """Report each declared GPU that the code does not run on, or runs on only in part.
 
     `label` is the wheel's local version, such as cu130, and `accelerator` is its accelerator, such as cuda.
+    `borrowed` names, by accelerator, a linked library such as rocBLAS that brings kernels of its own.
     """
+
+    def no_code(name: str, title: str, declared: Sequence[Coverage] = ()) -> Iterator[Finding]:
+        return _no_code(title, declared, label if accelerator == name else "", (borrowed or {}).get(name, ""))
+
     findings = unreadable_findings(codes)
     all_read = not findings
     cuda = [cuda_coverage(codes, gpu) for gpu in dict.fromkeys(arch.gpu for arch in declared_cuda)]
     if any(code.containers for code in codes.values()) or not all_read:
         findings += (finding for coverage in cuda for finding in _judge(coverage, certain=all_read))
     else:
-        findings += _no_code("CUDA", cuda, label if accelerator == "cuda" else "")
+        findings += no_code("cuda", "CUDA", cuda)
+    if all_read and not any(code.images for code in codes.values()):
+        findings += no_code("xpu", "SYCL")
 
     if any(code.in_kpack for code in codes.values()):  # then other wheels hold the ROCm code
         return findings
@@ -103,7 +146,7 @@ def coverage_findings(
     if any(code.bundles for code in codes.values()) or not all_read:
         findings += (finding for coverage in rocm for finding in _judge(coverage, certain=all_read))
     else:
-        findings += _no_code("ROCm", rocm, label if accelerator == "rocm" else "")
+        findings += no_code("rocm", "ROCm", rocm)
     return findings
 
 
@@ -127,9 +170,12 @@ def _coverage(gpu: str, levels: Mapping[str, list[Support]]) -> Coverage:
     return Coverage(gpu, dict(counts), tuple(without))
 
 
-def _no_code(runtime: str, declared: Sequence[Coverage], label: str) -> Iterator[Finding]:
+def _no_code(runtime: str, declared: Sequence[Coverage], label: str, library: str) -> Iterator[Finding]:
     fix = f"check that the build found the {runtime} toolkit and did not fall back to the CPU"
-    if declared:
+    if library and (declared or label):
+        cause = f"the wheel has no {runtime} code of its own, so it runs on the GPUs that {library} supports"
+        yield note("no-device-code", cause, fix=f"if it should have kernels, {fix}")
+    elif declared:
         gpus = ", ".join(coverage.gpu for coverage in declared)
         yield error(
             "no-device-code", f"the wheel has no {runtime} code for the declared GPUs: {gpus}", fix=fix

@@ -37,18 +37,19 @@ PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
 _PLAIN_HEADER = struct.Struct("<24sQ")  # magic, number of entries
 _TABLE_ROW = struct.Struct("<QQQ")  # offset, size, length of the name that follows
-_TARGET_IN_NAME = re.compile(rb"[\w.-]+?-(gfx[\w-]+(?::\w+[+-])*|amdgcnspirv)")
+TARGET = rb"gfx[\w-]+(?::\w+[+-])*"
+_TARGET_IN_NAME = re.compile(rb"[\w.-]+?-(" + TARGET + rb"|amdgcnspirv)")
 _MOST_BUNDLE_ENTRIES = 1024
 _LONGEST_NAME = 256
 
 _COMPRESSED_HEADER = struct.Struct("<4sHH")  # magic, version, method
 # By version: the total size (which version 1 lacks), the plain size, and a hash.
 _COMPRESSED_SIZES = {1: struct.Struct("<I8x"), 2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}
-_ZLIB, _ZSTD = 0, 1
+_ZLIB, ZSTD = 0, 1
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _COMPRESSED_CHUNK = 2 << 10
 _PLAIN_CHUNK = 16 << 10
-_MOST_EXPANSION = 1000  # real GPU code stays far below this ratio; zstd can reach 30,000
+MOST_EXPANSION = 1000  # real GPU code stays far below this ratio; zstd can reach 30,000
 
 T = TypeVar("T")
 Record = TypeVar("Record", Container, Bundle)
@@ -183,7 +184,7 @@ class _CompressedPayload:
     """The content of a compressed bundle, decompressed only as far as it is needed."""
 
     def __init__(self, method: int, offset: int, end: int) -> None:
-        self._decompressor, self._error = _decompressor_for(method)
+        self._decompressor, self._error = decompressor_for(method)
         self._start = self._offset = offset
         self._end = end
         self._produced = 0
@@ -217,7 +218,7 @@ class _CompressedPayload:
         return self._offset - len(self._decompressor.unused_data)
 
     def _bound_expansion(self) -> None:
-        if self._produced > _MOST_EXPANSION * (self._used_end - self._start) + _PLAIN_CHUNK:
+        if self._produced > MOST_EXPANSION * (self._used_end - self._start) + _PLAIN_CHUNK:
             raise UnreadableError("a compressed bundle expands far more than GPU code can")
 
     def _more(self) -> Steps[bytes]:
@@ -238,10 +239,11 @@ class _CompressedPayload:
         return plain
 
 
-def _decompressor_for(method: int) -> tuple[Any, type[Exception]]:
+def decompressor_for(method: int) -> tuple[Any, type[Exception]]:
+    """Return a decompressor for a bundle's method, and the class of error that it raises."""
     if method == _ZLIB:
         return zlib.decompressobj(), zlib.error
-    if method != _ZSTD:
+    if method != ZSTD:
         raise UnreadableError(f"a bundle is compressed by the unknown method {method}")
     try:
         zstd = importlib.import_module(_ZSTD_MODULE)

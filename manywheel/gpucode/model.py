@@ -1,4 +1,4 @@
-"""`DeviceCode`, which lists the CUDA and HIP code in one binary."""
+"""`DeviceCode`, which lists the CUDA, HIP and SYCL code in one file."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 EntryKind = Literal["cubin", "ptx", "other"]
+SPIRV = "spir64"  # SYCL code that the driver compiles, for any of Intel's GPUs
 _NAME_PREFIXES = {"cubin": "sm", "ptx": "compute", "other": "other"}
 
 
@@ -32,14 +33,14 @@ class Container(NamedTuple):
 
 
 class CodeObject(NamedTuple):
-    """One translation unit's HIP code for one AMD GPU target."""
+    """One translation unit's HIP or SYCL code for one GPU target."""
 
     target: str  # with its features, as in gfx90a:xnack-
     size: int  # in a compressed bundle, its share of the compressed bytes
 
 
 class Bundle(NamedTuple):
-    """A HIP offload bundle: the code objects of one translation unit, from which the runtime picks one."""
+    """A HIP offload bundle or a SYCL image: code objects of one unit, from which the runtime picks one."""
 
     offset: int
     entries: tuple[CodeObject, ...]
@@ -54,6 +55,8 @@ class DeviceCode:
     bundles: tuple[Bundle, ...] = ()
     in_kpack: bool = False  # its HIP code was moved out, into .kpack files
     unreadable: str = ""  # why parsing failed, in which case the other fields are empty
+    images: tuple[Bundle, ...] = ()  # SYCL's
+    is_loose: bool = False  # the file is GPU code itself, and not a binary that holds some
 
     def bytes_by_arch(self) -> dict[str, int]:
         """Return the size of the code for each architecture, such as sm_90a, compute_120 or gfx90a:xnack-."""
@@ -61,7 +64,9 @@ class DeviceCode:
         entries = (entry for container in self.containers for entry in container.entries)
         for entry in sorted(entries, key=lambda entry: (entry.arch, entry.variant, entry.kind)):
             totals[entry.name] += entry.size
-        for target, size in sorted(entry for bundle in self.bundles for entry in bundle.entries):
+        for target, size in sorted(
+            entry for bundle in (*self.bundles, *self.images) for entry in bundle.entries
+        ):
             totals[target] += size
         return dict(totals)
 
@@ -70,6 +75,7 @@ class DeviceCode:
         return {
             "cuda_containers": len(self.containers),
             "hip_bundles": len(self.bundles),
+            "sycl_images": len(self.images),
             "bytes": self.bytes_by_arch(),
             "in_kpack": self.in_kpack,
             "unreadable": self.unreadable or None,

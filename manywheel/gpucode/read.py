@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 from manywheel.elf.image import ByteSource
+from manywheel.gpucode import sycl
 from manywheel.gpucode.headers import (
     COMPRESSED_MAGIC,
     FATBIN_SIGNATURE,
@@ -44,26 +45,32 @@ _BOOKKEEPING = 256  # bytes of budget charged per guess and per excerpt, so the 
 def read_device_code(source: ByteSource, sections: Mapping[str, tuple[int, int]]) -> DeviceCode | None:
     """Return a binary's GPU code, or None if it has none. `sections` maps names to offset and size."""
     in_kpack = KPACK_SECTION in sections  # then the HIP section is still listed, but its bytes are gone
-    names = _CUDA_SECTIONS if in_kpack else (*_CUDA_SECTIONS, _HIP_SECTION)
+    names: tuple[str, ...] = _CUDA_SECTIONS if in_kpack else (*_CUDA_SECTIONS, _HIP_SECTION)
+    names += tuple(name for name in sections if name.startswith(sycl.SECTION_PREFIX))
     spans = sorted((*sections[name], name) for name in names if name in sections and sections[name][1])
     for (offset, size, name), (next_offset, _, next_name) in itertools.pairwise(spans):
         if offset + size > next_offset:
             return DeviceCode(unreadable=f"{name} overlaps {next_name}")
     containers: list[Container] = []
     bundles: list[Bundle] = []
+    images: list[Bundle] = []
     for offset, size, name in spans:
         if offset + size > source.size:
             return DeviceCode(unreadable=f"{name}: the file is cut off inside this section")
         try:
             if name == _HIP_SECTION:
                 bundles += run(walk(read_bundle, offset, offset + size), source)
+            elif name.startswith(sycl.SECTION_PREFIX):
+                images += sycl.read_images(
+                    source, name.removeprefix(sycl.SECTION_PREFIX), offset, offset + size
+                )
             else:
                 containers += run(walk(read_container, offset, offset + size), source)
         except UnreadableError as problem:
             return DeviceCode(unreadable=f"{name}: {problem}")
-    if not (containers or bundles or in_kpack):
+    if not (containers or bundles or images or in_kpack):
         return None
-    return DeviceCode(tuple(containers), tuple(bundles), in_kpack)
+    return DeviceCode(tuple(containers), tuple(bundles), in_kpack, images=tuple(images))
 
 
 class Sniffer:

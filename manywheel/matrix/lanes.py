@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 
 from manywheel.catalog import lanes
+from manywheel.catalog.torch_releases import lookup
 from manywheel.catalog.variants import Variant
 from manywheel.config import Config, Target, values
 from manywheel.config.model import NO_LABEL, ON_THE_RUNNER
@@ -89,6 +91,7 @@ class LaneMaker:
             runner=runner,
             sections=target.sections,
             newer_toolkit=variant.newer_toolkit,
+            torch_variants=variant.torch_variants,
             plat=plat,
             plat_is_default=not (target.plat or self._repair_option(target, "plat")),
             label="" if label == NO_LABEL else variant.fill_in(label),
@@ -125,6 +128,7 @@ class LaneMaker:
             runner=target.runner or self._config.runners.get(device_key, ()),
             sections=target.sections,
             wheels=wheels,
+            stable_torches=wheels.stable_torches,
         )
 
     def _refuse(self, target: Target, cause: str, fix: str) -> None:
@@ -190,6 +194,12 @@ class LaneMaker:
             Requirement(text).name: text for text in self._config.pins.requirements.get(variant.label, ())
         }
         return tuple(pinned.get(Requirement(text).name, text) for text in wanted)
+
+
+def variant_with(config: Config, variant: Variant, torch: str) -> Variant:
+    """Return a variant for this torch, with what the config's catalog file knows about that torch."""
+    release = lookup(config.learned, torch)
+    return replace(variant, torch=torch, torch_variants=release.variants if release else ())
 
 
 def _usual_gpus(variant: Variant, arch: str) -> tuple[str, ...]:

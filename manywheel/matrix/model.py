@@ -73,11 +73,26 @@ class Group:
     runner: tuple[str, ...]
     sections: Mapping[str, OptionSection]  # the target's own `repair`, `check` and similar sections
     newer_toolkit: str = field(default="", kw_only=True)  # from `toolkit` in the config
+    torch_variants: tuple[str, ...] = field(default=(), kw_only=True)  # see Variant
+    # With torch's stable ABI, `torch` is the one to build with, and these are those to test each Python with.
+    stable_torches: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
 
     @property
     def parts(self) -> Variant:
         """The variant as an object, with its accelerator, version and torch version."""
-        return Variant(self.accelerator, self.version, self.torch, self.newer_toolkit)
+        is_stable = bool(self.stable_torches)
+        return Variant(
+            self.accelerator, self.version, self.torch, self.newer_toolkit, is_stable, self.torch_variants
+        )
+
+    def torches_for(self, python: str) -> tuple[str, ...]:
+        """Return the torch versions that a Python's wheel is tested with. The first is that of its build."""
+        return self.stable_torches.get(python) or ((self.torch,) if self.torch else ())
+
+    @property
+    def torches(self) -> list[str]:
+        """Every torch version that the wheels are tested with."""
+        return list(dict.fromkeys(torch for python in self.pythons for torch in self.torches_for(python)))
 
     @property
     def variant(self) -> str:
@@ -261,6 +276,7 @@ class Build:
             "label": lane.label,
             "abi3": self.is_abi3,
             "test_pythons": self.serves,
+            "test_torches": lane.torches_for(self.python),
             "image": lane.image,
             "toolkit": lane.parts.toolkit_version,
             "plat": lane.plat,

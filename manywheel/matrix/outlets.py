@@ -7,12 +7,14 @@ is reported here, long before an upload that cannot be undone.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from manywheel.catalog import lanes, variants
-from manywheel.catalog.variants import LABEL_FIELDS, series
+from manywheel.catalog import variants
+from manywheel.catalog.torch_releases import lookup
+from manywheel.catalog.variants import LABEL_FIELDS
 from manywheel.config import Config
 from manywheel.deps.torch import TorchBuild, torch_mismatch
 from manywheel.findings import Finding, error, warning
@@ -89,16 +91,15 @@ def wrong_torch_on_pypi(config: Config, matrix: Matrix) -> Iterator[Finding]:
 
     A variant under a name of its own is exempt, because whoever chooses it also chooses its torch.
     """
-    catalog, project = lanes.load(), canonicalize_name(config.project)
-    for lane in (lane for lane in matrix.lanes if lane.torch and pypi_name(config, lane) == project):
-        release = {**catalog.older_torch, **catalog.torch}.get(series(lane.torch))
+    project = canonicalize_name(config.project)
+    uploaded = (lane for lane in matrix.lanes if pypi_name(config, lane) == project)
+    for lane, torch in ((each, version) for each in uploaded for version in each.torches):
+        release, variant = lookup(config.torch_releases, torch), replace(lane.parts, torch=torch)
         theirs = release.on_pypi.get(lane.arch, "") if release else ""
-        if lane.parts.torch_channel:
-            cause = f"{lane.name} needs torch {lane.torch}, which is not on PyPI"
-        elif torch_mismatch(lane.parts, TorchBuild(lane.torch, variants.parse(theirs))):
-            cause = (
-                f"PyPI's torch {lane.torch} is built for {theirs}, so {lane.name} would not import beside it"
-            )
+        if variant.torch_channel and torch == lane.torch:
+            cause = f"{lane.name} needs torch {torch}, which is not on PyPI"
+        elif torch_mismatch(variant, TorchBuild(torch, variants.parse(theirs))):
+            cause = f"PyPI's torch {torch} is built for {theirs}, so {lane.name} would not import beside it"
         else:
             continue
         own_name = f"pypi: {{{lane.variant}: {project}-{lane.parts.base}}}"

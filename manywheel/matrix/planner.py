@@ -14,6 +14,7 @@ from itertools import product
 
 from manywheel.catalog import gpus, lanes
 from manywheel.catalog.runtimes import version_key
+from manywheel.catalog.torch_releases import lookup, torch_order
 from manywheel.catalog.variants import NIGHTLY, TORCH, Variant, series
 from manywheel.config import Config, Rule, Target, pins
 from manywheel.config.jobs import GENERAL, PUBLISHER
@@ -21,7 +22,7 @@ from manywheel.errors import InputError
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.gpucode.architectures import capability, parse_cuda_archs
 from manywheel.matrix.jobs import jobs_of
-from manywheel.matrix.lanes import LaneMaker
+from manywheel.matrix.lanes import LaneMaker, variant_with
 from manywheel.matrix.model import Combination, DeviceTest, Dropped, Group, Lane, Matrix, python_order
 from manywheel.options.kinds import did_you_mean
 
@@ -109,12 +110,17 @@ class _MatrixPlanner:
         self.dropped: list[Dropped] = []
         self.findings: list[Finding] = []
         self.first_targets: dict[tuple[str, str], Target] = {}
+        self.is_short_of_torch = False  # whether the current target has lost a build to torch or to an image
         self.maker = LaneMaker(config, catalog, self.findings)
 
     def plan(self) -> Matrix:
         # Test-only targets go last, since they need to know which wheels exist.
         for target in sorted(self.config.targets, key=lambda t: bool(self.accelerator(t).tests)):
             self.add_target(target)
+        if not self.lanes:  # then there is nothing left that a warning could keep working
+            self.findings = [
+                replace(f, severity="error") if f.code == "config-empty-target" else f for f in self.findings
+            ]
         if has_errors(self.findings):
             raise InputError(*dict.fromkeys(f for f in self.findings if f.severity == "error"))
         built, tests, dropped = tuple(self.lanes.values()), tuple(self.tests), tuple(self.dropped)
@@ -135,43 +141,85 @@ class _MatrixPlanner:
     def add_target(self, target: Target) -> None:
         accelerator = self.accelerator(target)
         first_dropped = len(self.dropped)
-        has_builds = False
-        for version, torch, arch in product(
+        has_builds, self.is_short_of_torch = False, False
+        torches = target.torches or self.config.torches or ("",)
+        if self.config.torch_stable_abi and not (torches[0] or accelerator.tests):
+            fix = "list the versions to test with under `torch`; the oldest is the one to build with"
+            self.add_error(target, "config-value", "`torch_stable_abi` needs `torch`", fix)
+        is_stable = self.config.torch_stable_abi and bool(torches[0])
+        for version, together, arch in product(
             target.versions or [""],
-            target.torches or self.config.torches or [""],
+            [sorted(torches, key=torch_order)] if is_stable else [[torch] for torch in torches],
             target.architectures or [self.catalog.default_arch],
         ):
             major = version.partition(".")[0]
             toolkit = next((each for each in target.toolkits if each.startswith(f"{major}.")), "")
-            variant = Variant(accelerator, version, torch, toolkit)
-            wanted = target.pythons or self.config.pythons
-            pythons = tuple(python for python in wanted if self.keep(target, variant, arch, python))
-            has_builds = has_builds or bool(pythons)
-            if not pythons or not self.is_first(target, variant, arch):
-                continue
-            if tested := self.tested_lane(variant, arch):
-                self.tests.append(self.maker.device_test(target, variant, pythons, tested))
-            else:
-                self.require_usable_toolkit(target, variant)
-                lane = self.maker.lane(target, variant, arch, pythons)
-                self.require_own_file_names(target, lane)
-                self.lanes[variant.label, arch] = lane
+            has_builds |= self.add_lane(
+                target, Variant(accelerator, version, "", toolkit, is_stable), together, arch
+            )
         if not has_builds:
             reasons = "; ".join(dict.fromkeys(dropped.reason for dropped in self.dropped[first_dropped:]))
             cause = f"this {accelerator.name} target has no builds: {reasons}"
-            self.add_error(target, "config-empty-target", cause, "change the target, or remove it")
+            place, fix = self.config.place(target.line), "change the target, or remove it"
+            # What is known about torch changes, and that must not break a config that loaded before.
+            report = warning if self.is_short_of_torch else error
+            self.findings.append(report("config-empty-target", cause, file=place, fix=fix))
 
-    def keep(self, target: Target, variant: Variant, arch: str, python: str) -> bool:
-        """Tell whether a combination can be built. If not, record it as dropped."""
+    def add_lane(self, target: Target, base: Variant, torches: Sequence[str], arch: str) -> bool:
+        """Add a lane or a device test, and tell whether it has any Python.
+
+        With the stable ABI, it is built with the first of `torches` that exists, and tested with the rest.
+        """
+        variant, wanted = base, target.pythons or self.config.pythons
+        tested: dict[str, tuple[str, ...]] = {}
+        for torch in torches:
+            this = variant_with(self.config, base, torch)
+            if pythons := [
+                p for p in list(tested) or wanted if self.keep(target, this, arch, p, bool(tested))
+            ]:
+                variant = variant if tested else this
+                tested |= {python: (*tested.get(python, ()), torch) for python in pythons}
+        if not tested or not self.is_first(target, variant, arch):
+            return bool(tested)
+        if wheels := self.tested_lane(variant, arch):
+            self.tests.append(self.maker.device_test(target, variant, tuple(tested), wheels))
+        else:
+            self.require_usable_toolkit(target, variant)
+            lane = self.maker.lane(target, variant, arch, tuple(tested))
+            lane = replace(lane, stable_torches=tested) if base.stable_abi else lane
+            self.require_own_file_names(target, lane)
+            self.lanes[variant.label, arch] = lane
+        return True
+
+    def keep(self, target: Target, variant: Variant, arch: str, python: str, only_tests: bool) -> bool:
+        """Tell whether a combination can be built, or only tested. If not, record it as dropped."""
+        pinned = replace(variant, stable_abi=False)
         name = variant.accelerator.name
-        combination = Combination(python, name, variant.version, arch, variant.label, variant.torch)
+        combination = Combination(python, name, variant.version, arch, pinned.label, variant.torch)
         excluded = (
             f"excluded on line {rule.line}" for rule in self.config.exclusions if matches(rule, combination)
         )
-        reason = next(excluded, "") or self.why_unavailable(target, variant, arch, python)
-        if reason := reason or self.why_torch_unavailable(target, variant, python):
+        if not (reason := next(excluded, "") or self.why_unavailable(target, variant, arch, python)):
+            reason = self.why_torch_unavailable(target, variant if only_tests else pinned, arch, python)
+            reason = reason or self.why_image_unfit(target, variant, arch, python)
+            self.is_short_of_torch |= bool(reason)
+        if reason:
             self.dropped.append(Dropped(combination, reason))
         return not reason
+
+    def why_image_unfit(self, target: Target, variant: Variant, arch: str, python: str) -> str:
+        """Return what the catalog's image lacks for a combination, or an empty string."""
+        if target.image:
+            return ""
+        if variant.toolkit.pythons and python not in variant.toolkit.pythons:
+            return (
+                f"the image for {variant.accelerator.label(variant.toolkit_version)} predates Python {python}"
+            )
+        library = self.catalog.architectures[arch].torch_needs
+        is_supplied = "before_build" in self.config.hooks or TORCH in self.config.runtimes
+        if library and variant.torch and not is_supplied:
+            return f"torch for {arch} needs {library}, which neither the image nor a hook installs"
+        return ""
 
     def why_unavailable(self, target: Target, variant: Variant, arch: str, python: str) -> str:
         """Return why the catalog rules a combination out, or an empty string."""
@@ -188,31 +236,32 @@ class _MatrixPlanner:
             return f"{accelerator.name} tests the {accelerator.tests} wheel for {arch}, which is not built"
         return ""
 
-    def why_torch_unavailable(self, target: Target, variant: Variant, python: str) -> str:
+    def why_torch_unavailable(self, target: Target, variant: Variant, arch: str, python: str) -> str:
         """Return why there is no torch to build a combination against, or an empty string."""
-        # The catalog describes only PyTorch's own index, so it is no guide if the config overrides torch.
-        if variant.torch in ("", NIGHTLY) or variant.accelerator.tests or TORCH in self.config.runtimes:
+        if not variant.torch or variant.accelerator.tests:
             return ""
         if (target.torch_from or self.config.torch_from) == "image":
             return ""
-        release = {**self.catalog.older_torch, **self.catalog.torch}.get(series(variant.torch))
-        if release is None:
+        # The built-in catalog describes only PyTorch's own index, so it is no guide to another one.
+        is_own_index = TORCH not in self.config.runtimes
+        releases = {**(self.catalog.torch_releases if is_own_index else {}), **self.config.learned}
+        if release := lookup(releases, variant.torch):
+            known = python if python in self.catalog.pythons or release.lanes else ""
+            lack = release.why_lacking(variant.torch_base, arch, known)
+            return lack and f"torch {variant.torch} has {lack.replace(variant.torch_base, variant.base)}"
+        if is_own_index and variant.torch != NIGHTLY:
             cause = (
                 f"the catalog has no torch {variant.torch}, "
                 "so it is assumed to exist for every variant and Python"
             )
-            fix = "`exclude` the variants and Pythons that this torch was not built for"
+            fix = "run `manywheel catalog update`, or `exclude` what this torch was not built for"
             self.findings.append(note("config-unknown-torch", cause, file=str(self.config.path), fix=fix))
-        elif variant.torch_base not in release.variants:
-            return f"torch {variant.torch} has no {variant.base} build"
-        elif python in self.catalog.pythons and python not in release.pythons:
-            return f"torch {variant.torch} has no build for Python {python}"
         return ""
 
     def tested_lane(self, variant: Variant, arch: str) -> Lane | None:
         """Return the lane whose wheels a test-only variant such as tpu tests, or None."""
         tested = self.catalog.accelerators.get(variant.accelerator.tests)
-        return self.lanes.get((Variant(tested, "", variant.torch).label, arch)) if tested else None
+        return self.lanes.get((replace(variant, accelerator=tested).label, arch)) if tested else None
 
     def require_usable_toolkit(self, target: Target, variant: Variant) -> None:
         """Add an error if a lane's toolkit is older than its torch's, or is in no known image."""
@@ -225,7 +274,7 @@ class _MatrixPlanner:
             self.add_error(
                 target, "config-value", cause, f"remove `toolkit`, or name {oldest} or a later one"
             )
-        elif toolkit not in accelerator.toolkits and not target.image:
+        elif toolkit and not (variant.known_toolkit or target.image):
             cause = f"{variant.label} needs {accelerator.name} {toolkit}, which the catalog has no image for"
             usable = accelerator.toolkits_of(toolkit.partition(".")[0])
             fix = f"set `toolkit` to one of {', '.join(usable)}, or " * bool(usable)
@@ -282,13 +331,15 @@ def _unused_settings(
     for python in config.pythons:
         if not any(python in lane.pythons for lane in built):
             fix = f"the catalog has {', '.join(catalog.pythons)}; for another, set the target's `image`"
+            if python in catalog.pythons:
+                fix = "`manywheel matrix` gives the reasons under Dropped"
             yield unused(f"no wheel is built for Python {python}", fix=fix)
     for lane in built:
         if lane.options(config, "build").get("stop_after") and not jobs_of(config, lane).continuations:
             fix = "remove it, or allow `build.continuations`, which need the compiler cache"
             yield unused(f"`build.stop_after` has no effect, because no job continues {lane.name}", fix=fix)
     for torch in config.torches:
-        if not any(lane.torch == torch for lane in built):
+        if not any(torch in lane.torches for lane in built):
             yield unused(
                 f"no wheel is built for torch {torch}",
                 fix="`manywheel matrix` gives the reasons under Dropped",

@@ -1,4 +1,4 @@
-"""The options of `manywheel build`."""
+"""The options of `manywheel build`, and of `manywheel catalog update`, which decides what is built."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from manywheel.options.kinds import (
     REQUIREMENTS,
     SWITCH,
     ConfigSettings,
+    Kind,
     PathText,
     PathValue,
     unless_empty,
@@ -64,3 +65,18 @@ class BuildSettings(OptionTable):
         help="the memory to allow for each compiler that runs at once, unless `MAX_JOBS` is set",
         default_help="4GB for a GPU lane, otherwise 2GB",
     )
+
+
+@dataclass(frozen=True)
+class CatalogOptions(OptionTable):
+    """The options of `manywheel catalog update`. They are about one call, so none has a config key."""
+
+    pypi_index: str | None = option(
+        Kind("URL", unless_empty),
+        help="the index to read in PyPI's place",
+        default_help="pip's `index-url`, else PyPI",
+    )
+    pypi_only: bool = option(
+        SWITCH, False, help="do not read PyTorch's own index, and keep the variants that are known"
+    )
+    dry_run: bool = option(SWITCH, False, help="show what would change, but write nothing")

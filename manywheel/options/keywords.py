@@ -93,6 +93,7 @@ class PreflightOptions(TypedDict, total=False):
     installed: bool
     from_index: str
     pypi: bool
+    torch: str
     installer: Literal["pip", "uv"]
     index_url: str
     extra_index_url: Words

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -38,6 +39,14 @@ if TYPE_CHECKING:
 BUILT_IN_SMOKE = {"torch": str(Path(__file__).parents[1] / "preflight" / "smoke_torch.py")}
 # The headings in --help.
 _INSTALLING, _SMOKE, _TESTS = "installing", "smoke checks", "the project's own tests"
+
+
+def _torch_version(text: str) -> str:
+    if not re.fullmatch(r"nightly|\d+\.\d+(\.\d+(rc\d+)?)?", text):
+        raise BadValue(
+            f"`{text}` is not a torch version", "write one such as 2.16, 2.16.0, 2.17.0rc1 or nightly"
+        )
+    return text
 
 
 class _Script(Kind):
@@ -179,6 +188,13 @@ class PreflightOptions(OptionTable):
         group=_INSTALLING,
         help="install dependencies from PyPI or its mirror alone, as a plain `pip install` would for a user",
     )
+    torch: str | None = option(
+        Kind("VERSION", _torch_version),
+        key=None,
+        group=_INSTALLING,
+        help="test with this torch, such as 2.16, 2.16.0 or nightly",
+        default_help="that of --build, else the newest that the wheel allows",
+    )
     installer: str = option(Choice("pip", "uv"), "pip", group=_INSTALLING, help="the installer to use")
     index_url: str | None = option(
         Kind("URL"),
@@ -312,8 +328,8 @@ class PreflightOptions(OptionTable):
     def _mistakes(self) -> Iterator[Finding]:
         if self.installed and self.from_index:
             yield self.source("installed").error("installs nothing, so it cannot be used with --from-index")
-        if self.pypi and self.installed:
-            yield self.source("installed").error("installs nothing, so it cannot be used with --pypi")
+        for flag in (name for name in ("pypi", "torch") if self.installed and getattr(self, name)):
+            yield self.source("installed").error(f"installs nothing, so it cannot be used with --{flag}")
         yield from self._missing_folder("sysroot")
         for name in ("smoke", "device_smoke") if self.require_device else ("smoke",):
             for script in getattr(self, name):

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from manywheel import config as configs
-from manywheel.config import Config, pins
+from manywheel.config import Config, catalog_file, pins
 from manywheel.errors import FaultError, InputError
 from manywheel.matrix.jobs import TEMPLATE_FOLDER
 from manywheel.matrix.stamp import is_version_tag
@@ -64,7 +64,7 @@ def _is_ci_file(config: Config, path: str) -> bool:
     folders = (".github", TEMPLATE_FOLDER, "ci", ".ci")
     beside = (
         own,
-        pins.path_for(Path(own)).as_posix(),
+        *(module.path_for(Path(own)).as_posix() for module in (pins, catalog_file)),
         posixpath.join(posixpath.dirname(own), "*.schema.json"),
     )
     is_patch = config.upstream and any(path_matches(path, glob) for glob in config.upstream.patches)
@@ -82,7 +82,7 @@ def _upstream_difference(config: Config, commit: str) -> str:
         with tempfile.TemporaryDirectory(prefix="manywheel-") as scratch:
             (copy := Path(scratch, config.path.name)).write_bytes(then.stdout)
             try:
-                old = configs.load(copy)
+                old = configs.load(copy, config.learned)
             except InputError:
                 return f"the tag's {name} cannot be read"
     if (old.source, old.upstream) != (config.source, config.upstream):

@@ -175,14 +175,15 @@ class LaneRunner:
     def test(self, group: Lane | DeviceTest, python: str, wheel: Path, *, on_device: bool = False) -> Outcome:
         """Run the `before_test` hook and preflight, which includes the project's own tests.
 
-        A wheel that goes to PyPI is then tested again, as the copy that PyPI gets.
+        A wheel for torch's stable ABI is tested with each torch. One that goes to PyPI is then tested again,
+        as the copy that PyPI gets.
         """
         places = self.test_places(group, WheelName.parse(wheel.name), on_device)
         outcome = Outcome()
         for place in places:
             where = " on the device" * on_device + f" in {place.image}" * bool(place.image)
             self.progress.stage(f"testing with Python {python}{where}")
-            attempt = self._test_in(place, group, group.combination(python).name, wheel, on_device)
+            attempt = self._test_in(place, group, python, wheel, on_device)
             # If there is an error, only errors count: a real failure must not hide behind an excuse.
             errors = [finding for finding in attempt.findings if finding.severity == "error"]
             reasons = errors or [finding for finding in attempt.findings if finding.code in place.excuses]
@@ -194,8 +195,9 @@ class LaneRunner:
         raise AssertionError("the last place has no excuses")
 
     def _test_in(
-        self, place: TestPlace, group: Lane | DeviceTest, name: str, wheel: Path, on_device: bool
+        self, place: TestPlace, group: Lane | DeviceTest, python: str, wheel: Path, on_device: bool
     ) -> Outcome:
+        name = group.combination(python).name
         folder, has_hook = source.work_folder(f"{TESTS_FOLDER}/{name}"), "before_test" in self.config.hooks
         needs_source = has_hook or group.options(self.config, "test")
         variables, outcome = self._copy_source(folder) if needs_source else ({}, Outcome())
@@ -205,6 +207,7 @@ class LaneRunner:
         options = device_options(group.accelerator) if on_device else []
         flags = [f"--build={name}", *(f"--share-packages={each}" for each in shared)]
         preflights = [["preflight", str(wheel.absolute()), *flags, *["--require-device"] * on_device]]
+        preflights += [[*preflights[0], f"--torch={torch}"] for torch in group.torches_for(python)[1:]]
         if isinstance(group, Lane) and not on_device and (copy := self._copy_for_pypi(group, wheel, folder)):
             is_renamed = not is_same_project(WheelName.parse(copy.name).distribution, self.config.project)
             preflights.append(["preflight", str(copy), *flags, *["--pypi"] * (not is_renamed)])

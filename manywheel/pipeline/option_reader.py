@@ -118,16 +118,11 @@ class OptionReader:
 
         if not (build := self._build):
             return self._wheel_options(RepairOptions)
-        from manywheel.catalog.variants import TORCH, series
-
         lane = build.lane
         # Only a CUDA lane has a PTX mode, and only its wheels have code to prune.
         cuda_code = {"ptx": lane.ptx} if lane.ptx else {"prune_archs": False}
         values = {"plat": lane.plat, **cuda_code, **self._wheel_name(build)}
-        # The label names a torch version, so the wheel must require it even if nothing links to torch.
-        is_pinned = lane.torch and not lane.parts.torch_channel  # repair pins a pre-release by itself
-        additions = {"require": (f"{TORCH}=={series(lane.torch)}.*",)} if is_pinned else {}
-        return self._for_build(RepairOptions, build, values, additions)
+        return self._for_build(RepairOptions, build, values)
 
     def overridden_by_build(self) -> list[Finding]:
         """Warn about each key under `repair` that --build overrides, unless its flag was also given."""
@@ -170,6 +165,7 @@ class OptionReader:
         if not self._group_and_python:
             return self.read(PreflightOptions, None, catalog=self.catalog, **self._project_folder(None))
         from manywheel.environments import pythons
+        from manywheel.matrix.lanes import variant_with
         from manywheel.options.build import BuildSettings
 
         assert self._build
@@ -184,7 +180,7 @@ class OptionReader:
         implied = Implied(self._choice.as_build or "", skipped)
         fields = {
             "catalog": self.catalog,
-            "variant": lane.parts,
+            "variant": variant_with(self.required_config, lane.parts, flags.get("torch") or lane.torch),
             "device": group.accelerator.name if group.accelerator.tests else "",
             "inherit_packages": lane.torch_in_image and not flags.get("pypi"),
             "keep_variant_indexes": True,
@@ -268,14 +264,13 @@ class OptionReader:
         table: type[Table],
         build: Build,
         values: Mapping[str, Any] | None = None,
-        additions: Mapping[str, tuple[str, ...]] | None = None,
     ) -> Table:
         """Return the options for `repair` or `check`, with the Python and toolkit of `manywheel build`."""
         from manywheel.builder.workspace import handed_over
 
         used = handed_over(build.name)
         values = {**({"python": used.python} if used.python else {}), **build.check_options, **(values or {})}
-        implied = Implied(build.name, values, additions or {})
+        implied = Implied(build.name, values)
         return self._wheel_options(table, build.lane, implied, used.variables, used.source_copy)
 
     def _wheel_options(

@@ -45,7 +45,7 @@ def other_wheels(config: Config, matrix: Matrix, wheel: WheelName, arch: str) ->
 def _commands(config: Config, lane: Lane, version: Version) -> Iterator[tuple[str, str]]:
     """Yield the command for a lane's wheel with the torch that it is for, and then one for any other."""
     project, url = canonicalize_name(config.project), without_credentials(str(config.publish.get("url", "")))
-    torch = series(lane.torch) or "same"
+    torch = series(lane.torch) if lane.torch and not lane.stable_torches else "same"
     # Under another name, the wheel that is installed would stay, and share its files with the new one.
     names = sorted({project, *pypi_names(config).values()})
     uninstall = [f"pip uninstall --yes {' '.join(names)}"] if names[1:] else []

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import filecmp
+import json
 import os
 import re
+import shutil
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -101,6 +103,9 @@ class Installation:
         wheel = wanted if isinstance(wanted, WheelInfo) else WheelInfo.of_file(path)
         require_python(wheel, base)
         extras_for_tests(wheel, options)  # so that a mistake is reported before anything is installed
+        if wheel.name.variant_label:  # installers ignore such a file until they implement PEP 825
+            plain = scratch / str(replace(wheel.name, variant_label=""))
+            path = Path(shutil.copy(path, plain))
         self._path, self._extras = (
             path.absolute(),
             wanted.extras if isinstance(wanted, Requirement) else set(),
@@ -188,7 +193,7 @@ class Installation:
             and not (venv.inherits or venv.base.emulator)
         ):
             shared = SharedPackages(
-                Path(options.share_packages), (self._sources(), pip_settings(), options.pypi)
+                Path(options.share_packages), (self._sources(), pip_settings(), options.pypi, options.torch)
             )
             sharing = shared.installing(venv, list(map(Requirement, [wheel.project + brackets, *others])))
         with sharing as flags:
@@ -209,12 +214,41 @@ class Installation:
         if self._venv.inherits:
             torch = installed_distributions(self._venv.base.site_folders).get(TORCH)
             return f"{TORCH}=={torch.version_text}" if torch else ""
-        built_as = self._options.variant
-        return built_as.torch_requirement if built_as and _variant_of(wheel, built_as) is built_as else ""
+        variant = self._variant(wheel)
+        if variant and variant.torch and (self._options.torch or variant is self._options.variant):
+            return variant.torch_requirement
+        return self._newest_of_variant(wheel, variant) if variant and variant.accelerator.has_device else ""
+
+    def _variant(self, wheel: WheelInfo) -> Variant | None:
+        """Return the wheel's variant, with the torch that --torch names."""
+        variant, torch = _variant_of(wheel, self._options.variant), self._options.torch
+        if not torch or (variant and variant.torch == torch):
+            return variant
+        return replace(variant or Variant(variants.accelerators()["cpu"]), torch=torch)
+
+    def _newest_of_variant(self, wheel: WheelInfo, variant: Variant) -> str:
+        """Pin the newest torch that the wheel allows on its variant's index, or return an empty string.
+
+        Otherwise a newer torch on the default index would win, whatever accelerator it is for.
+        """
+        index, base = variant.torch_index(self._options.catalog), self._venv.base
+        if index not in self.indexes or self._options.find_links or TORCH not in wheel.requires:
+            return ""
+        command = [*pip_command("install", base, base.executable), *PackageSources(index).flags()]
+        command += ["--dry-run", "--no-deps", "--ignore-installed", "--report=-", "--break-system-packages"]
+        done = process.capture([*command, "--", *wheel.requirements_on(TORCH)], _from_one_index("install"))
+        # If the index has none, the install says why, or the torch that it gets is reported.
+        return (
+            ""
+            if done.returncode
+            else f"{TORCH}=={json.loads(done.stdout)['install'][0]['metadata']['version']}"
+        )
 
     def _add_variant_indexes(self, wheel: WheelInfo, also_required: Collection[str]) -> None:
         options = self._options
         indexes = variant_indexes(wheel, options.catalog, also_required, options.variant)
+        if options.torch and (variant := self._variant(wheel)) and (variant.torch_channel or indexes):
+            indexes = variant.indexes({TORCH, *wheel.requires, *also_required}, options.catalog)
         indexes = [index for index in indexes if index not in self.indexes]
         is_offline = options.no_index or (options.installer == "uv" and uv_is_offline()) or pip_is_offline()
         if not indexes or is_offline or options.pypi or options.inherit_packages:  # an image has torch
@@ -324,9 +358,7 @@ def _download_wheel(requirement: str, index: str, base: Interpreter, folder: Pat
     log = folder / "log"
     command = [*pip_command("download", base, base.executable), *PackageSources(index, pre=pre).flags()]
     command += [f"--dest={folder}", "--no-deps", "--no-cache-dir", "--only-binary=:all:", f"--log={log}"]
-    variables = {
-        name: value for name, value in installer_variables("download").items() if name not in _OTHER_SOURCES
-    }
+    variables = _from_one_index("download")
     done = process.capture([*command, requirement], variables)
     if done.returncode and "a different python" in done.stderr.lower():
         # Download it anyway, so that the report can quote its Requires-Python.
@@ -339,6 +371,11 @@ def _download_wheel(requirement: str, index: str, base: Interpreter, folder: Pat
         raise UntestableError.of("index-unreachable", cause, fix=fix)
     cause = f"pip could not get a wheel of {requirement} from {index}"
     raise FaultError.of("not-on-index", process.with_output(cause, done.stderr or done.stdout))
+
+
+def _from_one_index(command: str) -> dict[str, str]:
+    """Return the variables for a pip command that must see only the index that it is given."""
+    return {name: value for name, value in installer_variables(command).items() if name not in _OTHER_SOURCES}
 
 
 def _require_same(given: Path, downloaded: Path, index: str) -> None:

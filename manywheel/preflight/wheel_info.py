@@ -72,6 +72,10 @@ class WheelInfo:
         """All of the Requires-Dist entries."""
         return scan.requirements(self.metadata)
 
+    def requirements_on(self, name: str) -> list[str]:
+        """Return the wheel's requirements on one distribution, with their markers. pip skips an extra's."""
+        return [str(each) for each in self.requirements if canonicalize_name(each.name) == name]
+
     @property
     def requires(self) -> frozenset[str]:
         """The names of the distributions that the wheel requires when no extra is selected."""

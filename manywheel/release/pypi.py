@@ -24,6 +24,7 @@ from manywheel.http import Client
 from manywheel.matrix import Matrix
 from manywheel.matrix.outlets import pypi_names
 from manywheel.options.check import CheckOptions
+from manywheel.release import simple_index
 from manywheel.release.index.checks import errors_about
 from manywheel.release.index.intake import is_built_elsewhere, variant_of
 from manywheel.release.index.manifest import RELEASE, stored_file
@@ -49,7 +50,7 @@ class PypiRelease(NamedTuple):
     @classmethod
     def read(cls, config: Config, names: Iterable[str], version: str) -> list[PypiRelease]:
         """Ask PyPI, or the server in its place, about a version of each of these projects."""
-        index = config.publishing.pypi_index or _pypi_index()
+        index = config.publishing.pypi_index or simple_index.pypi_address()
         with contextlib.closing(Client()) as client:
             return [cls(name, version, read_project(client, index, name)) for name in dict.fromkeys(names)]
 
@@ -73,7 +74,7 @@ class PypiRelease(NamedTuple):
 
 def login_address(config: Config) -> str:
     """Return where to try out trusted publishing, or an empty string if another server is in PyPI's place."""
-    return "" if config.publishing.pypi_url else urljoin(_pypi_index(), "/_/oidc")
+    return "" if config.publishing.pypi_url else urljoin(simple_index.pypi_address(), "/_/oidc")
 
 
 def readiness(config: Config, releases: Sequence[PypiRelease], *, is_new: bool) -> Iterator[Finding]:
@@ -210,10 +211,3 @@ def _spent(release: PypiRelease) -> Finding:
     cause = f"PyPI already has {release.name} {release.version}: {first_few(f.name for f in release.files)}"
     fix = 'choose a new version; to finish a release that failed half-way, use "Re-run failed jobs"'
     return error("version-spent", cause, fix=fix)
-
-
-def _pypi_index() -> str:
-    """Return PyPI's own address. A mirror in pip's settings may lag behind it."""
-    from pip._internal.models.index import PyPI
-
-    return PyPI.simple_url

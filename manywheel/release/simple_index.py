@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import io
+import os
+import re
+import zipfile
+import zlib
 from datetime import datetime
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
@@ -10,9 +15,11 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from manywheel import limits
 from manywheel.errors import FaultError
 from manywheel.http import Client
 from manywheel.text import without_credentials
+from manywheel.wheel.metadata import Headers
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 
@@ -57,6 +64,8 @@ def read_project(client: Client, index: str, project: str) -> ProjectPage:
     response = client.get(page, headers=headers, allow=[403, 404])
     if not response.ok:  # an index that is served from S3 answers 403 for a project that it lacks
         return ProjectPage("")
+    if "<html" in (text := response.text.lower()) and "</html>" not in text:
+        raise FaultError.of("index-page", f"{without_credentials(page)} was cut off before its end")
     try:
         is_json = response.headers.get("Content-Type", "").startswith(_JSON)
         document: Any = client.decode(response) if is_json else {"files": _LinkParser(response.text).files}
@@ -65,6 +74,61 @@ def read_project(client: Client, index: str, project: str) -> ProjectPage:
     except (AttributeError, KeyError, TypeError, ValueError) as problem:
         cause = f"{without_credentials(page)} is not a page of a package index"
         raise FaultError.of("index-page", cause) from problem
+
+
+def read_metadata(client: Client, link: FileLink) -> Headers:
+    """Read a wheel's METADATA: from its own file (PEP 658), or else from parts of the wheel."""
+    try:
+        if link.has_metadata:
+            content = client.get(f"{link.url}.metadata").content
+        else:
+            with zipfile.ZipFile(io.BufferedReader(_RemoteFile(client, link), 1 << 16)) as wheel:
+                (name,) = (n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
+                limits.enforce("metadata-size", wheel.getinfo(name).file_size, link.name)
+                content = wheel.read(name)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as problem:
+        raise FaultError.of("index-page", f"{link.name} is not a whole wheel: {problem}") from None
+    if not (metadata := Headers.parse(content)).first("Version"):
+        raise FaultError.of("index-page", f"the index gives no metadata for {link.name}")
+    return metadata
+
+
+def pypi_address() -> str:
+    """Return PyPI's own address. A mirror in pip's settings may lag behind it."""
+    from pip._internal.models.index import PyPI
+
+    return PyPI.simple_url
+
+
+class _RemoteFile(io.RawIOBase):
+    """A file on a server, of which only the parts that are read are downloaded."""
+
+    def __init__(self, client: Client, link: FileLink) -> None:
+        self._client, self._url, self._position = client, link.url, 0
+        headers = client.request("HEAD", link.url).headers
+        if headers.get("Accept-Ranges") != "bytes":
+            cause = f"the index serves neither the metadata nor parts of {link.name}"
+            raise FaultError.of("index-page", cause, fix="name another index")
+        self._size = int(headers.get("Content-Length", ""))
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if (end := min(self._position + len(buffer), self._size)) <= self._position:
+            return 0
+        content = self._client.get(self._url, headers={"Range": f"bytes={self._position}-{end - 1}"}).content
+        if len(content) != end - self._position:
+            raise ValueError("the server sent another part than was asked for")
+        buffer[: len(content)], self._position = content, end
+        return len(content)
 
 
 def _link(file: dict[str, Any], page: str) -> FileLink:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from manywheel.catalog.gpus import cuda_gpus
 from manywheel.check.rules import is_ignored_by
+from manywheel.check.rules.gpu import code_findings
 from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled
 from manywheel.elf.image import FileSource
 from manywheel.findings import Finding, note
 from manywheel.gpucode.architectures import parse_cuda_archs, parse_rocm_archs
-from manywheel.gpucode.coverage import coverage_findings
 from manywheel.gpucode.model import DeviceCode
 from manywheel.gpucode.trim import TrimPlan, plan_trim
+from manywheel.repair.metadata import with_requested_requirements
 from manywheel.repair.plan import Context, Files
 from manywheel.repair.runtimes.select import RuntimeUse
 from manywheel.repair.sbom import bundled_before
@@ -36,8 +37,13 @@ class GpuCodePlan(NamedTuple):
 def plan_gpu_code(context: Context, files: Files, uses: Sequence[RuntimeUse]) -> GpuCodePlan:
     """Plan which PTX and cubins to remove from the project's own binaries. Bundled libraries keep theirs."""
     options, codes = context.options, _project_code(context, files)
-    gaps = coverage_findings(codes, parse_cuda_archs(options.cuda_arch), parse_rocm_archs(options.rocm_arch))
+    identity = replace(
+        context.identity, metadata=with_requested_requirements(context.identity.metadata, options)
+    )
+    own = (file.elf for name, file in files.items() if file.elf and not is_gpu_runtime(name, options.catalog))
+    gaps = code_findings(codes, files, {name for elf in own for name in elf.needed}, identity, options)
     findings = [gap for gap in gaps if not any(is_ignored_by(entry, gap) for entry in options.ignore)]
+    codes = {name: code for name, code in codes.items() if not code.is_loose}  # those are never trimmed
     earlier = bundled_before(files, context.identity, context.read)
     bundled = {
         name: code
@@ -87,14 +93,12 @@ def _trim(
 
 
 def _project_code(context: Context, files: Files) -> dict[str, DeviceCode]:
-    """Read the GPU code of every binary that is not a vendor's library."""
+    """Read the GPU code of every file that is not a vendor's library."""
     catalog = context.options.catalog
     codes = {}
     for name, file in files.items():
-        if not file.elf:
-            continue
         code = file.source.device_code if isinstance(file.source, WheelFile) else None
-        if isinstance(file.source, Path) and not is_gpu_runtime(name, catalog):
+        if isinstance(file.source, Path) and file.elf and not is_gpu_runtime(name, catalog):
             with FileSource(file.source) as source:
                 code = device_code_of(source, file.elf)
         if code and not is_gpu_runtime(name, catalog):

@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from manywheel import limits
 from manywheel.catalog.system import why_left_to_the_host
+from manywheel.catalog.variants import TORCH, series
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.installed import Distribution
 from manywheel.deps.layout import Environment, install_conflicts
@@ -24,9 +25,9 @@ from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform, PlatformTag, detect_platform
 from manywheel.deps.resolve import Graph
 from manywheel.deps.tags import TagVerdict
-from manywheel.deps.torch import variant_label
+from manywheel.deps.torch import cxx_symbols_of_torch, keeps_to_stable_abi, variant_label
 from manywheel.elf.read import read_elf_file
-from manywheel.findings import Finding, error, has_errors, warning
+from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.gpucode.trim import TrimPlan
 from manywheel.options.repair import RepairOptions, split_include
 from manywheel.repair import metadata
@@ -50,6 +51,7 @@ from manywheel.repair.runtimes.preload import plan_preload
 from manywheel.repair.runtimes.requirements import plan_requirements
 from manywheel.repair.sbom import plan_sbom
 from manywheel.repair.tags import choose_tags, policy_to_repair_for
+from manywheel.text import first_few
 from manywheel.wheel.scan import Identity, Inventory, WheelFile
 from manywheel.wheel.zip.directory import name_problems
 
@@ -75,6 +77,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) ->
 
     `stream` yields the content of a file, for the few whose content matters.
     """
+    options, about_torch = _with_torch_of_build(inventory, options)
     if (source := options.sources.get("local_version")) and source.name == "--local-version":
         options = replace(options, variant=None)  # a flag wins over what --build implies
     old, read = inventory.identity, _bounded_reader(stream)
@@ -85,6 +88,7 @@ def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) ->
     if platform:
         binaries = _plan_binaries(_context(old, wheel, platform, excluded, options, read))
     findings = [
+        *about_torch,
         *wheel.findings,
         *binaries.findings,
         *install_conflicts(binaries.files, Environment(old.name)),
@@ -120,6 +124,29 @@ def plan_repair(inventory: Inventory, options: RepairOptions, stream: Stream) ->
         binaries.graph,
         binaries.tag,
     )
+
+
+def _with_torch_of_build(inventory: Inventory, options: RepairOptions) -> tuple[RepairOptions, list[Finding]]:
+    """Require the torch that `--build` names, even if nothing links it; for the stable ABI, from there on."""
+    variant = options.variant
+    if not (variant and variant.torch):
+        return options, []
+    binaries = {name: file.elf for name, file in inventory.files.items() if file.elf}
+    findings = []
+    for name, elf in binaries.items() if variant.stable_abi else ():
+        if symbols := cxx_symbols_of_torch([elf]):
+            cause = f"uses {first_few(symbols, 1)} of torch's C++ interface, which the next torch may change"
+            fix = "include only torch/csrc/stable and torch/headeronly, or remove `torch_stable_abi`"
+            findings.append(error("not-stable-abi", cause, file=name, fix=fix))
+    is_stable = variant.stable_abi or keeps_to_stable_abi(binaries.values())
+    if is_stable and not variant.stable_abi:
+        cause = "uses only torch's stable ABI, so one wheel could serve every torch from the oldest on"
+        findings.append(note("stable-abi", cause, fix="set `torch_stable_abi: true` in the config"))
+    bound = f">={series(variant.torch)}" if is_stable else f"=={series(variant.torch)}.*"
+    required = (
+        [] if variant.torch_channel else [f"{TORCH}{bound}"]
+    )  # a pre-release is pinned when it is linked
+    return replace(options, require=(*options.require, *required)), findings
 
 
 def _plan_binaries(context: Context) -> _Binaries:

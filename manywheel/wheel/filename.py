@@ -16,7 +16,9 @@ from manywheel.errors import InputError
 # The glibc versions that the platform tags from before PEP 600 stand for.
 LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 SDIST_SUFFIX = ".tar.gz"
-_NAME = re.compile(r"([\w.]+)-([\w.!+]+)(?:-(\d[\w.]*))?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.ASCII)
+_NAME = re.compile(
+    r"([\w.]+)-([\w.!+]+)(?:-(\d[\w.]*))?-([\w.]+)-([\w.]+)-([\w.]+)(?:-([0-9a-z._]+))?\.whl", re.ASCII
+)
 _PYTHON_TAG = re.compile(r"[a-z]+(\d)(\d*)")
 _MINOR_VERSIONS = 40  # more than any tag or version specifier names
 
@@ -31,31 +33,35 @@ class WheelName:
     pythons: tuple[str, ...]
     abis: tuple[str, ...]
     platforms: tuple[str, ...]
+    variant_label: str = ""  # as in PEP 825; it has nothing to do with the local version label
 
     @classmethod
     def parse(cls, file_name: str) -> WheelName:
         """Split a file name into its parts, or raise InputError if it is not a wheel's."""
         match = _NAME.fullmatch(file_name)
-        if not match:
+        # In a name such as p-1-x-py3-none-any.whl, the x is a bad build tag, and `any` is no variant label.
+        if not match or (match[7] and not _PYTHON_TAG.match(match[4])):
             raise InputError.of(
                 "bad-file-name",
                 "is not named like a wheel",
                 fix="a wheel's file name must have the form NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM.whl",
             )
-        distribution, version, build, pythons, abis, platforms = match.groups("")
+        distribution, version, build, pythons, abis, platforms, variant_label = match.groups("")
         try:
             Version(version)
         except InvalidVersion:
             raise InputError.of(
                 "bad-file-name", f"{version} in the file name is not a valid version"
             ) from None
-        return cls(
-            distribution, version, build, *(tuple(part.split(".")) for part in (pythons, abis, platforms))
-        )
+        tags = [tuple(part.split(".")) for part in (pythons, abis, platforms)]
+        return cls(distribution, version, build, tags[0], tags[1], tags[2], variant_label)
 
     def __str__(self) -> str:
         tags = (".".join(part) for part in (self.pythons, self.abis, self.platforms))
-        return "-".join(filter(None, (self.distribution, self.version, self.build, *tags))) + ".whl"
+        return (
+            "-".join(filter(None, (self.distribution, self.version, self.build, *tags, self.variant_label)))
+            + ".whl"
+        )
 
     @property
     def label(self) -> str:

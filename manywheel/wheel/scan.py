@@ -17,6 +17,7 @@ from manywheel.elf.image import MAGIC, ByteSource, BytesSource, DamagedElfError
 from manywheel.elf.model import ElfFile
 from manywheel.elf.read import Symbols, read_elf
 from manywheel.errors import InputError
+from manywheel.gpucode.loose import MAGICS, read_loose_code
 from manywheel.gpucode.model import DeviceCode
 from manywheel.gpucode.read import Sniffer, read_device_code
 from manywheel.limits import LimitError
@@ -151,7 +152,7 @@ def damage_of(name: str, file: WheelFile) -> Damage | None:
 
 def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:
     """Return the GPU code in an ELF file, or None if it has none."""
-    return read_device_code(source, elf.section_spans)
+    return read_loose_code(source, elf) or read_device_code(source, elf.section_spans)
 
 
 def requirements(metadata: Headers) -> list[Requirement]:
@@ -223,16 +224,19 @@ class _Scanner:
         file = WheelFile(member, hashlib.sha256(content).digest())
         if member.is_symlink and member.size <= _LONGEST_LINK:
             return file._replace(link_target=decode(content))
+        if content.startswith(MAGICS):
+            return file._replace(device_code=read_loose_code(BytesSource(content), None))
         return self._with_elf(file, BytesSource(content), None) if content.startswith(MAGIC) else file
 
     def _scan_large(self, member: Member) -> WheelFile:
         view = MemberView(self._reader, member, min(_KEPT_BY_ONE, _KEPT_BY_ALL // self._workers.count))
         digest = hashlib.sha256()
-        sniffer = None
+        sniffer, is_gpu_code = None, False
         offset = 0
         for window in self._workers.paced(view.stream(), member.size / self._total_cost):
             if not offset and window.startswith(MAGIC):
                 sniffer = Sniffer()
+            is_gpu_code |= not offset and window.startswith(MAGICS)
             if sniffer:
                 sniffer.feed(offset, window)
             offset += len(window)
@@ -240,7 +244,7 @@ class _Scanner:
             self._progress.advance(len(window))
         file = WheelFile(member, digest.digest())
         if not sniffer:
-            return file
+            return file._replace(device_code=read_loose_code(view, None)) if is_gpu_code else file
         file = file._replace(
             checkpoints=thin_checkpoints(view.checkpoints, self._total_cost // _MOST_CHECKPOINTS)
         )

@@ -346,5 +346,7 @@ def _summary(group: Lane | DeviceTest) -> str:
             group.gpu_list,
             group.ptx and f"ptx {group.ptx}",
         ]
-        parts += [f"torch {group.torch}"] * (group.torch.count(".") > 1)
+        parts += [f"torch {' '.join(group.torches)}"] * bool(
+            group.torch.count(".") > 1 or group.stable_torches
+        )
     return " | ".join(filter(None, parts))

@@ -22,13 +22,13 @@ def names(libraries, role):
     return [library.name for library in libraries if library.role == role]
 
 
-def test_rocm_is_22_and_5_with_differences_by_version():
+def test_rocm_is_23_and_5_with_differences_by_version():
     base = names(ROCM.at("7.2"), "preload")
-    assert (len(base), len(names(ROCM.at("7.2"), "bundle"))) == (22, 5)
+    assert (len(base), len(names(ROCM.at("7.2"), "bundle"))) == (23, 5)
     assert ROCM.at("7.2.1") == ROCM.at("7.2.0-43") == ROCM.at("7.2")
     newer = names(ROCM.at("7.14"), "preload")
     assert set(base) - set(newer) == {"librocm_smi64.so"}
-    assert set(newer) - set(base) == {"libamd_smi.so", "libhipfile.so"}
+    assert set(newer) - set(base) == {"libhipfile.so"} and "libamd_smi.so" in base
     assert ROCM.at(None) == ROCM.at("10.0") == ROCM.at("7.14")
 
 
@@ -77,7 +77,7 @@ def test_drivers_and_plugins():
 
 @pytest.mark.parametrize("soname", ["libgomp.so.1", "libomp.so.5", "libtbb.so.12", "libmpi.so.12"])
 def test_everyday_libraries_do_not_imply_a_runtime(soname):
-    assert [library.generic for _, library in CATALOG.matches(soname)] == [True]
+    assert {library.generic for _, library in CATALOG.matches(soname)} == {True}
 
 
 def test_project_rules():

@@ -27,4 +27,4 @@ def test_the_override_examples_load():
 def test_the_build_script_example_imports_no_manywheel():
     (script,) = examples("python")
     script += "import sys; print(len(preloads), 'manywheel' in sys.modules)"
-    assert run(sys.executable, "-S", "-c", script, cwd=REPOSITORY).stdout.split() == ["22", "False"]
+    assert run(sys.executable, "-S", "-c", script, cwd=REPOSITORY).stdout.split() == ["23", "False"]

@@ -12,7 +12,7 @@ def names(runtime, role):
 
 def test_rocm_is_printed_with_counts_data_and_os_libraries():
     title, header, *rows = manywheel("libs", "rocm", "--version", "7.2").stdout.splitlines()
-    assert title == "ROCm, version 7.2: 22 preloaded, leaf first; 5 bundle-only"
+    assert title == "ROCm, version 7.2: 23 preloaded, leaf first; 5 bundle-only"
     assert header.split() == ["LIBRARY", "ROLE", "VERSIONS", "DATA"]
     cells = [row.split() for row in rows]
     assert cells[0] == ["libamd_comgr.so", "preload"]

@@ -90,10 +90,21 @@ def bundle(payloads):
     return b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(payloads)) + table + body
 
 
+def zstd():
+    return importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+
+def archive(members):
+    """An `ar` archive, as ocloc writes one for several of Intel's GPUs."""
+    return b"!<arch>\n" + b"".join(
+        f"{name + '/':48}{len(content):<10}`\n".encode() + content + b"\n" * (len(content) % 2)
+        for name, content in members.items()
+    )
+
+
 def compressed(plain, version, method):
     """A stand-in for `clang-offload-bundler -compress`, which the LLVM behind Debian 12's hipcc lacks."""
-    zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-    body = (zlib if method == "zlib" else zstd).compress(plain)
+    body = (zlib if method == "zlib" else zstd()).compress(plain)
     sizes = {
         1: struct.pack("<I", len(plain)),
         2: struct.pack("<II", 24 + len(body), len(plain)),

@@ -33,7 +33,8 @@ def test_what_pytorch_did_not_publish_is_dropped_and_a_newer_torch_is_trusted():
     reasons = {item.combination.name: item.reason for item in planned.dropped}
     assert reasons["py3.14-cu128.torch2.13-x86_64"] == "torch 2.13 has no cu128 build"
     assert reasons["py3.15-cpu.torch2.13-x86_64"] == "torch 2.13 has no build for Python 3.15"
-    assert "py3.15-cu128.torch2.20-x86_64" in names(planned)
+    assert "py3.14-cu128.torch2.20-x86_64" in names(planned)
+    assert reasons["py3.15-cu128.torch2.20-x86_64"] == "the image for cu128 predates Python 3.15"
     assert [test.wheels.variant for test in planned.tests] == ["cpu.torch2.13", "cpu.torch2.20"]
     assert [finding.code for finding in planned.findings] == ["config-unknown-torch"]
 
@@ -127,3 +128,31 @@ def test_rows_for_pytorchs_domain_libraries():
     ]
     assert by_name["wheel-py3_12-cuda-aarch6413_0-aarch64"]["package_type"] == "wheel"
     assert [row["python_version"] for row in rows[:12]] == ["3.10"] * 11 + ["3.11"]
+
+
+def test_a_target_that_a_new_torch_empties_is_a_warning():
+    planned = matrix.plan(
+        load("python: [3.10, 3.11]\ntorch: [2.15, 2.16]\ntargets: [cu126, cu132, rocm10.1]")
+    )
+    assert names(planned) == [
+        *("py3.11-cu132.torch2.15-x86_64", "py3.11-cu132.torch2.16-x86_64"),
+        "py3.11-rocm10.1.torch2.16-x86_64",
+    ]
+    assert ("warning", "config-empty-target") in [(f.severity, f.code) for f in planned.findings]
+    with pytest.raises(InputError, match="has no cu126 build"):
+        matrix.plan(load("python: 3.12\ntorch: 2.16\ntargets: cu126"))
+
+
+def test_torch_for_s390x_needs_an_openblas_that_the_image_lacks():
+    text = "python: 3.12\ntorch: 2.14\ntargets: {accelerator: cpu, arch: [x86_64, s390x]}\n"
+    assert ["OpenBLAS" in item.reason for item in matrix.plan(load(text)).dropped] == [True]
+    assert not matrix.plan(load(text + "hooks: {before_build: dnf install -y openblas}")).dropped
+
+
+def test_the_stable_abi_is_built_with_the_oldest_torch_and_tested_with_each_that_has_the_python():
+    text = "python: [3.10, 3.12]\ntorch: [newest 2, 2.14]\ntorch_stable_abi: true\ntargets: cu130"
+    rows = matrix.plan(load(text)).to_json()["include"]
+    assert [(row["name"], row["torch"], list(row["test_torches"])) for row in rows] == [
+        ("py3.10-cu130-x86_64", "2.14", ["2.14"]),
+        ("py3.12-cu130-x86_64", "2.14", ["2.14", "2.15", "2.16"]),
+    ]

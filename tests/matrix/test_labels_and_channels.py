@@ -104,7 +104,7 @@ def test_each_test_job_knows_which_build_has_its_wheel(setting, built_with):
 
 
 def test_an_old_torch_is_dropped_where_it_never_existed_and_prereleases_have_their_channels():
-    planned = plan("torch: [2.6, nightly, 2.15.0rc1]\ntargets: [cu126, cu130]")
+    planned = plan("torch: [2.6, nightly, 2.17.0rc1]\ntargets: [cu126, cu130]")
     assert [dropped.reason for dropped in planned.dropped] == ["torch 2.6 has no cu130 build"]
     indexes = {lane.variant: lane.parts.torch_index().partition("/whl/")[2] for lane in planned.lanes}
     assert (

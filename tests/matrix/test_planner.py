@@ -46,6 +46,7 @@ def test_json_has_a_row_for_each_wheel_and_lists_tests_apart():
         "toolkit": "13.0",
         "abi3": False,
         "test_pythons": ["3.10"],
+        "test_torches": [],
         "image": "docker.io/pytorch/manylinuxaarch64-builder:cuda13.0",
         "plat": "manylinux_2_28_aarch64",
         "runner": ["ubuntu-24.04-arm"],

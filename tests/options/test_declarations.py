@@ -67,7 +67,7 @@ def test_one_new_field_is_all_that_an_option_needs(tmp_path):
 @pytest.mark.parametrize("table", [RepairOptions, CheckOptions, PreflightOptions, BuildSettings])
 def test_every_flag_has_a_config_key_unless_it_is_about_one_machine_or_one_call(table):
     of_this_machine = {"python", "sysroot", "jobs", "no_isolation", "image", "engine", "share_packages"}
-    of_this_call = {"wheel_dir", "outdir", "dry_run", "preflight", "installed", "from_index", "pypi"}
+    of_this_call = {"wheel_dir", "outdir", "dry_run", "preflight", "installed", "from_index", "pypi", "torch"}
     for name, option in table.declared().items():
         assert not option.flag or bool(option.key) != (name in of_this_machine | of_this_call), name
 

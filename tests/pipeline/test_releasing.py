@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from manywheel.http import Client
-from manywheel.release import pypi as pypi_module
+from manywheel.release import simple_index
 from tests.release.index.hosted import sdist, snapshot, wheel, windows_wheel
 from tests.support.github_releases import REPOSITORY, serve_github_releases
 from tests.support.in_process import call
@@ -92,7 +92,7 @@ def pypi(tmp_path):
 def pages(monkeypatch):
     """PyPI's pages on loopback, in the place of PyPI itself."""
     with PypiPages() as server:
-        monkeypatch.setattr(pypi_module, "_pypi_index", lambda: f"{server.url}/simple/")
+        monkeypatch.setattr(simple_index, "pypi_address", lambda: f"{server.url}/simple/")
         yield server
 
 

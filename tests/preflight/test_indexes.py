@@ -66,6 +66,19 @@ runtimes:
     assert (report["indexes"], report["codes"]) == ([], ["install-failed"])
 
 
+@pytest.mark.usefixtures("uv_online")
+@pytest.mark.parametrize(("flags", "version"), [([], "2.14.1+cu126"), (["--torch=2.13"], "2.13.0+cu126")])
+def test_the_variants_torch_wins_over_a_newer_one_on_the_default_index(tmp_path, indexes, flags, version):
+    indexes.publish("default", providers.torch(tmp_path, "2.16.0", cuda="13.2").path)
+    indexes.publish(
+        "cu126", *(providers.torch(tmp_path, f"{v}+cu126", "12.6").path for v in ("2.13.0", "2.14.1"))
+    )
+    torch = f"{{distributions: {{torch: {{index: '{indexes.url}/{{variant}}'}}}}}}"
+    (tmp_path / "config.yml").write_text(f"runtimes: {{torch: {torch}}}")
+    wheel = Project(tmp_path, version="1+cu126").wheel(metadata="Requires-Dist: torch>=2.4\n")
+    assert preflight(wheel, "--config=config.yml", *flags)["system"]["runtime_wheels"] == {"torch": version}
+
+
 def test_what_counts_as_naming_an_index(tmp_path, monkeypatch):
     def named(**options):
         return index_named_by(PreflightOptions(**options))

@@ -110,3 +110,26 @@ def test_an_openmp_extension_shares_torchs_libgomp(tmp_path):
     code = "import omp, torch; torch.set_num_threads(7); assert omp.threads_times(torch.ones(1)) == 7"
     assert installed.mapped(code, "libgomp") == [installed.site / "torch/lib/libgomp.so.1"]
     shutil.rmtree(installed.folder)
+
+
+CURAND = (
+    "int curandGetVersion(int *); static int version(void) { int v = 0; curandGetVersion(&v); return v; }"
+)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("version", "folder"), [("2.14.1", WHEELS), ("2.16.0", WHEELS / "torch-2.16")])
+def test_an_extension_that_links_curand_imports_after_a_fresh_install(project, version, folder):
+    published(f"torch-{version}-*", folder)
+    install = [tool("uv"), "pip", "install", "--no-index", "-f", folder, "-f", WHEELS, "--python"]
+    built_in = Installed(project.root / "builder")
+    run(*install, built_in.python, f"torch=={version}", "nvidia-curand")
+    links = [f"-L{built_in.site}/{lib}" for lib in ("torch/lib", "nvidia/cu13/lib")]
+    project.extension(None, *links, "-lc10_cuda", "-l:libcurand.so.10", code=CURAND, value="version()")
+    report = project.repair("--python", built_in.python)
+    shutil.rmtree(built_in.folder)
+    assert any("curand" in text for text in report["requirements"]) is (version == "2.16.0")
+    fresh = Installed(project.root / "fresh")
+    run(*install, fresh.python, report["path"])
+    assert fresh.value() > 10_000
+    shutil.rmtree(fresh.folder)

@@ -23,7 +23,7 @@ def call(*arguments, expect=0):
         sys.setswitchinterval(interval)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    assert code == expect, f"{out.getvalue()}\n{err.getvalue()}"
+    assert expect in (code, None), f"{out.getvalue()}\n{err.getvalue()}"
     return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
 
 

@@ -27,7 +27,7 @@ def provider(root, name, version, libraries, files=None, metadata=""):
     return project
 
 
-def torch(root, version="2.14.1", cuda=None, more=None, metadata=""):
+def torch(root, version="2.14.1", cuda=None, more=None, metadata="", build="hip = None"):
     """Like the real one, it loads its own libraries when imported."""
     libraries = {
         "torch/lib/libgomp.so.1": {"value": 40},
@@ -37,7 +37,7 @@ def torch(root, version="2.14.1", cuda=None, more=None, metadata=""):
     loads = "".join(f"ctypes.CDLL(__path__[0] + '/lib/{Path(path).name}')\n" for path in libraries)
     files = {
         "torch/__init__.py": f"import ctypes\nfrom . import version\n__version__ = '{version}'\n{loads}",
-        "torch/version.py": f"cuda = {cuda!r}\nhip = None\n",
+        "torch/version.py": f"cuda = {cuda!r}\n{build}\n",
     }
     return provider(root, "torch", version, libraries, files, metadata)
 
@@ -99,14 +99,14 @@ def therock(root):
         "libdrm_amdgpu.so.1": "librocm_sysdeps_drm_amdgpu.so.1",
     }
     for source in (*debian_hip()[:3], *(SYSTEM / name for name in renamed)):
-        name = renamed.get(source.name, source.name)
+        name = renamed.get(source.name, source.name.replace("hip64.so.5", "hip64.so.7"))
         copy = Path(shutil.copy(source, project.lib / name))
         for old in set(dynamic(copy, "NEEDED")) & renamed.keys():
             run(tool("patchelf"), "--replace-needed", old, renamed[old], copy)
         run(tool("patchelf"), "--set-soname", name, copy)
         run(tool("patchelf"), "--force-rpath", "--set-rpath", "$ORIGIN", copy)
         project.files[f"{SYSDEPS if source.name in renamed else CORE}/{name}"] = copy
-    run(tool("patchelf"), "--add-needed", lzma.name, project.lib / "libamdhip64.so.5")
+    run(tool("patchelf"), "--add-needed", lzma.name, project.lib / "libamdhip64.so.7")
     project.path = project.wheel(ANY_PYTHON)
     selector = provider(
         root, "rocm", "7.14.0", {}, {"rocm_sdk/__init__.py": ""}, "Requires-Dist: rocm-sdk-core\n"

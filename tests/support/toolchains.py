@@ -73,5 +73,22 @@ def cuda_library_file(name="libcudart.so.13"):
     return next(filter(Path.exists, paths), None) or unavailable(f"{name} in {cuda_home()}")
 
 
+def toolkit(name):
+    """Return `rocm6`, `hip-clang`, `bundler` or `cuda12` from ci/install-toolchains.sh."""
+    home = CACHE / "tools" / name
+    return home if (home / ".complete").exists() else unavailable(f"the toolkit {home}")
+
+
+def hip_clang(output, *flags):
+    """Compile a kernel with clang 19, which compresses bundles and knows gfx942 and generic targets."""
+    home, gcc = toolkit("hip-clang"), Path(run("g++", "-print-libgcc-file-name").stdout.strip()).parent
+    command = [home / "bin/clang++", "--no-default-config", "--sysroot=/", f"--gcc-install-dir={gcc}"]
+    command += [f"--rocm-path={home}", f"--rocm-device-lib-path={home}/lib/amdgcn/bitcode"]
+    source = output.with_suffix(".hip")
+    source.write_text(f"#include <hip/hip_runtime.h>\n{_KERNEL}")
+    run(*command, "-fPIC", "-c", *flags, source, "-o", output)
+    return output
+
+
 def cuobjdump():
     return shutil.which("cuobjdump", path=cuda_home() / "bin") or tool("cuobjdump")

@@ -177,7 +177,7 @@ class TargetDrafter:
         """Return the oldest version of each major that torch is built for, or that the newest torch is."""
         catalog = lanes.load()
         newest = catalog.torch[max(catalog.torch, key=Version)]
-        usual = {**catalog.older_torch, **catalog.torch}.get(series(self._torch), newest).variants
+        usual = catalog.torch_releases.get(series(self._torch), newest).variants
         versions = [version for version in entry.toolkits if entry.label(version) in usual]
         oldest_of_each_major = {version.partition(".")[0]: version for version in reversed(versions)}
         return list(reversed(oldest_of_each_major.values())) or list(entry.toolkits)[:1]

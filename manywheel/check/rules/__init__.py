@@ -63,6 +63,7 @@ RULES_FOR_BINARIES: tuple[Rule, ...] = (
     builder.no_sanitizer_is_linked,
     builder.bundled_libraries_need_no_builder,
     gpu.cpu_wheel_has_no_gpu_code,
+    gpu.sonames_fit_the_label,
 )
 # These give only warnings about what the build did, so repair does not spend time on them.
 ADVICE_FOR_EVERY_WHEEL: tuple[Rule, ...] = (

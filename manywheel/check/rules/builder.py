@@ -130,7 +130,7 @@ def _why_not_opened(wheel: CheckedWheel, binary: Binary, name: str) -> str:
     if not (library := next(iter(providers.candidates(name)), None)):
         is_optional = any(providers.is_in_an_extra(entry.distribution, runtime) for runtime, entry in matches)
         return "" if is_optional else f"the wheel does not require {matches[0][1].distribution}"
-    is_loaded = library.is_loaded_by_torch and providers.requires(TORCH)
+    is_loaded = providers.requires(TORCH) and providers.is_loaded_by_torch(library)
     is_loaded = is_loaded or wheel.sources.preloads(name)
     is_loaded = is_loaded or wheel.sources.mentions_any([name.partition(".so")[0], "pathfinder"])
     if is_loaded or providers.find_reachable(name, [binary]):

@@ -14,6 +14,7 @@ from manywheel.deps.policy import is_libpython
 from manywheel.deps.tags import has_unmarked_relr
 from manywheel.elf.model import ElfFile
 from manywheel.findings import Finding, Severity, error, warning
+from manywheel.gpucode.read import KPACK_SECTION
 from manywheel.text import first_few, parse_size, size_text
 from manywheel.wheel.scan import WheelFile, damage_of
 from manywheel.wheel.zip.audit import oddities
@@ -72,6 +73,8 @@ def why_not_strippable(elf: ElfFile) -> str:
     """Return the reason that stripping a binary is not safe, or an empty string if it is safe."""
     if elf.trailer_size:
         return "it has data appended, which strip would delete"
+    if KPACK_SECTION in elf.section_spans:
+        return "kpack has moved its GPU code out, and strip breaks such a file"
     return "an earlier edit moved its tables, and strip can break such a file" if elf.was_rearranged else ""
 
 

@@ -3,31 +3,51 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from manywheel.catalog.gpus import cuda_gpus
 from manywheel.catalog.runtimes import Catalog
 from manywheel.catalog.variants import accelerator_name, accelerators
 from manywheel.check.checked_wheel import CheckedWheel
-from manywheel.deps.names import cuda_version, is_gpu_runtime, looks_bundled, unhashed
+from manywheel.deps.names import (
+    OTHER_TOOLKIT,
+    cuda_version,
+    is_gpu_runtime,
+    looks_bundled,
+    soname_conflict,
+    unhashed,
+)
 from manywheel.findings import Finding, error, warning
 from manywheel.gpucode.architectures import (
+    PORTABLE_TARGET,
     Support,
     cuda_support,
     entry_support,
     mentions_arch,
+    names_an_arch,
     parse_cuda_archs,
     parse_rocm_archs,
     rocm_support,
 )
-from manywheel.gpucode.coverage import Coverage, coverage_findings, cuda_coverage, rocm_coverage
+from manywheel.gpucode.coverage import (
+    Coverage,
+    coverage_findings,
+    cuda_coverage,
+    rocm_coverage,
+    with_loose_code_merged,
+    xpu_coverage,
+)
 from manywheel.gpucode.model import DeviceCode
 from manywheel.gpucode.trim import PtxMode, TrimPlan, plan_trim
-from manywheel.text import size_text
+from manywheel.text import first_few, size_text
 from manywheel.versions import is_release
-from manywheel.wheel.scan import requirements
+from manywheel.wheel.scan import Identity, requirements
+
+if TYPE_CHECKING:
+    from manywheel.options.check import WheelOptions
 
 _DEVICE_WHEEL = re.compile(r"(^|-)device-(gfx|all)")
 
@@ -35,7 +55,7 @@ _DEVICE_WHEEL = re.compile(r"(^|-)device-(gfx|all)")
 class GpuRow(NamedTuple):
     """One row of the report's GPU table: how much of the wheel's code runs on one GPU."""
 
-    runtime: str  # cuda or rocm
+    runtime: str  # cuda, rocm or xpu
     coverage: Coverage
     size: int  # the bytes of code that this GPU would run
     declared: bool
@@ -52,15 +72,54 @@ class GpuRow(NamedTuple):
 
 def declared_gpus_have_code(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report missing GPU code: for a declared GPU, or for the accelerator that the version label names."""
-    codes, accelerator = _project_code(wheel), accelerator_name(wheel.label)
-    cuda, rocm = parse_cuda_archs(wheel.options.cuda_arch), parse_rocm_archs(wheel.options.rocm_arch)
-    if (rocm or accelerator == "rocm") and _has_rocm_code_elsewhere(wheel, codes):
+    needed = (
+        {name for binary in wheel.own_binaries for name in binary.elf.needed} if wheel.platform else set()
+    )
+    yield from code_findings(
+        wheel.device_code, wheel.files, needed, wheel.identity, wheel.options, wheel.label
+    )
+
+
+def code_findings(
+    codes: Mapping[str, DeviceCode],
+    files: Collection[str],
+    needed: Collection[str],
+    identity: Identity,
+    options: WheelOptions,
+    label: str = "",
+) -> Iterator[Finding]:
+    """Judge a wheel's GPU code. `needed` names the libraries that the project's own binaries link.
+
+    repair calls this too, with the code of the libraries that it bundles.
+    """
+    codes, catalog = _own_code(codes, options.catalog), options.catalog
+    cuda, rocm = parse_cuda_archs(options.cuda_arch), parse_rocm_archs(options.rocm_arch)
+    accelerator, split = accelerator_name(label), [name for name, code in codes.items() if code.in_kpack]
+    holders = _kpack_holders(files, identity)
+    if split and not holders:
+        cause = (
+            "has had its GPU code moved out by kpack, but the wheel has no .kpack file and no device wheel"
+        )
+        fix = "ship the .kpack files, or require the wheels that have them, such as NAME-device-gfx942"
+        yield error("no-device-code", cause, file=split[0], fix=fix)
+    elif holders and (split or not any(code.bundles for code in codes.values())):
+        # A holder whose name has no GPU in it may be for any.
+        for gpu in rocm if all(map(names_an_arch, holders)) else ():
+            if not any(mentions_arch(name, gpu) for name in holders):
+                cause = f"{gpu} is declared, but the kernels are in {first_few(holders)}, and none is for it"
+                yield error("gpu-not-served", cause, fix=f"add the code for {gpu}, or stop declaring it")
         accelerator, rocm = "" if accelerator == "rocm" else accelerator, ()
-    yield from coverage_findings(codes, cuda, rocm, label=wheel.label, accelerator=accelerator)
+    borrowed = {
+        runtime.accelerator: name
+        for name in sorted(map(unhashed, needed))
+        for runtime, _ in catalog.matches(name)
+        if any(fnmatchcase(name, glob) for glob in runtime.with_kernels)
+    }
+    yield from coverage_findings(codes, cuda, rocm, label=label, accelerator=accelerator, borrowed=borrowed)
 
 
 def cpu_wheel_has_no_gpu_code(wheel: CheckedWheel) -> Iterator[Finding]:
-    """Report each binary of a CPU wheel that holds CUDA or HIP code, or links a GPU's runtime or driver."""
+    """Report each binary of a CPU wheel that holds GPU code, or links a GPU's runtime or driver."""
     if accelerator_name(wheel.label) != "cpu":
         return
     needed = {name for binary in wheel.own_binaries for name in binary.elf.needed}
@@ -68,8 +127,8 @@ def cpu_wheel_has_no_gpu_code(wheel: CheckedWheel) -> Iterator[Finding]:
     fix = "correct the label, or build from a clean source folder: a GPU build may have left this file there"
     for binary in wheel.own_binaries:
         code = wheel.device_code.get(binary.name) or DeviceCode()
-        if code.containers or code.bundles or code.in_kpack:
-            fault = f"holds {'CUDA' if code.containers else 'HIP'} code"
+        if code.containers or code.bundles or code.images or code.in_kpack:
+            fault = f"holds {'CUDA' if code.containers else 'SYCL' if code.images else 'HIP'} code"
         elif linked := [name for name in binary.elf.needed if name in for_a_gpu]:
             fault = f"links the GPU library {linked[0]}"
         else:
@@ -79,7 +138,7 @@ def cpu_wheel_has_no_gpu_code(wheel: CheckedWheel) -> Iterator[Finding]:
 
 def declared_gpus_have_data(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report a bundled ROCm library, such as rocBLAS, that has no kernel files for a declared GPU."""
-    declared = parse_rocm_archs(wheel.options.rocm_arch)
+    declared = [gpu for gpu in parse_rocm_archs(wheel.options.rocm_arch) if gpu != PORTABLE_TARGET]
     runtimes = wheel.options.catalog.runtimes.values()
     listed = (data for runtime in runtimes for library in runtime.libraries for data in library.data)
     for place in sorted({data.destination for data in listed if data.every_gpu} if declared else ()):
@@ -90,6 +149,14 @@ def declared_gpus_have_data(wheel: CheckedWheel) -> Iterator[Finding]:
             cause = f"has no kernel files for the declared {', '.join(lacking)}"
             fix = "repair the original wheel again, with every declared GPU in --rocm-arch"
             yield error("gpu-data-missing", cause, file=folder, fix=fix)
+
+
+def sonames_fit_the_label(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a binary that links another version of a GPU runtime than the one that the label names."""
+    for binary in wheel.own_binaries:
+        for name in binary.elf.needed:
+            if cause := soname_conflict(wheel.options.catalog, wheel.label, unhashed(name)):
+                yield error("wrong-variant", cause, file=binary.name, fix=OTHER_TOOLKIT)
 
 
 def release_has_no_ptx(wheel: CheckedWheel) -> Iterator[Finding]:
@@ -120,6 +187,10 @@ def gpu_rows(wheel: CheckedWheel) -> Iterator[GpuRow]:
     for target in sorted({*rocm, *(entry.target for entry in objects)}):
         size = sum(entry.size for entry in objects if rocm_support([entry], target) > Support.NONE)
         yield GpuRow("rocm", rocm_coverage(codes, target), size, target in rocm)
+    for_xpu = [entry for code in codes.values() for image in code.images for entry in image.entries]
+    for target in sorted({entry.target for entry in for_xpu}):
+        size = sum(entry.size for entry in for_xpu if entry.target == target)
+        yield GpuRow("xpu", xpu_coverage(codes, target), size, declared=False)
 
 
 def compiled_for(wheel: CheckedWheel) -> tuple[str, ...]:
@@ -139,7 +210,7 @@ def possible_trim(wheel: CheckedWheel, ptx: PtxMode, *, prune: bool = False) -> 
     """Work out which GPU code a repair would remove if this wheel were a release."""
     codes, declared = _project_code(wheel), parse_cuda_archs(wheel.options.cuda_arch)
     return plan_trim(
-        {name: code for name, code in codes.items() if not looks_bundled(name)},
+        {name: code for name, code in codes.items() if not (looks_bundled(name) or code.is_loose)},
         ptx=ptx,
         is_release=True,
         declared=declared,
@@ -149,15 +220,19 @@ def possible_trim(wheel: CheckedWheel, ptx: PtxMode, *, prune: bool = False) -> 
 
 
 def _project_code(wheel: CheckedWheel) -> dict[str, DeviceCode]:
-    """Return the GPU code of the project's own binaries.
+    return _own_code(wheel.device_code, wheel.options.catalog)
 
-    Vendors' libraries are left out, since they support every GPU whatever the project was built for.
-    """
-    return {
-        name: code
-        for name, code in wheel.device_code.items()
-        if not is_gpu_runtime(name, wheel.options.catalog)
-    }
+
+def _own_code(codes: Mapping[str, DeviceCode], catalog: Catalog) -> dict[str, DeviceCode]:
+    """Leave out vendors' libraries and their data, which serve GPUs that the project may not."""
+    listed = (library for runtime in catalog.runtimes.values() for library in runtime.libraries)
+    data = {f"/{each.destination.removeprefix('../')}/" for library in listed for each in library.data}
+    own = (
+        name
+        for name in codes
+        if not is_gpu_runtime(name, catalog) and not any(place in name for place in data)
+    )
+    return with_loose_code_merged({name: codes[name] for name in own})
 
 
 def _is_only_for_a_gpu(name: str, catalog: Catalog) -> bool:
@@ -178,10 +253,9 @@ def _known_cuda_gpus(wheel: CheckedWheel, codes: dict[str, DeviceCode]) -> tuple
     return cuda_gpus(cuda_version(wheel.options.catalog, wheel.label, needed), wheel.platform.architecture)
 
 
-def _has_rocm_code_elsewhere(wheel: CheckedWheel, codes: dict[str, DeviceCode]) -> bool:
-    """Tell whether the kernels are in .kpack files or in device wheels, as TheRock arranges them."""
-    if any(code.bundles for code in codes.values()):
-        return False
+def _kpack_holders(files: Collection[str], identity: Identity) -> list[str]:
+    """Name the .kpack files and the device wheels that hold a wheel's kernels, as TheRock arranges them."""
     # ROCm's own device wheels hold ROCm's kernels, and not this project's.
-    required = (r.name for r in requirements(wheel.identity.metadata) if not r.name.startswith("rocm"))
-    return any(name.endswith(".kpack") for name in wheel.files) or any(map(_DEVICE_WHEEL.search, required))
+    required = {r.name for r in requirements(identity.metadata) if not r.name.startswith("rocm")}
+    packs = (name.rpartition("/")[2] for name in files if name.endswith(".kpack"))
+    return sorted({*packs, *filter(_DEVICE_WHEEL.search, required)})

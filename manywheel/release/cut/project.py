@@ -20,7 +20,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from manywheel import config, matrix, workflows
-from manywheel.config import Config, pins, version_file
+from manywheel.config import Config, catalog_file, pins, version_file
 from manywheel.config.workflow_files import MARKER
 from manywheel.errors import FaultError, InputError, ManywheelError
 from manywheel.findings import Finding, note, warning
@@ -147,10 +147,9 @@ class CommittedProject:
 
     @contextlib.contextmanager
     def _on_disk(self, names: Iterable[str] = ()) -> Iterator[Path]:
-        """Yield a temporary folder that holds the config, the pins file and the named files."""
-        real = {
-            name: self.tree.resolve(name) for name in (str(self.config_path), str(self.pins_path), *names)
-        }
+        """Yield a temporary folder that holds the config, its pins and catalog files, and the named files."""
+        own = map(str, (self.config_path, self.pins_path, catalog_file.path_for(self.config_path)))
+        real = {name: self.tree.resolve(name) for name in (*own, *names)}
         files = {name: path for name, path in real.items() if self.tree.is_file(path)}
         self.tree.load(list(files.values()))
         with tempfile.TemporaryDirectory(prefix="manywheel-") as folder:

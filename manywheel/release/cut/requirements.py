@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from email.parser import BytesHeaderParser
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -14,7 +13,7 @@ from packaging.version import Version
 
 from manywheel.http import Client
 from manywheel.matrix import Build
-from manywheel.release.simple_index import FileLink, read_project
+from manywheel.release.simple_index import FileLink, read_metadata, read_project
 from manywheel.wheel.filename import tags_fit_python
 
 
@@ -56,9 +55,8 @@ def dependencies(client: Client, file: IndexFile) -> list[Requirement] | None:
     """Return a file's requirements, or None if the index does not provide its metadata (PEP 658)."""
     if not file.link.has_metadata:
         return None
-    metadata = BytesHeaderParser().parsebytes(client.get(f"{file.link.url}.metadata").content)
     try:
-        return [Requirement(str(text)) for text in metadata.get_all("Requires-Dist", [])]
+        return list(map(Requirement, read_metadata(client, file.link).values("Requires-Dist")))
     except InvalidRequirement:
         return None
 

@@ -88,6 +88,9 @@ def read_file(path: Path, options: PublishSettings, matrix: Matrix | None) -> In
             identity = read_identity(reader)
             member = next(m for m in reader.members if m.name == f"{identity.dist_info}/METADATA")
             headers, metadata = identity.metadata, reader.read(member)
+    if identity and identity.name.variant_label:
+        cause = "has a variant label (PEP 825), and this index cannot yet tell installers what that means"
+        raise InputError.of("bad-file-name", cause, fix="publish a wheel without one")
     if not (named := stored_file(path.name)):
         raise InputError.of("bad-file-name", f"is not named like an sdist, as NAME-VERSION{SDIST_SUFFIX}")
     file = named._replace(

@@ -70,7 +70,7 @@ class _RuntimeBundler:
                 name = self._resolver.host_libraries[library][0]
                 if entry.keep_name or entry.bare_name or entry in self._runtime.os_libraries:
                     self._included.append(IncludedLibrary(library, library.elf.soname or name, ""))
-                if entry.bare_name:
+                if entry.bare_name or (self._runtime.bare_names and entry not in self._runtime.os_libraries):
                     self._included.append(IncludedLibrary(library, entry.opened_as, ""))
                 if any(section.name == KPACK_SECTION for section in library.elf.sections):
                     cause = "has its GPU code in .kpack files, which a bundled copy would lack"
@@ -80,9 +80,9 @@ class _RuntimeBundler:
                 for other in self._runtime.libraries:
                     if other.name in entry.opens and other.role != "driver":
                         # A part of the same product is essential. Another product serves only some features.
-                        self._add(
-                            other, f"{name} opens it", other.distribution == entry.distribution, [library]
-                        )
+                        listed = self._runtime.distributions.get(other.distribution)
+                        is_essential = entry.distribution in (other.distribution, listed and listed.via)
+                        self._add(other, f"{name} opens it", is_essential, [library])
 
     def _new_members(self) -> list[tuple[Binary, Library]]:
         return [

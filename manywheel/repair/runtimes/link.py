@@ -9,10 +9,11 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from manywheel.catalog.runtimes import Library, Runtime
+from manywheel.catalog.runtimes import Library, Runtime, version_key
 from manywheel.catalog.variants import TORCH
 from manywheel.deps.installed import Distribution, distributions_of, site_holding
 from manywheel.deps.layout import Binary
+from manywheel.deps.loader_search import missing_versions
 from manywheel.deps.origins import Origin
 from manywheel.deps.providers import (
     LibraryIndex,
@@ -27,6 +28,10 @@ from manywheel.repair.metadata import with_requested_requirements
 from manywheel.repair.plan import Context
 from manywheel.repair.runtimes.select import RuntimeUse, Selection
 from manywheel.text import first_few
+from manywheel.wheel.scan import requirements
+
+OPENMP = "libgomp.so.1"
+_NEWEST_IN_EVERY_OPENMP = (4, 5)  # of the symbol versions; torch's comes from a manylinux image
 
 
 class Linker(Providers):
@@ -55,7 +60,7 @@ class Linker(Providers):
         If none has it, return the copy that the RPATH already finds in a required distribution, unless the
         wheel was built against a different copy.
         """
-        library = self._offer(name)
+        library = self._offer(name) or (self._openmp_of_torch(chain[-1]) if name == OPENMP else None)
         if library and not self._is_another_build(library, name, chain):
             return library
         if self._context.rules.catalog.matches(name):
@@ -125,9 +130,27 @@ class Linker(Providers):
             library.entry.opened_as: library
             for use in self._uses.values()
             if use.mode == "link"
-            for library in self._listed(use, [entry for entry in use.runtime.libraries if entry.bare_name])
+            for library in self._listed(
+                use, [entry for entry in use.runtime.libraries if self._is_opened(entry)]
+            )
             if library.entry and library.entry.opened_as != library.binary.file_name
         }
+
+    def _is_opened(self, entry: Library) -> bool:
+        """Tell whether the wheel may load a library by its bare name, as it does if it uses that binding."""
+        if not (entry.bare_name and entry.opened_by):
+            return entry.bare_name
+        context, words = self._context, (entry.opened_by.encode(), entry.opened_as.encode())
+        required = {requirement.name for requirement in requirements(context.identity.metadata)}
+        is_linked = any(
+            entry.matches(name) for binary in context.layout.binaries for name in binary.elf.needed
+        )
+        sources = (context.read(file) for name, file in context.files.items() if name.endswith(".py"))
+        return (
+            entry.opened_by in required
+            or is_linked
+            or any(word in text for text in sources for word in words)
+        )
 
     def advice(self, name: str) -> str:
         """Say how to let repair find a library that is missing."""
@@ -178,6 +201,25 @@ class Linker(Providers):
                 return found
         runtimes = (u.runtime for u in self._uses.values() if u.mode == "link" and u.runtime.name != TORCH)
         return next(filter(None, (self._from_runtime(runtime, name) for runtime in runtimes)), None)
+
+    def _openmp_of_torch(self, user: Binary) -> ProvidedLibrary | None:
+        """Offer torch's OpenMP to a wheel that only requires torch, since two copies fight over the cores."""
+        if TORCH in self._uses or self._context.options.runtime.startswith("bundle"):
+            return None
+        if not self._required.requires(TORCH):
+            return None
+        if torch := self._installed_here().get(TORCH):
+            found = next(self._index.installed(torch, OPENMP, None), None) if torch.is_readable else None
+            is_usable = found and found.binary.file_name == OPENMP
+            return found if found and is_usable and not missing_versions(user, OPENMP, found.binary) else None
+        versions = (name.rpartition("_")[2] for name in user.elf.version_needs.get(OPENMP, ()))
+        if any(
+            not version[0].isdigit() or version_key(version) > _NEWEST_IN_EVERY_OPENMP for version in versions
+        ):
+            return None
+        return self._index.assumed(
+            TORCH, torch_library_folder(self._context.rules.catalog), OPENMP, None, None
+        )
 
     def _from_torch(self, torch: Runtime, name: str) -> ProvidedLibrary | None:
         if found := self._first_installed([TORCH], name, torch):
@@ -244,7 +286,7 @@ class Linker(Providers):
                 if found := next(self._index.installed(installed, entry.name, use.runtime, entry), None):
                     yield found
             elif entry.role == "preload" and entry in use.runtime.at(use.version):
-                name = entry.soname or entry.name
+                name = (entry.soname_at(use.version) if entry.soname else "") or entry.name
                 yield self._index.assumed(entry.distribution, entry.folder, name, use.runtime, entry)
 
     def _first_installed(

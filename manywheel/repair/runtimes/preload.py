@@ -10,7 +10,7 @@ import functools
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
@@ -24,10 +24,11 @@ from manywheel.catalog.variants import TORCH
 from manywheel.deps.layout import PRELOAD_MODULE, Binary, Environment
 from manywheel.deps.providers import ProvidedLibrary
 from manywheel.deps.resolve import Graph
+from manywheel.elf.model import ElfFile
 from manywheel.findings import Finding, warning
 from manywheel.options.repair import OtherWheel
 from manywheel.repair.plan import Context, Files, PlannedFile
-from manywheel.repair.runtimes.link import Linker
+from manywheel.repair.runtimes.link import OPENMP, Linker
 from manywheel.repair.runtimes.preload_module import preload_source, with_first_statement
 from manywheel.repair.runtimes.requirements import LinkRequirements
 from manywheel.repair.runtimes.select import TorchVariant
@@ -91,7 +92,9 @@ def plan_preload(
     if not (selection.uses or selection.earlier or linked):
         return PreloadPlan()
     importable = {
-        binary for binary in context.layout.binaries if not binary.elf.is_program and not _is_alias(binary)
+        binary
+        for binary in context.layout.binaries
+        if not binary.elf.is_program and not _is_alias(binary.elf)
     }
     findings = []
     if len(titles := [use.runtime.title for use in selection.uses if use.runtime.name != TORCH]) > 1:
@@ -109,11 +112,7 @@ def plan_preload(
         for user in users:
             modules.setdefault(_module_name(user, environment), set()).add(library.binary.file_name)
 
-    entries = (e for r in context.rules.catalog.runtimes.values() for e in (*r.libraries, *r.os_libraries))
-    bare_names = {entry.opened_as for entry in entries if entry.bare_name}
-    aliases = sorted(
-        environment.path_of(n) for n, f in files.items() if f.elf and posixpath.basename(n) in bare_names
-    )
+    aliases = sorted(environment.path_of(name) for name in _bare_name_aliases(context, files))
     # An earlier repair may have known more about the providers, so its preload stays unless it must change.
     changes_something = requirements.added or graph.host_libraries or any(f.edit for f in files.values())
     if (selection.earlier and not changes_something) or not (needed or aliases):
@@ -129,6 +128,17 @@ def plan_preload(
     users = graph.dependents([*linked, *graph.host_libraries]) & importable
     plan = _add_to_packages(context, files, preload, sorted(users, key=lambda user: user.path))
     return plan._replace(findings=[*findings, *plan.findings])
+
+
+def _bare_name_aliases(context: Context, files: Files) -> Iterator[str]:
+    """Yield the aliases that must be loaded before anything can open them by a name such as libnuma.so."""
+    catalog = context.rules.catalog.runtimes.values()
+    always = {e.opened_as for r in catalog for e in (*r.libraries, *r.os_libraries) if e.bare_name}
+    bundled = {e.opened_as for r in catalog if r.bare_names for e in r.libraries if e.role == "preload"}
+    for name, file in files.items():
+        file_name = posixpath.basename(name)
+        if file.elf and (file_name in always or (file_name in bundled and _is_alias(file.elf))):
+            yield name
 
 
 def _other_wheels(context: Context) -> list[OtherWheel]:
@@ -202,12 +212,13 @@ def _module_name(binary: Binary, environment: Environment) -> str:
     return posixpath.relpath(binary.path, environment.site).partition(".")[0].replace("/", ".")
 
 
-def _is_alias(binary: Binary) -> bool:
-    return not binary.elf.imports and len(binary.elf.needed) == 1 and len(binary.elf.loads) == 1
+def _is_alias(elf: ElfFile) -> bool:
+    return not elf.imports and len(elf.needed) == 1 and len(elf.loads) == 1
 
 
 def _when(library: ProvidedLibrary) -> str:
-    if library.distribution == TORCH:
+    # torch's OpenMP alone needs no `import torch`, and works with any version.
+    if library.distribution == TORCH and (library.runtime or library.binary.file_name != OPENMP):
         return "torch for a GPU" if library.entry and library.entry.accelerator else "torch"
     return "first" if library.entry is None or library.entry.role == "preload" else "on demand"
 

@@ -34,12 +34,11 @@ def _torch_fault(name: str, is_for_a_gpu: bool, command: str = "") -> str:
     fields = {
         field: str(getattr(torch.version, field, None) or "") for field in ("cuda", "rocm", "hip", "xpu")
     }
+    fields["hip"] = fields["rocm"] or fields["hip"]  # ROCm 10 has HIP 7, and older builds record only HIP's
     is_other_version = bool(series < oldest or (newest and series > newest))
     if is_other_version:
         fault = f"was built for {requirement}"
-    elif (
-        is_for_a_gpu and runtime and str(getattr(torch.version, runtime[0], None)).split(".")[0] != runtime[1]
-    ):
+    elif is_for_a_gpu and runtime and fields[runtime[0]].split(".")[0] != runtime[1]:
         fault = f"needs a torch built for {runtime[2]}"
     elif is_for_a_gpu and not os.path.exists(os.path.join(torch.__path__[0], "lib", name)):
         fault = f"needs a torch that has {name}"
@@ -51,8 +50,6 @@ def _torch_fault(name: str, is_for_a_gpu: bool, command: str = "") -> str:
 
 def _wheel_for(series: str, fields: "dict[str, str]", is_other_version: bool) -> str:
     """Say how to get the wheel that fits a torch. Users chose their torch, and other packages rely on it."""
-    if "rocm" in fields:  # HIP's own version can differ from ROCm's
-        fields.pop("hip", None)
     for wanted in (series, "other" if is_other_version else "same"):
         for field, start, built_for, command in OTHER_WHEELS:
             value = {"": ".", **(fields or {"cpu": "."})}.get(field)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -11,24 +10,27 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manywheel.catalog.runtimes import version_key
+from manywheel.catalog.runtimes import Runtime, version_key
 from manywheel.catalog.variants import NIGHTLY, TORCH, torch_series
 from manywheel.deps.floors import VersionFloor, version_floors
 from manywheel.deps.names import unhashed
 from manywheel.deps.origins import Origin
 from manywheel.deps.providers import ProvidedLibrary
 from manywheel.deps.resolve import Graph
+from manywheel.deps.torch import brought_by_torch, keeps_to_stable_abi
 from manywheel.elf.model import ElfFile
-from manywheel.findings import Finding, error, warning
+from manywheel.findings import Finding, error, note, warning
 from manywheel.repair.metadata import with_requested_requirements
 from manywheel.repair.plan import Context
-from manywheel.repair.runtimes.link import Linker
+from manywheel.repair.runtimes.link import OPENMP, Linker
 from manywheel.repair.runtimes.select import RuntimeUse
-from manywheel.versions import applies, overlap
+from manywheel.versions import allowed_versions, applies, overlap
 from manywheel.wheel.scan import requirements
 
 _LINUX = 'platform_system == "Linux"'
-_TORCH_CXX_SYMBOL = re.compile(r"_Z.*(3c10|2at|5torch|6caffe2|8pybind11)|THP")
+
+# Older releases of torch have a hash in the name of their OpenMP.
+_OPENMP_SINCE = {"x86_64": "2.7", "aarch64": "2.10"}
 
 _Groups = Mapping[str, Sequence[ProvidedLibrary]]  # by distribution
 
@@ -65,18 +67,25 @@ class _RequirementChooser:
         self._linker = linker
         self._groups = groups
         self._gpus = gpus
+        self._architecture = context.rules.platform.architecture
         self._findings: dict[Finding, None] = {}
         declared = requirements(with_requested_requirements(context.identity.metadata, context.options))
         target = (context.rules.platform.architecture, context.identity.name.cpython)
         self._declared = [requirement for requirement in declared if applies(requirement, *target)]
         self._in_extras = [requirement for requirement in declared if "extra" in str(requirement.marker)]
+        self._torch_allowed = allowed_versions(TORCH, self._declared)
+        torch = next((library.installed for library in groups.get(TORCH, ()) if library.installed), None)
+        self._of_torch = [r for r in requirements(torch.metadata) if applies(r, *target)] if torch else []
 
-    def choose(self, torch_users: Iterable[ElfFile], floors: Mapping[str, VersionFloor]) -> LinkRequirements:
+    def choose(
+        self, torch_users: Collection[ElfFile], floors: Mapping[str, VersionFloor]
+    ) -> LinkRequirements:
         wanted: dict[str, Requirement] = {}
         added = []
-        for name, group in sorted(self._groups.items()):
+        for name, group in sorted(self._groups.items(), key=lambda item: (item[0] != TORCH, item[0])):
             if name == TORCH:
-                wanted[name], is_new = self._for_torch(group[0], torch_users)
+                wanted[name], is_new = self._for_torch(group, torch_users)
+                self._torch_allowed &= wanted[name].specifier
             elif use := self._linker.use_of(group[0]):
                 wanted[name], is_new = self._for_runtime(use, group)
             else:
@@ -84,6 +93,7 @@ class _RequirementChooser:
             if floor := floors.get(name):
                 wanted[name], is_new = self._with_floor(floor, wanted[name], is_new)
             added += [wanted[name]] if is_new else []
+        added.sort(key=lambda requirement: requirement.name)
         # `rocm` adds nothing to `rocm[libraries]`.
         added = [r for r in added if not any(r.name == o.name and r.extras < o.extras for o in added)]
         if promoted := [requirement.name for requirement in added if self._was_optional(requirement.name)]:
@@ -118,9 +128,14 @@ class _RequirementChooser:
         upper = f"{version.major + 1}" if version.major else f"0.{version.minor + 1}"
         return Requirement(f"{name}>={version.public},<{upper}; {_LINUX}"), not existing
 
-    def _for_torch(self, torch: ProvidedLibrary, users: Iterable[ElfFile]) -> tuple[Requirement, bool]:
-        existing = _named(TORCH, self._declared)
+    def _for_torch(
+        self, group: Sequence[ProvidedLibrary], users: Collection[ElfFile]
+    ) -> tuple[Requirement, bool]:
+        torch, existing = group[0], _named(TORCH, self._declared)
         bounded = next((requirement for requirement in existing[::-1] if requirement.specifier), None)
+        if all(library.binary.file_name == OPENMP for library in group):  # every recent torch has the same
+            self._findings |= dict.fromkeys(self._without_openmp())
+            return bounded or Requirement(TORCH), not existing
         labelled = torch_series(self._label).removeprefix(NIGHTLY)
         version = torch.installed.version if torch.installed else Version(labelled) if labelled else None
         if version is None:
@@ -133,7 +148,7 @@ class _RequirementChooser:
         self._must_allow(TORCH, SpecifierSet(f"=={version.public}" if torch.installed else f"=={series}.*"))
         if version.is_prerelease:
             pin = Requirement(f"torch=={version.public}")
-        elif _keeps_to_stable_abi(users):
+        elif keeps_to_stable_abi(users):
             # Later versions work too, and the author knows the oldest that does.
             return bounded or Requirement(f"torch>={series}"), bounded is None
         else:
@@ -143,25 +158,45 @@ class _RequirementChooser:
         exact = (s.version for r in existing for s in r.specifier if s.operator in ("==", "==="))
         return pin, pin not in existing and not any(text.startswith(f"{series}.") for text in exact)
 
+    def _without_openmp(self) -> Iterator[Finding]:
+        first = _OPENMP_SINCE.get(self._architecture, _OPENMP_SINCE["x86_64"])
+        if overlap(self._torch_allowed, SpecifierSet(f"<{first}")):
+            cause = f"takes {OPENMP} from torch; beside a torch before {first}, users need the system's"
+            fix = f"require torch>={first}; or pass --runtime bundle, which gives users a second OpenMP"
+            yield note("system-openmp", cause, fix=fix)
+
     def _for_runtime(self, use: RuntimeUse, group: Sequence[ProvidedLibrary]) -> tuple[Requirement, bool]:
         runtime, name, groups = use.runtime, group[0].distribution, self._groups
         listed = runtime.distributions[name]
         required_as = listed.via if listed.require_via else name
         via = _named(listed.via, self._declared) if listed.via else []
-        self._must_allow(required_as, _bounds(use, group, is_loose=True))
+        self._must_allow(required_as, loose := _bounds(use, group, is_loose=True))
+        for theirs in (r for r in _named(required_as, self._of_torch) if not overlap(r.specifier, loose)):
+            cause = f"needs {theirs.name}{loose}, but its torch requires {theirs.name}{theirs.specifier}"
+            fix = "build with the version of the toolkit that this torch was built with"
+            self._findings[error("wrong-variant", cause, fix=fix)] = None
         if via and not listed.require_via and runtime.versions and not runtime.distributions.get(via[0].name):
             self._must_allow(listed.via, SpecifierSet(f"=={version_key(next(iter(runtime.versions)))[0]}.*"))
         # Beside an exact pin from torch or a meta-package, a lower bound of our own could only conflict.
         has_torch = TORCH in groups or bool(_named(TORCH, self._declared))
-        bounds = _bounds(use, group, is_loose=bool(via) or (listed.with_torch and has_torch))
+        bounds = loose if via or (listed.with_torch and has_torch) else _bounds(use, group, is_loose=False)
         requirement = Requirement(f"{required_as}{bounds}; {runtime.marker or _LINUX}")
         if listed.device_extra:
             requirement.extras |= {listed.device_extra.format(gpu=gpu) for gpu in self._gpus or ["all"]}
-        # A torch that has an accelerator's libraries already pins that accelerator's runtime.
-        torch_accelerators = {library.entry.accelerator for library in groups.get(TORCH, ()) if library.entry}
-        is_implied = (listed.with_torch and runtime.accelerator in torch_accelerators) or listed.via in groups
+        is_implied = listed.via in groups or self._comes_with_torch(runtime, name)
         is_implied |= any(Requirement(listed.via).extras <= r.extras or "all" in r.extras for r in via)
         return requirement, not is_implied and not _named(name, self._declared)
+
+    def _comes_with_torch(self, runtime: Runtime, name: str) -> bool:
+        """Tell whether the torch that the wheel links pins a distribution. A future torch may drop any."""
+        of_torch = (library.entry for library in self._groups.get(TORCH, ()) if library.entry)
+        is_for_runtime = any(entry.accelerator == runtime.accelerator for entry in of_torch)
+        is_pinned = not overlap(self._torch_allowed, SpecifierSet(">=2.999,<3"))
+        return (
+            is_for_runtime
+            and is_pinned
+            and name in brought_by_torch(runtime, self._torch_allowed, self._of_torch)
+        )
 
     def _must_allow(self, specifier: str, needed: SpecifierSet) -> None:
         for requirement in _named(specifier, self._declared):
@@ -204,9 +239,3 @@ def _bounds(use: RuntimeUse, group: Sequence[ProvidedLibrary], *, is_loose: bool
 def _named(specifier: str, among: Iterable[Requirement]) -> list[Requirement]:
     name = canonicalize_name(Requirement(specifier).name)
     return [requirement for requirement in among if canonicalize_name(requirement.name) == name]
-
-
-def _keeps_to_stable_abi(users: Iterable[ElfFile]) -> bool:
-    names = [symbol.name for elf in users for symbol in elf.imports]
-    uses_c_shim = any(name.startswith("aoti_torch_") for name in names)
-    return uses_c_shim and not any(map(_TORCH_CXX_SYMBOL.match, names))

@@ -20,15 +20,16 @@ from manywheel.catalog.variants import TORCH, accelerator_name, runtime_version
 from manywheel.deps.installed import Distribution, installed_distributions, site_folders, site_holding
 from manywheel.deps.layout import Binary
 from manywheel.deps.loader_search import Lineage
-from manywheel.deps.names import is_gpu_runtime
+from manywheel.deps.names import OTHER_TOOLKIT, is_gpu_runtime, soname_conflict
 from manywheel.deps.origins import external_origin, is_excluded_by_path
 from manywheel.deps.resolve import in_load_order
-from manywheel.deps.torch import TorchBuild, torch_mismatch, wheel_variant
+from manywheel.deps.torch import TorchBuild, distributions_in, relies_on_torch, torch_mismatch, wheel_variant
 from manywheel.findings import Finding, error, warning
 from manywheel.repair.includes import LibraryRequest
 from manywheel.repair.plan import Context
 from manywheel.repair.runtimes.preload_module import EarlierLinks, read_earlier_links
 from manywheel.repair.runtimes.toolkits import Toolkits, toolkit_version
+from manywheel.wheel.scan import requirements
 
 Mode = Literal["link", "torch", "bundle", "bundle-all"]  # "torch" means the copy that torch bundles
 _Needed = Mapping[str, Sequence[Binary]]  # by library name, the binaries that lead to loading it
@@ -201,6 +202,8 @@ class _Selector:
         """Return the one runtime that a library is from, or several if there is no way to tell."""
         runtimes = [r for r in runtimes if runtime_version(r, self._context.label)] or runtimes
         runtimes = [r for r in runtimes if r.distributions.keys() & self._linked_before] or runtimes
+        if self._options.runtime != "link":  # which asks for wheels, and is told if none has this soname
+            runtimes = [r for r in runtimes if _has_soname(r, name)] or runtimes
         if len(runtimes) == 1:
             return runtimes
         as_wheels = [runtime for runtime in runtimes if runtime.distributions]
@@ -215,19 +218,42 @@ class _Selector:
             and os.path.exists(f"{found.folder}/{runtime.libraries[0].name}")
         ]
         installed = [runtime for runtime in as_wheels if self._is_installed(runtime)]
-        return next((narrowed for narrowed in (beside, installed) if len(narrowed) == 1), runtimes)
+        # Where the majors have the same distributions, as oneAPI's do, the versions tell, or else the first.
+        same = runtimes[:1] if all(r.distributions == runtimes[0].distributions for r in runtimes) else []
+        of_version = [runtime for runtime in runtimes if same and self._has_version_of(runtime)]
+        narrowed = (of_version, beside, installed, same)
+        return next((choice for choice in narrowed if len(choice) == 1), runtimes)
+
+    def _has_version_of(self, runtime: Runtime) -> bool:
+        """Tell whether the installed distribution of a runtime's core library has that runtime's major."""
+        core = next(
+            (entry for entry in runtime.libraries if entry.name.startswith(f"{runtime.core}.so")), None
+        )
+        found = self.installed.get(core.distribution) if core else None
+        return bool(
+            found and found.version_text.partition(".")[0] == runtime.minimum(found.name).partition(".")[0]
+        )
 
     def _is_toolkit_build(self, toolkit: Runtime, wheels: Runtime, name: str) -> bool:
         """Tell whether the wheel was built against a toolkit folder, as with classic ROCm."""
         if self._options.runtime == "link":
             return False
+        # The wheel must share the runtime that torch loads, wherever its compiler came from.
+        links_torch = relies_on_torch(self._context.project.name, self._needed, self._options.catalog)
+        if links_torch and (torch := self.installed.get(TORCH)):
+            if distributions_in(wheels, requirements(torch.metadata)):
+                return False
+            if any(toolkit.find(posixpath.basename(place)) for place in torch.libraries):
+                return True
+        version, oldest = runtime_version(wheels, self._context.label), next(iter(wheels.versions), None)
+        exists_as_wheels = version and oldest and version_key(version) >= version_key(oldest)
+        if links_torch and version and not self._is_installed(wheels):
+            return not exists_as_wheels
         if found := self._on_disk(toolkit, name):
             # Such wheels unpack more folders that no RECORD lists: _rocm_sdk_devel beside _rocm_sdk_core.
             start = wheels.libraries[0].folder.partition("/")[0].rpartition("_")[0]
             is_in_wheels = f"/{start}_" in found.path or site_holding(found.path)
             return not (is_in_wheels or (self._is_installed(wheels) and self.toolkits.is_system_copy(found)))
-        version, oldest = runtime_version(wheels, self._context.label), next(iter(wheels.versions), None)
-        exists_as_wheels = version and oldest and version_key(version) >= version_key(oldest)
         return not (self._is_installed(wheels) or exists_as_wheels)
 
     def _mode(self, runtime: Runtime, links_torch: bool) -> Mode:
@@ -247,6 +273,19 @@ class _Selector:
 
     def _is_installed(self, runtime: Runtime) -> bool:
         return not self.installed.keys().isdisjoint(runtime.distributions)
+
+
+def _has_soname(runtime: Runtime, name: str) -> bool:
+    """Tell whether a runtime has had this soname in some version, as far as the catalog knows."""
+    entry = runtime.find(name)
+    return not (entry and entry.sonames) or any(name == soname for _, soname in entry.sonames)
+
+
+def _has_had(context: Context, name: str) -> bool:
+    """Tell whether the catalog lists this very soname for any runtime."""
+    return any(
+        name == soname for _, entry in context.options.catalog.matches(name) for _, soname in entry.sonames
+    )
 
 
 def _torch_variant(context: Context, uses: Sequence[RuntimeUse]) -> TorchVariant | None:
@@ -328,6 +367,20 @@ def _use_findings(context: Context, uses: Sequence[RuntimeUse], toolkits: Toolki
         if use.mode == "link" and runtime.bound == "minor" and is_too_old:
             cause = f"is built for version {use.version}, but {runtime.title} starts at {oldest}"
             yield error("wrong-variant", cause, fix="use --runtime bundle")
+        for name in use.needed:
+            if cause := soname_conflict(context.options.catalog, label, name):
+                yield error("wrong-variant", cause, fix=OTHER_TOOLKIT)
+            elif (
+                use.mode == "link"
+                and not is_too_old
+                and not _has_soname(runtime, name)
+                and _has_had(context, name)
+            ):
+                yield error(
+                    "wrong-variant",
+                    f"needs {name}, which {runtime.title} never had",
+                    fix="use --runtime bundle",
+                )
         for variable in toolkits.mistaken_homes(runtime) if use.is_bundled else ():
             cause = f"{variable} is not a folder, so it is not used"
             yield warning("no-such-toolkit", cause, fix="correct or unset it")
@@ -340,5 +393,4 @@ def _use_findings(context: Context, uses: Sequence[RuntimeUse], toolkits: Toolki
     gpus = [use for use in uses if use.runtime.label]
     if named and gpus and not any(use.runtime in named for use in gpus):
         cause = f"is labelled {label}, but needs {gpus[0].needed[0]} of {gpus[0].runtime.title}"
-        fix = "build with the right toolkit, or correct the label with --local-version"
-        yield error("wrong-variant", cause, fix=fix)
+        yield error("wrong-variant", cause, fix=OTHER_TOOLKIT)

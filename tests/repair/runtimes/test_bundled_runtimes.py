@@ -114,7 +114,8 @@ def test_the_whole_list(tmp_path, rocm, name, flags, folder):
     project.extension(needs=[rocm / "lib/libamdhip64.so.7"], rpath="")
     report = repair(project, rocm, *flags)
     expected = {f"{library.name}.7" for library in runtimes.load().runtimes["rocm"].at("7.2")}
-    assert len(expected) == 27
+    assert len(expected) == 28
+    expected |= {name.removesuffix(".7") for name in expected}  # PyTorch ships every bare name
     assert {file for file in below(report, folder) if "/" not in file} == expected | {
         "libnuma.so",
         "libnuma.so.1",

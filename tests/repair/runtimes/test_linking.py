@@ -1,5 +1,6 @@
 """Libraries that stay in other wheels, and the requirements that say so."""
 
+import re
 import shutil
 
 import pytest
@@ -308,3 +309,30 @@ def test_xpu_links_to_the_real_sycl_runtime(project):
         apart.mapped(f"import sys; sys.path.append('{installed.site}'); import p.e", "libur_loader")[0].parent
         == installed.folder / "lib"
     )
+
+
+@pytest.mark.parametrize(
+    ("label", "source", "loaded"),
+    [("rocm7.14", "", []), ("rocm7.14", "import amdsmi", [b"26"]), ("rocm10.0", "import amdsmi", [b"27"])],
+)
+def test_amd_smi_has_the_soname_of_its_version_and_is_loaded_only_for_what_opens_it(
+    project, label, source, loaded
+):
+    needing(project, "libamdhip64.so.7")
+    project.files["p/monitor.py"] = source
+    shipped = members(project.repair("--local-version", label, "--ldpaths", "")["path"])
+    assert sorted(set(re.findall(rb"libamd_smi\.so\.(\d+)", b"".join(shipped.values())))) == loaded
+
+
+def test_a_wrapper_of_rocblas_needs_no_kernels_of_its_own(project):
+    needing(project, "librocblas.so.5")
+    report = project.repair("--local-version=rocm7.14", "--rocm-arch=gfx90a", "--ldpaths=")
+    assert report["requirements"] == [f"rocm[device-gfx90a,libraries]==7.14.*{LINUX}"]
+    assert [(f["severity"], f["code"]) for f in report["findings"]] == [("note", "no-device-code")]
+
+
+def test_a_variant_label_in_the_file_name_is_kept(project):
+    project.extension()
+    wheel = project.wheel()
+    labelled = wheel.rename(wheel.with_name(f"{wheel.stem}-cu13_sm90.whl"))
+    assert project.repair(wheel=labelled)["path"].name.endswith(f"_{ARCH}-cu13_sm90.whl")

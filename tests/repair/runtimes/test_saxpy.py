@@ -8,10 +8,10 @@ import pytest
 
 from tests.support import providers
 from tests.support.inputs import WHEELS, published
-from tests.support.project import Installed, extract, members
+from tests.support.project import Installed, Project, extract, members
 from tests.support.saxpy import build_saxpy
 from tests.support.toolchains import cuda_home, cuobjdump
-from tests.support.tools import manywheel_json, run
+from tests.support.tools import manywheel_json, run, tool
 
 MODULE = "_saxpy*.so"
 
@@ -32,6 +32,18 @@ def cuda_wheel(tmp_path_factory):
 @pytest.fixture(scope="module")
 def hip_wheel(tmp_path_factory):
     return built(tmp_path_factory, "hip")
+
+
+@pytest.fixture(scope="module")
+def hip7_wheel(tmp_path_factory):
+    """The HIP build with ROCm 7's soname. Its package names amdsmi, as torch does."""
+    wheel = built(tmp_path_factory, "hip")
+    library = wheel.parents[1] / "build/native/libsaxpy.so.1"
+    run(tool("patchelf"), "--replace-needed", "libamdhip64.so.5", "libamdhip64.so.7", library)
+    repacked = Project(wheel.parents[1], "saxpy", "1.0.0")
+    repacked.files = {name: content for name, content in members(wheel).items() if "dist-info" not in name}
+    repacked.files["saxpy/monitor.py"] = "def start():\n    import amdsmi\n"
+    return repacked.wheel()
 
 
 def listing(wheel, pattern=MODULE):
@@ -65,9 +77,9 @@ def test_hip_loads_with_the_toolkit_hidden(project, hip_wheel):
         *(library["source"] for library in report["bundled"] if "libffi" not in library["name"])
     )
     installed = project.install(report["path"])
-    assert installed.mapped("import saxpy; assert saxpy.backend == 'hip'", "libamdhip64", prefix=hidden) == [
-        installed.site / "saxpy.libs/libamdhip64.so.5"
-    ]
+    assert installed.mapped(
+        "import saxpy; assert saxpy.backend == 'hip'", "libamdhip64.so.", prefix=hidden
+    ) == [installed.site / "saxpy.libs/libamdhip64.so.5"]
     assert (
         "gpu-not-served" in project.repair("--rocm-arch", "gfx90a;gfx942", wheel=hip_wheel, expect=1)["codes"]
     )
@@ -85,12 +97,13 @@ value = libraries["libamd_smi.so"].amd_smi_value
 
 
 @pytest.mark.parametrize("is_installed_for_repair", [True, False])
-def test_therock_fails_in_both_known_ways_until_it_is_repaired(project, hip_wheel, is_installed_for_repair):
+def test_therock_fails_in_both_known_ways_until_it_is_repaired(project, hip7_wheel, is_installed_for_repair):
+    hip_wheel = hip7_wheel
     core, selector = providers.therock(project.root)
     binding = providers.provider(project.root, "amdsmi", "1", {}, {"amdsmi.py": AMDSMI})
     before = Installed(project.root / "before", hip_wheel, core.path, binding.path)
     lib = before.site / providers.CORE
-    failure = before.run(f"import ctypes; ctypes.CDLL('{lib}/libamdhip64.so.5'); import saxpy", expect=1)
+    failure = before.run(f"import ctypes; ctypes.CDLL('{lib}/libamdhip64.so.7'); import saxpy", expect=1)
     assert "librocm_sysdeps_liblzma.so.5: cannot open shared object file" in failure.stderr
     preloaded = f"import ctypes; ctypes.CDLL('{lib}/libamd_smi.so.26'); import amdsmi"
     assert "KeyError: 'libamd_smi.so'" in before.run(preloaded, expect=1).stderr
@@ -120,7 +133,7 @@ def test_therock_fails_in_both_known_ways_until_it_is_repaired(project, hip_whee
     )
     for installed in (together, apart):
         assert installed.mapped(code, "libamdhip64", prefix=hidden) == [
-            together.site / providers.CORE / "libamdhip64.so.5"
+            together.site / providers.CORE / "libamdhip64.so.7"
         ]
     manywheel_json(
         "preflight", report["path"], "--installer", "uv", "--no-index", "-f", Path(selector.path).parent

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import providers
-from tests.support.project import Installed
+from tests.support.project import Installed, dynamic, extract
 
 CUDA_PARTS = {"torch/lib/libc10_cuda.so": {}}
 
@@ -132,3 +132,44 @@ def test_doubtful_calls(project):
     against(project, torch, "libc10_cuda.so", more=[project.library("libcudart.so.12")])
     codes = project.repair("--runtime", "bundle", env={"CUDA_HOME": "/absent"})["codes"]
     assert codes[:2] == ["no-such-toolkit", "second-runtime"]
+
+
+@pytest.mark.parametrize("label", ["rocm10.0", "rocm10.1"])
+def test_rocm_10_has_hip_7(project, label):
+    build, parts = f"hip = '7.15.0'\nrocm = '{label[4:]}.0'", {"torch/lib/libc10_hip.so": {}}
+    torch = providers.torch(project.root, "2.16.0", more=parts, build=build)
+    against(project, torch, "libc10_hip.so")
+    assert project.install(project.repair("--local-version", label)["path"], torch.path).value() == 1
+
+
+def test_a_torch_that_uses_therock_decides_against_a_toolkit_folder(project):
+    parts, pin = {"torch/lib/libc10_hip.so": {}}, "Requires-Dist: rocm[libraries]==7.14.0\n"
+    torch = providers.torch(project.root, "2.14.1+rocm7.14", more=parts, metadata=pin, build="hip = '7.14.0'")
+    against(project, torch, "libc10_hip.so", more=[project.library("libamdhip64.so.7")])
+    report = project.repair("--local-version=rocm7.14", env={"ROCM_HOME": project.build})
+    assert (report["bundled"], report["findings"]) == ([], [])
+    assert "$ORIGIN/../_rocm_sdk_core/lib" in dynamic(extract(report["path"], "e.so"), "RPATH")[0]
+
+
+@pytest.mark.parametrize(
+    ("version", "extras", "added"),
+    [
+        ("2.14.1", "cudart,curand", []),
+        ("2.16.0", "cudart", ["nvidia-curand"]),
+        ("2.30.0", "cudart,curand", []),
+    ],
+)
+def test_what_torch_brings_is_read_from_its_metadata(project, version, extras, added):
+    pins = f"Requires-Dist: cuda-toolkit[{extras}]==13.0.3\n"
+    more = [project.library("libcudart.so.13"), project.library("libcurand.so.10")]
+    torch = providers.torch(project.root, version, "13.0", CUDA_PARTS, pins)
+    against(project, torch, "libc10_cuda.so", more=more)
+    assert [text.partition("<")[0] for text in project.repair()["requirements"]] == [*added, "torch"]
+
+
+def test_a_wheel_that_only_requires_torch_shares_its_openmp_and_keeps_its_range(project):
+    torch = providers.torch(project.root)
+    project.extension(needs=[project.library("libgomp.so.1", value=1000)])
+    report = project.repair(wheel=project.wheel(metadata="Requires-Dist: torch>=2.4\n"))
+    assert (report["bundled"], report["requirements"], report["codes"]) == ([], [], ["system-openmp"])
+    assert project.install(report["path"], torch.path).value() == 40

@@ -117,7 +117,8 @@ install_gpu_toolkits() {
     'rocm6 hip-runtime-amd=6.1.0' \
     'hip-clang clangxx=19 lld=19 clang-tools=19 hip-runtime-amd=6.3.3 rocm-device-libs=6.4.3' \
     'bundler clang-tools=22.1.0' \
-    'cuda12 cuda-nvcc-tools=12.9.86 cuda-nvcc-dev_linux-64=12.9.86 cuda-nvvm-impl=12.9.86 cuda-cudart-dev=12.9.79'; do
+    'cuda12 cuda-nvcc-tools=12.9.86 cuda-nvcc-dev_linux-64=12.9.86 cuda-nvvm-impl=12.9.86 cuda-cudart-dev=12.9.79' \
+    'cuobjdump12 cuda-cuobjdump=12.9.82'; do
     read -ra words <<<"$entry"
     [[ ! -e "$tools/${words[0]}/.complete" ]] || continue
     say "installing ${words[0]}"

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import re
 
-from manywheel.elf.image import ByteSource
-from manywheel.elf.model import ElfFile
+from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, Image
 from manywheel.gpucode.headers import (
     COMPRESSED_MAGIC,
     FATBIN_SIGNATURE,
@@ -28,30 +27,31 @@ _END_OF_NOTE = 4096  # the keys of AMD's metadata are sorted, so the target foll
 _AMD_TARGET = re.compile(rb"amdhsa\.target.{1,3}?amdgcn-amd-amdhsa--(" + TARGET + rb")", re.DOTALL)
 
 
-def read_loose_code(source: ByteSource, elf: ElfFile | None) -> DeviceCode | None:
-    """Return the code in an ELF file for a GPU, or in a file that starts with one of MAGICS, or else None."""
-    if elf and elf.target.machine == _NVIDIA:
-        is_new = source.read(_ABI_VERSION_AT, 1)[0] >= _NEW_CUBIN_ABI
-        arch, is_specific = (
-            (elf.flags >> 8 & 0xFF, elf.flags & 0x8) if is_new else (elf.flags & 0xFF, elf.flags & 0x800)
-        )
-        entry = Entry("cubin", arch, "a" if is_specific else "", source.size)
-        return DeviceCode((Container(0, (entry,)),), is_loose=True)
-    if elf and elf.target.machine == _AMD:
-        offset, size = elf.section_spans.get(".note", (0, 0))
-        start = max(offset, offset + size - _END_OF_NOTE)
-        found = (
-            _AMD_TARGET.search(source.read(start, offset + size - start))
-            if offset + size <= source.size
-            else None
-        )
-        code = found and CodeObject(found[1].decode(), source.size)
-        return DeviceCode(bundles=(Bundle(0, (code,)),), is_loose=True) if code else None
-    if elf:
-        return None
+def read_loose_code(source: ByteSource) -> DeviceCode | None:
+    """Return the code in an ELF file or one that starts with one of MAGICS, or None if it has none."""
+    start = source.read(0, min(source.size, len(MAGIC)))
     try:
-        if source.read(0, min(source.size, len(FATBIN_SIGNATURE))) == FATBIN_SIGNATURE:
+        if start == MAGIC:
+            return _from_elf(Image(source), source)
+        if start == FATBIN_SIGNATURE[: len(start)]:
             return DeviceCode((run(read_container(0, source.size), source)[0],), is_loose=True)
         return DeviceCode(bundles=(run(read_bundle(0, source.size), source)[0],), is_loose=True)
-    except UnreadableError:  # it is other data that starts in the same way
+    except (UnreadableError, DamagedElfError):
         return None
+
+
+def _from_elf(image: Image, source: ByteSource) -> DeviceCode | None:
+    if image.target.machine == _NVIDIA:
+        is_new = source.read(_ABI_VERSION_AT, 1)[0] >= _NEW_CUBIN_ABI
+        arch = (image.flags >> 8 if is_new else image.flags) & 0xFF
+        is_specific = image.flags & (0x8 if is_new else 0x800)
+        entry = Entry("cubin", arch, "a" if is_specific else "", source.size)
+        return DeviceCode((Container(0, (entry,)),), is_loose=True)
+    sections = image.read_sections() if image.target.machine == _AMD else ()
+    for note in (section for section in sections if section.name == ".note"):
+        size = min(note.size, _END_OF_NOTE)
+        if found := _AMD_TARGET.search(image.read(note.offset + note.size - size, size, "its note")):
+            return DeviceCode(
+                bundles=(Bundle(0, (CodeObject(found[1].decode(), source.size),)),), is_loose=True
+            )
+    return None

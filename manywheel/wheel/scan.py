@@ -152,7 +152,7 @@ def damage_of(name: str, file: WheelFile) -> Damage | None:
 
 def device_code_of(source: ByteSource, elf: ElfFile) -> DeviceCode | None:
     """Return the GPU code in an ELF file, or None if it has none."""
-    return read_loose_code(source, elf) or read_device_code(source, elf.section_spans)
+    return read_device_code(source, elf.section_spans)
 
 
 def requirements(metadata: Headers) -> list[Requirement]:
@@ -225,7 +225,7 @@ class _Scanner:
         if member.is_symlink and member.size <= _LONGEST_LINK:
             return file._replace(link_target=decode(content))
         if content.startswith(MAGICS):
-            return file._replace(device_code=read_loose_code(BytesSource(content), None))
+            return file._replace(device_code=read_loose_code(BytesSource(content)))
         return self._with_elf(file, BytesSource(content), None) if content.startswith(MAGIC) else file
 
     def _scan_large(self, member: Member) -> WheelFile:
@@ -244,7 +244,7 @@ class _Scanner:
             self._progress.advance(len(window))
         file = WheelFile(member, digest.digest())
         if not sniffer:
-            return file._replace(device_code=read_loose_code(view, None)) if is_gpu_code else file
+            return file._replace(device_code=read_loose_code(view)) if is_gpu_code else file
         file = file._replace(
             checkpoints=thin_checkpoints(view.checkpoints, self._total_cost // _MOST_CHECKPOINTS)
         )
@@ -256,7 +256,11 @@ class _Scanner:
     def _with_elf(self, file: WheelFile, source: ByteSource, sniffer: Sniffer | None) -> WheelFile:
         try:
             elf = read_elf(source, symbols=self._symbols)
-            code = device_code_of(sniffer.over(source) if sniffer else source, elf) if elf else None
+            code = (
+                device_code_of(sniffer.over(source) if sniffer else source, elf)
+                if elf
+                else read_loose_code(source)
+            )
         except DamagedElfError as damage:
             return file._replace(damage=str(damage))
         except LimitError as problem:

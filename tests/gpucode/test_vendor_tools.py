@@ -37,8 +37,11 @@ def native_units(project, library):
 def test_cuda_agrees_with_cuobjdump(project, libraries):
     assert len(libraries("cuda")) == 7
     for library in libraries("cuda"):
-        listed = samples.cuobjdump_names(library)
-        assert samples.names(samples.read_file(library)) == listed
+        # CUDA 13's cuobjdump cannot read the cubins of CUDA 12.1.
+        said = run(toolkit("cuobjdump12") / "bin/cuobjdump", "-all", "-lelf", "-lptx", library).stdout
+        found = re.findall(r"sm_(\w+)\.(cubin|ptx)", said)
+        listed = [f"{'sm' if kind == 'cubin' else 'compute'}_{arch}" for arch, kind in found]
+        assert sorted(samples.names(samples.read_file(library))) == sorted(listed)
         cubins = Counter(f"{name[3:-1]}.{name[-1]}" for name in listed if name.startswith("sm_"))
         assert native_units(project, library) == cubins
 
@@ -66,7 +69,9 @@ def test_sycl_agrees_with_the_image_table_and_ar(project, libraries):
         for address, length in struct.iter_unpack("<QQ", samples.section(library, ".tgtimg")):
             if start <= address < start + size:
                 image = content[address : address + length]
-                Path("image.a").write_bytes(image if image[:1] == b"!" else samples.zstd().decompress(image))
+                Path("image.a").write_bytes(
+                    image if image[:1] == b"!" else samples.zstd().ZstdDecompressor().decompress(image)
+                )
                 versions = re.findall(r"(\d+\.\d+)\.\d+$", run("ar", "t", "image.a").stdout, re.MULTILINE)
                 listed.update({INTEL_GPUS[version] for version in versions})
         assert native_units(project, library) == listed != {}

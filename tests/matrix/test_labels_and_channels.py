@@ -112,7 +112,7 @@ def test_an_old_torch_is_dropped_where_it_never_existed_and_prereleases_have_the
         >= {
             "cu126.torch2.6": "cu126",
             "cu130.torchnightly": "nightly/cu130",
-            "cu130.torch2.15": "test/cu130",
+            "cu130.torch2.17": "test/cu130",
         }.items()
     )
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support import providers
 from tests.support.act import PYTHON, git
 from tests.support.guides import write
 from tests.support.project import members
@@ -61,6 +62,15 @@ def test_nothing_passes_between_variants_or_into_the_checkout(checkout, monkeypa
     log = re.search(rf"^{CPU} +passed +[\d.]+ kB +\d+:\d\d +(\S+)$", done.stdout, re.MULTILINE)[1]
     assert "1 passed" in Path(log).read_text()
     assert sorted(path.name for path in Path(".manywheel").iterdir()) == [".gitignore", "logs", "tests"]
+
+
+def test_a_wheel_for_the_stable_abi_is_built_once_and_tested_with_each_torch(checkout, tmp_path):
+    torches = [providers.torch(tmp_path, version).path for version in ("2.11.9", "2.12.9", "2.13.9")]
+    test = f"python -c 'import plain, torch; print(torch.__version__)' >> {tmp_path}/tested"
+    checkout(f"torch: [2.13, 2.11, 2.12]\ntorch_stable_abi: true\ntest:\n  command: {test}\n")
+    (row,) = run(env={"PIP_FIND_LINKS": f"{os.environ['PIP_FIND_LINKS']} {torches[0].parent}"}).values()
+    assert b"Requires-Dist: torch>=2.11\n" in members(row["file"])["plain-1.0+cpu.dist-info/METADATA"]
+    assert (tmp_path / "tested").read_text().split() == ["2.11.9", "2.12.9", "2.13.9"]
 
 
 def test_only_what_passes_is_kept_and_one_failure_does_not_stop_the_rest(checkout):

@@ -74,7 +74,7 @@ def cuda_library_file(name="libcudart.so.13"):
 
 
 def toolkit(name):
-    """Return `rocm6`, `hip-clang`, `bundler` or `cuda12` from ci/install-toolchains.sh."""
+    """Return `rocm6`, `hip-clang`, `bundler`, `cuda12` or `cuobjdump12` from ci/install-toolchains.sh."""
     home = CACHE / "tools" / name
     return home if (home / ".complete").exists() else unavailable(f"the toolkit {home}")
 

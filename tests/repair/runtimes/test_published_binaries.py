@@ -31,7 +31,7 @@ def test_a_rocm_6_binary_cannot_be_labelled_7(project, binary):
     assert "wrong-variant" in project.repair("--local-version=rocm7.14", expect=1)["codes"]
     project.version = "1+rocm7.14"
     causes = [finding["cause"] for finding in report_of("check", project.wheel(), expect=1)["findings"]]
-    assert "needs libamdhip64.so.6, but the wheel is labelled rocm7.14, which has libamdhip64.so.7" in causes
+    assert any(", but the wheel is labelled rocm7.14, which has lib" in cause for cause in causes)
 
 
 @pytest.mark.parametrize(

@@ -11,19 +11,27 @@ from tests.support.toolchains import hip_clang, toolkit
 from tests.support.tools import manywheel_json, run
 
 FAST = ("--ldpaths", "", "-z", "0")
+# conda-forge builds comgr against an LLVM that lacks a flag which comgr always passes, so hiprtc compiles
+# nothing, bundled or not. The script first replaces that flag with a harmless one in the installed copy.
 HIPRTC = """
+import importlib.util, pathlib
+comgr = pathlib.Path(importlib.util.find_spec("p").origin).parents[1] / "p.libs/libamd_comgr.so.2"
+flag = b"-relink-builtin-bitcode-postop"
+comgr.write_bytes(comgr.read_bytes().replace(flag, b"-info-output-file=/dev/null".ljust(len(flag), bytes(1))))
+
 import ctypes, p.e
 hiprtc, program, size = ctypes.CDLL("libhiprtc.so"), ctypes.c_void_p(), ctypes.c_size_t()
 source = b'extern "C" __global__ void k(float *x) { x[threadIdx.x] += 1; }'
+options = (ctypes.c_char_p * 1)(b"--offload-arch=gfx90a")
 assert hiprtc.hiprtcCreateProgram(ctypes.byref(program), source, b"k.hip", 0, None, None) == 0
-assert hiprtc.hiprtcCompileProgram(program, 1, (ctypes.c_char_p * 1)(b"--offload-arch=gfx90a")) == 0
+assert hiprtc.hiprtcCompileProgram(program, 1, options) == 0
 assert hiprtc.hiprtcGetCodeSize(program, ctypes.byref(size)) == 0 and size.value > 1000
 assert ctypes.CDLL("libamdhip64.so").hipRuntimeGetVersion(ctypes.byref(size)) == 0
 """
 PLATFORMS = """
 import ctypes, p.e
-adapter = ctypes.CDLL(p.__path__[0] + ".libs/libur_adapter_level_zero.so.0")
-assert adapter.urGetGlobalProcAddrTable
+get_platforms = ctypes.CDLL(p.e.__file__)["_ZN4sycl3_V18platform13get_platformsEv"]
+get_platforms(ctypes.create_string_buffer(64))  # the place for the vector that it returns
 """
 
 
@@ -55,7 +63,8 @@ def test_a_bundled_sycl_runtime_has_the_adapters_that_it_opens(project, year, so
     assert project.repair()["requirements"][0].startswith(f"intel-sycl-rt<{year + 1},>={year}.")
     report = project.repair(*FAST, "--runtime=bundle", "--python", intel.python)
     assert report["requirements"] == []
-    assert in_a_container(project, report["path"], PLATFORMS)[soname] == "wheel"
+    origins = in_a_container(project, report["path"], PLATFORMS)
+    assert origins[soname] == origins["libur_adapter_level_zero.so.0"] == "wheel"
 
 
 def test_cuda_12_is_linked_stripped_of_ptx_and_imported(project):

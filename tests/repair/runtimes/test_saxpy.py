@@ -38,10 +38,12 @@ def hip_wheel(tmp_path_factory):
 def hip7_wheel(tmp_path_factory):
     """The HIP build with ROCm 7's soname. Its package names amdsmi, as torch does."""
     wheel = built(tmp_path_factory, "hip")
-    library = wheel.parents[1] / "build/native/libsaxpy.so.1"
-    run(tool("patchelf"), "--replace-needed", "libamdhip64.so.5", "libamdhip64.so.7", library)
+    module = extract(wheel, MODULE)
+    for binary in (module, wheel.parents[1] / "build/native/libsaxpy.so.1"):
+        run(tool("patchelf"), "--replace-needed", "libamdhip64.so.5", "libamdhip64.so.7", binary)
     repacked = Project(wheel.parents[1], "saxpy", "1.0.0")
     repacked.files = {name: content for name, content in members(wheel).items() if "dist-info" not in name}
+    repacked.files[f"saxpy/{module.name}"] = module
     repacked.files["saxpy/monitor.py"] = "def start():\n    import amdsmi\n"
     return repacked.wheel()
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ _KEY = re.compile(rf"\d+\.\d+(rc)?|{NIGHTLY}")
 class TorchRelease:
     """The variants and Pythons for which PyTorch published one release."""
 
-    variants: tuple[str, ...]  # empty if only PyPI has been read
+    variants: tuple[str, ...]  # empty if they are not known
     pythons: tuple[str, ...]
     on_pypi: Mapping[str, str]  # the variant that PyPI has, by CPU architecture
     brings: tuple[str, ...] = ()  # the runtime's distributions that PyPI's build for x86_64 requires
@@ -49,7 +49,7 @@ def lookup(releases: TorchReleases, torch: str) -> TorchRelease | None:
     return releases.get(series) or (releases.get(f"{series}rc") if "rc" in torch else None)
 
 
-def released(releases: TorchReleases) -> list[str]:
+def released(releases: Iterable[str]) -> list[str]:
     """List the series that have a final release, oldest first."""
     return sorted((key for key in releases if key[-1].isdigit()), key=torch_order)
 

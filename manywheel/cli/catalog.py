@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     from manywheel.pipeline.catalog_update import update
 
     options = merge(CatalogOptions, environment=os.environ, flags=vars(arguments)).as_options(CatalogOptions)
-    with output.meter(quiet=arguments.json) as progress:
+    with output.meter(quiet=arguments.quiet) as progress:
         done = update(option_reader(arguments).config_path, options, progress)
     newest, is_written = released(done.releases)[-1], done.is_changed and not options.dry_run
     if arguments.json:
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     else:
         state = "wrote" if is_written else "would write" if done.is_changed else "unchanged:"
-        news = f"; new are {', '.join(done.new_releases)}" if done.new_releases else ""
+        news = f" (new since the last update: {', '.join(done.new_releases)})" if done.new_releases else ""
         output.say(f"{state} {done.path}; the newest torch is {newest}{news}")
         rows = [
             *(("added", name, "") for name in done.added),

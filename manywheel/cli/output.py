@@ -177,7 +177,7 @@ class _Lines(Progress):
 
     def stage(self, description: str, total_bytes: int | None = None) -> None:
         amount = f" {size_text(total_bytes)}" if total_bytes else ""
-        say(f"{self._wheel}: {description}{amount}", sys.stderr)
+        say(f"{self._wheel}: {description}{amount}".removeprefix(": "), sys.stderr)
 
 
 class _Bar(Progress):

@@ -14,7 +14,7 @@ from itertools import product
 
 from manywheel.catalog import gpus, lanes
 from manywheel.catalog.runtimes import version_key
-from manywheel.catalog.torch_releases import lookup, torch_order
+from manywheel.catalog.torch_releases import lookup, released, torch_order
 from manywheel.catalog.variants import NIGHTLY, TORCH, Variant, series
 from manywheel.config import Config, Rule, Target, pins
 from manywheel.config.jobs import GENERAL, PUBLISHER
@@ -56,7 +56,7 @@ def for_pull_request(matrix: Matrix, config: Config) -> Matrix:
         return _narrowed(matrix, lambda combination: any(matches(rule, combination) for rule in rules))
     preferred = sorted(matrix.lanes, key=_preference)
     one_each = {lane.accelerator.name: lane for lane in preferred}.values()
-    names = {lane.combination(min(lane.pythons, key=python_order)).name for lane in one_each}
+    names = {lane.combination(_oldest_with_most_torches(lane)).name for lane in one_each}
     return _narrowed(matrix, lambda combination: combination.name in names)
 
 
@@ -73,6 +73,11 @@ def by_name(matrix: Matrix, globs: Sequence[str]) -> Matrix:
     names = {build.lane.combination(python).name for build in chosen for python in build.serves}
     names |= {test.combination(python).name for test in matrix.tests for python in test.pythons}
     return _narrowed(matrix, lambda combination: combination.name in names)
+
+
+def _oldest_with_most_torches(lane: Lane) -> str:
+    """Choose a Python. With the stable ABI, the oldest may be one that later versions of torch lack."""
+    return min(lane.pythons, key=lambda python: (-len(lane.torches_for(python)), python_order(python)))
 
 
 def _require_keys(config: Config) -> None:
@@ -174,6 +179,8 @@ class _MatrixPlanner:
         tested: dict[str, tuple[str, ...]] = {}
         for torch in torches:
             this = variant_with(self.config, base, torch)
+            if torch == NIGHTLY and len(torches) > 1 and not tested:
+                continue  # it is listed to be tested with, and a release must not be built against it
             if pythons := [
                 p for p in list(tested) or wanted if self.keep(target, this, arch, p, bool(tested))
             ]:
@@ -249,7 +256,11 @@ class _MatrixPlanner:
             known = python if python in self.catalog.pythons or release.lanes else ""
             lack = release.why_lacking(variant.torch_base, arch, known)
             return lack and f"torch {variant.torch} has {lack.replace(variant.torch_base, variant.base)}"
-        if is_own_index and variant.torch != NIGHTLY:
+        if not is_own_index:
+            return ""
+        # A nightly is likely to have what the newest release has.
+        newest = releases[released(releases)[-1]]
+        if variant.torch != NIGHTLY or newest.why_lacking(variant.torch_base, arch, python):
             cause = (
                 f"the catalog has no torch {variant.torch}, "
                 "so it is assumed to exist for every variant and Python"
@@ -303,7 +314,10 @@ class _MatrixPlanner:
                 else "two wheels would share a file name"
             )
             cause = f"the target on line {first.line} already has {variant.label} on {arch}, so {consequence}"
-            self.add_error(target, "config-duplicate-build", cause, "remove one of the two targets")
+            fix = "remove one of the two targets"
+            if first is target and variant.torch:
+                fix = f"list only one version of torch {series(variant.torch)}"
+            self.add_error(target, "config-duplicate-build", cause, fix)
             return False
         self.first_targets[variant.label, arch] = target
         return True

@@ -77,6 +77,8 @@ class CatalogOptions(OptionTable):
         default_help="pip's `index-url`, else PyPI",
     )
     pypi_only: bool = option(
-        SWITCH, False, help="do not read PyTorch's own index, and keep the variants that are known"
+        SWITCH,
+        False,
+        help="do not read PyTorch's own index, and assume that a new release has the variants of the last",
     )
     dry_run: bool = option(SWITCH, False, help="show what would change, but write nothing")

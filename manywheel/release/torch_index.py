@@ -57,7 +57,7 @@ class TorchIndexes:
                 by_key[series(wheel.version.public)].append(wheel)
         if not by_key:
             raise _incomplete(self._address("", "").rstrip("/"), "lists no wheel of torch for Linux")
-        newest = Version(released(dict.fromkeys(by_key, TorchRelease((), (), {})))[-1])
+        newest = Version(released(by_key)[-1])
         for wheel in self._channel("test"):  # a candidate has the version of its release
             if not wheel.version.is_devrelease and wheel.version.release[:2] > newest.release:
                 by_key[f"{series(wheel.version.base_version)}rc"].append(wheel)
@@ -66,18 +66,21 @@ class TorchIndexes:
         return {key: _release_of(wheels) for key, wheels in by_key.items()}
 
     def with_pypi(self, releases: TorchReleases, index: str) -> dict[str, TorchRelease]:
-        """Add what PyPI has. A release that is not among `releases` gets no list of variants."""
+        """Add what PyPI has. A release that is not among `releases` gets the variants of the one before."""
         self._progress.stage("reading PyPI")
         on_pypi: dict[str, list[_Wheel]] = defaultdict(list)
-        for wheel in _wheels(read_project(self._client, index, TORCH).links):
+        links = read_project(self._client, index, TORCH).links
+        listed = {series(w.version.public) for w in _wheels(link._replace(is_yanked=False) for link in links)}
+        for wheel in _wheels(links):
             if not (wheel.version.is_prerelease or wheel.version.local):
                 on_pypi[series(wheel.version.public)].append(wheel)
         if not on_pypi:
             raise _incomplete(index, "lists no wheel of torch for Linux")
-        if lost := [key for key in releases if releases[key].on_pypi and key not in on_pypi]:
+        if lost := [key for key in releases if releases[key].on_pypi and key not in listed]:
             raise _incomplete(index, f"no longer lists torch {first_few(lost)}")
         result = dict(releases)
-        for key, wheels in on_pypi.items():
+        for key in released(on_pypi):
+            wheels = on_pypi[key]
             release = releases.get(key) or TorchRelease((), (), {})
             # PyPI may lack some of the Pythons that PyTorch's own index has.
             pythons = release.pythons or sorted({wheel.python for wheel in wheels}, key=_python_order)
@@ -85,6 +88,9 @@ class TorchIndexes:
             if not release.brings:  # a release's requirements are read once, since that takes a download
                 self._progress.stage(f"reading the requirements of torch {key}")
                 result[key] = self._with_requirements(result[key], wheels)
+            if not release.variants and (position := released(result).index(key)):
+                assumed = {*result[released(result)[position - 1]].variants, *result[key].on_pypi.values()}
+                result[key] = replace(result[key], variants=tuple(sorted(assumed, key=natural_order)))
         return result
 
     def _with_requirements(self, release: TorchRelease, wheels: Sequence[_Wheel]) -> TorchRelease:

@@ -26,6 +26,7 @@ from manywheel.deps.policy import Platform, PlatformTag, detect_platform
 from manywheel.deps.resolve import Graph
 from manywheel.deps.tags import TagVerdict
 from manywheel.deps.torch import cxx_symbols_of_torch, keeps_to_stable_abi, variant_label
+from manywheel.elf.demangle import demangle
 from manywheel.elf.read import read_elf_file
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.gpucode.trim import TrimPlan
@@ -51,7 +52,6 @@ from manywheel.repair.runtimes.preload import plan_preload
 from manywheel.repair.runtimes.requirements import plan_requirements
 from manywheel.repair.sbom import plan_sbom
 from manywheel.repair.tags import choose_tags, policy_to_repair_for
-from manywheel.text import first_few
 from manywheel.wheel.scan import Identity, Inventory, WheelFile
 from manywheel.wheel.zip.directory import name_problems
 
@@ -135,7 +135,7 @@ def _with_torch_of_build(inventory: Inventory, options: RepairOptions) -> tuple[
     findings = []
     for name, elf in binaries.items() if variant.stable_abi else ():
         if symbols := cxx_symbols_of_torch([elf]):
-            cause = f"uses {first_few(symbols, 1)} of torch's C++ interface, which the next torch may change"
+            cause = f"uses {demangle(symbols[0])} of torch's C++ interface, which the next torch may change"
             fix = "include only torch/csrc/stable and torch/headeronly, or remove `torch_stable_abi`"
             findings.append(error("not-stable-abi", cause, file=name, fix=fix))
     is_stable = variant.stable_abi or keeps_to_stable_abi(binaries.values())

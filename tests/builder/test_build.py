@@ -272,7 +272,7 @@ def test_therock_comes_from_its_wheels_and_says_where_it_is(plain, tmp_path):
 def test_oneapis_compiler_follows_torchs_runtime(plain, indexes, tmp_path):
     files, pin = {"torch/version.py": "xpu = '20250302'"}, "Requires-Dist: intel-sycl-rt==2025.3.2\n"
     runtime = stand_in(tmp_path, "intel_sycl_rt", "2025.3.2", {})
-    indexes.publish("xpu", stand_in(tmp_path, "torch", "2.14.0+xpu", files, pin), runtime)
+    indexes.publish("xpu", stand_in(tmp_path, "torch", "2.14.7+xpu", files, pin), runtime)
     script(tmp_path / "oneapi/setvars.sh", 'export CHOSEN="$(cat "${2#--config=}")"')
     (tmp_path / "oneapi/compiler/2026.1").mkdir(parents=True)
     name, variables = plain("xpu", indexes.config, "xpu.torch2.14"), {"ONEAPI_ROOT": tmp_path / "oneapi"}

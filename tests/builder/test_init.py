@@ -79,7 +79,7 @@ def test_a_torch_cuda_extension_gets_both_axes():
     example = REPOSITORY / "examples/torch-extension"
     files = {f"ext/{name}": (example / name).read_text() for name in ("setup.py", "pyproject.toml")}
     loaded, variants = init(files, "--source=ext")
-    assert (loaded.source, variants) == ("ext", {"cpu.torch2.14", "cu126.torch2.14", "cu130.torch2.14"})
+    assert (loaded.source, variants) == ("ext", {"cpu.torch2.16", "cu130.torch2.16"})
     assert (loaded.label, [target.env for target in loaded.targets]) == ("", [{}, {}])
 
 
@@ -97,7 +97,7 @@ def test_the_limited_api_and_hip_sources_are_noticed():
             "src/Makefile": "CXX = hipcc",
         }
     )
-    assert (loaded.abi3, variants) == (True, {"rocm7.2"})
+    assert (loaded.abi3, variants) == (True, {"rocm7.2", "rocm10.0"})
 
 
 def test_comments_say_nothing_and_the_projects_own_torch_bounds_hold():
@@ -197,7 +197,7 @@ def test_the_switch_that_forces_a_build_is_set_and_skipping_the_kernels_is_no_fa
             urllib.request.urlretrieve(address(), "out")
     """
     loaded, variants = init({"setup.py": TORCH + dedent(downloading)})
-    assert (loaded.env, variants) == ({"P_FORCE_BUILD": "TRUE"}, {"cu126.torch2.14", "cu130.torch2.14"})
+    assert (loaded.env, variants) == ({"P_FORCE_BUILD": "TRUE"}, {"cu130.torch2.16"})
 
 
 def test_fixed_flags_give_each_toolkit_its_own_list():
@@ -207,7 +207,8 @@ def test_fixed_flags_give_each_toolkit_its_own_list():
         flags.append("arch=compute_120,code=sm_120")
     CUDAExtension("p", ["a.cu"], flags)
     """
-    loaded, _ = init({"setup.py": TORCH + dedent(flags)})
+    pyproject = '[build-system]\nrequires = ["torch<2.15"]'  # the last with CUDA 12
+    loaded, _ = init({"setup.py": TORCH + dedent(flags), "pyproject.toml": pyproject})
     assert [(target.versions, target.gpus) for target in loaded.targets] == [
         (("12.6",), ("7.5", "9.0")),
         (("13.0",), ("7.5", "9.0", "12.0")),

@@ -151,8 +151,17 @@ def test_torch_for_s390x_needs_an_openblas_that_the_image_lacks():
 
 def test_the_stable_abi_is_built_with_the_oldest_torch_and_tested_with_each_that_has_the_python():
     text = "python: [3.10, 3.12]\ntorch: [newest 2, 2.14]\ntorch_stable_abi: true\ntargets: cu130"
-    rows = matrix.plan(load(text)).to_json()["include"]
+    planned = matrix.plan(loaded := load(text))
+    assert names(planner.for_pull_request(planned, loaded)) == ["py3.12-cu130-x86_64"]
+    rows = planned.to_json()["include"]
     assert [(row["name"], row["torch"], list(row["test_torches"])) for row in rows] == [
         ("py3.10-cu130-x86_64", "2.14", ["2.14"]),
         ("py3.12-cu130-x86_64", "2.14", ["2.14", "2.15", "2.16"]),
     ]
+
+
+def test_a_nightly_that_is_listed_beside_releases_is_never_built_against_for_the_stable_abi():
+    text = "python: 3.12\ntorch: [2.14, nightly]\ntorch_stable_abi: true\ntargets: [cu126, rocm10.1]"
+    planned = matrix.plan(load(text))
+    assert [lane.torches for lane in planned.lanes] == [["2.14", "nightly"]]
+    assert "config-unknown-torch" in [finding.code for finding in planned.findings]  # 2.16 has no cu126

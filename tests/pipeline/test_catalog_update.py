@@ -114,3 +114,12 @@ def test_a_damaged_file_is_named(indexes, text):
     configure(indexes, "2.16")
     CATALOG.write_text(text)
     assert "manywheel.catalog.json" in call("matrix", expect=2).stderr
+
+
+def test_with_pypi_alone_a_new_release_is_assumed_to_have_the_last_ones_variants(indexes):
+    indexes.listed["simple"] = [name for minor in range(1, 18) for name in files(f"2.{minor}.0", [""])]
+    Path("ci").mkdir()
+    text = "project: p\npython: 3.12\ntorch: newest 1\ntargets: [cu126, cu130]\n"
+    Path("ci/manywheel.yml").write_text(text)
+    assert call_json("catalog", "update", "--pypi-only")["added"] == ["py3.12-cu130.torch2.17-x86_64"]
+    assert {request.path.split("/")[1] for request in indexes.requests} == {"simple"}

@@ -174,10 +174,11 @@ class TargetDrafter:
             yield Line(ITEM, why=target.doubt, is_sure=not target.doubt, children=lines)
 
     def _versions(self, entry: lanes.Accelerator) -> list[str]:
-        """Return the oldest version of each major that torch is built for, or that the newest torch is."""
+        """Return the oldest version of each major that torch is built for, or that a recent torch is."""
         catalog = lanes.load()
-        newest = catalog.torch[max(catalog.torch, key=Version)]
-        usual = catalog.torch_releases.get(series(self._torch), newest).variants
+        recent = [catalog.torch[key] for key in sorted(catalog.torch, key=Version)[-3:]]
+        own = catalog.torch_releases.get(series(self._torch), recent[-1]) if self._torch else None
+        usual = {variant for release in ([own] if own else recent) for variant in release.variants}
         versions = [version for version in entry.toolkits if entry.label(version) in usual]
         oldest_of_each_major = {version.partition(".")[0]: version for version in reversed(versions)}
         return list(reversed(oldest_of_each_major.values())) or list(entry.toolkits)[:1]

@@ -31,6 +31,7 @@ causal-conv1d:
   sdist: 1.7.0
   changes:
     "cuda_arch: [7.5, 8.0, 8.7, 9.0, 10.0": "cuda_arch: [9.0]"
+    "torch:": "torch: [2.14]"
     "#build: {prune_archs": "build: {prune_archs: true}"
     "#test:": "test: {requires: [einops, pytest], device_command: 'python -m pytest {project}/tests'}"
   runs: {py3.11-cu130.torch2.14-x86_64: cuda}

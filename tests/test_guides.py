@@ -113,7 +113,8 @@ def test_torch_extension(tmp_path, repository, indexes):
 def test_own_ci(tmp_path, repository, indexes):
     machine = tmp_path / "machine"
     rocm, kernel = guide_projects.rocm_toolkit(machine), guide_projects.hip_kernel(machine)
-    classic, therock = rocm / "lib/libamdhip64.so.7", providers.debian_hip()[0]
+    core, selector = providers.therock(machine)
+    classic, therock = rocm / "lib/libamdhip64.so.7", core.lib / "libamdhip64.so.7"
     old = guide_projects.ember(
         machine, "2.13.0+rocm7.2", kernel, classic, f"{PYTHON}-{PYTHON}-manylinux_2_28_x86_64"
     )
@@ -121,7 +122,7 @@ def test_own_ci(tmp_path, repository, indexes):
     for version, runtime in (("2.14.0+rocm7.2", classic), ("2.14.0+rocm7.14", therock)):
         wheel = guide_projects.ember(machine, version, kernel, runtime)
         repository.write({f"dist/{wheel.name}": wheel.read_bytes()})
-    for provider in providers.therock(machine):
+    for provider in (core, selector):
         shutil.copy(provider.path, tmp_path / "links")
     repository.commit({"version.txt": "2.14.0a0\n", ".gitignore": "*.whl\n"})
     remote = Repository.create(tmp_path / "remote", "--bare")

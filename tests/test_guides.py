@@ -140,7 +140,7 @@ def test_own_ci(tmp_path, repository, indexes):
         "gfx1030.dat",
     }
     assert not any("amdhip" in name for name in linked)
-    assert len(guide.follow("Read the library list").split()) == 22
+    assert len(guide.follow("Read the library list").split()) == 23
 
     shutil.rmtree(machine)
     no_toolkit = [*providers.hiding(*providers.debian_hip()), "env", "PIP_NO_INDEX=1"]

@@ -88,9 +88,7 @@ def read_metadata(client: Client, link: FileLink) -> Headers:
                 content = wheel.read(name)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as problem:
         raise FaultError.of("index-page", f"{link.name} is not a whole wheel: {problem}") from None
-    if not (metadata := Headers.parse(content)).first("Version"):
-        raise FaultError.of("index-page", f"the index gives no metadata for {link.name}")
-    return metadata
+    return Headers.parse(content)
 
 
 def pypi_address() -> str:

@@ -97,7 +97,9 @@ class TorchIndexes:
         on_pypi, brings = {}, release.brings
         newest = {wheel.arch: wheel for wheel in sorted(wheels, key=lambda wheel: wheel.version)}
         for arch, wheel in sorted(newest.items(), reverse=True):
-            listed = requirements(read_metadata(self._client, wheel.link))
+            if not (metadata := read_metadata(self._client, wheel.link)).first("Version"):
+                raise FaultError.of("index-page", f"the index gives no metadata for {wheel.link.name}")
+            listed = requirements(metadata)
             required = [each for each in listed if applies(each, arch, wheel.python)]
             on_pypi[arch] = self._variant_requiring(required)
             if arch == lanes.load().default_arch:

@@ -373,7 +373,8 @@ def _torches(field: Field, learned: TorchReleases) -> tuple[str, ...]:
             item.refuse("must be a torch version, and not a list or a mapping")
     for twice in {version for version in versions if versions.count(version) > 1}:
         field.refuse(f"{twice} is listed twice")
-    return tuple(dict.fromkeys([*versions, *recent]))
+    named = {".".join(version.split(".")[:2]) for version in versions}  # 2.16.0 stands for its series
+    return tuple(dict.fromkeys([*versions, *(key for key in recent if key not in named)]))
 
 
 def _label(field: Field) -> str:

@@ -174,7 +174,8 @@ def _no_code(runtime: str, declared: Sequence[Coverage], label: str, library: st
     fix = f"check that the build found the {runtime} toolkit and did not fall back to the CPU"
     if library and (declared or label):
         cause = f"the wheel has no {runtime} code of its own, so it runs on the GPUs that {library} supports"
-        yield note("no-device-code", cause, fix=f"if it should have kernels, {fix}")
+        report = note if runtime == "ROCm" else warning  # a CUDA build without its kernels links cuBLAS too
+        yield report("no-device-code", cause, fix=f"if it should have kernels, {fix}")
     elif declared:
         gpus = ", ".join(coverage.gpu for coverage in declared)
         yield error(

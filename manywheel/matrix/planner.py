@@ -251,7 +251,8 @@ class _MatrixPlanner:
             return ""
         # The built-in catalog describes only PyTorch's own index, so it is no guide to another one.
         is_own_index = TORCH not in self.config.runtimes
-        releases = {**(self.catalog.torch_releases if is_own_index else {}), **self.config.learned}
+        read_there = {key: release for key, release in self.config.learned.items() if release.lanes}
+        releases = self.config.torch_releases if is_own_index else read_there
         if release := lookup(releases, variant.torch):
             known = python if python in self.catalog.pythons or release.lanes else ""
             lack = release.why_lacking(variant.torch_base, arch, known)

@@ -150,6 +150,9 @@ def learn(
         lanes_before = recorded[key].lanes if key in recorded else {}
         if key not in found and (lanes_before or not is_mirror):
             raise _incomplete("torch's index", f"no longer lists torch {key}")
+        on_pypi = () if is_mirror else known[key].on_pypi.values()
+        if lacking := sorted({*on_pypi} - {*found[key].variants}) if on_pypi else ():
+            raise _incomplete("torch's index", f"lacks torch {key} for {lacking[0]}, which is on PyPI")
         for lane, pythons in lanes_before.items():
             if lost := sorted({*pythons} - {*found[key].lanes.get(lane, ())}):
                 raise _incomplete(

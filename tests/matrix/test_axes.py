@@ -165,3 +165,7 @@ def test_a_nightly_that_is_listed_beside_releases_is_never_built_against_for_the
     planned = matrix.plan(load(text))
     assert [lane.torches for lane in planned.lanes] == [["2.14", "nightly"]]
     assert "config-unknown-torch" in [finding.code for finding in planned.findings]  # 2.16 has no cu126
+
+
+def test_a_patch_release_stands_for_its_series_among_the_newest():
+    assert load("torch: [2.16.0, newest 2]").torches == ("2.16.0", "2.15")

@@ -336,3 +336,9 @@ def test_a_variant_label_in_the_file_name_is_kept(project):
     wheel = project.wheel()
     labelled = wheel.rename(wheel.with_name(f"{wheel.stem}-cu13_sm90.whl"))
     assert project.repair(wheel=labelled)["path"].name.endswith(f"_{ARCH}-cu13_sm90.whl")
+
+
+def test_a_cuda_wheel_that_links_cublas_and_has_no_kernels_gets_a_warning(project):
+    needing(project, "libcublas.so.13")
+    findings = project.repair("--local-version=cu130", "--cuda-arch=9.0")["findings"]
+    assert [(f["severity"], f["code"]) for f in findings] == [("warning", "no-device-code")]

@@ -43,10 +43,14 @@ class TorchRelease:
 TorchReleases = Mapping[str, TorchRelease]
 
 
+def series(version: str) -> str:
+    """Return the MAJOR.MINOR of a version."""
+    return ".".join(version.split(".")[:2])
+
+
 def lookup(releases: TorchReleases, torch: str) -> TorchRelease | None:
     """Return the entry for a version such as 2.14, 2.14.1, 2.17.0rc1 or nightly, or None if it is unknown."""
-    series = ".".join(torch.split(".")[:2])
-    return releases.get(series) or (releases.get(f"{series}rc") if "rc" in torch else None)
+    return releases.get(series(torch)) or (releases.get(f"{series(torch)}rc") if "rc" in torch else None)
 
 
 def released(releases: Iterable[str]) -> list[str]:

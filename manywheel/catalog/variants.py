@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog import runtimes, torch_releases
+from manywheel.catalog.torch_releases import series as series
 
 if TYPE_CHECKING:
     from manywheel.catalog import lanes
@@ -156,11 +157,6 @@ def accelerators() -> Mapping[str, lanes.Accelerator]:
     from manywheel.catalog import lanes  # imported late: only a wheel with a label needs it
 
     return lanes.load().accelerators
-
-
-def series(version: str) -> str:
-    """Return the MAJOR.MINOR of a version."""
-    return ".".join(version.split(".")[:2])
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from manywheel.catalog import lanes, runtimes
-from manywheel.catalog.torch_releases import TorchReleases, released
+from manywheel.catalog.torch_releases import TorchReleases, released, series
 from manywheel.config import catalog_file, jobs, pins, values, yaml_file
 from manywheel.config.model import Config, Edit, Key, OptionSection, Release, Rule, Target
 from manywheel.config.source import read_source
@@ -373,7 +373,7 @@ def _torches(field: Field, learned: TorchReleases) -> tuple[str, ...]:
             item.refuse("must be a torch version, and not a list or a mapping")
     for twice in {version for version in versions if versions.count(version) > 1}:
         field.refuse(f"{twice} is listed twice")
-    named = {".".join(version.split(".")[:2]) for version in versions}  # 2.16.0 stands for its series
+    named = set(map(series, versions))  # 2.16.0 stands for its series
     return tuple(dict.fromkeys([*versions, *(key for key in recent if key not in named)]))
 
 

@@ -81,15 +81,19 @@ def cuda_version(catalog: Catalog, label: str, needed: Iterable[str]) -> str | N
     return (majors.pop() or None) if len(majors) == 1 else None
 
 
+def is_listed_soname(catalog: Catalog, name: str) -> bool:
+    """Tell whether the catalog lists this very soname for any version of any runtime."""
+    return any(name == soname for _, entry in catalog.matches(name) for _, soname in entry.sonames)
+
+
 def soname_conflict(catalog: Catalog, label: str, needed: str) -> str:
     """Say why a needed soname is from another version of a runtime than the label names, if it is.
 
     A soname that the catalog has never seen passes, since a new version may have brought it.
     """
     listed = [(runtime_version(runtime, label), entry) for runtime, entry in catalog.matches(needed)]
-    is_known = any(needed == soname for _, entry in listed for _, soname in entry.sonames)
     expected = {entry.soname_at(version) for version, entry in listed if version and entry.sonames} - {""}
-    if is_known and expected and needed not in expected:
+    if is_listed_soname(catalog, needed) and expected and needed not in expected:
         return f"needs {needed}, but the wheel is labelled {label}, which has {min(expected)}"
     return ""
 

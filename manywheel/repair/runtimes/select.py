@@ -20,7 +20,7 @@ from manywheel.catalog.variants import TORCH, accelerator_name, runtime_version
 from manywheel.deps.installed import Distribution, installed_distributions, site_folders, site_holding
 from manywheel.deps.layout import Binary
 from manywheel.deps.loader_search import Lineage
-from manywheel.deps.names import OTHER_TOOLKIT, is_gpu_runtime, soname_conflict
+from manywheel.deps.names import OTHER_TOOLKIT, is_gpu_runtime, is_listed_soname, soname_conflict
 from manywheel.deps.origins import external_origin, is_excluded_by_path
 from manywheel.deps.resolve import in_load_order
 from manywheel.deps.torch import TorchBuild, distributions_in, relies_on_torch, torch_mismatch, wheel_variant
@@ -281,13 +281,6 @@ def _has_soname(runtime: Runtime, name: str) -> bool:
     return not (entry and entry.sonames) or any(name == soname for _, soname in entry.sonames)
 
 
-def _has_had(context: Context, name: str) -> bool:
-    """Tell whether the catalog lists this very soname for any runtime."""
-    return any(
-        name == soname for _, entry in context.options.catalog.matches(name) for _, soname in entry.sonames
-    )
-
-
 def _torch_variant(context: Context, uses: Sequence[RuntimeUse]) -> TorchVariant | None:
     gpus = [use for use in uses if use.runtime.name != TORCH]
     labelled = [
@@ -374,7 +367,7 @@ def _use_findings(context: Context, uses: Sequence[RuntimeUse], toolkits: Toolki
                 use.mode == "link"
                 and not is_too_old
                 and not _has_soname(runtime, name)
-                and _has_had(context, name)
+                and is_listed_soname(context.options.catalog, name)
             ):
                 yield error(
                     "wrong-variant",

@@ -9,8 +9,10 @@ from pathlib import Path
 from manywheel import cli, limits
 from manywheel.config import schema
 from manywheel.config.model import Key
-from manywheel.config.parser import EDIT_KEYS, KEYS, RELEASE_KEYS, RULE_KEYS, SECTIONS, TARGET_KEYS
+from manywheel.config.parser import EDIT_KEYS, KEYS, RELEASE_KEYS
+from manywheel.config.sections import SECTIONS
 from manywheel.config.source import SOURCE_KEYS
+from manywheel.config.targets import RULE_KEYS, TARGET_KEYS
 from manywheel.options.check import CheckOptions
 from manywheel.options.preflight import PreflightOptions
 from manywheel.options.repair import RepairOptions

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from packaging.version import Version
-
 from manywheel.builder.project.cibuildwheel import OWN_FILES, USUAL_ARCHITECTURES, Cibuildwheel
 from manywheel.builder.project.draft import Line, count_comments, flow, note, render, section
 from manywheel.builder.project.files import PYPROJECT, ProjectFiles
@@ -20,6 +18,7 @@ from manywheel.builder.project.targets import TargetDrafter
 from manywheel.builder.project.testsuite import suggested_tests
 from manywheel.builder.project.traits import ProjectTraits, names_of
 from manywheel.catalog import lanes
+from manywheel.catalog.torch_releases import released
 from manywheel.catalog.variants import TORCH, series
 from manywheel.config.model import NO_LABEL, Config
 from manywheel.config.workflow_files import SECOND_NAME, main_workflow
@@ -186,7 +185,7 @@ def _torch(traits: ProjectTraits) -> str:
     for specifier in allowed:
         if specifier.operator == "==" and re.fullmatch(r"\d+\.\d+(\.\d+|\.\*)?", specifier.version):
             return specifier.version.removesuffix(".*")
-    known = sorted(catalog.torch_releases, key=Version, reverse=True)
+    known = released(catalog.torch_releases)[::-1]
     return next((v for v in known if any(f"{v}.{n}" in allowed for n in (0, 99))), known[0])
 
 

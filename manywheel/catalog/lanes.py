@@ -70,6 +70,7 @@ class Accelerator:
     homes: tuple[str, ...] = ()  # environment variables that point to the toolkit, such as CUDA_HOME
     usual_homes: tuple[str, ...] = ()  # where to look for the toolkit if none of those is set
     setup_script: str = ""  # a script in the toolkit to source before a build
+    runtime_changes: tuple[str, ...] = ()  # torch releases that moved to an incompatible runtime
     torch_fields: tuple[str, ...] = ()  # the fields of torch/version.py that mark a torch built for it
     test_images: Mapping[str, str] = field(default_factory=dict)  # default: the build image
     docker_options: tuple[str, ...] = ()  # options of `docker run` that give a container the device

@@ -184,6 +184,7 @@ class Catalog(NamedTuple):
 
     runtimes: Mapping[str, Runtime]
     projects: Mapping[str, Project]
+    learned_torch: Mapping[str, Any] = {}  # the releases in the catalog file beside the config
 
     def is_driver(self, soname: str) -> bool:
         """Tell whether a library is part of a GPU driver, and so must come from the user's machine."""

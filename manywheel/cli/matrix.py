@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Print the chosen builds, or the config's schema."""
     from manywheel import matrix
     from manywheel.config import schema
-    from manywheel.matrix import jobs, planner, pytorch_format
+    from manywheel.matrix import jobs, pytorch_format, selection
 
     if arguments.schema:
         print(schema.dumps(), end="")
@@ -56,11 +56,11 @@ def run(arguments: argparse.Namespace) -> int:
     config = option_reader(arguments).required_config
     planned = matrix.plan(config)
     if arguments.only:
-        planned = planner.by_name(planned, arguments.only)
+        planned = selection.by_name(planned, arguments.only)
     if arguments.arch:
-        planned = planner.by_name(planned, [f"*-{arguments.arch}"])
+        planned = selection.by_name(planned, [f"*-{arguments.arch}"])
     if arguments.pull_request:
-        planned = planner.for_pull_request(planned, config)
+        planned = selection.for_pull_request(planned, config)
     compilations = jobs.compilations(config, planned)
     if arguments.format == "test-infra":
         print(json.dumps({"include": pytorch_format.rows(planned, config, arguments.channel)}))

@@ -9,7 +9,7 @@ from manywheel.cli.arguments import add_options
 from manywheel.errors import InputError
 from manywheel.options.kinds import BadValue, requirement
 from manywheel.options.merge import merge
-from manywheel.options.release import PickOptions
+from manywheel.options.pick import PickOptions
 
 _EXAMPLES = """\
 examples:

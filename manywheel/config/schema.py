@@ -11,8 +11,10 @@ from collections.abc import Iterable, Mapping
 from manywheel.catalog import lanes
 from manywheel.config import jobs, parser
 from manywheel.config.model import Key
-from manywheel.config.parser import EDIT_KEYS, RELEASE_KEYS, RULE_KEYS, SECTIONS, TARGET_KEYS, TARGET_SECTIONS
+from manywheel.config.parser import EDIT_KEYS, RELEASE_KEYS
+from manywheel.config.sections import SECTIONS
 from manywheel.config.source import SOURCE_KEYS
+from manywheel.config.targets import RULE_KEYS, TARGET_KEYS, TARGET_SECTIONS
 from manywheel.options.kinds import NUMBER_SCHEMA, SWITCH_SCHEMA, TEXT_SCHEMA, Schema, mapping_of, one_or_more
 from manywheel.options.table import Option
 

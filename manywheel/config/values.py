@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from manywheel.catalog import lanes
-from manywheel.catalog.variants import LABEL_FIELDS, NIGHTLY
+from manywheel.catalog.variants import LABEL_FIELDS
 from manywheel.config.model import NO_LABEL, ON_THE_RUNNER
 from manywheel.options.kinds import BadValue, boolean, suggest
 
@@ -59,21 +59,6 @@ def label(text: str) -> str:
         fix = 'use letters, digits, dots and placeholders, as in "pt{torch}{accelerator}"; or write `none`'
         raise BadValue(f"`{text}` is not a local version label", fix)
     return re.sub(r"[-_](?![a-z]*\})", ".", template.lower())  # as installers normalize it
-
-
-def torch(text: str) -> str:
-    """Parse a torch version, so that torch==2.14.* becomes 2.14. It may be a candidate, or `nightly`."""
-    if text.lower() == NIGHTLY:
-        return NIGHTLY
-    if candidate := _match(r"(?:torch[-=]*|v)?([1-9]\.\d\d?)(\.\d\d?)?[-.]?rc\.?([1-9]\d?)", text):
-        return f"{candidate[1]}{candidate[2] or '.0'}rc{candidate[3]}"
-    found = _match(r"(?:torch[-=]*|v)?([1-9]\.(?:0|[1-9]\d?)(?:\.\d{1,2})?)(?:\.[*x])?", text)
-    if not found:
-        raise BadValue(
-            f"`{text}` is not a torch version",
-            "write one such as 2.14, 2.14.1 or 2.15.0rc1; or `nightly`; or `newest 3`",
-        )
-    return found[1]
 
 
 def architecture(text: str) -> str:

@@ -261,7 +261,7 @@ class RequiredProviders(Providers):
         """Return the distributions of a runtime that every torch which the wheel allows brings with it."""
         torch = torch or self._required.installed.get(TORCH)
         own = [r for r in requirements(torch.metadata) if self._applies(r, {""})] if torch else []
-        return brought_by_torch(runtime, allowed_versions(TORCH, self.declared), own)
+        return brought_by_torch(self._catalog, runtime, allowed_versions(TORCH, self.declared), own)
 
     def _requirements_of(self, found: Distribution, extras: set[str]) -> Iterator[Requirement]:
         """Yield what a distribution requires. For torch, leave out what a later torch has dropped."""

@@ -139,7 +139,7 @@ def distributions_in(runtime: Runtime, required: Iterable[Requirement]) -> set[s
 
 
 def brought_by_torch(
-    runtime: Runtime, allowed: SpecifierSet, required: Sequence[Requirement] = ()
+    catalog: Catalog, runtime: Runtime, allowed: SpecifierSet, required: Sequence[Requirement] = ()
 ) -> set[str]:
     """Return the distributions of a runtime that come with every torch that a wheel allows.
 
@@ -147,7 +147,7 @@ def brought_by_torch(
     dropped one, so the catalog's record of the newest that is allowed counts too. It decides alone if no
     torch is installed, or if that one takes the runtime from the system.
     """
-    releases = lanes.load().torch_releases
+    releases = {**lanes.load().torch_releases, **catalog.learned_torch}
     usual = {name for name, listed in runtime.distributions.items() if listed.with_torch}
     brought = distributions_in(runtime, required)
     known = [key for key in torch_releases.released(releases) if overlap(allowed, SpecifierSet(f"=={key}.*"))]

@@ -72,7 +72,7 @@ def cuda_coverage(codes: Mapping[str, DeviceCode], gpu: int) -> Coverage:
         ]
         for file, code in codes.items()
     }
-    return _coverage(capability(gpu), levels)
+    return _coverage(capability(gpu), _without_optional(levels, codes))
 
 
 def rocm_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
@@ -81,7 +81,7 @@ def rocm_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
         file: [rocm_support(bundle.entries, gpu) for bundle in code.bundles if bundle.entries]
         for file, code in codes.items()
     }
-    return _coverage(gpu, levels)
+    return _coverage(gpu, _without_optional(levels, codes))
 
 
 def xpu_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
@@ -100,15 +100,15 @@ def xpu_coverage(codes: Mapping[str, DeviceCode], gpu: str) -> Coverage:
 
 
 def with_loose_code_merged(codes: Mapping[str, DeviceCode]) -> dict[str, DeviceCode]:
-    """Count all the files that are GPU code themselves as one compiled unit, since each is for one GPU."""
-    loose = {name: code for name, code in codes.items() if code.is_loose}
-    merged = {name: code for name, code in codes.items() if not code.is_loose}
+    """Count all the loose files that are each for one GPU as one compiled unit."""
+    loose = {name: code for name, code in codes.items() if code.is_loose and _gpu_count(code) == 1}
+    merged = {name: code for name, code in codes.items() if name not in loose}
     if loose:
         entries = tuple(e for code in loose.values() for unit in code.containers for e in unit.entries)
         objects = tuple(e for code in loose.values() for unit in code.bundles for e in unit.entries)
         name = f"{min(loose)} and {len(loose) - 1} more" if len(loose) > 1 else min(loose)
         containers, bundles = (Container(0, entries),) * bool(entries), (Bundle(0, objects),) * bool(objects)
-        merged[name] = DeviceCode(containers, bundles, is_loose=True)
+        merged[name] = DeviceCode(containers, bundles, is_loose=True, is_per_gpu=True)
     return merged
 
 
@@ -162,6 +162,20 @@ def unreadable_findings(codes: Mapping[str, DeviceCode]) -> list[Finding]:
         for file, code in codes.items()
         if code.unreadable
     ]
+
+
+def _gpu_count(code: DeviceCode) -> int:
+    for_nvidia = {entry.arch for unit in code.containers for entry in unit.entries}
+    return len(for_nvidia) + len({e.target.partition(":")[0] for unit in code.bundles for e in unit.entries})
+
+
+def _without_optional(
+    levels: Mapping[str, list[Support]], codes: Mapping[str, DeviceCode]
+) -> Mapping[str, list[Support]]:
+    """Beside other code, files for single GPUs are tuned kernels, and a GPU needs none of its own."""
+    if not any(in_file for file, in_file in levels.items() if not codes[file].is_per_gpu):
+        return levels
+    return {file: in_file for file, in_file in levels.items() if any(in_file) or not codes[file].is_per_gpu}
 
 
 def _coverage(gpu: str, levels: Mapping[str, list[Support]]) -> Coverage:

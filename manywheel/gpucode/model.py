@@ -57,6 +57,7 @@ class DeviceCode:
     unreadable: str = ""  # why parsing failed, in which case the other fields are empty
     images: tuple[Bundle, ...] = ()  # SYCL's
     is_loose: bool = False  # the file is GPU code itself, and not a binary that holds some
+    is_per_gpu: bool = False  # it stands for all the loose files that are each for one GPU
 
     def bytes_by_arch(self) -> dict[str, int]:
         """Return the size of the code for each architecture, such as sm_90a, compute_120 or gfx90a:xnack-."""

@@ -54,6 +54,7 @@ class Dropped:
 
     combination: Combination
     reason: str
+    is_unpublished: bool = False  # there is no torch or no image for it, which a new catalog may change
 
     def to_json(self) -> dict[str, object]:
         """Return this combination's entry in `manywheel matrix --json`."""

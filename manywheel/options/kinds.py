@@ -420,3 +420,16 @@ def _gpu(parse: Callable[[str], Sequence[object]], text: str) -> str:
         return str(parse(text)[0])
     except InputError as problem:
         raise BadValue(problem.findings[0].cause, problem.findings[0].fix) from None
+
+
+def torch_version(text: str) -> str:
+    """Parse a torch version, so that torch==2.14.* becomes 2.14. It may be a candidate, or `nightly`."""
+    start, word = r"(?a)(?:torch[-=]*|v)?", text.lower()
+    if word == "nightly":
+        return word
+    if candidate := re.fullmatch(start + r"([1-9]\.\d\d?)(\.\d\d?)?[-.]?rc\.?([1-9]\d?)", word):
+        return f"{candidate[1]}{candidate[2] or '.0'}rc{candidate[3]}"
+    if found := re.fullmatch(start + r"([1-9]\.(?:0|[1-9]\d?)(?:\.\d{1,2})?)(?:\.[*x])?", word):
+        return found[1]
+    fix = "write one such as 2.14, 2.14.1, 2.15.0rc1 or `nightly`; the config's `torch` also takes `newest 3`"
+    raise BadValue(f"`{text}` is not a torch version", fix)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from manywheel.findings import Finding, warning
+from manywheel.options import kinds
 from manywheel.options.common import engine_option
 from manywheel.options.kinds import (
     GLOBS,
@@ -39,14 +39,6 @@ if TYPE_CHECKING:
 BUILT_IN_SMOKE = {"torch": str(Path(__file__).parents[1] / "preflight" / "smoke_torch.py")}
 # The headings in --help.
 _INSTALLING, _SMOKE, _TESTS = "installing", "smoke checks", "the project's own tests"
-
-
-def _torch_version(text: str) -> str:
-    if not re.fullmatch(r"nightly|\d+\.\d+(\.\d+(rc\d+)?)?", text):
-        raise BadValue(
-            f"`{text}` is not a torch version", "write one such as 2.16, 2.16.0, 2.17.0rc1 or nightly"
-        )
-    return text
 
 
 class _Script(Kind):
@@ -189,7 +181,7 @@ class PreflightOptions(OptionTable):
         help="install dependencies from PyPI or its mirror alone, as a plain `pip install` would for a user",
     )
     torch: str | None = option(
-        Kind("VERSION", _torch_version),
+        Kind("VERSION", kinds.torch_version),
         key=None,
         group=_INSTALLING,
         help="test with this torch, such as 2.16, 2.16.0 or nightly",

@@ -1,4 +1,4 @@
-"""The options of the commands that work on an index: `publish`, `release`, `pick` and `status`.
+"""The options of the commands that work on an index: `publish`, `release` and `status`.
 
 A class called ...Settings holds what the user sets. The command's ...Options class extends it with what is
 worked out from the matrix, which this package cannot import.
@@ -24,13 +24,10 @@ from manywheel.options.kinds import (
     SIZE,
     SWITCH,
     BadValue,
-    Choice,
-    GpuList,
     Integer,
     Kind,
     Number,
     OneOrEach,
-    PathText,
     PathValue,
     unless_empty,
 )
@@ -86,12 +83,6 @@ def _asset_names(text: str) -> str | bool:
     if not re.fullmatch(SAFE_ASSET_NAME, re.sub(r"\{\w+\}", "x", text), re.ASCII):
         raise BadValue("GitHub would rename such a file", "use letters, digits, placeholders and + - _ .")
     return text
-
-
-def _gpu(text: str) -> str:
-    if text.lower() in ("none", "xpu"):
-        return text.lower()
-    return kinds.rocm_arch(text) if text.lower().startswith("gfx") else kinds.cuda_arch(text)
 
 
 def _event(text: str) -> str:
@@ -325,36 +316,6 @@ class WorkflowPublishOptions(OptionTable):
         Kind(), "", flag=None, help="the IAM role that the workflows assume to write to S3"
     )
     aws_region: str = option(Kind(), "us-east-1", flag=None, help="the AWS region of the S3 bucket")
-
-
-@dataclass(frozen=True)
-class PickOptions(OptionTable):
-    """The options of `manywheel pick`."""
-
-    index: str = option(
-        Kind("URL", unless_empty), "", flag="--from", help="the address or folder of the index's landing page"
-    )
-    python: str | None = option(
-        PathText("PATH"),
-        help="the Python of the environment to install into",
-        default_help="that of the active virtual environment, else python3",
-    )
-    channel: str = option(CHANNEL, "release", help="the channel to install from")
-    gpu: tuple[str, ...] = option(
-        GpuList("LIST", _gpu),
-        (),
-        help="pick for these GPUs, as in 9.0, gfx942, xpu or none",
-        default_help="this machine's",
-    )
-    installer: str | None = option(
-        Choice("pip", "uv"),
-        help="the installer to name",
-        default_help="uv if it made the environment, else pip",
-    )
-
-    def _mistakes(self) -> Iterator[Finding]:
-        if not self.index:
-            yield error("usage", "there is no index to pick from", fix="pass its address as --from")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from manywheel.catalog.variants import TORCH
 from manywheel.config import Config, catalog_file
 from manywheel.environments.venv import pip_settings
 from manywheel.errors import InputError
-from manywheel.findings import Finding
+from manywheel.findings import Finding, note
 from manywheel.http import Client
 from manywheel.options.build import CatalogOptions
 from manywheel.progress import Progress
@@ -56,11 +56,16 @@ def update(config_path: Path, options: CatalogOptions, progress: Progress) -> Ca
     reasons = {item.combination.name: item.reason for item in after.dropped} if after else {}
     other_reason = "its torch is no longer among the newest" if after else "the config has an error now"
     known = replace(Config(config_path), learned=recorded).torch_releases
+    new_releases = [series for series in released(releases) if series not in known]
+    for series in new_releases if options.pypi_only else ():
+        cause = f"torch {series} is assumed to have PyPI's variant, and those of the release before it"
+        fix = "update without --pypi-only, on a machine that reaches PyTorch's index"
+        findings.append(note("config-unknown-torch", cause, file=str(path), fix=fix))
     return CatalogUpdate(
         path,
         releases,
         is_changed,
-        [series for series in released(releases) if series not in known],
+        new_releases,
         [name for name in new if name not in old],
         {name: reasons.get(name, other_reason) for name in old if name not in new},
         findings,

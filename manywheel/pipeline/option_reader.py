@@ -102,7 +102,9 @@ class OptionReader:
         """The catalog of runtime libraries, with the config's additions."""
         from manywheel.catalog import runtimes
 
-        return runtimes.load(self.config.runtimes if self.config else None)
+        if not self.config:
+            return runtimes.load()
+        return runtimes.load(self.config.runtimes)._replace(learned_torch=self.config.learned)
 
     def read(self, table: type[Table], lane: Lane | None = None, **fields: Any) -> Table:
         """Return the options of a command that has no --build, as an instance of the class `table`.

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
-from manywheel.matrix import Lane, Matrix, planner, stamp
+from manywheel.matrix import Lane, Matrix, selection, stamp
 from manywheel.matrix.jobs import jobs_of
 from manywheel.matrix.model import python_order
 from manywheel.matrix.outlets import pypi_name, pypi_names
@@ -105,9 +105,9 @@ def plan_run(
 
     is_everyday = is_pull_request or (event == "push" and not (is_tag or is_nightly))
     if only:
-        matrix = planner.by_name(matrix, only)
+        matrix = selection.by_name(matrix, only)
     elif is_pull_request or (is_everyday and config.workflow_options.push == "small"):
-        matrix = planner.for_pull_request(matrix, config)
+        matrix = selection.for_pull_request(matrix, config)
     is_needless = is_everyday and changes_only_skipped_paths(config, github)
     built = {} if action == "promote" or is_needless else _lanes(config, matrix)
     channel = "release" if run_stamp.is_final else run_stamp.channel

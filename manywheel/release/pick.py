@@ -26,7 +26,7 @@ from manywheel.environments.pythons import Interpreter
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, note
 from manywheel.gpucode.architectures import Support, support_by_names
-from manywheel.options.release import PickOptions
+from manywheel.options.pick import PickOptions
 from manywheel.preflight.system import gpu_targets
 from manywheel.release.index.facts import BuildFacts
 from manywheel.release.index.install import INSTALLERS, Installation, torch_pin

@@ -79,13 +79,15 @@ class TorchIndexes:
         if lost := [key for key in releases if releases[key].on_pypi and key not in listed]:
             raise _incomplete(index, f"no longer lists torch {first_few(lost)}")
         result = dict(releases)
+        # Reading requirements takes a download, and only the newest release can have got a patch since.
+        settled = released(key for key in releases if releases[key].brings)[:-1]
         for key in released(on_pypi):
             wheels = on_pypi[key]
             release = releases.get(key) or TorchRelease((), (), {})
-            # PyPI may lack some of the Pythons that PyTorch's own index has.
-            pythons = release.pythons or sorted({wheel.python for wheel in wheels}, key=_python_order)
-            result[key] = replace(release, pythons=tuple(pythons))
-            if not release.brings:  # a release's requirements are read once, since that takes a download
+            if key not in settled:
+                # PyPI may lack some of the Pythons that PyTorch's own index has.
+                pythons = {*release.pythons, *(() if release.lanes else (wheel.python for wheel in wheels))}
+                result[key] = replace(release, pythons=tuple(sorted(pythons, key=_python_order)))
                 self._progress.stage(f"reading the requirements of torch {key}")
                 result[key] = self._with_requirements(result[key], wheels)
             if not release.variants and (position := released(result).index(key)):

@@ -99,7 +99,7 @@ def _is_fatal(finding: Finding, wheel: CheckedWheel, files: Files, options: Repa
         return not options.drop_require
     if finding.code == "missing-symbol":  # unless a requirement that is not installed here may define it
         return not wheel.providers.unread
-    return finding.code in _WILL_NOT_LOAD | _TAG_IS_UNTRUE | {"bad-encoding"}
+    return finding.code in _WILL_NOT_LOAD | _TAG_IS_UNTRUE | {"bad-encoding", "not-stable-abi"}
 
 
 def _with_sources(finding: Finding, files: Files) -> str:

@@ -25,8 +25,7 @@ from manywheel.deps.origins import Rules
 from manywheel.deps.policy import Platform, PlatformTag, detect_platform
 from manywheel.deps.resolve import Graph
 from manywheel.deps.tags import TagVerdict
-from manywheel.deps.torch import cxx_symbols_of_torch, keeps_to_stable_abi, variant_label
-from manywheel.elf.demangle import demangle
+from manywheel.deps.torch import keeps_to_stable_abi, variant_label
 from manywheel.elf.read import read_elf_file
 from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.gpucode.trim import TrimPlan
@@ -133,19 +132,13 @@ def _with_torch_of_build(inventory: Inventory, options: RepairOptions) -> tuple[
         return options, []
     binaries = {name: file.elf for name, file in inventory.files.items() if file.elf}
     findings = []
-    for name, elf in binaries.items() if variant.stable_abi else ():
-        if symbols := cxx_symbols_of_torch([elf]):
-            cause = f"uses {demangle(symbols[0])} of torch's C++ interface, which the next torch may change"
-            fix = "include only torch/csrc/stable and torch/headeronly, or remove `torch_stable_abi`"
-            findings.append(error("not-stable-abi", cause, file=name, fix=fix))
     is_stable = variant.stable_abi or keeps_to_stable_abi(binaries.values())
     if is_stable and not variant.stable_abi:
         cause = "uses only torch's stable ABI, so one wheel could serve every torch from the oldest on"
         findings.append(note("stable-abi", cause, fix="set `torch_stable_abi: true` in the config"))
     bound = f">={series(variant.torch)}" if is_stable else f"=={series(variant.torch)}.*"
-    required = (
-        [] if variant.torch_channel else [f"{TORCH}{bound}"]
-    )  # a pre-release is pinned when it is linked
+    # A pre-release is pinned when it is linked.
+    required = [] if variant.torch_channel else [f"{TORCH}{bound}"]
     return replace(options, require=(*options.require, *required)), findings
 
 

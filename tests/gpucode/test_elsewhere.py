@@ -47,3 +47,20 @@ def test_amdgcnspirv_serves_every_gpu(project):
     project.extension(code=f'__attribute__((section(".hip_fatbin"))) const char code[] = {{{data}}};')
     assert project.repair("--rocm-arch=amdgcnspirv")["findings"] == []
     assert "gpu-not-served" not in project.repair("--rocm-arch=gfx942")["codes"]
+
+
+def test_a_fat_binary_may_not_lack_a_gpu_but_a_tuned_cubin_beside_it_may(project):
+    (project.root / "k.cu").write_text("__global__ void k(float *x) { *x += 1; }\n")
+
+    def add(name, *archs):
+        flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
+        run(cuda_home() / "bin/nvcc", f"-{name.partition('.')[2]}", *flags, "k.cu", "-o", project.root / name)
+        project.files[f"p/{name}"] = project.root / name
+
+    project.extension()
+    add("all.fatbin", 80, 90, 120)
+    add("tuned.cubin", 90)
+    assert project.repair("--cuda-arch=8.0;9.0;12.0")["findings"] == []
+    add("some.fatbin", 80, 90)
+    (finding,) = project.repair("--cuda-arch=8.0;9.0;12.0")["findings"]
+    assert (finding["code"], finding["file"]) == ("gpu-partly-served", "p/some.fatbin")

@@ -8,7 +8,7 @@ import pytest
 from manywheel import config, matrix
 from manywheel.config.pins import Pins
 from manywheel.errors import InputError
-from manywheel.matrix import planner
+from manywheel.matrix import selection
 from manywheel.wheel.filename import WheelName
 from tests.support.tools import REPOSITORY, manywheel, manywheel_json
 
@@ -103,7 +103,7 @@ def test_bad_pins_are_named(text):
 def test_pull_request_rules(rule, count):
     targets = "[cpu, cu126, {accelerator: cu130, arch: [amd64, arm64]}]"
     loaded = load(f"python: [3.11, 3.12]\ntargets: {targets}\npull_request: {rule}")
-    assert len(planner.for_pull_request(matrix.plan(loaded), loaded).builds) == count
+    assert len(selection.for_pull_request(matrix.plan(loaded), loaded).builds) == count
 
 
 def test_rows_for_pytorchs_domain_libraries():
@@ -152,7 +152,7 @@ def test_torch_for_s390x_needs_an_openblas_that_the_image_lacks():
 def test_the_stable_abi_is_built_with_the_oldest_torch_and_tested_with_each_that_has_the_python():
     text = "python: [3.10, 3.12]\ntorch: [newest 2, 2.14]\ntorch_stable_abi: true\ntargets: cu130"
     planned = matrix.plan(loaded := load(text))
-    assert names(planner.for_pull_request(planned, loaded)) == ["py3.12-cu130-x86_64"]
+    assert names(selection.for_pull_request(planned, loaded)) == ["py3.12-cu130-x86_64"]
     rows = planned.to_json()["include"]
     assert [(row["name"], row["torch"], list(row["test_torches"])) for row in rows] == [
         ("py3.10-cu130-x86_64", "2.14", ["2.14"]),
@@ -169,3 +169,18 @@ def test_a_nightly_that_is_listed_beside_releases_is_never_built_against_for_the
 
 def test_a_patch_release_stands_for_its_series_among_the_newest():
     assert load("torch: [2.16.0, newest 2]").torches == ("2.16.0", "2.15")
+
+
+@pytest.mark.parametrize(
+    ("torch", "built"),
+    [("[2.12, 2.14]", ["xpu.torch2.12", "xpu.torch2.14"]), ("[2.13, 2.14, nightly]", ["xpu"])],
+)
+def test_a_stable_abi_wheel_for_xpu_does_not_span_two_oneapi_majors(torch, built):
+    planned = matrix.plan(load(f"python: 3.12\ntorch: {torch}\ntorch_stable_abi: true\ntargets: [xpu, cpu]"))
+    assert [lane.variant for lane in planned.lanes] == [*built, "cpu"]
+    assert any("another major version" in f.cause for f in planned.findings) is (len(built) > 1)
+
+
+def test_the_stable_abi_with_a_torch_that_predates_it_gets_a_warning():
+    planned = matrix.plan(load("python: 3.12\ntorch: [2.4, 2.14]\ntorch_stable_abi: true\ntargets: cpu"))
+    assert ["no stable headers" in finding.cause for finding in planned.findings] == [True]

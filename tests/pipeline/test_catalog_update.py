@@ -1,9 +1,15 @@
 """`catalog update`, against indexes on loopback that have the layout of PyTorch's and of PyPI."""
 
+import json
 from pathlib import Path
 
 import pytest
 
+from manywheel import config
+from manywheel.catalog import lanes, runtimes
+from manywheel.errors import FaultError
+from manywheel.http import Client
+from manywheel.release.torch_index import TorchIndexes, learn
 from tests.support.in_process import call, call_json, codes
 from tests.support.mock_server import MockServer, Reply
 
@@ -21,8 +27,9 @@ def files(version, variants, pythons=("312", "313")):
 
 def page(folder, names):
     links = (
-        f'<a href="{folder}/{n}" data-core-metadata="true">{n.split("/")[1].replace("%2B", "+")}</a>'
-        for n in names
+        f'<a href="{folder}/{name}" data-core-metadata="true"{" data-yanked" * ("yanked" in name)}>'
+        f"{name.split('/')[1].replace('%2B', '+')}</a>"
+        for name in names
     )
     return Reply(
         200, f"<html><body>{'<br/>'.join(links)}</body></html>".encode(), {"Content-Type": "text/html"}
@@ -40,7 +47,8 @@ def indexes(monkeypatch):
             "simple": [*files("2.16.0", [""]), *files("2.17.0", [""])],
         }
         server.route("GET", "/(.*)/torch/", lambda _, name: page(f"/{name}", server.listed.get(name, [])))
-        server.route("GET", r".*\.metadata", lambda _: PINS)
+        server.metadata = PINS
+        server.route("GET", r".*\.metadata", lambda _: server.metadata)
         monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
         yield server
 
@@ -121,5 +129,37 @@ def test_with_pypi_alone_a_new_release_is_assumed_to_have_the_last_ones_variants
     Path("ci").mkdir()
     text = "project: p\npython: 3.12\ntorch: newest 1\ntargets: [cu126, cu130]\n"
     Path("ci/manywheel.yml").write_text(text)
-    assert call_json("catalog", "update", "--pypi-only")["added"] == ["py3.12-cu130.torch2.17-x86_64"]
+    done = call_json("catalog", "update", "--pypi-only")
+    assert done["added"] == ["py3.12-cu130.torch2.17-x86_64"]
+    assert "2.17 is assumed to have" in done["findings"][-1]["cause"]
     assert {request.path.split("/")[1] for request in indexes.requests} == {"simple"}
+
+
+def test_a_patch_of_the_newest_release_is_read_again_unless_it_is_yanked(indexes):
+    configure(indexes, "newest 1")
+    call("catalog", "update")
+    indexes.listed["simple"] += [f"yanked{name}" for name in files("2.17.2", [""])] + files("2.17.1", [""])
+    indexes.metadata = PINS.replace(b",cublas", b"")
+    indexes.requests.clear()
+    call("catalog", "update")
+    assert json.loads(CATALOG.read_text())["torch"]["2.17"]["brings"] == "nvidia-cuda-runtime"
+    (read,) = (request.path for request in indexes.requests if request.path.endswith(".metadata"))
+    assert "2.17.1" in read
+
+
+def test_a_first_update_notices_that_the_index_lacks_what_pypi_has(indexes):
+    configure(indexes, "newest 1")
+    known = lanes.load().torch_releases
+    indexes.listed["simple"] = [name for key in known for name in files(f"{key}.0", [""])]
+    indexes.listed["whl"] = [name for key in known for name in files(f"{key}.0", known[key].variants)]
+    catalog = runtimes.load(config.runtime_additions(Path("ci/manywheel.yml")))
+
+    def update():
+        return learn(
+            TorchIndexes(Client(), catalog), {}, f"{indexes.url}/simple", pypi_only=False, is_mirror=False
+        )
+
+    assert update()["2.14"].variants == known["2.14"].variants
+    indexes.listed["whl"] = [name for name in indexes.listed["whl"] if "2.14.0%2Bcu130" not in name]
+    with pytest.raises(FaultError, match=r"lacks torch 2\.14 for cu130"):
+        update()

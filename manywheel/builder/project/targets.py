@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from packaging.version import Version
-
 from manywheel.builder.project.cibuildwheel import USUAL_ARCHITECTURES, Cibuildwheel
 from manywheel.builder.project.draft import ITEM, Line, note, section
 from manywheel.builder.project.files import PYPROJECT
 from manywheel.builder.project.switches import CMAKE_ARGS, SIGNS, BuildScripts, Setting, as_variables, changed
 from manywheel.builder.project.trace import CMAKE_OPTION, GPU_PRESENT, Scenario, Sign
 from manywheel.catalog import lanes
+from manywheel.catalog.torch_releases import released
 from manywheel.catalog.variants import series
 from manywheel.errors import InputError
 from manywheel.gpucode.architectures import parse_cuda_archs, parse_rocm_archs
@@ -176,7 +175,7 @@ class TargetDrafter:
     def _versions(self, entry: lanes.Accelerator) -> list[str]:
         """Return the oldest version of each major that torch is built for, or that a recent torch is."""
         catalog = lanes.load()
-        recent = [catalog.torch[key] for key in sorted(catalog.torch, key=Version)[-3:]]
+        recent = [catalog.torch[key] for key in released(catalog.torch)[-3:]]
         own = catalog.torch_releases.get(series(self._torch), recent[-1]) if self._torch else None
         usual = {variant for release in ([own] if own else recent) for variant in release.variants}
         versions = [version for version in entry.toolkits if entry.label(version) in usual]

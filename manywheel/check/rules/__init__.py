@@ -54,6 +54,7 @@ RULES_FOR_BINARIES: tuple[Rule, ...] = (
     tags.policy_is_followed,
     tags.modules_suit_the_python_tag,
     python_abi.stable_abi_is_kept,
+    python_abi.stable_abi_of_torch_is_kept,
     python_abi.modules_suit_free_threading,
     files.modules_have_their_entry_point,
     files.binaries_can_load,

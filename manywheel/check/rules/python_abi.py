@@ -1,4 +1,4 @@
-"""Check that each extension module keeps to the Python ABI of its tag, and to the pybind11 of its torch."""
+"""Check that each extension module keeps to the Python ABI of its tag, and to the ABI of its torch."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from manywheel.check.rules.metadata import installable_pythons, python_tag
 from manywheel.codes import GIL_FIX
 from manywheel.deps.layout import Binary, is_test
 from manywheel.deps.origins import Origin
+from manywheel.deps.torch import cxx_symbols_of_torch
 from manywheel.elf.contents import constants
+from manywheel.elf.demangle import demangle
 from manywheel.elf.image import FileSource
 from manywheel.findings import Finding, Severity, error, warning
 from manywheel.text import decode, first_few
@@ -57,6 +59,16 @@ def stable_abi_is_kept(wheel: CheckedWheel) -> Iterator[Finding]:
                 )
             fix = f"compile with -DPy_LIMITED_API={_hexadecimal(oldest)}, or build a wheel for each Python"
             yield Finding("abi-violation", severity, cause, binary.name, fix)
+
+
+def stable_abi_of_torch_is_kept(wheel: CheckedWheel) -> Iterator[Finding]:
+    """Report a binary that uses torch's C++ interface, in a build that is meant for every later torch."""
+    variant = wheel.options.variant
+    for binary in wheel.layout.binaries if variant and variant.stable_abi else ():
+        if symbols := cxx_symbols_of_torch([binary.elf]):
+            cause = f"uses {demangle(symbols[0])} of torch's C++ interface, which the next torch may change"
+            fix = "include only torch/csrc/stable and torch/headeronly, or remove `torch_stable_abi`"
+            yield error("not-stable-abi", cause, file=binary.name, fix=fix)
 
 
 def modules_suit_free_threading(wheel: CheckedWheel) -> Iterator[Finding]:

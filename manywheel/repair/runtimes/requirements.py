@@ -64,6 +64,7 @@ class _RequirementChooser:
 
     def __init__(self, context: Context, linker: Linker, groups: _Groups, gpus: Sequence[str]) -> None:
         self._label = context.label
+        self._catalog = context.options.catalog
         self._linker = linker
         self._groups = groups
         self._gpus = gpus
@@ -195,7 +196,7 @@ class _RequirementChooser:
         return (
             is_for_runtime
             and is_pinned
-            and name in brought_by_torch(runtime, self._torch_allowed, self._of_torch)
+            and name in brought_by_torch(self._catalog, runtime, self._torch_allowed, self._of_torch)
         )
 
     def _must_allow(self, specifier: str, needed: SpecifierSet) -> None:

@@ -249,12 +249,14 @@ class _Selector:
         exists_as_wheels = version and oldest and version_key(version) >= version_key(oldest)
         if links_torch and version and not self._is_installed(wheels):
             return not exists_as_wheels
+        # Such wheels unpack more folders that no RECORD lists: _rocm_sdk_devel beside _rocm_sdk_core.
+        start = wheels.libraries[0].folder.partition("/")[0].rpartition("_")[0]
         if found := self._on_disk(toolkit, name):
-            # Such wheels unpack more folders that no RECORD lists: _rocm_sdk_devel beside _rocm_sdk_core.
-            start = wheels.libraries[0].folder.partition("/")[0].rpartition("_")[0]
             is_in_wheels = f"/{start}_" in found.path or site_holding(found.path)
             return not (is_in_wheels or (self._is_installed(wheels) and self.toolkits.is_system_copy(found)))
-        return not (self._is_installed(wheels) or exists_as_wheels)
+        searched = [folder for binary in self._needed[name] for folder in binary.elf.search_path]
+        looks_in_wheels = any(f"/{start}_" in folder for folder in searched)
+        return not (self._is_installed(wheels) or exists_as_wheels or looks_in_wheels)
 
     def _mode(self, runtime: Runtime, links_torch: bool) -> Mode:
         if runtime.name == TORCH:

@@ -49,6 +49,11 @@ def test_a_build_against_therock_is_linked_to_its_wheels(project, wheel, label):
     assert f"libraries]=={label.removeprefix('rocm')}.*" in report["requirements"][0]
 
 
+def test_without_a_label_its_rpath_shows_that_it_was_built_against_therock(project):
+    taken(project, "jax_rocm10_plugin-*", "_solver*.so")
+    assert project.repair("--ldpaths=")["requirements"][0].startswith("rocm[")
+
+
 def test_the_sonames_of_rocm_7_0_fit_only_its_labels():
     from_cupy = gpu_wheel("cupy_rocm_7_0-*")
     needed = set()
@@ -124,3 +129,5 @@ def test_a_false_claim_of_the_stable_abi_is_refused(project):
         "repair", project.wheel(), f"--build=py{PYTHON}-cu128-{ARCH}", "--cuda-arch=", expect=1
     )
     assert "not-stable-abi" in codes(report)
+    checked = report_of("check", project.wheel(), f"--build=py{PYTHON}-cu128-{ARCH}", expect=1)
+    assert "not-stable-abi" in codes(checked)

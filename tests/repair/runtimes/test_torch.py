@@ -1,8 +1,12 @@
 """Extensions of torch, against a small stand-in. preflight/test_real_torch.py has the real one."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from tests.support import providers
+from tests.support.guides import write
 from tests.support.project import Installed, dynamic, extract
 
 CUDA_PARTS = {"torch/lib/libc10_cuda.so": {}}
@@ -165,6 +169,21 @@ def test_what_torch_brings_is_read_from_its_metadata(project, version, extras, a
     torch = providers.torch(project.root, version, "13.0", CUDA_PARTS, pins)
     against(project, torch, "libc10_cuda.so", more=more)
     assert [text.partition("<")[0] for text in project.repair()["requirements"]] == [*added, "torch"]
+
+
+def test_without_torchs_metadata_the_catalog_file_says_what_it_brings(project):
+    brings = {
+        "variants": "cu130",
+        "pythons": "3.12",
+        "on_pypi": {},
+        "brings": "nvidia-cuda-runtime nvidia-curand",
+    }
+    more = [project.library("libcudart.so.13"), project.library("libcurand.so.10")]
+    against(project, providers.torch(project.root, "2.30.0", "13.0", CUDA_PARTS), "libc10_cuda.so", more=more)
+    assert project.repair()["requirements"][0].startswith("nvidia-curand")
+    learned = json.dumps({"format_version": 1, "torch": {"2.30": brings}})
+    write(Path(), {"ci/manywheel.yml": "project: p\n", "ci/manywheel.catalog.json": learned})
+    assert [text.partition("<")[0] for text in project.repair()["requirements"]] == ["torch"]
 
 
 def test_a_wheel_that_only_requires_torch_shares_its_openmp_and_keeps_its_range(project):

@@ -8,7 +8,7 @@ STAMP := .venv/.installed
 LOWEST := .cache/lowest
 EXAMPLE := examples/saxpy
 
-.PHONY: help setup demo test test-lowest test-real test-gpu lint docs catalog workflows branch-cut bench bench-build scale fuzz corpus survey adopt clean
+.PHONY: help setup demo test test-lowest test-real test-edits test-gpu lint docs catalog workflows branch-cut bench bench-build scale fuzz corpus survey elflint adopt clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,6 +40,9 @@ test-lowest: $(STAMP) ## Run the tests with the oldest dependencies that pyproje
 test-real: $(STAMP) ## Run the tests on CUDA torch, which download about 3 GB
 	$(BIN)/python ci/fetch_inputs.py test large
 	$(BIN)/pytest -m large $(ARGS)
+
+test-edits: $(STAMP) ## Run edited binaries of every linker after many sequences of strip, objcopy and patchelf
+	$(BIN)/pytest -n auto -m "" tests/elf/test_later_tools.py $(ARGS)
 
 test-gpu: $(STAMP) ## Run the tests that need an NVIDIA GPU
 	$(BIN)/python ci/fetch_inputs.py test
@@ -86,6 +89,9 @@ corpus: $(STAMP) ## Test check and repair on published wheels; downloads about 4
 
 survey: $(STAMP) ## Check over 300 published wheels beside three other checkers; downloads 1.4 GB
 	$(BIN)/python -m corpus.survey $(ARGS)
+
+elflint: $(STAMP) ## Edit every ELF file of those wheels, and compare what eu-elflint says before and after
+	$(BIN)/python -m corpus.edits $(ARGS)
 
 adopt: $(STAMP) ## Take four real projects from `init` to tested wheels, in the images of ci/make-images.sh
 	$(BIN)/python -m adopt $(ARGS)

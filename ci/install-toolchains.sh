@@ -45,7 +45,7 @@ python_is_complete() {
 install_system_packages() {
   have apt-get || die "this script needs apt-get; elsewhere, tests skip the tools that they cannot find"
   local target native packages=(
-    build-essential gdb lld llvm git jq curl unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm
+    build-essential gdb lld llvm mold elfutils git jq curl unzip qemu-user musl-tools bubblewrap shellcheck sccache chromium rpm
     hipcc libamdhip64-dev podman runc mmdebstrap qemu-user-static
     libegl1 libegl-mesa0 libgl1 libcurl4 libsasl2-2 libsasl2-modules
   )

@@ -6,12 +6,21 @@ import itertools
 import operator
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from manywheel import limits
-from manywheel.elf.image import DamagedElfError, Image, check_names, encode_name, string_at, strings_at
+from manywheel.elf import model
+from manywheel.elf.image import (
+    DamagedElfError,
+    Image,
+    aligned,
+    check_names,
+    encode_name,
+    string_at,
+    strings_at,
+)
 from manywheel.elf.model import EM_S390, PT_INTERP, SHT_DYNSYM, Import, Section, Segment
 
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
@@ -29,6 +38,24 @@ _LARGEST_VERSION_TABLE = 2 << 20  # enough for every possible version index
 _STB_LOCAL, _STB_WEAK = 0, 2
 _IS_NOT_LOCAL = bytes(info >> 4 != _STB_LOCAL for info in range(256))  # by the st_info byte
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyModExport_")
+
+
+class Table(NamedTuple):
+    """A table that the loader finds through the dynamic section alone, and that can therefore be moved."""
+
+    name: str
+    tag: int
+
+
+TABLES = {  # by section type
+    model.SHT_STRTAB: Table(".dynstr", DT_STRTAB),
+    model.SHT_DYNSYM: Table(".dynsym", DT_SYMTAB),
+    model.SHT_HASH: Table(".hash", DT_HASH),
+    model.SHT_GNU_HASH: Table(".gnu.hash", DT_GNU_HASH),
+    model.SHT_VERSYM: Table(".gnu.version", DT_VERSYM),
+    model.SHT_VERDEF: Table(".gnu.version_d", DT_VERDEF),
+    model.SHT_VERNEED: Table(".gnu.version_r", DT_VERNEED),
+}
 
 
 class Dynamic:
@@ -127,6 +154,30 @@ class Dynamic:
         }
         return tuple(sorted(modules))
 
+    def table_sizes(self) -> dict[int, int]:
+        """Measure each of the TABLES that the file has, by section type, without the section table."""
+        count, has = len(self._symbols.names), self.tags.__contains__
+        sizes = {
+            model.SHT_STRTAB: len(self._strings),
+            model.SHT_DYNSYM: count * symbol_size(self._image),
+            model.SHT_HASH: self._hash_table()[1] if has(DT_HASH) else 0,
+            model.SHT_GNU_HASH: self._gnu_hash_table()[1] if has(DT_GNU_HASH) else 0,
+            model.SHT_VERSYM: 2 * count,
+            model.SHT_VERDEF: self._version_table_size(DT_VERDEF, "HHHHIII", "II"),
+            model.SHT_VERNEED: self._version_table_size(DT_VERNEED, "HHIII", "IHHII"),
+        }
+        return {kind: size for kind, size in sizes.items() if has(TABLES[kind].tag)}
+
+    def _version_table_size(self, tag: int, fields: str, inner_fields: str) -> int:
+        """Measure a list of records, in which the last field but one leads to a list of further records."""
+        size, inner_size = (self._image.layout(each).size for each in (fields, inner_fields))
+        ends = (
+            max(at + size, inner_at + inner_size)
+            for at, row in self._chain(tag, fields)
+            for inner_at, _ in self._chain(tag, inner_fields, at + row[-2])
+        )
+        return max(itertools.islice(ends, _MOST_ENTRIES), default=0)
+
     def _offset(self, tag: int, what: str) -> int:
         return self._image.offset_of(self.tags[tag], what)
 
@@ -165,7 +216,7 @@ class Dynamic:
 
     @cached_property
     def _symbols(self) -> _SymbolColumns:
-        size, info_at, section_at = (24, 4, 6) if self._image.is_64 else (16, 12, 14)
+        size, info_at = symbol_size(self._image), 4 if self._image.is_64 else 12
         count = self._symbol_count(size) if DT_SYMTAB in self.tags else 0
         if count * size > self._image.source.size:
             raise DamagedElfError("the file is cut off before the end of its symbol table")
@@ -176,18 +227,12 @@ class Dynamic:
         return _SymbolColumns(
             names,
             symbols[info_at::size],
-            self._numbers("H", symbols)[section_at // 2 :: size // 2],
-            self._numbers("H", self._table(DT_VERSYM, 2 * count, "version table")),
+            _section_column(self._image, symbols),
+            _numbers(self._image, "H", self._table(DT_VERSYM, 2 * count, "version table")),
         )
 
     def _table(self, tag: int, size: int, what: str) -> bytes:
         return self._image.read(self._offset(tag, what), size, what) if tag in self.tags else bytes(size)
-
-    def _numbers(self, code: str, content: bytes) -> array[int]:
-        numbers = array(code, content)
-        if self._image.target.little_endian != (sys.byteorder == "little"):
-            numbers.byteswap()
-        return numbers
 
     def _symbol_count(self, entry_size: int) -> int:
         start = self.tags[DT_SYMTAB]
@@ -195,40 +240,85 @@ class Dynamic:
             if section.kind == SHT_DYNSYM and section.address == start:
                 return section.size // entry_size
         if DT_HASH in self.tags:
-            fields = "WW" if self._image.target.machine == EM_S390 else "II"  # s390x alone has 8-byte words
-            return int(self._image.table(fields, self._offset(DT_HASH, "hash table"), 1, "hash table")[0][1])
-        if DT_GNU_HASH in self.tags and (count := self._count_from_gnu_hash()):
+            return self._hash_table()[0]
+        if DT_GNU_HASH in self.tags and (count := self._gnu_hash_table()[0]):
             return count
-        # Nothing is exported, so no hash table covers the symbols: they reach to the next table.
+        # Nothing is exported, so no hash table covers the symbols: they reach to the next table, or a gap.
         tables = (self.tags.get(tag, 0) for tag in (DT_STRTAB, DT_VERSYM, DT_VERNEED, DT_GNU_HASH))
-        return (min((address for address in tables if address > start), default=start) - start) // entry_size
+        size = min((address for address in tables if address > start), default=start) - start
+        return (
+            aligned(len(self._table(DT_SYMTAB, size, "symbol table").rstrip(b"\0")), entry_size) // entry_size
+        )
 
-    def _count_from_gnu_hash(self) -> int:
-        at = self._offset(DT_GNU_HASH, "hash table")
+    def _hash_table(self) -> tuple[int, int]:
+        """Return the number of symbols that DT_HASH covers, and the table's size."""
+        at = self._offset(DT_HASH, "hash table")
+        # s390x alone has 8-byte words, except from lld and mold. The first word is a small number, but not 0.
+        is_wide = self._image.target.machine == EM_S390 and not any(self._image.read(at, 4, "hash table"))
+        word = "W" if is_wide else "I"
+        buckets, count = self._image.table(2 * word, at, 1, "hash table")[0]
+        return count, (2 + buckets + count) * self._image.layout(word).size
+
+    def _gnu_hash_table(self) -> tuple[int, int]:
+        """Return the number of symbols up to the last that DT_GNU_HASH covers, and the table's size."""
+        start = at = self._offset(DT_GNU_HASH, "hash table")
         bucket_count, first_hashed, bloom_words, _ = self._image.table("IIII", at, 1, "hash table")[0]
         buckets_at = at + 16 + bloom_words * self._image.layout("W").size
         last = max(
-            self._numbers("I", self._image.read(buckets_at, 4 * bucket_count, "hash table")), default=0
+            _numbers(self._image, "I", self._image.read(buckets_at, 4 * bucket_count, "hash table")),
+            default=0,
         )
         if not last or last < first_hashed:
-            return 0
+            return 0, buckets_at + 4 * bucket_count - start
         chains_at = buckets_at + 4 * (bucket_count - first_hashed)
         while True:  # to the end of the last chain, which an odd word marks
             at = chains_at + 4 * last
             count = max(1, min(1024, (self._image.source.size - at) // 4))
-            for word in self._numbers("I", self._image.read(at, 4 * count, "hash table")):
+            for word in _numbers(self._image, "I", self._image.read(at, 4 * count, "hash table")):
                 last += 1
                 if word & 1:
-                    return last
+                    return last, chains_at + 4 * last - start
             limits.enforce("elf-symbols", last, at_least=True)
+
+
+def symbol_size(image: Image) -> int:
+    """Return the size of one row of a symbol table."""
+    return 24 if image.is_64 else 16
 
 
 def name_column(image: Image, symbols: bytes) -> array[int]:
     """Return the string table offset of each symbol's name."""
-    words = array("I", symbols[: len(symbols) // 4 * 4])
+    return _numbers(image, "I", symbols)[:: symbol_size(image) // 4]
+
+
+def largest_size(image: Image, symbols: bytes) -> int:
+    """Return the size of the largest function or variable in a symbol table."""
+    sizes = _numbers(image, "Q", symbols)[2::3] if image.is_64 else _numbers(image, "I", symbols)[2::4]
+    return max(sizes, default=0)
+
+
+def moved_values(image: Image, symbols: bytes, moves: Mapping[int, int]) -> Iterator[tuple[int, bytes]]:
+    """Yield the offset and the new bytes of each symbol's value that changes when its section moves.
+
+    `moves` gives the distance for each section that moves, by its index.
+    """
+    word, size = image.layout("W"), symbol_size(image)
+    sections = _section_column(image, symbols[: len(symbols) // size * size])
+    for row in itertools.compress(itertools.count(), map(moves.__contains__, sections)):
+        at = row * size + word.size
+        yield at, word.pack((word.unpack_from(symbols, at)[0] + moves[sections[row]]) % (1 << 8 * word.size))
+
+
+def _section_column(image: Image, symbols: bytes) -> array[int]:
+    return _numbers(image, "H", symbols)[3 if image.is_64 else 7 :: symbol_size(image) // 2]
+
+
+def _numbers(image: Image, code: str, content: bytes) -> array[int]:
+    numbers = array(code)
+    numbers.frombytes(content[: len(content) // numbers.itemsize * numbers.itemsize])
     if image.target.little_endian != (sys.byteorder == "little"):
-        words.byteswap()
-    return words[:: 6 if image.is_64 else 4]
+        numbers.byteswap()
+    return numbers
 
 
 class _SymbolColumns(NamedTuple):

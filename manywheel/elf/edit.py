@@ -13,7 +13,8 @@ from typing import NamedTuple
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
 from manywheel.elf.image import ByteSource, DamagedElfError, encode_name, string_at
-from manywheel.elf.tables import DynamicEntry, SectionRow, Tables, UnsupportedLayoutError, Write, make_room
+from manywheel.elf.room import make_room
+from manywheel.elf.tables import DynamicEntry, SectionRow, Tables, UnsupportedLayoutError, Write
 
 # The dynamic tags whose value is an offset in the string table.
 # The last four are DT_CONFIG, DEPAUDIT, AUDIT and USED.
@@ -69,10 +70,8 @@ class _NameEditor:
         inside, added = self._place(wanted, free)
         writes = []
         if added or len(tables.entries) >= tables.slots:
-            old_offset = tables.strings.offset
             writes = make_room(tables, len(self._strings) + len(added))
-            if tables.strings.offset != old_offset:
-                writes.append((tables.strings.offset, self._strings))
+            writes.append((tables.strings.offset, self._strings))
         writes += [(tables.strings.offset + at, text) for at, text in [*inside, (len(self._strings), added)]]
         if self._verneed:
             word = tables.image.layout("I")
@@ -152,11 +151,10 @@ class _NameEditor:
     def _read_fixed_names(self) -> set[int]:
         """Return the string table offset of every symbol name and version name."""
         tables, image = self._tables, self._tables.image
-        symbols = tables.section_at(tables.entry(dt.DT_SYMTAB).value, model.SHT_DYNSYM)
-        definitions = self._table(dt.DT_VERDEF, model.SHT_VERDEF)
+        symbols, definitions = tables.symbols, self._table(dt.DT_VERDEF, model.SHT_VERDEF)
         known = (symbols, definitions, self._verneed, tables.dynamic)
         index = tables.sections.index(tables.strings)
-        if any(row.link == index and row not in known for row in tables.sections[1:]):
+        if index and any(row.link == index and row not in known for row in tables.sections[1:]):
             raise UnsupportedLayoutError("a table of an unknown kind uses its string table")
         names = set(dt.name_column(image, image.read(symbols.offset, symbols.size, "symbol table")))
         if self._verneed:

@@ -7,15 +7,16 @@ import itertools
 import os
 import struct
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from manywheel import limits
-from manywheel.elf.model import PT_LOAD, SHT_NOBITS, SMALLEST_PAGE, ElfTarget, Section, Segment
+from manywheel.elf.model import PT_INTERP, PT_LOAD, SHT_NOBITS, SMALLEST_PAGE, ElfTarget, Section, Segment
 
 MAGIC = b"\x7fELF"
 _MOST_PADDING = 1 << 16
 _MOST_SECTIONS = 1 << 18  # only object files come near it
 _MOST_SHARING = 16
+_LONGEST_NOTES = 1 << 16
 _SECTION_INDEX_ESCAPE = 0xFFFF
 
 _struct = functools.cache(struct.Struct)
@@ -67,6 +68,14 @@ class BytesSource:
         return self._content[offset : offset + size]
 
 
+class Note(NamedTuple):
+    """One entry of a note section, such as the build ID."""
+
+    owner: bytes
+    kind: int
+    content: bytes
+
+
 class Image:
     """An ELF file's parsed header, with methods that read its other tables.
 
@@ -83,7 +92,7 @@ class Image:
         (
             self.kind, machine, _, _, self._segments_at, self._sections_at, self.flags, _,
             self._segment_size, self._segment_count,
-            self._section_size, self._section_count, self._names_index,
+            self._section_size, self._section_count, self.names_index,
         ) = self.table("HHIWWWIHHHHHH", 16, 1, "header")[0]  # fmt: skip
         self.target = ElfTarget(machine, 64 if self.is_64 else 32, byte_order == 1)
         self.segments: tuple[Segment, ...] = ()
@@ -129,16 +138,41 @@ class Image:
         self.segments = tuple(Segment(*(row[column] for column in order)) for row in rows)
         return self.segments
 
+    @property
+    def header_spans(self) -> list[tuple[int, int]]:
+        """The start and end in the file of the file header, and of the program headers."""
+        end = self._segments_at + self._segment_count * self._segment_size
+        return [(0, 64 if self.is_64 else 52), (self._segments_at, end)]
+
+    def notes(self, offset: int, size: int, alignment: int) -> list[Note]:
+        """Read the notes in a section or a segment. One that is unusually large gives none."""
+        header, step = self.layout("III"), 8 if alignment == 8 else 4
+        content = self.source.read(min(offset, self.source.size), size) if size <= _LONGEST_NOTES else b""
+        found, at = [], 0
+        while at + header.size <= len(content):
+            name_size, size, kind = header.unpack_from(content, at)
+            name_at = at + header.size
+            start = aligned(name_at + name_size, step)
+            at = aligned(start + size, step)
+            found.append(
+                Note(
+                    content[name_at : name_at + name_size].rstrip(b"\0"), kind, content[start : start + size]
+                )
+            )
+        return found
+
     def trailer_size(self, sections: Sequence[Section]) -> int:
         """Return the size of any data appended after the parts that the headers describe.
 
-        A short run of zeros is padding, and gives 0.
+        A short run of zeros is padding, and gives 0. So does the end of a library without a section table,
+        since only a program looks for data there.
         """
-        if not sections:
+        if not sections and not any(segment.kind == PT_INTERP for segment in self.segments):
             return 0
         ends = [part.offset + part.size for part in sections if part.kind != SHT_NOBITS]
         ends += [segment.offset + segment.file_size for segment in self.segments]
-        size = self.source.size - max(self._sections_at + len(sections) * self._section_size, *ends)
+        ends += [self._sections_at + len(sections) * self._section_size] if sections else []
+        size = self.source.size - max(ends)
         is_data = size > _MOST_PADDING or (size > 0 and any(self.source.read(self.source.size - size, size)))
         return size if is_data else 0
 
@@ -153,7 +187,9 @@ class Image:
             if count > _MOST_SECTIONS:
                 return ()
             rows = self.table(fields, self._sections_at, count, "section table")
-            names_row = rows[first[6] if self._names_index == _SECTION_INDEX_ESCAPE else self._names_index]
+            if self.names_index == _SECTION_INDEX_ESCAPE:
+                self.names_index = first[6]
+            names_row = rows[self.names_index]
             names = self.read(names_row[4], names_row[5], "section names")
             name_offsets, *columns = zip(*rows, strict=True)
             check_names(names, name_offsets)
@@ -202,3 +238,8 @@ def check_names(table: bytes, offsets: Sequence[int]) -> None:
         room -= sum(map(table.find, itertools.repeat(0), starts)) - sum(starts)
         if room < 0:
             raise DamagedElfError("its names overlap far more than in any linker's output")
+
+
+def aligned(number: int, alignment: int) -> int:
+    """Round a number up to a multiple of `alignment`. In a header, 0 means the same as 1."""
+    return number + -number % max(alignment, 1)

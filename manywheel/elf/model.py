@@ -11,6 +11,7 @@ from typing import NamedTuple
 ET_EXEC, ET_DYN = 2, 3
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR, PT_TLS = 1, 2, 3, 4, 6, 7
 PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E551, 0x6474E553
+FOLLOW_A_SECTION = (PT_INTERP, PT_NOTE, PT_GNU_PROPERTY)  # segments that an edit may move with their section
 PF_X, PF_W, PF_R = 1, 2, 4
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_HASH = 1, 2, 3, 5
 SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 6, 7, 8, 11
@@ -19,6 +20,7 @@ SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
 EM_386, EM_PPC64, EM_S390, EM_ARM = 3, 21, 22, 40
 EM_X86_64, EM_AARCH64, EM_RISCV, EM_LOONGARCH = 62, 183, 243, 258
 SMALLEST_PAGE, LARGEST_PAGE = 0x1000, 0x10000  # the range of page sizes on the supported architectures
+PLACEHOLDER = ".manywheel."  # and a number: the name of a section that an edit adds, as elf/room.py explains
 _IRREGULAR_TRIPLETS = {
     "i686": "i386-linux-gnu",
     "ppc64le": "powerpc64le-linux-gnu",
@@ -26,6 +28,7 @@ _IRREGULAR_TRIPLETS = {
 }
 _EXECUTABLE_STACK_BY_DEFAULT = (EM_386, EM_X86_64, EM_S390, EM_ARM)
 _LEADING_TABLES = (".dynstr", ".dynsym", ".hash", ".gnu.hash")
+_DATA_KINDS = (SHT_PROGBITS, 14, 15, 16)  # and the arrays of constructors and destructors
 _MUSL = re.compile(r"libc\.so|libc\.musl-.*|(.*/)?ld-musl-.*")
 _GLIBC = re.compile(r"lib[cm]\.so\.6|libpthread\.so\.0|(.*/)?(ld-linux.*|ld64\.so\.[12])")
 
@@ -173,9 +176,15 @@ class ElfFile:
 
     @property
     def was_rearranged(self) -> bool:
-        """Whether a tool such as patchelf has moved the dynamic tables after the code, as no linker does."""
+        """Whether tables were moved behind the code, into a segment that strip may then misplace.
+
+        patchelf does that. A segment that starts with a section of data, such as a placeholder, is safe.
+        """
         code = next((section.address for section in self.sections if section.name == ".text"), None)
-        return code is not None and any(s.name in _LEADING_TABLES and s.address > code for s in self.sections)
+        moved = [s.address for s in self.sections if s.name in _LEADING_TABLES and code and s.address > code]
+        data = {s.address for s in self.sections if s.kind in _DATA_KINDS and s.name != ".interp"}
+        unsafe = [load for load in self.loads if load.address not in data]
+        return any(0 <= address - load.address < load.file_size for address in moved for load in unsafe)
 
     @property
     def opens_libraries(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
-from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image, string_at
+from manywheel.elf.image import MAGIC, ByteSource, DamagedElfError, FileSource, Image, aligned, string_at
 from manywheel.elf.model import ElfFile, Section, Segment
 from manywheel.limits import LimitError
 
@@ -16,7 +16,6 @@ from manywheel.limits import LimitError
 Symbols = Literal["none", "fingerprint", "imports", "all"]
 _NT_GNU_BUILD_ID, _NT_GNU_PROPERTY = 3, 5
 _X86_ISA_NEEDED, _X86_ISA_USED = 0xC0008002, 0xC0010002
-_LONGEST_NOTE = 1 << 16
 _MOST_NOTES = 16
 
 
@@ -103,23 +102,9 @@ def _interpreter(image: Image, segment: Segment | None) -> str:
 
 def _gnu_notes(image: Image) -> dict[int, bytes]:
     """Return the content of each GNU note, by its type."""
-    header = image.layout("III")
-    found = {}
-    for segment in [segment for segment in image.segments if segment.kind == model.PT_NOTE][:_MOST_NOTES]:
-        if segment.file_size <= _LONGEST_NOTE:
-            notes, alignment = (
-                image.source.read(min(segment.offset, image.source.size), segment.file_size),
-                segment.alignment,
-            )
-            at = 0
-            while at + header.size <= len(notes):
-                name_size, size, kind = header.unpack_from(notes, at)
-                name_at = at + header.size
-                start = _padded(name_at + name_size, alignment)
-                at = _padded(start + size, alignment)
-                if notes[name_at : name_at + name_size] == b"GNU\0":
-                    found[kind] = notes[start : start + size]
-    return found
+    segments = [segment for segment in image.segments if segment.kind == model.PT_NOTE][:_MOST_NOTES]
+    notes = (note for s in segments for note in image.notes(s.offset, s.file_size, s.alignment))
+    return {note.kind: note.content for note in notes if note.owner == b"GNU"}
 
 
 def _isa_level(image: Image, properties: bytes, wanted_key: int) -> int:
@@ -131,9 +116,5 @@ def _isa_level(image: Image, properties: bytes, wanted_key: int) -> int:
         at += header.size
         if key == wanted_key:
             return max(1, int.from_bytes(properties[at : at + size], "little").bit_length())
-        at = _padded(at + size, 8)
+        at = aligned(at + size, 8)
     return 1
-
-
-def _padded(offset: int, alignment: int) -> int:
-    return offset + -offset % (8 if alignment == 8 else 4)

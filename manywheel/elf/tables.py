@@ -1,7 +1,4 @@
-"""Hold an ELF file's headers as editable rows, and make room for a longer string table.
-
-Code and data never move. The string table goes to the end of the file, in a new segment if necessary.
-"""
+"""Hold an ELF file's headers and dynamic entries as editable rows, and turn those back into writes."""
 
 from __future__ import annotations
 
@@ -11,27 +8,14 @@ from dataclasses import dataclass
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
 from manywheel.elf.image import ByteSource, Image
+from manywheel.elf.implied import code_and_data, implied_tables
 
 Write = tuple[int, bytes]  # an offset and the bytes to put there; where two overlap, the later wins
 
 _FILE_HEADER, _SECTION_HEADER, _DYNAMIC_ENTRY = "HHIWWWIHHHHHH", "IIWWWWIIWW", "WW"
-_SEGMENT_COUNT = 9  # the index of e_phnum among the file header's fields
-_MOST_SEGMENTS = 0xFF00
-
-_SLIDE = 64  # room for one program header, and a multiple of every table's alignment
-_ALIGNMENT = 16
-_FILLERS = b"\0XZ"  # patchelf leaves letters where a section was
-# The tables that can be moved, by section type, each with the dynamic tag that holds its address.
-_TAG_OF_TABLE = {
-    model.SHT_HASH: dt.DT_HASH,
-    model.SHT_DYNSYM: dt.DT_SYMTAB,
-    model.SHT_GNU_HASH: dt.DT_GNU_HASH,
-    model.SHT_VERDEF: dt.DT_VERDEF,
-    model.SHT_VERNEED: dt.DT_VERNEED,
-    model.SHT_VERSYM: dt.DT_VERSYM,
-}
-# Other notes may hold offsets, or be found by the program's own code.
-_MOVABLE_NOTES = (".note.gnu.build-id", ".note.gnu.property", ".note.ABI-tag", ".note.package")
+# Indexes among the file header's fields: of e_phoff, e_shoff, e_phnum and e_shnum.
+_SEGMENTS_AT, _SECTIONS_AT, _SEGMENT_COUNT, _SECTION_COUNT = 4, 5, 9, 11
+_MOST_ROWS = 0xFE00  # a little further, the counts no longer fit in the file header
 
 
 class UnsupportedLayoutError(Exception):
@@ -100,7 +84,7 @@ class Tables:
     def __init__(self, source: ByteSource) -> None:
         self.image = image = Image(source)
         self._header = list(image.table(_FILE_HEADER, 16, 1, "header")[0])
-        self.segments_at, self.sections_at = self._header[4:6]
+        self.segments_at: int = self._header[_SEGMENTS_AT]
         # A 32-bit row has its flags after the sizes.
         self._segment_fields = "IIQQQQQQ" if image.is_64 else "IIIIIIII"
         self._columns = (0, 1, 2, 3, 4, 5, 6, 7) if image.is_64 else (0, 6, 1, 2, 3, 4, 5, 7)
@@ -110,12 +94,25 @@ class Tables:
         self.segments = [SegmentRow(*(row[column] for column in self._columns)) for row in rows]
 
         named = image.read_sections()
-        if not named or len(rows) > _MOST_SEGMENTS:
-            raise UnsupportedLayoutError("it has no section table, or too many segments")
-        self._old_sections = image.table(_SECTION_HEADER, self.sections_at, len(named), "section table")
-        self.sections = [SectionRow(*row) for row in self._old_sections]
-        self.sections_end = self.sections_at + len(named) * image.layout(_SECTION_HEADER).size
+        if max(len(rows), len(named)) > _MOST_ROWS:
+            raise UnsupportedLayoutError("it has too many segments or sections")
+        self.has_section_table = bool(named)
+        self.has_trailer = bool(image.trailer_size(named))
+        self._section = image.layout(_SECTION_HEADER)
+        at, word = self._header[_SECTIONS_AT], image.layout("W").size
+        # The section table is no section, but it takes up space and can move like one.
+        size = len(named) * self._section.size
+        self.section_table = SectionRow(0, model.SHT_PROGBITS, 0, 0, at, size, 0, 0, word, 0)
+        if named:
+            rows = image.table(_SECTION_HEADER, at, len(named), "section table")
+        else:
+            named = (*(tables := implied_tables(image)), *code_and_data(image, tables))
+            rows = [(0, *section[1:], 0, 0, word, 0) for section in named]
+        self.sections = [SectionRow(*row) for row in rows]
         self.names = {row: section.name for row, section in zip(self.sections, named, strict=True)}
+        self._added_names = b""
+        if any(row.has_bytes and row.end > source.size for row in self.sections):
+            raise UnsupportedLayoutError("one of its sections is cut off")
 
         dynamics = [segment for segment in self.segments if segment.kind == model.PT_DYNAMIC]
         if len(dynamics) != 1:
@@ -129,6 +126,7 @@ class Tables:
         ]
         self._old_entry_count = len(self.entries)
         self.strings = self.section_at(self.entry(dt.DT_STRTAB).value, model.SHT_STRTAB)
+        self.symbols = self.section_at(self.entry(dt.DT_SYMTAB).value, model.SHT_DYNSYM)
         if self.strings.size != self.entry(dt.DT_STRSZ).value or len(self.entries) == self.slots:
             raise UnsupportedLayoutError("its dynamic section disagrees with its section table")
 
@@ -136,6 +134,29 @@ class Tables:
     def loads(self) -> list[SegmentRow]:
         """The PT_LOAD segments."""
         return [segment for segment in self.segments if segment.kind == model.PT_LOAD]
+
+    @property
+    def segments_end(self) -> int:
+        """The file offset just after the program headers."""
+        return self.segments_at + len(self.segments) * self.segment_size
+
+    @property
+    def section_names(self) -> SectionRow:
+        """The section that holds the names of all sections."""
+        return self.sections[int(self.image.names_index)]
+
+    def add_placeholder(self, row: SectionRow) -> None:
+        """Add a section under a name of its own, since patchelf tells sections apart by their names."""
+        taken = set(self.names.values())
+        names = (f"{model.PLACEHOLDER}{number}" for number in itertools.count(1))
+        self.names[row] = next(name for name in names if name not in taken)
+        text = f"{self.names[row]}\0".encode()
+        row.name_at = self.section_names.size
+        self._added_names += text
+        self.section_names.size += len(text)
+        self.section_table.size += self._section.size
+        self.sections.append(row)
+        self._header[_SECTION_COUNT] = len(self.sections)
 
     def entries_of(self, *tags: int) -> list[DynamicEntry]:
         """Return the dynamic entries that have any of these tags."""
@@ -158,139 +179,23 @@ class Tables:
     def writes(self) -> list[Write]:
         """Return the writes that store the edited rows in the file."""
         layout = self.image.layout
-        self._header[_SEGMENT_COUNT] = len(self.segments)
+        header = self._header
+        header[_SEGMENTS_AT], header[_SEGMENT_COUNT] = self.segments_at, len(self.segments)
+        header[_SECTIONS_AT] = self.section_table.offset
         segments = b"".join(map(self._packed_segment, self.segments))
         entries = b"".join(layout(_DYNAMIC_ENTRY).pack(entry.tag, entry.value) for entry in self.entries)
         used = max(self._old_entry_count, len(self.entries)) + 1
         writes = [
-            (16, layout(_FILE_HEADER).pack(*self._header)),
+            (16, layout(_FILE_HEADER).pack(*header)),
             (self.segments_at, segments),
             (self.dynamic.offset, entries.ljust(used * self.entry_size, b"\0")),
         ]
-        section = layout(_SECTION_HEADER)
-        for index, (row, old) in enumerate(zip(self.sections, self._old_sections, strict=True)):
-            if (new := tuple(vars(row).values())) != old:
-                writes.append((self.sections_at + index * section.size, section.pack(*new)))
+        if self.has_section_table:
+            rows = b"".join(self._section.pack(*vars(row).values()) for row in self.sections)
+            writes.append((self.section_table.offset, rows))
+            writes.append((self.section_names.end - len(self._added_names), self._added_names))
         return writes
 
     def _packed_segment(self, segment: SegmentRow) -> bytes:
         by_column = sorted(zip(self._columns, vars(segment).values(), strict=True))
         return self.image.layout(self._segment_fields).pack(*(value for _, value in by_column))
-
-
-def make_room(tables: Tables, strings_size: int) -> list[Write]:
-    """Grow the string table to `strings_size`, and give the dynamic section a slot for each entry.
-
-    This updates the rows with the new positions. It returns the writes that zero the old string table and
-    move other tables aside. The caller writes the new string table and dynamic section.
-    """
-    strings, file_size = tables.strings, tables.image.source.size
-    used = max(tables.sections_end, *(row.end for row in tables.sections if row.has_bytes))
-    known = max(used, *(load.end for load in tables.loads))
-    if not 0 <= file_size - known <= _ALIGNMENT or any(tables.image.read(known, file_size - known, "end")):
-        raise UnsupportedLayoutError("it has appended data, which it may expect at the end of the file")
-    if tables.image.kind != model.ET_DYN:
-        raise UnsupportedLayoutError("patchelf could not edit a non-PIE program once we had grown it")
-    moves_dynamic = len(tables.entries) >= tables.slots
-    if moves_dynamic and any(segment.kind == model.PT_INTERP for segment in tables.segments):
-        # A program's code may refer to _DYNAMIC, so its dynamic section cannot move.
-        raise UnsupportedLayoutError("it is a program with no free dynamic entry")
-    flags = model.PF_R | (model.PF_W if moves_dynamic else 0)  # ld.so writes to the dynamic section
-
-    last = max(tables.loads, key=lambda load: load.address + load.memory_size)
-    can_grow = last.end == known and last.file_size == last.memory_size and last.flags & flags == flags
-    writes: list[Write] = []
-    is_last = last.offset <= strings.offset and strings.end == used
-    # The segment may end with bytes that no section describes, such as program headers that were moved there.
-    if can_grow and is_last and known - used <= _ALIGNMENT:
-        start = strings.offset
-    else:
-        start = _aligned(file_size, _ALIGNMENT)
-        writes.append((strings.offset, bytes(strings.size)))  # zeros cost nothing in the wheel
-        if not can_grow:
-            writes += _free_a_program_header(tables)
-            last = _add_segment(tables, last, start, flags)
-
-    _place(strings, last, start, strings_size)
-    tables.entry(dt.DT_STRTAB).value, tables.entry(dt.DT_STRSZ).value = strings.address, strings.size
-    if moves_dynamic:
-        size = (len(tables.entries) + 1) * tables.entry_size
-        _place(tables.dynamic, last, _aligned(strings.end, _ALIGNMENT), size)
-        segment = tables.dynamic_segment
-        segment.offset, segment.file_size, segment.memory_size = tables.dynamic.offset, size, size
-        segment.address = segment.physical_address = tables.dynamic.address
-    if max(last.end, last.address + last.memory_size) >= 1 << tables.image.target.bits - 1:
-        raise UnsupportedLayoutError("it has no address space left")
-    return writes
-
-
-def _place(section: SectionRow, load: SegmentRow, offset: int, size: int) -> None:
-    section.offset, section.address, section.size = offset, load.address + offset - load.offset, size
-    load.file_size = load.memory_size = max(load.end, section.end) - load.offset
-
-
-def _add_segment(tables: Tables, last: SegmentRow, offset: int, flags: int) -> SegmentRow:
-    """Add a PT_LOAD that starts on a new page, of the largest page size that the file was linked for."""
-    page = max(model.SMALLEST_PAGE, *(load.alignment for load in tables.loads))
-    if last is not tables.loads[-1] or page & (page - 1):
-        raise UnsupportedLayoutError("its segments are out of order, or oddly aligned")
-    address = _aligned(last.address + last.memory_size, page) + offset % page
-    segment = SegmentRow(model.PT_LOAD, flags, offset, address, address, 0, 0, page)
-    tables.segments.insert(tables.segments.index(last) + 1, segment)
-    return segment
-
-
-def _free_a_program_header(tables: Tables) -> list[Write]:
-    """Make room for one more program header, by sliding the tables after the headers into the first gap.
-
-    If there is no earlier gap, the space of the old string table is used. The program headers cannot move:
-    older kernels assume that they are in a program's first segment, and strip puts them back there.
-    """
-    start = tables.segments_at + len(tables.segments) * tables.segment_size
-    end = start
-    moved: list[SectionRow] = []
-    others = (row for row in tables.sections if row.has_bytes and row is not tables.strings)
-    for row in sorted(others, key=lambda row: row.offset):
-        if row.end > start and row.offset < end + _SLIDE:
-            if row.offset < end or not _can_move(tables, row):
-                raise UnsupportedLayoutError(f"{tables.names[row]} is in the way of another program header")
-            moved.append(row)
-            end = row.end
-    first = tables.loads[0]
-    is_loaded = first.offset <= tables.segments_at and end + _SLIDE <= first.end
-    if not is_loaded or (start < tables.sections_end and tables.sections_at < end + _SLIDE):
-        raise UnsupportedLayoutError("there is no room for another program header")
-    gap = enumerate(tables.image.read(end, _SLIDE, "header"), end)
-    if any(byte not in _FILLERS and not tables.strings.offset <= at < tables.strings.end for at, byte in gap):
-        raise UnsupportedLayoutError("what follows its program headers belongs to no section")
-
-    for segment in tables.segments:
-        if segment.kind == model.PT_PHDR:
-            segment.file_size = segment.memory_size = (len(tables.segments) + 1) * tables.segment_size
-        elif segment is not first and segment.file_size and segment.offset < end + _SLIDE:
-            is_movable = segment.kind in (model.PT_INTERP, model.PT_NOTE, model.PT_GNU_PROPERTY)
-            if not is_movable or segment.offset < start or segment.end > end:
-                raise UnsupportedLayoutError("a segment is in the way of another program header")
-            segment.offset += _SLIDE
-            segment.address += _SLIDE
-            segment.physical_address += _SLIDE
-    for row in moved:
-        row.offset += _SLIDE
-        row.address += _SLIDE
-        if row.kind in _TAG_OF_TABLE:
-            tables.entry(_TAG_OF_TABLE[row.kind]).value = row.address
-    return [(start, bytes(_SLIDE) + tables.image.read(start, end - start, "leading tables"))]
-
-
-def _can_move(tables: Tables, row: SectionRow) -> bool:
-    if not row.flags & model.SHF_ALLOC or _SLIDE % max(row.alignment, 1):
-        return False
-    if row.kind in _TAG_OF_TABLE:
-        return tables.entry(_TAG_OF_TABLE[row.kind]).value == row.address
-    if row.kind == model.SHT_NOTE:
-        return tables.names[row] in _MOVABLE_NOTES
-    return tables.names[row] == ".interp"
-
-
-def _aligned(number: int, alignment: int) -> int:
-    return number + -number % alignment

@@ -20,9 +20,8 @@ from typing import NamedTuple
 
 from manywheel import process
 from manywheel.elf.edit import Changes, plan_writes
-from manywheel.elf.image import ByteSource, BytesSource, FileSource
+from manywheel.elf.image import ByteSource, BytesSource, FileSource, Image
 from manywheel.elf.model import LARGEST_PAGE, SMALLEST_PAGE, ElfFile, triplet_of
-from manywheel.elf.tables import Write
 from manywheel.errors import FaultError
 from manywheel.gpucode.trim import apply_trim, verify_trim
 from manywheel.options.repair import RepairOptions
@@ -163,18 +162,19 @@ def _uses_patchelf_alone(options: RepairOptions) -> bool:
 def patch_binary(source: ByteSource, member: str, edit: BinaryEdit) -> Patched | None:
     """Edit a binary in memory, verify the edit, and return the new bytes.
 
-    Returns None if the edit needs a file on disk: to strip it, to trim its GPU code, or for patchelf.
+    Returns None if the edit needs a file on disk: to strip it, to trim its GPU code, to keep appended data
+    at its end, or for patchelf.
     """
-    writes = None if edit.strip or edit.trim else _native_writes(source, edit)
-    if writes is None:
-        return None
-    patched = Patched(source, writes)
-    verify_patch(source, patched, edit, member)
+    patched = None if edit.strip or edit.trim else _patched(source, member, edit)
+    if patched and patched.size > source.size:
+        image = Image(source)
+        image.read_segments()
+        return None if image.trailer_size(image.read_sections()) else patched
     return patched
 
 
-def edit_binary(path: Path, member: str, edit: BinaryEdit, options: RepairOptions) -> None:
-    """Edit a file in place, and verify that only the planned things changed."""
+def edit_binary(path: Path, member: str, edit: BinaryEdit, options: RepairOptions) -> bool:
+    """Edit a file in place, and verify that only the planned things changed. Return False if patchelf ran."""
     kept_code = apply_trim(path, edit.trim) if edit.trim else b""
     with FileSource(path) as source:
         before = ElfSnapshot.of(source, member)
@@ -184,26 +184,33 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit, options: RepairOption
             [_strip_program(before.elf), "--strip-all", path], file=member, fix="repair without --strip"
         )
     naming = replace(edit, strip=False, trim=None)
-    if naming and (_uses_patchelf_alone(options) or not _patch_file(path, member, naming)):
-        with _keeping_the_trailer_last(path, before.elf.trailer_size):
+    with _keeping_the_trailer_last(path, before.elf.trailer_size):
+        is_native = not naming or (not _uses_patchelf_alone(options) and _patch_file(path, member, naming))
+        if not is_native:
             _run_patchelf(options.patchelf or _packaged_patchelf(), path, member, edit, before.elf)
     with FileSource(path) as source:
         after = ElfSnapshot.of(source, member)
         verify_edit(before, after, edit, member)
         if edit.trim:
             verify_trim(source, after.elf.section_spans, edit.trim, kept_code)
+    return is_native
 
 
-def _native_writes(source: ByteSource, edit: BinaryEdit) -> list[Write] | None:
+def _patched(source: ByteSource, member: str, edit: BinaryEdit) -> Patched | None:
+    """Make and verify an edit with our own editor, or return None if the file's layout needs patchelf."""
     rpath = None if edit.rpath is None else ":".join(edit.rpath)
     changes = Changes(edit.soname, edit.replace_needed, edit.remove_needed, rpath, edit.clear_execstack)
-    return plan_writes(source, changes)
+    if (writes := plan_writes(source, changes)) is None:
+        return None
+    patched = Patched(source, writes)
+    verify_patch(source, patched, edit, member)
+    return patched
 
 
 def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
     """Edit a file with our own editor, and return whether that was possible."""
     with FileSource(path) as source:
-        patched = patch_binary(source, member, edit)
+        patched = _patched(source, member, edit)
     if patched:
         with path.open("r+b") as file:
             for change in patched.difference.changes:
@@ -216,7 +223,7 @@ def _patch_file(path: Path, member: str, edit: BinaryEdit) -> bool:
 def _keeping_the_trailer_last(path: Path, size: int) -> Iterator[None]:
     """Keep a program's appended data at the end of the file, where the program expects it.
 
-    If patchelf grows the file, the data is appended again after what patchelf added.
+    If the edit grows the file, the data is appended again after what was added.
     """
     old_size = path.stat().st_size
     with tempfile.TemporaryFile(dir=path.parent) as trailer:

@@ -6,12 +6,13 @@ import bisect
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manywheel.elf import dynamic as dt
 from manywheel.elf import model
 from manywheel.elf.edit import NAME_TAGS
 from manywheel.elf.image import ByteSource, DamagedElfError, Image, string_at
+from manywheel.elf.implied import code_and_data, implied_tables
 from manywheel.elf.model import SHF_ALLOC, SHT_PROGBITS, ElfFile, Section, Segment
 from manywheel.elf.read import Symbols, read_elf
 from manywheel.errors import FaultError
@@ -25,12 +26,8 @@ _FIX = "no wheel was written; please report this, with the file, and try another
 # PREINIT_ARRAY, RELR and GNU_HASH.
 _MOVABLE_TABLES = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
 
-_FOLLOW_A_SECTION = (model.PT_INTERP, model.PT_NOTE, model.PT_GNU_PROPERTY)
-
 _EDITED_TAGS = (*dt.LIBRARY_TAGS, dt.DT_SONAME, dt.DT_RPATH, dt.DT_RUNPATH, dt.DT_STRSZ)
-_TABLE_ADDRESS_TAGS = (
-    dt.DT_STRTAB, dt.DT_SYMTAB, dt.DT_HASH, dt.DT_GNU_HASH, dt.DT_VERSYM, dt.DT_VERDEF, dt.DT_VERNEED,
-)  # fmt: skip
+_TABLE_ADDRESS_TAGS = {table.tag for table in dt.TABLES.values()}
 _CHUNK = 4096
 
 
@@ -76,25 +73,17 @@ def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, membe
         problems = list(_unplanned_changes(old, new, edit))
         if (old.build_id, old.isa_level) != (new.build_id, new.isa_level):
             problems.append("its notes changed")
-        pairs = list(zip(old.sections, new.sections, strict=False))
-        loaded = [(was, now) for was, now in pairs if was.flags & model.SHF_ALLOC and was.size]
-        problems += [
-            f"the contents of {was.name} changed"
-            for was, now in loaded
-            if was.kind != model.SHT_NOBITS and not _is_intact(old_image, was, image, now, patched)
-        ]
-        problems += [
-            f"the contents of {was.name} changed"
-            for was, now in pairs
-            if not was.flags & model.SHF_ALLOC and not _is_left_alone(was, now, patched)
-        ]
         if _header(old_image) != _header(image):
             problems.append("its file header changed")
-        moves = {was.address: now.address for was, now in loaded}
-        problems += _unplanned_segment_changes(old, new, moves)
+        if not old.sections:
+            old, new = _with_implied_sections(old, old_image, new, image)
+        problems += _changed_sections(old, old_image, new, image, patched)
+        pairs = zip(old.sections, new.sections, strict=False)
+        moves = {was.address: now.address for was, now in pairs if was.flags & SHF_ALLOC and was.size}
+        problems += _unplanned_segment_changes(old, new, moves, patched)
         old_entries, entries = _entries(old_image), _entries(image)
-        if len(old.sections) != len(new.sections) or _settings(old_entries, moves) != _settings(entries, {}):
-            problems.append("its sections or its other dynamic entries changed")
+        if _settings(old_entries, moves) != _settings(entries, {}):
+            problems.append("its other dynamic entries changed")
         strings = _strings(old_image, dict(old_entries)), _strings(image, dict(entries))
         if old.version_definitions != new.version_definitions or any(_renamed(old, old_image, *strings)):
             problems.append("its symbols changed")
@@ -102,6 +91,42 @@ def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, membe
         if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
             problems.append("the name of an audit library changed")
     _raise_if_any(problems, member)
+
+
+def _with_implied_sections(
+    old: ElfFile, old_image: Image, new: ElfFile, image: Image
+) -> tuple[ElfFile, ElfFile]:
+    """Describe both versions of a file that has no section table. Its code and data keep their addresses."""
+    tables = implied_tables(old_image)
+    was = code_and_data(old_image, tables)
+    now = (section._replace(offset=_start_of(image, section)) for section in was)
+    return replace(old, sections=(*tables, *was)), replace(new, sections=(*implied_tables(image), *now))
+
+
+def _changed_sections(
+    old: ElfFile, old_image: Image, new: ElfFile, image: Image, patched: Patched
+) -> Iterator[str]:
+    """Yield each section whose content changed. Any new section must be a placeholder."""
+    kept, added = new.sections[: len(old.sections)], new.sections[len(old.sections) :]
+    are_same = [(s.name, s.kind, s.flags) for s in old.sections] == [(s.name, s.kind, s.flags) for s in kept]
+    if not (are_same and all(s.name.startswith(model.PLACEHOLDER) and _is_loaded(new, s) for s in added)):
+        yield "its sections changed"
+        return
+    pairs = list(zip(old.sections, kept, strict=True))
+    shifts = {
+        n: now.address - was.address for n, (was, now) in enumerate(pairs) if was.address != now.address
+    }
+    for was, now in pairs:
+        if was.kind in (0, model.SHT_NOBITS) or not was.size:
+            is_same = (was.address, was.size) == (now.address, now.size)
+        elif was.flags & SHF_ALLOC:
+            is_same = _is_intact(old_image, was, image, now, patched)
+            if was != now and not _is_loaded(new, now):
+                yield f"a part of {now.name} is not loaded"
+        else:
+            is_same = _is_kept(old_image, was, now, patched, shifts)
+        if not is_same:
+            yield f"the contents of {was.name} changed"
 
 
 def _read_back(source: ByteSource, symbols: Symbols) -> tuple[ElfFile, Image]:
@@ -172,7 +197,9 @@ def _unplanned_changes(old: ElfFile, new: ElfFile, edit: BinaryEdit) -> Iterator
         yield "a segment is aligned to smaller pages than before"
 
 
-def _unplanned_segment_changes(old: ElfFile, new: ElfFile, moves: Mapping[int, int]) -> Iterator[str]:
+def _unplanned_segment_changes(
+    old: ElfFile, new: ElfFile, moves: Mapping[int, int], patched: Patched
+) -> Iterator[str]:
     """Yield each unplanned change to the program headers, which are all that the loader reads.
 
     `moves` maps the old address of each loaded section to its new address.
@@ -183,41 +210,47 @@ def _unplanned_segment_changes(old: ElfFile, new: ElfFile, moves: Mapping[int, i
     )
     if not others_agree or not _loads_agree(old, new):
         yield "its program headers changed"
-    for before, after in zip(old.sections, new.sections, strict=False):
-        if before != after and not _load_holding(new, after.address, after.size):
-            yield f"a part of {after.name} is not loaded"
+    for before, after in zip(old.loads, new.loads, strict=False):
+        stored_end = after.offset + min(before.memory_size, after.file_size)
+        if any(
+            window.strip(b"\0") for window in windows(patched, after.offset + before.file_size, stored_end)
+        ):
+            yield "its .bss no longer starts as zeros"
 
 
 def _is_as_planned(was: Segment, now: Segment, new: ElfFile, moves: Mapping[int, int]) -> bool:
     if was.kind == model.PT_GNU_STACK:  # `_unplanned_changes` checks whether the stack is executable
         return now._replace(flags=now.flags | model.PF_X) == was._replace(flags=was.flags | model.PF_X)
+    if was.kind in (*model.FOLLOW_A_SECTION, model.PT_DYNAMIC):
+        planned = was._replace(address=moves.get(was.address, was.address))
+    else:
+        planned = was
+    load = _load_holding(new, planned.address, now.file_size)
     if was.kind == model.PT_PHDR and now != was:
         size = len(new.segments) * (56 if new.target.bits == 64 else 32)
-        return now == was._replace(file_size=size, memory_size=size)
-    address = moves.get(was.address, was.address)
-    if was.kind in _FOLLOW_A_SECTION:
-        return now == was._replace(address=address, offset=was.offset + address - was.address)
-    if was.kind == model.PT_DYNAMIC and address != was.address:
-        load = _load_holding(new, address, now.file_size)
+        planned = planned._replace(file_size=size, memory_size=size)
+    elif was.kind == model.PT_DYNAMIC and planned != was:
         if not load or not load.flags & model.PF_W:  # ld.so writes to it
             return False
-        offset, size = load.offset + address - load.address, now.file_size
-        return now == was._replace(address=address, offset=offset, file_size=size, memory_size=size)
-    return now == was
+        planned = planned._replace(file_size=now.file_size, memory_size=now.file_size)
+    if load and now != was:
+        planned = planned._replace(offset=load.offset + planned.address - load.address)
+    return now == planned
 
 
 def _loads_agree(old: ElfFile, new: ElfFile) -> bool:
     """Return whether the PT_LOAD segments changed only as an edit may change them.
 
-    The last PT_LOAD may grow if it has no .bss. A new one must start on a new page, and not be executable.
+    The last one may grow, move in the file, and become writable. A new one must start on a new page, and not
+    be executable.
     """
     if len(new.loads) < len(old.loads):
         return False
     top = max(load.address + load.memory_size for load in old.loads)
     for was, now in zip(old.loads, new.loads, strict=False):
-        may_grow = was.address + was.file_size == top
-        size = max(was.file_size, now.file_size)
-        if now != (was._replace(file_size=size, memory_size=size) if may_grow else was):
+        size, flags = max(was.memory_size, now.file_size), was.flags | now.flags & model.PF_W
+        grown = was._replace(offset=now.offset, file_size=size, memory_size=size, flags=flags)
+        if now != was and (now != grown or was.address + was.memory_size != top):
             return False
     page = max(model.SMALLEST_PAGE, *(load.alignment for load in old.loads))
     return all(
@@ -228,6 +261,11 @@ def _loads_agree(old: ElfFile, new: ElfFile) -> bool:
 
 def _load_holding(elf: ElfFile, address: int, size: int) -> Segment | None:
     return next((s for s in elf.loads if s.address <= address <= s.address + s.file_size - size), None)
+
+
+def _is_loaded(elf: ElfFile, section: Section) -> bool:
+    load = _load_holding(elf, section.address, section.size)
+    return bool(load and section.address - load.address == section.offset - load.offset)
 
 
 def _is_intact(old_image: Image, was: Section, image: Image, now: Section, patched: Patched) -> bool:
@@ -247,15 +285,33 @@ def _is_intact(old_image: Image, was: Section, image: Image, now: Section, patch
     )
 
 
-def _is_left_alone(was: Section, now: Section, patched: Patched) -> bool:
-    has_bytes = was.size and was.kind not in (0, model.SHT_NOBITS)
-    return was == now and not (has_bytes and patched.difference.touches(was.offset, was.size))
+def _is_kept(
+    old_image: Image, was: Section, now: Section, patched: Patched, shifts: Mapping[int, int]
+) -> bool:
+    """Return whether a section that is not loaded kept its content, wherever it is now.
+
+    The sections' names may have gained some. Symbols follow their sections, which moved by `shifts`.
+    """
+    may_have_grown = was.kind == model.SHT_STRTAB and now.size > was.size
+    if was.address != now.address or (now.size != was.size and not may_have_grown):
+        return False
+    step = _CHUNK * dt.symbol_size(old_image)
+    for at in range(0, was.size, step):
+        size = min(step, was.size - at)
+        if was.offset != now.offset or patched.difference.touches(was.offset + at, size):
+            expected = bytearray(content := old_image.read(was.offset + at, size, was.name))
+            for offset, value in (
+                dt.moved_values(old_image, content, shifts) if was.kind == model.SHT_SYMTAB else ()
+            ):
+                expected[offset : offset + len(value)] = value
+            if patched.read(now.offset + at, size) != expected:
+                return False
+    return True
 
 
 def _header(image: Image) -> tuple[object, ...]:
-    """Return the fields of the file header, except the number of program headers."""
-    *start, _, section_size, section_count, names = image.table("16sHHIWWWIHHHHHH", 0, 1, "header")[0]
-    return (*start, section_size, section_count, names)
+    """Return the file header's fields, except for the places and lengths of the two tables of headers."""
+    return image.table("16sHHIWWWIHHHHHH", 0, 1, "header")[0][:5], image.flags, image.names_index
 
 
 def _without_libraries(image: Image, start: int, size: int) -> bytearray:

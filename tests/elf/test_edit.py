@@ -11,15 +11,15 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manywheel.elf import tables
+from manywheel.elf import room
 from manywheel.elf.image import BytesSource, DamagedElfError
-from manywheel.elf.read import read_elf
+from manywheel.elf.read import read_elf, read_elf_file
 from manywheel.errors import FaultError, ManywheelError
 from manywheel.repair.edit import patch_binary
 from manywheel.repair.plan import BinaryEdit
 from manywheel.repair.verify_edit import verify_patch
 from manywheel.wheel.zip.splice import Patched
-from tests.support.project import dynamic
+from tests.support.project import dynamic, without_section_table
 from tests.support.tools import run, tool
 
 LONG = "$ORIGIN/" + "x" * 200
@@ -183,16 +183,37 @@ def test_a_string_that_another_name_shares_is_left_alone(project, sharer):
     assert mentions() == before != []
 
 
-def test_unusual_files_are_left_to_patchelf(project):
-    note = '__attribute__((section(".note.own"), used, aligned(4))) static const int own[] = {0, 0, 1};'
-    with_note = project.library("libn.so", code=note).read_bytes()
-    plain = project.library("liba.so").read_bytes()
-    without_sections = plain[:0x28] + bytes(8) + plain[0x30:]
-    edit = BinaryEdit(rpath=(LONG,))
-    assert patch_binary(BytesSource(plain), "a", edit)
-    fixed_address = project.program("run", "-no-pie").read_bytes()
-    for content in (with_note, fixed_address, without_sections, plain + b"a payload"):
-        assert patch_binary(BytesSource(content), "a", edit) is None
+OWN_NOTE = '__attribute__((section(".note.own"), aligned(4))) const int own[] = {0, 4, 1, 7};'
+
+
+def test_a_note_that_code_refers_to_stays_where_it_is(project):
+    library = project.library("liba.so", code=OWN_NOTE + "char zeros[99999];")
+    before, count = read_elf_file(library).section_spans[".note.own"], segment_count(library)
+    assert patch(library, rpath=(LONG,)) > 99999
+    assert (read_elf_file(library).section_spans[".note.own"], segment_count(library)) == (before, count)
+
+
+def test_with_such_a_note_and_a_huge_bss_a_file_is_left_to_patchelf(project):
+    library = project.library("liba.so", code=OWN_NOTE + "char zeros[1 << 30];")
+    assert patch_binary(BytesSource(library.read_bytes()), "a", BinaryEdit(rpath=(LONG,))) is None
+
+
+def test_a_stray_write_in_a_stored_bss_is_caught(project):
+    library = project.library("liba.so", code=OWN_NOTE + "char zeros[99999];")
+    original, edit = BytesSource(library.read_bytes()), BinaryEdit(rpath=(LONG,))
+    good = patch_binary(original, "a", edit)
+    writes = [(change.offset, change.new) for change in good.difference.changes]
+    with pytest.raises(FaultError, match="no longer starts as zeros"):
+        verify_patch(original, Patched(original, [*writes, (good.size - 50000, b"?")]), edit, "a")
+
+
+def test_a_stray_write_in_a_file_without_sections_is_caught(project):
+    content = project.library("liba.so").read_bytes()
+    code, _ = read_elf(BytesSource(content)).section_spans[".text"]
+    original, edit = BytesSource(without_section_table(content)), BinaryEdit(rpath=(LONG,))
+    writes = [(change.offset, change.new) for change in patch_binary(original, "a", edit).difference.changes]
+    with pytest.raises(FaultError, match="its code and data changed"):
+        verify_patch(original, Patched(original, [*writes, (code, b"?")]), edit, "a")
 
 
 @pytest.mark.parametrize(
@@ -235,7 +256,7 @@ def test_a_stray_write_is_caught(project, section, cause):
         ("data", 4, b"\4", "program headers"),  # read-only
         ("data", 42, b"\0", "program headers"),  # a shorter .bss
         ("added", 4, b"\5", "program headers"),  # executable
-        ("added", 32, b"\1\0", "a part of .dynstr is not loaded"),
+        ("added", 32, b"\x20\0", "a part of .dynstr is not loaded"),
     ],
 )
 def test_a_stray_write_outside_code_and_symbols_is_caught(project, place, skip, content, cause):
@@ -254,14 +275,14 @@ def test_a_stray_write_outside_code_and_symbols_is_caught(project, place, skip, 
 
 
 def test_a_segment_that_is_added_over_the_bss_is_caught(project, monkeypatch):
-    add = tables._add_segment
+    add = room._Mover._new_segment
 
     def forgetting_the_bss(*arguments):
         segment = add(*arguments)
-        segment.address -= 0x10000
+        segment.address -= 0x20000
         return segment
 
-    monkeypatch.setattr(tables, "_add_segment", forgetting_the_bss)
+    monkeypatch.setattr(room._Mover, "_new_segment", forgetting_the_bss)
     with pytest.raises(FaultError, match="program headers"):
         patch(project.library("liba.so", code="char big[99999];"), rpath=(LONG,))
 
@@ -306,6 +327,6 @@ def test_a_damaged_file_is_edited_or_refused_cleanly(project):
             result = read_elf(source) and patch_binary(
                 source, "a", BinaryEdit(replace_needed=RENAMED, rpath=(LONG,))
             )
-            assert not result or result.size < 2 * len(content)
+            assert not result or result.size < 2 * len(content) + (64 << 20)  # it may store its .bss
 
     survives()

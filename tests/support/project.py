@@ -13,6 +13,8 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+from elftools.elf.elffile import ELFFile
+
 from tests.support.toolchains import c_compiler
 from tests.support.tools import manywheel_json, run, tool
 
@@ -203,3 +205,11 @@ def misalign(library):
     (offset,) = struct.unpack_from("<Q", data, loads[0] + 56 + 8)
     struct.pack_into("<Q", data, loads[0] + 56 + 8, offset + 8)
     library.write_bytes(data)
+
+
+def without_section_table(content):
+    """Return a 64-bit ELF file as sstrip leaves it: nothing follows its last segment."""
+    end = max(
+        segment["p_offset"] + segment["p_filesz"] for segment in ELFFile(io.BytesIO(content)).iter_segments()
+    )
+    return content[:0x28] + bytes(8) + content[0x30:0x3A] + bytes(6) + content[0x40:end]

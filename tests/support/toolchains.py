@@ -92,3 +92,16 @@ def hip_clang(output, *flags):
 
 def cuobjdump():
     return shutil.which("cuobjdump", path=cuda_home() / "bin") or tool("cuobjdump")
+
+
+def linker_flag(linker, arch, folder):
+    """Return the flag that makes gcc, even a cross compiler, link with bfd, gold, lld or mold."""
+    if linker in ("bfd", "gold"):
+        tool(f"{arch}-linux-gnu-ld.{linker}")
+        return f"-fuse-ld={linker}"
+    is_too_new_for_debians = (linker, arch) == ("lld", "s390x")
+    program = toolkit("hip-clang") / "bin/ld.lld" if is_too_new_for_debians else tool(f"ld.{linker}")
+    (folder / linker).mkdir(exist_ok=True)
+    if not (folder / linker / "ld").exists():
+        (folder / linker / "ld").symlink_to(program)
+    return f"-B{folder / linker}"

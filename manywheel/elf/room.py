@@ -46,9 +46,8 @@ class _Mover:
         self._moves_dynamic = len(tables.entries) >= tables.slots
         # The tables that go to the last segment. The string table is last, so that it can grow in place.
         self._leaving = [*[tables.dynamic] * self._moves_dynamic, tables.strings]
-        self._writes: list[
-            Write
-        ] = []  # mostly of zeros over old places, which then cost nothing in the wheel
+        # Most are zeros over old places, which then cost nothing in the wheel.
+        self._writes: list[Write] = []
 
     def make_room(self, strings_size: int) -> list[Write]:
         tables = self._tables
@@ -126,18 +125,17 @@ class _Mover:
         """Make a segment end the file, with its .bss stored as zeros, so that more can follow in it."""
         tables, old = self._tables, replace(load)
         is_small = load.file_size <= load.memory_size and max(load.memory_size, page) <= _LARGEST_TO_MOVE
-        unloaded = (row for row in tables.sections if row.has_bytes and not row.flags & model.SHF_ALLOC)
-        is_mixed = any(load.offset <= row.offset < load.end for row in unloaded)
-        if not (load.offset and is_small) or is_mixed or load.flags & model.PF_X:
+        if not (load.offset and is_small) or load.flags & model.PF_X:
             raise UnsupportedLayoutError("it has no room for a new segment, and its last one cannot grow")
         if not 0 <= start - load.end < _ALIGNMENT:
             load.offset = start + (load.offset - start) % page
         load.file_size, load.flags = load.memory_size, load.flags | flags
         content = self._image.read(old.offset, old.file_size, "last segment")
-        self._writes += [
-            (old.offset, bytes(old.file_size)),
-            (load.offset, content.ljust(load.file_size, b"\0")),
-        ]
+        # eu-strip puts other sections into the unused end of a segment, and those stay where they are.
+        unloaded = (row for row in tables.sections if row.has_bytes and not row.flags & model.SHF_ALLOC)
+        if not any(old.offset <= row.offset < old.end for row in unloaded):
+            self._writes.append((old.offset, bytes(old.file_size)))
+        self._writes.append((load.offset, content.ljust(load.file_size, b"\0")))
         others = [segment for segment in tables.segments if segment is not load and segment.memory_size]
         parts: list[SectionRow | SegmentRow] = [
             *others,

@@ -140,7 +140,7 @@ def seeded_cases():
             yield pytest.param(*case, seed, marks=marks)
 
 
-@pytest.mark.parametrize(("linker", "arch", "kind", "seed"), seeded_cases())
+@pytest.mark.parametrize(("linker", "arch", "kind", "seed"), list(seeded_cases()))
 def test_an_edited_binary_runs_wherever_the_unedited_one_would(project, linker, arch, kind, seed):
     chance = random.Random(f"{linker} {arch} {kind} {seed}")
     flags = [flag for choice in CHOICES if (flag := chance.choice(choice))]

@@ -219,7 +219,8 @@ def test_strip_removes_symbols_but_never_touches_gpu_code(project):
 
 def test_a_file_that_patchelf_has_rearranged_is_not_stripped(project):
     project.extension(needs=[project.library("liba.so")])
-    report = project.repair("--strip", "-w", "again", wheel=project.repair()["path"])
+    patched = project.repair("--patcher", "patchelf")["path"]
+    report = project.repair("--strip", "-w", "again", wheel=patched)
     assert set(report["codes"]) == {"not-stripped"}
     assert project.install(report["path"]).value() == 1
 

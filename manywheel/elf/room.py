@@ -179,12 +179,13 @@ class _Mover:
         return row.end
 
     def _place_unloaded(self, tail: list[SectionRow], start: int) -> None:
-        """Put the sections that made way, and those that have grown, behind the last segment."""
+        """Put the sections that made way behind the last segment, and also the section table and its names.
+
+        Those two may have grown, and patchelf fails on a program in which no section follows the tables.
+        """
         tables = self._tables
-        grown = (
-            [tables.section_names, tables.section_table] if len(tables.sections) > len(self._before) else []
-        )
-        for row in dict.fromkeys([*tail, *grown]):
+        index = [tables.section_names, tables.section_table] if tables.has_section_table else []
+        for row in dict.fromkeys([*tail, *index]):
             row.offset = aligned(start, min(row.alignment, _MOST_UNLOADED))
             start = row.end
 

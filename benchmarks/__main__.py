@@ -27,7 +27,9 @@ RESULTS = CACHE / "bench.json"
 def describe_setup() -> dict[str, str]:
     """Describe the machine and the versions of the tools, for the report."""
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    tools = ", ".join(f"{name} {version(name)}" for name in ("auditwheel", "patchelf", "zlib-ng", "pip"))
+    tools = ", ".join(
+        f"{name} {version(name)}" for name in ("auditwheel", "patchelf", "zlib-ng", "deflate", "pip")
+    )
     return {
         "machine": f"{model[1] if model else platform.machine()}, {usable_cores()} usable cores",
         "tools": f"Python {platform.python_version()}, manywheel {__version__}, {tools}",

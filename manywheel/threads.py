@@ -130,5 +130,11 @@ def share_one_heap() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
+def release_free_memory() -> None:
+    """Give the heap's free pages back to Linux. Python keeps its objects elsewhere, so it cannot use them."""
+    with contextlib.suppress(AttributeError, OSError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _next_of(source: Iterator[Item]) -> list[Item]:
     return list(itertools.islice(source, 1))

@@ -247,6 +247,8 @@ def _deliver(file: Path, folder: Path) -> Path:
     partial = folder / f".{file.name}.partial"
     try:
         shutil.move(file, partial)
+        with partial.open("rb") as moved:
+            os.fsync(moved.fileno())  # a move from another file system is a copy
         os.replace(partial, folder / file.name)
     finally:
         partial.unlink(missing_ok=True)

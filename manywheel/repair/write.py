@@ -28,7 +28,7 @@ from manywheel.wheel.scan import WheelFile
 from manywheel.wheel.zip.directory import STORED, Member, dos_timestamp, storage_problems, stream_directory
 from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberReader, ZipReader
 from manywheel.wheel.zip.splice import Difference
-from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packer, ZipWriter, draft_in
+from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packer, ZipWriter, draft_in, synced
 
 _BUDGET = 64 << 20  # bytes of memory for members that are being prepared or verified
 _LEAST_CHARGE = 256 << 10
@@ -57,12 +57,13 @@ class WheelBuilder:
         folder = self._options.wheel_dir
         folder.mkdir(parents=True, exist_ok=True)
         with draft_in(folder) as (draft, stream):
-            fingerprints = assemble(
-                self._reader, self._plan, self._options, self._threads, self._progress, stream
-            )
+            with synced(stream):
+                fingerprints = assemble(
+                    self._reader, self._plan, self._options, self._threads, self._progress, stream
+                )
+                self._check_budget(draft.stat().st_size)
+                verify_directory(draft, fingerprints)
             stream.close()  # NFS may report a full disk only now
-            self._check_budget(draft.stat().st_size)
-            verify_directory(draft, fingerprints)
             if self._reader.has_changed():
                 raise FaultError.of(
                     "input-changed", "changed while it was being repaired", fix="run the repair again"

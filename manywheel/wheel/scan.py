@@ -23,7 +23,7 @@ from manywheel.gpucode.read import Sniffer, read_device_code
 from manywheel.limits import LimitError
 from manywheel.progress import SILENT, Progress
 from manywheel.text import decode
-from manywheel.threads import Workers
+from manywheel.threads import Workers, release_free_memory
 from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers, encode_digest, record_rows
 from manywheel.wheel.zip.deflate import Checkpoint
@@ -137,6 +137,7 @@ def scan_members(
     with Workers(threads) as workers:
         scanner = _Scanner(reader, members, workers, progress, symbols)
         batches = workers.run_all(scanner.scan, _batches(members))
+    release_free_memory()
     scanned = {file.member.name: file for batch in batches for file in batch}
     return {member.name: scanned[member.name] for member in members}
 

@@ -11,10 +11,9 @@ import pytest
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps
 from manywheel.repair.edit import LARGE
-from manywheel.wheel.zip import splice
-from manywheel.wheel.zip.deflate import START
+from manywheel.wheel.zip import splice, writer
+from manywheel.wheel.zip.deflate import START, compress_part
 from manywheel.wheel.zip.reader import MemberReader
-from manywheel.wheel.zip.writer import Packer
 from tests.support.project import dynamic
 from tests.support.tools import run, tool
 
@@ -45,8 +44,9 @@ def repair_here(project, wheel, **options):
 
 def test_an_edit_needs_no_file_and_compresses_little(project, wheel, monkeypatch):
     fresh = []
-    deflate = Packer._deflate
-    monkeypatch.setattr(Packer, "_deflate", lambda *call: fresh.append(len(call[1])) or deflate(*call))
+    monkeypatch.setattr(
+        writer, "compress_part", lambda *call: fresh.append(len(call[0])) or compress_part(*call)
+    )
     with monkeypatch.context() as patch:
         patch.setattr("tempfile.mkdtemp", None)
         outputs = {repair_here(project, wheel, jobs=jobs).output.read_bytes() for jobs in (1, 2, 16)}

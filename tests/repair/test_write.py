@@ -1,13 +1,16 @@
 """The ZIP that a repair writes, and the ones that it refuses."""
 
+import errno
 import os
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from installer.sources import WheelFile
 
+from manywheel import api
 from tests.support.project import TAG, Installed, Project, members
 from tests.support.tools import manywheel, manywheel_json, run, tool
 
@@ -271,3 +274,29 @@ def test_no_output_replaces_an_input_or_another_output(project, wheel):
 
 def test_an_unwritable_output_folder(project, wheel):
     assert project.repair("-w", wheel / "below", wheel=wheel, expect=1)["codes"] == ["io-error"]
+
+
+def test_the_whole_wheel_is_on_the_disk_before_it_gets_its_name(project, wheel, monkeypatch):
+    folder, synced, sync = project.root / "out", [], os.fsync
+
+    def spy(descriptor):
+        sync(descriptor)
+        synced.append((Path(f"/proc/self/fd/{descriptor}").read_bytes(), list(folder.glob("*.whl"))))
+
+    monkeypatch.setattr(os, "fsync", spy)
+    api.repair(wheel, wheel_dir=folder, ldpaths=[str(project.lib)])
+    (repaired,) = folder.glob("*.whl")
+    assert synced[-1] == (repaired.read_bytes(), [])
+
+
+def test_a_write_that_fails_late_leaves_no_wheel(project, wheel, monkeypatch):
+    failures = [OSError(errno.EIO, "Input/output error")]
+
+    def fail_once(_descriptor):  # as Linux does
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    (report,) = api.repair(wheel, wheel_dir=project.root / "out", ldpaths=[str(project.lib)])
+    assert [finding.code for finding in report.findings] == ["io-error"]
+    assert os.listdir(project.root / "out") == []

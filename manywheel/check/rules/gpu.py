@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -153,9 +154,10 @@ def declared_gpus_have_data(wheel: CheckedWheel) -> Iterator[Finding]:
 
 def sonames_fit_the_label(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report a binary that links another version of a GPU runtime than the one that the label names."""
+    conflict = functools.cache(functools.partial(soname_conflict, wheel.options.catalog, wheel.label))
     for binary in wheel.own_binaries:
         for name in binary.elf.needed:
-            if cause := soname_conflict(wheel.options.catalog, wheel.label, unhashed(name)):
+            if cause := conflict(unhashed(name)):
                 yield error("wrong-variant", cause, file=binary.name, fix=OTHER_TOOLKIT)
 
 

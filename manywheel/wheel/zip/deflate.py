@@ -1,6 +1,6 @@
-"""Inflate from the start of any deflate block, and record where blocks start.
+"""Treat a deflate stream as blocks: find them, inflate from any of them, and make some that can be joined.
 
-Python's zlib module can do neither, so this calls the C library through ctypes.
+Python's zlib module does not tell where a block starts, so this calls the C library through ctypes.
 """
 
 from __future__ import annotations
@@ -17,6 +17,10 @@ else:
         from zlib_ng import zlib_ng as zlib
     except ImportError:  # zlib-ng has no wheel for some architectures, s390x among them
         import zlib
+try:
+    from deflate import deflate_compress as libdeflate
+except ImportError:  # nor has libdeflate
+    libdeflate = None  # type: ignore[assignment]
 
 
 __all__ = ["HISTORY", "RAW_DEFLATE", "zlib"]
@@ -27,6 +31,8 @@ HISTORY = 1 << 15
 _Z_OK, _Z_STREAM_END, _Z_MEM_ERROR, _Z_BUF_ERROR = 0, 1, -4, -5
 _Z_NO_FLUSH, _Z_BLOCK = 0, 5
 _UNUSED_BITS, _IN_LAST_BLOCK, _AT_BLOCK_END = 63, 64, 128
+_STORED_HEADER_BITS = 3
+_EMPTY_STORED_BODY = b"\x00\x00\xff\xff"
 
 
 class Checkpoint(NamedTuple):
@@ -108,6 +114,29 @@ def inflate(
         library.end(handle)
 
 
+def compress_part(plain: bytes, level: int, ends_stream: bool) -> bytes:
+    """Compress one part of a stream into whole blocks and whole bytes, so that the parts can be joined.
+
+    libdeflate is faster than zlib-ng and compresses 3% better, but it can only write a complete stream.
+    """
+    if libdeflate is None or not (library := native_library()):
+        deflater = zlib.compressobj(level, zlib.DEFLATED, RAW_DEFLATE)
+        return deflater.compress(plain) + deflater.flush(zlib.Z_FINISH if ends_stream else zlib.Z_SYNC_FLUSH)
+    stream = libdeflate(plain, level)
+    if ends_stream:
+        return bytes(stream)
+    *_, last_start, end = _block_bounds(library, bytes(stream), len(plain))
+    stream[last_start // 8] &= ~(1 << last_start % 8)  # a block's first bit says that it is the last one
+    return cut_after_block(bytes(stream), end)
+
+
+def cut_after_block(stream: bytes, end_bit: int) -> bytes:
+    """Cut a stream where a block ends, and add an empty stored block, which ends on a byte boundary."""
+    size, phase = divmod(end_bit, 8)
+    last = stream[size] & (1 << phase) - 1 if phase else 0
+    return stream[:size] + bytes([last]) + bytes(phase + _STORED_HEADER_BITS > 8) + _EMPTY_STORED_BODY
+
+
 @functools.cache
 def native_library() -> NativeZlib | None:
     """Return the C library behind the zlib module in use, or else the system's zlib, or else None."""
@@ -155,6 +184,23 @@ class _ZStream(ctypes.Structure):
         ("data_type", ctypes.c_int),
         ("unused", ctypes.c_ulong * 2),
     )
+
+
+def _block_bounds(library: NativeZlib, compressed: bytes, size: int) -> list[int]:
+    """Return the bit at which each block of a small, valid stream starts, and then the bit at its end."""
+    stream, buffer = _ZStream(), ctypes.create_string_buffer(size + 1)
+    stream.next_in, stream.avail_in = compressed, len(compressed)
+    stream.next_out, stream.avail_out = ctypes.addressof(buffer), len(buffer)
+    handle, bounds = ctypes.byref(stream), [0]
+    library.begin(handle)
+    try:
+        while not stream.data_type & _IN_LAST_BLOCK:
+            if library.inflate(handle, _Z_BLOCK) != _Z_OK:
+                raise MemoryError  # nothing else can go wrong with a valid stream
+            bounds.append(8 * (len(compressed) - stream.avail_in) - (stream.data_type & _UNUSED_BITS))
+    finally:
+        library.end(handle)
+    return bounds
 
 
 def _history(library: NativeZlib, handle: object) -> bytes:

@@ -13,12 +13,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from manywheel.elf.image import ByteSource
-from manywheel.wheel.zip.deflate import HISTORY, Checkpoint, zlib
+from manywheel.wheel.zip.deflate import HISTORY, Checkpoint, cut_after_block, zlib
 from manywheel.wheel.zip.directory import DEFLATED, Member
 from manywheel.wheel.zip.reader import MemberReader, MemberView
 from manywheel.wheel.zip.writer import Packer
 
 WINDOW = 1 << 20
+_PIECE_LEVEL = 4  # a third faster than the default and 3% larger, for a small share of the wheel
 _POLYNOMIAL = 0xEDB88320
 _ONE = 1 << 31  # CRC-32 keeps the lowest power in the highest bit
 
@@ -34,8 +35,6 @@ _EMPTY_DYNAMIC_BLOCK = (
     *((0, 1), (0, 1)),  # and so have both distances
     (1, 1),  # the end
 )
-_STORED_HEADER_BITS = 3
-_EMPTY_STORED_BODY = b"\x00\x00\xff\xff"
 
 
 class Piece(NamedTuple):
@@ -53,8 +52,7 @@ def splice(old: MemberView, new: ByteSource, changed: Iterable[Span], packer: Pa
     """
 
     def compress(start: int, end: int, is_last: bool) -> Piece:
-        history = new.read(max(0, start - HISTORY), min(start, HISTORY))
-        return Piece(end - start, packer.compress(windows(new, start, end), history, is_last))
+        return Piece(end - start, packer.compress(windows(new, start, end), is_last, _PIECE_LEVEL))
 
     pieces = []
     done = 0
@@ -229,8 +227,7 @@ def _reuse(reader: MemberReader, member: Member, start_bit: int, end_bit: int | 
             part = bytes([part[0] & 0xFF << start_phase | spill]) + part[1:]
         at += len(part)
         if at > end:
-            trail = bytes(end_phase + _STORED_HEADER_BITS > 8) + _EMPTY_STORED_BODY
-            yield part[:-1] + bytes([part[-1] & (1 << end_phase) - 1]) + trail
+            yield cut_after_block(part, 8 * (len(part) - 1) + end_phase)
             return
         yield part
 

@@ -7,15 +7,16 @@ import hashlib
 import os
 import stat
 import struct
+import threading
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from manywheel.threads import Workers
-from manywheel.wheel.zip.deflate import HISTORY, RAW_DEFLATE, zlib
+from manywheel.wheel.zip.deflate import compress_part, zlib
 from manywheel.wheel.zip.directory import (
     CENTRAL_HEADER,
     CENTRAL_MAGIC,
@@ -43,6 +44,7 @@ _WIDE_FROM = 3 << 30  # use ZIP64 early: the header is written first, and compre
 
 DEFAULT_LEVEL = 6
 BLOCK = 1 << 20
+_SECONDS_BETWEEN_SYNCS = 0.02
 
 
 class Packed(NamedTuple):
@@ -131,31 +133,25 @@ class Packer:
         self._workers.close()
 
     def compress(
-        self, windows: Iterable[bytes], history: bytes = b"", ends_stream: bool = True
+        self, windows: Iterable[bytes], ends_stream: bool = True, level: int | None = None
     ) -> Iterator[bytes]:
-        """Yield the deflate stream for these bytes.
+        """Yield the deflate stream for these bytes, at the packer's level unless another is given.
 
-        To make one part of a longer stream, pass the uncompressed bytes just before it as `history`, and set
-        `ends_stream` only for the last part.
+        To make one part of a longer stream, set `ends_stream` only for the last part.
         """
+        if self.method == STORED:
+            yield from windows
+            return
         queued: deque[Future[bytes]] = deque()
         for block, is_last in _blocks(windows):
             if is_last:
-                last = self._deflate(block, history, ends_stream)
+                last = compress_part(block, level or self._level, ends_stream)
                 yield from (future.result() for future in queued)
                 yield last
             else:
-                queued.append(self._workers.submit(self._deflate, block, history, False))
-                history = block[-HISTORY:]
+                queued.append(self._workers.submit(compress_part, block, level or self._level, False))
                 if len(queued) > self._workers.count:
                     yield queued.popleft().result()
-
-    def _deflate(self, block: bytes, history: bytes, is_last: bool) -> bytes:
-        if not self._level:
-            return block
-        # A sync flush ends on a byte boundary, so the blocks can be joined. The history improves compression.
-        deflater = zlib.compressobj(self._level, zlib.DEFLATED, RAW_DEFLATE, zdict=history)
-        return deflater.compress(block) + deflater.flush(zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH)
 
 
 class Tally:
@@ -191,6 +187,29 @@ def draft_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
     finally:
         with contextlib.suppress(OSError):
             path.unlink()
+
+
+@contextlib.contextmanager
+def synced(file: BinaryIO) -> Iterator[None]:
+    """Make sure that what the block writes is on the disk when it ends, and so survives a power cut.
+
+    A thread keeps the disk busy meanwhile, which leaves little to wait for at the end.
+    """
+    is_done = threading.Event()
+
+    def keep_syncing() -> None:
+        while not is_done.wait(_SECONDS_BETWEEN_SYNCS):
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as thread:
+        syncing = thread.submit(keep_syncing)
+        try:
+            yield
+        finally:
+            is_done.set()
+    syncing.result()  # the kernel reports a failed write only once
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def file_windows(path: Path) -> Iterator[bytes]:

@@ -5,12 +5,20 @@ import zlib
 
 import pytest
 
+from manywheel.wheel.zip import deflate
 from manywheel.wheel.zip.directory import Member
 from manywheel.wheel.zip.reader import ZipReader
 from manywheel.wheel.zip.writer import BLOCK, Packed, Packer, Tally, ZipWriter
 from tests.support.tools import run, tool
 
 
+@pytest.fixture(params=["libdeflate", "zlib"])
+def compressor(request, monkeypatch):
+    if request.param == "zlib":
+        monkeypatch.setattr(deflate, "libdeflate", None)
+
+
+@pytest.mark.usefixtures("compressor")
 @pytest.mark.parametrize("size", [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK, 3 * BLOCK + 17])
 def test_packed_bytes_depend_on_neither_threads_nor_windows(size):
     content = (random.Random(size).randbytes(20_000) * 200)[:size]
@@ -23,7 +31,20 @@ def test_packed_bytes_depend_on_neither_threads_nor_windows(size):
     (stream,) = streams
     assert zlib.decompress(stream, -15) == content
     assert (tally.crc, tally.sha256) == (zlib.crc32(content), hashlib.sha256(content).digest())
-    assert len(stream) < 20_000 + size // 50  # each block refers back into the one before
+    assert len(stream) < 20_000 + size // 25
+
+
+@pytest.mark.usefixtures("compressor")
+@pytest.mark.parametrize("level", [1, 6, 9])
+def test_parts_that_end_on_any_bit_or_in_any_kind_of_block_can_be_joined(level):
+    choices = random.Random(level)
+    parts = [bytes(choices.choices(b"abcdefgh", k=size)) for size in (*range(200), 700_000)]
+    parts += [choices.randbytes(size) for size in (1, 65_535, 65_536, 200_000)]  # these are stored
+    stream = b"".join(deflate.compress_part(part, level, ends_stream=False) for part in parts)
+    inflater = zlib.decompressobj(-15)
+    assert (inflater.decompress(stream), inflater.eof) == (b"".join(parts), False)
+    assert inflater.decompress(deflate.compress_part(b"end", level, ends_stream=True)) == b"end"
+    assert (inflater.eof, inflater.unused_data) == (True, b"")
 
 
 class SparseFile:

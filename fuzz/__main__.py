@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from fuzz.targets import TARGETS
@@ -39,19 +40,25 @@ def main() -> int:
         mode, *values = "seeded", arguments.seeded, findings
     else:
         mode, *values = "guided", arguments.seconds, findings
-    failed = [target for target in arguments.targets or TARGETS if not _passes(mode, target, *values)]
+    failed = [
+        target for target in arguments.targets or TARGETS if not _passes(mode, target, findings, *values)
+    ]
     if failed:
         print(f"failed: {', '.join(failed)}", file=sys.stderr)
     return bool(failed)
 
 
-def _passes(mode: str, target: str, *values: object) -> bool:
+def _passes(mode: str, target: str, findings: Path, *values: object) -> bool:
     """Run one target in a child process, since libFuzzer exits the process that it runs in."""
     print(f"fuzzing {target}", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="fuzz-") as scratch:
         variables = {**os.environ, "PYTHONPATH": str(REPOSITORY), "TMPDIR": scratch, "PYTHONHASHSEED": "0"}
         command = [sys.executable, "-m", "fuzz.worker", mode, target, *map(str, values)]
-        return subprocess.run(command, cwd=scratch, env=variables, check=False).returncode == 0
+        started = time.time()
+        exit_code = subprocess.run(command, cwd=scratch, env=variables, check=False).returncode
+    return not exit_code and all(
+        path.stat().st_mtime < started for path in findings.glob(f"{target}-failure-*")
+    )
 
 
 if __name__ == "__main__":

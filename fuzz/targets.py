@@ -7,30 +7,54 @@ from __future__ import annotations
 
 import contextlib
 import gzip
+import io
 import json
 import re
+import shutil
 import stat
 import warnings
 import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import requests
+
 from manywheel import config, matrix
+from manywheel.builder.init import starter_config
+from manywheel.builder.project import hints
+from manywheel.catalog import runtimes
 from manywheel.check.job import check_wheels
+from manywheel.config import catalog_file, pins, version_file
+from manywheel.deps.host import Host, SearchSettings
+from manywheel.deps.policy import Platform
 from manywheel.elf.demangle import demangle
-from manywheel.elf.image import BytesSource, DamagedElfError
+from manywheel.elf.image import MAGIC, BytesSource, DamagedElfError
 from manywheel.elf.read import read_elf
 from manywheel.errors import ManywheelError
 from manywheel.gpucode.coverage import cuda_coverage, rocm_coverage, xpu_coverage
+from manywheel.gpucode.flags import missed_gpus, without_unneeded_gencodes
+from manywheel.gpucode.loose import MAGICS, read_loose_code
 from manywheel.gpucode.model import DeviceCode
 from manywheel.gpucode.read import Sniffer, read_device_code
 from manywheel.gpucode.sycl import SECTION_PREFIX
 from manywheel.gpucode.trim import apply_trim, plan_trim, verify_trim
+from manywheel.http import Client
 from manywheel.options.check import CheckOptions
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps
+from manywheel.preflight.trace import TraceLog
+from manywheel.release.index.landing import landing_page
+from manywheel.release.index.manifest import Manifest, Place
+from manywheel.release.index.pages import project_page
+from manywheel.release.index.summary import Summary
+from manywheel.release.torch_index import TorchIndexes
+from manywheel.repair.edit import patch_binary
+from manywheel.repair.plan import BinaryEdit
 from manywheel.text import decode
+from manywheel.wheel.zip import deflate
 from tests.support.hostile import library
 from tests.support.project import TAG
 
@@ -44,6 +68,16 @@ LINK_MARK = b"-> "
 _OUR_OWN_FAULTS = {"bad-output"}
 _CHECK = CheckOptions(jobs=1)
 _REPAIR = RepairOptions(jobs=1, ldpaths=(), wheel_dir=Path("out"))  # bundling the system's would be slow
+_LONG_NAME = "lib" + "x" * 40 + ".so"
+_EDIT = BinaryEdit(_LONG_NAME, {"liba.so": _LONG_NAME}, rpath=(f"$ORIGIN/{_LONG_NAME}",))
+_MOST_INFLATED = 1 << 22
+PLACE = Place("release", "cu130", "p")
+_TORCH_CONFIG = """\
+project: p
+python: [3.12, 3.14t]
+torch: [2.14, nightly]
+targets: [{accelerator: cpu}, {accelerator: cuda, version: 13.0}]
+"""
 
 
 def zip_file(data: bytes) -> None:
@@ -54,11 +88,7 @@ def zip_file(data: bytes) -> None:
 
 def wheel(data: bytes) -> None:
     """Check and repair a valid ZIP with fuzzed member names and contents, so that no CRC rejects it early."""
-    members = {"p/libgpu.so": library("libgpu.so", ["libcudart.so.13"])}
-    for part in data.split(MEMBER_MARK):
-        name, _, content = part.partition(b"\n")
-        members[decode(name)] = content
-    _write_wheel({name: content for name, content in members.items() if name})
+    _write_wheel({"p/libgpu.so": library("libgpu.so", ["libcudart.so.13"]), **_named_parts(data)})
     _check_and_repair()
 
 
@@ -72,6 +102,36 @@ def elf(data: bytes) -> None:
         return
     for name in (facts and facts.exports) or ():
         demangle(name)
+
+
+def edit(data: bytes) -> None:
+    """Give the bytes, as an ELF file, names that need more room, and do the same to the result."""
+    with contextlib.suppress(DamagedElfError, ManywheelError):
+        facts = read_elf(source := BytesSource(data), symbols="all")
+        if facts and facts.is_dynamic and (edited := patch_binary(source, "e.so", _EDIT)):
+            patch_binary(edited, "e.so", replace(_EDIT, soname=_LONG_NAME * 2))
+
+
+def deflate_stream(data: bytes) -> None:
+    """Inflate the bytes from their start and from their last checkpoint, and compare that with zlib."""
+    inflater, points, native = zlib.decompressobj(deflate.RAW_DEFLATE), [], deflate.native_library()
+    try:
+        expected = inflater.decompress(data, _MOST_INFLATED)
+    except zlib.error:
+        expected = b""
+    if len(expected) == _MOST_INFLATED:
+        return
+    request = deflate.CheckpointRequest(1, True, points.append)
+    try:
+        parts = filter(None, (data[:7], data[7:]))
+        plain = b"".join(deflate.inflate(native, parts, deflate.START, 4096, request))
+    except (deflate.zlib.error, EOFError):
+        assert not inflater.eof or inflater.unused_data
+        return
+    assert (plain, inflater.eof, inflater.unused_data) == (expected, True, b"")
+    for last in points[-1:]:
+        rest = deflate.inflate(native, [data[last.bit_offset // 8 :]], last, 4096, None)
+        assert b"".join(rest) == plain[last.plain_offset :]
 
 
 def binary(data: bytes) -> None:
@@ -111,6 +171,13 @@ def sycl_images(data: bytes) -> None:
     xpu_coverage(_device_code(data, {f"{SECTION_PREFIX}spir64_gen": (0, len(data))}), "pvc")
 
 
+def loose_code(data: bytes) -> None:
+    """Parse the bytes as a cubin, a code object, a fat binary or a bundle that is a file of its own."""
+    with contextlib.suppress(ManywheelError):
+        if data.startswith((MAGIC, *MAGICS)) and (code := read_loose_code(BytesSource(data))):
+            json.dumps(code.to_json())
+
+
 def config_file(data: bytes) -> None:
     """Load the bytes as a config file, and plan its matrix."""
     path = Path("manywheel.yml")
@@ -119,17 +186,123 @@ def config_file(data: bytes) -> None:
         json.dumps(matrix.plan(config.load(path)).to_json())
 
 
+def beside_the_config(data: bytes) -> None:
+    """Load the bytes as both the pins file and the catalog file of a valid config, one at a time."""
+    for kind in (pins, catalog_file):
+        (path := kind.path_for(Path("manywheel.yml"))).write_bytes(data)
+        config_file(_TORCH_CONFIG.encode())
+        path.unlink()
+
+
+def project_file(name: str, data: bytes) -> None:
+    """Draft a config, and the hints of a failed build, for a project that has the bytes as one file."""
+    root = Path("project")
+    shutil.rmtree(root, ignore_errors=True)
+    root.mkdir()
+    (root / "pyproject.toml").write_text('[build-system]\nrequires = ["scikit-build-core"]')
+    (root / "kernel.cu").write_text("#include <cublas.h>")
+    if name == "setup.py":
+        (root / "pyproject.toml").unlink()
+    (root / name).write_bytes(data)
+    with contextlib.suppress(ManywheelError):
+        starter_config(str(root), "p")
+    hints.gpu_gates(root, "cuda", {})
+    hints.gpu_list_settings(root, "cuda", "13.0")
+    hints.cuda_libraries(root)
+
+
+def version(data: bytes) -> None:
+    """Find and replace the version in files of any name."""
+    for name, content in _named_parts(data).items():
+        with contextlib.suppress(ManywheelError):
+            assert "9.8.7" in version_file.replace(decode(content), name, "9.8.7")
+
+
+def index_page(data: bytes) -> None:
+    """Learn torch's builds from indexes that answer each request with the bytes."""
+    with contextlib.closing(Client(attempts=1)) as client:
+        for scheme in ("http://", "https://"):
+            client.session.mount(scheme, _FixedAnswer(data))
+        indexes = TorchIndexes(client, runtimes.load())
+        for learn in (indexes.own_builds, partial(indexes.with_pypi, {}, "https://index.invalid/simple")):
+            with contextlib.suppress(ManywheelError):
+                catalog_file.dumps(learn())
+
+
+def index_records(data: bytes) -> None:
+    """Parse the bytes as an index's manifest and as its summary, and render the pages from them."""
+    with contextlib.suppress(ManywheelError):
+        manifest = Manifest.parse(PLACE, data, "manifest.json")
+        assert Manifest.parse(PLACE, bytes(manifest), "manifest.json").files.keys() == manifest.files.keys()
+        for as_json in (False, True):
+            project_page(PLACE.project, manifest.listed(), as_json=as_json)
+        landing_page(Summary().updated([manifest], ""))
+    with contextlib.suppress(ManywheelError):
+        landing_page(Summary.parse(data, "index.json"))
+
+
+def tool_text(data: bytes) -> None:
+    """Read the bytes as a compiler's flags, as the loader's log, and as a sysroot's ld.so.conf."""
+    for declared in (["8.0", "9.0+PTX"], ["gfx90a"]):
+        missed_gpus(decode(data), declared)
+    without_unneeded_gencodes(decode(data).split(), ["8.0", "9.0+PTX"])
+    log = TraceLog(str)
+    log.feed(data)
+    log.traces()
+    Path("sysroot/etc").mkdir(parents=True, exist_ok=True)
+    Path("sysroot/etc/ld.so.conf").write_bytes(data)
+    Host(Platform("x86_64", "glibc"), SearchSettings(sysroot="sysroot")).find("liba.so", [])
+
+
 TARGETS = {
     "zip": zip_file,
+    "deflate": deflate_stream,
     "wheel": wheel,
     "sdist": sdist,
     "elf": elf,
+    "edit": edit,
     "binary": binary,
     "fatbin": fatbin,
     "hip": hip_bundle,
     "sycl": sycl_images,
+    "loose": loose_code,
     "config": config_file,
+    "pins": beside_the_config,
+    "setup-py": partial(project_file, "setup.py"),
+    "cmake": partial(project_file, "CMakeLists.txt"),
+    "pyproject": partial(project_file, "pyproject.toml"),
+    "version": version,
+    "page": index_page,
+    "manifest": index_records,
+    "tools": tool_text,
 }
+
+
+class _FixedAnswer(requests.adapters.BaseAdapter):
+    """Answers each request with the same bytes, so that nothing is sent anywhere."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def send(self, request: requests.PreparedRequest, *_: object, **_options: object) -> requests.Response:
+        response = requests.Response()
+        response.status_code, response.url, response.request = 200, request.url, request
+        response.encoding, response.raw = "utf-8", io.BytesIO(self._content)
+        if request.url.endswith(".metadata"):
+            response.raw = io.BytesIO(self._content.partition(MEMBER_MARK)[2])
+        elif self._content.startswith(b"{"):
+            response.headers["Content-Type"] = "application/vnd.pypi.simple.v1+json"
+            response.raw = io.BytesIO(self._content.partition(MEMBER_MARK)[0])
+        return response
+
+    def close(self) -> None:
+        pass
+
+
+def _named_parts(data: bytes) -> dict[str, bytes]:
+    """Split the bytes into files, each of which starts with a line that has its name."""
+    parts = (part.partition(b"\n") for part in data.split(MEMBER_MARK))
+    return {decode(name): content for name, _, content in parts if decode(name)}
 
 
 def _device_code(data: bytes, sections: Mapping[str, tuple[int, int]]) -> dict[str, DeviceCode]:

@@ -7,10 +7,36 @@ import resource
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
+_REPOSITORY = str(Path(__file__).parents[1])
 _MEMORY_MB = 1024
 _SECONDS_FOR_ONE_INPUT = 10
+
+
+class _Recorder:
+    """Runs a target, and prints and saves the first input for each distinct failure."""
+
+    def __init__(self, name: str, target: Callable[[bytes], None], findings: Path) -> None:
+        self._name, self._target, self._findings = name, target, findings
+        self.failures: set[object] = set()
+
+    def run(self, data: bytes) -> None:
+        try:
+            self._target(data)
+        except Exception as problem:
+            frames = traceback.extract_tb(problem.__traceback__)
+            ours = [
+                frame
+                for frame in frames
+                if frame.filename.startswith(_REPOSITORY) and "-packages" not in frame.filename
+            ]
+            if (kind := (type(problem), ours[-1].filename, ours[-1].lineno)) not in self.failures:
+                self.failures.add(kind)
+                (saved := self._findings / f"{self._name}-failure-{len(self.failures)}").write_bytes(data)
+                traceback.print_list(ours[-6:])
+                print(f"{problem!r:.500}\nThe input is in {saved}\n", file=sys.stderr)
 
 
 def guided(name: str, seconds: int, findings: Path) -> None:
@@ -35,9 +61,8 @@ def guided(name: str, seconds: int, findings: Path) -> None:
         "verbosity": 0,
         "print_final_stats": 1,
     }
-    atheris.Setup(
-        [sys.argv[0], *(f"-{key}={value}" for key, value in flags.items()), str(corpus)], TARGETS[name]
-    )
+    arguments = [sys.argv[0], *(f"-{key}={value}" for key, value in flags.items()), str(corpus)]
+    atheris.Setup(arguments, _Recorder(name, TARGETS[name], findings).run)
     atheris.Fuzz()
 
 
@@ -50,24 +75,14 @@ def seeded(name: str, runs: int, findings: Path) -> int:
     seeds, choices = SEEDS[name](), random.Random(0)
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_MB << 20, _MEMORY_MB << 20))
     signal.signal(signal.SIGPROF, _too_slow)
-    seen = set()
+    recorder = _Recorder(name, TARGETS[name], findings)
     for run in range(-len(seeds), runs):
         data = seeds[run] if run < 0 else mutate(choices.choice(seeds), choices)
         signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_ONE_INPUT)  # of CPU, so a busy machine does no harm
-        try:
-            TARGETS[name](data)
-        except Exception as problem:
-            ours = [
-                frame for frame in traceback.extract_tb(problem.__traceback__) if "-packages" not in frame[0]
-            ]
-            if (kind := (type(problem), ours[-1].filename, ours[-1].lineno)) not in seen:
-                seen.add(kind)
-                (saved := findings / f"{name}-run-{run}").write_bytes(data)
-                traceback.print_list(ours[-6:])
-                print(f"{problem!r:.500}\nThe input is in {saved}\n", file=sys.stderr)
+        recorder.run(data)
     signal.setitimer(signal.ITIMER_PROF, 0)
-    print(f"{name}: {runs} runs, {len(seen)} distinct failures")
-    return len(seen)
+    print(f"{name}: {runs} runs, {len(recorder.failures)} distinct failures")
+    return len(recorder.failures)
 
 
 def replay(name: str, inputs: list[Path]) -> None:

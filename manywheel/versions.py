@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 
 def is_release(version: str | None) -> bool:
@@ -17,7 +17,7 @@ def is_release(version: str | None) -> bool:
     """
     try:
         parsed = Version(version or "")
-    except InvalidVersion:
+    except ValueError:
         return False
     return not parsed.is_devrelease and (parsed.pre is None or parsed.pre[0] == "rc")
 
@@ -65,5 +65,5 @@ def overlap(one: SpecifierSet, other: SpecifierSet) -> bool:
 def _meets(version: str, specifiers: SpecifierSet) -> bool:
     try:
         return specifiers.contains(version, prereleases=True)
-    except InvalidVersion:
+    except ValueError:
         return False

@@ -21,6 +21,17 @@ RUNS = {
     "hip": 500,
     "sycl": 500,
     "config": 80,
+    "pins": 40,
+    "deflate": 300,
+    "edit": 100,
+    "loose": 300,
+    "setup-py": 10,
+    "cmake": 10,
+    "pyproject": 20,
+    "version": 200,
+    "page": 50,
+    "manifest": 200,
+    "tools": 200,
 }
 DIGITS = "9" * 5000  # more than Python converts to a number
 DEEP = "(" * 5000

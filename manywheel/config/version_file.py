@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from manywheel.config.model import Config
 from manywheel.errors import InputError
@@ -302,6 +302,6 @@ def _inside(config: Config, name: str) -> str:
 def _is_version(text: str) -> bool:
     try:
         Version(text)
-    except InvalidVersion:
+    except ValueError:
         return False
     return True

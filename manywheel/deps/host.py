@@ -182,6 +182,6 @@ class Host:
 def _lines(path: str) -> list[str]:
     try:
         with open(path, "rb") as file:
-            return [text for line in file if (text := os.fsdecode(line).partition("#")[0].strip())]
+            return [text for line in file if (text := re.split("[#\0]", os.fsdecode(line))[0].strip())]
     except OSError:
         return []

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from manywheel import process
 from manywheel.deps.names import is_library_file
@@ -76,7 +76,7 @@ class Distribution:
         """The version that METADATA states."""
         try:
             return Version(self.metadata.first("Version"))
-        except InvalidVersion as problem:
+        except ValueError as problem:
             raise self._damaged(str(problem)) from None
 
     @functools.cached_property

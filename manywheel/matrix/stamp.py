@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from manywheel import process
 from manywheel.config import Config, version_file
@@ -56,7 +56,7 @@ def parse(text: str) -> Stamp:
     candidate = _CANDIDATE.fullmatch(name.partition("+")[0])
     try:
         version = Version(candidate[1] if candidate else name)
-    except InvalidVersion:
+    except ValueError:
         fix = "write a version such as 2.14.0 or 2.15.0.dev20261001, or a tag such as v2.14.0-rc2"
         raise InputError.of("bad-version", f"`{text}` is not a version", fix=fix) from None
     return Stamp(version.public, str(int(candidate[2])) if candidate else "")

@@ -79,11 +79,11 @@ class Expectation(NamedTuple):
 
     def applies(self, project: str, installed: Mapping[str, str]) -> bool:
         """Tell whether the installed version is in `versions`. A pre-release also counts as its release."""
-        from packaging.version import InvalidVersion, Version
+        from packaging.version import Version
 
         try:
             version = Version(installed.get(self.distribution or project, ""))
-        except InvalidVersion:
+        except ValueError:
             return False
         return any(self.versions.contains(v, prereleases=True) for v in (str(version), version.base_version))
 

@@ -79,7 +79,7 @@ class TraceLog:
             if pid not in self._running:
                 self._running[pid] = _Process()
             if text.startswith(f"{_PROBE_MARK}\0"):
-                self._read_probe_line(pid, *text.split("\0")[1:])
+                self._read_probe_line(pid, *text.split("\0")[1:4])
             elif pid not in self._finished:
                 self._read_loader_line(self._running[pid], text)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from manywheel.deps.layout import split_scheme
 from manywheel.deps.names import Globs
@@ -137,5 +137,5 @@ def _project_of(requirement: str) -> str:
 def _version(text: str) -> Version | None:
     try:
         return Version(text)
-    except InvalidVersion:
+    except ValueError:
         return None

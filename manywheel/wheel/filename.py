@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from manywheel.errors import InputError
 
@@ -49,7 +49,7 @@ class WheelName:
         distribution, version, build, pythons, abis, platforms, variant_label = match.groups("")
         try:
             Version(version)
-        except InvalidVersion:
+        except ValueError:
             raise InputError.of(
                 "bad-file-name", f"{version} in the file name is not a valid version"
             ) from None

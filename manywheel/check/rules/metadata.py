@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.codes import RUN_REPAIR
@@ -195,5 +195,5 @@ def is_same_version(one: str, other: str) -> bool:
     """Tell whether two versions are equal, however each is spelled."""
     try:
         return Version(one) == Version(other)
-    except InvalidVersion:
+    except ValueError:
         return one == other

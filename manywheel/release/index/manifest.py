@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from manywheel.errors import InputError
 from manywheel.wheel.filename import SDIST_SUFFIX, WheelName
@@ -123,7 +123,7 @@ def parse_version(text: str) -> Version:
     """Parse a version that the user typed. A leading `v`, as in a git tag, is allowed."""
     try:
         return Version(text)
-    except InvalidVersion:
+    except ValueError:
         raise InputError.of("usage", f"{text!r} is not a version such as 2.14.0") from None
 
 
@@ -192,7 +192,7 @@ def stored_file(path: str) -> File | None:
     file = File(found[2], "", 0, "", "", "", build_tag=found[1] or "")
     try:
         return file if file.release else None
-    except InvalidVersion:
+    except ValueError:
         return None
 
 

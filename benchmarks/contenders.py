@@ -75,6 +75,7 @@ _RENAME = ("--rename", "libgomp*")
 _cpu = partial(Contender, input="raw-torch", peer="auditwheel", bundles="libgomp*")
 _cuda = partial(Contender, input="raw-cuda-torch", bundles="libgomp*")
 _small = partial(Contender, input="raw-saxpy", bundles="libsaxpy*", runs=7)
+_bundling = partial(Contender, input="raw-blas-user", bundles="libscipy_openblas*")
 _floor = partial(Contender, description="inflate and hash once", command=_on_wheel("benchmarks.floor"))
 _help = partial(Contender, input="raw-saxpy", runs=15, only_time=True)
 
@@ -90,6 +91,8 @@ CONTENDERS = [
     _cuda("rezip", "unpack, patchelf, zip", _rezip, runs=1),
     _small("small", "manywheel repair", _OURS, peer="auditwheel-small"),
     _small("auditwheel-small", "auditwheel repair", _THEIRS),
+    _bundling("bundle", "manywheel repair", _OURS, peer="auditwheel-bundle"),
+    _bundling("auditwheel-bundle", "auditwheel repair", _THEIRS),
     _help("help", "manywheel --help", lambda *_: ["manywheel", "--help"], peer="auditwheel-help"),
     _help("auditwheel-help", "auditwheel --help", lambda *_: ["auditwheel", "--help"], runs=5),
     Contender("check", "manywheel check", _on_wheel("manywheel", "check"), "torch", "show"),
@@ -118,26 +121,27 @@ CONTENDERS = [
 BY_NAME = {contender.name: contender for contender in CONTENDERS}
 
 TARGETS = [
-    Target("manywheel", "speedup", "at least {}x as fast as auditwheel", 35, at_least=True),
+    Target("manywheel", "speedup", "at least {}x as fast as auditwheel", 55, at_least=True),
     Target("manywheel", "floor_ratio", "within {}x of the floor", 1.5),
-    Target("rename", "speedup", "at least {}x as fast as auditwheel", 20, at_least=True),
-    Target("check", "speedup", "at least {}x as fast as auditwheel show", 30, at_least=True),
+    Target("rename", "speedup", "at least {}x as fast as auditwheel", 35, at_least=True),
+    Target("check", "speedup", "at least {}x as fast as auditwheel show", 40, at_least=True),
     Target("cuda", "speedup", "at least {}x as fast as unpack, patchelf, zip", 8, at_least=True),
-    Target("small", "speedup", "at least {}x as fast as auditwheel", 1, at_least=True),
+    Target("small", "speedup", "at least {}x as fast as auditwheel", 2, at_least=True),
     Target("help", "seconds", "within {} s", 0.1),
     *(
-        Target(name, "size_ratio", "output at most {}x the size of its peer's", 1.01)
-        for name in ("manywheel", "rename", "cuda")
+        Target(name, "size_ratio", "output at most {}x the size of its peer's", 1.005)
+        for name in ("manywheel", "rename", "cuda", "bundle")
     ),
+    Target("manywheel", "own_memory_mb", "own process within {} MB", 100),
     *(
         Target(name, "own_memory_mb", "own process within {} MB", 200)
-        for name in ("manywheel", "rename", "patchelf", "cuda", "check")
+        for name in ("rename", "patchelf", "cuda", "check")
     ),
     *(
         Target(name, "temporary_disk_mb", f"temporary disk within {{}} MB: {why}", bound)
         for name, bound, why in (
             ("manywheel", 0, "no edit needs a file"),
-            ("rename", 5, "the small files that patchelf edits"),
+            ("rename", 0, "no edit needs a file"),
             ("cuda", 5, "one library, whose PTX is trimmed"),
             ("patchelf", 500, "one library of 434 MB, and small ones"),
         )

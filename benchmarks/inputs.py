@@ -15,7 +15,7 @@ from zipfile import ZipFile
 
 from benchmarks import index
 from benchmarks.measure import InputError, run_step
-from ci.fetch_inputs import ALONE, WHEELS, find
+from ci.fetch_inputs import ALONE, OPENBLAS, WHEELS, find
 from ci.raw_torch import PUBLISHED, cached_raw_wheel
 
 _SAXPY = Path(__file__).resolve().parents[1] / "examples/saxpy"
@@ -23,9 +23,9 @@ _CUDART = "libcudart.so.13"
 _CUDART_SOURCE = "int cudaDeviceSynchronize(void) { return 0; }"
 _EXTENSION_SOURCE = """
 #include <Python.h>
-int cudaDeviceSynchronize(void);
+int CALLED(void);
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native"};
-PyMODINIT_FUNC PyInit__native(void) { return cudaDeviceSynchronize() ? NULL : PyModule_Create(&module); }
+PyMODINIT_FUNC PyInit__native(void) { return CALLED() < 0 ? NULL : PyModule_Create(&module); }
 """
 
 
@@ -83,15 +83,30 @@ def _repaired(raw: Path, folder: Path) -> Path:
 def _build_cuda_user(folder: Path, wheelhouse: Path) -> Path:
     """Return a raw wheel that links a stand-in libcudart. Write that library's wheel to `wheelhouse`."""
     runtime = _compile(folder / _CUDART, _CUDART_SOURCE, f"-Wl,-soname,{_CUDART}")
-    name = f"_native{sysconfig.get_config_var('EXT_SUFFIX')}"
-    headers = f"-I{sysconfig.get_path('include')}"
-    extension = _compile(folder / name, _EXTENSION_SOURCE, headers, str(runtime), f"-Wl,-rpath,{folder}")
-
     provided = {f"nvidia/cu13/lib/{_CUDART}": runtime.read_bytes()}
     _write_wheel(wheelhouse, "nvidia_cuda_runtime", "13.0.96", "py3-none", provided)
-    files = {"cuda_user/__init__.py": b"from . import _native\n", f"cuda_user/{name}": extension.read_bytes()}
+    return _raw_extension(folder, "cuda_user", runtime, "cudaDeviceSynchronize")
+
+
+def _raw_blas_user(folder: Path) -> Path:
+    if not (published := find(OPENBLAS.expect)):
+        raise InputError("OpenBLAS has not been downloaded; run: python ci/fetch_inputs.py bench")
+    with ZipFile(published) as archive:
+        library = Path(archive.extract("scipy_openblas32/lib/libscipy_openblas.so", folder))
+    return _raw_extension(folder, "blas_user", library, "scipy_openblas_get_num_threads")
+
+
+def _raw_extension(folder: Path, package: str, library: Path, function: str) -> Path:
+    """Return a raw wheel with one extension module, which calls a function of this library."""
+    name = f"_native{sysconfig.get_config_var('EXT_SUFFIX')}"
+    flags = (f"-I{sysconfig.get_path('include')}", f"-DCALLED={function}", f"-Wl,-rpath,{library.parent}")
+    extension = _compile(folder / name, _EXTENSION_SOURCE, *flags, str(library))
+    files = {
+        f"{package}/__init__.py": b"from . import _native\n",
+        f"{package}/{name}": extension.read_bytes(),
+    }
     python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
-    return _write_wheel(folder, "cuda_user", "1.0", f"{python}-{python}{sys.abiflags}", files)
+    return _write_wheel(folder, package, "1.0", f"{python}-{python}{sys.abiflags}", files)
 
 
 def _compile(output: Path, source: str, *flags: str) -> Path:
@@ -122,6 +137,7 @@ INPUTS = {
     "raw-torch": Input("Raw torch", lambda _: _raw_torch("cpu")),
     "raw-cuda-torch": Input("Raw torch for CUDA 13.0, without RPATHs", lambda _: _raw_torch("cu130")),
     "raw-saxpy": Input("examples/saxpy as built", _raw_saxpy),
+    "raw-blas-user": Input("An extension that links OpenBLAS, of 25 MB", _raw_blas_user),
     "torch": Input("Published torch", lambda _: _published_torch("cpu")),
     "saxpy": Input("Repaired examples/saxpy", _saxpy),
     "pure": Input("An empty pure wheel", lambda folder: index.small_wheel(folder, "2.dev0+cu130")),

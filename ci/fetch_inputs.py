@@ -45,6 +45,7 @@ def own_requirements() -> tuple[str, ...]:
 
 TORCH_CPU = Download(("torch==2.13.0+cpu",), "torch-2.13.0+cpu-*.whl", "https://download.pytorch.org/whl/cpu")
 TORCH_CUDA = Download(("torch==2.14.1",), "torch-2.14.1-*.whl")
+OPENBLAS = Download(("scipy-openblas32==0.3.34.*",), "scipy_openblas32-*.whl")
 # Resolved together: on its own, oneMKL would bring a newer SYCL runtime than the `test` group's.
 _ONEMKL = tuple(f"onemkl-sycl-{part}==2026.1.*" for part in ("dft", "lapack", "rng", "sparse"))
 ONEAPI = Download((*_ONEMKL, "oneccl==2022.1.*", "intel-sycl-rt==2026.1.*", "dpcpp-cpp-rt==2026.1.*"))
@@ -81,7 +82,7 @@ GROUPS = {
         Download(("intel-sycl-rt==2025.3.2",), folder="oneapi-2025"),
         Download(("intel-sycl-rt==2026.2.1",), folder="oneapi-2026"),
     ],
-    "bench": [TORCH_CPU, replace(TORCH_CUDA, alone=True)],
+    "bench": [TORCH_CPU, replace(TORCH_CUDA, alone=True), OPENBLAS],
     "large": [
         TORCH_CUDA,
         Download(("torch==2.16.0",), "torch-2.16.0-*.whl", folder="torch-2.16"),

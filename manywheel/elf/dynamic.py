@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import operator
 import sys
@@ -336,36 +337,41 @@ class _Exports(Set[str]):
     def __init__(self, strings: bytes, symbols: _SymbolColumns, versions: dict[int, str]) -> None:
         self._tables = strings, symbols, versions
 
-    @cached_property
-    def _names(self) -> set[bytes]:
-        """The exported names. They stay bytes and avoid Python loops for speed: libtorch has 70,000."""
+    def _names(self) -> Iterator[bytes]:
+        """Yield the exported names. They stay bytes and avoid Python loops for speed: libtorch has 70,000."""
         strings, symbols, versions = self._tables
         is_global = symbols.infos.translate(_IS_NOT_LOCAL)
         is_exported = list(map(operator.mul, symbols.sections, is_global))
-        starts = list(itertools.compress(symbols.names, is_exported))
+        starts = array("I", itertools.compress(symbols.names, is_exported))
         ends = map(strings.find, itertools.repeat(0), starts)
         names = map(strings.__getitem__, map(slice, starts, ends))
         if not versions:
-            return set(names)
+            yield from names
+            return
         suffixes = {index: encode_name(f"@{version}") for index, version in versions.items()}
-        found = set()
         for name, index in zip(names, itertools.compress(symbols.versions, is_exported), strict=True):
             if suffix := suffixes.get(index & _VERSION_INDEX):
-                found.add(name + suffix)
+                yield name + suffix
             # A reference without a version binds to the default one, or to the oldest.
             if not index & _VERSION_HIDDEN or index & _VERSION_INDEX <= 2:
-                found.add(name)
-        return found
+                yield name
+
+    @cached_property
+    def _hashes(self) -> array[int]:
+        """The names' 64-bit hashes in order, which take a twentieth of the memory of a set of the names."""
+        return array("q", sorted(map(hash, self._names())))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and encode_name(name) in self._names
+        wanted = hash(encode_name(name)) if isinstance(name, str) else -1  # no object's hash is -1
+        at = bisect.bisect_left(self._hashes, wanted)
+        return at < len(self._hashes) and self._hashes[at] == wanted
 
     def isdisjoint(self, other: Iterable[Any]) -> bool:
         """Look for a few names. One that is not in the string table is ruled out without collecting any."""
         return not any(encode_name(f"{name}\0") in self._tables[0] and name in self for name in other)
 
     def __iter__(self) -> Iterator[str]:
-        return (string_at(name + b"\0", 0) for name in self._names)
+        return (string_at(name + b"\0", 0) for name in set(self._names()))
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(set(self._names()))

@@ -33,7 +33,7 @@ from manywheel.wheel.zip.splice import Difference, PageSums, Patched, splice, wi
 from manywheel.wheel.zip.writer import Packed, Packer, Tally, file_windows
 
 LARGE = 24 << 20  # a larger member is compressed while it is written, and not into memory
-_KEPT = 8 << 20  # bytes cached at each end of a member that is being edited
+_KEPT = 4 << 20  # bytes cached at each end of a member that is being edited
 
 
 class PreparedMember(NamedTuple):

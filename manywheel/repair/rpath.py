@@ -202,7 +202,7 @@ class _EditPlanner:
         if not (reason := why_not_strippable(binary.elf)):
             return True
         fix = "strip it in the build"
-        if not binary.elf.trailer_size:
+        if binary.elf.was_rearranged:
             fix += "; or, if an earlier repair edited it, repair the original wheel with --strip"
         cause = f"is not stripped, because {reason}"
         self._findings.append(warning("not-stripped", cause, file=binary.name, fix=fix))

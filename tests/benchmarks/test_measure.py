@@ -72,7 +72,7 @@ def test_a_contender_that_times_itself_is_not_timed_by_the_wall_clock(tmp_path):
 
 
 def test_targets_are_met_missed_or_not_measured():
-    baseline = Measurement((100,), 800 * MB, 0, 0, 100 * MB)
+    baseline = Measurement((120,), 800 * MB, 0, 0, 100 * MB)
     ours = Measurement((1, 2, 50), 201 * MB, 0, 0, 102 * MB)
 
     def verdicts(results):

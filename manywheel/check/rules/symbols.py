@@ -209,7 +209,7 @@ class _SymbolCheck:
         others = [library for library in self._loads.mapped_by(load) if library is not binary]
         # A program binds lazily, so it may never call the part of a library that has the fault.
         severity = "warning" if load.root.elf.is_program and binary is not load.root else _severity(load)
-        if other_abi := [symbol for symbol in symbols[:100] if _exists_in_other_abi(symbol.name, others)]:
+        if other_abi := _defined_in_other_abi(symbols[:100], others):
             cause = "was built for another C++ ABI than its libraries:"
             cause += f" it uses {_listed(other_abi)}, {searched}"
             fix = f"build it with -D_GLIBCXX_USE_CXX11_ABI={int('cxx11' not in other_abi[0].name)}"
@@ -317,8 +317,14 @@ def _may_define(library: str, symbol: Import) -> bool:
     return not symbol.name.startswith("_Z") or bool(_CXX_RUNTIME.match(symbol.name))
 
 
-def _exists_in_other_abi(symbol: str, libraries: Sequence[Binary]) -> bool:
-    """Tell whether a library has the same qualified name, with std::string mangled for the other ABI."""
+def _defined_in_other_abi(symbols: Sequence[Import], libraries: Sequence[Binary]) -> list[Import]:
+    mangled = [symbol for symbol in symbols if symbol.name.startswith("_Z")]
+    exports = [name for library in libraries for name in library.elf.exports or ()] if mangled else []
+    return [symbol for symbol in mangled if _exists_in_other_abi(symbol.name, exports)]
+
+
+def _exists_in_other_abi(symbol: str, exports: Sequence[str]) -> bool:
+    """Tell whether an export has the same qualified name, with std::string mangled for the other ABI."""
     start = re.match(r"_Z(N[KR]?)?", symbol)
     end = start.end() if start else 0
     while start and (length := re.match(r"\d+", symbol[end:])):
@@ -327,7 +333,6 @@ def _exists_in_other_abi(symbol: str, libraries: Sequence[Binary]) -> bool:
             break
     if not start or end == start.end():
         return False
-    exports = (name for library in libraries for name in library.elf.exports or ())
     namesakes = [name for name in exports if name.startswith(symbol[:end])]
     if any(
         ("cxx11" in name) == ("cxx11" in symbol) and ("Ss" in name) == ("Ss" in symbol) for name in namesakes

@@ -78,11 +78,11 @@ def check(wheels: StrPath | Iterable[StrPath], **given: Unpack[CheckOptions]) ->
     An sdist, or a folder, may stand for a wheel. There is one report for each file.
     Warnings about the call as a whole, such as an `ignore` that matches nothing, are in the last report.
     """
-    from manywheel.check.job import check_wheels, distributions_in, exit_code_for, unmatched_patterns
+    from manywheel.check.job import check_wheels, exit_code_for, expand_folders, unmatched_patterns
 
     with _call("check", check_table.CheckOptions, given) as reader:
         options = reader.check()
-        files, skipped = distributions_in(_paths(wheels))
+        files, skipped = expand_folders(_paths(wheels))
         checked = list(check_wheels(files, options))
         *reports, last = (_report(report.to_json()) for report in checked)
         about_the_call = (*skipped, *unmatched_patterns(checked, options))
@@ -112,9 +112,10 @@ def preflight(wheels: StrPath | Iterable[StrPath], **given: Unpack[PreflightOpti
 
 def matrix(config: StrPath | None = None) -> dict[str, Any]:
     """Return the fields of `manywheel matrix --json`. `include` has a row for each wheel."""
-    from manywheel.matrix import plan
+    from manywheel.matrix import jobs, plan
 
-    return _as_json(plan(OptionReader({"config": config or None}, os.environ).required_config).to_json())
+    planned = plan(loaded := OptionReader({"config": config or None}, os.environ).required_config)
+    return _as_json({**planned.to_json(), "compilations": jobs.compilations(loaded, planned)})
 
 
 @contextmanager

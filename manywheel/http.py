@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import requests
 
@@ -16,9 +16,6 @@ from manywheel import __version__
 from manywheel.errors import FaultError
 from manywheel.findings import error
 from manywheel.text import masked, without_credentials
-
-Body = bytes | Path | Callable[[], BinaryIO]
-"""A request body. A path, or a function that opens a file, is streamed and reopened for each attempt."""
 
 TRANSIENT_STATUSES = (408, 500, 502, 503, 504)
 _TRANSIENT_PROBLEMS = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
@@ -72,7 +69,7 @@ class Client:
         params: Mapping[str, str | int] | None = None,
         headers: Mapping[str, str] | None = None,
         json: object = None,
-        body: Body | None = None,
+        body: Path | None = None,
         auth: requests.auth.AuthBase | None = None,
         allow: Collection[int] = (),
         repeatable: bool = True,
@@ -144,15 +141,11 @@ class Client:
         return ("" if "html" in response.headers.get("Content-Type", "") else response.text), ""
 
     def _send(
-        self, method: str, url: str, body: Body | None, save_to: Path | None, options: Mapping[str, Any]
+        self, method: str, url: str, body: Path | None, save_to: Path | None, options: Mapping[str, Any]
     ) -> requests.Response:
         with contextlib.ExitStack() as stack:
-            data: bytes | BinaryIO | None
-            if isinstance(body, Path):
-                # requests would send an empty file in chunks, which not every server accepts.
-                data = stack.enter_context(body.open("rb")) if body.stat().st_size else b""
-            else:
-                data = stack.enter_context(body()) if callable(body) else body
+            # The file is opened for each attempt. An empty one would go in chunks, which some servers refuse.
+            data = stack.enter_context(body.open("rb")) if body and body.stat().st_size else None
             response = self.session.request(
                 method, url, data=data, timeout=self.timeout, stream=bool(save_to), **options
             )

@@ -10,9 +10,8 @@ import fcntl
 import functools
 import hashlib
 import os
-import re
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from manywheel.config import Config
 from manywheel.config.model import Upstream
 from manywheel.errors import FaultError, InputError, UntestableError
 from manywheel.findings import Finding, warning
+from manywheel.repository import ask_git, without_git_location
 from manywheel.text import masked, without_credentials
 
 WORK_FOLDER = Path(".manywheel")
@@ -29,22 +29,6 @@ _UPSTREAM = WORK_FOLDER / "upstream"
 _SIGNS_OF_ENVIRONMENT = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _SIGNS_OF_BUILD_TREE = ("CMakeCache.txt", "meson-private")
 _OUTPUT_FOLDERS = ("dist", "wheelhouse")
-# git sets these for its hooks. They would send a git command to the user's repository, wherever it runs.
-_GIT_LOCATION = (
-    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
-    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
-)
-REPOSITORY_NAME = r"[A-Za-z0-9_-]+/(?!\.\.?$)[A-Za-z0-9_.-]+?"
-_REMOTE = re.compile(
-    rf"(?:[a-z+]+://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/|(?:[^@/]*@)?(?P<ssh_host>[^/:]+):/?)"
-    rf"(?P<name>{REPOSITORY_NAME})(?:\.git)?/?"
-)
-PUBLIC_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
-
-
-def without_git_location(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return an environment in which git works on the repository that it finds from its folder."""
-    return {name: value for name, value in variables.items() if name not in _GIT_LOCATION}
 
 
 def work_folder(name: str) -> Path:
@@ -107,30 +91,6 @@ def copy_repository(
     return root, copier.findings
 
 
-def default_branch(root: Path, *, or_current: bool = False) -> str:
-    """Return the default branch of a clone's remote, or an empty string if git does not know it.
-
-    With `or_current`, the current branch counts in a repository that has neither main nor master.
-    """
-    if not (root / ".git").exists():
-        return ""
-    found = _ask_git(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
-    if not found and or_current and not _ask_git(root, "for-each-ref", "refs/**/main", "refs/**/master"):
-        found = _ask_git(root, "branch", "--show-current")
-    return (found or "").strip().removeprefix("refs/remotes/origin/")
-
-
-def remote_repository(root: Path, remote: str) -> tuple[str, str] | None:
-    """Return the host and the OWNER/REPO of a git remote, or None if there is no such remote.
-
-    Both are empty if its URL has another form. The URL itself is never returned, since it may hold a token.
-    """
-    if not (url := _ask_git(root, "remote", "get-url", "--", remote)):
-        return None
-    found = _REMOTE.fullmatch(url.strip())
-    return ((found["host"] or found["ssh_host"]).lower(), found["name"]) if found else ("", "")
-
-
 def project_folder(config: Config, copy: Path | None = None) -> Path:
     """Return the project's folder in a copy of the repository, or else where the original is."""
     return source_root(config, copy) / config.source
@@ -173,7 +133,7 @@ class _Copier:
 
     def _read_repository(self, folder: Path) -> bool:
         """Learn which files git tracks and ignores. Return False if git is missing or refuses the folder."""
-        if (staged := _ask_git(folder, "ls-files", "-z", "--stage")) is None:
+        if (staged := ask_git(folder, "ls-files", "-z", "--stage")) is None:
             return False
         for entry in filter(None, staged.split("\0")):
             path = folder / entry.partition("\t")[2]
@@ -183,7 +143,7 @@ class _Copier:
                 self._tracked.add(path)
                 path = path.parent
         flags = ("--others", "--ignored", "--exclude-standard", "--directory")
-        ignored = _ask_git(folder, "ls-files", "-z", *flags) or ""
+        ignored = ask_git(folder, "ls-files", "-z", *flags) or ""
         self._ignored.update(folder / name for name in ignored.split("\0") if name)
         return True
 
@@ -217,14 +177,14 @@ def _holds(folder: Path, names: Collection[str]) -> bool:
 
 def _repository_around(here: Path) -> Path:
     """Return the top of the repository that tracks this folder, since a project may use files above it."""
-    top = _ask_git(here, "rev-parse", "--show-toplevel")
-    return Path(top.removesuffix("\n")) if top and _ask_git(here, "ls-files") else here
+    top = ask_git(here, "rev-parse", "--show-toplevel")
+    return Path(top.removesuffix("\n")) if top and ask_git(here, "ls-files") else here
 
 
 def _copy_history(folder: Path, destination: Path) -> None:
     """Give a copy a git folder of its own, for tools such as setuptools-scm. The objects are hard links."""
     own, common = (
-        folder / (_ask_git(folder, "rev-parse", flag) or "").removesuffix("\n")
+        folder / (ask_git(folder, "rev-parse", flag) or "").removesuffix("\n")
         for flag in ("--git-dir", "--git-common-dir")
     )
     for path in _history_files(common):
@@ -252,14 +212,6 @@ def _history_files(git_folder: Path) -> Iterator[Path]:
             yield from (path for path in (entry, *entry.rglob("*")) if path.is_file())
 
 
-def _ask_git(folder: Path, *arguments: str) -> str | None:
-    """Return what a git command prints, or None if it fails or git is not installed."""
-    if not shutil.which("git"):
-        return None
-    done = process.capture(["git", "-C", folder, *arguments], without_git_location(os.environ), os.fsdecode)
-    return None if done.returncode else done.stdout
-
-
 @functools.cache
 def _fetched(upstream: Upstream, here: Path) -> Path:
     """Fetch, check out and patch an upstream repository. This happens once, so that builds share a commit."""
@@ -281,9 +233,7 @@ def _fetched(upstream: Upstream, here: Path) -> Path:
         (folder / ".git/index").unlink(missing_ok=True)  # it hides the patches of the last time
         git("set the remote", "config", "remote.origin.url", upstream.url)
         fetch, commit = ("fetch", "--quiet", "--force", "--tags", "origin"), "FETCH_HEAD"
-        if (
-            _ask_git(folder, *fetch, upstream.ref or "HEAD") is None
-        ):  # a server may not give out a lone commit
+        if ask_git(folder, *fetch, upstream.ref or "HEAD") is None:  # a server may not give out a lone commit
             git(f"fetch {address}", *fetch, "+refs/heads/*:refs/remotes/origin/*", fix="check `source`")
             commit = upstream.ref or "HEAD"
         checkout = ("checkout", "--quiet", "--force", "--detach", f"{commit}^{{commit}}")
@@ -295,7 +245,7 @@ def _fetched(upstream: Upstream, here: Path) -> Path:
             fix = f"make the patch again against {upstream.ref or 'the default branch'}"
             git(f"apply {patch.relative_to(here)}", "apply", "--ignore-whitespace", patch, fix=fix)
         # setuptools-scm would give a changed checkout of v1.0 a version that was never released.
-        if changed := (_ask_git(folder, "diff", "--name-only", "-z") or "").split("\0")[:-1]:
+        if changed := (ask_git(folder, "diff", "--name-only", "-z") or "").split("\0")[:-1]:
             git("hide the patches", "update-index", "--assume-unchanged", "--", *changed)
     return folder
 

@@ -46,6 +46,11 @@ def applies(
         return True
 
 
+def is_for_an_extra(requirement: Requirement) -> bool:
+    """Tell whether a requirement's marker depends on the extras that a user asks for."""
+    return "extra" in str(requirement.marker).replace("(", " ").replace(")", " ").split()
+
+
 def allowed_versions(name: str, required: Iterable[Requirement]) -> SpecifierSet:
     """Return the versions of a distribution that all of these requirements allow."""
     named = (str(each.specifier) for each in required if is_same_project(each.name, name))

@@ -1,4 +1,3 @@
-import io
 import threading
 
 import pytest
@@ -68,10 +67,8 @@ def test_a_refusal_is_not_retried_and_may_be_allowed(server, client):
     assert len(server.requests) == 2
 
 
-@pytest.mark.parametrize("kind", ["path", "opener", "bytes"])
-def test_a_body_is_sent_whole_each_time(server, client, tmp_path, kind):
-    (tmp_path / "body").write_bytes(content := b"wheel" * 5000)
-    body = {"path": tmp_path / "body", "opener": lambda: io.BytesIO(content), "bytes": content}[kind]
+def test_a_body_is_sent_whole_each_time(server, client, tmp_path):
+    (body := tmp_path / "body").write_bytes(content := b"wheel" * 5000)
     server.fail("POST", "/file", Reply(500))
     client.request("POST", f"{server.url}/file", body=body)
     assert [request.body for request in server.requests] == [content, content]

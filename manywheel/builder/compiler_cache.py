@@ -88,6 +88,14 @@ class CompilerCache:
         # Otherwise torch puts any ccache or sccache that it finds in front of the C++ compiler by itself.
         workspace.variables.setdefault("TORCH_NO_COMPILER_WRAPPER", "1")
 
+    def drop_remote_settings_if_asked(self) -> None:
+        """In a release, keep the backend and the hooks from reading a cache that other runs can write."""
+        variables = self._workspace.variables
+        if variables.pop(OWN_CACHE_ONLY_VARIABLE, ""):
+            for name in [name for name in variables if name.startswith("SCCACHE_")]:
+                del variables[name]
+            variables["SCCACHE_CONF"] = os.devnull
+
     def hide_from_meson(self) -> None:
         """Make `sccache` and `ccache` just run the compiler. Meson uses either one if it is on PATH."""
         folder = self._workspace.fresh("no-cache")
@@ -178,10 +186,6 @@ class CompilerCache:
     def _server(self, program: str) -> Iterator[bool]:
         """Run the server during the block, and yield whether it started. Stopping it stops its compilers."""
         variables = self._workspace.variables
-        if variables.pop(OWN_CACHE_ONLY_VARIABLE, ""):
-            for name in [name for name in variables if name.startswith("SCCACHE_")]:
-                del variables[name]
-            variables["SCCACHE_CONF"] = os.devnull
         if lanes_own := variables.pop(FOLDER_VARIABLE, ""):
             variables["SCCACHE_DIR"] = lanes_own
         with tempfile.TemporaryDirectory(prefix="sccache-") as folder, tempfile.TemporaryFile() as errors:

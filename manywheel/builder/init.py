@@ -26,7 +26,7 @@ from manywheel.errors import InputError
 from manywheel.options.common import DEFAULT_CONFIG
 from manywheel.options.kinds import BadValue, distribution_name, path_in_repository
 from manywheel.options.workflows import DOCUMENTATION, USUAL_BRANCHES
-from manywheel.source import PUBLIC_HOSTS, default_branch, remote_repository
+from manywheel.repository import PUBLIC_HOSTS, default_branch, remote_repository
 
 SCHEMA_FILE = "manywheel.schema.json"
 _HEADER = (

@@ -163,6 +163,7 @@ class _ProjectBuild:
         variables = self._workspace.variables
         own_flags = variables.get("NVCC_APPEND_FLAGS")
         variables |= self._config.cache_variables("build") | variables_of(self._build, self._options.stamp)
+        self._cache.drop_remote_settings_if_asked()
         if own_flags and own_flags != variables["NVCC_APPEND_FLAGS"]:  # an image's nvcc may depend on them
             variables["NVCC_APPEND_FLAGS"] += f" {own_flags}"
         per_job = self._options.memory_per_job or ("4GB" if self._lane.accelerator.compiler else "2GB")

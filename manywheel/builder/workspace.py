@@ -35,7 +35,8 @@ from manywheel.errors import FaultError
 from manywheel.gpucode.architectures import fill_in_gpus
 from manywheel.matrix import Build, Lane
 from manywheel.matrix.stamp import Stamp
-from manywheel.source import WORK_FOLDER, project_folder, remove, without_git_location, work_folder
+from manywheel.repository import without_git_location
+from manywheel.source import WORK_FOLDER, project_folder, remove, work_folder
 
 BUILD_FOLDER_VARIABLE = "MANYWHEEL_BUILD_FOLDER"  # the folder to use in place of .manywheel/BUILD
 _HANDOVER = "handover.json"

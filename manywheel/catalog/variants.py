@@ -1,7 +1,4 @@
-"""Read a wheel's local version label, such as `cu130.torch2.14`, as the variant that it names.
-
-This is the only module that parses labels.
-"""
+"""Read a wheel's local version label, such as `cu130.torch2.14`, as the variant that it names."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ class CheckReport:
         }
 
 
-def distributions_in(paths: Sequence[Path]) -> tuple[list[Path], list[Finding]]:
+def expand_folders(paths: Sequence[Path]) -> tuple[list[Path], list[Finding]]:
     """Replace each folder by the wheels and sdists in it. Also return a note about its other files."""
     files, notes = [], []
     for path in paths:

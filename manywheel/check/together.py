@@ -38,7 +38,7 @@ class _Wheel(NamedTuple):
 
     def installs_beside(self, other: _Wheel) -> bool:
         """Tell whether one environment can hold both wheels."""
-        machines, theirs = _machines(self.name), _machines(other.name)
+        machines, theirs = machines_of(self.name), machines_of(other.name)
         if self.project == other.project or not ("any" in machines | theirs or machines & theirs):
             return False
         if self.name.cpython and other.name.cpython:
@@ -131,7 +131,7 @@ class Together:
             return
         binaries = wheel.layout.binaries if wheel.platform else ()
         own = frozenset(b.name.partition(".")[0] for b in binaries if b.is_module and not is_test(b.name))
-        release = (wheel.project, Version(name.version), name.build, _machines(name))
+        release = (wheel.project, Version(name.version), name.build, machines_of(name))
         first, theirs = self._modules.setdefault(release, (name, own))
         is_cpython = all(each.pythons[0].startswith("cp") for each in (name, first))
         if is_cpython and own != theirs:
@@ -149,7 +149,7 @@ class Together:
             return
         release = (wheel.project, Version(name.version), name.build)
         first, is_first_compiled = self._platforms.setdefault(release, (name, is_compiled))
-        if is_compiled != is_first_compiled and _machines(name) != _machines(first):
+        if is_compiled != is_first_compiled and machines_of(name) != machines_of(first):
             lacking, holder = (first, name) if is_compiled else (name, first)
             cause = f"{lacking} has no extension module, and {holder} does"
             yield warning("wheels-disagree", cause, fix=_READ_THE_LOG)
@@ -182,7 +182,7 @@ def _conflicts(
     table: dict[str, dict[object, tuple[_Wheel, object]]], this: _Wheel, contents: Mapping[str, object]
 ) -> Iterator[tuple[str, _Wheel]]:
     """Record what a wheel has under each key, and yield the keys where a neighbour has something else."""
-    kind = (this.project, this.name.pythons, this.name.abis, _machines(this.name))
+    kind = (this.project, this.name.pythons, this.name.abis, machines_of(this.name))
     is_neighbour: dict[object, bool] = {}
     for key, content in contents.items():
         holders = table.setdefault(key, {})
@@ -203,7 +203,7 @@ def _place(member: str, project: str) -> str:
     return f"{folder}/{path}"
 
 
-def _machines(name: WheelName) -> frozenset[str]:
+def machines_of(name: WheelName) -> frozenset[str]:
     """Name the kinds of machine that a wheel is for, whatever the version of their system."""
     tags = ((PlatformTag.parse(platform), platform) for platform in name.platforms)
     return frozenset(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import platform
 import sys
 from collections.abc import Iterable
@@ -70,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         _annotate(problem.findings)
         raise
     _annotate(report.findings)
-    output.print_findings(finding for finding in report.findings if not _is_annotated(finding))
+    output.print_findings(report.findings)
     if report.cache:
         output.say(f"compiler cache: {report.cache}", sys.stderr)
     if arguments.json:
@@ -94,16 +95,10 @@ def _build_for_sdist(reader: OptionReader) -> str:
     return builds[0].name  # building it will say what is missing
 
 
-def _is_annotated(finding: Finding) -> bool:
+def _annotate(findings: Iterable[Finding]) -> None:
+    """Show a missing compiler cache on the GitHub run's page, since otherwise the build only looks slow."""
     from manywheel.builder.compiler_cache import MISSING
 
-    return finding.code == MISSING
-
-
-def _annotate(findings: Iterable[Finding]) -> None:
-    """Show a missing compiler cache on the GitHub run's page, since otherwise the build only looks slow.
-
-    This does not test GITHUB_ACTIONS, which is not set inside the build's container.
-    """
-    for finding in filter(_is_annotated, findings):
-        print(f"::{finding.severity}::{finding.cause}; {finding.fix}", file=sys.stderr)
+    for finding in findings:
+        if finding.code == MISSING and os.environ.get("GITHUB_ACTIONS"):
+            print(f"::{finding.severity}::{finding.cause}; {finding.fix}", file=sys.stderr)

@@ -40,12 +40,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Check each wheel, and print its findings."""
-    from manywheel.check.job import check_wheels, distributions_in, exit_code_for, unmatched_patterns
+    from manywheel.check.job import check_wheels, exit_code_for, expand_folders, unmatched_patterns
     from manywheel.threads import share_one_heap
 
     share_one_heap()
     options = option_reader(arguments).check()
-    files, skipped = distributions_in(arguments.wheels)
+    files, skipped = expand_folders(arguments.wheels)
     reports = []
     with meter(arguments.quiet) as progress:
         for report in check_wheels(files, options, progress):

@@ -1,7 +1,6 @@
 """`manywheel ci`: the steps that the generated workflows run between the public commands.
 
 The workflows install the version of manywheel that generated them, so the steps may change in any release.
-Only `plan` must stay compatible, because it checks that the two versions match.
 """
 
 from __future__ import annotations

@@ -134,9 +134,8 @@ def _download_candidate(arguments: argparse.Namespace, config: Config, matrix: M
     from manywheel.pipeline.publishing import pages_checkout
     from manywheel.release.index.promote import PromoteOptions, download, promote
     from manywheel.release.pypi import name_on_pypi
-    from manywheel.workflows.render import destination_kind
 
-    pages = str(pages_checkout(config)) if destination_kind(config) == "github" else None
+    pages = str(pages_checkout(config)) if config.destination_kind == "github" else None
     reader = OptionReader({"config": config.path, "pages": pages}, os.environ)
     site = open_site(reader.read(IndexOptions), config)
     options = PromoteOptions(

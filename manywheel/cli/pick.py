@@ -29,14 +29,14 @@ def run(arguments: argparse.Namespace) -> int:
     """Print the command alone on stdout, so that a shell can run it."""
     from packaging.requirements import Requirement
 
-    from manywheel.release.pick import Environment, pick
+    from manywheel.release.pick import UserMachine, pick
 
     options = merge(PickOptions, flags=vars(arguments)).as_options(PickOptions)
     try:
         wanted = Requirement(requirement(arguments.name))
     except BadValue as problem:
         raise InputError.of("usage", str(problem)) from None
-    environment = Environment.find(options)
+    environment = UserMachine.find(options)
     offer, index, command, findings = pick(wanted, environment, options)
     if arguments.json:
         output.print_json(

@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Check the files, add them to the index, and print what changed."""
-    from manywheel.check.job import distributions_in
+    from manywheel.check.job import expand_folders
     from manywheel.release.index.manifest import require_variant
     from manywheel.release.index.publish import PublishOptions, publish
 
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         options = replace(options, variant=require_variant(options.variant))
     site = open_site(reader.read(IndexOptions), reader.config)
     with meter(arguments.quiet) as progress:
-        paths, skipped = distributions_in(arguments.wheels)
+        paths, skipped = expand_folders(arguments.wheels)
         plan = publish(site, paths, options, progress)
     return print_result("publish", arguments, site, replace(plan, findings=(*skipped, *plan.findings)))
 

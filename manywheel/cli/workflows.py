@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from manywheel.cli import output
 from manywheel.cli.arguments import add_config_flag, option_reader
 from manywheel.errors import FaultError
-from manywheel.findings import warning
 
 _EXAMPLES = """\
 examples:
@@ -51,10 +49,6 @@ def run(arguments: argparse.Namespace) -> int:
         workflows.apply(plan)
     drift = plan.drift() if arguments.check else []
     findings = [*plan.findings, *drift]
-    if not (config.upstream or Path(config.source).is_dir()):
-        findings.append(
-            warning("config-value", f"source: there is no folder {config.source}", file=str(config.path))
-        )
     exit_code = FaultError.exit_code if drift else 0
     if arguments.json:
         output.print_json(

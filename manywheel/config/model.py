@@ -183,6 +183,23 @@ class Config:
         """The keys under `workflows`, with their defaults."""
         return merge(WorkflowOptions, config=self.settings()).as_options(WorkflowOptions)
 
+    @property
+    def destination_kind(self) -> str:
+        """The kind of index in `publish.to`: s3, github or folder, or "" if there is none."""
+        scheme, separator, _ = str(self.publish.get("to", "")).partition("://")
+        return scheme.lower() if separator else scheme and "folder"
+
+    @property
+    def pages_folder(self) -> str:
+        """Where a workflow's job checks out the branch of a github:// index."""
+        return str(self.publish.get("pages", "pages"))
+
+    def path_below(self, root: Path) -> Path | None:
+        """Return this file's path from the repository's root, or None if it is outside."""
+        # Only the folder is resolved: if the file is a symlink, the jobs must use the symlink's own name.
+        located, base = self.path.parent.resolve() / self.path.name, root.resolve()
+        return located.relative_to(base) if located.is_relative_to(base) else None
+
     def place(self, line: int) -> str:
         """Return FILE:LINE for a line of this file, such as ci/manywheel.yml:3."""
         return f"{self.path}:{line}"

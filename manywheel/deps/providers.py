@@ -36,7 +36,7 @@ from manywheel.deps.torch import (
 from manywheel.elf.image import DamagedElfError
 from manywheel.elf.model import ElfFile
 from manywheel.elf.read import read_elf_file
-from manywheel.versions import allowed_versions, applies
+from manywheel.versions import allowed_versions, applies, is_for_an_extra
 from manywheel.wheel.scan import Identity, requirements
 
 
@@ -201,7 +201,7 @@ class RequiredProviders(Providers):
     def is_in_an_extra(self, distribution: str, runtime: Runtime) -> bool:
         """Tell whether one of the wheel's extras requires this distribution of a runtime."""
         declared = requirements(self._identity.metadata)
-        names = {canonicalize_name(r.name) for r in declared if "extra" in str(r.marker)}
+        names = {canonicalize_name(r.name) for r in declared if is_for_an_extra(r)}
         via = runtime.distributions[distribution].via
         return distribution in names or bool(via and canonicalize_name(Requirement(via).name) in names)
 

@@ -98,17 +98,16 @@ class Graph:
         return edges
 
 
-def resolve(layout: WheelLayout, rules: Rules, providers: Providers, host: Host | None = None) -> Graph:
-    """Find the origin of every library that the wheel's binaries need.
-
-    Without a `host`, this describes the wheel on a user's machine. With one, a library that would be missing
-    there is also looked for on this machine, so that repair can bundle it.
-    """
-    return Resolver(layout, rules, providers, host).graph()
+def resolve(layout: WheelLayout, rules: Rules, providers: Providers) -> Graph:
+    """Find where a user's machine gets each library that the wheel's binaries need."""
+    return Resolver(layout, rules, providers, None).graph()
 
 
 class Resolver:
-    """Builds a `Graph`. Repair uses it directly, to add libraries that are opened with dlopen."""
+    """Builds a `Graph`. Repair uses it directly, to add libraries that are opened with dlopen.
+
+    With a `host`, a library that users would lack is also looked for on this machine, to be bundled.
+    """
 
     def __init__(self, layout: WheelLayout, rules: Rules, providers: Providers, host: Host | None) -> None:
         self._layout = layout

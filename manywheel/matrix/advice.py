@@ -33,7 +33,7 @@ def _unused_settings(matrix: Matrix, config: Config, catalog: lanes.LaneCatalog)
     unused = partial(warning, "config-unused", file=str(config.path))
     built = matrix.lanes
     groups: list[Group] = [*built, *matrix.tests]
-    kept = [group.combination(python) for group in groups for python in group.pythons]
+    kept = [each for group in groups for python in group.pythons for each in group.combinations(python)]
     for key, rules, combinations in (
         ("exclude", config.exclusions, [item.combination for item in matrix.dropped]),
         ("pull_request", config.pull_request or (), kept),

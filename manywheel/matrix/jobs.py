@@ -39,9 +39,7 @@ def jobs_of(config: Config, lane: Lane, root: Path = Path()) -> LaneJobs:
     build, preflight = (lane.options(config, section) for section in ("build", "preflight"))
     file = root / TEMPLATE_FOLDER / HOOKS_FILE
     steps = decode(file.read_bytes()) if file.is_file() else ""
-    # Without setup-python, a whole job runs in one container. sccache has no wheel for such a processor.
-    in_one_container = bool(lanes.load().architectures[lane.arch].preflight_image)
-    is_cached = build.get("sccache", True) and not in_one_container
+    in_one_container, is_cached = _runs_in_one_container(lane), uses_cache(config, lane)
 
     def needs_a_job_each(hooks: Sequence[str], shares_a_machine: bool) -> bool:
         has_steps = _ABOUT_ONE_PYTHON.search(steps) or any(hook in steps for hook in hooks)
@@ -57,11 +55,16 @@ def jobs_of(config: Config, lane: Lane, root: Path = Path()) -> LaneJobs:
     builds = _grouped(pythons, build.get("job_per_python", splits_builds))
     # Pythons that share a job have at least as much time in all as they would have had apart.
     usual = max(_FEWEST_CONTINUATIONS, len(pythons) - len(builds)) if is_cached else 0
-    continuations = build.get("continuations", usual)
+    continuations = 0 if in_one_container else build.get("continuations", usual)
     assert isinstance(continuations, int)
     return LaneJobs(
         builds, _grouped(lane.pythons, preflight.get("job_per_python", splits_tests)), continuations
     )
+
+
+def uses_cache(config: Config, lane: Lane) -> bool:
+    """Tell whether a lane's jobs keep a compiler cache. sccache has no wheel for s390x."""
+    return bool(lane.options(config, "build").get("sccache", True)) and not _runs_in_one_container(lane)
 
 
 class JobContainers(NamedTuple):
@@ -74,8 +77,11 @@ class JobContainers(NamedTuple):
 def job_containers(config: Config, lane: Lane) -> JobContainers:
     """Return a lane's job containers. Only a runner of one's own gets any, and only if asked to."""
     catalog = lanes.load()
-    runs_no_actions = catalog.architectures[lane.arch].preflight_image
-    if not config.workflows.get("job_containers") or hosted_architecture(lane.runner) or runs_no_actions:
+    if (
+        not config.workflows.get("job_containers")
+        or hosted_architecture(lane.runner)
+        or _runs_in_one_container(lane)
+    ):
         return JobContainers()
     named = "" if lane.preflight_image == ON_THE_RUNNER else lane.preflight_image
     glibc = max(glibc_minor(lane.plat) or 0, OLDEST_GLIBC_FOR_ACTIONS)
@@ -94,9 +100,9 @@ def plain_job_container(config: Config, runner: Sequence[str]) -> str:
 
 def compilations(config: Config, matrix: Matrix) -> int:
     """Count how often a whole run compiles the project, apart from the files that depend on Python."""
-    is_cached = {lane.name: lane.options(config, "build").get("sccache", True) for lane in matrix.lanes}
     return config.sdist + sum(
-        len(jobs_of(config, lane).builds if is_cached[lane.name] else lane.builds) for lane in matrix.lanes
+        len(jobs_of(config, lane).builds if uses_cache(config, lane) else lane.builds)
+        for lane in matrix.lanes
     )
 
 
@@ -104,6 +110,11 @@ def names_in(job: str) -> list[str]:
     """Return the names of the builds or tests in a job such as py3.12+3.13-cpu-x86_64."""
     pythons, _, lane = job.removeprefix("py").partition("-")
     return [f"py{python}-{lane}" for python in pythons.split(SEPARATOR)]
+
+
+def _runs_in_one_container(lane: Lane) -> bool:
+    """Tell whether the lane's architecture lacks setup-python, so that a whole job runs in a container."""
+    return bool(lanes.load().architectures[lane.arch].preflight_image)
 
 
 def _grouped(pythons: Sequence[str], is_split: object) -> list[str]:

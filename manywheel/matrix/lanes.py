@@ -6,15 +6,15 @@ A setting in the config wins over the pins file of a release branch, which wins 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
 from manywheel.catalog import lanes
 from manywheel.catalog.torch_releases import lookup
-from manywheel.catalog.variants import Variant
-from manywheel.config import Config, Target, values
+from manywheel.catalog.variants import TORCH, Variant
+from manywheel.config import Config, Target, pins, values
 from manywheel.config.model import NO_LABEL, ON_THE_RUNNER
 from manywheel.deps.policy import PlatformTag
 from manywheel.findings import Finding, error, warning
@@ -22,6 +22,7 @@ from manywheel.matrix.model import DeviceTest, Lane
 from manywheel.options.kinds import BadValue
 from manywheel.options.merge import merge
 from manywheel.options.repair import RepairOptions
+from manywheel.versions import overlap
 
 HOSTED_MINUTES = 360  # the longest that a job may run on a GitHub-hosted runner
 
@@ -73,13 +74,13 @@ class LaneMaker:
             self._refuse(
                 target, f"the label {label} names a torch version, and this target has none", "add `torch`"
             )
-        # A wheel from the target's own image may need that image's libraries, so it is also tested there.
-        own_image = target.image or (image if torch_in_image else "")
-        test_image = target.test_image or own_image or accelerator.test_images.get(arch.name) or image
-        device_key = self._catalog.device_runner_key(accelerator, arch.name)
         # The catalog's image may change with manywheel's version, so its pin is keyed by the lane's name.
         pinned_as = image if target.image else f"{accelerator.label(variant.toolkit_version)}-{arch.name}"
         image = image and self._config.pins.images.get(pinned_as, image)
+        # A wheel from the target's own image may need that image's libraries, so it is also tested there.
+        own_image = (image or ON_THE_RUNNER) if target.image or torch_in_image else ""
+        test_image = target.test_image or own_image or accelerator.test_images.get(arch.name) or image
+        device_key = self._catalog.device_runner_key(accelerator, arch.name)
         preflight_image = target.preflight_image.format(arch=arch.name, version=variant.toolkit_version)
         return Lane(
             accelerator,
@@ -106,16 +107,19 @@ class LaneMaker:
             timeout=target.timeout or HOSTED_MINUTES,
             variables={**self._config.env, **target.env},
             gpu_variables=target.gpu_env,
-            preflight_image=preflight_image or (own_image and (image or ON_THE_RUNNER)),
+            preflight_image=preflight_image or own_image,
             requirements=self._requirements(variant),
             device_runner=target.test_runner or self._config.runners.get(device_key, ()),
             device_image=_image(test_image, variant, arch.name) if accelerator.has_device else "",
         )
 
     def device_test(
-        self, target: Target, variant: Variant, pythons: tuple[str, ...], wheels: Lane
+        self, target: Target, variant: Variant, torches: Mapping[str, tuple[str, ...]], wheels: Lane
     ) -> DeviceTest:
-        """Return the test that a test-only target, such as tpu, runs on the wheels of the lane `wheels`."""
+        """Return the test that a test-only target, such as tpu, runs on the wheels of the lane `wheels`.
+
+        `torches` has the torch versions to test with, for each Python.
+        """
         accelerator, arch = variant.accelerator, wheels.arch
         device_key = self._catalog.device_runner_key(accelerator, arch)
         return DeviceTest(
@@ -123,12 +127,12 @@ class LaneMaker:
             variant.version,
             variant.torch,
             arch,
-            pythons,
+            tuple(torches),
             image=_image(target.image or accelerator.images[arch], variant, arch),
             runner=target.runner or self._config.runners.get(device_key, ()),
             sections=target.sections,
             wheels=wheels,
-            stable_torches=wheels.stable_torches,
+            stable_torches=torches if wheels.stable_torches else {},
         )
 
     def _refuse(self, target: Target, cause: str, fix: str) -> None:
@@ -193,6 +197,12 @@ class LaneMaker:
         pinned = {
             Requirement(text).name: text for text in self._config.pins.requirements.get(variant.label, ())
         }
+        # The stable ABI's label names no torch, so its pin would outlive a change to `torch`.
+        pin = pinned.get(TORCH) if variant.stable_abi else None
+        if pin and not overlap(Requirement(pin).specifier, Requirement(variant.torch_requirement).specifier):
+            cause = f"{pinned.pop(TORCH)} is not used, since the config now builds with torch {variant.torch}"
+            place = str(pins.path_for(self._config.path))
+            self._findings.append(warning("pin-unused", cause, file=place, fix="correct it, or remove it"))
         return tuple(pinned.get(Requirement(text).name, text) for text in wanted)
 
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from manywheel.catalog import gpus
 from manywheel.catalog.lanes import Accelerator
@@ -117,6 +118,10 @@ class Group:
     def combination(self, python: str) -> Combination:
         """Return the combination of this variant and architecture with one Python."""
         return Combination(python, self.accelerator.name, self.version, self.arch, self.variant, self.torch)
+
+    def combinations(self, python: str) -> list[Combination]:
+        """Return that combination once for each torch that it is tested with."""
+        return [replace(self.combination(python), torch=torch) for torch in self.torches_for(python) or [""]]
 
 
 @dataclass(frozen=True)
@@ -242,6 +247,10 @@ class Build:
         """The Pythons on which the wheel is installed and tested."""
         return self.lane.sharing_pythons if self.python in self.lane.sharing_pythons else (self.python,)
 
+    def is_named_by(self, glob: str) -> bool:
+        """Tell whether a glob matches this build, under the name of any Python that its wheel serves."""
+        return any(fnmatchcase(self.lane.combination(python).name, glob) for python in self.serves)
+
     @property
     def check_options(self) -> Options:
         """The options that make `check` require code for this lane's GPUs."""
@@ -254,7 +263,10 @@ class Build:
 
     def suits_machine(self, wheel: WheelName) -> bool:
         """Tell whether a wheel is for this build's CPU architecture and Python, whatever its label."""
-        is_for_arch = any(platform.endswith(f"_{self.lane.arch}") for platform in wheel.platforms)
+        is_for_arch = any(
+            platform.startswith(("linux_", "manylinux")) and platform.endswith(f"_{self.lane.arch}")
+            for platform in wheel.platforms
+        )
         return is_for_arch and self.suits_python(wheel)
 
     def suits_python(self, wheel: WheelName) -> bool:
@@ -311,9 +323,19 @@ class Matrix:
         return next((build.lane.variant for build in named), "")
 
     def builds_for_sdist(self, arch: str) -> list[Build]:
-        """Return the builds that could prove the sdist on a machine of this architecture, cheapest first."""
+        """Return the builds that could prove the sdist on a machine of this architecture.
+
+        The cheapest comes first, and those for a torch that is not released come last.
+        """
         native = (build for build in self.builds if build.lane.arch == arch)
-        return sorted(native, key=lambda build: (build.lane.accelerator.has_device, len(build.lane.gpus)))
+        return sorted(
+            native,
+            key=lambda build: (
+                bool(build.lane.parts.torch_channel),
+                build.lane.accelerator.has_device,
+                len(build.lane.gpus),
+            ),
+        )
 
     def build_named(self, name: str) -> Build:
         """Return the build with this name. With abi3, the names of several Pythons give the same build."""

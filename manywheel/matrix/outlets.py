@@ -13,7 +13,7 @@ from functools import partial
 from packaging.utils import canonicalize_name
 
 from manywheel.catalog import variants
-from manywheel.catalog.torch_releases import lookup
+from manywheel.catalog.torch_releases import lookup, released
 from manywheel.catalog.variants import LABEL_FIELDS
 from manywheel.config import Config
 from manywheel.deps.torch import TorchBuild, torch_mismatch
@@ -92,12 +92,14 @@ def wrong_torch_on_pypi(config: Config, matrix: Matrix) -> Iterator[Finding]:
     A variant under a name of its own is exempt, because whoever chooses it also chooses its torch.
     """
     project = canonicalize_name(config.project)
-    uploaded = (lane for lane in matrix.lanes if pypi_name(config, lane) == project)
-    for lane, torch in ((each, version) for each in uploaded for version in each.torches):
+    uploaded = (lane for lane in matrix.lanes if lane.torch and pypi_name(config, lane) == project)
+    for lane in uploaded:
+        # A wheel for the stable ABI has no upper bound, so installers put the newest torch beside it.
+        torch = released(config.torch_releases)[-1] if lane.stable_torches else lane.torch
         release, variant = lookup(config.torch_releases, torch), replace(lane.parts, torch=torch)
         theirs = release.on_pypi.get(lane.arch, "") if release else ""
-        if variant.torch_channel and torch == lane.torch:
-            cause = f"{lane.name} needs torch {torch}, which is not on PyPI"
+        if lane.parts.torch_channel:
+            cause = f"{lane.name} needs torch {lane.torch}, which is not on PyPI"
         elif torch_mismatch(variant, TorchBuild(torch, variants.parse(theirs))):
             cause = f"PyPI's torch {torch} is built for {theirs}, so {lane.name} would not import beside it"
         else:
@@ -113,7 +115,7 @@ def _clashing_assets(config: Config, matrix: Matrix, template: str) -> Iterator[
     first_builds: dict[str, Build] = {}
     for build in matrix.builds:
         abi = f"cp{build.python.replace('.', '')}"
-        platform = f"{build.lane.plat}_{build.lane.arch}"
+        platform = f"linux_{build.lane.arch}"
         wheel = WheelName(config.project, "0", "", (abi.removesuffix("t"),), (abi,), (platform,))
         if (first := first_builds.setdefault(asset_name(template, build.lane, wheel), build)) is not build:
             cause = f"attach: the wheels of {first.name} and {build.name} would get the same name"

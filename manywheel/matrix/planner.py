@@ -19,10 +19,10 @@ from manywheel.matrix.model import Combination, DeviceTest, Dropped, Lane, Matri
 from manywheel.matrix.selection import matches
 
 
-def plan(config: Config, catalog: lanes.LaneCatalog | None = None) -> Matrix:
+def plan(config: Config) -> Matrix:
     """Return a config's matrix, with warnings in its `findings`. Raise InputError if the config is wrong."""
     _require_keys(config)
-    return _MatrixPlanner(config, catalog or lanes.load()).plan()
+    return _MatrixPlanner(config, lanes.load()).plan()
 
 
 def _require_keys(config: Config) -> None:
@@ -94,6 +94,11 @@ class _MatrixPlanner:
         is_stable = (
             self.config.torch_stable_abi and bool(torches[0]) and self.share_a_runtime(target, torches)
         )
+        if self.config.torch_stable_abi and not is_stable:  # the nightly was listed only to be tested with
+            torches = tuple(torch for torch in torches if torch != NIGHTLY)
+        if is_stable and torches[1:] and (target.torch_from or self.config.torch_from) == "image":
+            cause = "`torch_stable_abi` tests with each torch, but `torch_from: image` gives only one"
+            self.add_error(target, "config-value", cause, "list only the image's torch")
         for version, together, arch in product(
             target.versions or [""],
             [sorted(torches, key=torch_order)] if is_stable else [[torch] for torch in torches],
@@ -148,7 +153,7 @@ class _MatrixPlanner:
         if not tested or not self.is_first(target, variant, arch):
             return bool(tested)
         if wheels := self.tested_lane(variant, arch):
-            self.tests.append(self.maker.device_test(target, variant, tuple(tested), wheels))
+            self.tests.append(self.maker.device_test(target, variant, tested, wheels))
         else:
             self.require_usable_toolkit(target, variant)
             lane = self.maker.lane(target, variant, arch, tuple(tested))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog import lanes
 from manywheel.config import Config, version_file
 from manywheel.errors import InputError
 from manywheel.matrix.model import Build, Matrix
+from manywheel.matrix.outlets import pypi_name
 from manywheel.source import source_root
 
 # test-infra's format has no place for other CPU architectures.
@@ -62,7 +64,7 @@ def _row(build: Build) -> dict[str, str]:
 def _install_command(build: Build, config: Config, channel: str) -> str:
     command = ["pip3 install", *(["--pre"] if channel == "nightly" else []), config.project]
     url = str(config.publish.get("url", ""))
-    is_on_pypi = channel == "release" and config.publish.get("pypi") == build.lane.variant
+    is_on_pypi = channel == "release" and pypi_name(config, build.lane) == canonicalize_name(config.project)
     if url and not is_on_pypi:
         command += ["--index-url", build.lane.index_url(url, channel)]
     return " ".join(command)

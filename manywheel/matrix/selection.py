@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from manywheel.catalog import lanes
 from manywheel.catalog.variants import series
@@ -44,14 +43,12 @@ def for_pull_request(matrix: Matrix, config: Config) -> Matrix:
 
 def by_name(matrix: Matrix, globs: Sequence[str]) -> Matrix:
     """Return the builds whose names match any of the globs, with all of their tests."""
-    if unmatched := [
-        glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in matrix.builds)
-    ]:
+    if unmatched := [glob for glob in globs if not any(build.is_named_by(glob) for build in matrix.builds)]:
         fix = "`manywheel matrix` lists the names"
         raise InputError(
             *(error("pattern-unmatched", f"no build matches {glob}", fix=fix) for glob in unmatched)
         )
-    chosen = [build for build in matrix.builds if any(fnmatchcase(build.name, glob) for glob in globs)]
+    chosen = [build for build in matrix.builds if any(build.is_named_by(glob) for glob in globs)]
     names = {build.lane.combination(python).name for build in chosen for python in build.serves}
     names |= {test.combination(python).name for test in matrix.tests for python in test.pythons}
     return _narrowed(matrix, lambda combination: combination.name in names)
@@ -72,7 +69,7 @@ def _narrowed(matrix: Matrix, keep: Callable[[Combination], bool]) -> Matrix:
     """Return the matrix with only the combinations that `keep` accepts, and the builds that they need."""
 
     def kept(group: Group) -> tuple[str, ...]:
-        chosen = {python for python in group.pythons if keep(group.combination(python))}
+        chosen = {python for python in group.pythons if any(map(keep, group.combinations(python)))}
         if isinstance(group, Lane):  # with abi3, also keep the Python that builds the wheel
             chosen |= {group.build_for(python).python for python in chosen}
         return tuple(python for python in group.pythons if python in chosen)

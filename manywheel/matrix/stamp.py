@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -13,9 +12,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from manywheel import process
 from manywheel.config import Config, version_file
 from manywheel.errors import FaultError, InputError
+from manywheel.repository import ask_git
 from manywheel.source import source_root
 
 VERSION_VARIABLE = "MANYWHEEL_VERSION"
@@ -78,13 +77,13 @@ def is_version_tag(ref: str) -> bool:
     return bool(re.match(r"(refs/tags/)?(v\d|\d+\.\d)", ref))
 
 
-def for_ref(config: Config, ref: str, root: Path | None = None) -> Stamp:
+def for_ref(config: Config, ref: str) -> Stamp:
     """Return the version and build tag for a Git ref.
 
     A version tag gives its own version, which must agree with the project's source. Any other ref gives
     today's dev version of the next release.
     """
-    root = root or source_root(config)
+    root = source_root(config)
     path = version_file.locate(config, root)
     stated = version_file.read(path) if path else None
     if not is_version_tag(ref) and not stated and config.upstream and is_version_tag(config.upstream.ref):
@@ -114,9 +113,8 @@ def release_tag(ref: str) -> str:
 def tags(root: Path = Path()) -> dict[Stamp, Tag]:
     """Return the repository's version tags, by the version and build tag that each stands for."""
     form = "--format=%(refname) %(objectname) %(*objectname)"
-    listed = shutil.which("git") and process.capture(["git", "-C", root, "for-each-ref", form, "refs/tags"])
     found: dict[Stamp, Tag] = {}
-    for line in listed.stdout.splitlines() if listed else ():
+    for line in (ask_git(root, "for-each-ref", form, "refs/tags") or "").splitlines():
         name, *objects = line.split()
         with contextlib.suppress(InputError):
             found |= (

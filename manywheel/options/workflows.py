@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from manywheel.options.kinds import (
-    IMAGE,
     SWITCH,
     BadValue,
     Choice,
@@ -17,6 +16,7 @@ from manywheel.options.kinds import (
     Number,
     duration,
     git_name,
+    image_name,
     integer,
 )
 from manywheel.options.table import OptionTable, option
@@ -25,6 +25,12 @@ MOST_CONTINUATIONS = 20
 _OWN_ARTIFACTS = ("wheels-", "unproven-", "unfinished-", "gathered", "sdist", "pypi")
 USUAL_BRANCHES = ("main", "master")
 DOCUMENTATION = ("docs/**", "doc/**", "**/*.md", "**/*.rst", "mkdocs.yml", ".readthedocs.y*ml")
+
+
+def _container_image(text: str) -> str:
+    if not (image := image_name(text)) or image == "none":
+        raise BadValue("a job container needs an image", "name one, or remove this key")
+    return image
 
 
 def _workflow_file(text: str) -> str:
@@ -82,7 +88,7 @@ class WorkflowOptions(OptionTable):
         help="give the jobs a `container:` and start none with Docker, as Kubernetes runners demand",
     )
     job_image: str = option(
-        IMAGE,
+        Kind("IMAGE", _container_image),
         "",
         flag=None,
         help="with `job_containers`, the image of the jobs that build nothing; it needs git and Python",

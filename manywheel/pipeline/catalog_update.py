@@ -17,6 +17,7 @@ from manywheel.environments.venv import pip_settings
 from manywheel.errors import InputError
 from manywheel.findings import Finding, note
 from manywheel.http import Client
+from manywheel.matrix.outlets import outlet_findings
 from manywheel.options.build import CatalogOptions
 from manywheel.progress import Progress
 from manywheel.release.simple_index import pypi_address
@@ -79,7 +80,8 @@ def _planned(config_path: Path, learned: TorchReleases) -> tuple[matrix.Matrix |
         planned = matrix.plan(config) if config.targets else None
     except InputError as problem:
         return None, [replace(finding, severity="warning") for finding in problem.findings]
-    return planned, list(planned.findings) if planned else []
+    findings = [*planned.findings, *outlet_findings(config, planned)] if planned else []
+    return planned, [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
 
 
 def _names(planned: matrix.Matrix | None) -> dict[str, None]:

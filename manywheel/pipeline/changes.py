@@ -17,7 +17,6 @@ from manywheel.matrix.jobs import TEMPLATE_FOLDER
 from manywheel.matrix.stamp import is_version_tag
 from manywheel.release.git import Git
 from manywheel.text import first_few, path_matches
-from manywheel.workflows.render import path_in_repository
 
 _HASH_LENGTHS = (40, 64)
 
@@ -60,7 +59,7 @@ def _changed_since(commit: str) -> list[str] | None:
 
 
 def _is_ci_file(config: Config, path: str) -> bool:
-    own = (path_in_repository(config.path, Path()) or config.path).as_posix()
+    own = (config.path_below(Path()) or config.path).as_posix()
     folders = (".github", TEMPLATE_FOLDER, "ci", ".ci")
     beside = (
         own,
@@ -73,7 +72,7 @@ def _is_ci_file(config: Config, path: str) -> bool:
 
 def _upstream_difference(config: Config, commit: str) -> str:
     """Say how `source` in the config may stand for other files than it did at the release's commit."""
-    name = (path_in_repository(config.path, Path()) or config.path).as_posix()
+    name = (config.path_below(Path()) or config.path).as_posix()
     git, old = Git(Path()), replace(config, upstream=None)  # if the tag is from before it had this config
     if git.ask("ls-tree", commit, "--", name):
         then = git.attempt("cat-file", "blob", f"{commit}:{name}")

@@ -180,9 +180,12 @@ class OptionReader:
         # A wheel on the index has passed its smoke checks and tests before.
         skipped = _NOT_REPEATED_FROM_INDEX if flags.get("from_index") else {}
         implied = Implied(self._choice.as_build or "", skipped)
+        # From PyPI, the users of a wheel for the stable ABI get the newest torch.
+        usual_torches = () if flags.get("pypi") and lane.stable_torches else group.torches_for(version)
+        torch = flags.get("torch") or next(iter(usual_torches), "")
         fields = {
             "catalog": self.catalog,
-            "variant": variant_with(self.required_config, lane.parts, flags.get("torch") or lane.torch),
+            "variant": variant_with(self.required_config, lane.parts, torch),
             "device": group.accelerator.name if group.accelerator.tests else "",
             "inherit_packages": lane.torch_in_image and not flags.get("pypi"),
             "keep_variant_indexes": True,

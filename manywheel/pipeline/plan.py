@@ -24,7 +24,7 @@ class RunPlan:
     version: str  # without a local version label
     build_tag: str
     channel: str  # nightly, test or release
-    nightly: bool  # only a nightly saves the caches
+    nightly: bool  # only a nightly saves the config's `caches`
     # How to publish: none, nightly, test, promote (a candidate), release (with no candidate), add (to a
     # release), or pypi (a release with no index of its own).
     action: str

@@ -13,10 +13,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manywheel.catalog import variants
+from manywheel.catalog.variants import NIGHTLY
 from manywheel.check.job import check_wheels
 from manywheel.config import Config
 from manywheel.errors import FaultError, InputError
-from manywheel.findings import Finding, error, has_errors
+from manywheel.findings import Finding, error, has_errors, warning
 from manywheel.http import Client
 from manywheel.matrix import Matrix
 from manywheel.matrix.outlets import wrong_torch_on_pypi
@@ -27,13 +28,12 @@ from manywheel.release.assets import Releases
 from manywheel.release.git import Git
 from manywheel.release.github import GitHub
 from manywheel.release.index.checks import errors_about
-from manywheel.release.index.intake import is_built_elsewhere
-from manywheel.release.index.manifest import stored_file
+from manywheel.release.index.manifest import is_built_elsewhere, stored_file
 from manywheel.release.index.stores import pages_branch
 from manywheel.release.simple_index import read_project
 from manywheel.repair.relabel import relabel
+from manywheel.text import first_few
 from manywheel.wheel.filename import SDIST_SUFFIX, WheelName
-from manywheel.workflows.render import PAGES_FOLDER, destination_kind
 
 _POLL_SECONDS = 15
 
@@ -46,6 +46,12 @@ def ask_hosts(
     Return the plan without what must be skipped, and the warnings. Raise one error with everything else.
     """
     findings: list[Finding] = []
+    on_a_nightly = [lane.name for lane in matrix.lanes if lane.torch == NIGHTLY and lane.name in run.lanes]
+    if on_a_nightly and run.channel != NIGHTLY:
+        cause = f"{first_few(on_a_nightly)} is built against torch's nightly, which PyTorch will delete"
+        findings.append(
+            warning("config-value", cause, fix="remove `nightly` from `torch` with `release.edits`")
+        )
     if run.pypi_names:
         in_run = (lane for lane in matrix.lanes if not run.only or lane.name in run.lanes)
         wrong = wrong_torch_on_pypi(config, replace(matrix, lanes=tuple(in_run)))
@@ -57,7 +63,7 @@ def ask_hosts(
         names = [release.name for release in releases if not release.closed]
         login = pypi.login_address(config) if names else ""
         run = replace(run, pypi=run.pypi and bool(names), pypi_names=names, pypi_login=login)
-    if run.action != "none" and destination_kind(config) == "github":
+    if run.action != "none" and config.destination_kind == "github":
         findings += pages_branch.readiness(index_releases(config), config.publishing, Git(Path()))
     if run.has_outlets and config.publishing.attach:
         findings += attach.readiness(own_releases(variables), run.tag)
@@ -143,7 +149,7 @@ def publish_commands(
     `folder` holds the run's files. `lane` is set when a lane publishes its own nightly wheels, which every
     lane does if the index is on S3.
     """
-    kind, files = destination_kind(config), files_in(folder)
+    kind, files = config.destination_kind, files_in(folder)
     flags = [f"--pages={pages_checkout(config)}"] if kind == "github" else []
     commit = [f"--commit={run.commit}"] if run.commit else []
     if run.action == "promote":
@@ -176,7 +182,7 @@ def publish_commands(
 
 def pages_checkout(config: Config) -> Path:
     """Return the folder into which the workflow checks out the branch that GitHub Pages serves."""
-    return Path(str(config.publish.get("pages", PAGES_FOLDER)))
+    return Path(config.pages_folder)
 
 
 def _publish_command(files: Sequence[Path], only: Sequence[str], flags: Sequence[str]) -> list[str]:

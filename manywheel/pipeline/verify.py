@@ -135,13 +135,14 @@ def _device_test_result(group: Lane | DeviceTest, errors: list[Finding]) -> str:
 def _install_job(config: Config, run: RunPlan, lane: Lane) -> Mapping[str, object]:
     """Return the settings of the job that installs one of a lane's wheels from the published index."""
     python, arch = lane.pythons[0], lanes.load().architectures[lane.arch]
-    version = lane.labelled(run.version)
+    version, container = lane.labelled(run.version), job_containers(config, lane).test
     return {
         "build": lane.combination(python).name,
         "python": python,
         "runner": lane.runner,
-        "image": arch.preflight_image,
-        "container": job_containers(config, lane).test,
+        # Where torch comes with the image, the wheel can be imported nowhere else.
+        "image": lane.image if lane.torch_in_image and not container else arch.preflight_image,
+        "container": container,
         "emulate": arch.docker_platform if lane.emulated else "",
         "large": lane.accelerator.has_device,
         "index": lane.index_url(str(config.publish["url"]), run.channel),

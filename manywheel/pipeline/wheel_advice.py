@@ -14,7 +14,7 @@ from manywheel.config import Config
 from manywheel.matrix import Lane, Matrix
 from manywheel.matrix.outlets import pypi_name, pypi_names
 from manywheel.options.repair import OtherWheel
-from manywheel.release.index.install import Installation
+from manywheel.release.index.install import InstallCommands
 from manywheel.release.index.manifest import NIGHTLY, RELEASE, InstallSources, Place
 from manywheel.text import without_credentials
 from manywheel.wheel.filename import WheelName
@@ -52,7 +52,7 @@ def _commands(config: Config, lane: Lane, version: Version) -> Iterator[tuple[st
     if url:
         place = Place(NIGHTLY if version.is_devrelease else RELEASE, lane.variant, project)
         place = (lane.label and place.for_every_torch) or place
-        wheel = Installation(
+        wheel = InstallCommands(
             url.rstrip("/"), place, lane.labelled(str(version)), InstallSources(), (_TORCH_PIN,)
         )
         yield torch, " && ".join([*uninstall, *wheel.commands("pip")])

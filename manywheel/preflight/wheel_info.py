@@ -22,6 +22,7 @@ from manywheel.errors import InputError, ManywheelError, UntestableError
 from manywheel.options.kinds import suggest
 from manywheel.options.preflight import PreflightOptions
 from manywheel.preflight.contents import Contents
+from manywheel.versions import is_for_an_extra
 from manywheel.wheel import scan
 from manywheel.wheel.filename import WheelName
 from manywheel.wheel.metadata import Headers, parse_record
@@ -79,15 +80,14 @@ class WheelInfo:
     @property
     def requires(self) -> frozenset[str]:
         """The names of the distributions that the wheel requires when no extra is selected."""
-        needed = (each for each in self.requirements if "extra ==" not in str(each.marker))
+        needed = (each for each in self.requirements if not is_for_an_extra(each))
         return frozenset(canonicalize_name(each.name) for each in needed)
 
     def required_by(self, extras: Sequence[str]) -> frozenset[str]:
         """Return the names of the distributions that these extras add."""
-        optional = (each for each in self.requirements if "extra ==" in str(each.marker))
         return frozenset(
             canonicalize_name(each.name)
-            for each in optional
+            for each in self.requirements
             if any(f'extra == "{canonicalize_name(extra)}"' in str(each.marker) for extra in extras)
         )
 
@@ -121,6 +121,8 @@ def choose_interpreter(wheel: WheelName | None, options: PreflightOptions) -> In
             fix=f"install qemu-user and pass --sysroot DIR, a folder with a Python for {names}; "
             "or run preflight on that architecture",
         )
+    if wheel and not wanted and wheel.python_versions and not wheel.fits_python(interpreter.version):
+        wanted = wheel.python_versions[0]  # such as an abi3 wheel for a newer Python
     if wanted is None or wanted == interpreter.version:
         return interpreter
     is_fixed = options.python or options.installed or interpreter.emulator

@@ -29,16 +29,18 @@ from manywheel.gpucode.architectures import Support, support_by_names
 from manywheel.options.pick import PickOptions
 from manywheel.preflight.system import gpu_targets
 from manywheel.release.index.facts import BuildFacts
-from manywheel.release.index.install import INSTALLERS, Installation, torch_pin
+from manywheel.release.index.install import INSTALLERS, InstallCommands, torch_pin
 from manywheel.release.index.manifest import File, InstallSources, Place
 from manywheel.release.index.summary import natural_order
 from manywheel.release.index.visitor import Visitor
 from manywheel.text import first_few
 from manywheel.versions import applies
 
+_GPU_UNUSED = "it would leave the GPU unused"
+
 
 @dataclass(frozen=True)
-class Environment:
+class UserMachine:
     """The Python, torch and GPUs that a wheel is picked for."""
 
     python: Interpreter
@@ -47,7 +49,7 @@ class Environment:
     driver: str  # NVIDIA's, if it is known
 
     @classmethod
-    def find(cls, options: PickOptions) -> Environment:
+    def find(cls, options: PickOptions) -> UserMachine:
         """Describe the environment that the options name, without importing its torch."""
         active = os.environ.get("VIRTUAL_ENV")
         usual = os.path.join(active, "bin/python") if active else "python3"
@@ -82,9 +84,14 @@ class Offer(NamedTuple):
 
     @property
     def variant(self) -> Variant:
-        """The accelerator and torch that it is built for. A folder that names none counts as the CPU's."""
-        plain = Variant(variants.accelerators()["cpu"], "", variants.torch_series(self.place.variant))
-        return variants.parse(self.place.variant) or plain
+        """The accelerator and torch that it is built for. For a wheel with no label, its GPU code tells."""
+        named, code = variants.parse(self.place.variant), self.facts.gpu_code
+        if named and (self.file.version.local or named.accelerator.has_device):
+            return named
+        prefixes = {"sm_": "cuda", "compute_": "cuda", "gfx": "rocm"}
+        kinds = (kind for prefix, kind in prefixes.items() if any(name.startswith(prefix) for name in code))
+        accelerator = variants.accelerators()[next(kinds, "cpu")]
+        return Variant(accelerator, "", variants.torch_series(self.place.variant))
 
     @property
     def uses_torch(self) -> bool:
@@ -101,7 +108,7 @@ class Choice(NamedTuple):
     findings: tuple[Finding, ...]
 
 
-def pick(wanted: Requirement, environment: Environment, options: PickOptions) -> Choice:
+def pick(wanted: Requirement, environment: UserMachine, options: PickOptions) -> Choice:
     """Choose the best wheel, or raise an error that says why none fits and which is the nearest."""
     index = Visitor(options.index)
     offers = _offers(index, wanted, options.channel)
@@ -116,7 +123,7 @@ def pick(wanted: Requirement, environment: Environment, options: PickOptions) ->
         (_pin_of(environment.torch),) if environment.torch else torch_pin(best.place.variant, best.sources)
     )
     folder, extras = index.folder_for(best.place, best.file), tuple(sorted(wanted.extras))
-    wheel = Installation(index.url, folder, str(best.file.version), best.sources, torch, extras)
+    wheel = InstallCommands(index.url, folder, str(best.file.version), best.sources, torch, extras)
     installer = options.installer or ("uv" if _is_made_by_uv(environment.python) else "pip")
     python = shlex.quote(environment.python.executable)
     named = {"pip": f"{python} -m pip install", "uv": f"{INSTALLERS['uv']} --python {python}"}
@@ -152,12 +159,13 @@ def _offers(index: Visitor, wanted: Requirement, channel: str) -> list[Offer]:
     return offers
 
 
-def _wanted_accelerator(offers: Sequence[Offer], environment: Environment) -> str:
+def _wanted_accelerator(offers: Sequence[Offer], environment: UserMachine) -> str:
     """Return the accelerator that the wheel must be for, or an empty string to leave that to torch.
 
     A user with a GPU is never given the CPU wheel in silence, if the project has wheels for that kind of GPU.
     """
-    offered, torch = {offer.variant.accelerator.name for offer in offers}, environment.torch
+    installable = (offer for offer in offers if _suits_platform(offer, environment))
+    offered, torch = {offer.variant.accelerator.name for offer in installable}, environment.torch
     # Intel's come last, since most are a processor's own, which nobody chose for computing.
     present = [name for name in ("cuda", "rocm", "xpu") if environment.gpus_for(name) and name in offered]
     if torch and torch.variant and any(offer.uses_torch for offer in offers):
@@ -166,7 +174,11 @@ def _wanted_accelerator(offers: Sequence[Offer], environment: Environment) -> st
     return next(iter(present), "cpu")
 
 
-def _misfits(offer: Offer, environment: Environment, accelerator: str) -> Iterator[str]:
+def _suits_platform(offer: Offer, environment: UserMachine) -> bool:
+    return not {"any", *environment.python.platforms}.isdisjoint(offer.file.wheel_name.platforms)
+
+
+def _misfits(offer: Offer, environment: UserMachine, accelerator: str) -> Iterator[str]:
     """Yield each reason for which a wheel does not fit."""
     python, torch, name, variant = environment.python, environment.torch, offer.file.wheel_name, offer.variant
     allowed = parse_specifiers(offer.file.requires_python) or SpecifierSet()
@@ -177,7 +189,7 @@ def _misfits(offer: Offer, environment: Environment, accelerator: str) -> Iterat
             else name.cpython or name.pythons[0]
         )
         yield f"it is for Python {only}, and this is {python.version}"
-    if {"any", *python.platforms}.isdisjoint(name.platforms):
+    if not _suits_platform(offer, environment):
         yield f"it is for {name.platforms[0]}, and this system takes at most {python.platforms[0]}"
     other_build = torch_mismatch(replace(variant, torch=""), torch) if torch and offer.uses_torch else None
     if torch and offer.uses_torch:
@@ -187,17 +199,17 @@ def _misfits(offer: Offer, environment: Environment, accelerator: str) -> Iterat
             yield f"it needs {unmet}, and the installed torch is {torch.version}"
     if other_build:
         yield f"it is built for {other_build.wanted}, and the installed torch for {other_build.found}"
-    elif accelerator not in ("", own := variant.accelerator.name):
+    elif accelerator not in ("", own := variant.accelerator.name, offer.place.variant):
         lacks = (
             "no such GPU was found"
             if not environment.gpus_for(own)
             else f"the GPU for {accelerator} comes first"
         )
-        yield "it would leave the GPU unused" if own == "cpu" else f"it is for {own}, and {lacks}"
+        yield _GPU_UNUSED if own == "cpu" else f"it is for {own}, and {lacks}"
     yield from _gpu_misfits(offer, environment)
 
 
-def _gpu_misfits(offer: Offer, environment: Environment) -> Iterator[str]:
+def _gpu_misfits(offer: Offer, environment: UserMachine) -> Iterator[str]:
     variant, code = offer.variant, offer.facts.gpu_code
     gpus = environment.gpus_for(variant.accelerator.name)
     if code and gpus and not any(support_by_names(code, gpu) for gpu in gpus):
@@ -207,7 +219,7 @@ def _gpu_misfits(offer: Offer, environment: Environment) -> Iterator[str]:
         yield f"it needs NVIDIA's driver {oldest} or later, and this one is {environment.driver}"
 
 
-def _preference(offer: Offer, environment: Environment) -> tuple[object, ...]:
+def _preference(offer: Offer, environment: UserMachine) -> tuple[object, ...]:
     """Return a sort key that puts the best wheel last."""
     variant, torch = offer.variant, environment.torch
     theirs = torch.variant.version if torch and torch.variant else ""
@@ -228,7 +240,7 @@ def _preference(offer: Offer, environment: Environment) -> tuple[object, ...]:
 
 
 def _nothing_fits(
-    wanted: Requirement, environment: Environment, misfits: Mapping[Offer, list[str]]
+    wanted: Requirement, environment: UserMachine, misfits: Mapping[Offer, list[str]]
 ) -> FaultError:
     def is_for_this_machine(offer: Offer) -> bool:
         return any(
@@ -250,10 +262,12 @@ def _nothing_fits(
     fix = f"use an environment that suits one of {', '.join(offered)}, or build the project from its source"
     if not environment.gpus and nearest.variant.accelerator.has_device:
         fix += "; to install for a GPU that is not in this machine, pass --gpu"
+    elif any(misfits[offer] == [_GPU_UNUSED] for offer in misfits):
+        fix += "; for the CPU's wheel, pass --gpu none"
     return FaultError.of("no-wheel-fits", cause, fix=fix)
 
 
-def _remarks(best: Offer, environment: Environment, misfits: Mapping[Offer, list[str]]) -> Iterator[Finding]:
+def _remarks(best: Offer, environment: UserMachine, misfits: Mapping[Offer, list[str]]) -> Iterator[Finding]:
     newest = max(offer.file.candidate.version for offer in misfits)
     if best.file.candidate.version < newest:
         later = min((o for o in misfits if o.file.candidate.version == newest), key=lambda o: len(misfits[o]))

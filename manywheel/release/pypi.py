@@ -26,8 +26,8 @@ from manywheel.matrix.outlets import pypi_names
 from manywheel.options.check import CheckOptions
 from manywheel.release import simple_index
 from manywheel.release.index.checks import errors_about
-from manywheel.release.index.intake import is_built_elsewhere, variant_of
-from manywheel.release.index.manifest import RELEASE, stored_file
+from manywheel.release.index.intake import variant_of
+from manywheel.release.index.manifest import RELEASE, is_built_elsewhere, stored_file
 from manywheel.release.simple_index import FileLink, ProjectPage, read_project
 from manywheel.repair.relabel import relabel
 from manywheel.text import first_few, parse_size, size_text
@@ -126,10 +126,11 @@ def prepare(
     by_name: dict[str, list[Path]] = {}
     for path in files:
         by_name.setdefault(name_on_pypi(config, matrix, path.name), []).append(path)
-    by_name.pop("", None)
+    labelled = [path.name for path in by_name.pop("", ()) if _is_labelled_and_foreign(path.name)]
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    findings = []
+    cause = f"PyPI does not get {first_few(labelled)}, whose label is no variant of `publish.pypi`"
+    findings = [note("pypi-left-out", cause, fix="build it without a label")] if labelled else []
     for name in () if adds else sorted({*pypi_names(config).values()} - by_name.keys()):
         findings.append(error("wheel-missing", f"the release has no file that PyPI accepts as {name}"))
     for release in PypiRelease.read(config, by_name, version):
@@ -145,6 +146,11 @@ def prepare(
     if has_errors(findings):
         raise FaultError(*findings)
     return findings
+
+
+def _is_labelled_and_foreign(file_name: str) -> bool:
+    file = stored_file(file_name)
+    return bool(file and file.version.local and is_built_elsewhere(file))
 
 
 def _copy(path: Path, release: PypiRelease, folder: Path) -> Path:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -177,7 +178,7 @@ def _wheels(links: Iterable[FileLink]) -> Iterator[_Wheel]:
             name = WheelName.parse(link.name)
         except InputError:
             continue
-        version, folder = Version(name.version), urlsplit(link.url).path.split("/")[-2]
+        version, folder = Version(name.version), PurePosixPath(urlsplit(link.url).path).parent.name
         arch = next((each for each in architectures if name.platforms[0].endswith(f"_{each}")), "")
         if name.is_for("linux") and arch and name.cpython and version.release >= _OLDEST.release:
             label = version.local or folder

@@ -32,6 +32,7 @@ from manywheel.matrix.jobs import (
     job_containers,
     jobs_of,
     plain_job_container,
+    uses_cache,
 )
 from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
 from manywheel.workflows import action_pins
@@ -40,7 +41,6 @@ _OUTPUT_SUFFIXES = (".yml.j2", ".yaml.j2", ".action.j2")
 _HOOKS = ("before_setup", "before_build", "after_build", "before_test", "before_publish")
 _HEADER = f"{MARKER} Do not edit: change the config or {TEMPLATE_FOLDER}/, then run `manywheel workflows`.\n"
 INSTALL_VARIABLE = "MANYWHEEL_INSTALL_FROM"
-PAGES_FOLDER = "pages"
 # The extra `pypi`. The jobs cannot ask for it by name, because `install_from` is a path or a URL.
 _PYPI_EXTRA = ("email-validator>=2.2", "readme-renderer>=44", "trove-classifiers")
 
@@ -93,10 +93,9 @@ def template_variables(
         *(r for target in config.targets for r in (target.runner, target.test_runner)),
     ]
     continuations = max((jobs_of(config, lane, root).continuations for lane in matrix.lanes), default=0)
-    build_options = [lane.options(config, "build") for lane in matrix.lanes]
     return {
         "config": config,
-        "config_path": (path_in_repository(config.path, root) or DEFAULT_PATH).as_posix(),
+        "config_path": (config.path_below(root) or DEFAULT_PATH).as_posix(),
         "default_config_path": DEFAULT_PATH.as_posix(),
         "matrix": matrix,
         "catalog": catalog,
@@ -120,8 +119,8 @@ def template_variables(
         "hosted_minutes": HOSTED_MINUTES,
         "device_jobs": device_jobs,
         "host_groups": [group for accelerator in tested.values() for group in accelerator.host_groups],
-        "destination": destination_kind(config),
-        "pages_folder": config.publish.get("pages", PAGES_FOLDER),
+        "destination": config.destination_kind,
+        "pages_folder": config.pages_folder,
         "action": partial(action_pins.reference, pins),
         "docker_options": _docker_options,
         "summary": _summary,
@@ -130,7 +129,7 @@ def template_variables(
         "labels": _labels_expression,
         "job_image": _preflight_job_image,
         "build_jobs": ["build", *(f"build-{number + 2}" for number in range(continuations))],
-        "is_cached": any(options.get("sccache", True) for options in build_options),
+        "is_cached": any(uses_cache(config, lane) for lane in matrix.lanes),
         "cached_in_releases": [
             lane.name for lane in matrix.lanes if lane.options(config, "build").get("cache_in_releases")
         ],
@@ -152,19 +151,6 @@ def unused_files(root: Path) -> list[Path]:
         path for path in own if path.name not in known and not path.name.endswith((*_OUTPUT_SUFFIXES, ".md"))
     )
     return [path for path in others if f'"{path.name}"' not in texts.replace("'", '"')]
-
-
-def destination_kind(config: Config) -> str:
-    """Return the kind of index in `publish.to`: s3, github or folder, or "" if there is none."""
-    scheme, separator, _ = str(config.publish.get("to", "")).partition("://")
-    return scheme.lower() if separator else scheme and "folder"
-
-
-def path_in_repository(path: Path, root: Path) -> Path | None:
-    """Return a file's path relative to the repository's root, or None if it is outside."""
-    # Only the folder is resolved: if the file is a symlink, the jobs must use the symlink's own name.
-    located, base = path.parent.resolve() / path.name, root.resolve()
-    return located.relative_to(base) if located.is_relative_to(base) else None
 
 
 def quote(value: object) -> str:

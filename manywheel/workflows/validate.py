@@ -15,10 +15,10 @@ from manywheel.matrix import Matrix
 from manywheel.matrix.jobs import job_containers
 from manywheel.matrix.lanes import HOSTED_MINUTES, hosted_architecture
 from manywheel.matrix.outlets import outlet_findings
-from manywheel.source import default_branch
+from manywheel.repository import default_branch
 from manywheel.text import path_matches
 from manywheel.workflows import action_pins, render
-from manywheel.workflows.render import INSTALL_VARIABLE, PAGES_FOLDER, destination_kind, path_in_repository
+from manywheel.workflows.render import INSTALL_VARIABLE
 
 MAX_LANES = 256  # GitHub's limit on a job matrix. It also keeps the run's plan within a variable's size.
 MAX_FILE_BYTES = 500_000
@@ -38,6 +38,8 @@ def check_config(config: Config, matrix: Matrix, root: Path) -> Iterator[Finding
 def check_repository(config: Config, root: Path) -> Iterator[Finding]:
     """Report where the workflows do not fit the repository around them, and templates that are never used."""
     yield from _check_other_wheels(config, root)
+    if not (config.upstream or (root / config.source).is_dir()):
+        yield warning("config-value", f"source: there is no folder {config.source}", file=str(config.path))
     branches = config.workflow_options.branches
     if (default := default_branch(root)) and not any(path_matches(default, glob) for glob in branches):
         cause = f"a push to the default branch, {default}, starts no run"
@@ -94,7 +96,7 @@ def _check_github_limits(config: Config, matrix: Matrix) -> Iterator[Finding]:
 def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
     refuse = partial(error, "config-value", file=str(config.path))
     warn = partial(warning, "config-publish", file=str(config.path))
-    kind = destination_kind(config)
+    kind = config.destination_kind
     if kind not in ("", "folder", "s3", "github"):
         yield refuse(
             f"publish: {kind}:// is not a supported destination",
@@ -105,10 +107,10 @@ def _check_publishing(config: Config, matrix: Matrix) -> Iterator[Finding]:
             "`to` is a folder inside the checkout, so the next job will delete the published wheels",
             fix="use an absolute path",
         )
-    pages = posixpath.normpath(str(config.publish.get("pages", PAGES_FOLDER)))
+    pages = posixpath.normpath(config.pages_folder)
     if kind == "github" and pages.partition("/")[0] in ("", ".", ".."):
         yield refuse(
-            f"pages: a job cannot check out the gh-pages branch into {pages}",
+            f"pages: a job cannot check out the {config.publishing.pages_branch} branch into {pages}",
             fix="name a folder inside the repository",
         )
     yield from outlet_findings(config, matrix)
@@ -148,7 +150,7 @@ def _check_job_setup(config: Config, root: Path) -> Iterator[Finding]:
         yield warn(
             "config-no-install-source", cause, fix="add `install_from: git+https://HOST/manywheel@COMMIT`"
         )
-    if not path_in_repository(config.path, root):
+    if not config.path_below(root):
         cause = f"the config is outside the repository, so the jobs will read {DEFAULT_PATH} instead"
         yield warn(
             "config-outside",

@@ -239,12 +239,19 @@ def test_pythons_of_one_family_get_one_set_of_flags_that_keeps_their_optimisatio
 def test_a_missing_sccache_is_an_error_only_with_a_bucket(plain, tmp_path):
     for name in ("gcc", "as", "ld", "uname"):
         script(tmp_path / "bin" / name, f'exec {shutil.which(name)} "$@"')
-    bare = {"PATH": tmp_path / "bin", "CC": "gcc", "LDSHARED": "gcc -shared"}
+    bare = {"PATH": tmp_path / "bin", "CC": "gcc", "LDSHARED": "gcc -shared", "GITHUB_ACTIONS": "true"}
     failed = manywheel("build", plain(rest=""), *HERE, env={**bare, "SCCACHE_BUCKET": "b"}, expect=1)
     assert re.search("^::error::SCCACHE_BUCKET is set", failed.stderr, re.MULTILINE)
     assert not list(Path().rglob("seen.json"))
     passed = manywheel("build", plain(rest=""), *HERE, env=bare)
     assert re.search("^::warning::sccache is not installed", passed.stderr, re.MULTILINE)
+    assert "warning[sccache-missing]" in passed.stderr
+
+
+def test_a_release_hides_a_remote_cache_even_from_a_project_that_sets_sccache_up_itself(plain):
+    variables = {"SCCACHE_BUCKET": "b", "MANYWHEEL_OWN_CACHE_ONLY": "1"}
+    rest = "build: {sccache: false}\nhooks: {before_build: 'echo bucket is ${SCCACHE_BUCKET-unset}'}"
+    assert "bucket is unset" in manywheel("build", plain(rest=rest), *HERE, env=variables).stderr
 
 
 def test_with_sccache_off_torch_does_not_wrap_the_compiler(plain):

@@ -9,6 +9,7 @@ from manywheel import config, matrix
 from manywheel.config.pins import Pins
 from manywheel.errors import InputError
 from manywheel.matrix import selection
+from manywheel.matrix.outlets import outlet_findings
 from manywheel.wheel.filename import WheelName
 from tests.support.tools import REPOSITORY, manywheel, manywheel_json
 
@@ -173,7 +174,7 @@ def test_a_patch_release_stands_for_its_series_among_the_newest():
 
 @pytest.mark.parametrize(
     ("torch", "built"),
-    [("[2.12, 2.14]", ["xpu.torch2.12", "xpu.torch2.14"]), ("[2.13, 2.14, nightly]", ["xpu"])],
+    [("[2.12, 2.14, nightly]", ["xpu.torch2.12", "xpu.torch2.14"]), ("[2.13, 2.14, nightly]", ["xpu"])],
 )
 def test_a_stable_abi_wheel_for_xpu_does_not_span_two_oneapi_majors(torch, built):
     planned = matrix.plan(load(f"python: 3.12\ntorch: {torch}\ntorch_stable_abi: true\ntargets: [xpu, cpu]"))
@@ -184,3 +185,53 @@ def test_a_stable_abi_wheel_for_xpu_does_not_span_two_oneapi_majors(torch, built
 def test_the_stable_abi_with_a_torch_that_predates_it_gets_a_warning():
     planned = matrix.plan(load("python: 3.12\ntorch: [2.4, 2.14]\ntorch_stable_abi: true\ntargets: cpu"))
     assert ["no stable headers" in finding.cause for finding in planned.findings] == [True]
+
+
+STABLE = "python: 3.12\ntorch_stable_abi: true\n"
+
+
+@pytest.mark.parametrize(
+    ("torch", "variant", "fits"), [("2.9, 2.10", "cu128", False), ("2.10", "cu130", True)]
+)
+def test_on_pypi_the_stable_abi_must_fit_the_newest_torch(torch, variant, fits):
+    loaded = load(f"{STABLE}torch: [{torch}]\ntargets: {variant}\npublish: {{pypi: {variant}}}")
+    assert [f.code for f in outlet_findings(loaded, matrix.plan(loaded))] == ["pypi-wrong-torch"] * (not fits)
+
+
+def test_the_stable_abi_cannot_test_several_torches_from_one_image():
+    with pytest.raises(InputError, match="gives only one"):
+        matrix.plan(load(STABLE + "torch: [2.13, 2.14]\ntorch_from: image\ntargets: cpu"))
+
+
+def test_rules_and_device_tests_know_the_torches_that_are_only_tested_with():
+    rules = "exclude: [{accelerator: tpu, torch: 2.13}]\npull_request: [{torch: 2.14}]\n"
+    planned = matrix.plan(loaded := load(STABLE + rules + "torch: [2.13, 2.14]\ntargets: [cpu, tpu]"))
+    assert [group.torches for group in (*planned.lanes, *planned.tests)] == [["2.13", "2.14"], ["2.14"]]
+    assert names(selection.for_pull_request(planned, loaded)) == ["py3.12-cpu-x86_64"]
+    assert planned.findings == ()
+
+
+def test_a_pin_does_not_outlive_the_torch_that_the_stable_abi_was_built_with():
+    Path("m.pins.json").write_text(Pins(requirements={"cpu": ("torch==2.13.1",)}).dumps())
+    kept, stale = (matrix.plan(load(f"{STABLE}torch: {v}\ntargets: cpu")) for v in ("2.13", "2.14"))
+    assert (kept.lanes[0].requirements, kept.findings) == (("torch==2.13.1",), ())
+    assert (stale.lanes[0].requirements, stale.findings[0].code) == (("torch==2.14.*",), "pin-unused")
+
+
+def test_a_device_test_in_the_targets_own_image_follows_its_pin():
+    Path("m.pins.json").write_text(Pins(images={"own:latest": "own:latest@sha256:00"}).dumps())
+    (lane,) = matrix.plan(load("python: 3.12\ntargets: {accelerator: cu130, image: 'own:latest'}")).lanes
+    assert lane.image == lane.device_image == "own:latest@sha256:00"
+
+
+def test_a_shared_wheel_answers_to_the_name_of_each_python_and_a_nightly_does_not_prove_the_sdist():
+    planned = matrix.plan(load("python: [3.11, 3.12]\nabi3: true\ntorch: [nightly, 2.14]\ntargets: cpu"))
+    assert names(selection.by_name(planned, ["py3.12-cpu.torch2.14-*"])) == ["py3.11-cpu.torch2.14-x86_64"]
+    assert planned.builds_for_sdist("x86_64")[0].lane.torch == "2.14"
+
+
+@pytest.mark.parametrize("platform", ["macosx_11_0_x86_64", "musllinux_1_2_x86_64"])
+def test_another_systems_wheel_is_no_builds(platform):
+    (build,) = matrix.plan(load("python: 3.12\ntargets: cpu")).builds
+    assert build.accepts(WheelName.parse("p-1-cp312-cp312-linux_x86_64.whl"))
+    assert not build.accepts(WheelName.parse(f"p-1-cp312-cp312-{platform}.whl"))

@@ -177,6 +177,18 @@ def test_a_variant_that_does_not_fit_pypis_torch_stops_the_run(releaser, pages, 
     assert (plan["pypi_names"], plan["pypi_login"]) == (["p", "p-cu126"], f"{pages.url}/_/oidc")
 
 
+def test_a_release_against_torchs_nightly_gets_a_warning(releaser):
+    releaser.configure({"to": str(releaser.index)}, targets=["cpu"], torch=["2.14", "nightly"])
+    assert "against torch's nightly" not in releaser.plan("main").stderr
+    assert "against torch's nightly" in releaser.plan("v1-rc1").stderr
+
+
+def test_a_labelled_wheel_for_another_platform_is_not_left_off_pypi_in_silence(releaser, pages):
+    releaser.configure({"to": str(releaser.index), "pypi": "cpu"})
+    releaser.plan("v1-rc1")
+    assert "pypi-left-out" in releaser.publish(*lane_wheels("1", "1"), windows_wheel("1+xpu")).stderr
+
+
 @pytest.mark.parametrize(
     ("files", "status", "message"),
     [([("p-1.0.tar.gz", 1, 1)], "active", "version-spent"), ([], "archived", "p is archived on PyPI")],

@@ -40,6 +40,11 @@ def test_uvs_settings_cannot_give_a_false_result(needs_q, tmp_path, monkeypatch)
     assert "outside the fresh environment" in preflight(wheel, expect=2)["causes"]["usage"]
 
 
+def test_an_abi3_wheel_for_a_newer_python_is_not_blamed_on_the_machine(project):
+    wheel = project.wheel(tag=f"cp339-abi3-linux_{ARCH}")
+    assert preflight(wheel, expect=3)["causes"]["wrong-python"].startswith("is for Python 3.39")
+
+
 def test_an_unmet_requires_python_is_not_tested(project):
     report = preflight(project.wheel(metadata="Requires-Python: >=3.99\n"), expect=3)
     assert report["causes"]["wrong-python"].startswith("requires Python >=3.99, and ")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from manywheel.preflight.system import gpu_targets
+from manywheel.release.index.facts import FACTS, BuildFacts, dump_facts
 from tests.release.index.hosted import command, wheel
 from tests.support.in_process import call, call_json, codes
 from tests.support.project import ARCH, Installed, Project
@@ -181,3 +182,18 @@ def test_outside_a_virtual_environment_the_command_names_its_python(environment,
     monkeypatch.delenv("VIRTUAL_ENV")
     monkeypatch.setenv("PATH", f"{environment.folder / 'bin'}:{os.environ['PATH']}")
     assert f"--python {environment.folder}/bin/python3 " in pick()["install"]
+
+
+def test_a_gpu_wheel_for_another_system_does_not_count(environment):
+    publish("1+cpu")
+    publish("1+cu130", platform="win_amd64")
+    assert pick("--gpu=9.0")["variant"] == "cpu"
+
+
+def test_the_gpu_code_of_a_wheel_with_no_label_counts(environment):
+    publish("1")
+    (name,) = (path.name for path in Path("index/cpu/p").glob("*.whl"))
+    Path("index/cpu/p", FACTS).write_bytes(dump_facts({name: BuildFacts(gpu_code=("sm_90",))}))
+    assert pick("--gpu=9.0")["findings"] == []
+    assert "no code for the GPU 7.5" in pick("--gpu=7.5", expect=1)["findings"][0]["cause"]
+    assert pick("--gpu=none")["variant"] == "cpu"

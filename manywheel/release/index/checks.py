@@ -9,19 +9,19 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from manywheel.check.rules.metadata import Siblings
+from manywheel.check.together import machines_of
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
 from manywheel.matrix import Build, Matrix
 from manywheel.matrix.model import SDIST
 from manywheel.options.check import CheckOptions
 from manywheel.release.index.facts import BuildFacts
-from manywheel.release.index.intake import IncomingFile, is_built_elsewhere
+from manywheel.release.index.intake import IncomingFile
 from manywheel.release.index.manifest import (
     METADATA_SUFFIX,
     RELEASE,
@@ -30,9 +30,9 @@ from manywheel.release.index.manifest import (
     File,
     Manifest,
     Place,
+    is_built_elsewhere,
 )
 from manywheel.release.index.stores.base import Store
-from manywheel.release.index.summary import architecture_of
 from manywheel.wheel.metadata import Headers
 from manywheel.wheel.scan import Identity
 
@@ -170,12 +170,12 @@ class ExpectedBuilds:
 def _matching(builds: Sequence[Build], globs: Sequence[str]) -> tuple[Build, ...]:
     if not builds:
         raise InputError.of("usage", "--only needs a config with `targets` to choose builds from")
-    if unmatched := [glob for glob in globs if not any(fnmatchcase(build.name, glob) for build in builds)]:
+    if unmatched := [glob for glob in globs if not any(build.is_named_by(glob) for build in builds)]:
         fix = f"`manywheel matrix` lists the build names, such as {builds[0].name}"
         raise InputError(
             *(error("pattern-unmatched", f"--only {g} matches no build", fix=fix) for g in unmatched)
         )
-    return tuple(build for build in builds if any(fnmatchcase(build.name, glob) for glob in globs))
+    return tuple(build for build in builds if any(build.is_named_by(glob) for glob in globs))
 
 
 def shadowing_errors(manifest: Manifest, new: File) -> Iterator[Finding]:
@@ -241,8 +241,8 @@ def missing_builds(
 def _dropped(manifests: Sequence[Manifest], candidate: Candidate, has_matrix: bool) -> set[str]:
     """Return the kinds of file that this candidate has lost.
 
-    Other platforms' files are compared with every earlier candidate, and without a matrix the rest with the
-    previous one.
+    It must have each kind of sdist or other platform's wheel that any earlier candidate had. Without a
+    matrix, it must also have each kind of Linux wheel that the previous candidate had.
     """
     files = [(m.place.variant, file) for m in manifests for file in m.of_version(candidate.version)]
     earlier = {file.candidate for _, file in files} - {candidate}
@@ -260,4 +260,5 @@ def _kind(file: File, variant: str) -> str:
     if file.is_sdist:
         return SDIST
     name = file.wheel_name
-    return f"{name.pythons[0]}-{name.abis[0]} on {architecture_of(name.platforms[0])} in {variant}"
+    machine = min(machines_of(name)).removeprefix("glibc ")
+    return f"{name.pythons[0]}-{name.abis[0]} on {machine} in {variant}"

@@ -19,7 +19,7 @@ INSTALLERS = {"pip": "pip install", "uv": "uv pip install"}
 
 
 @dataclass(frozen=True)
-class Installation:
+class InstallCommands:
     """One version of one variant, and where it and its requirements come from.
 
     The version is pinned exactly, with its label. Installers take the highest version from all of their

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from manywheel.catalog import lanes, variants
+from manywheel.catalog import variants
 from manywheel.catalog.runtimes import Catalog
-from manywheel.catalog.variants import TORCH
+from manywheel.catalog.variants import TORCH, Variant
 from manywheel.check.sdist import read_sdist
-from manywheel.deps.policy import PlatformTag
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error
 from manywheel.matrix import Matrix
@@ -26,6 +25,7 @@ from manywheel.release.index.manifest import (
     File,
     InstallSources,
     Place,
+    is_built_elsewhere,
     require_variant,
     stored_file,
     time_text,
@@ -33,7 +33,7 @@ from manywheel.release.index.manifest import (
 )
 from manywheel.release.index.summary import architecture_of
 from manywheel.text import without_credentials
-from manywheel.versions import applies
+from manywheel.versions import applies, is_for_an_extra
 from manywheel.wheel.filename import SDIST_SUFFIX, WheelName
 from manywheel.wheel.metadata import file_sha256
 from manywheel.wheel.scan import Identity, read_identity, requirements
@@ -123,16 +123,6 @@ def variant_of(file: File, channel: str, matrix: Matrix | None) -> str:
     return built or variant_of_label(label, channel)
 
 
-def is_built_elsewhere(file: File) -> bool:
-    """Tell whether a file is an sdist, or a wheel that no lane could build, as for Windows, musl or PyPy."""
-    if file.is_sdist:
-        return True
-    name, architectures = file.wheel_name, lanes.load().architectures
-    tags = filter(None, map(PlatformTag.parse, name.platforms))
-    is_our_linux = any(tag.libc != "musl" and tag.architecture in architectures for tag in tags)
-    return not (name.pythons[0].startswith(("cp", "py")) and (is_our_linux or "any" in name.platforms))
-
-
 def with_candidates(
     files: Sequence[IncomingFile], published_tags: Callable[[IncomingFile], set[str]]
 ) -> list[IncomingFile]:
@@ -173,12 +163,24 @@ def with_candidates(
     return list(map(placed, files))
 
 
-def install_sources(wheel: IncomingFile, catalog: Catalog) -> InstallSources:
-    """Return the indexes, besides the installer's default, that hold a wheel's requirements."""
+def decides_sources(incoming: IncomingFile, recorded: Container[str]) -> bool:
+    """Tell whether a file decides its release's install commands. A Linux wheel wins over other wheels."""
+    return bool(incoming.identity) and not (
+        is_built_elsewhere(incoming.file) and incoming.file.release in recorded
+    )
+
+
+def install_sources(wheel: IncomingFile, catalog: Catalog, built_as: Variant | None) -> InstallSources:
+    """Return the indexes, besides the installer's default, that hold a wheel's requirements.
+
+    `built_as` is the variant of the wheel's lane, which knows more about its torch than a label can say.
+    """
     if not wheel.identity:
         return InstallSources()
     name = wheel.identity.name
-    variant = variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
+    variant = (
+        built_as or variants.parse(wheel.place.variant) or variants.parse(wheel.file.version.local or "")
+    )
     required = [r for r in requirements(wheel.identity.metadata) if _is_always_installed(r, name)]
     if not variant or not required:
         return InstallSources()
@@ -201,5 +203,6 @@ def _is_always_installed(requirement: Requirement, name: WheelName) -> bool:
 
     Other markers are left to the installer, because one install command covers every wheel of a version.
     """
-    is_conditional = requirement.marker is not None and "extra" in str(requirement.marker)
-    return not is_conditional or applies(requirement, architecture_of(name.platforms[0]), name.cpython)
+    return not is_for_an_extra(requirement) or applies(
+        requirement, architecture_of(name.platforms[0]), name.cpython
+    )

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import jinja2
 
 from manywheel.catalog import lanes, variants
-from manywheel.release.index.install import INSTALLERS, Installation, torch_pin
+from manywheel.catalog.variants import accelerator_name
+from manywheel.release.index.install import INSTALLERS, InstallCommands, torch_pin
 from manywheel.release.index.manifest import CHANNELS, Place
 from manywheel.release.index.summary import NewestVersion, Summary, natural_order
 
@@ -71,7 +72,7 @@ def _snippets(summary: Summary, place: Place, newest: NewestVersion) -> Iterator
     # A version with no label would also match the labelled wheels for the other torch versions.
     folder = every_torch if every_torch and "+" in newest.version else place
     pin = torch_pin(place.variant, sources)
-    wheel = Installation(summary.url or UNKNOWN_URL, folder, newest.version, sources, pin)
+    wheel = InstallCommands(summary.url or UNKNOWN_URL, folder, newest.version, sources, pin)
     has_torch = "An installed torch of this version stays, and must be built for the same accelerator."
     gets_torch = "The first command installs the build of torch that matches this variant."
     candidates = " Release candidates share a version, so this replaces any that is installed." * (
@@ -83,7 +84,12 @@ def _snippets(summary: Summary, place: Place, newest: NewestVersion) -> Iterator
         replace = _Snippet(name, "replace", f"With {name}, and torch too", replacing, gets_torch + candidates)
         # A visitor who chose a torch version most likely has it already.
         yield from [keep] if not sources.torch else [keep, replace] if every_torch else [replace, keep]
-    yield _Snippet("requirements", "keep", "In requirements.txt, for pip", wheel.requirements_txt())
+    torch_first = (
+        f"Install torch from {sources.torch_index} first, or pip may take one for another accelerator."
+    ) * bool(sources.torch and not every_torch and accelerator_name(place.variant) != "cpu")
+    yield _Snippet(
+        "requirements", "keep", "In requirements.txt, for pip", wheel.requirements_txt(), torch_first
+    )
     torch = "replace" if sources.torch else "keep"
     yield _Snippet("pyproject", torch, "In pyproject.toml, for uv sync", wheel.pyproject_toml())
 

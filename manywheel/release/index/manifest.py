@@ -19,6 +19,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from manywheel.catalog import lanes
+from manywheel.deps.policy import PlatformTag
 from manywheel.errors import InputError
 from manywheel.wheel.filename import SDIST_SUFFIX, WheelName
 
@@ -107,13 +109,12 @@ def variant_of_label(label: str, channel: str) -> str:
     return ".".join(parts) or UNLABELLED_VARIANT
 
 
-def require_variant(name: str, file: str = "") -> str:
+def require_variant(name: str) -> str:
     """Return `name`, or raise an error if it cannot be a variant's folder."""
     if not is_variant_folder(name):
         raise InputError.of(
             "bad-variant",
             f"{name!r} is not a valid variant name",
-            file=file,
             fix="pass --variant with lower-case letters, digits and dots; `test` and `nightly` are reserved",
         )
     return name
@@ -183,6 +184,24 @@ class File(NamedTuple):
         if self.is_sdist:
             return parts[-1].removesuffix(SDIST_SUFFIX), self.build_tag
         return parts[1], parts[2] if len(parts) == 6 else self.build_tag
+
+
+def is_built_elsewhere(file: File) -> bool:
+    """Tell whether a file is an sdist, or a wheel that no lane could build, as for Windows, musl or PyPy."""
+    if file.is_sdist:
+        return True
+    name, architectures = file.wheel_name, lanes.load().architectures
+    tags = filter(None, map(PlatformTag.parse, name.platforms))
+    is_our_linux = any(tag.libc != "musl" and tag.architecture in architectures for tag in tags)
+    return not (name.pythons[0].startswith(("cp", "py")) and (is_our_linux or "any" in name.platforms))
+
+
+def of_the_lanes(files: list[File]) -> list[File]:
+    """Return the Linux wheels among some files, or all of them if there is none.
+
+    An sdist or a wheel for Windows must not stand in for those, as the newest or the last of a variant.
+    """
+    return [file for file in files if not is_built_elsewhere(file)] or files
 
 
 def stored_file(path: str) -> File | None:
@@ -325,7 +344,7 @@ class Manifest:
         Wheels of that version with no label are included, because other platforms' wheels often have none.
         """
         offered = [file for file in self.files.values() if file.yanked is None and not file.is_sdist]
-        highest = max({file.version for file in offered}, default=None)
+        highest = max({file.version for file in of_the_lanes(offered)}, default=None)
         versions = (highest, version_of(highest.public)) if highest else ()
         return [file for file in offered if file.version in versions]
 

@@ -10,13 +10,13 @@ from packaging.version import Version
 from manywheel.findings import Finding, note, warning
 from manywheel.options.release import PruneOptions
 from manywheel.release.index.change import IndexPlan, ManifestChange, Step
-from manywheel.release.index.intake import is_built_elsewhere
 from manywheel.release.index.manifest import (
     METADATA_SUFFIX,
     NIGHTLY,
     File,
     Manifest,
     Place,
+    of_the_lanes,
     parse_time,
     variant_of_label,
 )
@@ -84,8 +84,8 @@ def _changes(
     """Plan the removals from one variant. Its last installable nightly stays, unless `allow_empty`."""
     files = [file for manifest in manifests for file in manifest.files.values()]
     kept = _kept(files, options)
-    # An sdist or a wheel for Windows does not stand in for the last one for Linux.
-    files = [file for file in files if not is_built_elsewhere(file)] or files
+    files = of_the_lanes(files)
+    kept |= _kept(files, options)
     offered = {file.candidate.version for file in files if file.yanked is None}
     last = offered or {file.candidate.version for file in files}
     if last and not kept & last and not options.allow_empty:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from manywheel.check.job import check_wheels
 from manywheel.check.rules.metadata import parse_specifiers
 from manywheel.errors import FaultError
@@ -25,13 +27,20 @@ from manywheel.release.index.checks import (
     shadowing_errors,
 )
 from manywheel.release.index.facts import BuildFacts
-from manywheel.release.index.intake import IncomingFile, install_sources, read_files, with_candidates
+from manywheel.release.index.intake import (
+    IncomingFile,
+    decides_sources,
+    install_sources,
+    read_files,
+    with_candidates,
+)
 from manywheel.release.index.manifest import (
     NIGHTLY,
     RELEASE,
     TEST,
     Candidate,
     CandidateBuilds,
+    InstallSources,
     Manifest,
     Place,
 )
@@ -127,8 +136,9 @@ class _PublishPlanner:
             fix = "correct requires-python, and build again"
             self.errors.append(error("bad-requires-python", cause, file=file.name, fix=fix))
         every_torch = incoming.place.for_every_torch
-        if every_torch and incoming.identity and not install_sources(incoming, options.catalog).torch:
-            cause = f"does not require its torch, so {every_torch.root} may give it to users of any torch"
+        is_pinned = any(Requirement(text).specifier for text in self._sources(incoming).torch)
+        if every_torch and incoming.identity and not is_pinned:
+            cause = f"does not pin its torch, so {every_torch.root} may give it to users of any torch"
             fix = "repair it with --require 'torch==X.Y.*'"
             self.remarks.append(warning("torch-unpinned", cause, file=file.name, fix=fix))
 
@@ -138,9 +148,17 @@ class _PublishPlanner:
                 facts = self.site.facts(manifest.place)
                 self.errors += other_source_errors(siblings, facts, self.options.commit)
 
+    def _build_of(self, incoming: IncomingFile) -> Build | None:
+        return next(iter(self.expected.builds_of(incoming.place.variant, incoming.file)), None)
+
     def _check_options(self, incoming: IncomingFile) -> CheckOptions:
-        builds = self.expected.builds_of(incoming.place.variant, incoming.file)
-        return self.options.check_options(builds[0] if builds else None)
+        return self.options.check_options(self._build_of(incoming))
+
+    def _sources(self, incoming: IncomingFile) -> InstallSources:
+        build = self._build_of(incoming)
+        return install_sources(
+            incoming, self._check_options(incoming).catalog, build.lane.parts if build else None
+        )
 
     def _by_candidate(self) -> Mapping[tuple[str, str, Candidate], list[IncomingFile]]:
         """Group the files by channel, project and candidate."""
@@ -185,7 +203,9 @@ class _PublishPlanner:
     def _change(self, place: Place, uploads: UploadPlanner) -> ManifestChange:
         here = [incoming for incoming in self.files if incoming.place == place]
         steps = uploads.steps(self.manifests[place], (incoming.file for incoming in here))
-        wheels = (each for each in here if each.identity)
-        sources = {w.file.release: install_sources(w, self._check_options(w).catalog) for w in wheels}
+        sources: dict[str, InstallSources] = {}
+        for incoming in here:
+            if decides_sources(incoming, {*sources, *self.manifests[place].sources}):
+                sources[incoming.file.release] = self._sources(incoming)
         facts = {each.file.path: self.facts[each.path] for each in here}
         return ManifestChange(place, steps, self.expectations.get(place, {}), sources, facts)

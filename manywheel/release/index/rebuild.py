@@ -12,8 +12,8 @@ from manywheel.findings import Finding, note, warning
 from manywheel.options.release import IndexChange, PublishSettings
 from manywheel.progress import SILENT, Progress
 from manywheel.release.index.change import IndexPlan, ManifestChange, Step, with_urls
-from manywheel.release.index.intake import install_sources, read_file
-from manywheel.release.index.manifest import File, Place
+from manywheel.release.index.intake import decides_sources, install_sources, read_file
+from manywheel.release.index.manifest import File, InstallSources, Place
 from manywheel.release.index.publish import upload
 from manywheel.release.index.site import Site
 
@@ -46,7 +46,8 @@ def _change(
     progress: Progress,
 ) -> ManifestChange:
     """Download and read each file, and store its metadata file if it has none."""
-    steps, sources = [], {}
+    steps = []
+    sources: dict[str, InstallSources] = {}
     for stored in files:
         progress.start_wheel(stored.name)
         progress.stage("reading")
@@ -61,6 +62,6 @@ def _change(
                 continue
             upload(site, incoming)
         steps.append(Step("add", incoming.file._replace(uploaded=stored.uploaded or incoming.file.uploaded)))
-        if incoming.identity:
-            sources[incoming.file.release] = install_sources(incoming, catalog)
+        if decides_sources(incoming, sources):
+            sources[incoming.file.release] = install_sources(incoming, catalog, None)
     return with_urls(site.store, ManifestChange(place, tuple(steps), sources=sources))

@@ -15,6 +15,7 @@ from manywheel.findings import Finding, warning
 from manywheel.http import HttpError
 from manywheel.options.release import PULL_REQUEST_EVENTS
 from manywheel.release.github import GitHub
+from manywheel.release.index.manifest import parse_time
 from manywheel.text import masked
 
 NIGHTLY_FILTERS: tuple[Mapping[str, str], ...] = ({"event": "schedule"}, {"branch": "nightly"})
@@ -121,7 +122,7 @@ class RunHistory:
             if (result := jobs.pop(name)).outcome != "skipped":
                 jobs[_CONTINUATION.sub(" / build", name)] = result
         subject = (run.get("head_commit") or {}).get("message", "").partition("\n")[0]
-        return WorkflowRun(run["head_sha"], subject, _parse_time(run["created_at"]), _result(run), jobs)
+        return WorkflowRun(run["head_sha"], subject, parse_time(run["created_at"]), _result(run), jobs)
 
     def _job_result(self, job: Mapping[str, Any]) -> ActionsResult:
         result = _result(job)
@@ -134,7 +135,7 @@ class RunHistory:
         if (
             self.findings
             or not (began and ended)
-            or _parse_time(ended) - _parse_time(began) < _SHORTEST_TIMEOUT
+            or parse_time(ended) - parse_time(began) < _SHORTEST_TIMEOUT
         ):
             return False
         check = job.get("check_run_url") or f"{self._repository}/check-runs/{job['id']}"
@@ -182,10 +183,6 @@ def _precedence(attempt: tuple[int, ActionsResult]) -> tuple[bool, int, bool]:
     """Rank a job's attempts. The last that passed or failed wins, and a failure breaks a tie."""
     number, result = attempt
     return result.passed or result.failed, number, result.failed
-
-
-def _parse_time(text: str) -> datetime:
-    return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
 def _current_jobs(runs: Sequence[WorkflowRun]) -> set[str]:

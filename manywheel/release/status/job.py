@@ -21,7 +21,7 @@ from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.http import Client, HttpError
 from manywheel.options.release import StatusSettings
 from manywheel.release.github import GitHub
-from manywheel.release.index.manifest import JSON_PAGE, NIGHTLY, parse_time
+from manywheel.release.index.manifest import JSON_PAGE, NIGHTLY, parse_time, time_text
 from manywheel.release.index.stores import open_store
 from manywheel.release.index.summary import Summary
 from manywheel.release.status.history import (
@@ -33,7 +33,7 @@ from manywheel.release.status.history import (
     pull_request_of,
     streaks,
 )
-from manywheel.source import PUBLIC_HOSTS, REPOSITORY_NAME, remote_repository
+from manywheel.repository import PUBLIC_HOSTS, REPOSITORY_NAME, remote_repository
 from manywheel.text import without_credentials
 
 _ROOT_FIX = "check that --index names the index's root, the folder above nightly/"
@@ -314,4 +314,4 @@ def _from_remote(remote: str) -> str:
 
 
 def _date(moment: datetime | None) -> str:
-    return f"{moment.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}" if moment else ""
+    return time_text(moment) if moment else ""

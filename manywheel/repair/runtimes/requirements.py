@@ -24,7 +24,7 @@ from manywheel.repair.metadata import with_requested_requirements
 from manywheel.repair.plan import Context
 from manywheel.repair.runtimes.link import OPENMP, Linker
 from manywheel.repair.runtimes.select import RuntimeUse
-from manywheel.versions import allowed_versions, applies, overlap
+from manywheel.versions import allowed_versions, applies, is_for_an_extra, overlap
 from manywheel.wheel.scan import requirements
 
 _LINUX = 'platform_system == "Linux"'
@@ -73,7 +73,7 @@ class _RequirementChooser:
         declared = requirements(with_requested_requirements(context.identity.metadata, context.options))
         target = (context.rules.platform.architecture, context.identity.name.cpython)
         self._declared = [requirement for requirement in declared if applies(requirement, *target)]
-        self._in_extras = [requirement for requirement in declared if "extra" in str(requirement.marker)]
+        self._in_extras = list(filter(is_for_an_extra, declared))
         self._torch_allowed = allowed_versions(TORCH, self._declared)
         torch = next((library.installed for library in groups.get(TORCH, ()) if library.installed), None)
         self._of_torch = [r for r in requirements(torch.metadata) if applies(r, *target)] if torch else []

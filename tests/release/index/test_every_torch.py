@@ -172,8 +172,9 @@ def test_the_shared_page_follows_every_change_and_the_old_addresses_list_what_th
     assert b'href="p/"' in any_index.contents()["test/cu130.torch/index.html"]
 
 
-def test_a_wheel_that_does_not_pin_its_torch_gets_a_warning(index):
-    assert index.publish(wheel("1+cpu.torch2.13")).codes == ["torch-unpinned"]
+@pytest.mark.parametrize("metadata", ["", "Requires-Dist: torch\n"])
+def test_a_wheel_that_does_not_pin_its_torch_gets_a_warning(index, metadata):
+    assert index.publish(wheel("1+cpu.torch2.13", metadata=metadata)).codes == ["torch-unpinned"]
 
 
 def test_a_variant_that_has_the_shared_name_keeps_its_page(index):

@@ -152,3 +152,41 @@ def test_the_landing_page_preselects_a_variant_for_linux(index):
     index.publish(wheel("1+cpu.torch2.14"), windows_wheel("1"))
     page = (index.folder / "index.html").read_text()
     assert page.index("<span>CPU, torch 2.14<") < page.index("<span>CPU, other platforms<")
+
+
+def test_a_candidate_that_lost_its_musl_wheel_is_incomplete_but_may_need_a_newer_macos(index):
+    def wheels(build, *platforms):
+        return [wheel("1", build=build, python="3.12", platform=platform) for platform in platforms]
+
+    linux, musl = "manylinux_2_28_x86_64", "musllinux_1_2_x86_64"
+    index.publish(*wheels("1", linux, musl, "macosx_11_0_arm64"))
+    index.publish(*wheels("2", linux, "macosx_12_0_arm64"))
+    refusal = index.release("promote", "1", expect=1).stderr
+    assert "musl x86_64" in refusal and "macosx" not in refusal
+    index.publish(*wheels("2", musl))
+    index.release("promote", "1")
+
+
+def test_newer_wheels_for_windows_neither_hide_nor_push_out_those_for_linux(index):
+    for number in (1, 2):
+        index.publish(wheel(f"1.dev{number}+cpu", python="3.12"))
+        index.publish(windows_wheel(f"1.dev{number + 2}"))
+    assert b"p==1.dev2+cpu" in index.contents()["index.html"]
+    index.release("prune", "--keep-count=2")
+    assert len(index.links("nightly/cpu/p/")) == 4
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_install_commands_are_those_of_the_linux_wheel(index, order):
+    linux = wheel("1+cpu", python="3.12", metadata="Requires-Dist: torch==2.14.*\n")
+    for path in [linux, windows_wheel("1+cpu")][::order]:
+        index.publish(path, "--channel=release", "--ignore=wheels-disagree")
+    (needs,) = json.loads(index.contents()["cpu/p/manifest.json"])["needs"].values()
+    assert needs["torch"] == ["torch==2.14.*"]
+
+
+def test_torchs_index_is_the_one_that_the_lane_built_with(index):
+    write_config("project: p\npython: 3.12\ntorch: 2.18.0rc1\ntargets: cpu")
+    index.publish(wheel("1+cpu.torch2.18", python="3.12", metadata="Requires-Dist: torch==2.18.*\n"))
+    (needs,) = json.loads(index.contents()["test/cpu.torch2.18/p/manifest.json"])["needs"].values()
+    assert needs["torch_index"].endswith("/test/cpu")

@@ -32,11 +32,7 @@ class Role(NamedTuple):
 
 
 class Store(Protocol):
-    """The place where an index is kept: a folder, an S3 bucket or a GitHub repository.
-
-    The methods call manifests and pages "documents", and wheels and their metadata "files". A key is a path
-    from the index's root.
-    """
+    """The place where an index is kept: a folder, an S3 bucket or a GitHub repository."""
 
     serves_json: bool
     """Whether the host can be set up to serve PEP 691 JSON to installers."""

@@ -37,7 +37,7 @@ test-lowest: $(STAMP) ## Run the tests with the oldest dependencies that pyproje
 	$(LOWEST)/bin/python ci/fetch_inputs.py test
 	$(LOWEST)/bin/pytest -n auto $(ARGS)
 
-test-real: $(STAMP) ## Run the tests on CUDA torch, which download about 3 GB
+test-real: $(STAMP) ## Run the tests on CUDA torch, which download about 6 GB
 	$(BIN)/python ci/fetch_inputs.py test large
 	$(BIN)/pytest -m large $(ARGS)
 

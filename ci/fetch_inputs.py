@@ -74,6 +74,8 @@ GROUPS = {
         Download(("cuda-toolkit[cufile,cupti,nvfatbin,nvjpeg,nvtx]==12.9.1",)),
         Download(("intel-pti==1.0.1", "tbb==2023.1.*")),
         Download(("pyyaml==6.0.*",), "*s390x*.whl", foreign="s390x"),
+        # Packagers apply these to repaired binaries: Debian 12 has 0.14, and conda has 0.17.
+        *(Download((f"patchelf=={v}.*",), folder=f"patchelf-{v}") for v in ("0.14", "0.17")),
         Download(("pybind11==2.13.6",), alone=True),  # older than the one in torch
         # Small wheels of the corpus, which tests/agreement repairs again.
         Download(("pyzmq==27.0.0", "gmpy2==2.2.1", "psycopg2-binary==2.9.10"), alone=True),

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from fuzz import texts
 from fuzz.targets import DIST_INFO, LINK_MARK, MEMBER_MARK, PLACE, WHEEL
@@ -22,6 +23,7 @@ from manywheel.elf.model import ARCHITECTURES
 from manywheel.elf.synthesize import Function, tiny_library
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps
+from manywheel.release.index.facts import BuildFacts, dump_facts
 from manywheel.release.index.manifest import CandidateBuilds, File, InstallSources, Manifest
 from manywheel.release.index.summary import Summary
 from tests.gpucode import samples
@@ -50,7 +52,8 @@ def _elf_files() -> list[bytes]:
     functions = [Function("_ZN1a1fERKSt6vectorIiSaIiEES4_", "V_1"), Function("PyInit_e")]
     names = [(dt.DT_SONAME, "libb.so"), (dt.DT_NEEDED, "liba.so"), (dt.DT_RUNPATH, "$ORIGIN")]
     foreign = [target for target, name in ARCHITECTURES.items() if name in ("s390x", "i686")]
-    compiled = _binaries()
+    fast = Project(Path.cwd()).library("libfast.so", "-ffast-math", *_SMALL[1:])
+    compiled = [*_binaries(), fast.read_bytes()]
     without_sections = [content[:0x28] + bytes(8) + content[0x30:] for content in compiled]
     return [*compiled, *without_sections, *(tiny_library(t, 0, names, functions, bytes(8)) for t in foreign)]
 
@@ -58,7 +61,8 @@ def _elf_files() -> list[bytes]:
 def _editable_files() -> list[bytes]:
     project = Project(Path.cwd())
     fixed = project.program("p/fixed", "-no-pie", *_SMALL, needs=[project.library("liba.so")], rpath="")
-    return [*_elf_files(), fixed.read_bytes()]
+    with_symbols = project.library("libsymbols.so", *_SMALL[1:], "-nostdlib")
+    return [*_elf_files(), fixed.read_bytes(), with_symbols.read_bytes()]
 
 
 def _deflate_streams() -> list[bytes]:
@@ -75,7 +79,9 @@ def _zip_files() -> list[bytes]:
     seeds = []
     for method, is_wide, is_streamed in ((8, False, False), (0, True, False), (8, False, True)):
         stream = _Pipe() if is_streamed else io.BytesIO()
-        with zipfile.ZipFile(stream, "w") as archive:
+        # zipfile uses ZIP64 in the directory only for sizes past this limit.
+        limit = mock.patch("zipfile.ZIP64_LIMIT", 1 if is_wide else zipfile.ZIP64_LIMIT)
+        with limit, zipfile.ZipFile(stream, "w") as archive:
             for name, content in files.items():
                 member = zipfile.ZipInfo(name)
                 member.compress_type = method
@@ -185,7 +191,8 @@ def _index_records() -> list[bytes]:
         {wheel.release: InstallSources(("https://a.invalid",), ("torch==2.14.*",), "https://b.invalid")},
         {"p-0.9-py3-none-any.whl": "2" * 64},
     )
-    return [bytes(manifest), bytes(Summary().updated([manifest], "https://c.invalid"))]
+    facts = dump_facts({wheel.path: BuildFacts("a" * 40, ("sm_90",))})
+    return [facts, bytes(manifest), bytes(Summary().updated([manifest], "https://c.invalid"))]
 
 
 SEEDS = {
@@ -209,4 +216,5 @@ SEEDS = {
     "page": _index_pages,
     "manifest": _index_records,
     "tools": lambda: list(texts.TOOL_TEXTS),
+    "machine": lambda: list(texts.MACHINE_TEXTS),
 }

@@ -17,7 +17,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import requests
@@ -28,8 +28,11 @@ from manywheel.builder.project import hints
 from manywheel.catalog import runtimes
 from manywheel.check.job import check_wheels
 from manywheel.config import catalog_file, pins, version_file
+from manywheel.config.workflow_files import call_interface
 from manywheel.deps.host import Host, SearchSettings
 from manywheel.deps.policy import Platform
+from manywheel.deps.torch import TorchBuild
+from manywheel.elf import contents
 from manywheel.elf.demangle import demangle
 from manywheel.elf.image import MAGIC, BytesSource, DamagedElfError
 from manywheel.elf.read import read_elf
@@ -42,15 +45,20 @@ from manywheel.gpucode.read import Sniffer, read_device_code
 from manywheel.gpucode.sycl import SECTION_PREFIX
 from manywheel.gpucode.trim import apply_trim, plan_trim, verify_trim
 from manywheel.http import Client
+from manywheel.matrix import stamp
 from manywheel.options.check import CheckOptions
 from manywheel.options.repair import RepairOptions
 from manywheel.pipeline import steps
+from manywheel.preflight import smoke
 from manywheel.preflight.trace import TraceLog
+from manywheel.release.cut.pins import ImageReference
+from manywheel.release.index.facts import parse_facts
 from manywheel.release.index.landing import landing_page
 from manywheel.release.index.manifest import Manifest, Place
 from manywheel.release.index.pages import project_page
 from manywheel.release.index.summary import Summary
 from manywheel.release.torch_index import TorchIndexes
+from manywheel.repair import sbom
 from manywheel.repair.edit import patch_binary
 from manywheel.repair.plan import BinaryEdit
 from manywheel.text import decode
@@ -72,6 +80,10 @@ _LONG_NAME = "lib" + "x" * 40 + ".so"
 _EDIT = BinaryEdit(_LONG_NAME, {"liba.so": _LONG_NAME}, rpath=(f"$ORIGIN/{_LONG_NAME}",))
 _MOST_INFLATED = 1 << 22
 PLACE = Place("release", "cu130", "p")
+_MACHINE_FILES = (
+    *("etc/ld.so.conf", "var/lib/dpkg/info/a.list", "var/lib/dpkg/status", "usr/share/doc/a/copyright"),
+    *("lib/apk/db/installed", "torch/version.py", ".github/workflows/other.yml"),
+)
 _TORCH_CONFIG = """\
 project: p
 python: [3.12, 3.14t]
@@ -93,23 +105,32 @@ def wheel(data: bytes) -> None:
 
 
 def elf(data: bytes) -> None:
-    """Parse the bytes as an ELF file, and demangle its exports."""
+    """Parse the bytes as an ELF file, search its contents, and demangle its exports."""
     with contextlib.suppress(DamagedElfError, ManywheelError):
         read_elf(BytesSource(data), symbols="fingerprint")
     try:
         facts = read_elf(BytesSource(data), symbols="all")
     except (DamagedElfError, ManywheelError):
         return
+    if facts:
+        with contextlib.suppress(DamagedElfError, ManywheelError):
+            contents.sonames_in(contents.constants(BytesSource(data), facts))
+            contents.flushes_subnormals(BytesSource(data), facts)
+            contents.may_test_the_processor(BytesSource(data), facts)
     for name in (facts and facts.exports) or ():
         demangle(name)
+        assert name in facts.exports
 
 
 def edit(data: bytes) -> None:
-    """Give the bytes, as an ELF file, names that need more room, and do the same to the result."""
-    with contextlib.suppress(DamagedElfError, ManywheelError):
+    """Give the bytes, as an ELF file, names that need more room. If that works, it must work again."""
+    try:
         facts = read_elf(source := BytesSource(data), symbols="all")
-        if facts and facts.is_dynamic and (edited := patch_binary(source, "e.so", _EDIT)):
-            patch_binary(edited, "e.so", replace(_EDIT, soname=_LONG_NAME * 2))
+        edited = facts and facts.is_dynamic and patch_binary(source, "e.so", _EDIT)
+    except (DamagedElfError, ManywheelError):  # verification may refuse what a damaged file became
+        return
+    if edited:
+        patch_binary(edited, "e.so", replace(_EDIT, soname=_LONG_NAME * 2))
 
 
 def deflate_stream(data: bytes) -> None:
@@ -230,7 +251,7 @@ def index_page(data: bytes) -> None:
 
 
 def index_records(data: bytes) -> None:
-    """Parse the bytes as an index's manifest and as its summary, and render the pages from them."""
+    """Parse the bytes as each of an index's records, and render the pages from them."""
     with contextlib.suppress(ManywheelError):
         manifest = Manifest.parse(PLACE, data, "manifest.json")
         assert Manifest.parse(PLACE, bytes(manifest), "manifest.json").files.keys() == manifest.files.keys()
@@ -239,19 +260,36 @@ def index_records(data: bytes) -> None:
         landing_page(Summary().updated([manifest], ""))
     with contextlib.suppress(ManywheelError):
         landing_page(Summary.parse(data, "index.json"))
+    with contextlib.suppress(ManywheelError):
+        parse_facts(data, "builds.json")
 
 
 def tool_text(data: bytes) -> None:
-    """Read the bytes as a compiler's flags, as the loader's log, and as a sysroot's ld.so.conf."""
+    """Read the bytes as a compiler's flags, the loader's log, a smoke check's line, a tag and an image."""
+    text = decode(data)
     for declared in (["8.0", "9.0+PTX"], ["gfx90a"]):
-        missed_gpus(decode(data), declared)
-    without_unneeded_gencodes(decode(data).split(), ["8.0", "9.0+PTX"])
+        missed_gpus(text, declared)
+    without_unneeded_gencodes(text.split(), ["8.0", "9.0+PTX"])
     log = TraceLog(str)
     log.feed(data)
     log.traces()
-    Path("sysroot/etc").mkdir(parents=True, exist_ok=True)
-    Path("sysroot/etc/ld.so.conf").write_bytes(data)
-    Host(Platform("x86_64", "glibc"), SearchSettings(sysroot="sysroot")).find("liba.so", [])
+    smoke._parse("script", text)
+    ImageReference.parse(text)
+    with contextlib.suppress(ManywheelError):
+        stamp.parse(text)
+
+
+def machine_file(data: bytes) -> None:
+    """Read the bytes as ld.so.conf, dpkg's and apk's records, torch's version.py and a user's workflow."""
+    root, library = Path("root").absolute(), "/usr/lib/liba.so"
+    for name in _MACHINE_FILES:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data)
+    Host(Platform("x86_64", "glibc"), SearchSettings(sysroot=str(root))).find("liba.so", [])
+    for read_records in (sbom._dpkg, sbom._apk):
+        read_records(str(root), [library])
+    TorchBuild.read("2.14.0", root)
+    call_interface(_with_another_workflow(), root)
 
 
 TARGETS = {
@@ -275,6 +313,7 @@ TARGETS = {
     "page": index_page,
     "manifest": index_records,
     "tools": tool_text,
+    "machine": machine_file,
 }
 
 
@@ -297,6 +336,12 @@ class _FixedAnswer(requests.adapters.BaseAdapter):
 
     def close(self) -> None:
         pass
+
+
+@cache
+def _with_another_workflow() -> config.Config:
+    (path := Path("manywheel.yml")).write_text("workflows: {other_wheels: other.yml}")
+    return config.load(path)
 
 
 def _named_parts(data: bytes) -> dict[str, bytes]:

@@ -146,5 +146,15 @@ TOOL_TEXTS = (
     b"  7:\tfile=liba.so [0];  dynamically loaded by /p/e.so [0]\n  7:\tcalling init: /p/liba.so\n"
     b"  7:\topening file=/p/liba.so [0]; direct_opencount=1\n  7:\tmanywheel\0ctypes\0libb.so\0/p/x.py\n"
     b"  8:\tmanywheel\0forked\x007\n  8:\tmanywheel\0starting\n  7:\tmanywheel\0finished\n",
+    b'{"name": "matmul", "status": "passed", "seconds": 0.5, "detail": "x"}',
+    b"refs/tags/v1.2.0-rc1",
+    b"localhost:5000/own/image:1",
+)
+MACHINE_TEXTS = (
     b"# folders\n/opt/lib\ninclude ld.so.conf.d/*.conf /etc/ld.so.*\n",
+    b"Package: a\nVersion: 1:2.0-1\n/usr/lib/liba.so\nSee /usr/share/common-licenses/GPL-3.\n\n",
+    b"P:a\nV:2.0-r1\nF:usr/lib\nR:liba.so\n",
+    b"__version__ = '2.14.0+cu130'\ncuda: Optional[str] = '13.0'\nhip = '7.2.1'\n",
+    b"on: {workflow_call: {inputs: {version: {}}, secrets: {A: {}}}}\n"
+    b"jobs: {a: {permissions: {id-token: write}}}",
 )

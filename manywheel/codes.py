@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+INSTALL_EXTRA = "install it from where you got manywheel, as with `pip install '.[{}]'` in a clone"
 RUN_REPAIR = "run `manywheel repair` on it"  # the fix for most of check's findings
 # check and preflight both give these.
 FAST_MATH_HARM = (

@@ -32,6 +32,7 @@ RUNS = {
     "page": 50,
     "manifest": 200,
     "tools": 200,
+    "machine": 100,
 }
 DIGITS = "9" * 5000  # more than Python converts to a number
 DEEP = "(" * 5000

@@ -60,7 +60,6 @@ def test_torch_extension(tmp_path, repository, indexes):
     mirror = f"runtimes: {{torch: {{distributions: {{torch: {{index: '{indexes.url}/{{variant}}'}}}}}}}}"
     with serve_folder(site) as host:
         offline = {
-            "[3.12, 3.13]": "[3.12]",
             "3.12": VERSION,
             "\nrunners:": f"\n{mirror}\nrunners:",
             "https://download.pytorch.org/whl": indexes.url,

@@ -22,7 +22,7 @@ from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.rules.installing import scripts_of
 from manywheel.check.rules.metadata import licence_files_exist, missing_licence_files
 from manywheel.check.sdist import Sdist
-from manywheel.codes import RUN_REPAIR
+from manywheel.codes import INSTALL_EXTRA, RUN_REPAIR
 from manywheel.errors import InputError
 from manywheel.findings import Finding, error, note
 from manywheel.text import size_text
@@ -55,7 +55,7 @@ def require_extra() -> None:
             importlib.import_module(module)
     except ModuleNotFoundError as problem:
         cause = f"--pypi needs {problem.name}, which is not installed"
-        raise InputError.of("missing-extra", cause, fix="install manywheel[pypi]") from None
+        raise InputError.of("missing-extra", cause, fix=INSTALL_EXTRA.format("pypi")) from None
 
 
 def refusals_of_wheel(wheel: CheckedWheel, has_own_size_limit: bool) -> Iterator[Finding]:

@@ -69,6 +69,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(500_000)  # reading a wheel makes many small objects that live until exit
     atexit.register(gc.freeze)  # skip the final collection of those objects
     try:
+        if command in COMMANDS and words[0] in (
+            "-v",
+            "-vv",
+            "-vvv",
+            "--verbose",
+        ):  # auditwheel takes it there
+            words = [command, "--verbose", *words[words.index(command) + 1 :]]
         arguments = build_parser(command).parse_args(words)
         with limits.changed(_limits(arguments)), output.verbosity(arguments.quiet, arguments.verbose):
             exit_code: int = arguments.run(arguments)

@@ -26,6 +26,7 @@ from manywheel.elf.model import EM_S390, PT_INTERP, SHT_DYNSYM, Import, Section,
 
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
 DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS, DT_RELR = 14, 15, 29, 30, 36
+DT_RELA, DT_REL, DT_JMPREL = 7, 17, 23
 DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
 LIBRARY_TAGS = (DT_NEEDED, DT_AUXILIARY, DT_FILTER)  # each names a library that is loaded with this file
 DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1, DT_VERDEF, DT_VERNEED = (
@@ -245,8 +246,10 @@ class Dynamic:
         if DT_GNU_HASH in self.tags and (count := self._gnu_hash_table()[0]):
             return count
         # Nothing is exported, so no hash table covers the symbols: they reach to the next table, or a gap.
-        tables = (self.tags.get(tag, 0) for tag in (DT_STRTAB, DT_VERSYM, DT_VERNEED, DT_GNU_HASH))
-        size = min((address for address in tables if address > start), default=start) - start
+        tags = (DT_STRTAB, DT_VERSYM, DT_VERNEED, DT_GNU_HASH, DT_RELA, DT_REL, DT_JMPREL)
+        ends = [self.tags.get(tag, 0) for tag in tags]
+        ends += [s.address + s.file_size for s in self._image.segments if s.kind == model.PT_LOAD]
+        size = min((address for address in ends if address > start), default=start) - start
         return (
             aligned(len(self._table(DT_SYMTAB, size, "symbol table").rstrip(b"\0")), entry_size) // entry_size
         )

@@ -19,8 +19,9 @@ from manywheel.elf import model
 from manywheel.elf.image import aligned
 from manywheel.elf.tables import SectionRow, SegmentRow, Tables, UnsupportedLayoutError, Write
 
-_SLIDE = 64  # room for one program header, and a multiple of every table's alignment
-_ALIGNMENT = 16
+_WIDEST_ALIGNMENT = 64  # of a table that may move
+_ALIGNMENT = 16  # of what is added; a smaller gap counts as padding
+_PLACEHOLDER_SIZE = 16
 _SPARE_ENTRIES = 4  # so that the next edit need not move the dynamic section again
 _MOST_UNLOADED = 64 << 10  # bytes of sections such as .comment that are moved to stay behind the last segment
 _LARGEST_TO_MOVE = 32 << 20  # bytes of a segment, with its .bss
@@ -57,12 +58,12 @@ class _Mover:
         for row in self._leaving:
             self._vacate(row, start)
         if not any(self._is_fixed_in(load, row) for row in tables.sections):
-            start = self._add_placeholder(load, aligned(start, _ALIGNMENT), _ALIGNMENT)
+            start = self._add_placeholder(load, aligned(start, _ALIGNMENT), _PLACEHOLDER_SIZE)
         tables.strings.size = strings_size
         if self._moves_dynamic:
             tables.dynamic.size = (len(tables.entries) + 1 + _SPARE_ENTRIES) * tables.entry_size
         for row in self._leaving:
-            start = self._place(row, load, aligned(start, min(row.alignment, _SLIDE)))
+            start = self._place(row, load, aligned(start, min(row.alignment, _WIDEST_ALIGNMENT)))
         load.file_size = load.memory_size = max(load.end, start) - load.offset
         if max(load.end, load.address + load.memory_size) >= 1 << self._image.target.bits - 1:
             raise UnsupportedLayoutError("it has no address space left")
@@ -99,7 +100,8 @@ class _Mover:
             raise UnsupportedLayoutError("its segments are out of order, or oddly aligned")
         is_at_end = 0 <= start - last.end < _ALIGNMENT and last.file_size == last.memory_size
         if not (is_at_end and last.flags & flags == flags):
-            if self._free_a_program_header():
+            if (sliding := self._sections_to_slide()) is not None:
+                self._slide(sliding)
                 added = self._new_segment(last, aligned(start, _ALIGNMENT), page, flags)
                 return added, added.offset
             self._bring_to_the_end(last, start, page, flags)
@@ -127,6 +129,10 @@ class _Mover:
         is_small = load.file_size <= load.memory_size and max(load.memory_size, page) <= _LARGEST_TO_MOVE
         if not (load.offset and is_small) or load.flags & model.PF_X:
             raise UnsupportedLayoutError("it has no room for a new segment, and its last one cannot grow")
+        bss = (row for row in tables.sections if row.kind == model.SHT_NOBITS)
+        has_bss = any(0 <= row.address - load.address < load.memory_size for row in bss)
+        if tables.has_section_table and load.file_size < load.memory_size and not has_bss:
+            raise UnsupportedLayoutError("no section says where its .bss is, so strip would overwrite that")
         if not 0 <= start - load.end < _ALIGNMENT:
             load.offset = start + (load.offset - start) % page
         load.file_size, load.flags = load.memory_size, load.flags | flags
@@ -155,9 +161,18 @@ class _Mover:
         if not is_dynamic:  # code that refers to _DYNAMIC still finds the old entries
             self._writes.append((row.offset, bytes(row.size)))
         home = next((load for load in self._tables.loads if load.offset <= row.offset < load.end), None)
-        # The first segment keeps the headers, and its gap is where later ones go.
-        if home and row.offset < reused_from and (is_dynamic or home is not self._tables.loads[0]):
+        if not home or row.offset >= reused_from:
+            return
+        if is_dynamic or home is not self._tables.loads[0]:
             self._add_placeholder(home, row.offset, row.size)
+        elif self._image.kind == model.ET_EXEC and not self._is_in_use(row.end - 1):
+            # patchelf before 0.19 fills a non-PIE program's start up to its first data, even past the end of
+            # the segment. One byte stops it, and leaves the gap for another program header.
+            self._add_placeholder(home, row.end - 1, 1)
+
+    def _is_in_use(self, offset: int) -> bool:
+        staying = (row for row in self._tables.sections if row.has_bytes and row not in self._leaving)
+        return offset < self._tables.segments_end or any(row.offset <= offset < row.end for row in staying)
 
     def _is_fixed_in(self, load: SegmentRow, row: SectionRow) -> bool:
         is_data = row.kind == model.SHT_PROGBITS and row.flags & model.SHF_ALLOC and row.size
@@ -218,32 +233,48 @@ class _Mover:
                 for offset, value in dt.moved_values(self._image, symbols, moves):
                     yield row.offset + at + offset, value
 
-    def _free_a_program_header(self) -> bool:
-        """Try to make room for one more program header, by sliding the tables after them into the first gap.
+    def _sections_to_slide(self) -> list[SectionRow] | None:
+        """Find the sections that must slide into the first gap, to make room for one more program header.
 
-        The old string table leaves such a gap. The headers cannot move: older kernels assume that they are in
-        a program's first segment, and strip puts them back there.
+        Return None if they cannot. The old string table leaves such a gap. The headers cannot move: older
+        kernels assume that they are in a program's first segment, and strip puts them back there.
         """
-        tables, start = self._tables, self._tables.segments_end
-        if not self._is_gap_after(sliding := self._up_to_the_gap()):
-            return False
-        end = sliding[-1].end if sliding else start
-        others = (s for s in tables.segments if s.kind != model.PT_LOAD and s.file_size)
-        in_the_way = [segment for segment in others if start < segment.end and segment.offset < end + _SLIDE]
-        if not all(s.kind in model.FOLLOW_A_SECTION and start <= s.offset < s.end <= end for s in in_the_way):
-            return False
+        tables, sliding = self._tables, self._up_to_the_gap()
+        if not (all(map(self._can_move, sliding)) and self._is_gap_after(sliding)):
+            return None
+        start, end = tables.segments_end, sliding[-1].end if sliding else tables.segments_end
+        addresses = {row.offset: row.address for row in sliding}
+        can_follow = all(
+            s.kind in model.FOLLOW_A_SECTION
+            and start <= s.offset < s.end <= end
+            and addresses.get(s.offset) == s.address
+            for s in self._segments_in_the_way(sliding)
+        )
+        return sliding if can_follow else None
+
+    def _slide(self, sliding: list[SectionRow]) -> None:
+        tables, distance = self._tables, self._distance(sliding)
+        for segment in self._segments_in_the_way(sliding):
+            segment.offset += distance
+            segment.address += distance
+            segment.physical_address += distance
         for segment in tables.segments:
             if segment.kind == model.PT_PHDR:
                 segment.file_size = segment.memory_size = (len(tables.segments) + 1) * tables.segment_size
-        for segment in in_the_way:
-            segment.offset += _SLIDE
-            segment.address += _SLIDE
-            segment.physical_address += _SLIDE
         for row in sliding:
             self._writes.append((row.offset, bytes(row.size)))
-            row.offset += _SLIDE
-            row.address += _SLIDE
-        return True
+            row.offset += distance
+            row.address += distance
+
+    def _distance(self, sliding: list[SectionRow]) -> int:
+        """Return how far these sections slide. objcopy complains of any needless gap behind the headers."""
+        return aligned(self._tables.segment_size, max((row.alignment for row in sliding), default=1))
+
+    def _segments_in_the_way(self, sliding: list[SectionRow]) -> list[SegmentRow]:
+        start = self._tables.segments_end
+        end = (sliding[-1].end if sliding else start) + self._distance(sliding)
+        others = (s for s in self._tables.segments if s.kind != model.PT_LOAD and s.file_size)
+        return [segment for segment in others if start < segment.end and segment.offset < end]
 
     def _up_to_the_gap(self) -> list[SectionRow]:
         """List the sections between the program headers and the first gap that is wide enough."""
@@ -252,19 +283,16 @@ class _Mover:
         staying = (row for row in tables.sections if row.has_bytes and row not in self._leaving)
         found: list[SectionRow] = []
         for row in sorted(staying, key=lambda row: row.offset):
-            if row.end > start and row.offset < end + (_SLIDE if found else tables.segment_size):
+            if row.end > start and row.offset < end + self._distance(found):
                 found.append(row)
                 end = row.end
         return found
 
     def _is_gap_after(self, sliding: list[SectionRow]) -> bool:
-        """Tell whether these sections can all move, and whether the bytes that they would cover are free."""
+        """Tell whether the bytes that these sections would slide over are loaded and free."""
         tables = self._tables
-        start, size = (sliding[-1].end, _SLIDE) if sliding else (tables.segments_end, tables.segment_size)
-        is_loaded = any(
-            load.offset <= tables.segments_at and start + size <= load.end for load in tables.loads
-        )
-        if not is_loaded or not all(map(self._can_move, sliding)):
+        start, size = sliding[-1].end if sliding else tables.segments_end, self._distance(sliding)
+        if not any(load.offset <= tables.segments_at and start + size <= load.end for load in tables.loads):
             return False
         for row in (tables.section_table, tables.dynamic):
             if row.offset < start + size and tables.segments_end < row.end:
@@ -274,11 +302,8 @@ class _Mover:
 
     def _can_move(self, row: SectionRow) -> bool:
         tables = self._tables
-        if (
-            not row.flags & model.SHF_ALLOC
-            or _SLIDE % max(row.alignment, 1)
-            or row.offset < tables.segments_end
-        ):
+        is_loaded = row.flags & model.SHF_ALLOC and row.offset >= tables.segments_end
+        if not is_loaded or _WIDEST_ALIGNMENT % max(row.alignment, 1):
             return False
         if row.kind in dt.TABLES:
             return [entry.value for entry in tables.entries_of(dt.TABLES[row.kind].tag)] == [row.address]

@@ -119,7 +119,7 @@ class CheckOptions(WheelOptions):
 
     strict: bool = option(SWITCH, False, help="fail on warnings too")
     pypi: bool = option(
-        SWITCH, False, key=None, help="also report what PyPI would refuse; this needs manywheel[pypi]"
+        SWITCH, False, key=None, help="also report what PyPI would refuse; this needs the `pypi` extra"
     )
 
     def _mistakes(self) -> Iterator[Finding]:

@@ -159,7 +159,7 @@ class PublishSettings(IndexChange):
         Kind("VARIANT"),
         "",
         help="the variant to publish as, such as cu130",
-        default_help="the wheel's local label, or cpu if it has none",
+        default_help="that of the wheel's build, else its local label, else cpu",
     )
     only: tuple[str, ...] = option(
         GLOBS,

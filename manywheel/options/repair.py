@@ -155,7 +155,7 @@ class RepairOptions(WheelOptions):
         GLOBS,
         (),
         group=LIBRARIES,
-        help="add a hash to this library's name, even if repair would normally keep the name",
+        help="add a hash to the name of this bundled library, even if repair would normally keep the name",
     )
     keep_copies: bool = option(
         SWITCH,

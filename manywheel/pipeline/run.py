@@ -28,6 +28,7 @@ from manywheel.pipeline.lane import FINISHED, TESTS_FOLDER, LaneRunner
 from manywheel.pipeline.machines import Outcome
 from manywheel.text import decode, first_few
 from manywheel.wheel.filename import WheelName
+from manywheel.wheel.zip.writer import flush_to_disk
 
 PASSED, FAILED, NOT_TESTED, SKIPPED, PLANNED = "passed", "failed", "not tested", "skipped", "planned"
 
@@ -248,7 +249,7 @@ def _deliver(file: Path, folder: Path) -> Path:
     try:
         shutil.move(file, partial)
         with partial.open("rb") as moved:
-            os.fsync(moved.fileno())  # a move from another file system is a copy
+            flush_to_disk(moved)  # a move from another file system is a copy
         os.replace(partial, folder / file.name)
     finally:
         partial.unlink(missing_ok=True)

@@ -280,7 +280,11 @@ class Installation:
         if (done := process.capture(command, variables)).returncode:
             cause = process.with_output(f"{installer} could not install {what}", done.stderr or done.stdout)
             if any(phrase in cause for phrase in _UNSUPPORTED_TAG):
-                has = f"; this one has glibc {venv.base.glibc}" if venv.base.glibc else ""
+                has = (
+                    f"; this one has Python {venv.base.version} and glibc {venv.base.glibc}"
+                    if venv.base.glibc
+                    else ""
+                )
                 fix = f"run preflight on a system that supports the wheel's tags{has}"
                 raise UntestableError.of("wrong-machine", cause, fix=fix)
             torch = self._constraints.get(TORCH) if TORCH in cause else None

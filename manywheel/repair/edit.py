@@ -34,6 +34,10 @@ from manywheel.wheel.zip.writer import Packed, Packer, Tally, file_windows
 
 LARGE = 24 << 20  # a larger member is compressed while it is written, and not into memory
 _KEPT = 4 << 20  # bytes cached at each end of a member that is being edited
+_FALLBACK_FIX = (
+    "manywheel's own editor could not make room in this file either; link it with a longer RPATH, "
+    "which can then be replaced in place, and with the linker's default script"
+)
 
 
 class PreparedMember(NamedTuple):
@@ -187,7 +191,10 @@ def edit_binary(path: Path, member: str, edit: BinaryEdit, options: RepairOption
     with _keeping_the_trailer_last(path, before.elf.trailer_size):
         is_native = not naming or (not _uses_patchelf_alone(options) and _patch_file(path, member, naming))
         if not is_native:
-            _run_patchelf(options.patchelf or _packaged_patchelf(), path, member, edit, before.elf)
+            fix = (
+                "leave the choice of editor to manywheel" if _uses_patchelf_alone(options) else _FALLBACK_FIX
+            )
+            _run_patchelf(options.patchelf or _packaged_patchelf(), path, member, edit, before.elf, fix)
     with FileSource(path) as source:
         after = ElfSnapshot.of(source, member)
         verify_edit(before, after, edit, member)
@@ -237,16 +244,16 @@ def _keeping_the_trailer_last(path: Path, size: int) -> Iterator[None]:
                 shutil.copyfileobj(trailer, file)
 
 
-def _run_patchelf(program: str, path: Path, member: str, edit: BinaryEdit, elf: ElfFile) -> None:
+def _run_patchelf(program: str, path: Path, member: str, edit: BinaryEdit, elf: ElfFile, fix: str) -> None:
     for library in edit.remove_needed:
         if library in elf.version_needs:  # patchelf would leave the versions, and ld.so aborts on that
             cause = f"needs symbol versions from {library}, so its link to that library cannot be removed"
             raise FaultError.of("bad-edit", cause, file=member, fix=f"link it without {library}")
     if edit.rpath and elf.rpath is not None and elf.runpath is not None:
         # If a file has both RPATH and RUNPATH, --set-rpath would leave one of them unchanged.
-        process.run([program, "--remove-rpath", path], file=member)
+        process.run([program, "--remove-rpath", path], file=member, fix=fix)
     arguments = _patchelf_arguments(edit, elf)
-    process.run([program, *arguments, path], file=member)
+    process.run([program, *arguments, path], file=member, fix=fix)
 
 
 def _patchelf_arguments(edit: BinaryEdit, elf: ElfFile) -> list[str]:

@@ -22,7 +22,7 @@ from manywheel.wheel.zip.splice import Patched, merged, windows
 
 _FIX = "no wheel was written; please report this, with the file, and try another --patcher"
 
-# The section types that an editor may move but must not change: RELA, HASH, REL, INIT_ARRAY, FINI_ARRAY,
+# The section types that patchelf may move but must not change: RELA, HASH, REL, INIT_ARRAY, FINI_ARRAY,
 # PREINIT_ARRAY, RELR and GNU_HASH.
 _MOVABLE_TABLES = (4, 5, 9, 14, 15, 16, 19, 0x6FFFFFF6)
 
@@ -77,6 +77,8 @@ def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, membe
             problems.append("its file header changed")
         if not old.sections:
             old, new = _with_implied_sections(old, old_image, new, image)
+        elif new.was_rearranged and not old.was_rearranged:
+            problems.append("a table is in a segment that strip would misplace")
         problems += _changed_sections(old, old_image, new, image, patched)
         pairs = zip(old.sections, new.sections, strict=False)
         moves = {was.address: now.address for was, now in pairs if was.flags & SHF_ALLOC and was.size}
@@ -271,7 +273,9 @@ def _is_loaded(elf: ElfFile, section: Section) -> bool:
 def _is_intact(old_image: Image, was: Section, image: Image, now: Section, patched: Patched) -> bool:
     """Return whether a loaded section kept its content. A table may move, but code and data may not."""
     old_start, start = _start_of(old_image, was), _start_of(image, now)
-    if start - now.offset != old_start - was.offset or (_must_not_move(was) and was.address != now.address):
+    # Only for these does `verify_patch` check that what points at them has followed.
+    may_move = was.kind in (*dt.TABLES, model.SHT_DYNAMIC, model.SHT_NOTE) or was.name == ".interp"
+    if start - now.offset != old_start - was.offset or (was.address != now.address and not may_move):
         return False
     if was.kind in (model.SHT_STRTAB, model.SHT_DYNAMIC):  # `verify_patch` compares their entries
         return True

@@ -157,4 +157,4 @@ def test_without_the_extra_the_flag_is_refused(project):
     Path("hidden").mkdir()
     Path("hidden/readme_renderer.py").write_text("raise ModuleNotFoundError(name='readme_renderer')")
     said = manywheel("check", "--pypi", project.wheel(ANY).absolute(), cwd="hidden", expect=2).stderr
-    assert "fix: install manywheel[pypi]" in said
+    assert "pip install '.[pypi]'" in said

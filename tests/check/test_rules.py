@@ -40,6 +40,17 @@ def test_the_platform_tag(project, check, platform, seen):
     assert ("getrandom@GLIBC_2.25" in report["text"]) is ("error symbol-too-new p/e.so" in seen)
 
 
+def test_a_wheel_whose_only_library_cannot_be_opened_has_an_error(project, check):
+    project.files["p/libfirst.so"] = project.library(
+        "libfirst.so", needs=[project.library("libb.so")], rpath=""
+    )
+    project.files["p/__init__.py"] = "import ctypes; ctypes.CDLL(__path__[0] + '/libfirst.so')"
+    assert "error missing-library p/libfirst.so" in check(tag=TAG)["seen"]
+    project.files["p/libsecond.so"] = project.library("libsecond.so")
+    project.files["p/other.py"] = "import ctypes; ctypes.CDLL('libsecond.so')"
+    assert "warning missing-library p/libfirst.so" in check(tag=TAG)["seen"]
+
+
 def test_isa_level(project, check):
     project.extension("p/e.so", "-march=x86-64-v3", "-mneeded")
     assert check()["seen"] == ["error isa-level p/e.so"]

@@ -330,3 +330,55 @@ def test_a_damaged_file_is_edited_or_refused_cleanly(project):
             assert not result or result.size < 2 * len(content) + (64 << 20)  # it may store its .bss
 
     survives()
+
+
+def test_a_library_with_no_sections_and_no_exports_is_edited(project):
+    (project.root / "versions").write_text("{ local: *; };")
+    flags = ("-nostdlib", f"-Wl,--version-script={project.root}/versions")
+    library = project.library("liba.so", *flags, needs=[project.library("libb.so")], rpath="")
+    content = without_section_table(library.read_bytes())
+    assert read_elf(patch_binary(BytesSource(content), "a", BinaryEdit(rpath=(LONG,)))).rpath == (LONG,)
+
+
+def test_a_program_whose_note_objcopy_has_removed_is_edited(project):
+    program = project.program("run", "-no-pie", "-Wl,-z,norelro")
+    run("objcopy", "--remove-section=.note.gnu.build-id", program)
+    before = run(program).stdout
+    program.write_bytes(
+        (patched := patch_binary(BytesSource(program.read_bytes()), "run", BinaryEdit(rpath=(LONG,)))).read(
+            0, patched.size
+        )
+    )
+    assert run(program).stdout == before
+
+
+def test_debug_information_is_split_from_an_edited_program_without_a_complaint(project):
+    patch(program := project.program("run", "-g"), rpath=(LONG,))
+    assert run("objcopy", "--only-keep-debug", program, "debug").stderr == ""
+
+
+def test_relocations_that_move_away_from_their_pointer_are_caught(project, monkeypatch):
+    point = room._Mover._point_at_tables
+
+    def also_moving_them(mover):
+        row = next(row for row, name in mover._tables.names.items() if name == ".rela.dyn")
+        row.offset, row.address = row.offset - 8, row.address - 8
+        point(mover)
+
+    monkeypatch.setattr(room._Mover, "_point_at_tables", also_moving_them)
+    with pytest.raises(FaultError, match=r"contents of \.rela\.dyn"):
+        patch(project.library("liba.so", "-nostdlib", code="int n, *p = &n;"), rpath=(LONG,))
+
+
+def test_a_new_segment_with_no_placeholder_is_caught(project, monkeypatch):
+    monkeypatch.setattr(room._Mover, "_add_placeholder", lambda _self, _load, offset, _size: offset)
+    with pytest.raises(FaultError, match="strip would misplace"):
+        patch(project.library("liba.so"), rpath=(LONG,))
+
+
+def test_a_bss_that_no_section_describes_is_not_stored(project):
+    library = project.library("liba.so", code=OWN_NOTE + "char zeros[99999];")
+    content = bytearray(library.read_bytes())
+    elf = ELFFile(io.BytesIO(content))
+    struct.pack_into("<Q", content, elf["e_shoff"] + 64 * elf.get_section_index(".bss") + 16, 0)
+    assert patch_binary(BytesSource(bytes(content)), "a", BinaryEdit(rpath=(LONG,))) is None

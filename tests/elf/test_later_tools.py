@@ -9,12 +9,14 @@ import os
 import random
 import shutil
 import subprocess
+import zipfile
 
 import pytest
 
 from manywheel.elf.image import BytesSource
 from manywheel.repair.edit import patch_binary
 from manywheel.repair.plan import BinaryEdit
+from tests.support.inputs import WHEELS, published
 from tests.support.project import ARCH, without_section_table
 from tests.support.toolchains import linker_flag
 from tests.support.tools import tool
@@ -55,6 +57,19 @@ int a_value(void) {
 }
 """
 MAIN = '#include <stdio.h>\nint a_value(void); int main(void) { printf("%d", a_value()); }'
+
+
+@pytest.fixture(scope="module")
+def old_patchelfs(tmp_path_factory):
+    programs = []
+    for version in ("0.14", "0.17"):
+        with zipfile.ZipFile(published("patchelf-*", WHEELS / f"patchelf-{version}")) as wheel:
+            (name,) = (
+                name for name in wheel.namelist() if name.endswith(("/bin/patchelf", "/scripts/patchelf"))
+            )
+            programs.append(wheel.extract(name, tmp_path_factory.mktemp(f"patchelf-{version}-")))
+        os.chmod(programs[-1], 0o755)
+    return programs
 
 
 def tools(arch):
@@ -127,7 +142,9 @@ class Subject:
         qemu = [] if self.arch == ARCH else [tool(f"qemu-{self.arch}"), "-L", f"/usr/{self.arch}-linux-gnu"]
         variables = {} if is_edited else {"LD_LIBRARY_PATH": str(self.folder / "built")}
         command = [*qemu, self.program]
-        done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False, timeout=60)
+        done = subprocess.run(
+            command, env=variables, capture_output=True, errors="replace", check=False, timeout=60
+        )
         return done.stdout + done.stderr + (f"exit status {done.returncode}" if done.returncode else "")
 
 
@@ -141,7 +158,9 @@ def seeded_cases():
 
 
 @pytest.mark.parametrize(("linker", "arch", "kind", "seed"), list(seeded_cases()))
-def test_an_edited_binary_runs_wherever_the_unedited_one_would(project, linker, arch, kind, seed):
+def test_an_edited_binary_runs_wherever_the_unedited_one_would(
+    project, old_patchelfs, linker, arch, kind, seed
+):
     chance = random.Random(f"{linker} {arch} {kind} {seed}")
     flags = [flag for choice in CHOICES if (flag := chance.choice(choice))]
     if arch == "s390x" and linker in ("lld", "mold"):  # their old-style hash table does not load there
@@ -149,8 +168,21 @@ def test_an_edited_binary_runs_wherever_the_unedited_one_would(project, linker, 
     subject = Subject(project, linker, arch, kind, flags)
     assert subject.first_failure([], is_edited=False) is None
     usable = [step for step in tools(arch) if "bare" not in kind or step[0].startswith(("llvm", "repair"))]
-    for _ in range(SEQUENCES):
-        sequence = chance.choices(usable, k=STEPS)
+    sequences = [chance.choices(usable, k=STEPS) for _ in range(SEQUENCES)]
+    # An old patchelf runs only once, since a second run often breaks even a file that was never edited.
+    for program in old_patchelfs if "bare" not in kind else ():
+        before, after = chance.choices([step for step in usable if "strip" in step[0]], k=2)
+        sequences.append([before, [program, "--set-rpath", "PATH"], after][chance.randrange(2) :])
+    for sequence in sequences:
         if failure := subject.first_failure(sequence, is_edited=True):
             steps = sequence[: failure[0]]
+            assert steps, failure[1]
             assert subject.first_failure(steps, is_edited=False), f"{failure[1]} after {steps} with {flags}"
+
+
+@pytest.mark.parametrize("change", [["--set-rpath", "PATH"], ["--add-needed", "libm.so.6"]])
+@pytest.mark.parametrize("before", [[], [["strip"]]])
+def test_a_non_pie_program_survives_an_old_patchelf_and_then_strip(project, old_patchelfs, change, before):
+    subject = Subject(project, "bfd", ARCH, "non-pie", ["-DBSS=1"])
+    for program in old_patchelfs:
+        assert subject.first_failure([*before, [program, *change], ["strip"]], is_edited=True) is None

@@ -430,7 +430,7 @@ def test_tags_of_an_earlier_release_are_reported_and_the_documented_command_free
     assert "index-tags-in-history" in releaser.plan("nightly").stderr
     assert releaser.repo.git("describe", "--tags") == "wheels-test-1.2.0-1"
 
-    page = (Path(__file__).parents[2] / "docs/publish.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/upgrading.md").read_text()
     run("bash", "-ec", next(block[3:] for block in page.split("```") if "--merged" in block))
     assert releaser.plan("nightly").stderr == ""
     clone = Repository(tmp_path / "origin.git").clone(tmp_path / "clone")

@@ -300,3 +300,7 @@ def test_a_write_that_fails_late_leaves_no_wheel(project, wheel, monkeypatch):
     (report,) = api.repair(wheel, wheel_dir=project.root / "out", ldpaths=[str(project.lib)])
     assert [finding.code for finding in report.findings] == ["io-error"]
     assert os.listdir(project.root / "out") == []
+
+
+def test_verbose_may_come_first_as_for_auditwheel(wheel):
+    assert "edited" in manywheel("-v", "repair", wheel).stdout

@@ -75,7 +75,11 @@ def why_not_strippable(elf: ElfFile) -> str:
         return "it has data appended, which strip would delete"
     if KPACK_SECTION in elf.section_spans:
         return "kpack has moved its GPU code out, and strip breaks such a file"
-    return "an earlier edit moved its tables, and strip can break such a file" if elf.was_rearranged else ""
+    return (
+        "a tool such as patchelf has moved its tables, and strip can break such a file"
+        if elf.was_rearranged
+        else ""
+    )
 
 
 def bytes_to_strip(binaries: Iterable[ElfFile]) -> int:

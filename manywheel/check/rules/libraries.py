@@ -11,6 +11,7 @@ from manywheel.catalog.variants import TORCH, runtime_version
 from manywheel.check.checked_wheel import CheckedWheel
 from manywheel.check.heuristics import earlier_loader, likely_providers
 from manywheel.codes import RUN_REPAIR
+from manywheel.deps.layout import Binary, is_test
 from manywheel.deps.load_simulation import Failure
 from manywheel.findings import Finding, error, note, warning
 from manywheel.text import first_few
@@ -25,11 +26,12 @@ class _Diagnosis(NamedTuple):
 
 def libraries_are_found(wheel: CheckedWheel) -> Iterator[Finding]:
     """Report each DT_NEEDED entry that the loader will not find, or finds only in some load orders."""
-    for failure in wheel.loads.failures.values():
-        load, link, lineage = failure
-        code, cause, fix, is_certain = _diagnose(wheel, failure)
-        report = error if is_certain and load.root.is_entry_point else warning
-        cause = f"needs {link.name}, {cause}{lineage.reached_by(link.requester)}"
+    diagnosed = [(failure, _diagnose(wheel, failure)) for failure in wheel.loads.failures.values()]
+    failing = {failure.load.root for failure, diagnosis in diagnosed if diagnosis.is_certain}
+    vital = _vital_libraries(wheel, failing)
+    for (load, link, lineage), (code, why, fix, is_certain) in diagnosed:
+        report = error if is_certain and (load.root.is_entry_point or load.root in vital) else warning
+        cause = f"needs {link.name}, {why}{lineage.reached_by(link.requester)}"
         yield report(code, cause, file=link.requester.name, fix=fix)
     for link in wheel.loads.found_by_luck.values():
         cause = f"finds {link.name} only because another file has loaded it first"
@@ -52,6 +54,18 @@ def providers_are_known(wheel: CheckedWheel) -> Iterator[Finding]:
         yield warning(
             "missing-requirement", "links torch, but does not list it in Requires-Dist", fix=RUN_REPAIR
         )
+
+
+def _vital_libraries(wheel: CheckedWheel, failing: set[Binary]) -> set[Binary]:
+    """Return the libraries that a wheel with no extension module opens by path, if none of them loads.
+
+    If one does load, the others may be optional, as when a wheel has a library for each accelerator.
+    """
+    if not failing or wheel.loads.essential:
+        return set()
+    libraries = (b for b in wheel.layout.binaries if not (b.elf.is_program or is_test(b.name)))
+    opened = set(filter(wheel.sources.loader_of, libraries))
+    return opened if opened <= failing else set()
 
 
 def _diagnose(wheel: CheckedWheel, failure: Failure) -> _Diagnosis:

@@ -60,6 +60,7 @@ class _RuntimeBundler:
                 reason = f"it is on the list of {self._runtime.title}"
                 self._add(entry, reason, not entry.optional, list(self._members))
                 self._follow_opens()
+        self._warn_of_mixed_versions()
         data = list(self._data(gpus))
         return BundledRuntime(self._included, data, self._excluded, self._findings)
 
@@ -83,6 +84,20 @@ class _RuntimeBundler:
                         listed = self._runtime.distributions.get(other.distribution)
                         is_essential = entry.distribution in (other.distribution, listed and listed.via)
                         self._add(other, f"{name} opens it", is_essential, [library])
+
+    def _warn_of_mixed_versions(self) -> None:
+        """Warn where one product is bundled partly from a toolkit, and partly from the system's own copy."""
+        own = {library: entry for library, entry in self._members.items() if entry in self._runtime.libraries}
+        of_system = set(filter(self._toolkits.is_system_copy, own))
+        in_toolkit = {
+            entry.distribution: library for library, entry in own.items() if library not in of_system
+        }
+        for library, entry in own.items():
+            if library in of_system and not entry.generic and (other := in_toolkit.get(entry.distribution)):
+                cause = f"comes from the system, and may be of another version than {other.path}"
+                self._findings.append(
+                    warning("mixed-runtime", cause, file=library.path, fix=self._how_to_supply())
+                )
 
     def _new_members(self) -> list[tuple[Binary, Library]]:
         return [

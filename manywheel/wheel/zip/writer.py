@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import os
 import stat
@@ -199,7 +200,7 @@ def synced(file: BinaryIO) -> Iterator[None]:
 
     def keep_syncing() -> None:
         while not is_done.wait(_SECONDS_BETWEEN_SYNCS):
-            os.fsync(file.fileno())
+            flush_to_disk(file)
 
     with ThreadPoolExecutor(1) as thread:
         syncing = thread.submit(keep_syncing)
@@ -209,7 +210,16 @@ def synced(file: BinaryIO) -> Iterator[None]:
             is_done.set()
     syncing.result()  # the kernel reports a failed write only once
     file.flush()
-    os.fsync(file.fileno())
+    flush_to_disk(file)
+
+
+def flush_to_disk(file: BinaryIO) -> None:
+    """Wait until what the kernel has of a file is on the disk, if its file system can do that."""
+    try:
+        os.fsync(file.fileno())
+    except OSError as problem:
+        if problem.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 def file_windows(path: Path) -> Iterator[bytes]:

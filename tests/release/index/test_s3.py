@@ -183,4 +183,4 @@ def test_a_missing_bucket_is_not_taken_for_an_empty_index(index):
 def test_without_boto3_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore.exceptions", None)
     monkeypatch.delitem(sys.modules, "manywheel.release.index.stores.s3", raising=False)
-    assert "manywheel[s3]" in command("publish", wheel("1"), "--to", "s3://bucket", expect=2).stderr
+    assert "pip install '.[s3]'" in command("publish", wheel("1"), "--to", "s3://bucket", expect=2).stderr

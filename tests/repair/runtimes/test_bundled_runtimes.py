@@ -188,3 +188,14 @@ def test_a_toolkit_without_its_data_or_with_its_code_elsewhere(project):
     )
     project.extension(needs=[blas])
     assert repair(project, project.build, expect=1)["codes"] == ["cannot-bundle", "missing-data"]
+
+
+def test_a_part_that_comes_from_the_system_and_not_from_the_toolkit_gets_a_warning(project, rocm, tmp_path):
+    home, system = shutil.copytree(rocm, tmp_path / "rocm", symlinks=True), tmp_path / "system"
+    system.mkdir()
+    project.extension(needs=[home / "lib/libamdhip64.so.7"], rpath="")
+    flags, variables = ("--ldpaths", system), {"ROCM_HOME": home}
+    assert "mixed-runtime" not in project.repair(*flags, env=variables)["codes"]
+    for path in home.glob("lib/libamd_comgr*"):
+        path.rename(system / path.name)
+    assert "mixed-runtime" in project.repair(*flags, env=variables)["codes"]

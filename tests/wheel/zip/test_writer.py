@@ -1,5 +1,9 @@
+import contextlib
+import errno
 import hashlib
+import os
 import random
+import threading
 import zipfile
 import zlib
 
@@ -8,7 +12,7 @@ import pytest
 from manywheel.wheel.zip import deflate
 from manywheel.wheel.zip.directory import Member
 from manywheel.wheel.zip.reader import ZipReader
-from manywheel.wheel.zip.writer import BLOCK, Packed, Packer, Tally, ZipWriter
+from manywheel.wheel.zip.writer import BLOCK, Packed, Packer, Tally, ZipWriter, synced
 from tests.support.tools import run, tool
 
 
@@ -82,3 +86,22 @@ def test_sizes_and_offsets_past_4_gib(tmp_path):
         assert list(map(hash, reader.members)) == list(writer.fingerprints)
         assert sum(map(len, reader.stream(reader.members[0]))) == size
         assert reader.read(reader.members[1]) == b"the end"
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.EINVAL])
+def test_a_failure_to_sync_meanwhile_is_raised_unless_the_file_system_cannot_sync(
+    tmp_path, monkeypatch, number
+):
+    has_failed = threading.Event()
+
+    def fail_once(_descriptor):  # as Linux does
+        if not has_failed.is_set():
+            has_failed.set()
+            raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    outcome = (
+        pytest.raises(OSError, match="Input/output") if number == errno.EIO else contextlib.nullcontext()
+    )
+    with outcome, (tmp_path / "a").open("wb") as file, synced(file):
+        assert has_failed.wait(60)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from manywheel.codes import INSTALL_EXTRA
 from manywheel.errors import InputError
 from manywheel.release.index.stores.base import Role, Store
 from manywheel.release.index.stores.folder import FolderStore
@@ -42,7 +43,7 @@ def _open_s3(bucket: str, prefix: str, role: Role | None) -> Store:
         from manywheel.release.index.stores.s3 import S3Store
     except ModuleNotFoundError as problem:
         cause = f"S3 needs {problem.name}, which is not installed"
-        raise InputError.of("missing-extra", cause, fix="install manywheel[s3]") from None
+        raise InputError.of("missing-extra", cause, fix=INSTALL_EXTRA.format("s3")) from None
     return S3Store(bucket, prefix, role)
 
 

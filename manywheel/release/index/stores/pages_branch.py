@@ -65,7 +65,7 @@ def readiness(releases: Releases, settings: WorkflowPublishOptions, checkout: Gi
     yield from _release_findings(releases, has_index=summary is not None)
     if tags := checkout.ask("tag", "--merged", "HEAD", "--list", f"{TAG_PREFIX}*").split():
         cause = f"the index's tags {first_few(tags)} are in the project's history, and mislead git describe"
-        yield warning("index-tags-in-history", cause, fix="move them, as docs/publish.md shows")
+        yield warning("index-tags-in-history", cause, fix="move them, as docs/upgrading.md shows")
 
 
 def _site_findings(releases: Releases, branch: str, folder: str) -> Iterator[Finding]:

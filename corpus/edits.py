@@ -81,6 +81,7 @@ def _complaints(path: Path) -> Counter[str]:
     """Count eu-elflint's complaints, without their numbers, since an edit shifts offsets and segments."""
     done = subprocess.run(["eu-elflint", "--gnu-ld", "--quiet", path], capture_output=True, check=False)
     said = (done.stdout + done.stderr).decode(errors="replace")
+    said = re.sub(r"(content of note section): .*", r"\1", said)  # the rest is some earlier error's text
     return Counter(re.sub(r"\b(0x[0-9a-f]+|\d+)\b", "N", said).splitlines())
 
 

@@ -125,3 +125,13 @@ CONFIG = "project: p\npython: 3.12\ntargets: {accelerator: cpu}\n"
 )
 def test_an_odd_config(text):
     targets.config_file(text.encode())
+
+
+def test_an_ld_so_conf_that_includes_itself_under_another_name():
+    targets.machine_file(b"include ./ld.so.conf")
+
+
+def test_a_name_far_past_the_end_of_the_string_table():
+    content = tiny_library(TARGET, 0, [(dt.DT_RPATH, "/a"), (dt.DT_RPATH, "/b")])
+    first = content.index(dt.DT_RPATH.to_bytes(8, "little")) + 8
+    targets.edit(content[:first] + bytes([0xFF] * 8) + content[first + 8 :])

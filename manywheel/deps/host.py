@@ -167,7 +167,9 @@ class Host:
         return spellings
 
     def _configured_folders(self, path: str, seen: set[str]) -> Iterator[str]:
-        seen.add(path)
+        if (real := os.path.realpath(self.sysroot + path)) in seen:
+            return
+        seen.add(real)
         for line in _lines(self.sysroot + path):
             keyword, *patterns = line.split()
             if keyword != "include":
@@ -175,7 +177,7 @@ class Host:
                 continue
             for pattern in patterns:
                 found = glob.glob(glob.escape(self.sysroot) + os.path.join(os.path.dirname(path), pattern))
-                for included in sorted({name.removeprefix(self.sysroot) for name in found} - seen):
+                for included in sorted(name.removeprefix(self.sysroot) for name in found):
                     yield from self._configured_folders(included, seen)
 
 

@@ -143,7 +143,7 @@ class _NameEditor:
     def _unshared_length(self, at: int, kept: set[int]) -> int:
         """Return the length of the string at `at`, or 0 if another name shares any of its bytes."""
         end = self._strings.find(0, at)
-        if at < 1 or self._strings[at - 1] or end < 0:
+        if at < 1 or end < 0 or self._strings[at - 1]:
             return 0
         span = range(at, end)
         return len(span) if kept.isdisjoint(span) and self._fixed_names.isdisjoint(span) else 0

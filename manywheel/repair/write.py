@@ -30,7 +30,7 @@ from manywheel.wheel.zip.reader import PLAIN_WINDOW, MemberReader, ZipReader
 from manywheel.wheel.zip.splice import Difference
 from manywheel.wheel.zip.writer import DEFAULT_LEVEL, Packer, ZipWriter, draft_in, synced
 
-_BUDGET = 40 << 20  # bytes of memory for members that are being prepared or verified
+_BUDGET = 64 << 20  # bytes of memory for members that are being prepared or verified
 _LEAST_CHARGE = 256 << 10
 _Named = tuple[str, PlannedFile]
 

@@ -146,7 +146,11 @@
 - {pin: libclang==18.1.1, platform: manylinux2010_x86_64}
 - {pin: libcst==1.10.0, platform: manylinux_2_28_x86_64}
 - {pin: librt==0.17.0, platform: manylinux2014_x86_64}
-- {pin: lightgbm==4.7.0, platform: manylinux_2_27_x86_64}
+- pin: lightgbm==4.7.0
+  platform: manylinux_2_27_x86_64
+  errors:
+    missing-library lightgbm/lib/lib_lightgbm.so:
+      readelf -d shows a need for libgomp.so.1, so the import works only if the host has that file
 - {pin: line_profiler==5.1.0, platform: manylinux_2_24_x86_64}
 - {pin: livekit==1.3.0, platform: manylinux_2_28_x86_64}
 - {pin: livekit_blingfire==1.2.0, platform: manylinux_2_24_x86_64}
@@ -346,7 +350,11 @@
 - {pin: tantivy==0.27.0, platform: manylinux_2_17_x86_64}
 - {pin: temporalio==1.38.0, platform: manylinux_2_17_x86_64}
 - {pin: tensorboard_data_server==0.7.2, platform: manylinux_2_31_x86_64}
-- {pin: tensorflow_io_gcs_filesystem==0.37.1, platform: manylinux_2_17_x86_64}
+- pin: tensorflow_io_gcs_filesystem==0.37.1
+  platform: manylinux_2_17_x86_64
+  errors:
+    missing-library */libtensorflow_io_gcs_filesystem.so:
+      ctypes.CDLL fails for want of libtensorflow_framework.so.2, which only an extra brings
 - {pin: tensorflow_text==2.22.0, platform: manylinux_2_27_x86_64}
 - {pin: tensorstore==0.1.87, platform: manylinux_2_27_x86_64}
 - {pin: textual_speedups==0.2.1, platform: manylinux_2_17_x86_64}

@@ -145,6 +145,9 @@
       readelf -V shows a need for GLIBC_2.28, and the tag promises 2.5
 - pin: lightgbm==4.6.0
   platform: manylinux_2_28_x86_64
+  errors:
+    missing-library lightgbm/lib/lib_lightgbm.so:
+      readelf -d shows a need for libgomp.so.1, so the import works only if the host has that file
   tags:
     ours: manylinux_2_27_x86_64
     auditwheel: linux_x86_64, by symbols *

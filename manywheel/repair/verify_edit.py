@@ -77,7 +77,7 @@ def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, membe
             problems.append("its file header changed")
         if not old.sections:
             old, new = _with_implied_sections(old, old_image, new, image)
-        elif new.was_rearranged and not old.was_rearranged:
+        elif not {load.address for load in new.loads[len(old.loads) :]} <= _placeholder_addresses(new):
             problems.append("a table is in a segment that strip would misplace")
         problems += _changed_sections(old, old_image, new, image, patched)
         pairs = zip(old.sections, new.sections, strict=False)
@@ -93,6 +93,10 @@ def verify_patch(original: ByteSource, patched: Patched, edit: BinaryEdit, membe
         if any(string_at(strings[0], at) != string_at(strings[1], at) for at in others):
             problems.append("the name of an audit library changed")
     _raise_if_any(problems, member)
+
+
+def _placeholder_addresses(elf: ElfFile) -> set[int]:
+    return {section.address for section in elf.sections if section.name.startswith(model.PLACEHOLDER)}
 
 
 def _with_implied_sections(

@@ -100,6 +100,7 @@ def act_on_host(root, scratch, *arguments):
         cwd=root,
         env=variables,
         expect=None,
+        timeout=600,
     )
     entries = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     shown = [entry for entry in entries if entry.get("raw_output") or "Failure" in entry["msg"]]

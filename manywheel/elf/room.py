@@ -305,6 +305,8 @@ class _Mover:
         is_loaded = row.flags & model.SHF_ALLOC and row.offset >= tables.segments_end
         if not is_loaded or _WIDEST_ALIGNMENT % max(row.alignment, 1):
             return False
+        if row.offset != self._image.offset_of(row.address, "section"):
+            return False
         if row.kind in dt.TABLES:
             return [entry.value for entry in tables.entries_of(dt.TABLES[row.kind].tag)] == [row.address]
         if row.kind == model.SHT_NOTE:

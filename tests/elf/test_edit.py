@@ -376,6 +376,17 @@ def test_a_new_segment_with_no_placeholder_is_caught(project, monkeypatch):
         patch(project.library("liba.so"), rpath=(LONG,))
 
 
+def test_a_table_whose_offset_disagrees_with_its_address_is_not_moved(project):
+    content = bytearray(project.library("liba.so").read_bytes())
+    elf = ELFFile(io.BytesIO(content))
+    table = elf.get_section_by_name(".gnu.hash")
+    struct.pack_into(
+        "<Q", content, elf["e_shoff"] + 64 * elf.get_section_index(table.name) + 24, table["sh_offset"] + 1
+    )
+    edited = read_elf(patch_binary(BytesSource(bytes(content)), "a", BinaryEdit(rpath=(LONG,))))
+    assert edited.section_spans[table.name][0] == table["sh_offset"] + 1
+
+
 def test_a_bss_that_no_section_describes_is_not_stored(project):
     library = project.library("liba.so", code=OWN_NOTE + "char zeros[99999];")
     content = bytearray(library.read_bytes())

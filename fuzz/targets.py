@@ -123,14 +123,16 @@ def elf(data: bytes) -> None:
 
 
 def edit(data: bytes) -> None:
-    """Give the bytes, as an ELF file, names that need more room. If that works, it must work again."""
-    try:
-        facts = read_elf(source := BytesSource(data), symbols="all")
-        edited = facts and facts.is_dynamic and patch_binary(source, "e.so", _EDIT)
-    except (DamagedElfError, ManywheelError):  # verification may refuse what a damaged file became
-        return
-    if edited:
-        patch_binary(edited, "e.so", replace(_EDIT, soname=_LONG_NAME * 2))
+    """Edit the bytes as an ELF file. The editor or its verification may refuse a damaged one."""
+    with contextlib.suppress(DamagedElfError, ManywheelError):
+        edit_twice(data)
+
+
+def edit_twice(data: bytes) -> bool:
+    """Give an ELF file names that need more room, and then longer ones. Return whether both were possible."""
+    facts = read_elf(source := BytesSource(data), symbols="all")
+    edited = facts and facts.is_dynamic and patch_binary(source, "e.so", _EDIT)
+    return bool(edited and patch_binary(edited, "e.so", replace(_EDIT, soname=_LONG_NAME * 2)))
 
 
 def deflate_stream(data: bytes) -> None:

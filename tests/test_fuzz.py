@@ -6,7 +6,10 @@ import sys
 import pytest
 
 from fuzz import targets
+from fuzz.seeds import SEEDS
 from manywheel.elf import dynamic as dt
+from manywheel.elf.image import BytesSource
+from manywheel.elf.read import read_elf
 from manywheel.elf.synthesize import tiny_library
 from tests.support.hostile import TARGET
 from tests.support.tools import REPOSITORY, run
@@ -44,6 +47,12 @@ def test_a_seeded_run(target):
     env = {**os.environ, "PYTHONPATH": str(REPOSITORY), "PYTHONHASHSEED": "0"}
     done = run(sys.executable, "-m", "fuzz.worker", "seeded", target, RUNS[target], ".", env=env)
     assert f"{RUNS[target]} runs, 0 distinct failures" in done.stdout
+
+
+def test_the_editor_accepts_its_seeds_while_they_are_undamaged():
+    # The one that needs a file on disk is a program whose former section table now counts as appended data.
+    (left,) = (seed for seed in SEEDS["edit"]() if not targets.edit_twice(seed))
+    assert read_elf(BytesSource(left)).trailer_size
 
 
 def metadata(lines, version="1"):

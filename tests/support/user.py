@@ -42,6 +42,9 @@ class User:
         return self.type(" ".join(["pip" if self.installer == "pip" else "uv pip", "install", *words]))
 
     def has(self, *modules):
-        return self.environment.run(
-            "\n".join(f"import {m}; print({m}.BUILT)" for m in modules)
-        ).stdout.split()
+        # Bytecode would hide a wheel of the same size that is installed within the same second.
+        lines = [
+            "import sys; sys.dont_write_bytecode = True",
+            *(f"import {m}; print({m}.BUILT)" for m in modules),
+        ]
+        return self.environment.run("\n".join(lines)).stdout.split()

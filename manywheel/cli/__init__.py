@@ -54,6 +54,7 @@ examples:
 Options go after the command. See `manywheel COMMAND --help`.
 """
 _SECONDS_TO_CLEAN_UP = 10
+_VERBOSE_FLAGS = ("-v", "-vv", "-vvv", "--verbose")  # auditwheel takes these before its command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,13 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(500_000)  # reading a wheel makes many small objects that live until exit
     atexit.register(gc.freeze)  # skip the final collection of those objects
     try:
-        if command in COMMANDS and words[0] in (
-            "-v",
-            "-vv",
-            "-vvv",
-            "--verbose",
-        ):  # auditwheel takes it there
-            words = [command, "--verbose", *words[words.index(command) + 1 :]]
+        if words[1:2] == [command] and words[0] in _VERBOSE_FLAGS:
+            words[:2] = words[1], "--verbose"
         arguments = build_parser(command).parse_args(words)
         with limits.changed(_limits(arguments)), output.verbosity(arguments.quiet, arguments.verbose):
             exit_code: int = arguments.run(arguments)

@@ -304,3 +304,4 @@ def test_a_write_that_fails_late_leaves_no_wheel(project, wheel, monkeypatch):
 
 def test_verbose_may_come_first_as_for_auditwheel(wheel):
     assert "edited" in manywheel("-v", "repair", wheel).stdout
+    assert "--dry-run" in manywheel("-v", "--dry-run", "repair", wheel, expect=2).stderr

@@ -171,8 +171,10 @@ class _Mover:
             self._add_placeholder(home, row.end - 1, 1)
 
     def _is_in_use(self, offset: int) -> bool:
-        staying = (row for row in self._tables.sections if row.has_bytes and row not in self._leaving)
-        return offset < self._tables.segments_end or any(row.offset <= offset < row.end for row in staying)
+        return offset < self._tables.segments_end or any(r.offset <= offset < r.end for r in self._staying())
+
+    def _staying(self) -> Iterator[SectionRow]:
+        return (row for row in self._tables.sections if row.has_bytes and row not in self._leaving)
 
     def _is_fixed_in(self, load: SegmentRow, row: SectionRow) -> bool:
         is_data = row.kind == model.SHT_PROGBITS and row.flags & model.SHF_ALLOC and row.size
@@ -278,14 +280,13 @@ class _Mover:
 
     def _up_to_the_gap(self) -> list[SectionRow]:
         """List the sections between the program headers and the first gap that is wide enough."""
-        tables = self._tables
-        start = end = tables.segments_end
-        staying = (row for row in tables.sections if row.has_bytes and row not in self._leaving)
+        start = end = self._tables.segments_end
         found: list[SectionRow] = []
-        for row in sorted(staying, key=lambda row: row.offset):
-            if row.end > start and row.offset < end + self._distance(found):
+        alignment = 1
+        for row in sorted(self._staying(), key=lambda row: row.offset):
+            if row.end > start and row.offset < end + aligned(self._tables.segment_size, alignment):
                 found.append(row)
-                end = row.end
+                end, alignment = row.end, max(alignment, row.alignment)
         return found
 
     def _is_gap_after(self, sliding: list[SectionRow]) -> bool:

@@ -319,7 +319,8 @@ def _may_define(library: str, symbol: Import) -> bool:
 
 def _defined_in_other_abi(symbols: Sequence[Import], libraries: Sequence[Binary]) -> list[Import]:
     mangled = [symbol for symbol in symbols if symbol.name.startswith("_Z")]
-    exports = [name for library in libraries for name in library.elf.exports or ()] if mangled else []
+    tables = (library.elf.exports for library in libraries if mangled)
+    exports = [name for table in tables if table is not None for name in table]
     return [symbol for symbol in mangled if _exists_in_other_abi(symbol.name, exports)]
 
 

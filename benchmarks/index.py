@@ -14,7 +14,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from manywheel.release.index.change import ManifestChange, Step
-from manywheel.release.index.manifest import METADATA_SUFFIX, NIGHTLY, File, Place, time_text
+from manywheel.release.index.documents import time_text
+from manywheel.release.index.manifest import METADATA_SUFFIX, NIGHTLY, File, Place
 from manywheel.release.index.site import Site
 from manywheel.release.index.stores.folder import FolderStore
 

@@ -1,4 +1,4 @@
-"""The seeds that are written by hand. Each uses as much of its format as manywheel reads."""
+"""The seeds that are text. Each uses as much of its format as manywheel reads."""
 
 METADATA = """\
 Requires-Python: >=3.10,<4

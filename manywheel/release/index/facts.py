@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from manywheel.release.index.manifest import dump_document, parsing_document, string_list, typed
+from manywheel.release.index.documents import dump_document, parsing_document, string_list, typed
 
 FACTS = "builds.json"
 

@@ -19,6 +19,7 @@ from manywheel.errors import InputError
 from manywheel.findings import Finding, error
 from manywheel.matrix import Matrix
 from manywheel.options.release import PublishSettings
+from manywheel.release.index.documents import time_text
 from manywheel.release.index.manifest import (
     NIGHTLY,
     TEST,
@@ -28,7 +29,6 @@ from manywheel.release.index.manifest import (
     is_built_elsewhere,
     require_variant,
     stored_file,
-    time_text,
     variant_of_label,
 )
 from manywheel.release.index.summary import architecture_of

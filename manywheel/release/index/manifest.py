@@ -6,14 +6,11 @@ of the index is generated from the manifests. docs/index-format.md describes the
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -22,6 +19,13 @@ from packaging.version import Version
 from manywheel.catalog import lanes
 from manywheel.deps.policy import PlatformTag
 from manywheel.errors import InputError
+from manywheel.release.index.documents import (
+    dump_document,
+    parse_time,
+    parsing_document,
+    string_list,
+    typed,
+)
 from manywheel.wheel.filename import SDIST_SUFFIX, WheelName
 
 RELEASE, TEST, NIGHTLY = CHANNELS = ("release", "test", "nightly")
@@ -37,7 +41,6 @@ _CANDIDATE_FOLDER = "build-"
 _COMMIT_OR_DATE = re.compile(
     r"(g|git)?[0-9a-f]{7,40}|git|dirty"
 )  # setuptools-scm's d20261230 is hexadecimal too
-_Type = TypeVar("_Type")
 _WHEEL_NAME = r"[\w.]+-[\w.!+]+(?:-[\w.]+){3,4}\.whl"
 _FILE_PATH = re.compile(
     rf"(?:{_CANDIDATE_FOLDER}(\d[\w.]*)/)?({_WHEEL_NAME}|\w[\w.-]*-\d[\w.!+]*\.tar\.gz)", re.ASCII
@@ -354,70 +357,6 @@ class Manifest:
         for file in self.files.values():
             grouped.setdefault(file.candidate.version, []).append(file)
         return grouped
-
-
-@contextlib.contextmanager
-def parsing_document(
-    content: bytes, where: str, fix: str, newest_format: int = 1
-) -> Iterator[dict[str, Any]]:
-    """Parse one of the index's JSON documents, check its format version, and yield its JSON object.
-
-    A missing key or a wrong type inside the `with` block is reported as a damaged file.
-    """
-    try:
-        document = typed(json.loads(content), dict)
-        if (version := typed(document["format_version"], int)) > newest_format:
-            raise InputError.of(
-                "index-too-new",
-                f"is in format {version}, and this manywheel reads none after {newest_format}",
-                file=where,
-                fix="upgrade manywheel",
-            )
-        yield document
-    except (KeyError, TypeError, ValueError, RecursionError) as problem:
-        detail = f"it has no key {problem}" if isinstance(problem, KeyError) else str(problem)
-        cause = f"is damaged, or was not written by manywheel: {detail}"
-        raise InputError.of("index-damaged", cause, file=where, fix=fix) from None
-
-
-def typed(value: object, kind: type[_Type]) -> _Type:
-    """Return `value`, or raise TypeError if it is not an instance of `kind`."""
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r:.60} is not of type {kind.__name__}")
-    return value
-
-
-def string_list(value: object) -> tuple[str, ...]:
-    """Return a JSON list of strings as a tuple, or raise TypeError."""
-    return tuple(typed(item, str) for item in typed(value, list))
-
-
-def dump_document(fields: Mapping[str, object], format_version: int = 1) -> bytes:
-    """Serialise one of the index's JSON documents, with one record on each line.
-
-    That keeps diffs short, and is much faster to write than indented JSON.
-    """
-    parts = [f'"format_version": {format_version}']
-    for key, value in fields.items():
-        if isinstance(value, list) and value:
-            text = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
-        elif isinstance(value, dict) and value:
-            lines = (f"{json.dumps(name)}: {json.dumps(value[name])}" for name in sorted(value))
-            text = "{\n  " + ",\n  ".join(lines) + "\n }"
-        else:
-            text = json.dumps(value)
-        parts.append(f'"{key}": {text}')
-    return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
-
-
-def time_text(moment: datetime) -> str:
-    """Format a time in UTC, as the index stores it."""
-    return moment.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def parse_time(text: str) -> datetime:
-    """Parse a time that `time_text` wrote."""
-    return datetime.fromisoformat(text.removesuffix("Z") + "+00:00")
 
 
 @functools.cache

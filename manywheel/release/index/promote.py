@@ -29,7 +29,8 @@ from manywheel.release.index.checks import (
     missing_builds,
     other_source_errors,
 )
-from manywheel.release.index.manifest import RELEASE, TEST, Candidate, File, Manifest, Place, time_text
+from manywheel.release.index.documents import time_text
+from manywheel.release.index.manifest import RELEASE, TEST, Candidate, File, Manifest, Place
 from manywheel.release.index.site import Site
 from manywheel.release.index.stores.base import Store
 from manywheel.text import whole_file

@@ -10,6 +10,7 @@ from packaging.version import Version
 from manywheel.findings import Finding, note, warning
 from manywheel.options.release import PruneOptions
 from manywheel.release.index.change import IndexPlan, ManifestChange, Step
+from manywheel.release.index.documents import parse_time
 from manywheel.release.index.manifest import (
     METADATA_SUFFIX,
     NIGHTLY,
@@ -17,7 +18,6 @@ from manywheel.release.index.manifest import (
     Manifest,
     Place,
     of_the_lanes,
-    parse_time,
     variant_of_label,
 )
 from manywheel.release.index.site import Site

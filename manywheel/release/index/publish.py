@@ -136,11 +136,13 @@ class _PublishPlanner:
             fix = "correct requires-python, and build again"
             self.errors.append(error("bad-requires-python", cause, file=file.name, fix=fix))
         every_torch = incoming.place.for_every_torch
-        is_pinned = any(Requirement(text).specifier for text in self._sources(incoming).torch)
-        if every_torch and incoming.identity and not is_pinned:
+        if every_torch and incoming.identity and not self._pins_torch(incoming):
             cause = f"does not pin its torch, so {every_torch.root} may give it to users of any torch"
             fix = "repair it with --require 'torch==X.Y.*'"
             self.remarks.append(warning("torch-unpinned", cause, file=file.name, fix=fix))
+
+    def _pins_torch(self, incoming: IncomingFile) -> bool:
+        return any(Requirement(text).specifier for text in self._sources(incoming).torch)
 
     def _check_source(self, channel: str, project: str, candidate: Candidate) -> None:
         for manifest in self.site.manifests(channel, project) if self.options.commit else ():
@@ -204,8 +206,10 @@ class _PublishPlanner:
         here = [incoming for incoming in self.files if incoming.place == place]
         steps = uploads.steps(self.manifests[place], (incoming.file for incoming in here))
         sources: dict[str, InstallSources] = {}
+        recorded = set(self.manifests[place].sources)
         for incoming in here:
-            if decides_sources(incoming, {*sources, *self.manifests[place].sources}):
+            if decides_sources(incoming, recorded):
+                recorded.add(incoming.file.release)
                 sources[incoming.file.release] = self._sources(incoming)
         facts = {each.file.path: self.facts[each.path] for each in here}
         return ManifestChange(place, steps, self.expectations.get(place, {}), sources, facts)

@@ -11,17 +11,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from manywheel.release.index.documents import dump_document, parse_time, parsing_document, string_list, typed
 from manywheel.release.index.manifest import (
     CHANNELS,
     InstallSources,
     Manifest,
     Place,
-    dump_document,
     is_variant_folder,
-    parse_time,
-    parsing_document,
-    string_list,
-    typed,
     version_of,
 )
 from manywheel.wheel.filename import WheelName

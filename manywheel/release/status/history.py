@@ -15,7 +15,7 @@ from manywheel.findings import Finding, warning
 from manywheel.http import HttpError
 from manywheel.options.release import PULL_REQUEST_EVENTS
 from manywheel.release.github import GitHub
-from manywheel.release.index.manifest import parse_time
+from manywheel.release.index.documents import parse_time
 from manywheel.text import masked
 
 NIGHTLY_FILTERS: tuple[Mapping[str, str], ...] = ({"event": "schedule"}, {"branch": "nightly"})

@@ -21,7 +21,8 @@ from manywheel.findings import Finding, error, has_errors, note, warning
 from manywheel.http import Client, HttpError
 from manywheel.options.release import StatusSettings
 from manywheel.release.github import GitHub
-from manywheel.release.index.manifest import JSON_PAGE, NIGHTLY, parse_time, time_text
+from manywheel.release.index.documents import parse_time, time_text
+from manywheel.release.index.manifest import JSON_PAGE, NIGHTLY
 from manywheel.release.index.stores import open_store
 from manywheel.release.index.summary import Summary
 from manywheel.release.status.history import (

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from manywheel.findings import Finding, error
-from manywheel.release.index.manifest import HTML_PAGE, time_text
+from manywheel.release.index.documents import time_text
+from manywheel.release.index.manifest import HTML_PAGE
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document
 from manywheel.text import size_text

@@ -21,7 +21,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from manywheel.errors import FaultError
 from manywheel.findings import Finding, note, warning
 from manywheel.http import back_off
-from manywheel.release.index.manifest import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX, time_text
+from manywheel.release.index.documents import time_text
+from manywheel.release.index.manifest import HTML_PAGE, JSON_PAGE, METADATA_SUFFIX
 from manywheel.release.index.stores import base
 from manywheel.release.index.stores.base import Document, Role
 from manywheel.release.index.stores.s3_role import session_as
